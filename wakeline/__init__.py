@@ -1,0 +1,1 @@
+"""Wakeline runs LLM agents over typed, versioned data."""

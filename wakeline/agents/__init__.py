@@ -1,0 +1,1 @@
+"""The agent loop with its state, drivers and journal."""

@@ -1,0 +1,1 @@
+"""Entities in a store: loading, units of work, commits."""

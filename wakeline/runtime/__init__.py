@@ -1,0 +1,1 @@
+"""What runs turns in a server."""

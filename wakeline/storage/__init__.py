@@ -1,0 +1,1 @@
+"""The Store protocol with its implementations."""
