@@ -32,8 +32,8 @@ _START_SECONDS = 120
 _STOP_SECONDS = 30
 _POLL_SECONDS = 0.02
 _OPTIONS = (
-    f"--dbpath=db --replSet=wakeline --bind_ip={_SOCKET} --unixSocketPrefix=. "
-    "--wiredTigerCacheSizeGB=1 --oplogSize=256 --quiet"
+    f"--dbpath=db --replSet=wakeline --bind_ip={_SOCKET} --nounixsocket "
+    "--wiredTigerCacheSizeGB=1 --wiredTigerEngineConfigString=log=(prealloc=false) --oplogSize=256 --quiet"
 ).split()
 _PARAMETERS = {
     "diagnosticDataCollectionEnabled": "false",
