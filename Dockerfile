@@ -1,0 +1,24 @@
+FROM python:3.13-slim
+
+ENV PYTHONUNBUFFERED=1 \
+    WAKELINE_CACHE_DIR=/opt/wakeline \
+    WAKELINE_DATA_DIR=/data
+
+COPY . /src
+RUN pip install --no-cache-dir -c /src/constraints.txt /src
+
+# Installing mongod now lets a container start with no network.
+RUN python -c "from wakeline.storage.mongod_install import find_mongod; find_mongod()" \
+    && useradd --uid 1000 --create-home wakeline \
+    && install -d -o wakeline -g wakeline /data /app
+
+USER 1000
+WORKDIR /app
+VOLUME /data
+EXPOSE 8000
+
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
+    CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000, timeout=4); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
+
+# This address needs authentication, such as WAKELINE_API_KEYS. Arguments to `docker run` follow it: APP and flags.
+ENTRYPOINT ["wakeline", "serve", "--host", "0.0.0.0", "--port", "8000"]
