@@ -1,0 +1,87 @@
+"""One model of the model library, open on one event loop."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Self, cast
+
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.exceptions import AgentRunError, FallbackExceptionGroup, UserError
+from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from wakeline.agents.model.failures import request_failure, setup_failure
+from wakeline.agents.model.history import to_history
+from wakeline.agents.model.language_model import ToolSpec
+from wakeline.agents.model.reply import read_reply
+from wakeline.records.messages import Message, Reply
+
+
+class Client:
+    """Sends requests over one pool of connections."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._lifetime = _hold_open(model)
+
+    @classmethod
+    async def open(cls, given: str | Model) -> Self:
+        """A client for a name, which owns its connections, or for an instance, whose maker owns them."""
+        if isinstance(given, Model):
+            await asyncio.to_thread(_warm_up, given)
+            return cls(given)
+        try:
+            client = cls(await asyncio.to_thread(lambda: _warm_up(infer_model(given))))
+        except Exception as error:
+            raise setup_failure(given, error) from error
+        await anext(client._lifetime)
+        return client
+
+    async def close(self) -> None:
+        """Close the connections that this client owns."""
+        await self._lifetime.aclose()
+
+    async def request(
+        self,
+        instructions: str,
+        messages: Iterable[Message],
+        tools: Sequence[ToolSpec],
+        on_text: Callable[[str], None] | None,
+        settings: Mapping[str, Any],
+    ) -> Reply:
+        """Make one streamed attempt."""
+        parameters = ModelRequestParameters(function_tools=[_definition(tool) for tool in tools])
+        if "max_retries" not in self._model.unsupported_settings:
+            settings = {**settings, "max_retries": 0}
+        try:
+            # The direct API skips this step, which recasts late system messages for providers that refuse them.
+            history = self._model.prepare_messages(to_history(instructions, messages), parameters)
+            async with model_request_stream(
+                self._model, history, model_settings=cast(ModelSettings, settings), model_request_parameters=parameters
+            ) as stream:
+                return await read_reply(stream, on_text)
+        except (AgentRunError, UserError, FallbackExceptionGroup) as error:
+            raise request_failure(self._model, error) from error
+
+
+async def _hold_open(model: Model) -> AsyncGenerator[None, None]:
+    # An ending loop closes its generators, so a script that never calls `close` leaks no socket.
+    async with model:
+        yield
+
+
+def _warm_up(model: Model) -> Model:
+    """Trigger the lazy imports that would otherwise block the loop in the first request."""
+    with suppress(NotImplementedError):  # A fallback model has no profile of its own.
+        _ = model.profile
+    for resource in ("chat", "responses", "beta"):
+        getattr(model.provider and model.provider.client, resource, None)
+    return model
+
+
+def _definition(tool: ToolSpec) -> ToolDefinition:
+    # Not strict: any argument may be a reference string, whatever its type.
+    return ToolDefinition(
+        name=tool.name, description=tool.description, parameters_json_schema=tool.input_schema, strict=False
+    )
