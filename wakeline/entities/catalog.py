@@ -1,0 +1,213 @@
+"""The classes that stored names stand for, with what is worked out once about each."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum
+from types import GenericAlias
+from typing import Any
+from uuid import UUID
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PydanticUserError, TypeAdapter, WrapSerializer
+
+from wakeline.entities.annotations import alternatives, classes_in, declared_fields, per_class, subclasses_among
+from wakeline.entities.entity import Entity, Indexed, Key, Upgrade
+from wakeline.entities.paths import Path
+from wakeline.entities.scalars import scalar_of
+from wakeline.errors import DefinitionError, NotFound
+
+_BUILT_IN = {type(None), str, list, tuple, set, frozenset, dict}
+
+
+def stored_name(cls: type) -> str:
+    """The name under which values of a class are stored."""
+    return cls.__entity_name__ if issubclass(cls, Entity) else cls.__name__
+
+
+@per_class
+def is_named(cls: type) -> bool:
+    """Whether values of a class are stored with its name. A typed dict is a plain dict at run time."""
+    return issubclass(cls, Enum) or (declared_fields(cls) is not None and not issubclass(cls, dict))
+
+
+def _is_foreign(cls: type) -> bool:
+    """Whether only Pydantic knows how to build this class, as for a URL, a path or a deque."""
+    if cls in _BUILT_IN or cls.__module__ == "collections.abc" or declared_fields(cls) is not None:
+        return False
+    return not (issubclass(cls, Enum) or scalar_of(cls))
+
+
+def _marked(field: Any, marker: type) -> bool:
+    return any(item is marker or isinstance(item, marker) for item in field.metadata)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the codec needs to know about a model."""
+
+    rebuilt: dict[str, TypeAdapter[Any]]
+    """Fields of a foreign class, which are stored as JSON and validated again when they are loaded."""
+    serialised: frozenset[str]
+    """Fields that `model_dump` changes, adds or leaves out."""
+    key: str | None
+
+
+@per_class
+def plan_of(cls: type[BaseModel]) -> Plan:
+    """The plan of a model whose annotations are all defined."""
+    fields, decorators = cls.model_fields, cls.__pydantic_decorators__
+    foreign = [name for name, field in fields.items() if any(map(_is_foreign, classes_in(field.annotation)))]
+    serialised = {name for each in decorators.field_serializers.values() for name in each.info.fields}
+    serialised |= {
+        name
+        for name, field in fields.items()
+        if field.exclude or _marked(field, PlainSerializer) or _marked(field, WrapSerializer) or "*" in serialised
+    }
+    return Plan(
+        rebuilt={name: _field_adapter(fields[name].annotation) for name in foreign},
+        serialised=frozenset(serialised - {"*"} | cls.model_computed_fields.keys()),
+        key=_key_of(cls) if issubclass(cls, Entity) else None,
+    )
+
+
+def _field_adapter(annotation: Any) -> TypeAdapter[Any]:
+    # Inside a tuple, because Pydantic takes no config for a type that has its own.
+    wrapped: Any = GenericAlias(tuple, annotation)
+    return TypeAdapter(wrapped, config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def _key_of(cls: type[Entity]) -> str | None:
+    keys = [name for name, field in cls.model_fields.items() if _marked(field, Key)]
+    if len(keys) > 1:
+        raise DefinitionError(f"{cls.__name__} marks {' and '.join(keys)} as Key. Keep one, and mark the rest Indexed")
+    if keys and alternatives(cls.model_fields[keys[0]].annotation) not in ([str], [int], [UUID]):
+        raise DefinitionError(f"{cls.__name__}.{keys[0]} is a Key, so its type must be str, int or UUID")
+    return keys[0] if keys else None
+
+
+def _mentioned(cls: type) -> Iterator[type]:
+    if issubclass(cls, BaseModel) and not cls.__pydantic_complete__:
+        try:
+            cls.model_rebuild()
+        except (NameError, PydanticUserError) as error:
+            cause = str(error).splitlines()[0]
+            raise DefinitionError(f"{cls.__name__}: {cause}. Define it in the same module, or import it") from None
+    for annotation in (declared_fields(cls) or {}).values():
+        yield from classes_in(annotation)
+
+
+@per_class
+def shape_of(cls: type[Entity]) -> str:
+    """A digest of an entity's own fields and rules. Data that was stored under the same one needs no validation."""
+    parts: list[Any] = [cls.__entity_version__]
+    pending: list[type] = [cls]
+    for each in pending:
+        parts += [each.__name__, declared_fields(each), list(each) if issubclass(each, Enum) else None]
+        if issubclass(each, BaseModel):
+            decorators = each.__pydantic_decorators__
+            parts += [[field.metadata for field in each.model_fields.values()], each.model_config]
+            parts += [*decorators.field_validators, *decorators.model_validators]
+        for inner in _mentioned(each):
+            if inner not in pending and not issubclass(inner, Entity):
+                pending.append(inner)
+                pending += [sub for sub in _family(inner)[1:] if sub not in pending] if is_named(inner) else ()
+    # Addresses and module names differ from run to run, and say nothing about the data.
+    return hashlib.sha256(re.sub(r" at 0x\w+|\b[A-Za-z_][\w<>]*\.", "", repr(parts)).encode()).hexdigest()[:10]
+
+
+def _family(cls: type) -> list[type]:
+    """A class with all that inherit from it. Entity and BaseModel themselves stand for no class in particular."""
+    if cls in (Entity, BaseModel, Enum):
+        return []
+    subclasses: list[type] = cls.__subclasses__()
+    return [cls, *(member for sub in subclasses for member in _family(sub))]
+
+
+def indexed_paths(cls: type[BaseModel], within: tuple[type, ...] = ()) -> Iterator[Path]:
+    """The paths of a type's own values that are marked `Indexed`."""
+    for name, field in cls.model_fields.items():
+        if _marked(field, Indexed):
+            yield (name,)
+        for inner in subclasses_among(alternatives(field.annotation), BaseModel):
+            if not issubclass(inner, Entity) and inner not in within:
+                yield from ((name, *path) for path in indexed_paths(inner, (*within, cls)))
+
+
+class Catalog:
+    """An app's classes by stored name. Names are only ever looked up here, never imported.
+
+    An `open` catalog takes in any class that it meets, which suits work that stores nothing.
+    """
+
+    def __init__(self, types: Iterable[type] = (), *, open: bool = False) -> None:
+        self._open = open
+        self._classes: dict[str, type] = {}
+        self._names: dict[type, str] = {}
+        self.foreign: tuple[type, ...] = (object,) if open else ()
+        for cls in types:
+            self.add(cls)
+
+    def add(self, cls: type) -> None:
+        """Take in a class, with those that it mentions and those that inherit from it."""
+        if cls in self._names or not _family(cls):
+            return
+        mentioned = list(_mentioned(cls))
+        if is_named(cls):
+            self._name(cls)
+        elif _is_foreign(cls) and cls not in self.foreign:
+            self.foreign += (cls,)
+        elif mentioned:
+            self._names[cls] = cls.__name__
+        for inner in mentioned:
+            self.add(inner)
+
+    def _name(self, cls: type) -> None:
+        name = stored_name(cls)
+        if other := self._classes.get(name):
+            if not self._open:
+                fix = 'give one a stored name with name="..."' if issubclass(cls, Entity) else "rename one"
+                both = f"{other.__module__}.{other.__qualname__} and {cls.__module__}.{cls.__qualname__}"
+                raise DefinitionError(f"{both} would both be stored as {name}: {fix}")
+            name = f"{name} {len(self._names)}"
+        if issubclass(cls, BaseModel):
+            plan_of(cls)
+        self._classes[name], self._names[cls] = cls, name
+
+    def _add_subclasses(self) -> None:
+        # Looked for on demand, because a subclass can be defined after the app is.
+        for known in list(self._classes.values()):
+            for cls in _family(known):
+                if stored_name(cls) not in self._classes:
+                    self.add(cls)
+
+    def name_of(self, cls: type) -> str | None:
+        """The stored name of a class, or None if it is not one of the app's."""
+        if cls not in self._names and (self._open or any(base in self._names for base in cls.__mro__)):
+            self.add(cls)
+        return self._names.get(cls)
+
+    def named(self, name: str) -> Any:
+        """The class with this stored name, or None."""
+        if name not in self._classes:
+            self._add_subclasses()
+        return self._classes.get(name)
+
+    def entity_types(self, base: type[Entity] = Entity) -> dict[str, type[Entity]]:
+        """The entity classes that are this one or inherit from it, by stored name."""
+        self._add_subclasses()
+        return {name: cls for name, cls in self._classes.items() if issubclass(cls, base)}
+
+    def entity_type(self, name: str) -> type[Entity]:
+        """The entity class with this stored name. Raises `NotFound` with the names that there are."""
+        cls = self.named(name)
+        if not (isinstance(cls, type) and issubclass(cls, Entity)):
+            known = ", ".join(sorted(self.entity_types())) or "none"
+            raise NotFound(f"There is no entity type {name[:100]!r}. The types are: {known}")
+        return cls
+
+
+def upgrade_from(cls: type[Entity], version: int) -> Upgrade | None:
+    """The upgrade that a class or its nearest base has registered from a version."""
+    registered = (vars(base).get("__entity_upgrades__", {}) for base in cls.__mro__)
+    return next((upgrades[version] for upgrades in registered if version in upgrades), None)

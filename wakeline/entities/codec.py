@@ -1,0 +1,197 @@
+"""Python values to encoded values, and back."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from wakeline.entities.annotations import declared_fields
+from wakeline.entities.catalog import Catalog, is_named, plan_of
+from wakeline.entities.entity import Entity, Identity, model_values, with_identity
+from wakeline.entities.node import Fields, Node, Value, canonical, children_of, key_text
+from wakeline.entities.paths import Segment, spelled
+from wakeline.entities.scalars import BY_CLASS, BY_TAG, scalar_of
+from wakeline.errors import Invalid, LimitExceeded
+
+MAX_DEPTH = 64
+_COLLECTIONS: dict[str, Callable[[list[Any]], Any]] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+
+
+class Misfit(Exception):
+    """A value that cannot be stored. Its path grows as it unwinds, so that values which fit pay nothing for it."""
+
+    def __init__(self, reason: str, path: Iterable[Segment] = (), kind: type[Invalid] = Invalid) -> None:
+        self.reason, self.path, self.kind = reason, list(path), kind
+
+    def at(self, segment: Segment) -> "Misfit":
+        """This misfit as seen from the container that holds it."""
+        self.path.insert(0, segment)
+        return self
+
+    def within(self, start: str) -> Invalid:
+        """The error to raise, with its path spelled from a type or a parameter."""
+        return self.kind(f"{spelled(start, self.path[:40])}: {self.reason}", self.path)
+
+
+def too_deep() -> Misfit:
+    """The misfit of something that is nested past the limit."""
+    return Misfit(f"nested more than {MAX_DEPTH} deep, or holds itself. Flatten it", kind=LimitExceeded)
+
+
+def values_of(model: Any) -> dict[str, Any]:
+    """The fields of a model, dataclass or named tuple."""
+    if isinstance(model, BaseModel):
+        return model_values(model)
+    return {name: getattr(model, name) for name in declared_fields(type(model)) or ()}
+
+
+class Encoder:
+    """Encodes values, and hands each entity in them to `child`."""
+
+    def __init__(self, catalog: Catalog, child: Callable[[Entity], Node]) -> None:
+        self._catalog = catalog
+        self._child = child
+
+    def fields(self, values: Mapping[str, Any], depth: int = 0) -> Fields:
+        """Encode the fields of one model."""
+        encoded: Fields = {}
+        for name, value in values.items():
+            try:
+                encoded[name] = value if value is None or type(value) is str else self.value(value, depth)
+            except Misfit as misfit:
+                raise misfit.at(name) from None
+        return encoded
+
+    def value(self, value: Any, depth: int = 0) -> Value:
+        """Encode any value. Raises `Misfit`."""
+        cls = type(value)
+        if cls is str or value is None or (cls is int and -(2**63) <= value < 2**63):
+            return value
+        if scalar := BY_CLASS.get(cls):
+            return [scalar.tag, scalar.encode(value)]
+        if Entity in cls.__mro__:  # isinstance on a Pydantic class is several times slower.
+            return self._child(value)
+        if depth >= MAX_DEPTH:
+            raise too_deep()
+        if is_named(cls):
+            if isinstance(value, Enum):
+                return ["enum", self.name_of(cls), self.value(value.value, depth + 1)]
+            return ["model", self.name_of(cls), self.fields(values_of(value), depth + 1)]
+        if isinstance(value, list | tuple | deque):
+            return ["tuple" if isinstance(value, tuple) else "list", self._items(value, depth)]
+        if isinstance(value, set | frozenset):
+            return ["set" if isinstance(value, set) else "frozenset", sorted(self._items(value, depth), key=canonical)]
+        if isinstance(value, Mapping):
+            keys = [self.value(key, depth + 1) for key in value]
+            if children_of(["list", keys]):
+                raise Misfit("an entity cannot be a dict key. Use entity.ref() or its key")
+            return ["dict", keys, self._items(value.values(), depth, keys)]
+        return self._other(value, depth)
+
+    def _items(self, items: Iterable[Any], depth: int, keys: list[Value] | None = None) -> list[Value]:
+        encoded: list[Value] = []
+        try:
+            for item in items:
+                encoded.append(self.value(item, depth + 1))
+        except Misfit as misfit:
+            raise misfit.at(key_text(keys[len(encoded)]) if keys else len(encoded)) from None
+        return encoded
+
+    def _other(self, value: Any, depth: int) -> Value:
+        if isinstance(value, self._catalog.foreign):
+            try:
+                return self.value(to_jsonable_python(value), depth + 1)
+            except PydanticSerializationError:
+                pass
+        elif isinstance(value, str | int):
+            return self.value(str.__str__(value) if isinstance(value, str) else int(value))
+        elif scalar := scalar_of(type(value)):
+            return [scalar.tag, scalar.encode(value)]
+        raise Misfit(f"a {type(value).__name__} cannot be stored. Use a built-in type, an enum or a Pydantic model")
+
+    def name_of(self, cls: type) -> str:
+        """The stored name of one of the app's classes. Raises `Misfit` for any other."""
+        if name := self._catalog.name_of(cls):
+            return name
+        fix = "List it among the entity types" if issubclass(cls, Entity) else "Name it in the field's annotation"
+        raise Misfit(f"{cls.__name__} is not one of the app's classes, so it could not be loaded again. {fix}")
+
+
+class Decoder:
+    """Builds new Python objects from encoded values, without validating them again."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+
+    def entity(self, node: Node, root: Entity | None = None) -> Entity:
+        """A new object for a node, and for each of its children. Raises `Invalid` if it no longer fits its class."""
+        if node.problem:
+            raise Invalid(node.problem)
+        cls = self.catalog.named(node.type)
+        identity = Identity(node.lineage_id, node.ecs_id, node, root)
+        entity: Entity = with_identity(cls.__new__(cls), identity)
+        self.loaded(entity, identity)
+        inner = entity if root is None else root
+        _fill(entity, {name: self.value(value, inner) for name, value in node.data.items()})
+        return entity
+
+    def loaded(self, entity: Entity, identity: Identity) -> None:
+        """Called with each new entity, for subclasses."""
+
+    def value(self, value: Value, root: Entity | None = None) -> Any:
+        """The Python value of an encoded one."""
+        if type(value) is not list:
+            return self.entity(value, root) if type(value) is Node else value
+        tag = value[0]
+        if scalar := BY_TAG.get(tag):
+            return scalar.decode(value[1])
+        if tag == "dict":
+            return {self.value(key): self.value(item, root) for key, item in zip(value[1], value[2], strict=True)}
+        if tag == "enum":
+            return self.member(value[1], self.value(value[2]))
+        if tag == "model":
+            return self.model(value[1], {name: self.value(item, root) for name, item in value[2].items()})
+        return _COLLECTIONS[tag]([self.value(item, root) for item in value[1]])
+
+    def member(self, name: str, value: Any) -> Any:
+        """The member of a stored enum."""
+        return self.catalog.named(name)(value)
+
+    def model(self, name: str, values: dict[str, Any]) -> Any:
+        """An instance of a stored plain model, dataclass or named tuple."""
+        cls = self.catalog.named(name)
+        if issubclass(cls, tuple):
+            return cls(**values)
+        model = cls.__new__(cls)
+        if dataclasses.is_dataclass(cls):
+            for field, value in values.items():
+                object.__setattr__(model, field, value)
+        else:
+            _fill(model, values)
+        return model
+
+
+def rebuilt(cls: type[BaseModel], values: dict[str, Any]) -> dict[str, Any]:
+    """Decoded fields, with those of foreign classes made into objects again."""
+    for name, adapter in plan_of(cls).rebuilt.items():
+        if name in values:
+            values[name] = adapter.validate_python((values[name],))[0]
+    return values
+
+
+def _fill(model: BaseModel, values: dict[str, Any]) -> None:
+    """What `model_construct` does, at a fraction of its cost: every field is there, so there are no defaults."""
+    cls, put = type(model), object.__setattr__
+    extra = None
+    if cls.model_config.get("extra") == "allow":
+        extra = {name: values.pop(name) for name in list(values) if name not in cls.__pydantic_fields__}
+    put(model, "__dict__", rebuilt(cls, values))
+    put(model, "__pydantic_fields_set__", set(values))
+    put(model, "__pydantic_extra__", extra)
+    put(model, "__pydantic_private__", None)
+    if cls.__pydantic_post_init__:
+        model.model_post_init(None)

@@ -1,0 +1,42 @@
+"""Diff and merge for entities that a caller holds."""
+
+from typing import Generic, NamedTuple, cast
+
+from wakeline.entities.catalog import Catalog
+from wakeline.entities.codec import Decoder
+from wakeline.entities.diff import Change, diff_trees
+from wakeline.entities.drafts import Drafter, with_one_parent
+from wakeline.entities.entity import E, Entity
+from wakeline.entities.merge import Conflict, ConflictPolicy, merge_trees
+from wakeline.entities.node import Forest
+from wakeline.errors import Invalid
+
+
+class MergeResult(NamedTuple, Generic[E]):
+    """A new object with both sides' changes, or None if conflicts stand in the way."""
+
+    entity: E | None
+    conflicts: list[Conflict]
+
+
+def _forest(entity: Entity, catalog: Catalog, before: Forest) -> Forest:
+    (root,) = with_one_parent([Drafter(catalog, validate=False).node(entity)], before)
+    return {root.lineage_id: root}
+
+
+def diff(before: Entity, after: Entity) -> list[Change]:
+    """What changed between two trees. Entities are matched by lineage, so compare a tree with a copy of itself."""
+    catalog = Catalog(open=True)
+    old = _forest(before, catalog, {})
+    return diff_trees(old.values(), _forest(after, catalog, old).values(), catalog)
+
+
+def merge(base: E, ours: E, theirs: E, on_conflict: ConflictPolicy = ConflictPolicy.FAIL) -> MergeResult[E]:
+    """Combine two edited copies of `base`. In a conflict, `current` is our value and `incoming` is theirs."""
+    if not base.lineage_id == ours.lineage_id == theirs.lineage_id:
+        raise Invalid("merge takes three versions of one entity: make the edits on base.model_copy(deep=True)")
+    catalog = Catalog(open=True)
+    start = _forest(base, catalog, {})
+    current, incoming = _forest(ours, catalog, start), _forest(theirs, catalog, start)
+    roots, conflicts = merge_trees(start, current, incoming, catalog, on_conflict)
+    return MergeResult(cast(E, Decoder(catalog).entity(roots[base.lineage_id])) if roots else None, conflicts)

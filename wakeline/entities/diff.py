@@ -1,0 +1,125 @@
+"""What changed between two trees."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from wakeline.entities.align import pairs, same_kind
+from wakeline.entities.catalog import Catalog
+from wakeline.entities.node import ABSENT, Node, Place, Value, children_of
+from wakeline.entities.paths import Path, pointer
+from wakeline.entities.render import to_json
+
+
+class ChangeKind(StrEnum):
+    """What happened to a value or an entity."""
+
+    ADDED = "added"
+    REMOVED = "removed"
+    MODIFIED = "modified"
+    MOVED = "moved"
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One difference. Paths are JSON Pointers from the root, into the earlier tree for what was removed."""
+
+    kind: ChangeKind
+    lineage_id: str
+    """The entity that was added, removed or moved, or else the one whose own value changed."""
+    type: str
+    root_id: str
+    path: str
+    from_path: str | None = None
+    before: Any = None
+    after: Any = None
+
+
+Places = dict[str, Place]
+
+
+def differing(before: Iterable[Node], after: Iterable[Node]) -> tuple[Places, Places]:
+    """The places of the entities on each side, without going into subtrees that the two share."""
+    old: Places = {}
+    new: Places = {}
+
+    def below(level: list[Place], other: Places) -> list[Place]:
+        def shared(node: Node) -> bool:
+            return node.lineage_id in other and node.is_version(other[node.lineage_id].node)
+
+        return [
+            child for place in level if place.node.children and not shared(place.node) for child in place.children()
+        ]
+
+    old_level, new_level = [*map(Place, before)], [*map(Place, after)]
+    while old_level or new_level:
+        old.update((place.node.lineage_id, place) for place in old_level)
+        new.update((place.node.lineage_id, place) for place in new_level)
+        old_level, new_level = below(old_level, new), below(new_level, old)
+    return old, new
+
+
+def diff_trees(before: Iterable[Node], after: Iterable[Node], catalog: Catalog | None = None) -> list[Change]:
+    """The changes that lead from some roots to others, with entities matched by lineage."""
+    return list(_Diff(*differing(before, after), catalog).changes())
+
+
+class _Diff:
+    def __init__(self, old: Places, new: Places, catalog: Catalog | None) -> None:
+        self.old, self.new, self.catalog = old, new, catalog
+
+    def changes(self) -> Iterator[Change]:
+        for was in self.old.values():
+            if was.parent is None:
+                yield from self.removed(was, (), was.node)
+        for lineage_id, now in self.new.items():
+            old = self.old.get(lineage_id)
+            if now.parent is None and (old is None or old.parent):
+                yield from self.added(now, (), now.node)
+            if old and old.node is not now.node:
+                yield from self.compare(old, old.path, old.node.data, now, now.path, now.node.data)
+
+    def change(self, kind: ChangeKind, place: Place, path: Path, old: Value, new: Value, origin: Path | None) -> Change:
+        subject = next((value for value in (new, old) if type(value) is Node), place.node)
+        from_path = None if origin is None else pointer(origin)
+        shown = to_json(old, self.catalog), to_json(new, self.catalog)
+        return Change(kind, subject.lineage_id, subject.type, place.root.lineage_id, pointer(path), from_path, *shown)
+
+    def compare(self, was: Place, old_path: Path, old: Value, now: Place, path: Path, new: Value) -> Iterator[Change]:
+        if old == new:
+            return
+        if same_kind(old, new):
+            for pair in pairs(old, new):
+                came_from = old_path if pair.old_segment is None else (*old_path, pair.old_segment)
+                goes_to = path if pair.new_segment is None else (*path, pair.new_segment)
+                if pair.moved:
+                    yield self.change(ChangeKind.MOVED, now, goes_to, pair.old, pair.new, came_from)
+                yield from self.compare(was, came_from, pair.old, now, goes_to, pair.new)
+        elif old is ABSENT or new is ABSENT or type(old) is Node or type(new) is Node:
+            # A field that gains or loses an entity is None otherwise, which is not a change of its own.
+            if old is not ABSENT and (old is not None or new is ABSENT):
+                yield from self.removed(was, old_path, old)
+            if new is not ABSENT and (new is not None or old is ABSENT):
+                yield from self.added(now, path, new)
+        else:
+            yield self.change(ChangeKind.MODIFIED, now, path, old, new, None)
+            yield from self.arrivals(new)
+
+    def removed(self, was: Place, path: Path, value: Value) -> Iterator[Change]:
+        if type(value) is not Node or value.lineage_id not in self.new:
+            yield self.change(ChangeKind.REMOVED, was, path, value, ABSENT, None)
+
+    def added(self, now: Place, path: Path, value: Value) -> Iterator[Change]:
+        if type(value) is not Node or value.lineage_id not in self.old:
+            yield self.change(ChangeKind.ADDED, now, path, ABSENT, value, None)
+        yield from self.arrivals(value)
+
+    def arrivals(self, value: Value) -> Iterator[Change]:
+        """The moves of entities that existed before and are in a value that is new."""
+        for node in children_of(value):
+            if was := self.old.get(node.lineage_id):
+                now = self.new[node.lineage_id]
+                yield self.change(ChangeKind.MOVED, now, now.path, was.node, node, was.path)
+            else:
+                yield from self.arrivals(node.data)

@@ -1,0 +1,267 @@
+"""The three-way merge behind concurrent edits, late approvals, reverts and branches.
+
+`current` is what is there now and `incoming` is the edit that arrives. Both started from `base`.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from wakeline.entities.align import keys_of, same_kind
+from wakeline.entities.catalog import Catalog
+from wakeline.entities.codec import Decoder, Misfit
+from wakeline.entities.node import (
+    ABSENT,
+    SEQUENCES,
+    SETS,
+    Forest,
+    Node,
+    Place,
+    Value,
+    canonical,
+    children_of,
+    map_children,
+    places,
+    tag_of,
+)
+from wakeline.entities.paths import Path, pointer, spelled
+from wakeline.entities.render import to_json
+from wakeline.entities.validation import revalidated
+from wakeline.entities.weave import keyed_parts, weave
+
+
+class ConflictPolicy(StrEnum):
+    """What to do where both sides changed the same thing."""
+
+    FAIL = "fail"
+    KEEP_CURRENT = "keep_current"
+    OVERWRITE = "overwrite"
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    """Something that both sides changed. The path is a JSON Pointer from the current root; the values are JSON."""
+
+    lineage_id: str
+    type: str
+    root_id: str
+    path: str
+    message: str
+    base: Any
+    current: Any
+    incoming: Any
+
+    @classmethod
+    def at(cls, place: Place, path: Path, reason: str, *values: Value) -> "Conflict":
+        """A conflict over a value of the entity at this place, given its base, current and incoming encodings."""
+        node, root, path = place.node, place.root, (*place.path, *path)
+        message = f"{spelled(root.type, path)} {reason}"
+        return cls(node.lineage_id, node.type, root.lineage_id, pointer(path), message, *map(to_json, values))
+
+
+class Merged(NamedTuple):
+    """The merged roots, or None if a conflict stands in the way, with every conflict that was met."""
+
+    roots: dict[str, Node] | None
+    conflicts: list[Conflict]
+
+
+def merge_trees(
+    base: Forest,
+    current: Forest,
+    incoming: Forest,
+    catalog: Catalog,
+    policy: ConflictPolicy = ConflictPolicy.FAIL,
+    *,
+    removals_agree: bool = False,
+) -> Merged:
+    """Merge sets of roots at once, so that an entity is followed from one root to another.
+
+    Removing one thing on both sides is a conflict, as two buyers of the last ticket would agree. `removals_agree`
+    waives that, for undoing an addition that is already gone.
+    """
+    merger = _Merger(_Side(base), _Side(current), _Side(incoming), policy, removals_agree)
+    conflicts = merger.moves()
+    pinned = {conflict.lineage_id for conflict in conflicts}
+    roots = merger.run(pinned)
+    conflicts += [conflict for conflict in merger.conflicts if conflict.lineage_id not in pinned]
+    # Settling one conflict can strand or double an entity that was moved. Those stay where the winner has them.
+    while strays := merger.strays() - pinned:
+        if not conflicts:
+            conflicts = [merger.about(each, "was moved in ways that do not fit together") for each in sorted(strays)]
+        pinned |= strays
+        roots = merger.run(pinned)
+    if conflicts and policy is ConflictPolicy.FAIL:
+        return Merged(None, conflicts)
+    faults = [merger.about(each, "cannot be given one place") for each in sorted(merger.strays())]
+    faults = faults or merger.invalid(roots, catalog)
+    return Merged(None if faults else roots, conflicts + faults)
+
+
+class _Side:
+    def __init__(self, forest: Forest) -> None:
+        self.roots = ["dict", list(forest), list(forest.values())]
+        self.places = places(forest.values())
+        self.contested: set[str] = set()
+        """Entities that count as changed here, so that their removal on the other side is a conflict."""
+
+    def node(self, lineage_id: str) -> Value:
+        return self.places[lineage_id].node if lineage_id in self.places else ABSENT
+
+    def location(self, lineage_id: str) -> tuple[str, ...] | None:
+        return self.places[lineage_id].location if lineage_id in self.places else None
+
+    def kept(self, base: Value, value: Value) -> bool:
+        """Whether this side left a value as it was."""
+        return bool(base == value) and not (
+            self.contested and any(n.lineage_id in self.contested for n in children_of(value))
+        )
+
+
+class _Merger:
+    def __init__(self, base: _Side, ours: _Side, theirs: _Side, policy: ConflictPolicy, removals_agree: bool) -> None:
+        self.base, self.ours, self.theirs = base, ours, theirs
+        self.winner, self.loser = (theirs, ours) if policy is ConflictPolicy.OVERWRITE else (ours, theirs)
+        self.removals_agree = removals_agree
+        self.conflicts: list[Conflict] = []
+        self.pinned: set[str] = set()
+        self.placed: set[str] = set()
+        self.doubled: set[str] = set()
+        self.combined: set[str] = set()
+        for side, other in ((ours, theirs), (theirs, ours)):
+            for lineage_id in (base.places.keys() & side.places.keys()) - other.places.keys():
+                if side.node(lineage_id).data != base.node(lineage_id).data:
+                    place: Place | None = side.places[lineage_id]
+                    while place and place.node.lineage_id not in other.places:
+                        side.contested.add(place.node.lineage_id)
+                        place = place.parent
+
+    def place(self, lineage_id: str) -> Place:
+        return next(
+            side.places[lineage_id] for side in (self.ours, self.base, self.theirs) if lineage_id in side.places
+        )
+
+    def about(self, lineage_id: str, reason: str) -> Conflict:
+        nodes = (side.node(lineage_id) for side in (self.base, self.ours, self.theirs))
+        return Conflict.at(self.place(lineage_id), (), reason, *nodes)
+
+    def moves(self) -> list[Conflict]:
+        """The conflicts over entities that each side took somewhere else."""
+        found = []
+        for lineage_id, was in self.base.places.items():
+            if self.ours.node(lineage_id) is not ABSENT or self.theirs.node(lineage_id) is not ABSENT:
+                ends = {self.ours.location(lineage_id), self.theirs.location(lineage_id)}
+                if len(ends) == 2 and was.location not in ends:
+                    both = (
+                        "was moved on one side and removed on the other" if None in ends else "was moved to two places"
+                    )
+                    found.append(self.about(lineage_id, both))
+        return found
+
+    def run(self, pinned: set[str]) -> dict[str, Node]:
+        self.conflicts, self.pinned, self.placed, self.doubled, self.combined = [], pinned, set(), set(), set()
+        self.winner.contested |= pinned
+        ours, theirs = (self.unpinned(side, side.roots) for side in (self.ours, self.theirs))
+        roots = self.value(self.base.roots, ours, theirs, None, ())
+        return {node.lineage_id: self.node(node) for node in roots[2]}
+
+    def strays(self) -> set[str]:
+        """Entities that the last run placed twice, or nowhere though no side removed them."""
+        wanted = self.winner.places.keys() & self.loser.places.keys()
+        return self.doubled | (wanted - self.placed)
+
+    def unpinned(self, side: _Side, value: Value) -> Value:
+        if side is self.winner or not self.pinned:
+            return value
+        return map_children(value, lambda node: ABSENT if node.lineage_id in self.pinned else node)
+
+    def node(self, slot: Node) -> Node:
+        lineage_id = slot.lineage_id
+        if lineage_id in self.placed:
+            self.doubled.add(lineage_id)
+            return slot
+        self.placed.add(lineage_id)
+        base, ours, theirs = (side.node(lineage_id) for side in (self.base, self.ours, self.theirs))
+        if ours is ABSENT or theirs is ABSENT:
+            data = self.unpinned(self.ours if theirs is ABSENT else self.theirs, slot.data)
+        elif base is ABSENT:
+            self.conflicts.append(self.about(lineage_id, "was added on both sides"))
+            data = self.winner.node(lineage_id).data
+        else:
+            mine, yours = self.unpinned(self.ours, ours.data), self.unpinned(self.theirs, theirs.data)
+            data = self.value(base.data, mine, yours, self.ours.places[lineage_id], ())
+        if children := children_of(data):
+            data = map_children(data, self.node)
+            children = children_of(data)
+        sides: list[Node] = [node for node in (ours, theirs) if node is not ABSENT]
+        if whole := next((node for node in sides if node.holds(data, children)), None):
+            return whole
+        self.combined.add(lineage_id)
+        return sides[0].edited(data)
+
+    def value(self, base: Value, ours: Value, theirs: Value, owner: Place | None, path: Path) -> Value:
+        if self.theirs.kept(base, theirs):
+            return ours
+        if self.ours.kept(base, ours):
+            return theirs
+        if same_kind(base, ours) and same_kind(base, theirs):
+            return self.container(base, ours, theirs, owner, path)
+        if ours == theirs and self.agreed(base, ours):
+            return ours
+        return self.conflict(base, ours, theirs, owner, path)
+
+    def agreed(self, base: Value, both: Value) -> bool:
+        """Whether the same change on both sides is only an entity that stays, or that both moved."""
+        if type(base) is Node and base != both:
+            alive = base.lineage_id in self.ours.places or base.lineage_id in self.theirs.places
+            return alive or self.removals_agree
+        return type(both) is Node or (both is ABSENT and self.removals_agree)
+
+    def conflict(self, base: Value, ours: Value, theirs: Value, owner: Place | None, path: Path) -> Value:
+        gone = [value is ABSENT or (value is None and type(base) is Node) for value in (ours, theirs)]
+        reason = ["was changed on both sides", "was changed on one side and removed on the other"][any(gone)]
+        reason = "was removed on both sides" if all(gone) else reason
+        if type(base) is Node and (any(gone) or owner is None):
+            self.conflicts.append(self.about(base.lineage_id, reason))
+        else:
+            assert owner is not None
+            self.conflicts.append(Conflict.at(owner, path, reason, base, ours, theirs))
+        return ours if self.winner is self.ours else theirs
+
+    def container(self, base: Value, ours: Value, theirs: Value, owner: Place | None, path: Path) -> Value:
+        tag = tag_of(base)
+        old, mine, yours = (
+            keyed_parts(base, base, "base"),
+            keyed_parts(base, ours, "ours"),
+            keyed_parts(base, theirs, "theirs"),
+        )
+        order, clash = weave(list(old), list(mine), list(yours), ours_win=self.winner is self.ours)
+        if clash and tag in SEQUENCES and owner:
+            self.conflicts.append(Conflict.at(owner, path, "was reordered in two ways", base, ours, theirs))
+        merged = {}
+        for key in [*order, *(key for key in old if key not in mine and key not in yours)]:
+            segment = (mine.get(key) or old.get(key) or yours[key])[0]
+            values = [parts[key][1] if key in parts else ABSENT for parts in (old, mine, yours)]
+            if (value := self.value(values[0], values[1], values[2], owner, (*path, segment))) is not ABSENT:
+                merged[key] = value
+        if tag == "model":
+            return merged if type(base) is dict else [tag, base[1], merged]
+        if tag == "dict":
+            keys = {key: raw for side in (ours, theirs) for key, raw in zip(keys_of(side), side[1], strict=True)}
+            return [tag, [keys[key] for key in merged], list(merged.values())]
+        return [tag, sorted(merged.values(), key=canonical) if tag in SETS else list(merged.values())]
+
+    def invalid(self, roots: Forest, catalog: Catalog) -> list[Conflict]:
+        """The conflicts over entities that neither side had as they are now, and that fail their validators."""
+        for place in reversed(places(roots.values()).values()):
+            if place.node.lineage_id in self.combined:
+                try:
+                    revalidated(Decoder(catalog).entity(place.node))
+                except Misfit as misfit:
+                    where = spelled(place.node.type, misfit.path)
+                    return [
+                        self.about(
+                            place.node.lineage_id, f"would be invalid with both edits ({where}: {misfit.reason})"
+                        )
+                    ]
+        return []

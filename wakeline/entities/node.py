@@ -1,0 +1,256 @@
+"""The immutable form of an entity, which diff, merge, blame and the cache all work on.
+
+An encoded value is a scalar (see `scalars`), a `Node` for a child entity, or one of:
+
+    ["list" | "tuple" | "set" | "frozenset", items]     the members of a set are sorted
+    ["dict", keys, values]
+    ["model", class name, {field: value}]
+    ["enum", class name, value]
+
+Nothing changes a node or an encoded value once it is built, so versions share the subtrees that they have in common.
+"""
+
+import json
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Final, NamedTuple
+
+from wakeline.entities.paths import Path, Segment, as_index
+from wakeline.entities.scalars import BY_TAG
+
+Value = Any
+Fields = dict[str, Value]
+ABSENT: Final = type("Absent", (), {"__repr__": lambda _: "ABSENT"})()
+SEQUENCES: Final = frozenset({"list", "tuple"})
+SETS: Final = frozenset({"set", "frozenset"})
+COLLECTIONS: Final = SEQUENCES | SETS
+CONTAINERS: Final = COLLECTIONS | {"dict", "model"}
+
+
+@dataclass(frozen=True, slots=True)
+class Stamp:
+    """What a node gains by being stored."""
+
+    previous_ecs_id: str | None
+    root_id: str
+    branch_id: str
+    commit_id: str
+    marks: Any
+    """Who set each value: see `marks`."""
+    size: int
+    """Stored bytes of the whole subtree."""
+    chunks: Mapping[bytes, str]
+    """The stored pieces of a long list of children, which the next version can use again."""
+
+
+@dataclass(slots=True, eq=False, repr=False, weakref_slot=True)
+class Node:
+    """One entity with all that it holds: a stored version if it has a stamp, and a draft otherwise.
+
+    Nodes compare by lineage alone, so `a.data == b.data` asks whether two have the same own values and the same
+    children in the same places, whatever happened inside those children.
+    """
+
+    type: str
+    lineage_id: str
+    data: Fields
+    children: tuple["Node", ...] = ()
+    ecs_id: str = ""
+    """For a draft, the id that its first version is to have, or empty."""
+    stamp: Stamp | None = None
+    fresh: bool = False
+    """No other object or version has this lineage."""
+    source: "Node | None" = None
+    """What a draft was cloned from."""
+    base: "Node | None" = None
+    """The stored version that a draft was edited from."""
+    problem: str | None = None
+    """Why this stored version, or one inside it, does not fit today's classes."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Node) and self.lineage_id == other.lineage_id
+
+    def __hash__(self) -> int:
+        return hash(self.lineage_id)
+
+    def __repr__(self) -> str:
+        return f"<{self.type} {self.lineage_id}>"
+
+    @property
+    def origin(self) -> "Node | None":
+        """The stored version that this is, or was edited from."""
+        return self if self.stamp else self.base
+
+    def is_version(self, other: "Node | None") -> bool:
+        """Whether the two are known to be the same all the way down, without looking."""
+        if other is None or self.stamp is None or other.stamp is None:
+            return self is other
+        return self.ecs_id == other.ecs_id
+
+    def holds(self, data: Fields, children: Iterable["Node"]) -> bool:
+        """Whether this node has just these values and these very children."""
+        return self.data == data and all(
+            a is b or a.is_version(b) for a, b in zip(self.children, children, strict=True)
+        )
+
+    def edited(self, data: Fields) -> "Node":
+        """This node if the data is its own, and otherwise a draft of its lineage."""
+        children = children_of(data)
+        if self.holds(data, children):
+            return self
+        if self.stamp is None:
+            return replace(self, data=data, children=children)
+        return Node(self.type, self.lineage_id, data, children, base=self, problem=self.problem)
+
+    def mapped(self, change: Callable[["Node"], "Node"]) -> "Node":
+        """This node with each child put through a function."""
+        return self.edited(map_children(self.data, change)) if self.children else self
+
+    def walk(self) -> Iterator["Node"]:
+        """This node, then all below it."""
+        yield self
+        for child in self.children:
+            yield from child.walk() if child.children else (child,)
+
+
+Forest = Mapping[str, Node]
+"""Roots by lineage."""
+
+
+class Place(NamedTuple):
+    """Where a node stands in a tree."""
+
+    node: Node
+    parent: "Place | None" = None
+    step: Path = ()
+    """The path from the parent entity."""
+
+    @property
+    def path(self) -> Path:
+        """The path from the root."""
+        return (*self.parent.path, *self.step) if self.parent else ()
+
+    @property
+    def root(self) -> Node:
+        """The root of the tree."""
+        return self.parent.root if self.parent else self.node
+
+    @property
+    def location(self) -> tuple[str, ...]:
+        """The parent and container, without positions: an entity that merely shifts keeps its location."""
+        if self.parent is None:
+            return ()
+        return (self.parent.node.lineage_id, *(segment for segment in self.step if isinstance(segment, str)))
+
+    def children(self) -> list["Place"]:
+        """The places of the node's children."""
+        return [Place(node, self, step) for step, node in slots(self.node.data)] if self.node.children else []
+
+    def walk(self) -> Iterator["Place"]:
+        """This place, then all below it."""
+        yield self
+        for child in self.children():
+            yield from child.walk()
+
+
+def places(roots: Iterable[Node]) -> dict[str, Place]:
+    """Every entity in these trees, by lineage."""
+    return {place.node.lineage_id: place for root in roots for place in Place(root).walk()}
+
+
+def tag_of(value: Value) -> str | None:
+    """The tag of an encoded value. A node's own fields count as a model."""
+    kind = type(value)
+    return value[0] if kind is list else "model" if kind is dict else None
+
+
+def fields_of(value: Value) -> Fields:
+    """The fields of an encoded model, or a node's own fields as they are."""
+    fields: Fields = value if type(value) is dict else value[2]
+    return fields
+
+
+def key_text(key: Value) -> str:
+    """A dict key as it appears in JSON and in paths."""
+    tag = tag_of(key)
+    if tag == "enum":
+        return key_text(key[2])
+    if tag in COLLECTIONS:
+        return ",".join(map(key_text, key[1]))
+    if tag == "model":
+        return ",".join(map(key_text, key[2].values()))
+    shown = BY_TAG[tag].show(BY_TAG[tag].decode(key[1])) if tag else key
+    return json.dumps(shown) if isinstance(shown, bool) else str(shown)
+
+
+def entries(value: Value) -> Iterable[tuple[Segment, Value]]:
+    """What a container holds, each with its path segment. Nothing for a scalar or a child entity."""
+    tag = tag_of(value)
+    if tag in COLLECTIONS:
+        return enumerate(value[1])
+    if tag == "dict":
+        return zip(map(key_text, value[1]), value[2], strict=True)
+    return fields_of(value).items() if tag == "model" else ()
+
+
+def entry(value: Value, segment: Segment) -> Value:
+    """What a container or entity holds at one segment, or `ABSENT`."""
+    if isinstance(value, Node):
+        value = value.data
+    if tag_of(value) in COLLECTIONS:
+        index = as_index(segment)
+        return value[1][index] if index is not None and index < len(value[1]) else ABSENT
+    return next((item for name, item in entries(value) if name == str(segment)), ABSENT)
+
+
+def slots(value: Value, path: Path = ()) -> Iterator[tuple[Path, Node]]:
+    """The child entities in a value, each with its path."""
+    for segment, item in entries(value):
+        if type(item) is Node:
+            yield (*path, segment), item
+        elif type(item) is list:
+            yield from slots(item, (*path, segment))
+
+
+def children_of(value: Value) -> tuple[Node, ...]:
+    """The child entities in a value, or the value itself if it is one."""
+    if type(value) is Node:
+        return (value,)
+    tag = tag_of(value)
+    if tag not in CONTAINERS:
+        return ()
+    found: list[Node] = []
+    for item in fields_of(value).values() if tag == "model" else value[-1]:
+        if type(item) is Node:
+            found.append(item)
+        elif type(item) is list:
+            found += children_of(item)
+    return tuple(found)
+
+
+def map_children(value: Value, change: Callable[[Node], Value]) -> Value:
+    """A value with each child entity put through a function. `ABSENT` drops a child, and leaves `None` in a field."""
+    if type(value) is Node:
+        return change(value)
+    tag = tag_of(value)
+    if tag not in CONTAINERS:
+        return value
+    if tag == "model":
+        mapped = {name: map_children(item, change) for name, item in fields_of(value).items()}
+        fields = {name: None if item is ABSENT else item for name, item in mapped.items()}
+        return fields if type(value) is dict else ["model", value[1], fields]
+    items = [map_children(item, change) for item in value[-1]]
+    kept = [item for item in items if item is not ABSENT]
+    if tag == "dict":
+        return [tag, [key for key, item in zip(value[1], items, strict=True) if item is not ABSENT], kept]
+    return [tag, sorted(kept, key=canonical) if tag in SETS else kept]
+
+
+def canonical(value: Value) -> str:
+    """A text that is equal for equal values, with child entities standing for their lineage."""
+    return json.dumps(value, sort_keys=True, default=lambda node: [True, node.lineage_id])
+
+
+def fingerprint(value: Value) -> Hashable:
+    """A hashable stand-in that is equal for equal values."""
+    return (canonical(value),) if type(value) is list else value

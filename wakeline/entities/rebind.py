@@ -1,0 +1,75 @@
+"""Bringing a caller's objects up to date with what a commit stored."""
+
+from collections.abc import Mapping, MutableMapping
+
+from wakeline.entities.catalog import Catalog
+from wakeline.entities.codec import Decoder, rebuilt
+from wakeline.entities.drafts import Drafter
+from wakeline.entities.entity import Entity, Identity, identity_of, with_identity
+from wakeline.entities.node import ABSENT, Forest, Node
+
+
+class Binder(Decoder):
+    """A decoder whose objects can be found by their live ids."""
+
+    def __init__(self, catalog: Catalog, live: MutableMapping[str, Entity] | None) -> None:
+        super().__init__(catalog)
+        self.live = live
+
+    def loaded(self, entity: Entity, identity: Identity) -> None:
+        identity.live = self.live
+
+
+def rebind(stored: Forest, proposed: Mapping[str, Node], drafter: Drafter, binder: Binder) -> dict[str, Entity]:
+    """Renew the ids of drafted objects, and set those fields that validation, cloning or a merge changed.
+
+    `proposed` holds by lineage every node that was sent to be committed. Returns the roots' objects.
+    """
+    rebinder = _Rebinder(binder, drafter, proposed)
+    return {lineage_id: rebinder.entity(root) for lineage_id, root in stored.items()}
+
+
+class _Rebinder(Decoder):
+    def __init__(self, binder: Binder, drafter: Drafter, proposed: Mapping[str, Node]) -> None:
+        super().__init__(binder.catalog)
+        self.binder, self.drafter = binder, drafter
+        self.objects: dict[str, Entity] = {}
+        self.bound: dict[str, Entity] = {}
+        drafted = drafter.objects()
+        for lineage_id, node in proposed.items():
+            if candidates := drafted.get(lineage_id):
+                self.objects[lineage_id] = min(candidates, key=lambda entity: drafter.node(entity).data != node.data)
+                candidates.remove(self.objects[lineage_id])
+        # A copy that was stored as a clone becomes that clone. An object that stood in two places cannot be both.
+        for lineage_id, node in proposed.items():
+            if lineage_id not in self.objects and node.source and (spare := drafted.get(node.source.lineage_id)):
+                self.objects[lineage_id] = spare.pop(0)
+
+    def loaded(self, entity: Entity, identity: Identity) -> None:
+        self.binder.loaded(entity, identity)
+
+    def entity(self, node: Node, root: Entity | None = None) -> Entity:
+        if node.lineage_id not in self.bound:
+            held = self.objects.get(node.lineage_id)
+            self.bound[node.lineage_id] = super().entity(node, root) if held is None else self.renew(held, node, root)
+        return self.bound[node.lineage_id]
+
+    def renew(self, entity: Entity, node: Node, root: Entity | None) -> Entity:
+        was = identity_of(entity)
+        if was.node is node and was.root is root and id(entity) not in self.drafter.seen_as:
+            return entity
+        seen = self.drafter.seen_as.get(id(entity)) or self.drafter.node(entity).data
+        identity = Identity(node.lineage_id, node.ecs_id, node, root, self.binder.live, was.live_id)
+        with_identity(entity, identity)
+        if identity.live_id and self.binder.live is not None:
+            self.binder.live[identity.live_id] = entity
+        inner = entity if root is None else root
+        for child in node.children:
+            self.entity(child, inner)
+        changed = {
+            name: self.value(value, inner) for name, value in node.data.items() if value != seen.get(name, ABSENT)
+        }
+        for name, value in rebuilt(type(entity), changed).items():
+            extra = entity.__pydantic_extra__
+            (entity.__dict__ if extra is None or name in type(entity).model_fields else extra)[name] = value
+        return entity

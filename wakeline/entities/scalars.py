@@ -1,0 +1,94 @@
+"""The exact encoding of values that hold no others.
+
+`None`, strings and 64-bit integers stand for themselves. Any other is a list that starts with its tag, so `==` on
+encoded values tells 1, 1.0 and True apart, and holds NaN equal to itself. Tags are part of the stored format.
+"""
+
+import base64
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from pydantic import SecretBytes, SecretStr
+from pydantic_core import to_jsonable_python
+
+from wakeline.entities.entity import Ref
+
+MASK = "**********"
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    """How one class is encoded, decoded and shown as JSON."""
+
+    tag: str
+    cls: type
+    encode: Callable[[Any], Any]
+    decode: Callable[[Any], Any]
+    show: Callable[[Any], Any] = to_jsonable_python
+
+
+def _base64(value: bytes) -> str:
+    return base64.b64encode(value).decode()
+
+
+def _show_float(value: float) -> float | str:
+    if math.isfinite(value):
+        return value
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def _show_int(value: int) -> int | str:
+    # Python refuses to print more than 4,300 digits, and so do the JSON libraries.
+    return value if value.bit_length() < 14_000 else format(Decimal(value), "f")
+
+
+def _encode_clock(value: datetime | time) -> str | list[Any]:
+    zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
+    return [value.isoformat(), zone, value.fold] if zone or value.fold else value.isoformat()
+
+
+def _clock_decoder(cls: type[datetime] | type[time]) -> Callable[[Any], Any]:
+    def decode(encoded: Any) -> Any:
+        if isinstance(encoded, str):
+            return cls.fromisoformat(encoded)
+        text, zone, fold = encoded
+        value = cls.fromisoformat(text)
+        return value.replace(tzinfo=ZoneInfo(zone) if zone else value.tzinfo, fold=fold)
+
+    return decode
+
+
+_SCALARS = [
+    Scalar("bool", bool, int, bool, bool),
+    Scalar("int", int, hex, lambda text: int(text, 16), _show_int),
+    Scalar("float", float, float.__repr__, float, _show_float),
+    Scalar("decimal", Decimal, str, Decimal, str),
+    Scalar("bytes", bytes, _base64, base64.b64decode, _base64),
+    Scalar("datetime", datetime, _encode_clock, _clock_decoder(datetime)),
+    Scalar("date", date, date.isoformat, date.fromisoformat),
+    Scalar("time", time, _encode_clock, _clock_decoder(time)),
+    Scalar("timedelta", timedelta, lambda v: [v.days, v.seconds, v.microseconds], lambda parts: timedelta(*parts)),
+    Scalar("uuid", UUID, str, UUID, str),
+    Scalar("ref", Ref, lambda ref: ref.lineage_id, Ref, lambda ref: ref.lineage_id),
+    Scalar("secret", SecretStr, SecretStr.get_secret_value, SecretStr, lambda _: MASK),
+    Scalar(
+        "secret_bytes",
+        SecretBytes,
+        lambda secret: _base64(secret.get_secret_value()),
+        lambda text: SecretBytes(base64.b64decode(text)),
+        lambda _: MASK,
+    ),
+]
+BY_CLASS = {scalar.cls: scalar for scalar in _SCALARS}
+BY_TAG = {scalar.tag: scalar for scalar in _SCALARS}
+
+
+def scalar_of(cls: type) -> Scalar | None:
+    """The encoding of a class, or of the nearest base class that has one."""
+    return next((BY_CLASS[base] for base in cls.__mro__ if base in BY_CLASS), None)

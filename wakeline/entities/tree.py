@@ -1,0 +1,96 @@
+"""The tree view of an entity."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+
+from wakeline.entities.catalog import Catalog
+from wakeline.entities.drafts import Drafter
+from wakeline.entities.entity import Entity
+from wakeline.entities.node import Place, entry, tag_of
+from wakeline.entities.paths import Segment, pointer, spelled
+
+
+class ContainerKind(StrEnum):
+    """What holds a child in its parent."""
+
+    DIRECT = "direct"
+    LIST = "list"
+    TUPLE = "tuple"
+    SET = "set"
+    DICT = "dict"
+
+
+def container_of(place: Place) -> ContainerKind:
+    """The innermost container that holds a child."""
+    assert place.parent is not None
+    holder = place.parent.node.data
+    for segment in place.step[:-1]:
+        holder = entry(holder, segment)
+    tag = tag_of(holder)
+    return ContainerKind({"model": "direct", "frozenset": "set"}.get(str(tag), str(tag)))
+
+
+@dataclass(frozen=True, slots=True)
+class EntityEdge:
+    """How a parent holds a child. `path` is the JSON Pointer between them, which also tells nested containers apart."""
+
+    parent: Entity
+    child: Entity
+    field: str
+    container: ContainerKind
+    index: int | None
+    key: str | None
+    path: str
+
+
+@dataclass(frozen=True)
+class EntityTree:
+    """An entity with all the entities inside it, parents before their children."""
+
+    root: Entity
+    nodes: list[Entity]
+    edges: list[EntityEdge]
+
+    @classmethod
+    def of(cls, root: Entity) -> Self:
+        """The tree as the objects are now. Raises `Invalid` for a cycle."""
+        drafter = Drafter(Catalog(open=True), validate=False)
+        top = Place(drafter.node(root))
+        objects = {id(drafter.node(entity)): entity for group in drafter.objects().values() for entity in group}
+        edges = []
+        for place in top.walk():
+            if place.parent:
+                kind, last = container_of(place), place.step[-1]
+                index, key = _index_and_key(kind, last)
+                parent, child = objects[id(place.parent.node)], objects[id(place.node)]
+                edges.append(EntityEdge(parent, child, str(place.step[0]), kind, index, key, pointer(place.step)))
+        return cls(root, [root, *(edge.child for edge in edges)], edges)
+
+    def ancestry(self, entity: Entity) -> list[Entity]:
+        """An entity, its parent, and so on up to the root. Raises `KeyError` if it is not in the tree."""
+        parents = {edge.child.lineage_id: edge.parent for edge in reversed(self.edges)}
+        line = [entity]
+        while line[-1].lineage_id != self.root.lineage_id:
+            line.append(parents[line[-1].lineage_id])
+        return line
+
+    def to_mermaid(self) -> str:
+        """A Mermaid flowchart of the tree."""
+        names = {id(node): f"n{number}" for number, node in enumerate(self.nodes)}
+        lines = [f'{names[id(n)]}["{_plain(type(n).__name__)} {n.lineage_id[:8]}"]' for n in self.nodes]
+        for edge in self.edges:
+            label = spelled(edge.field, [part for part in (edge.index, edge.key) if part is not None])
+            lines.append(f'{names[id(edge.parent)]} -->|"{_plain(label)}"| {names[id(edge.child)]}')
+        return "\n    ".join(["flowchart TD", *lines])
+
+
+def _index_and_key(kind: ContainerKind, segment: Segment) -> tuple[int | None, str | None]:
+    if kind is ContainerKind.DICT:
+        return None, str(segment)
+    return (int(segment) if kind in (ContainerKind.LIST, ContainerKind.TUPLE) else None), None
+
+
+def _plain(text: str) -> str:
+    """Text that Mermaid cannot take for syntax or markup."""
+    return "".join(char if char.isalnum() or char in "_.[] " else f"#{ord(char)};" for char in text)

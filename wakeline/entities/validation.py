@@ -1,0 +1,108 @@
+"""Running a class's validators over data, with errors that say what, where and why."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, RootModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from wakeline.entities.annotations import adapter_of, declared_fields
+from wakeline.entities.codec import Misfit, values_of
+from wakeline.entities.entity import Entity
+from wakeline.entities.paths import Segment, spelled
+
+_PLAIN_WORDS = {"int": "an integer", "float": "a number", "string": "a string", "bool": "true or false"}
+
+
+def validated(cls: type, values: Mapping[str, Any], *, strict: bool | None = None) -> Any:
+    """A new instance of a model from its fields. Raises `Misfit`."""
+    data = values.get("root") if issubclass(cls, RootModel) else dict(values)
+    try:
+        return adapter_of(cls).validate_python(data, by_name=True, strict=strict)
+    except ValidationError as error:
+        raise misfit_of(error, data) from None
+
+
+def revalidated(model: Any) -> Any:
+    """A validated copy of a model and of the plain models in it, which Pydantic itself would take on trust."""
+    return validated(type(model), _each(values_of(model).items()))
+
+
+def _each(items: Any) -> dict[Any, Any]:
+    checked = {}
+    for segment, item in items:
+        try:
+            checked[segment] = _inner(item)
+        except Misfit as misfit:
+            raise misfit.at(segment if isinstance(segment, int) else str(segment)) from None
+    return checked
+
+
+def _inner(value: Any) -> Any:
+    cls = type(value)
+    if cls is str or cls is int or Entity in cls.__mro__:
+        return value
+    if cls is dict:
+        return _each(value.items())
+    if cls is list or cls is tuple:
+        return cls(_each(enumerate(value)).values())
+    return value if declared_fields(cls) is None else revalidated(value)
+
+
+def misfit_of(error: ValidationError, data: Any) -> Misfit:
+    """The first fault that Pydantic found, naming a few of the others."""
+    faults: dict[tuple[Segment, ...], list[str]] = {}
+    for detail in error.errors(include_url=False)[:50]:
+        reasons = faults.setdefault(_path(detail, data), [])
+        if (reason := _reason(detail)) not in reasons:
+            reasons.append(reason)
+    (path, reasons), *others = faults.items()
+    more = "".join(f"; {spelled('', where).lstrip('.')}: {why[0]}" for where, why in others[:4])
+    return Misfit(", or ".join(reasons[:3]) + more, path)
+
+
+def _path(detail: ErrorDetails, data: Any) -> tuple[Segment, ...]:
+    """Pydantic's location without the labels that it adds for the members of a union."""
+    path: list[Segment] = []
+    for position, segment in enumerate(detail["loc"], 1):
+        if (isinstance(data, list | tuple) and isinstance(segment, int) and segment < len(data)) or (
+            isinstance(data, Mapping) and segment in data
+        ):
+            data = data[segment]
+        elif not (detail["type"].startswith("missing") and position == len(detail["loc"])):
+            continue
+        path.append(segment)
+    return tuple(path)
+
+
+def _has(data: Any, segment: Segment) -> bool:
+    if isinstance(data, list | tuple):
+        return isinstance(segment, int) and segment < len(data)
+    return isinstance(data, Mapping) and segment in data
+
+
+def _reason(detail: ErrorDetails) -> str:
+    kind, message = detail["type"], detail["msg"]
+    if kind.startswith("missing"):
+        return "is required"
+    if kind in ("value_error", "assertion_error"):
+        return re.sub(r"^(Value error|Assertion failed), ", "", message)
+    subject, _, fault = kind.partition("_")
+    if subject in _PLAIN_WORDS and fault in ("type", "parsing", "from_float"):
+        message = f"expected {_PLAIN_WORDS[subject]}"
+    elif kind == "model_type":
+        message = f"expected an object with the fields of {detail['ctx']['class_name']}"
+    message = re.sub(r"^Input should be ", "expected ", message)
+    return f"{message[0].lower()}{message[1:]}, got {brief(detail['input'])}"
+
+
+def brief(value: Any) -> str:
+    """A short mention of a value for an error message. What a container holds stays out, as it may be secret."""
+    if value is None or isinstance(value, str | bool | float) or (isinstance(value, int) and abs(value) < 10**40):
+        text = json.dumps(value[:61] if isinstance(value, str) else value)
+        return text if len(text) <= 62 else text[:58] + '..."'
+    if isinstance(value, Mapping):
+        return "an object"
+    return f"a {type(value).__name__}" + (" object" if isinstance(value, BaseModel) else "")
