@@ -1,0 +1,193 @@
+"""The records of a thread's log. Those that are an `Event` also reach subscribers.
+
+Class and field names are part of the stored format: an append holds one record a line, as its name and its JSON.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from wakeline.entities.annotations import adapter_of
+from wakeline.errors import SetupError
+from wakeline.records.executions import Continuation, Outcome, StepKind, StopReason, StopSignal
+from wakeline.records.messages import Message, Usage
+from wakeline.records.principal import Principal
+from wakeline.records.record import now
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogRecord:
+    """Something that happened in a thread."""
+
+    turn_id: str | None = None
+    at: datetime = field(default_factory=now)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event(LogRecord):
+    """A record that subscribers see."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attached(LogRecord):
+    """A handle now names an entity that the model is shown at every step."""
+
+    handle: str
+    lineage_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnQueued(Event):
+    """A turn was accepted."""
+
+    input: str | None
+    principal: Principal
+    idempotency_key: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnStarted(Event):
+    """A turn began to run. Until the next `TurnResumed`, only this holder may write its steps."""
+
+    holder: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnPaused(LogRecord):
+    """The holder let go of a turn, leaving what the next one needs and cannot read from the steps."""
+
+    seconds: float
+    signals: tuple[StopSignal, ...] = ()
+    continuation_requested: bool = False
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnResumed(LogRecord):
+    """A new holder has the turn. If it was not paused this is a take-over, and the old holder's next write fails."""
+
+    holder: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CancelRequested(LogRecord):
+    """Someone asked a running turn to stop."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepStarted(Event):
+    """A step began. `shown` has, by lineage, the attachments whose version is new to the model."""
+
+    step_number: int
+    shown: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextDelta(Event):
+    """More text of a message. The offset counts UTF-16 code units, and 0 starts the message again."""
+
+    message_id: str
+    offset: int
+    delta: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replied(LogRecord):
+    """The model's message is whole. If `streamed`, its text is left out here, since the deltas hold it."""
+
+    message: Message
+    usage: Usage = Usage()
+    cut_off: str | None = None
+    streamed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class MessageAdded(Event):
+    """A message that is neither a turn's input nor part of a step."""
+
+    message: Message
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryRewound(LogRecord):
+    """The conversation goes on from its first `length` messages."""
+
+    length: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallRewritten(LogRecord):
+    """A call is to run with other arguments than the model gave."""
+
+    call_id: str
+    arguments: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolCallStarted(Event):
+    """A call began. For a tool that is not idempotent, this is stored before it runs."""
+
+    call_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolCallCompleted(Event):
+    """A call ended. This is stored in one transaction with its commit."""
+
+    call_id: str
+    outcome: Outcome
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContinuationEvaluated(Event):
+    """The loop decided whether to go on."""
+
+    step_number: int
+    continuation: Continuation
+
+
+@dataclass(frozen=True, kw_only=True)
+class StateUpdated(Event):
+    """The turn's totals after a step."""
+
+    step_count: int
+    usage: Usage
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepCompleted(Event):
+    """A step ended. `failed` counts towards the limit on failures in a row."""
+
+    step_number: int
+    kind: StepKind
+    error: str | None = None
+    failed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnFinished(Event):
+    """A turn ended."""
+
+    stop_reason: StopReason
+    error: str | None = None
+
+
+_KINDS: dict[bytes, type[LogRecord]] = {
+    cls.__name__.encode(): cls for cls in (*LogRecord.__subclasses__(), *Event.__subclasses__())
+}
+
+
+def encode_record(record: LogRecord) -> bytes:
+    """One line of an append."""
+    adapter = adapter_of(type(record))
+    # Pydantic would take a time of this very millisecond for the default, and leave it out.
+    rest = adapter.dump_json(record, exclude_defaults=True, exclude={"at"})[1:-1]
+    return b'%s {"at":"%s"%s}' % (type(record).__name__.encode(), record.at.isoformat().encode(), rest and b"," + rest)
+
+
+def decode_record(line: bytes) -> LogRecord:
+    """The record on one line of an append."""
+    name, _, fields = line.partition(b" ")
+    if name not in _KINDS:
+        raise SetupError(f"This thread holds a {name.decode()} record from a newer Wakeline. Upgrade this server")
+    return adapter_of(_KINDS[name]).validate_json(fields)

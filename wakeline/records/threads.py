@@ -1,0 +1,47 @@
+"""How threads are stored. Whatever changes while one runs is in its log."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from wakeline.records.record import OrderedRecord, Record
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Thread(OrderedRecord):
+    """A conversation with an agent."""
+
+    agent: str
+    owner: str
+    title: str | None
+    created_at: datetime
+    branch_id: str
+    attached: list[str]
+    """The lineages of its attachments, for listing the threads about one."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Append(Record):
+    """Some log records, written together. Only one append can take a thread's next seq, which fences all writers."""
+
+    nonce: str
+    """Tells a writer that is unsure of its write whether the append at that seq is its own."""
+    records: bytes
+
+
+def append_id(thread_id: str, first_seq: int) -> str:
+    """The id of the append that starts at a seq. Ids sort as the log does."""
+    return f"{thread_id}/{first_seq:010}"
+
+
+def split_append_id(id: str) -> tuple[str, int]:
+    """The thread and first seq of an append."""
+    thread_id, _, seq = id.rpartition("/")
+    return thread_id, int(seq)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Lease(Record):
+    """Exists, under its thread's id, while a thread has a turn to run. Once it lapses, any server may run that turn."""
+
+    agent: str
+    expires_at: datetime

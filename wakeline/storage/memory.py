@@ -1,0 +1,110 @@
+"""A store for scripts and unit tests."""
+
+import asyncio
+import itertools
+import operator
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Iterable
+from dataclasses import replace
+from typing import Any
+
+from wakeline.records.record import OrderedRecord, Record
+from wakeline.storage.store import WATCHED, Address, AnyOf, Batch, Condition, Query, R, Stale
+
+_TESTS = {"eq": operator.eq, "in": lambda value, options: value in options, "text": operator.contains}
+_TESTS |= {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+
+
+class MemoryStore:
+    """Keeps records in this process, until it ends."""
+
+    def __init__(self) -> None:
+        self._tables: dict[type[Record], dict[tuple[str, str], Any]] = defaultdict(dict)
+        self._orders = itertools.count(1)
+        self._watchers: set[asyncio.Queue[Address]] = set()
+
+    async def write(self, batch: Batch) -> None:
+        await asyncio.sleep(0)  # Other tasks get their turn, as they would during a real write.
+        staged: dict[Address, Record | None] = dict.fromkeys(batch.deletes)
+
+        def current(address: Address) -> Record | None:
+            return staged[address] if address in staged else self._tables[address.kind].get(address[1:])
+
+        for record in batch.inserts:
+            if current(Address.of(record)):
+                raise Stale
+            numbered = isinstance(record, OrderedRecord) and not record.order
+            staged[Address.of(record)] = replace(record, order=next(self._orders)) if numbered else record  # type: ignore[call-arg]
+        staged |= {Address.of(record): record for record in batch.puts}
+        for address, expected, values in batch.updates:
+            found = current(address)
+            if found is None or any(getattr(found, name) != value for name, value in expected.items()):
+                raise Stale
+            staged[address] = replace(found, **values)
+        for address, written in staged.items():
+            if written:
+                self._tables[address.kind][address[1:]] = written
+            else:
+                self._tables[address.kind].pop(address[1:], None)
+        for record, watcher in itertools.product(batch.inserts, self._watchers):
+            if type(record) in WATCHED:
+                watcher.put_nowait(Address.of(record))
+
+    async def get(self, kind: type[R], tenant: str, ids: Iterable[str]) -> dict[str, R]:
+        table = self._tables[kind]
+        return {id: table[tenant, id] for id in ids if (tenant, id) in table}
+
+    async def find(self, kind: type[R], query: Query) -> list[R]:
+        key = operator.attrgetter("order", "id") if query.ordered else operator.attrgetter("tenant", "id")
+        found = sorted(self._matching(kind, query), key=key, reverse=query.descending)
+        if query.after:
+            follows = operator.lt if query.descending else operator.gt
+            found = [record for record in found if follows(key(record), query.after)]
+        return found[: query.limit]
+
+    async def count(self, kind: type[Record], query: Query) -> int:
+        return len(self._matching(kind, query))
+
+    async def erase(self, kind: type[Record], query: Query) -> None:
+        for record in self._matching(kind, query):
+            del self._tables[kind][record.tenant, record.id]
+
+    async def index(self, value_keys: Iterable[str]) -> None:
+        """Every search here is a scan."""
+
+    async def watch(self) -> AsyncGenerator[Address | None, None]:
+        queue: asyncio.Queue[Address] = asyncio.Queue()
+        self._watchers.add(queue)
+        try:
+            yield None
+            while True:
+                yield await queue.get()
+        finally:
+            self._watchers.remove(queue)
+
+    async def ping(self) -> None:
+        """Memory is always there."""
+
+    async def close(self) -> None:
+        """There is nothing to let go of, and the records stay."""
+
+    def _matching(self, kind: type[R], query: Query) -> list[R]:
+        records = (record for record in self._tables[kind].values() if query.tenant in (None, record.tenant))
+        return [record for record in records if all(_holds(condition, record) for condition in query.where)]
+
+
+def _holds(condition: Condition, record: Record) -> bool:
+    if isinstance(condition, AnyOf):
+        return any(all(_holds(each, record) for each in alternative) for alternative in condition.alternatives)
+    if condition.op == "ne":
+        return not _holds(condition._replace(op="eq"), record)
+    name, _, key = condition.field.partition(".")
+    value = getattr(record, name).get(key) if key else getattr(record, name)
+    return any(_passes(condition.op, item, condition.value) for item in (value if isinstance(value, list) else [value]))
+
+
+def _passes(op: str, value: Any, operand: Any) -> bool:
+    try:
+        return bool(_TESTS[op](value, operand))
+    except TypeError:
+        return False
