@@ -1,0 +1,60 @@
+import itertools
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from wakeline import MemoryStore, MongoStore
+from wakeline.storage.embedded import embedded_mongod
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_settings_from_the_shell():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("WAKELINE_", "OPENAI_", "ANTHROPIC_")) and not name.startswith(
+                ("WAKELINE_CACHE", "WAKELINE_TEST")
+            ):
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def mongo_url(tmp_path_factory):
+    """A real mongod. Its one database is shared, so a test keeps apart from the others by its `tenant`."""
+    with embedded_mongod(tmp_path_factory.mktemp("mongo"), parameters={"enableTestCommands": "1"}) as url:
+        yield url
+
+
+@pytest.fixture
+def tenant():
+    return f"tenant{next(_numbers)}"
+
+
+@pytest.fixture
+async def mongo_store(mongo_url):
+    store = MongoStore(mongo_url)
+    yield store
+    await store.close()
+
+
+@pytest.fixture(params=["memory", "mongo"])
+async def store(request, maybe_mongo_url):
+    store = MongoStore(maybe_mongo_url) if request.param == "mongo" else MemoryStore()
+    yield store
+    await store.close()
+
+
+@pytest.fixture
+def maybe_mongo_url(request):
+    return request.getfixturevalue("mongo_url") if request.node.callspec.params["store"] == "mongo" else None

@@ -1,0 +1,37 @@
+"""An edit that is ready to be committed."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from wakeline.entities.entity import new_id
+from wakeline.entities.marks import Source
+from wakeline.entities.node import Forest
+from wakeline.records.commits import CommitKind
+
+
+@dataclass(frozen=True, slots=True)
+class Changeset:
+    """Some roots as they were read and as they should become. One that is only in `base` is to be deleted."""
+
+    base: Forest
+    proposed: Forest
+    reads: Mapping[str, str] = field(default_factory=dict)
+    """The versions of roots, by lineage, that must still be current."""
+    sources: Mapping[Hashable, Source] = field(default_factory=dict)
+    """Where the values that came through references are from, by fingerprint."""
+
+    def __bool__(self) -> bool:
+        return bool(self.base or self.proposed)
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """Why a commit is made. Its id is chosen first, so that an unknown outcome can be looked up."""
+
+    kind: CommitKind = CommitKind.EDIT
+    author: str | None = None
+    """Who to name instead of the acting user."""
+    message: str | None = None
+    tool_execution_id: str | None = None
+    reverts: Sequence[str] = ()
+    commit_id: str = field(default_factory=new_id)

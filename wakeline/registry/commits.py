@@ -1,0 +1,217 @@
+"""The one way in which entities change: a changeset becomes a commit in one atomic write."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from wakeline.entities.merge import Conflict, ConflictPolicy
+from wakeline.entities.node import Forest, Node
+from wakeline.errors import Invalid, LimitExceeded, Unavailable
+from wakeline.records.commits import BranchStatus, Commit, CommitKind, RootChange
+from wakeline.records.record import Record, now
+from wakeline.records.versions import MAIN, Chunk, Head, KeyClaim, Version, head_id, key_id
+from wakeline.registry.changeset import Cause, Changeset
+from wakeline.registry.rebasing import Rebased, keys_of, rebase
+from wakeline.registry.stamping import Stamper, by_lineage
+from wakeline.registry.view import View, searchable
+from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
+
+MAX_ROOTS = 10_000
+MAX_ENTITIES = 250_000
+_ATTEMPTS = 200
+# MongoDB cannot hold a transaction of some 80,000 documents, so more than this is written ahead of it.
+_MOST_RECORDS, _MOST_BYTES = 2_000, 12 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Landing:
+    """A commit with the batch that stores it. With nothing to change, there is no commit and the batch is empty."""
+
+    commit: Commit | None
+    before: Forest
+    after: Forest
+    """The roots that were involved, as they are once the batch is written."""
+    conflicts: list[Conflict]
+    batch: Batch
+
+
+Writer = Callable[[Landing], Awaitable[None]]
+"""Writes a landing's batch, with whatever has to be atomic with it. May raise `Stale`."""
+
+
+async def commit(
+    view: View,
+    changesets: Sequence[Changeset],
+    cause: Cause,
+    policy: ConflictPolicy = ConflictPolicy.FAIL,
+    write: Writer | None = None,
+) -> Landing:
+    """Merge changesets onto the heads and store the result, again if another writer got there first."""
+    async with view.locks.holding(id for changeset in changesets for id in changeset.base):
+        wrote_early = False
+        for attempt in range(_ATTEMPTS):
+            view = await view.on(view.branch_id)
+            if view.branch and view.branch.status is not BranchStatus.OPEN and any(changesets):
+                raise Invalid(f"Branch {view.branch_id} was discarded, so nothing on it can change")
+            rebased = await rebase(view, changesets, policy, undoing=cause.kind is CommitKind.REVERT)
+            # An attempt that wrote ahead may have used up the ids that new entities came with.
+            plan = _Plan(view, changesets[-1], cause, rebased, keep_ids=not wrote_early)
+            wrote_early = wrote_early or bool(plan.early)
+            try:
+                for part in _parts(plan.early):
+                    await view.store.write(Batch(inserts=part))
+                await (write(plan.landing) if write else view.store.write(plan.landing.batch))
+            except Stale:
+                if stored := await view.store.get(Commit, view.tenant, [cause.commit_id]):
+                    return await _landed(view, stored[cause.commit_id], plan.landing)
+                await _erase(view, cause.commit_id, plan.early)
+                await asyncio.sleep(random.uniform(0, 0.002 * min(attempt, 25)))
+                continue
+            for node in plan.nodes:
+                view.loader.cache.add(view.tenant, node)
+            for root in plan.landing.after.values():
+                view.loader.cache.keep(view.tenant, root)
+            return plan.landing
+    raise Unavailable("Too many writers are changing the same entities. Try again shortly")
+
+
+async def _landed(view: View, stored: Commit, tried: Landing) -> Landing:
+    """The landing of a commit that turned out to be there already."""
+    after = await view.loader.load(view.tenant, [root.after for root in stored.roots if root.after])
+    return replace(tried, commit=stored, after={**tried.after, **{node.lineage_id: node for node in after.values()}})
+
+
+def _size(record: Record) -> int:
+    return len(record.data) if isinstance(record, Version | Chunk) else 0
+
+
+def _parts(records: list[Record]) -> list[list[Record]]:
+    parts: list[list[Record]] = []
+    size = 0
+    for record in records:
+        size += _size(record)
+        if not parts or len(parts[-1]) == _MOST_RECORDS or size > _MOST_BYTES:
+            parts.append([])
+            size = _size(record)
+        parts[-1].append(record)
+    return parts
+
+
+async def _erase(view: View, commit_id: str, early: list[Record]) -> None:
+    for part in _parts(early):
+        ids = Where("id", "in", [record.id for record in part])
+        await view.store.erase(Version, Query(view.tenant, [ids, Where("commit_id", "eq", commit_id)]))
+        await view.store.erase(Chunk, Query(view.tenant, [ids]))
+
+
+class _Plan:
+    """Everything that one attempt at a commit writes."""
+
+    def __init__(self, view: View, changeset: Changeset, cause: Cause, rebased: Rebased, *, keep_ids: bool) -> None:
+        self.view, self.heads, self.batch = view, rebased.heads, Batch()
+        before, earlier = rebased.current, by_lineage(rebased.current)
+        stamper = Stamper(view.catalog, view.tenant, view.branch_id, cause, changeset, earlier, keep_ids=keep_ids)
+        after = {id: stamper.stamp(root, id) for id, root in rebased.result.items()}
+        self.nodes = stamper.nodes
+        self.early: list[Record] = []
+        self.landing = Landing(None, before, after, rebased.conflicts, self.batch)
+        changed = {id: root for id, root in {**after, **before}.items() if before.get(id) is not after.get(id)}
+        if not changed:
+            return
+        later = by_lineage(after)
+        _check_limits(changed, after, len(later))
+        if len(_parts(stamper.records)) > 1:
+            self.early = [replace(r, early=True) if isinstance(r, Version) else r for r in stamper.records]
+        else:
+            self.batch.inserts += stamper.records
+
+        written = self.move_heads(changed, after, earlier, later)
+        self.batch.updates += [
+            Update(Address.of(head), {"revision": head.revision}, {})
+            for head in map(self.heads.__getitem__, changeset.reads.keys() - written)
+        ]
+        if view.branch:
+            revision = view.branch.revision
+            self.batch.updates.append(
+                Update(Address.of(view.branch), {"revision": revision}, {"revision": revision + 1})
+            )
+        else:
+            self.claim_keys(changed, after)
+
+        removed = [child.lineage_id for id in earlier.keys() & later.keys() for child in earlier[id].children]
+        lineage_ids = [*changed, *(id for id in removed if id not in later)]
+        record = Commit(
+            tenant=view.tenant,
+            id=cause.commit_id,
+            kind=cause.kind,
+            author=cause.author or view.principal.user,
+            message=cause.message,
+            created_at=now(),
+            branch_id=view.branch_id,
+            roots=[
+                RootChange(id, root.type, *(_ecs_id(side.get(id)) for side in (before, after)))
+                for id, root in changed.items()
+            ],
+            lineage_ids=list(dict.fromkeys(lineage_ids + [node.lineage_id for node in self.nodes if not self.early])),
+            tool_execution_id=cause.tool_execution_id,
+            reverts=list(cause.reverts),
+        )
+        self.batch.inserts.append(record)
+        self.landing = replace(self.landing, commit=record)
+
+    def move_heads(self, changed: Forest, after: Forest, earlier: dict[str, Node], later: dict[str, Node]) -> set[str]:
+        """Point the heads of changed roots at their new versions, and claim each entity that entered a root."""
+        written = set(changed)
+        for id, root in changed.items():
+            if id in after:
+                self.set_head(root, root_id=id, ecs_id=after[id].ecs_id, **searchable(after[id], self.view.catalog))
+            else:
+                stamp = later[id].stamp if id in later else None
+                self.set_head(root, root_id=stamp.root_id if stamp else id, ecs_id=None, values={})
+        for node in self.nodes:
+            id, was = node.lineage_id, earlier.get(node.lineage_id)
+            assert node.stamp is not None
+            entered = was.stamp and was.stamp.root_id != node.stamp.root_id if was else id in self.heads
+            if entered and id not in written:
+                self.set_head(node, root_id=node.stamp.root_id, ecs_id=None)
+        return written
+
+    def set_head(self, node: Node, **values: Any) -> None:
+        view, head = self.view, self.heads.get(node.lineage_id)
+        if head and head.revision and head.branch_id == view.branch_id:
+            values["revision"] = head.revision + 1
+            self.batch.updates.append(Update(Address.of(head), {"revision": head.revision}, values))
+            return
+        if head and head.revision:  # The first change on a branch, which keeps the root's place in lists.
+            values = {"order": head.order, "key": head.key, "base_ecs_id": head.ecs_id, **values}
+        values |= {"branch_id": view.branch_id, "lineage_id": node.lineage_id, "type": node.type}
+        self.batch.inserts.append(Head(tenant=view.tenant, id=head_id(view.branch_id, node.lineage_id), **values))
+
+    def claim_keys(self, changed: Forest, after: Forest) -> None:
+        tenant, claims = self.view.tenant, keys_of((after[id] for id in changed if id in after), self.view)
+        for id in changed:
+            head = self.heads.get(id)
+            held = (head.type, head.key) if head and head.ecs_id and head.key is not None else None
+            if held and held != claims.get(id):
+                self.batch.deletes.append(Address(KeyClaim, tenant, key_id(MAIN, *held)))
+            if id in claims and held != claims[id]:
+                self.batch.inserts.append(KeyClaim(tenant=tenant, id=key_id(MAIN, *claims[id]), lineage_id=id))
+
+
+def _ecs_id(node: Node | None) -> str | None:
+    return node.ecs_id if node else None
+
+
+def _check_limits(changed: Forest, after: Forest, entity_count: int) -> None:
+    if len(changed) > MAX_ROOTS:
+        raise LimitExceeded(
+            f"One commit can change {MAX_ROOTS:,} roots, and this changes {len(changed):,}. Split it up"
+        )
+    for root in after.values() if entity_count > MAX_ENTITIES else ():
+        if (count := sum(1 for _ in root.walk())) > MAX_ENTITIES:
+            raise LimitExceeded(
+                f"One root can hold {MAX_ENTITIES:,} entities, and this {root.type} holds {count:,}. "
+                "Make some of them roots, and link to them with Ref"
+            )

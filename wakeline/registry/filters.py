@@ -1,0 +1,177 @@
+"""Filters on a root's own values.
+
+The store only narrows a search, by approximations that are kept on each head. What decides is `Filter.matches` on
+the entity itself, so a filter is exact for every type of value and sees edits that are not stored yet.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import Any, Union
+from uuid import UUID
+
+from pydantic import BaseModel, PydanticUserError, SecretBytes, SecretStr, TypeAdapter, ValidationError
+
+from wakeline.entities.annotations import class_of, declared_fields, inside, subclasses_among
+from wakeline.entities.entity import Entity, Ref
+from wakeline.entities.node import ABSENT, COLLECTIONS, Fields, Value, tag_of
+from wakeline.entities.paths import Path
+from wakeline.entities.scalars import BY_TAG
+from wakeline.errors import Invalid
+from wakeline.storage.store import AnyOf, Condition, Where
+
+_UNKNOWN = "\0"
+"""Stands for a value that has no approximation, and passes every narrowing."""
+_LONGEST_TEXT, _LONGEST_LIST = 256, 32
+_TESTS: dict[str, Callable[[Any, Any], Any]] = {
+    "eq": operator.eq,
+    "gt": operator.gt,
+    "gte": operator.ge,
+    "lt": operator.lt,
+    "lte": operator.le,
+    "one_of": lambda value, options: value in options,
+    "contains": operator.contains,
+}
+
+
+def value_key(path: Path) -> str:
+    """The key of a value in `Head.values`."""
+    return "/".join(map(str, path))
+
+
+def head_values(fields: Fields, within: Path = ()) -> dict[str, Any]:
+    """The approximations of a root's values, through plain models."""
+    values: dict[str, Any] = {}
+    for name, value in fields.items():
+        path, tag = (*within, name), tag_of(value)
+        if not name.isidentifier():
+            continue
+        if tag in COLLECTIONS:
+            values[value_key(path)] = (
+                [*map(_approximate_encoded, value[1])] if len(value[1]) <= _LONGEST_LIST else _UNKNOWN
+            )
+        else:
+            values[value_key(path)] = _approximate_encoded(value)
+            values |= head_values(value[2], path) if tag == "model" else {}
+    return values
+
+
+def _approximate_encoded(value: Value) -> Any:
+    tag = tag_of(value)
+    if tag == "enum":
+        return _approximate_encoded(value[2])
+    return _approximate(BY_TAG[tag].decode(value[1]) if tag in BY_TAG else value)
+
+
+def _approximate(value: Any) -> Any:
+    """None, a float or a short string. Equal values get equal ones, and a greater value never gets a lesser one."""
+    match value:
+        case None:
+            return None
+        case Enum():
+            return _approximate(value.value)
+        case str():
+            return str(value) if len(value) <= _LONGEST_TEXT and value.isprintable() else _UNKNOWN
+        case int() | float() | Decimal():
+            try:
+                return _UNKNOWN if math.isnan(value) else float(value)
+            except (OverflowError, ValueError):
+                return _UNKNOWN
+        case datetime():
+            return (value.replace(tzinfo=value.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)).total_seconds()
+        case date():
+            return float(value.toordinal())
+        case timedelta():
+            return value.total_seconds()
+        case UUID():
+            return str(value)
+        case Ref():
+            return value.lineage_id
+    return _UNKNOWN
+
+
+@dataclass(frozen=True)
+class _Test:
+    path: tuple[str, ...]
+    op: str
+    operand: Any
+    on_heads: bool
+
+    def matches(self, value: Any) -> bool:
+        for name in self.path:
+            value = value.get(name, ABSENT) if isinstance(value, Mapping) else getattr(value, name, ABSENT)
+        try:
+            return value is not ABSENT and bool(_TESTS[self.op](value, self.operand))
+        except (TypeError, ArithmeticError):
+            return False
+
+    def narrowing(self) -> Iterator[Condition]:
+        field = f"values.{value_key(self.path)}"
+        operands = [*map(_approximate, self.operand if self.op == "one_of" else [self.operand])]
+        if not self.on_heads or _UNKNOWN in operands:
+            return
+        if self.op == "contains" and isinstance(operands[0], str):
+            yield AnyOf([[Where(field, "text", operands[0])], [Where(field, "eq", _UNKNOWN)]])
+        elif self.op in ("eq", "one_of", "contains"):
+            yield Where(field, "in", [*operands, _UNKNOWN])
+        else:
+            yield AnyOf(
+                [[Where(field, "gte" if "g" in self.op else "lte", operands[0])], [Where(field, "eq", _UNKNOWN)]]
+            )
+
+
+class Filter:
+    """Conditions by dotted path: a value to equal, or a dict of `gt`, `gte`, `lt`, `lte`, `one_of` and `contains`."""
+
+    def __init__(self, cls: type[Entity], where: Mapping[str, Any] | None) -> None:
+        self._tests = [test for path, wanted in (where or {}).items() for test in _tests(cls, path, wanted)]
+
+    def matches(self, entity: Entity) -> bool:
+        """Whether an entity meets every condition."""
+        return all(test.matches(entity) for test in self._tests)
+
+    def narrowing(self) -> list[Condition]:
+        """Conditions on heads that every match meets."""
+        return [condition for test in self._tests for condition in test.narrowing()]
+
+
+def _tests(cls: type[Entity], dotted: str, wanted: Any) -> Iterator[_Test]:
+    path, on_heads = tuple(str(dotted).split(".")), True
+    options: list[Any] = [cls]
+    for name in path:
+        classes = [class_of(option) for option in options if option is not type(None)]
+        models = subclasses_among(options, BaseModel)
+        on_heads = on_heads and len(models) == len(classes)
+        known = [field for each in classes if each for field in declared_fields(each) or ()]
+        if name not in known and not (None in classes or subclasses_among(options, Mapping)):
+            has = f"The fields there are: {', '.join(known)}" if known else "The value before it has no fields"
+            raise Invalid(f"Cannot filter {cls.__name__} on {dotted}: there is no {name!r}. {has}", path)
+        options = inside(options, name)
+        if subclasses_among(options, Entity) or SecretStr in options or SecretBytes in options:
+            raise Invalid(
+                f"Cannot filter {cls.__name__} on {dotted}: filters leave out child entities and secrets", path
+            )
+    operators = isinstance(wanted, Mapping) and wanted and wanted.keys() <= _TESTS.keys()
+    for op, operand in wanted.items() if operators else [("eq", wanted)]:
+        if op == "one_of":
+            if not isinstance(operand, list | tuple | set | frozenset):
+                raise Invalid(f"Cannot filter {cls.__name__} on {dotted}: one_of takes a list", path)
+            operand = [_converted(each, options) for each in operand]
+        else:
+            operand = _converted(operand, (inside(options, 0) or options) if op == "contains" else options)
+        yield _Test(path, op, operand, on_heads)
+
+
+def _converted(operand: Any, options: list[Any]) -> Any:
+    """An operand as the field's own type where it can be one, so that a date can be given as text."""
+    if type(operand) in options:
+        return operand
+    try:
+        union: Any = Union[tuple(options)]  # noqa: UP007
+        return TypeAdapter(union).validate_python(operand)
+    except (ValidationError, PydanticUserError):
+        return operand

@@ -1,0 +1,135 @@
+"""The edits of a unit of work as a changeset."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from wakeline.entities.codec import Decoder, rebuilt
+from wakeline.entities.drafts import Drafter, cloned, with_one_parent
+from wakeline.entities.entity import Entity, identity_of, root_of
+from wakeline.entities.node import ABSENT, Forest, Node, map_children
+from wakeline.entities.rebind import Binder, rebind
+from wakeline.errors import Invalid
+from wakeline.registry.changeset import Changeset
+from wakeline.registry.rebasing import root_hint
+from wakeline.registry.stamping import by_lineage
+from wakeline.registry.unit import Workspace
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    """A changeset, with the objects that it was made from."""
+
+    changeset: Changeset
+    drafter: Drafter
+    space: Workspace
+
+    def renew(self, stored: Forest) -> None:
+        """Bring those objects up to date with the roots as they were committed."""
+        proposed, binder = self.changeset.proposed, Binder(self.space.view.catalog, self.space.live)
+        rebind({id: root for id, root in stored.items() if id in proposed}, by_lineage(proposed), self.drafter, binder)
+
+
+def _stored_root(entity: Entity) -> Node | None:
+    node = identity_of(entity).node
+    return node if node and node.stamp and node.stamp.root_id == node.lineage_id else None
+
+
+async def prepare(space: Workspace, *, guard_reads: bool = False) -> Prepared:
+    """Validate what a unit has changed. With `guard_reads`, the roots that it read must stay as they are."""
+    outside = [*space.tracked, *map(root_of, space.removed.values())]
+    copies = [each.root for each in (*space.heads.values(), *space.history.values()) if each.objects]
+    roots = _distinct([*copies, *outside, *space.added])
+    _take_out(space, roots)
+    drafter = Drafter(space.view.catalog)
+    roots = _distinct([*roots, *_left_behind(roots, drafter, space)])
+    given = {id(root) for root in (*space.tracked, *space.added)}
+    absent = await _not_stored_here(space)
+
+    base: dict[str, Node] = {}
+    drafts: list[Node] = []
+    for root in roots:
+        stored = None if root.lineage_id in absent else _stored_root(root)
+        draft = None if root.lineage_id in space.removed else drafter.node(root)
+        if draft is stored and id(root) not in given:
+            continue
+        if stored and root.lineage_id in base:
+            raise Invalid(f"Two copies of one {stored.type} were edited together. Edit one, and commit it first")
+        base |= {root.lineage_id: stored} if stored else {}
+        drafts += [draft] if draft else []
+    drafts = await _clone_those_held_elsewhere(space, with_one_parent(drafts, base), base)
+    reads = {id: each.node.ecs_id for id, each in space.heads.items()} if guard_reads and (base or drafts) else {}
+    return Prepared(Changeset(base, {root.lineage_id: root for root in drafts}, reads, space.sources), drafter, space)
+
+
+def _distinct(entities: Iterable[Entity]) -> list[Entity]:
+    return list({id(entity): entity for entity in entities}.values())
+
+
+def _take_out(space: Workspace, roots: list[Entity]) -> None:
+    """Take the removed children out of the objects that hold them."""
+    children = {id for id, entity in space.removed.items() if not _stored_root(entity)}
+    if not children:
+        return
+    drafter = Drafter(space.view.catalog, validate=False)
+    for root in roots:
+        drafter.node(root)
+    objects = drafter.objects()
+
+    class Held(Decoder):
+        def entity(self, node: Node, root: Entity | None = None) -> Entity:
+            return objects[node.lineage_id][0]
+
+    for parent in (entity for group in objects.values() for entity in group):
+        data = drafter.node(parent).data
+        left = map_children(data, lambda child: ABSENT if child.lineage_id in children else child)
+        changed = {name: Held(space.view.catalog).value(value) for name, value in left.items() if value != data[name]}
+        parent.__dict__.update(rebuilt(type(parent), changed))
+
+
+def _left_behind(roots: list[Entity], drafter: Drafter, space: Workspace) -> list[Entity]:
+    """Roots outside the unit that an entity in it was taken from. A move is only one if both ends are committed."""
+    if not space.tracked and not space.added:
+        return []
+    for root in roots:
+        if root.lineage_id not in space.removed:
+            drafter.node(root)
+    known = {root.lineage_id for root in roots}
+    strangers = [
+        e
+        for group in drafter.objects().values()
+        for e in group
+        if root_of(e) is not e and root_of(e).lineage_id not in known
+    ]
+    left = []
+    for former in _distinct(map(root_of, strangers)):
+        holds = {node.lineage_id for node in Drafter(space.view.catalog, validate=False).node(former).walk()}
+        if any(root_of(entity) is former and entity.lineage_id not in holds for entity in strangers):
+            left.append(former)
+    return left
+
+
+async def _not_stored_here(space: Workspace) -> set[str]:
+    """Roots with a history that are new all the same: from another store, or deleted and now added again."""
+    given = {root.lineage_id for root in (*space.tracked, *space.added) if _stored_root(root)}
+    heads = await space.view.heads(given)
+    added = {root.lineage_id for root in space.added}
+    return {id for id in given if id not in heads or (id in added and heads[id].ecs_id is None)}
+
+
+async def _clone_those_held_elsewhere(space: Workspace, drafts: list[Node], base: Forest) -> list[Node]:
+    """An entity that stays in a root which the commit does not touch can only arrive as a clone."""
+    known = by_lineage(base)
+    arrivals = {
+        id: node for root in drafts for node in root.walk() if (id := node.lineage_id) not in known and not node.fresh
+    }
+    if not arrivals:
+        return drafts
+    located = await space.view.locate({id: root_hint(node) for id, node in arrivals.items()})
+    # A root that is given again under its own lineage is an edit that lacks its base, not a second place.
+    holders = {head.root_id for head in located.values()} - base.keys() - {root.lineage_id for root in drafts}
+    held = by_lineage(await space.view.roots(holders)).keys() & arrivals.keys()
+
+    def placed(node: Node) -> Node:
+        return cloned(node) if node.lineage_id in held else node.mapped(placed)
+
+    return [*map(placed, drafts)] if held else drafts

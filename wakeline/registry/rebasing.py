@@ -1,0 +1,137 @@
+"""Changesets merged onto today's heads, in memory."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from wakeline.entities.catalog import plan_of
+from wakeline.entities.diff import differing
+from wakeline.entities.merge import Conflict, ConflictPolicy, merge_trees
+from wakeline.entities.node import ABSENT, Forest, Node, Place
+from wakeline.errors import ConflictError, LimitExceeded, NotFound
+from wakeline.records.versions import MAIN, Head
+from wakeline.registry.changeset import Changeset
+from wakeline.registry.view import View, key_of
+
+MAX_KEY_LENGTH = 1024
+
+
+class ReadsMoved(Exception):
+    """A root that a changeset depends on has a newer version."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rebased:
+    """Every root that some changesets involve, before and after them."""
+
+    current: Forest
+    result: Forest
+    heads: dict[str, Head]
+    """The heads that `current` was read from, and those of entities that arrive from elsewhere."""
+    conflicts: list[Conflict]
+    """Those that the policy settled."""
+
+
+def root_hint(node: Node) -> str | None:
+    """The root that a node's stored version names, where `View.locate` can rely on that."""
+    stamp = node.origin and node.origin.stamp
+    return stamp.root_id if stamp and stamp.branch_id == MAIN else None
+
+
+async def rebase(
+    view: View, changesets: Sequence[Changeset], policy: ConflictPolicy = ConflictPolicy.FAIL, *, undoing: bool = False
+) -> Rebased:
+    """Merge changesets one after the other. Raises `ConflictError`, `ReadsMoved`, and `NotFound` after a purge."""
+    root_ids = {id for changeset in changesets for id in (*changeset.base, *changeset.proposed)}
+    reads = {id: ecs_id for changeset in changesets for id, ecs_id in changeset.reads.items()}
+    heads = await view.heads([*root_ids, *reads])
+    if any(id not in heads or heads[id].ecs_id != ecs_id for id, ecs_id in reads.items()):
+        raise ReadsMoved
+    if purged := next((head for head in heads.values() if head.purged), None):
+        raise NotFound(f"{purged.type} {purged.lineage_id} was purged, and cannot be changed or brought back")
+    current = await view.trees(heads[id] for id in root_ids if id in heads)
+    holders = await _follow(view, changesets, current, heads)
+    current |= holders
+    result, conflicts = dict(current), []
+    for changeset in changesets:
+        base = changeset.base
+        untouched = all(root.is_version(result.get(id)) for id, root in base.items())
+        if untouched and not holders and len(changesets) == 1 and len(result) == len(base):
+            result = dict(changeset.proposed)
+            continue
+        merged, found = merge_trees(base, result, changeset.proposed, view.catalog, policy, removals_agree=undoing)
+        conflicts += found
+        if merged is None:
+            raise ConflictError(conflicts)
+        result = merged
+    heads |= await view.heads(_crossing(current, result) - heads.keys())
+    if clashes := await _repeated_keys(view, current, result):
+        raise ConflictError(conflicts + clashes)
+    return Rebased(current, result, heads, conflicts)
+
+
+async def _follow(view: View, changesets: Sequence[Changeset], current: Forest, heads: dict[str, Head]) -> Forest:
+    """The other roots that now hold entities which the changesets touch. Adds what it reads to `heads`."""
+    touched: dict[str, Node] = {}
+    for changeset in changesets:
+        old, new = differing(changeset.base.values(), changeset.proposed.values())
+        for side, other in ((old, new), (new, old)):
+            touched |= {
+                id: place.node
+                for id, place in side.items()
+                if not place.node.fresh and not (id in other and _stayed(place, other[id]))
+            }
+    if touched:
+        present = {node.lineage_id for root in current.values() for node in root.walk()}
+        touched = {id: node for id, node in touched.items() if id not in present}
+    if not touched:
+        return {}
+    located = await view.locate({id: root_hint(node) for id, node in touched.items()})
+    root_ids = {head.root_id for head in located.values()} - current.keys()
+    heads |= located | await view.heads(root_ids - heads.keys()) | heads
+    trees = await view.trees(heads[id] for id in root_ids if id in heads)
+    return {id: root for id, root in trees.items() if any(node.lineage_id in touched for node in root.walk())}
+
+
+def _crossing(current: Forest, result: Forest) -> set[str]:
+    """The entities that go from one root to another."""
+    if len(current.keys() | result.keys()) == 1:
+        return set()
+    was = {node.lineage_id: id for id, root in current.items() if root is not result.get(id) for node in root.walk()}
+    changed = (root for id, root in result.items() if root is not current.get(id))
+    return {
+        n.lineage_id
+        for root in changed
+        for n in root.walk()
+        if was.get(n.lineage_id, root.lineage_id) != root.lineage_id
+    }
+
+
+def _stayed(place: Place, other: Place) -> bool:
+    return place.node.is_version(other.node) and place.location == other.location
+
+
+def keys_of(roots: Iterable[Node], view: View) -> dict[str, tuple[str, str]]:
+    """The type and key of those roots that have one, by lineage."""
+    keys = {root.lineage_id: (root.type, key_of(root, view.catalog)) for root in roots}
+    return {id: (type_name, key) for id, (type_name, key) in keys.items() if key is not None}
+
+
+async def _repeated_keys(view: View, current: Forest, result: Forest) -> list[Conflict]:
+    before, after = keys_of(current.values(), view), keys_of(result.values(), view)
+    taken = {key for id, key in after.items() if before.get(id) == key}
+    claimed = {id: key for id, key in after.items() if before.get(id) != key}
+    for type_name in {type_name for type_name, _ in claimed.values()}:
+        keys = [key for each, key in claimed.values() if each == type_name]
+        if any(len(key) > MAX_KEY_LENGTH for key in keys):
+            raise LimitExceeded(f"The key of a {type_name} can have {MAX_KEY_LENGTH} characters. Use a shorter one")
+        holders = await view.by_keys([type_name], keys)
+        taken |= {(type_name, head.key or "") for head in holders if head.lineage_id not in current}
+    conflicts = []
+    for id, key in claimed.items():
+        if key in taken:
+            root, field = result[id], str(plan_of(view.catalog.entity_type(key[0])).key)
+            now = current[id].data[field] if id in current else ABSENT
+            reason = f"must be unique, and another {key[0]} has {key[1]!r}"
+            conflicts.append(Conflict.at(Place(root), (field,), reason, now, now, root.data[field]))
+        taken.add(key)
+    return conflicts

@@ -1,0 +1,181 @@
+"""`Entities`, the unit of work."""
+
+from collections.abc import Hashable, Mapping, MutableMapping
+from typing import Any, cast
+from uuid import UUID
+
+from wakeline.entities.catalog import plan_of, stored_name
+from wakeline.entities.drafts import Drafter
+from wakeline.entities.entity import E, Entity, Ref, identity_of
+from wakeline.entities.marks import Source
+from wakeline.entities.node import Node
+from wakeline.entities.references import UUID as UUID_SYNTAX
+from wakeline.entities.validation import brief
+from wakeline.errors import Invalid, NotFound
+from wakeline.registry.checkout import Checkout
+from wakeline.registry.filters import Filter
+from wakeline.registry.view import View
+from wakeline.storage.store import Where
+
+
+class Workspace:
+    """What a unit of work has read and been given. `preparing` turns it into a changeset."""
+
+    def __init__(self, view: View, live: MutableMapping[str, Entity] | None = None) -> None:
+        self.view, self.live = view, live
+        self.heads: dict[str, Checkout] = {}
+        """By lineage."""
+        self.history: dict[str, Checkout] = {}
+        """Earlier versions, by their id."""
+        self.added: list[Entity] = []
+        self.tracked: list[Entity] = []
+        """Objects from outside whose edits count."""
+        self.removed: dict[str, Entity] = {}
+        self.sources: dict[Hashable, Source] = {}
+
+    def checkout(self, root: Node) -> Checkout:
+        """The copy of a root's head. Whichever version was read first stands for the whole unit."""
+        if root.lineage_id not in self.heads:
+            self.heads[root.lineage_id] = Checkout(root, self.view.catalog, self.live)
+        return self.heads[root.lineage_id]
+
+    def root_objects(self) -> list[Entity]:
+        """The roots that the unit can have edited, added or removed, apart from earlier versions."""
+        return [*(each.root for each in self.heads.values() if each.objects), *self.tracked, *self.added]
+
+    async def at_head(self, lineage_id: str) -> Checkout | None:
+        """The head that holds a lineage."""
+        if lineage_id in self.heads:
+            return self.heads[lineage_id]
+        if held := next((each for each in self.heads.values() if each.holds(lineage_id)), None):
+            return held
+        head = (await self.view.locate({lineage_id: None})).get(lineage_id)
+        if head is None or head.root_id in self.heads:
+            return None
+        roots = await (self.view.trees([head]) if head.root_id == lineage_id else self.view.roots([head.root_id]))
+        root = roots.get(head.root_id)
+        return self.checkout(root) if root and any(node.lineage_id == lineage_id for node in root.walk()) else None
+
+    async def by_id(self, id: str) -> tuple[Checkout, Node] | None:
+        """The head of the lineage with this id, or else the version with it, in the tree that holds it."""
+        if not UUID_SYNTAX.fullmatch(id):
+            return None
+        id = id.lower()
+        if checkout := await self.at_head(id):
+            return checkout, cast(Node, checkout.holds(id))
+        found = await self.view.version(id)
+        if found is None:
+            return None
+        node, commit = found
+        checkout = await self.at_head(node.lineage_id)
+        if checkout and node.is_version(checkout.holds(node.lineage_id)):
+            return checkout, node
+        (root_version,) = (root.after for root in commit.roots if node.stamp and root.lineage_id == node.stamp.root_id)
+        (root,) = (await self.view.loader.load(self.view.tenant, [root_version or ""])).values()
+        return self.history.setdefault(root.ecs_id, Checkout(root, self.view.catalog, self.live)), node
+
+
+class Entities:
+    """A unit of work: private copies to read and edit, which are committed together or not at all.
+
+    A tool gets one with `entities: Entities = Context()`, and a script with `async with registry.edit() as entities`.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._space = workspace
+        self._view = workspace.view
+
+    async def get(self, cls: type[E], key_or_id: str | int | UUID | Ref[E]) -> E:
+        """The entity with this key, lineage id or version id: the same object each time. Raises `NotFound`.
+
+        Edits to an old version are merged onto the head.
+        """
+        names = self._type_names(cls)
+        linked = isinstance(key_or_id, Ref)
+        text = key_or_id.lineage_id if isinstance(key_or_id, Ref) else str(key_or_id)
+        entity = None if linked else await self._by_key(names, text)
+        entity = await self._by_id(text) if entity is None else entity
+        if entity is None or entity.lineage_id in self._space.removed:
+            raise NotFound(f"There is no {cls.__name__} {brief(text)}")
+        if not isinstance(entity, cls):
+            raise NotFound(f"{text} is a {type(entity).__name__}, not a {cls.__name__}")
+        return entity
+
+    async def find(self, cls: type[E], where: Mapping[str, Any] | None = None, *, limit: int | None = 100) -> list[E]:
+        """The roots of a type whose own values match, oldest first, with this unit's edits taken into account.
+
+        `where` maps dotted paths to a value, or to a dict of `gt`, `gte`, `lt`, `lte`, `one_of` and `contains`.
+        """
+        space, names, wanted = self._space, self._type_names(cls), Filter(cls, where)
+        if limit is not None and limit < 0:
+            raise Invalid(f"limit must be 0 or more, or None for all, not {limit}")
+        own = {root.lineage_id: root for root in space.root_objects() if isinstance(root, cls)}
+        found: dict[str, Entity] = {}
+        if where:
+            await self._view.refresh(names)
+        page_size = min((limit or 500) + len(own), 500)
+        async for page in self._view.scan([Where("type", "in", names), *wanted.narrowing()], page_size=page_size):
+            trees = await self._view.trees(head for head in page if head.lineage_id not in space.heads)
+            for id in (head.lineage_id for head in page if head.lineage_id not in space.removed):
+                if len(found) == limit:
+                    break
+                # Only what is returned counts as read.
+                copy = space.heads.get(id) or Checkout(trees[id], self._view.catalog, space.live)
+                if wanted.matches(own.get(id, copy.root)):
+                    found[id] = own[id] if id in own else space.heads.setdefault(id, copy).root
+            if len(found) == limit:
+                break
+        found |= {id: root for id, root in own.items() if id not in space.removed and wanted.matches(root)}
+        return cast(list[E], list(found.values())[:limit])
+
+    def add(self, entity: E) -> E:
+        """Store an entity as a new root, with all that it holds."""
+        _require_entity(entity)
+        self._type_names(type(entity))
+        self._space.removed.pop(entity.lineage_id, None)
+        self._space.added.append(entity)
+        return entity
+
+    def remove(self, entity: Entity) -> None:
+        """Delete a root, or take a child out of its parent. History keeps it."""
+        _require_entity(entity)
+        self._space.removed[entity.lineage_id] = entity
+
+    def _type_names(self, cls: type[Entity]) -> list[str]:
+        catalog = self._view.catalog
+        if not (isinstance(cls, type) and issubclass(cls, Entity)):
+            raise Invalid(f"Expected an Entity class, got {cls!r}")
+        if cls is not Entity and catalog.name_of(cls) is None:
+            known = ", ".join(catalog.entity_types())
+            raise Invalid(f"{cls.__name__} is not among the entity types ({known}). List it in App(entities=[...])")
+        return list(catalog.entity_types(cls))
+
+    async def _by_key(self, names: list[str], key: str) -> Entity | None:
+        space, catalog = self._space, self._view.catalog
+
+        def has_key(root: Entity) -> bool:
+            field = plan_of(type(root)).key
+            return field is not None and str(getattr(root, field)) == key and root.lineage_id not in space.removed
+
+        for root in space.root_objects():
+            if stored_name(type(root)) in names and has_key(root):
+                return root
+        keyed = [name for name in names if plan_of(catalog.named(name)).key]
+        trees = await self._view.trees(await self._view.by_keys(keyed, [key])) if keyed else {}
+        return next(filter(has_key, (space.checkout(tree).root for tree in trees.values())), None)
+
+    async def _by_id(self, id: str) -> Entity | None:
+        space = self._space
+        if given := [root for root in (*space.tracked, *space.added) if root.lineage_id == id]:
+            return given[0]
+        if found := await space.by_id(id):
+            return found[0].object(found[1].lineage_id)
+        drafter = Drafter(self._view.catalog, validate=False)
+        for root in space.root_objects() if UUID_SYNTAX.fullmatch(id) else ():
+            drafter.node(root)
+        return next((entity for entity in drafter.objects().get(id, ()) if identity_of(entity).node is None), None)
+
+
+def _require_entity(value: object) -> None:
+    if not isinstance(value, Entity):
+        raise Invalid(f"Expected an entity, got {brief(value)}. Make its class inherit from Entity")

@@ -1,0 +1,188 @@
+"""The entities of one tenant on one branch."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from wakeline.entities.catalog import Catalog, plan_of, shape_of
+from wakeline.entities.node import Node, key_text
+from wakeline.errors import NotFound
+from wakeline.records.commits import Branch, Commit
+from wakeline.records.principal import Principal
+from wakeline.records.versions import MAIN, Head, KeyClaim, Version, head_id, key_id
+from wakeline.registry.filters import head_values
+from wakeline.registry.loading import Loader
+from wakeline.registry.locks import RootLocks
+from wakeline.storage.store import Address, AnyOf, Batch, Condition, Query, Stale, Store, Update, Where
+
+LIVE = Where("ecs_id", "ne", None)
+Position = tuple[int, str]
+
+
+def key_of(node: Node, catalog: Catalog) -> str | None:
+    """An entity's business key as text, if its type has one."""
+    cls = catalog.named(node.type)
+    field = cls and plan_of(cls).key
+    return key_text(node.data[field]) if field and field in node.data else None
+
+
+def searchable(node: Node, catalog: Catalog) -> dict[str, Any]:
+    """The fields of a head that are derived from its root."""
+    cls = catalog.named(node.type)
+    return {"key": key_of(node, catalog), "shape": shape_of(cls) if cls else "", "values": head_values(node.data)}
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """What one caller sees. A branch has heads for the roots that it changed, and reads the rest from its parent."""
+
+    store: Store
+    catalog: Catalog
+    loader: Loader
+    locks: RootLocks
+    principal: Principal
+    branch: Branch | None = None
+
+    @property
+    def tenant(self) -> str:
+        """Whose data this is."""
+        return self.principal.tenant
+
+    @property
+    def branch_id(self) -> str:
+        """The branch that commits go to."""
+        return self.branch.id if self.branch else MAIN
+
+    @property
+    def chain(self) -> list[str]:
+        """This branch, then those that it reads through."""
+        return [self.branch.id, *self.branch.ancestors] if self.branch else [MAIN]
+
+    async def on(self, branch_id: str | None) -> "View":
+        """The same caller's view of a branch as it is now. Raises `NotFound`."""
+        if not branch_id:
+            return replace(self, branch=None)
+        if branch := (await self.store.get(Branch, self.tenant, [branch_id])).get(branch_id):
+            return replace(self, branch=branch)
+        raise NotFound(f"There is no branch {branch_id[:100]!r}")
+
+    async def heads(self, lineage_ids: Iterable[str]) -> dict[str, Head]:
+        """The heads in force, by lineage, from one snapshot. A purge on the main data is in force everywhere."""
+        chain = self.chain
+        ids = [head_id(branch_id, lineage_id) for lineage_id in set(lineage_ids) for branch_id in chain]
+        found = await self.store.get(Head, self.tenant, ids) if ids else {}
+        ranked = sorted(found.values(), key=lambda head: (head.purged, -chain.index(head.branch_id)))
+        return {head.lineage_id: head for head in ranked}
+
+    async def trees(self, heads: Iterable[Head]) -> dict[str, Node]:
+        """The current trees of those heads that are live roots, by lineage."""
+        loaded = await self.loader.load(self.tenant, [head.ecs_id for head in heads if head.ecs_id])
+        return {node.lineage_id: node for node in loaded.values()}
+
+    async def roots(self, lineage_ids: Iterable[str]) -> dict[str, Node]:
+        """The current trees of those lineages that are live roots."""
+        return await self.trees((await self.heads(lineage_ids)).values())
+
+    async def versions(self, ecs_ids: Iterable[str]) -> dict[str, Node]:
+        """The trees of versions that a head, commit or log names, without those that were purged."""
+        nodes = await self.loader.load(self.tenant, ecs_ids)
+        root_ids = {ecs_id: node.stamp.root_id for ecs_id, node in nodes.items() if node.stamp}
+        ids = [head_id(MAIN, root_id) for root_id in set(root_ids.values())]
+        heads = await self.store.get(Head, self.tenant, ids) if ids else {}
+        purged = {head.lineage_id for head in heads.values() if head.purged}
+        return {ecs_id: node for ecs_id, node in nodes.items() if root_ids[ecs_id] not in purged}
+
+    async def version(self, ecs_id: str) -> tuple[Node, Commit] | None:
+        """A version by an id from outside, with its commit. One whose commit never happened does not exist."""
+        node = (await self.versions([ecs_id])).get(ecs_id)
+        if node is None or node.stamp is None:
+            return None
+        commits = await self.store.get(Commit, self.tenant, [node.stamp.commit_id])
+        return (node, commits[node.stamp.commit_id]) if commits else None
+
+    async def locate(self, hints: Mapping[str, str | None]) -> dict[str, Head]:
+        """For each lineage that is known here, a head that names the root which holds or last held it.
+
+        A child without a stored head has never changed roots, so any of its versions names the root, and so does a
+        hint that was taken from one. The head that is made up for it has revision 0.
+        """
+        heads = await self.heads(hints)
+        found = {id: ("", root_id) for id, root_id in hints.items() if root_id and id not in heads}
+        if unknown := [id for id in hints if id not in heads and id not in found]:
+            where = [Where("lineage_id", "in", unknown), Where("branch_id", "in", self.chain)]
+            query = Query(self.tenant, where, ordered=True, descending=True, limit=1 if len(unknown) == 1 else None)
+            versions = await self.store.find(Version, query)
+            early = {version.commit_id for version in versions if version.early}
+            lost = early - (await self.store.get(Commit, self.tenant, early)).keys() if early else early
+            if lost and query.limit:
+                versions = await self.store.find(
+                    Version, replace(query, where=[*where, Where("commit_id", "ne", *lost)])
+                )
+            found |= {v.lineage_id: (v.type, v.root_id) for v in reversed(versions) if v.commit_id not in lost}
+        for id, (type_name, root_id) in found.items():
+            place: dict[str, Any] = {"branch_id": MAIN, "lineage_id": id, "type": type_name, "root_id": root_id}
+            heads[id] = Head(tenant=self.tenant, id=head_id(MAIN, id), ecs_id=None, revision=0, **place)
+        return heads
+
+    async def by_keys(self, type_names: Sequence[str], keys: Sequence[str]) -> list[Head]:
+        """The heads of the live roots of these types that have one of these keys."""
+        where = [Where("type", "in", type_names), Where("key", "in", keys)]
+        found = [head async for page in self.scan(where) for head in page]
+        if len(found) < len(keys) and await self.refresh(type_names):
+            found = [head async for page in self.scan(where) for head in page]
+        return found
+
+    async def scan(
+        self, where: Sequence[Condition], after: Position | None = None, page_size: int | None = None
+    ) -> AsyncIterator[list[Head]]:
+        """Pages of the heads of live roots that meet these conditions, oldest first."""
+        conditions = [Where("branch_id", "in", self.chain), LIVE, *where]
+        while True:
+            page = await self.store.find(
+                Head, Query(self.tenant, conditions, ordered=True, after=after, limit=page_size)
+            )
+            in_force = await self.heads(head.lineage_id for head in page) if self.branch else None
+            yield [head for head in page if in_force is None or in_force.get(head.lineage_id, head).id == head.id]
+            if page_size is None or len(page) < page_size:
+                return
+            after = page[-1].order, page[-1].id
+
+    async def count(self, where: Sequence[Condition]) -> int:
+        """How many live roots meet these conditions."""
+        on_main = [Where("branch_id", "eq", MAIN), LIVE, *where]
+        if self.branch is None:
+            return await self.store.count(Head, Query(self.tenant, on_main))
+        overlay = Where("branch_id", "in", self.chain[:-1])
+        hidden = [head_id(MAIN, head.lineage_id) for head in await self.store.find(Head, Query(self.tenant, [overlay]))]
+        shown = sum([len(page) async for page in self.scan([overlay, *where])])
+        counts = [
+            await self.store.count(Head, Query(self.tenant, [*on_main, *more]))
+            for more in ([], [Where("id", "in", hidden)])
+        ]
+        return counts[0] - counts[1] + shown
+
+    async def refresh(self, type_names: Sequence[str]) -> bool:
+        """Derive again the keys and values of heads from another form of their class. True if there were any."""
+        shapes = {name: shape_of(self.catalog.named(name)) for name in type_names}
+        outdated = AnyOf([[Where("type", "eq", name), Where("shape", "ne", shape)] for name, shape in shapes.items()])
+        refreshed, query = False, Query(self.tenant, [outdated, LIVE], limit=200)
+        while heads := await self.store.find(Head, query):
+            refreshed, batch = True, Batch()
+            nodes = await self.loader.load(self.tenant, [head.ecs_id for head in heads if head.ecs_id])
+            for head in heads:
+                node = nodes.get(head.ecs_id or "")
+                values: dict[str, Any] = searchable(node, self.catalog) if node else {"shape": shapes[head.type]}
+                if node and node.problem:
+                    values["key"] = head.key  # So that looking it up gives its error rather than nothing.
+                batch.updates.append(Update(Address.of(head), {"revision": head.revision}, values))
+                if head.branch_id == MAIN and (key := values.get("key", head.key)) != head.key:
+                    if head.key is not None:
+                        batch.deletes.append(Address(KeyClaim, self.tenant, key_id(MAIN, head.type, head.key)))
+                    if key is not None:
+                        batch.puts.append(
+                            KeyClaim(tenant=self.tenant, id=key_id(MAIN, head.type, key), lineage_id=head.lineage_id)
+                        )
+            with suppress(Stale):
+                await self.store.write(batch)
+        return refreshed
