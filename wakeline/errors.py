@@ -5,7 +5,8 @@ The message of each is written to be shown as it is. Any other exception is mask
 
 import logging
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,8 @@ class WakelineError(Exception):
     """The base of every error that Wakeline raises on purpose."""
 
     code = "INVALID"
+    field: Sequence[str] = ()
+    """The path to the input at fault, where there is one."""
 
 
 class DefinitionError(WakelineError, TypeError):
@@ -36,7 +39,7 @@ class Unavailable(WakelineError):
 
 
 class Invalid(WakelineError, ValueError):
-    """Data does not fit its type. `field` is the path to the first value at fault."""
+    """Data does not fit its type."""
 
     def __init__(self, message: str, field: Sequence[str | int] = ()) -> None:
         super().__init__(message)
@@ -64,6 +67,10 @@ class Busy(WakelineError):
     """The thread is running a turn."""
 
     code = "BUSY"
+
+
+class TurnFailed(WakelineError):
+    """A turn that was run from Python ended with an error. The conversation can go on."""
 
 
 class ToolError(WakelineError):
@@ -98,6 +105,16 @@ class ModelError(WakelineError):
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
+
+
+@contextmanager
+def about(argument: str) -> Iterator[None]:
+    """Say of any error of ours inside that this argument is at fault."""
+    try:
+        yield
+    except (Invalid, NotFound) as error:
+        error.field = [argument, *error.field]
+        raise
 
 
 def masked(error: BaseException, where: str) -> str:

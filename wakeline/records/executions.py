@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+from wakeline.errors import ErrorKind
 from wakeline.records.record import Record
 
 
@@ -54,6 +55,8 @@ class Outcome:
     """The roots that it read."""
     outputs: tuple[Output, ...] = ()
     commit_id: str | None = None
+    error_kind: ErrorKind | None = None
+    """Set if the call failed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -76,7 +76,7 @@ class CancelRequested(LogRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class StepStarted(Event):
-    """A step began. `shown` has, by lineage, the attachments whose version is new to the model."""
+    """A step began. `shown` has, by lineage, the versions that are new to the model: empty for a deleted one."""
 
     step_number: int
     shown: dict[str, str] = field(default_factory=dict)
@@ -159,7 +159,7 @@ class StepCompleted(Event):
     """A step ended. `failed` counts towards the limit on failures in a row."""
 
     step_number: int
-    kind: StepKind
+    kind: StepKind | None
     error: str | None = None
     failed: bool = False
 

@@ -1,0 +1,50 @@
+"""Text and JSON from outside, made fit for a log."""
+
+import math
+from typing import Any
+
+from wakeline.entities.codec import MAX_DEPTH
+from wakeline.errors import Invalid, LimitExceeded
+
+MAX_BYTES = 8 * 2**20
+MODEL_BYTES = 64 * 2**10
+
+
+def require_size(what: str, size: int, *field: str) -> None:
+    """Raise `LimitExceeded` if a message or result is larger than one may be."""
+    if size > MAX_BYTES:
+        raise LimitExceeded(f"{what} takes {size:,} bytes, and the limit is {MAX_BYTES:,}. Send less at once", field)
+
+
+def require_text(text: str, field: str) -> None:
+    """Raise `Invalid` unless a client's text can be stored and sent to a model."""
+    try:
+        require_size(f"The {field}", len(text.encode()), field)
+    except UnicodeEncodeError as error:
+        raise Invalid(
+            f"The {field} has half of a surrogate pair at {error.start}. Send valid Unicode", [field]
+        ) from None
+
+
+def well_formed(value: Any, depth: int = 0) -> Any:
+    """JSON that any parser reads back: no lone surrogates, no NaN, no endless nesting. Raises `LimitExceeded`."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if not isinstance(value, dict | list | tuple):
+        return value
+    if depth > 2 * MAX_DEPTH:
+        raise LimitExceeded(f"This JSON is nested more than {2 * MAX_DEPTH} deep. Flatten it")
+    if isinstance(value, dict):
+        return {well_formed(key): well_formed(item, depth + 1) for key, item in value.items()}
+    return [well_formed(item, depth + 1) for item in value]
+
+
+def cut_for_model(text: str) -> str:
+    """As much of a text as a model is shown."""
+    data = text.encode(errors="replace")
+    if len(data) <= MODEL_BYTES:
+        return text
+    note = f"\n[Cut: the whole takes {len(data):,} bytes.]"
+    return data[: MODEL_BYTES - len(note)].decode(errors="ignore") + note

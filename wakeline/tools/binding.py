@@ -1,0 +1,89 @@
+"""A call's JSON arguments as validated Python values, with references and entities resolved."""
+
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from wakeline.entities.annotations import alternatives, class_of, inside, subclasses_among
+from wakeline.entities.codec import Misfit
+from wakeline.entities.entity import Entity, Ref
+from wakeline.entities.graft import _bytes_or_text as bytes_or_text
+from wakeline.entities.paths import Segment, spelled
+from wakeline.entities.references import Reference, parse_reference, unescaped
+from wakeline.entities.validation import brief, misfit_of
+from wakeline.errors import Invalid, NotFound
+from wakeline.registry.resolving import Handle, resolve_value
+from wakeline.registry.unit import Entities, Workspace
+from wakeline.tools.tool import Tool
+
+
+async def bind(tool: Tool[..., Any], arguments: Any, space: Workspace, handles: Mapping[str, Handle]) -> dict[str, Any]:
+    """The keyword arguments for a tool. Raises `Invalid`, or `NotFound` for something that names nothing."""
+    contract = tool.contract
+    annotations = {parameter.name: parameter.annotation for parameter in contract.signature.given}
+    takes = f"{tool.name} takes {', '.join(annotations) or 'no arguments'}"
+    if not isinstance(arguments, dict):
+        got = f"text that is not valid JSON: {brief(arguments)}" if isinstance(arguments, str) else brief(arguments)
+        raise Invalid(f"The arguments must be a JSON object, but are {got}. {takes}")
+    for unknown in arguments.keys() - annotations.keys():
+        raise Invalid(f"There is no argument {brief(unknown)}. {takes}", [unknown])
+    binder = _Binder(space, handles)
+    try:
+        given = {
+            name: await binder.part(name, value, alternatives(annotations[name])) for name, value in arguments.items()
+        }
+        try:
+            validated = contract.arguments.model_validate(given)
+        except ValidationError as error:
+            raise misfit_of(error, given) from None
+    except Misfit as misfit:
+        raise Invalid(f"{spelled('', misfit.path).removeprefix('.')}: {misfit.reason}", misfit.path) from None
+    return dict(zip(annotations, validated.__dict__.values(), strict=True))
+
+
+class _Binder:
+    def __init__(self, space: Workspace, handles: Mapping[str, Handle]) -> None:
+        self.space, self.handles = space, handles
+
+    async def part(self, segment: Segment, value: Any, options: list[Any], *, stored: bool = False) -> Any:
+        try:
+            return await self.value(value, options, stored)
+        except Misfit as misfit:
+            raise misfit.at(segment) from None
+
+    async def value(self, value: Any, options: list[Any], stored: bool) -> Any:
+        """A `stored` value came through a reference, and text in it is never taken for another."""
+        if isinstance(value, str) and not stored:
+            if reference := parse_reference(value, self.handles):
+                return await self.value(await resolve_value(self.space, reference, self.handles), options, True)
+            value = bytes_or_text(unescaped(value, self.handles), options)
+        if type(value) is list:
+            return [await self.part(at, item, inside(options, at), stored=stored) for at, item in enumerate(value)]
+        types = subclasses_among(options, Entity)
+        others = [option for option in options if option not in types and option is not type(None)]
+        if type(value) is dict:
+            if types and not others:
+                raise Misfit(f"expected the key, id or @reference of a stored {types[0].__name__}, got an object")
+            return {key: await self.part(key, item, inside(others, key), stored=stored) for key, item in value.items()}
+        links = [option for option in others if class_of(option) is Ref]
+        types += subclasses_among(alternatives(*(each for link in links for each in get_args(link))), Entity)
+        if types and (type(value) in (str, int) or (isinstance(value, Ref) and not links)):
+            try:
+                return await self.entity(value, types)
+            except NotFound:
+                if type(value) not in others:
+                    raise
+        return value
+
+    async def entity(self, name: Any, types: list[type[Entity]]) -> Entity:
+        failures = []
+        for cls in types:
+            try:
+                return await Entities(self.space).get(cls, name)
+            except NotFound as failure:
+                failures.append(failure)
+        if name in self.handles:  # Models drop the @ now and then.
+            entity: Entity = await resolve_value(self.space, Reference(name), self.handles)
+            return entity
+        raise failures[0]

@@ -1,0 +1,170 @@
+"""`@tool`: a typed function that a model may call."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, update_wrapper
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
+
+from wakeline.entities.annotations import classes_in, declared_fields
+from wakeline.entities.catalog import Catalog
+from wakeline.entities.entity import Entity
+from wakeline.errors import DefinitionError
+from wakeline.registry.unit import Entities
+from wakeline.tools import schemas
+from wakeline.tools.injection import Parameter, Signature, UndefinedName
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+class Options(TypedDict, total=False):
+    """See `tool`."""
+
+    name: str
+    description: str
+    idempotent: bool
+    parallel: bool
+    timeout: float | None
+
+
+@dataclass(frozen=True)
+class Contract:
+    """What a tool takes and gives."""
+
+    signature: Signature
+    arguments: type[BaseModel]
+    result: TypeAdapter[Any]
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any]
+
+
+class Tool(Generic[P, T]):
+    """A function with its schemas and options. Calling it directly calls the plain function."""
+
+    def __init__(self, function: Callable[P, T], **options: Unpack[Options]) -> None:
+        if not callable(function) or isinstance(function, type):
+            raise DefinitionError(f"A tool must be a function, not {function!r}. Options go by name: @tool(name=...)")
+        update_wrapper(self, function, updated=())
+        self.function, self.options = function, options
+        self.name = options.get("name") or str(getattr(function, "__name__", ""))
+        summary, self._descriptions = schemas.split_docstring(function.__doc__)
+        self.description = options.get("description", summary)
+        self.idempotent = options.get("idempotent", False)
+        self.parallel = options.get("parallel", False)
+        self.timeout = options.get("timeout", 60)
+        self.results = Catalog(open=True)
+        """The classes that its results have held, which need not be among the app's."""
+        self._check_options()
+        with suppress(UndefinedName):  # A class further down the module is there by the time an agent takes the tool.
+            _ = self.contract
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}>"
+
+    def _check_options(self) -> None:
+        for unknown in self.options.keys() - Options.__annotations__.keys():
+            raise DefinitionError(
+                f"{self.name}: @tool has no option {unknown}. It has {', '.join(Options.__annotations__)}"
+            )
+        if not _NAME.fullmatch(self.name):
+            raise DefinitionError(f'{self.name!r} cannot name a tool. Give one like @tool(name="add_stop"), in ASCII')
+        if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
+            raise DefinitionError(f"{self.name}: timeout must be a number of seconds above 0, or None for no limit")
+
+    @cached_property
+    def contract(self) -> Contract:
+        """Raises `DefinitionError` for a mistake in the function's signature."""
+        signature = Signature(self.function)
+        self._check_signature(signature)
+        try:
+            arguments = schemas.arguments_model(self.name, signature.given, self._descriptions)
+            result: TypeAdapter[Any] = TypeAdapter(signature.returns)
+            return Contract(
+                signature, arguments, result, schemas.input_schema(arguments), schemas.output_schema(result)
+            )
+        except PydanticUserError as error:
+            raise self._unfit(signature, error) from None
+
+    def _check_signature(self, signature: Signature) -> None:
+        for name, annotation, _ in signature.given:
+            if annotation is inspect.Parameter.empty:
+                raise DefinitionError(f"{self.name}({name}) has no annotation. Give it a type, such as {name}: str")
+        if signature.returns is inspect.Parameter.empty:
+            raise DefinitionError(f"{self.name} has no return annotation. Give it one, such as -> None")
+        if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
+            raise DefinitionError(f"{self.name} is a generator, and a tool has one result. Return a list")
+        if not signature.is_async and (asking := signature.wants(Entities)):
+            raise DefinitionError(
+                f"{self.name}({asking}) asks for Entities, whose calls are awaited. Make it an async def"
+            )
+
+    def _unfit(self, signature: Signature, error: PydanticUserError) -> DefinitionError:
+        for parameter in signature.given:
+            try:
+                schemas.input_schema(schemas.arguments_model(self.name, [parameter], {}))
+            except PydanticUserError:
+                return DefinitionError(
+                    f"{self.name}({parameter.name}): a model cannot give {_spelled(parameter)} as JSON. "
+                    "Use a type that Pydantic can validate, or have it injected with = Context()"
+                )
+        cause = str(error).split(". ")[0]
+        return DefinitionError(f"{self.name}: its result cannot be given as JSON ({cause}). Return a Pydantic type")
+
+    @property
+    def input_schema(self) -> dict[str, Any]:
+        """The JSON Schema of its arguments."""
+        return self.contract.input_schema
+
+    @property
+    def output_schema(self) -> dict[str, Any]:
+        """The JSON Schema of its result."""
+        return self.contract.output_schema
+
+    def entity_types(self) -> Iterator[type[Entity]]:
+        """The entity classes that it takes or gives."""
+        signature = self.contract.signature
+        pending = [
+            cls for each in (*(p.annotation for p in signature.given), signature.returns) for cls in classes_in(each)
+        ]
+        for cls in pending:
+            if issubclass(cls, Entity):
+                yield cls
+            else:
+                inner = (
+                    each for annotation in (declared_fields(cls) or {}).values() for each in classes_in(annotation)
+                )
+                pending += [each for each in inner if each not in pending]
+
+
+def _spelled(parameter: Parameter) -> str:
+    return getattr(parameter.annotation, "__name__", str(parameter.annotation))
+
+
+@overload
+def tool(function: Callable[P, T], /, **options: Unpack[Options]) -> Tool[P, T]: ...
+@overload
+def tool(**options: Unpack[Options]) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
+def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
+    """Make a function, sync or async, a tool. Its edits to the entities that it is given are committed when it returns.
+
+    Args:
+        name: What the model calls it, instead of the function's name.
+        description: What the model reads about it, instead of the docstring.
+        idempotent: It is safe to run again: after a crash, or when a root that it read changed before it committed.
+        parallel: It may run beside its neighbours in a step.
+        timeout: Seconds before the call fails; 60 unless given, and None for no limit.
+    """
+    if function is None:
+        return lambda function: tool(function, **options)
+    if isinstance(function, Tool):
+        return Tool(function.function, **(function.options | options)) if options else function
+    return Tool(function, **options)
