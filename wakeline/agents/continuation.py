@@ -1,0 +1,58 @@
+"""Whether a turn goes on after a step."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from wakeline.agents.state import AgentState
+from wakeline.errors import DefinitionError
+from wakeline.records.executions import Continuation, StopReason, StopSignal, TurnStatus
+
+_STRENGTH = {reason: rank for rank, reason in enumerate(StopReason)}
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """How far one turn may go. None is no limit."""
+
+    max_steps: int | None = 50
+    max_tokens: int | None = None
+    max_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in self.__slots__:
+            limit = getattr(self, name)
+            if limit is not None and not (isinstance(limit, int | float) and limit > 0):
+                raise DefinitionError(f"{name} must be a number above 0, or None for no limit, not {limit!r}")
+
+    def reached(self, state: AgentState, seconds: float) -> Iterator[StopSignal]:
+        """A signal for each limit that is used up."""
+        for reason, name, used, unit in (
+            (StopReason.STEPS_LIMIT, "max_steps", state.execution.step_count, "steps"),
+            (StopReason.TOKEN_LIMIT, "max_tokens", state.usage.total_tokens, "tokens"),
+            (StopReason.TIME_LIMIT, "max_seconds", seconds, "seconds"),
+        ):
+            if (limit := getattr(self, name)) is not None and used >= limit:
+                yield StopSignal(reason, f"The turn reached its limit of {limit:,} {unit}", name)
+
+
+def evaluate(state: AgentState, limits: Limits, seconds: float) -> Continuation:
+    """The strongest signal stops the turn, the earliest on a tie. A limit stops only a turn that would go on."""
+    signals = list(state.execution.signals)
+    wants_more = bool(state.current_tool_executions) or state.execution.continuation_requested
+    if wants_more:
+        signals += limits.reached(state, seconds)
+    elif state.current_step and state.current_step.cut_off:
+        signals.append(
+            StopSignal(StopReason.FINISH_REASON, f"The answer was cut off: {state.current_step.cut_off}", "model")
+        )
+    if signals:
+        strongest = min(signals, key=lambda signal: _STRENGTH[signal.reason])
+        return Continuation(False, strongest.reason, strongest.message, strongest.source)
+    return Continuation(True) if wants_more else Continuation(False, StopReason.COMPLETED)
+
+
+def status_after(reason: StopReason) -> TurnStatus:
+    """The status of a turn that ended for this reason."""
+    if reason in (StopReason.ERROR, StopReason.RETRY_LIMIT):
+        return TurnStatus.FAILED
+    return TurnStatus.COMPLETED if reason is StopReason.COMPLETED else TurnStatus.STOPPED

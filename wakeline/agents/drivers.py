@@ -1,0 +1,58 @@
+"""Drivers: how a step gets its reply."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Protocol
+
+from wakeline.agents.executor import Executor
+from wakeline.agents.state import AgentState
+from wakeline.records.messages import Reply
+from wakeline.tools.callables import CallableRegistry
+
+
+class Driver(Protocol):
+    """Runs one step through the executor that it was made with."""
+
+    async def use_tools(self, state: AgentState) -> AgentState:
+        """Get a reply, run its calls, and return the state that the executor last returned."""
+
+
+DriverFactory = Callable[[CallableRegistry, Executor], Driver]
+Script = Sequence[Reply] | Callable[[AgentState], Reply | Awaitable[Reply]]
+
+
+class ToolCallingDriver:
+    """Uses the model's own tool calls, and streams its text."""
+
+    def __init__(self, tools: CallableRegistry, executor: Executor) -> None:
+        self._tools, self._executor = tools, executor
+
+    async def use_tools(self, state: AgentState) -> AgentState:
+        state = await self._executor.reply(state, partial(self._executor.ask_model, tools=self._tools.values()))
+        return await self._executor.execute_tools(state)
+
+
+class DeterministicDriver:
+    """Plays a script in place of a model, through the real executor. Use it to test an agent."""
+
+    def __init__(self, tools: CallableRegistry, executor: Executor, script: Script = ()) -> None:
+        self._executor, self._script = executor, script
+
+    @classmethod
+    def playing(cls, script: Script) -> DriverFactory:
+        """A driver for `Agent(driver=...)`, from a reply for each step of a turn or a function from state to reply.
+
+        A step past the end of the list gets an empty reply, which ends the turn.
+        """
+        return partial(cls, script=script)
+
+    async def use_tools(self, state: AgentState) -> AgentState:
+        return await self._executor.execute_tools(await self._executor.reply(state, self._next))
+
+    async def _next(self, state: AgentState) -> Reply:
+        if callable(self._script):
+            reply = self._script(state)
+            return await reply if inspect.isawaitable(reply) else reply
+        done = state.execution.step_count
+        return self._script[done] if done < len(self._script) else Reply()

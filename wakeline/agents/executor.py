@@ -1,0 +1,247 @@
+"""What a driver works with: asking the model and running tools, each with its hooks and its records."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic_core import to_json
+
+from wakeline.agents.handles import Handles
+from wakeline.agents.hooks import HookName, Hooks
+from wakeline.agents.model import LanguageModel, ToolSpec
+from wakeline.agents.policy import ErrorPolicy
+from wakeline.agents.prompts import with_entities
+from wakeline.agents.state import AgentState, HookContext, Step
+from wakeline.agents.turn_log import TurnLog
+from wakeline.errors import DefinitionError, LimitExceeded, ModelError, NotFound
+from wakeline.records import log
+from wakeline.records.executions import Outcome, ToolExecution, ToolStatus
+from wakeline.records.messages import Message, Reply, Role, ToolCall
+from wakeline.records.record import now
+from wakeline.records.text import require_size, well_formed
+from wakeline.registry.view import View
+from wakeline.storage.store import Batch
+from wakeline.tools.arguments import as_given
+from wakeline.tools.callables import CallableRegistry
+from wakeline.tools.calling import CallSite, call_tool, failure
+from wakeline.tools.injection import Supplies
+from wakeline.tools.invoking import UNKNOWN
+from wakeline.tools.schemas import admitting_references
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What a turn runs with."""
+
+    instructions: str
+    tools: CallableRegistry
+    model: LanguageModel
+    hooks: Hooks
+    policy: ErrorPolicy
+    supplies: Supplies
+    view: View
+
+
+@dataclass(frozen=True, slots=True)
+class _Spec:
+    name: str
+    description: str | None
+    input_schema: dict[str, Any]
+
+
+class Executor:
+    """Runs the parts of a step. Every method takes a state and returns the one to go on with."""
+
+    def __init__(self, setup: Setup, turn_log: TurnLog) -> None:
+        self._setup, self._log = setup, turn_log
+        self._transcript = turn_log.journal.transcript
+        self._handles = Handles(self._transcript)
+        self._streamed: str | None = None
+
+    @property
+    def model(self) -> LanguageModel:
+        """The agent's model."""
+        return self._setup.model
+
+    async def reply(self, state: AgentState, produce: Callable[[AgentState], Awaitable[Reply]]) -> AgentState:
+        """Get the step's reply from a function and record it, between the `before_model` and `after_model` hooks."""
+        state = await self.run_hooks("before_model", state)
+        self._streamed = None
+        state = await self._record(state, await produce(state))
+        return await self.run_hooks("after_model", state)
+
+    async def ask_model(
+        self,
+        state: AgentState,
+        tools: Iterable[ToolSpec] = (),
+        *,
+        messages: Iterable[Message] | None = None,
+        instructions: str = "",
+        stream: bool = True,
+    ) -> Reply:
+        """Make a request with the thread's instructions and attachments, again as the error policy says.
+
+        `messages` stand in for the state's, and `instructions` are added to the agent's. With `stream`, subscribers
+        see the text as it comes, so return it unchanged to `reply`.
+        """
+        prompt = "\n\n".join(filter(None, [self._setup.instructions, instructions]))
+        specs: list[ToolSpec] = list(tools)
+        if self._handles:
+            view = self._setup.view
+            prompt = with_entities(prompt, await self._handles.attached(view), view.catalog)
+            specs = [_Spec(each.name, each.description, admitting_references(each.input_schema)) for each in specs]
+        history = list(state.messages if messages is None else messages)
+        for retries in itertools.count():
+            on_text = self._log.stream(_next_message_id(state)) if stream else None
+            try:
+                reply = await self.model.request(prompt, history, specs, on_text=on_text)
+                break
+            except ModelError as error:
+                await asyncio.sleep(self._setup.policy.pause(error, retries))
+        self._streamed = reply.text if stream else None
+        return reply
+
+    async def execute_tool(self, state: AgentState, call: ToolCall) -> AgentState:
+        """Run one call. Its `ToolExecution` is the last of the returned state's `current_tool_executions`."""
+        return await self.execute_tools(state, [call])
+
+    async def execute_tools(self, state: AgentState, calls: Sequence[ToolCall] | None = None) -> AgentState:
+        """Run these calls, or else all those of the step that have no result. They run in order, except that
+        neighbours which are all `parallel` run together. One that the model did not make is recorded as if it had."""
+        if unrecorded := [call for call in calls or () if call not in _step(state).calls]:
+            state = await self._record(state, Reply(calls=unrecorded))
+            recorded = iter(_step(state).replies[-1].calls)
+            calls = [next(recorded) if call in unrecorded else call for call in calls or ()]
+        answered = {execution.id for execution in state.current_tool_executions}
+        for group in self._groups(c for c in (_step(state).calls if calls is None else calls) if c.id not in answered):
+            state = await self._run_group(state, group)
+        return state
+
+    async def run_hooks(self, name: HookName, state: AgentState, context: HookContext | None = None) -> AgentState:
+        """The state after the hooks of a name, with what they did to the messages recorded."""
+        given = replace(state, hook_context=context) if context else state
+        supplies = self._setup.supplies.including(context.call) if context and context.call else self._setup.supplies
+        state = await self._setup.hooks.run(name, given, supplies)
+        return (
+            state if state.messages is self._log.history else replace(state, messages=self._log.follow(state.messages))
+        )
+
+    async def show_entities(self) -> dict[str, str]:
+        """Look at the attachments for a new step, and return the versions that are new to the model."""
+        return await self._handles.look(self._setup.view)
+
+    async def _record(self, state: AgentState, reply: Reply) -> AgentState:
+        if not isinstance(reply, Reply):
+            raise DefinitionError(f"A driver's reply must be a Reply, not a {type(reply).__name__}")
+        step, text, calls = _step(state), well_formed(reply.text), []
+        for index, call in enumerate(reply.tool_calls, len(step.calls)):
+            calls.append(ToolCall(well_formed(call.tool), await self._as_json(call.arguments), f"{step.id}.{index}"))
+        message = Message(Role.ASSISTANT, text, _next_message_id(state), tuple(calls))
+        message = replace(message, reasoning=reply.reasoning, provider_data=reply.provider_data)
+        require_size("The model's reply", len(to_json(message)))
+        self._log.follow(state.messages)
+        if text != self._streamed:
+            self._log.stream(message.id)(text)
+        self._streamed = None
+        record = log.Replied(
+            turn_id=self._log.turn.id,
+            message=replace(message, text=""),
+            usage=reply.usage,
+            cut_off=reply.cut_off,
+            streamed=bool(text),
+        )
+        step = replace(step, replies=(*step.replies, message), usage=step.usage + reply.usage, cut_off=reply.cut_off)
+        return replace(
+            state, messages=self._log.say(message, record), usage=state.usage + reply.usage, current_step=step
+        )
+
+    async def _as_json(self, arguments: Any) -> Any:
+        try:
+            return (
+                await as_given(arguments, self._setup.view) if isinstance(arguments, dict) else well_formed(arguments)
+            )
+        except LimitExceeded as error:
+            return str(error)  # As text, it fails the call like any other arguments that are not an object.
+
+    def _groups(self, calls: Iterable[ToolCall]) -> Iterator[list[ToolCall]]:
+        tools = self._setup.tools
+        for parallel, run in itertools.groupby(calls, lambda call: call.tool in tools and tools[call.tool].parallel):
+            together = list(run)
+            yield from [together] if parallel else ([call] for call in together)
+
+    async def _run_group(self, state: AgentState, calls: list[ToolCall]) -> AgentState:
+        planned = []
+        for call in calls:
+            state, runnable, ended = await self._plan(state, call)
+            planned.append((runnable, ended))
+        self._log.follow(state.messages)
+        if len(planned) == 1:
+            executions = [await self._run(*planned[0])]
+        else:
+            executions = await _all([self._run(*each) for each in planned])
+        done = (*state.current_tool_executions, *executions)
+        state = replace(state, messages=self._log.history, current_tool_executions=done)
+        for (call, _), execution in zip(planned, executions, strict=True):
+            state = await self.run_hooks("after_tool", state, HookContext(call, tool_execution=execution))
+        return replace(state, hook_context=HookContext())
+
+    async def _plan(self, state: AgentState, call: ToolCall) -> tuple[AgentState, ToolCall, Outcome | None]:
+        """The call as it is to run, or its outcome if it is not to."""
+        entry, tools = self._transcript.calls.get(call.id), self._setup.tools
+        if entry and entry.execution.started_at:  # Its first holder is gone.
+            return state, entry.call, None if call.tool in tools and tools[call.tool].idempotent else UNKNOWN
+        state = await self.run_hooks("before_tool", state, HookContext(call))
+        context = state.hook_context
+        if context.blocked is not None:
+            return state, call, Outcome(ToolStatus.BLOCKED, error=well_formed(str(context.blocked)))
+        if context.call and context.call.arguments != call.arguments:
+            call = replace(call, arguments=await self._as_json(context.call.arguments))
+            self._log.add(log.CallRewritten(turn_id=self._log.turn.id, call_id=call.id, arguments=call.arguments))
+        try:
+            tools.named(call.tool)
+        except NotFound as error:
+            return state, call, failure(str(error))
+        return state, call, None
+
+    async def _run(self, call: ToolCall, ended: Outcome | None) -> ToolExecution:
+        turn_id, started_at = self._log.turn.id, now()
+        entry = self._transcript.calls.get(call.id)
+        if not (entry and entry.execution.started_at):
+            self._log.add(log.ToolCallStarted(turn_id=turn_id, call_id=call.id, at=started_at))
+
+        async def finish(outcome: Outcome, batch: Batch) -> Outcome:
+            return await self._log.complete(call.id, outcome, batch)
+
+        if ended:
+            outcome = await finish(ended, Batch())
+        else:
+            tool = self._setup.tools[call.tool]
+            if not tool.idempotent:  # After a crash, this is how the next holder knows not to run it again.
+                await self._log.flush()
+            self._log.check()
+            outcome = await call_tool(
+                tool, call, CallSite(self._setup.view, self._handles, self._setup.supplies), finish
+            )
+        return ToolExecution(call.id, call.tool, call.arguments, outcome, started_at, now())
+
+
+def _step(state: AgentState) -> Step:
+    if state.current_step is None:
+        raise DefinitionError("The executor works inside a step. Pass it the state that use_tools was given")
+    return state.current_step
+
+
+def _next_message_id(state: AgentState) -> str:
+    return f"{_step(state).id}.reply{len(_step(state).replies) or ''}"
+
+
+async def _all(runs: list[Coroutine[Any, Any, ToolExecution]]) -> list[ToolExecution]:
+    """Run these together. If one raises, the others are over before it is raised."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(run) for run in runs]
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [task.result() for task in tasks]

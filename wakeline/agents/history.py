@@ -1,0 +1,82 @@
+"""A conversation's messages, as a chain that versions share."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import overload
+
+from wakeline.records.messages import Message
+
+
+class History(Sequence[Message]):
+    """An immutable sequence of messages. Each points to the one before it, so adding one copies nothing."""
+
+    __slots__ = ("_last", "_length", "_parent")
+
+    def __init__(self) -> None:
+        self._parent: History = self
+        self._last: Message | None = None
+        self._length = 0
+
+    def add(self, *messages: Message) -> "History":
+        """This history with more messages after it."""
+        history = self
+        for message in messages:
+            longer = History.__new__(History)
+            longer._parent, longer._last, longer._length = history, message, history._length + 1
+            history = longer
+        return history
+
+    def first(self, count: int) -> "History":
+        """The history as it was when it had so many messages."""
+        history = self
+        for _ in range(self._length - max(count, 0)):
+            history = history._parent
+        return history
+
+    def becoming(self, messages: Iterable[Message]) -> "History":
+        """A history of these messages that shares as much of this one as it can."""
+        if isinstance(messages, History) and messages.shared_length(self):
+            return messages
+        messages = list(messages)
+        same = next(
+            (at for at, (a, b) in enumerate(zip(self, messages, strict=False)) if a != b), min(len(self), len(messages))
+        )
+        return self.first(same).add(*messages[same:])
+
+    def shared_length(self, other: "History") -> int:
+        """How many messages the two had when they parted."""
+        ours, theirs = self.first(len(other)), other.first(len(self))
+        while ours is not theirs and ours._length:
+            ours, theirs = ours._parent, theirs._parent
+        return ours._length
+
+    def after(self, count: int) -> list[Message]:
+        """The messages that follow the first `count`, at a cost that does not grow with those."""
+        backwards = reversed(self)
+        return [next(backwards) for _ in range(self._length - max(count, 0))][::-1]
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __reversed__(self) -> Iterator[Message]:
+        history = self
+        while history._last is not None:
+            yield history._last
+            history = history._parent
+
+    def __iter__(self) -> Iterator[Message]:
+        return iter(self.after(0))
+
+    @overload
+    def __getitem__(self, index: int) -> Message: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Message]: ...
+    def __getitem__(self, index: int | slice) -> Message | list[Message]:
+        if isinstance(index, slice):
+            return self.after(0)[index]
+        return next(reversed(self.first(range(self._length)[index] + 1)))
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, History | list | tuple) and list(self) == list(other))
+
+    def __repr__(self) -> str:
+        return f"History({list(self)!r})"

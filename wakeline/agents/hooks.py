@@ -1,0 +1,71 @@
+"""Functions that take the loop's state and return one."""
+
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
+
+from wakeline.agents.state import AgentState
+from wakeline.errors import DefinitionError
+from wakeline.tools.injection import Signature, Supplies
+
+HookName = Literal[
+    "before_turn",
+    "before_step",
+    "before_model",
+    "after_model",
+    "before_tool",
+    "after_tool",
+    "after_step",
+    "on_error",
+    "on_stop",
+    "after_turn",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class _Hook:
+    name: str
+    priority: int
+    function: Callable[..., Any]
+    signature: Signature
+
+
+@dataclass(frozen=True, slots=True)
+class Hooks:
+    """An agent's hooks, highest priority first and otherwise in the order of adding."""
+
+    _hooks: tuple[_Hook, ...] = ()
+
+    def adding(self, name: str, priority: int, function: Callable[..., Any], injectable: Collection[type]) -> "Hooks":
+        """These hooks and one more. Raises `DefinitionError`."""
+        if name not in get_args(HookName):
+            raise DefinitionError(f"There is no hook {name!r}. The hooks are: {', '.join(get_args(HookName))}")
+        signature = Signature(function)
+        signature.check(injectable)
+        if not signature.given or any(each.default is inspect.Parameter.empty for each in signature.given[1:]):
+            raise DefinitionError(
+                f"{signature.name} is a hook, so it takes the state. Mark other parameters with Context()"
+            )
+        return Hooks(
+            tuple(sorted((*self._hooks, _Hook(name, priority, function, signature)), key=lambda hook: -hook.priority))
+        )
+
+    async def run(self, name: HookName, state: AgentState, supplies: Supplies) -> AgentState:
+        """The state after the hooks of a name. One that returns None leaves it as it is."""
+        for hook in self._hooks:
+            if hook.name == name:
+                result = hook.function(**{hook.signature.given[0].name: state}, **hook.signature.inject(supplies))
+                result = await result if inspect.isawaitable(result) else result
+                if result is not None:
+                    state = _signed(result, state, hook.signature.name)
+        return state
+
+
+def _signed(result: object, before: AgentState, hook_name: str) -> AgentState:
+    """A hook's state, with its name on the signals that it added."""
+    if not isinstance(result, AgentState):
+        raise DefinitionError(f"The hook {hook_name} returned a {type(result).__name__}. Return an AgentState, or None")
+    if result.execution.signals is before.execution.signals:
+        return result
+    return result.with_(signals=[replace(each, source=each.source or hook_name) for each in result.execution.signals])

@@ -1,0 +1,94 @@
+"""Starting threads and turns, for scripts and servers alike."""
+
+import secrets
+from collections.abc import Mapping
+
+from wakeline.agents.journal import Journal
+from wakeline.agents.transcript import Transcript, TurnEntry
+from wakeline.entities.entity import new_id
+from wakeline.entities.references import HANDLE, UUID
+from wakeline.errors import Invalid, LimitExceeded, NotFound
+from wakeline.records import log
+from wakeline.records.executions import StopReason, TurnStatus
+from wakeline.records.principal import Principal
+from wakeline.records.record import now
+from wakeline.records.text import require_text
+from wakeline.records.threads import Thread
+from wakeline.registry.lookup import standings
+from wakeline.registry.view import View
+from wakeline.storage.store import Batch, Stale
+
+MAX_QUEUED_TURNS = 100
+MAX_TITLE_LENGTH = 1_000
+
+
+async def create_thread(
+    view: View, agent: str, title: str | None = None, attach: Mapping[str, str] = {}, id: str | None = None
+) -> Thread:
+    """Store a thread on the view's branch, with these lineages attached by handle.
+
+    If the caller has made a thread with this `id` before, that one is returned.
+    """
+    if id is not None and not (UUID.fullmatch(id) and id == id.lower()):
+        raise Invalid(f"A thread's id must be a UUID in lower case, not {id[:100]!r}", ["id"])
+    if title is not None:
+        require_text(title, "title")
+        if len(title) > MAX_TITLE_LENGTH:
+            raise LimitExceeded(
+                f"A title can have {MAX_TITLE_LENGTH:,} characters, and this has {len(title):,}", ["title"]
+            )
+    found = await standings(view, dict.fromkeys(attach.values())) if attach else {}
+    for handle, lineage_id in attach.items():
+        if not HANDLE.fullmatch(handle):
+            fix = "Use up to 64 letters, digits and underscores, starting with a letter, and leave out the @"
+            raise Invalid(f"{handle[:100]!r} cannot be a handle. {fix}", ["attach"])
+        if lineage_id not in found or found[lineage_id].node is None:
+            raise NotFound(f"@{handle} cannot be attached: there is no entity with the lineage id {lineage_id[:100]!r}")
+    thread = Thread(
+        tenant=view.tenant,
+        id=id or new_id(),
+        agent=agent,
+        owner=view.principal.user,
+        title=title,
+        created_at=now(),
+        branch_id=view.branch_id,
+        attached=list(found),
+    )
+    batch = Batch(inserts=[thread])
+    records = [log.Attached(handle=handle, lineage_id=lineage_id) for handle, lineage_id in attach.items()]
+    try:
+        await Journal(view.store, thread).begin(records, batch)
+    except Stale:
+        existing = (await view.store.get(Thread, view.tenant, [thread.id])).get(thread.id)
+        if existing is None or (existing.agent, existing.owner) != (agent, thread.owner):
+            raise Invalid("Another thread has this id. Make a new random one", ["id"]) from None
+        return existing
+    return thread
+
+
+async def queue_turn(journal: Journal, principal: Principal, message: str | None, key: str | None = None) -> TurnEntry:
+    """Store a turn behind those that the thread has. An idempotency key that was used before gives that turn."""
+    for text, field in ((message, "message"), (key, "idempotencyKey")):
+        require_text(text or "", field)
+    turn_id = f"{journal.thread.id}.{secrets.token_hex(6)}"
+
+    def decide(transcript: Transcript) -> list[log.LogRecord]:
+        if key in transcript.turns_by_key:
+            return []
+        if sum(turn.status is TurnStatus.QUEUED for turn in transcript.open_turns) >= MAX_QUEUED_TURNS:
+            raise LimitExceeded(f"A thread can queue {MAX_QUEUED_TURNS} turns. Wait for some to finish, or cancel them")
+        return [log.TurnQueued(turn_id=turn_id, input=message, principal=principal, idempotency_key=key)]
+
+    await journal.append(decide)
+    return journal.transcript.turns[turn_id] if key is None else journal.transcript.turns_by_key[key]
+
+
+async def cancel_turn(journal: Journal, turn: TurnEntry) -> None:
+    """End a turn that has not started, or tell its holder to. A finished turn stays as it is."""
+
+    def decide(_: Transcript) -> list[log.LogRecord]:
+        if turn.status is TurnStatus.QUEUED:
+            return [log.TurnFinished(turn_id=turn.id, stop_reason=StopReason.USER_REQUESTED)]
+        return [] if turn.end or turn.cancel_requested else [log.CancelRequested(turn_id=turn.id)]
+
+    await journal.append(decide)

@@ -1,0 +1,215 @@
+"""The writing end of a running turn."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Self
+
+from wakeline.agents.handles import with_handles
+from wakeline.agents.history import History
+from wakeline.agents.journal import Decide, Journal
+from wakeline.agents.prompts import result_message
+from wakeline.agents.transcript import Transcript, TurnEntry
+from wakeline.errors import Invalid, Unavailable
+from wakeline.records import log
+from wakeline.records.executions import Outcome, TurnStatus
+from wakeline.records.messages import Message
+from wakeline.records.text import require_text
+from wakeline.storage.store import Batch
+
+LINGER = 0.05
+"""Seconds that a record may wait for others to share its append."""
+
+
+class Deposed(Exception):
+    """Another holder has the turn now."""
+
+
+class Interrupted(Exception):
+    """The turn was cancelled."""
+
+
+class TurnLog:
+    """Gathers a turn's records into few appends. Each is refused once another holder has taken the turn over."""
+
+    def __init__(self, journal: Journal, turn: TurnEntry, holder: str) -> None:
+        self.journal, self.turn, self._holder = journal, turn, holder
+        self.history = journal.transcript.history
+        """The messages that the log will hold once everything is flushed."""
+        self._pending: list[log.LogRecord] = []
+        self._text: list[str] = []
+        self._streaming: str | None = None
+        self._offset = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._completing = asyncio.Lock()
+        self._flushes: set[asyncio.Task[None]] = set()
+
+    @classmethod
+    async def claim(cls, journal: Journal, *, take_over: bool = False) -> Self | None:
+        """Become the holder of the thread's next turn, if it has one that is free or is to be taken over."""
+        holder = secrets.token_hex(6)
+        first = journal.transcript.open_turns[:1]
+        lapsed = first[0].holder if first and take_over else None
+
+        def decide(transcript: Transcript) -> list[log.LogRecord]:
+            turn = transcript.open_turns[0] if transcript.open_turns else None
+            if turn is None or turn.holder not in (None, lapsed):
+                return []
+            return [
+                (log.TurnStarted if turn.status is TurnStatus.QUEUED else log.TurnResumed)(
+                    turn_id=turn.id, holder=holder
+                )
+            ]
+
+        await journal.append(decide)
+        return next(
+            (cls(journal, turn, holder) for turn in journal.transcript.open_turns[:1] if turn.holder == holder), None
+        )
+
+    def add(self, record: log.LogRecord) -> None:
+        """Write a record soon, after those before it."""
+        self._seal_text()
+        self._pending.append(record)
+        self._flush_soon()
+
+    def say(self, message: Message, record: log.LogRecord) -> History:
+        """Write a record that brings a message, and return the messages with it."""
+        self.add(record)
+        self.history = self.history.add(message)
+        return self.history
+
+    async def complete(self, call_id: str, outcome: Outcome, batch: Batch) -> Outcome:
+        """Record the end of a call, at once and atomically with its commit if it has one."""
+
+        def decide(transcript: Transcript) -> list[log.LogRecord]:
+            nonlocal outcome
+            self.check()  # Once a cancel is acknowledged, no commit follows it.
+            outcome = with_handles(outcome, transcript)
+            return [log.ToolCallCompleted(turn_id=self.turn.id, call_id=call_id, outcome=outcome)]
+
+        async with self._completing:
+            if batch or outcome.outputs:
+                await self.flush(decide, batch)
+            else:
+                self.add(log.ToolCallCompleted(turn_id=self.turn.id, call_id=call_id, outcome=outcome))
+            self.history = self.history.add(result_message(call_id, outcome))
+        return outcome
+
+    def follow(self, messages: History) -> History:
+        """Record whatever a hook or driver did to the messages, and return them with their ids."""
+        if messages is not self.history:
+            messages = self.history.becoming(messages)
+            shared = messages.shared_length(self.history)
+            added = messages.after(shared)
+            for message in added:
+                if not isinstance(message, Message):
+                    raise Invalid(f"The state's messages hold a {type(message).__name__}. Use state.add_message(text)")
+                require_text(message.text, "message")
+            if shared < len(self.history):
+                self.add(log.HistoryRewound(turn_id=self.turn.id, length=shared))
+            added = [each if each.id else replace(each, id=f"{self.turn.id}.{secrets.token_hex(4)}m") for each in added]
+            for message in added:
+                self.add(log.MessageAdded(turn_id=self.turn.id, message=message))
+            self.history = self.history.first(shared).add(*added)
+        return self.history
+
+    def stream(self, message_id: str) -> Callable[[str], None]:
+        """Start a message's text, or start it again, and return the function that takes each piece."""
+        self._seal_text()
+        if self._streaming == message_id and self._offset:
+            self.add(log.TextDelta(turn_id=self.turn.id, message_id=message_id, offset=0, delta=""))
+        self._streaming, self._offset = message_id, 0
+
+        def take(piece: str) -> None:
+            self._text.append(piece)
+            self._flush_soon()
+
+        return take
+
+    @property
+    def has_results(self) -> bool:
+        """Whether a tool's result is waiting to be written."""
+        return any(isinstance(record, log.ToolCallCompleted) for record in self._pending)
+
+    async def flush(self, decide: Decide | None = None, batch: Batch | None = None) -> None:
+        """Store what is waiting, then what `decide` adds, with a batch. It goes on even if the caller is cancelled."""
+        await asyncio.shield(self._start_flush(decide, batch))
+
+    async def close(self) -> None:
+        """Write nothing more."""
+        self._holder = ""
+        if self._timer:
+            self._timer.cancel()
+        await asyncio.gather(*self._flushes, return_exceptions=True)
+
+    @asynccontextmanager
+    async def interruptible(self) -> AsyncIterator[None]:
+        """Cancel what runs inside, with `Interrupted` or `Deposed`, as soon as the log says that it should end."""
+        self.check()
+        scope = asyncio.timeout(None)
+
+        def look() -> None:
+            if (self.turn.cancel_requested or self.turn.holder != self._holder) and not scope.expired():
+                scope.reschedule(0)
+
+        try:
+            async with scope:
+                self.journal.listeners.add(look)
+                yield
+        except Exception:
+            if not scope.expired():
+                raise
+        finally:
+            self.journal.listeners.discard(look)
+        if scope.expired():
+            self.check()
+
+    def check(self) -> None:
+        """Raise if the turn was taken over or cancelled."""
+        if self.turn.holder != self._holder:
+            raise Deposed
+        if self.turn.cancel_requested:
+            raise Interrupted
+
+    def _seal_text(self) -> None:
+        if text := "".join(self._text):
+            self._pending.append(
+                log.TextDelta(turn_id=self.turn.id, message_id=self._streaming or "", offset=self._offset, delta=text)
+            )
+            self._offset += len(text.encode("utf-16-le")) // 2
+        self._text.clear()
+
+    def _flush_soon(self) -> None:
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(LINGER, self._start_flush)
+
+    def _start_flush(self, decide: Decide | None = None, batch: Batch | None = None) -> "asyncio.Task[None]":
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        task = asyncio.create_task(self._flush(decide, batch))
+        self._flushes.add(task)
+        task.add_done_callback(self._flushed)
+        return task
+
+    def _flushed(self, task: "asyncio.Task[None]") -> None:
+        self._flushes.discard(task)
+        # After an unknown outcome, writing the same records again could store them twice.
+        if not task.cancelled() and isinstance(task.exception(), Unavailable):
+            self._holder = ""
+
+    async def _flush(self, decide: Decide | None, batch: Batch | None) -> None:
+        count = 0
+
+        def records(transcript: Transcript) -> Sequence[log.LogRecord]:
+            nonlocal count
+            self._seal_text()
+            count = len(self._pending)
+            if (count or decide) and self.turn.holder != self._holder:
+                raise Deposed
+            return [*self._pending, *(decide(transcript) if decide else ())]
+
+        await self.journal.append(records, batch)
+        del self._pending[:count]
