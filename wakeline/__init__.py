@@ -1,5 +1,15 @@
 """Wakeline runs LLM agents over typed, versioned data. What this module exports is the public API."""
 
+from wakeline.agents.agent import Agent
+from wakeline.agents.drivers import DeterministicDriver, Driver, ToolCallingDriver
+from wakeline.agents.executor import Executor
+from wakeline.agents.history import History
+from wakeline.agents.loop import AgentLoop
+from wakeline.agents.model import NO_MODEL, LanguageModel
+from wakeline.agents.policy import ErrorPolicy
+from wakeline.agents.react import ReActDriver
+from wakeline.agents.state import AgentState, ExecutionState, HookContext, StepExecution
+from wakeline.app import App
 from wakeline.entities.compare import MergeResult, diff, merge
 from wakeline.entities.diff import Change, ChangeKind
 from wakeline.entities.entity import Entity, Indexed, Key, Ref
@@ -8,49 +18,92 @@ from wakeline.entities.tree import ContainerKind, EntityEdge, EntityTree
 from wakeline.errors import (
     ConflictError,
     DefinitionError,
+    ErrorKind,
     Invalid,
     LimitExceeded,
+    ModelError,
     NotFound,
     SetupError,
     ToolError,
+    TurnFailed,
     Unavailable,
     WakelineError,
 )
+from wakeline.records.executions import Continuation, StepKind, StopReason, StopSignal, ToolExecution, ToolStatus
+from wakeline.records.messages import Message, MessageStatus, Reply, Role, ToolCall, Usage
 from wakeline.records.principal import Principal
 from wakeline.registry.registry import EntityRegistry
 from wakeline.registry.unit import Entities
 from wakeline.storage.memory import MemoryStore
 from wakeline.storage.mongo import MongoStore
 from wakeline.storage.store import Store
+from wakeline.tools.callables import CallableRegistry
+from wakeline.tools.injection import Context
+from wakeline.tools.tool import Tool, tool
 
 __all__ = [
+    "NO_MODEL",
+    "Agent",
+    "AgentLoop",
+    "AgentState",
+    "App",
+    "CallableRegistry",
     "Change",
     "ChangeKind",
     "Conflict",
     "ConflictError",
     "ConflictPolicy",
     "ContainerKind",
+    "Context",
+    "Continuation",
     "DefinitionError",
+    "DeterministicDriver",
+    "Driver",
     "Entities",
     "Entity",
     "EntityEdge",
     "EntityRegistry",
     "EntityTree",
+    "ErrorKind",
+    "ErrorPolicy",
+    "ExecutionState",
+    "Executor",
+    "History",
+    "HookContext",
     "Indexed",
     "Invalid",
     "Key",
+    "LanguageModel",
     "LimitExceeded",
     "MemoryStore",
     "MergeResult",
+    "Message",
+    "MessageStatus",
+    "ModelError",
     "MongoStore",
     "NotFound",
     "Principal",
+    "ReActDriver",
     "Ref",
+    "Reply",
+    "Role",
     "SetupError",
+    "StepExecution",
+    "StepKind",
+    "StopReason",
+    "StopSignal",
     "Store",
+    "Tool",
+    "ToolCall",
+    "ToolCallingDriver",
     "ToolError",
+    "ToolExecution",
+    "ToolStatus",
+    "TurnFailed",
     "Unavailable",
+    "Usage",
     "WakelineError",
     "diff",
     "merge",
+    "tool",
 ]

@@ -1,0 +1,103 @@
+"""A trip planner, written as any app would be."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from wakeline import (
+    Agent,
+    App,
+    CallableRegistry,
+    Context,
+    DeterministicDriver,
+    Driver,
+    Entities,
+    Entity,
+    Executor,
+    Key,
+    ToolCallingDriver,
+    ToolError,
+    tool,
+)
+from wakeline.demo.commands import EXAMPLES, obey
+
+Nights = Annotated[int, Field(ge=1, le=365)]
+
+
+class Stop(Entity):
+    """A stay in one city."""
+
+    city: str
+    nights: Nights
+
+
+class Trip(Entity):
+    """A journey, with its stops in order."""
+
+    title: Annotated[str, Key]
+    stops: list[Stop] = []
+
+    def stop_in(self, city: str) -> Stop:
+        """The first stop in a city."""
+        for stop in self.stops:
+            if stop.city.casefold() == city.casefold():
+                return stop
+        raise ToolError(
+            f"{self.title} has no stop in {city}. It has: {', '.join(s.city for s in self.stops) or 'none'}"
+        )
+
+
+@tool(idempotent=True)
+async def list_trips(entities: Entities = Context()) -> list[Trip]:
+    """Show every trip with its stops."""
+    return await entities.find(Trip)
+
+
+@tool
+def create_trip(title: str) -> Trip:
+    """Start a new trip."""
+    return Trip(title=title)
+
+
+@tool
+def add_stop(trip: Trip, city: str, nights: Nights) -> Trip:
+    """Add a stop at the end of a trip."""
+    trip.stops.append(Stop(city=city, nights=nights))
+    return trip
+
+
+@tool(idempotent=True)
+def set_nights(trip: Trip, city: str, nights: Nights) -> Trip:
+    """Change how long a trip stays in a city."""
+    trip.stop_in(city).nights = nights
+    return trip
+
+
+@tool
+def remove_stop(trip: Trip, city: str) -> Trip:
+    """Take a city out of a trip."""
+    trip.stops.remove(trip.stop_in(city))
+    return trip
+
+
+async def seed(entities: Entities) -> None:
+    """Two trips to start with."""
+    entities.add(Trip(title="Japan", stops=[Stop(city="Tokyo", nights=4), Stop(city="Kyoto", nights=3)]))
+    entities.add(Trip(title="Portugal", stops=[Stop(city="Lisbon", nights=3), Stop(city="Porto", nights=2)]))
+
+
+def driver(tools: CallableRegistry, executor: Executor) -> Driver:
+    """The model if one is set, and otherwise a few fixed commands."""
+    return ToolCallingDriver(tools, executor) if executor.model.model else DeterministicDriver(tools, executor, obey)
+
+
+planner = Agent(
+    "planner",
+    description="Plans trips.",
+    instructions="You plan trips. Make every change with a tool, then say briefly what you did.",
+    tools=[list_trips, create_trip, add_stop, set_nights, remove_stop],
+    driver=driver,
+    examples=EXAMPLES,
+)
+
+app = App(entities=[Trip], agents=[planner], seed=seed)

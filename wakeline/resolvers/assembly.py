@@ -1,0 +1,51 @@
+"""The served schema."""
+
+from typing import Any
+
+import strawberry
+from graphql import GraphQLError
+from strawberry.schema.config import StrawberryConfig
+
+from wakeline.errors import WakelineError, masked
+from wakeline.resolvers.entity_mutations import EntityMutations
+from wakeline.resolvers.entity_queries import EntityQueries
+from wakeline.resolvers.subscriptions import Subscription
+from wakeline.resolvers.thread_mutations import ThreadMutations
+from wakeline.resolvers.thread_queries import ThreadQueries
+from wakeline.schema.describe import object_type
+from wakeline.schema.events import EVENT_TYPES
+from wakeline.schema.scalars import SCALARS
+
+
+@object_type
+class Query(EntityQueries, ThreadQueries):
+    """What can be read. An id that names nothing gives null."""
+
+
+@object_type
+class Mutation(EntityMutations, ThreadMutations):
+    """What can be changed."""
+
+
+class _Schema(strawberry.Schema):
+    def process_errors(self, errors: list[GraphQLError], execution_context: Any = None) -> None:
+        """Strawberry passes every error of every transport through here before it is sent."""
+        for error in errors:
+            cause: BaseException | None = error.original_error
+            while isinstance(cause, GraphQLError):
+                cause = cause.original_error
+            if isinstance(cause, WakelineError):
+                error.extensions = {"code": cause.code}
+            elif cause is not None and "code" not in (error.extensions or {}) and not _is_about_variables(error):
+                error.message = masked(cause, ".".join(map(str, error.path or ["the request"])))
+                error.extensions = {"code": "INTERNAL"}
+
+
+def _is_about_variables(error: GraphQLError) -> bool:
+    return error.path is None and any(node.kind == "variable_definition" for node in error.nodes or ())
+
+
+def build_schema() -> strawberry.Schema:
+    """The schema of an app."""
+    config = StrawberryConfig(scalar_map=SCALARS)
+    return _Schema(Query, Mutation, Subscription, types=list(EVENT_TYPES.values()), config=config)

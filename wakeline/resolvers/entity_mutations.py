@@ -1,0 +1,115 @@
+"""Mutations that change entities directly."""
+
+from collections.abc import Awaitable, Callable
+
+from strawberry import ID
+
+from wakeline.entities.entity import Entity
+from wakeline.errors import ConflictError, about
+from wakeline.records.commits import CommitKind
+from wakeline.registry import json_edits
+from wakeline.registry.changeset import Cause, Changeset
+from wakeline.registry.commits import commit
+from wakeline.registry.idempotency import commit_once, id_for
+from wakeline.registry.view import View
+from wakeline.schema.commits import Commit, Conflict
+from wakeline.schema.describe import object_type
+from wakeline.schema.lineages import Lineage
+from wakeline.schema.payloads import CommitPayload, LineagePayload, ToolExecutionPayload, errors_of, mutation
+from wakeline.schema.reader import Info, Reader
+from wakeline.schema.scalars import JSON
+from wakeline.schema.steps import ToolExecution
+from wakeline.tools.calling import CallSite
+from wakeline.tools.invoking import invoke
+
+
+async def _view(info: Info, branch_id: str | None) -> View:
+    with about("branchId"):
+        return await Reader(info).view(branch_id)
+
+
+def _type(view: View, name: str) -> type[Entity]:
+    with about("type"):
+        return view.catalog.entity_type(name)
+
+
+async def _edit(
+    info: Info,
+    view: View,
+    lineage_id: str | None,
+    make: Callable[[], Awaitable[Changeset]],
+    operation: str,
+    key: str | None,
+) -> LineagePayload:
+    reader = Reader(info)
+    try:
+        record = await commit_once(view, make, Cause(), operation, key)
+    except ConflictError as error:
+        lineage = await Lineage.load(reader, view.branch_id, lineage_id) if lineage_id else None
+        conflicts = Conflict.all(reader, view.branch_id, error.conflicts)
+        return LineagePayload(lineage=lineage, conflicts=conflicts, errors=errors_of(error))
+    lineage = await Lineage.load(reader, view.branch_id, lineage_id or (record.roots[0].lineage_id if record else ""))
+    return LineagePayload(lineage=lineage, commit=Commit.of(reader, record) if record else None)
+
+
+@object_type
+class EntityMutations:
+    """Mutations of entities."""
+
+    @mutation
+    async def entity_create(
+        self, info: Info, type: str, data: JSON, branch_id: ID | None = None, idempotency_key: str | None = None
+    ) -> LineagePayload:
+        """Stores a new root."""
+        view = await _view(info, branch_id)
+        cls = _type(view, type)
+        return await _edit(
+            info, view, None, lambda: json_edits.creating(view, cls, data), f"create {type}", idempotency_key
+        )
+
+    @mutation
+    async def entity_import(
+        self, info: Info, type: str, records: list[JSON], branch_id: ID | None = None
+    ) -> CommitPayload:
+        """All or nothing. A record whose key exists replaces that root's data."""
+        view = await _view(info, branch_id)
+        landing = await commit(
+            view, [await json_edits.importing(view, _type(view, type), records)], Cause(CommitKind.IMPORT)
+        )
+        return CommitPayload(commit=Commit.of(Reader(info), landing.commit) if landing.commit else None)
+
+    @mutation
+    async def entity_patch(
+        self,
+        info: Info,
+        lineage_id: ID,
+        patch: JSON,
+        base_version: ID | None = None,
+        branch_id: ID | None = None,
+        idempotency_key: str | None = None,
+    ) -> LineagePayload:
+        """An RFC 6902 patch, applied to baseVersion (default: the head) and merged onto the head."""
+        view = await _view(info, branch_id)
+
+        def make() -> Awaitable[Changeset]:
+            return json_edits.patching(view, lineage_id, patch, base_version)
+
+        return await _edit(info, view, lineage_id, make, f"patch {lineage_id}", idempotency_key)
+
+    @mutation
+    async def entity_delete(self, info: Info, lineage_id: ID, branch_id: ID | None = None) -> LineagePayload:
+        """Deletes a root, or takes a child out of its parent. History keeps it."""
+        view = await _view(info, branch_id)
+        return await _edit(info, view, lineage_id, lambda: json_edits.deleting(view, lineage_id), "delete", None)
+
+    @mutation
+    async def tool_invoke(
+        self, info: Info, name: str, arguments: JSON, branch_id: ID | None = None, idempotency_key: str | None = None
+    ) -> ToolExecutionPayload:
+        """Calls a tool outside any thread. How the call went is in its status."""
+        runtime, view = info.context.runtime, await _view(info, branch_id)
+        with about("name"):
+            tool = runtime.app.tools.named(name)
+        site = CallSite(view, supplies=runtime.supplies_for(name, view.principal))
+        execution = await invoke(tool, arguments, site, id_for(view, f"invoke {name}", idempotency_key))
+        return ToolExecutionPayload(tool_execution=ToolExecution.alone(Reader(info), execution, view.branch_id))

@@ -1,0 +1,157 @@
+"""Queries of entities and their history."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import strawberry
+from strawberry import ID
+
+from wakeline.agents.handles import Handles
+from wakeline.entities.references import parse_reference
+from wakeline.entities.render import to_json
+from wakeline.entities.validation import brief
+from wakeline.errors import Invalid, NotFound
+from wakeline.records import commits as commit_records
+from wakeline.records.versions import Head
+from wakeline.registry.history import commits_query
+from wakeline.registry.lookup import Standing
+from wakeline.registry.resolving import resolve
+from wakeline.registry.unit import Workspace
+from wakeline.registry.view import View
+from wakeline.schema import connections
+from wakeline.schema.commits import Change, Commit
+from wakeline.schema.connections import Connection
+from wakeline.schema.describe import field, object_type
+from wakeline.schema.lineages import Lineage, Version
+from wakeline.schema.reader import Info, Reader
+from wakeline.schema.scalars import JSON
+from wakeline.schema.values import EntityType
+from wakeline.storage.store import Where
+
+
+def type_names(view: View, name: str) -> list[str]:
+    """The stored names of a type and its subclasses. Raises `NotFound`."""
+    return list(view.catalog.entity_types(view.catalog.entity_type(name)))
+
+
+async def _roots(reader: Reader, view: View, heads: Sequence[Head]) -> list[Lineage]:
+    trees = await view.trees(heads)
+    standings = (Standing(h.lineage_id, h.type, h.lineage_id, h.key, trees.get(h.lineage_id)) for h in heads)
+    return [Lineage.of(reader, view.branch_id, standing) for standing in standings]
+
+
+async def _version(reader: Reader, ecs_id: str) -> Version | None:
+    found = await reader.main.version(ecs_id)
+    return Version.of(reader, found[1].branch_id, found[0]) if found else None
+
+
+@object_type
+class EntityQueries:
+    """Queries of entities."""
+
+    @field
+    def entity_types(self, info: Info) -> list[EntityType]:
+        """The app's entity classes, with those that they hold."""
+        return [*map(EntityType.of, Reader(info).catalog.entity_types().values())]
+
+    @field
+    async def lineage(
+        self,
+        info: Info,
+        id: ID | None = None,
+        type: str | None = None,
+        key: str | None = None,
+        branch_id: ID | None = None,
+    ) -> Lineage | None:
+        """By id, or by type and key."""
+        if (id is None) == (type is None or key is None):
+            raise Invalid("Ask for a lineage either by id, or by type and key")
+        reader = Reader(info)
+        lineage_id, _, branch_in_id = (id or "").partition("/")
+        try:
+            view = await reader.view(branch_id or branch_in_id)
+        except NotFound:
+            return None
+        if type is None or key is None:
+            return await Lineage.load(reader, view.branch_id, lineage_id)
+        return next(iter(await _roots(reader, view, await view.by_keys(type_names(view, type), [key]))), None)
+
+    @field
+    async def lineages(
+        self,
+        info: Info,
+        type: str | None = None,
+        branch_id: ID | None = None,
+        first: int = 50,
+        after: str | None = None,
+    ) -> Connection[Lineage]:
+        """Roots that are not deleted, oldest first."""
+        reader = Reader(info)
+        view = await reader.view(branch_id)
+        where = [] if type is None else [Where("type", "in", type_names(view, type))]
+        heads: list[Head] = []
+        async for page in view.scan(where, connections.position(after), connections.page_size(first) + 1):
+            heads += page
+            if len(heads) > first:
+                break
+        return await connections.of_records(
+            heads, first, after, lambda h: _roots(reader, view, h), lambda: view.count(where)
+        )
+
+    @field
+    async def version(self, info: Info, ecs_id: ID) -> Version | None:
+        """By id."""
+        return await _version(Reader(info), ecs_id)
+
+    @field
+    async def diff(
+        self, info: Info, from_: Annotated[ID, strawberry.argument(name="from")], to: ID
+    ) -> list[Change] | None:
+        """The changes that lead from one version to another."""
+        reader = Reader(info)
+        before, after = await _version(reader, from_), await _version(reader, to)
+        return after.changes_since(before) if before and after else None
+
+    @field
+    async def resolve(self, info: Info, reference: str, thread_id: ID | None = None) -> JSON | None:
+        """The value that a reference names now. With a thread, it may start with one of that thread's handles."""
+        reader = Reader(info)
+        journal = await reader.journals.load(thread_id) if thread_id else None
+        if thread_id and journal is None:
+            return None
+        handles = (
+            {name: handle._replace(seen=None) for name, handle in Handles(journal.transcript).items()}
+            if journal
+            else {}
+        )
+        if (parsed := parse_reference(reference, handles)) is None:
+            known = ", ".join(f"@{name}" for name in list(handles)[:20]) or "none without a thread that has some"
+            raise Invalid(f"{brief(reference)} is not a reference. Start with @ and an id or a handle ({known})")
+        space = Workspace(await reader.view(journal.thread.branch_id if journal else None))
+        if parsed.start not in handles and await space.by_id(parsed.start) is None:
+            return None
+        return JSON(to_json((await resolve(space, parsed, handles))[1].value, reader.catalog))
+
+    @field
+    async def commit(self, info: Info, id: ID) -> Commit | None:
+        """By id."""
+        return await Commit.load(Reader(info), id)
+
+    @field
+    async def commits(
+        self,
+        info: Info,
+        lineage_id: ID | None = None,
+        author: str | None = None,
+        branch_id: ID | None = None,
+        first: int = 50,
+        after: str | None = None,
+    ) -> Connection[Commit]:
+        """Those made on the main data, or on a branch. Newest first."""
+        reader = Reader(info)
+
+        async def make(records: Sequence[commit_records.Commit]) -> list[Commit]:
+            return [Commit.of(reader, record) for record in records]
+
+        query = await commits_query(await reader.view(branch_id), lineage_id, author)
+        return await connections.of_query(reader.main.store, commit_records.Commit, query, first, after, make)

@@ -1,0 +1,90 @@
+"""Subscriptions. Each event gets a new reader, so nothing in it is stale."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from strawberry import ID
+
+from wakeline.agents.journal import Journal
+from wakeline.agents.transcript import TurnEntry
+from wakeline.errors import NotFound
+from wakeline.records import log
+from wakeline.resolvers.entity_queries import type_names
+from wakeline.runtime.commit_feed import new_commits, standing_changes
+from wakeline.schema.commits import Commit
+from wakeline.schema.describe import object_type, subscription
+from wakeline.schema.events import ContinuationEvaluated, StepCompleted, ThreadEvent, event_of
+from wakeline.schema.lineages import Lineage
+from wakeline.schema.reader import Info, Reader
+from wakeline.schema.turns import Turn
+
+
+async def _events(
+    info: Info, journal: Journal, after: int, kind: type[log.Event] = log.Event, turn: TurnEntry | None = None
+) -> AsyncGenerator[Any, None]:
+    async with aclosing(info.context.runtime.hub.events(journal, after, turn)) as events:
+        async for seq, record in events:
+            if isinstance(record, kind):
+                yield event_of(Reader(info), journal, seq, record)
+
+
+# These return generators instead of being ones, so that a bad argument is an error before the stream starts.
+@object_type
+class Subscription:
+    """What can be followed."""
+
+    @subscription
+    async def thread_events(self, info: Info, thread_id: ID, after: int = 0) -> AsyncGenerator[ThreadEvent, None]:
+        """Every event of a thread that follows a seq: first those that are stored, then each as it happens."""
+        return _events(info, await Reader(info).journal(thread_id), after)
+
+    @subscription
+    async def turn_events(self, info: Info, turn_id: ID, after: int = 0) -> AsyncGenerator[ThreadEvent, None]:
+        """The events of one turn. Ends after TurnFinished."""
+        turn = await Turn.require(Reader(info), turn_id)
+        return _events(info, turn.journal, after, turn=turn.entry)
+
+    @subscription
+    async def continuation_evaluated(
+        self, info: Info, thread_id: ID, after: int = 0
+    ) -> AsyncGenerator[ContinuationEvaluated, None]:
+        """Each decision on whether a turn of this thread goes on."""
+        return _events(info, await Reader(info).journal(thread_id), after, log.ContinuationEvaluated)
+
+    @subscription
+    async def step_completed(self, info: Info, thread_id: ID, after: int = 0) -> AsyncGenerator[StepCompleted, None]:
+        """Each step of this thread as it ends."""
+        return _events(info, await Reader(info).journal(thread_id), after, log.StepCompleted)
+
+    @subscription
+    async def lineage_changed(self, info: Info, id: ID, branch_id: ID | None = None) -> AsyncGenerator[Lineage, None]:
+        """The head now, then again after each change."""
+        reader = Reader(info)
+        lineage_id, _, branch_in_id = id.partition("/")
+        view = await reader.view(branch_id or branch_in_id)
+        if await Lineage.load(reader, view.branch_id, lineage_id) is None:
+            raise NotFound(f"There is no lineage {id[:100]!r}")
+
+        async def lineages() -> AsyncGenerator[Lineage, None]:
+            async with aclosing(standing_changes(reader.runtime.hub, view, lineage_id)) as standings:
+                async for standing in standings:
+                    yield Lineage.of(Reader(info), view.branch_id, standing)
+
+        return lineages()
+
+    @subscription
+    async def commit_added(
+        self, info: Info, type: str | None = None, branch_id: ID | None = None
+    ) -> AsyncGenerator[Commit, None]:
+        """From now on. With a type, only commits that change a root of that type."""
+        view = await Reader(info).view(branch_id)
+        names = None if type is None else type_names(view, type)
+
+        async def commits() -> AsyncGenerator[Commit, None]:
+            async with aclosing(new_commits(info.context.runtime.hub, view)) as records:
+                async for record in records:
+                    if names is None or any(root.type in names for root in record.roots):
+                        yield Commit.of(Reader(info), record)
+
+        return commits()

@@ -1,0 +1,80 @@
+"""Queries of agents and their threads."""
+
+from collections.abc import Sequence
+
+from strawberry import ID
+
+from wakeline.agents.transcript import thread_id_of
+from wakeline.records import threads as records
+from wakeline.schema import connections
+from wakeline.schema.connections import Connection
+from wakeline.schema.describe import field, object_type
+from wakeline.schema.reader import Info, Reader
+from wakeline.schema.steps import StepExecution, ToolExecution
+from wakeline.schema.threads import Thread
+from wakeline.schema.turns import Turn
+from wakeline.schema.values import Agent, Tool
+from wakeline.storage.store import Query, Where
+
+
+@object_type
+class ThreadQueries:
+    """Queries of agents and threads."""
+
+    @field
+    def agents(self, info: Info) -> list[Agent]:
+        """The app's agents."""
+        return [*map(Agent.of, info.context.runtime.app.agents.values())]
+
+    @field
+    def tools(self, info: Info) -> list[Tool]:
+        """The app's tools, which toolInvoke can call."""
+        return [*map(Tool.of, info.context.runtime.app.tools.values())]
+
+    @field
+    async def thread(self, info: Info, id: ID) -> Thread | None:
+        """By id."""
+        reader = Reader(info)
+        journal = await reader.journals.load(id)
+        return Thread.of(reader, journal.thread, journal) if journal else None
+
+    @field
+    async def threads(
+        self,
+        info: Info,
+        agent: str | None = None,
+        attached_to: ID | None = None,
+        first: int = 50,
+        after: str | None = None,
+    ) -> Connection[Thread]:
+        """Newest first."""
+        reader = Reader(info)
+
+        async def make(found: Sequence[records.Thread]) -> list[Thread]:
+            return [Thread.of(reader, record) for record in found]
+
+        where = [
+            Where(name, "eq", value)
+            for name, value in (("agent", agent), ("attached", attached_to))
+            if value is not None
+        ]
+        query = Query(reader.main.tenant, where, ordered=True, descending=True)
+        return await connections.of_query(reader.main.store, records.Thread, query, first, after, make)
+
+    @field
+    async def turn(self, info: Info, id: ID) -> Turn | None:
+        """By id."""
+        return await Turn.load(Reader(info), id)
+
+    @field
+    async def step_execution(self, info: Info, id: ID) -> StepExecution | None:
+        """By id."""
+        reader = Reader(info)
+        journal = await reader.journals.load(thread_id_of(id))
+        entry = journal.transcript.step(id) if journal else None
+        return StepExecution(reader=reader, journal=journal, entry=entry) if journal and entry else None
+
+    @field
+    async def tool_execution(self, info: Info, id: ID) -> ToolExecution | None:
+        """By id."""
+        return await ToolExecution.load(Reader(info), id)

@@ -1,0 +1,53 @@
+"""What an app consists of, checked as a whole."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from wakeline.agents.agent import Agent
+from wakeline.entities.catalog import stored_name
+from wakeline.entities.entity import Entity
+from wakeline.errors import DefinitionError, NotFound
+from wakeline.registry.registry import catalog_of
+from wakeline.registry.unit import Entities
+from wakeline.tools.callables import CallableRegistry
+from wakeline.tools.calling import INJECTED
+
+
+class Declaration:
+    """An app's entity types, agents and tools, by name."""
+
+    def __init__(
+        self,
+        *,
+        entities: Iterable[type[Entity]] = (),
+        agents: Iterable[Agent] = (),
+        tools: Iterable[Callable[..., Any]] = (),
+        seed: Callable[[Entities], Awaitable[None]] | None = None,
+    ) -> None:
+        if seed is not None and not inspect.iscoroutinefunction(seed):
+            raise DefinitionError("seed must be an async function that takes Entities")
+        self.seed = seed
+        listed = list(entities)
+        self.agents: dict[str, Agent] = {}
+        self.tools = CallableRegistry(tools)
+        for tool in self.tools.values():
+            tool.contract.signature.check(INJECTED)
+        for agent in agents:
+            if not isinstance(agent, Agent):
+                raise DefinitionError(f"{agent!r} is listed among the app's agents, but is not an Agent")
+            if self.agents.setdefault(agent.name, agent) is not agent:
+                raise DefinitionError(f"Two agents are named {agent.name}. Give each its own name")
+            for name, tool in agent.tools.items():
+                if name not in self.tools or self.tools[name].function is not tool.function:
+                    self.tools.register(name, tool)
+        self.types = [*listed, *(cls for tool in self.tools.values() for cls in tool.entity_types())]
+        """Those that were listed, then those that tools take or give."""
+        catalog_of(self.types)
+        self.roots = {stored_name(cls): cls for cls in listed}
+
+    def agent(self, name: str) -> Agent:
+        """The agent with this name. Raises `NotFound` with the names that there are."""
+        if name not in self.agents:
+            raise NotFound(f"There is no agent {name[:100]!r}. The agents are: {', '.join(self.agents) or 'none'}")
+        return self.agents[name]

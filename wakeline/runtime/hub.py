@@ -1,0 +1,140 @@
+"""Threads in memory, kept up to date for whoever runs or watches them."""
+
+import asyncio
+import logging
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import AsyncGenerator, Callable, Collection, Iterator
+from contextlib import aclosing, contextmanager
+from weakref import WeakValueDictionary
+
+from wakeline.agents.journal import Journal, catch_up
+from wakeline.agents.transcript import TurnEntry
+from wakeline.errors import Unavailable, WakelineError
+from wakeline.records import log
+from wakeline.records.commits import Commit
+from wakeline.records.threads import Thread, split_append_id
+from wakeline.storage.store import Address, Store
+
+logger = logging.getLogger("wakeline")
+CACHE_BYTES = 32 * 2**20
+_THREAD_OVERHEAD = 2_000
+POLL_SECONDS = 2.0
+
+
+class Hub:
+    """One journal per thread for the whole process, so a thread's subscribers share one read and one copy.
+
+    The store's change stream only wakes it up. What is delivered always comes from the log, and a poll covers for
+    wake-ups that are missed.
+    """
+
+    def __init__(self, store: Store, lease_seconds: float) -> None:
+        self._store, self._lease_seconds = store, lease_seconds
+        self._journals: WeakValueDictionary[tuple[str, str], Journal] = WeakValueDictionary()
+        self._recent: OrderedDict[Journal, int] = OrderedDict()
+        self._recent_bytes = 0
+        self._followed: Counter[Journal] = Counter()
+        self._behind: dict[Journal, int] = {}
+        self._wake = asyncio.Event()
+        self._closed = False
+        self.listening = asyncio.Event()
+        self.commit_listeners: set[Callable[[Address | None], None]] = set()
+        """Called with each new commit's address, and with None if some may have been missed."""
+
+    async def journals(self, tenant: str, thread_ids: Collection[str]) -> dict[str, Journal]:
+        """The journals of those of these threads that exist, up to date."""
+        found = {id: journal for id in set(thread_ids) if (journal := self._journals.get((tenant, id)))}
+        if missing := set(thread_ids) - found.keys():
+            for id, thread in (await self._store.get(Thread, tenant, missing)).items():
+                found[id] = self._journals.setdefault((tenant, id), Journal(self._store, thread, self._lease_seconds))
+        await catch_up(list(found.values()))
+        for journal in found.values():
+            self._keep(journal)
+        return found
+
+    def _keep(self, journal: Journal) -> None:
+        size = journal.size + _THREAD_OVERHEAD
+        self._recent_bytes += size - self._recent.pop(journal, 0)
+        self._recent[journal] = size
+        while self._recent_bytes > CACHE_BYTES and len(self._recent) > 1:
+            self._recent_bytes -= self._recent.popitem(last=False)[1]
+
+    @contextmanager
+    def following(self, journal: Journal) -> Iterator[None]:
+        """Keep a journal up to date with what other servers append."""
+        if journal not in self._followed:  # Something may have been appended since it was read.
+            self._behind[journal] = 0
+            self._wake.set()
+        self._followed[journal] += 1
+        try:
+            yield
+        finally:
+            self._followed[journal] -= 1
+            if not self._followed[journal]:
+                del self._followed[journal]
+                self._keep(journal)
+
+    async def events(
+        self, journal: Journal, after: int, turn: TurnEntry | None = None
+    ) -> AsyncGenerator[tuple[int, log.Event], None]:
+        """The events that follow a seq, then each new one. Those of one turn end with it."""
+        after = max(after, turn.first_seq - 1) if turn else after
+        with self.following(journal):
+            while not (turn and turn.last_seq and after >= turn.last_seq):
+                for after, event in journal.transcript.events_after(after):  # noqa: B020
+                    if turn is None or event.turn_id == turn.id:
+                        yield after, event
+                    if turn and after == turn.last_seq:
+                        return
+                await journal.changed()
+
+    async def until(self, journal: Journal, condition: Callable[[], object]) -> None:
+        """Wait until something is true of a thread, or the server stops."""
+        with self.following(journal):
+            while not (condition() or self._closed):
+                await journal.changed()
+
+    def close(self) -> None:
+        """Let go of those who wait `until` something."""
+        self._closed = True
+        for journal in self._followed:
+            journal.notify()
+
+    async def listen(self) -> None:
+        """Pass on the store's wake-ups, for as long as the server runs."""
+        async with aclosing(self._store.watch()) as wake_ups:
+            async for address in wake_ups:
+                if address is None or address.kind is Commit:
+                    self.listening.set()
+                    for listener in list(self.commit_listeners):
+                        listener(address)
+                    continue
+                thread_id, seq = split_append_id(address.id)
+                journal = self._journals.get((address.tenant, thread_id))
+                if journal in self._followed and journal and seq > journal.transcript.last_seq:
+                    self._behind[journal] = seq
+                    self._wake.set()
+
+    async def read(self) -> None:
+        """Catch up the journals that are behind, and now and then all that are followed."""
+        loop = asyncio.get_running_loop()
+        next_poll = loop.time() + POLL_SECONDS
+        while True:
+            timer = loop.call_at(next_poll, self._wake.set)
+            await self._wake.wait()
+            timer.cancel()
+            self._wake.clear()
+            behind, self._behind = self._behind, {}
+            if loop.time() >= next_poll:
+                behind, next_poll = dict.fromkeys(self._followed, 0), loop.time() + POLL_SECONDS
+            by_tenant = defaultdict(list)
+            for journal, seq in behind.items():
+                if not 0 < seq <= journal.transcript.last_seq:
+                    by_tenant[journal.thread.tenant].append(journal)
+            for journals in by_tenant.values():
+                try:
+                    await catch_up(journals)
+                except Unavailable:
+                    break
+                except WakelineError as error:
+                    logger.error("%s", error)

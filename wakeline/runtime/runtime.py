@@ -1,0 +1,96 @@
+"""An app at work on a store."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from wakeline.agents.agent import model_of, run_turn, supplies_of
+from wakeline.agents.model import LanguageModel
+from wakeline.agents.turn_log import TurnLog
+from wakeline.records.commits import Commit, CommitKind
+from wakeline.records.principal import Principal
+from wakeline.registry.changeset import Cause, Changeset
+from wakeline.registry.idempotency import commit_once
+from wakeline.registry.preparing import prepare
+from wakeline.registry.registry import EntityRegistry, create_indexes, view_of
+from wakeline.registry.unit import Entities, Workspace
+from wakeline.registry.view import View
+from wakeline.runtime.declaration import Declaration
+from wakeline.runtime.hub import Hub
+from wakeline.runtime.scheduler import Scheduler
+from wakeline.storage.store import Query, Store
+from wakeline.tools.injection import Supplies
+
+logger = logging.getLogger("wakeline")
+LEASE_SECONDS = 15.0
+GRACE_SECONDS = 20.0
+
+
+class Runtime:
+    """Holds what requests share. It keeps no state that the store does not have."""
+
+    def __init__(
+        self, app: Declaration, store: Store, model: LanguageModel, lease_seconds: float = LEASE_SECONDS
+    ) -> None:
+        self.app, self.store, self.model, self.lease_seconds = app, store, model, lease_seconds
+        self.registry = EntityRegistry(store, app.types)
+        self.hub = Hub(store, lease_seconds)
+        self.scheduler = Scheduler(store, self.hub, app.agents, self._run, lease_seconds)
+
+    def view(self, principal: Principal) -> View:
+        """The main data as a caller sees it."""
+        return replace(view_of(self.registry), principal=principal)
+
+    def supplies_for(self, tool_name: str, principal: Principal) -> Supplies:
+        """What a tool can have injected outside a thread: whatever the first agent that has it would supply."""
+        agent = next((agent for agent in self.app.agents.values() if tool_name in agent.tools), None)
+        return supplies_of(agent, principal, model_of(agent, self.model)) if agent else Supplies()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Run turns and deliver events until the block ends."""
+        await self.store.ping()
+        await create_indexes(view_of(self.registry))
+        await self._seed()
+        tasks = [
+            asyncio.create_task(_for_ever(job)) for job in (self.hub.listen, self.hub.read, self.scheduler.keep_leases)
+        ]
+        try:
+            await self.hub.listening.wait()
+            yield
+        finally:
+            await self.scheduler.stop(GRACE_SECONDS)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            for model in (self.model, *map(model_of, self.app.agents.values())):
+                await model.close()
+
+    async def _seed(self) -> None:
+        view, seed = view_of(self.registry), self.app.seed
+        if seed is None or await self.store.find(Commit, Query(view.tenant, limit=1)):
+            return
+
+        async def filled() -> Changeset:
+            space = Workspace(view)
+            await seed(Entities(space))
+            return (await prepare(space)).changeset
+
+        # Under a key, since two servers may both find the database empty.
+        await commit_once(view, filled, Cause(CommitKind.IMPORT, message="Seed"), "seed", "")
+
+    async def _run(self, turn_log: TurnLog, hand_over: Callable[[], bool]) -> None:
+        thread = turn_log.journal.thread
+        view = await self.view(turn_log.turn.queued.principal).on(thread.branch_id)
+        await run_turn(self.app.agent(thread.agent), turn_log, view, self.model, hand_over)
+
+
+async def _for_ever(job: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            await job()
+        except Exception:
+            logger.exception("%s failed, and starts again", job.__qualname__)
+        await asyncio.sleep(1)

@@ -1,0 +1,118 @@
+"""Commits, and the changes and conflicts that they are described by."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from strawberry import ID, Private
+
+from wakeline.entities import diff, merge
+from wakeline.entities.diff import ChangeKind
+from wakeline.errors import NotFound
+from wakeline.records import commits as records
+from wakeline.records.commits import CommitKind
+from wakeline.registry.net_effect import net_changes
+from wakeline.schema import lineages, links, steps
+from wakeline.schema.describe import about, enums, field, object_type
+from wakeline.schema.reader import Reader
+from wakeline.schema.scalars import JSON
+
+enums(ChangeKind, CommitKind)
+
+
+@object_type
+class Change:
+    """One difference. Paths start at the root, or at the version that was asked."""
+
+    kind: ChangeKind = about("What happened.")
+    lineage: links.Lineage = about("The entity that was added, removed or moved, or whose own value changed.")
+    path: str = about("A JSON Pointer to the value: where it is now, or where it was if it was removed.")
+    from_path: str | None = about("Where something that moved was before.")
+    before: JSON | None = about("The earlier value.")
+    after: JSON | None = about("The later value.")
+
+    @classmethod
+    def all(cls, reader: Reader, branch_id: str, changes: Iterable[diff.Change]) -> list[Change]:
+        """Changes whose lineages are read on a branch."""
+        return [
+            cls(
+                kind=each.kind,
+                lineage=lineages.Lineage.named(reader, branch_id, each.lineage_id, each.type, each.root_id),
+                path=each.path,
+                from_path=each.from_path,
+                before=each.before,
+                after=each.after,
+            )
+            for each in changes
+        ]
+
+
+@object_type
+class Conflict:
+    """Something that two sides changed. The path starts at the root's head."""
+
+    lineage: links.Lineage = about("The entity that it is about.")
+    path: str = about("A JSON Pointer to the value.")
+    message: str = about("What clashes, in words.")
+    base: JSON | None = about("The value that both started from.")
+    current: JSON | None = about("The value now.")
+    incoming: JSON | None = about("The value that was to be written.")
+
+    @classmethod
+    def all(cls, reader: Reader, branch_id: str, conflicts: Iterable[merge.Conflict]) -> list[Conflict]:
+        """Conflicts whose lineages are read on a branch."""
+        return [
+            cls(
+                lineage=lineages.Lineage.named(reader, branch_id, each.lineage_id, each.type, each.root_id),
+                path=each.path,
+                message=each.message,
+                base=each.base,
+                current=each.current,
+                incoming=each.incoming,
+            )
+            for each in conflicts
+        ]
+
+
+@object_type
+class Commit:
+    """One atomic change to any number of entities."""
+
+    reader: Private[Reader]
+    record: Private[records.Commit]
+    id: ID = about("Its id.")
+    kind: CommitKind = about("What made it.")
+    author: str = about("The user who made it, or on whose behalf a tool did.")
+    message: str | None = about("Why, if its author said.")
+    created_at: datetime = about("When it was made.")
+
+    @classmethod
+    def of(cls, reader: Reader, record: records.Commit) -> Commit:
+        """A stored commit."""
+        shown = {name: getattr(record, name) for name in ("id", "kind", "author", "message", "created_at")}
+        return cls(reader=reader, record=record, **shown)
+
+    @classmethod
+    async def load(cls, reader: Reader, id: str | None) -> Commit | None:
+        """The commit with an id, if there is one."""
+        record = await reader.commits.load(id) if id else None
+        return cls.of(reader, record) if record else None
+
+    @classmethod
+    async def require(cls, reader: Reader, id: str) -> Commit:
+        """The commit with an id. Raises `NotFound`."""
+        if found := await cls.load(reader, id):
+            return found
+        raise NotFound(f"There is no commit {id[:100]!r}")
+
+    @field
+    async def tool_execution(self) -> links.ToolExecution | None:
+        """The call that made it."""
+        return await steps.ToolExecution.load(self.reader, self.record.tool_execution_id)
+
+    @field
+    async def changes(self) -> list[Change]:
+        """What it changed."""
+        found = net_changes(await self.reader.changesets([self.record]), self.reader.catalog)
+        return Change.all(self.reader, self.record.branch_id, found)

@@ -1,0 +1,141 @@
+"""The events of a thread, one type for each kind of log record that subscribers see."""
+
+from datetime import datetime
+from typing import Any
+
+from strawberry import ID
+
+from wakeline.agents.journal import Journal
+from wakeline.records import log
+from wakeline.schema.describe import about, interface, object_type
+from wakeline.schema.reader import Reader
+from wakeline.schema.steps import StepExecution, ToolExecution
+from wakeline.schema.threads import Message
+from wakeline.schema.turns import Turn
+from wakeline.schema.values import Continuation, Usage
+
+
+@interface
+class ThreadEvent:
+    """Something that happened in a thread. The objects inside it are as they are now."""
+
+    seq: int = about("Rises within the thread. Subscribe with it as `after` to go on from here.")
+    at: datetime = about("When it happened.")
+    thread_id: ID = about("Its thread.")
+    turn_id: ID | None = about("Its turn, if it is part of one.")
+
+
+@object_type
+class TurnQueued(ThreadEvent):
+    """A turn was accepted."""
+
+    turn: Turn = about("The turn.")
+
+
+@object_type
+class TurnStarted(ThreadEvent):
+    """A turn began to run."""
+
+    turn: Turn = about("The turn.")
+
+
+@object_type
+class StepStarted(ThreadEvent):
+    """A step began."""
+
+    step_number: int = about("From 1 within its turn.")
+
+
+@object_type
+class TextDelta(ThreadEvent):
+    """More text of a message. Keep the text before `offset`, and put `delta` after it."""
+
+    message_id: ID = about("The message.")
+    offset: int = about("Counts UTF-16 code units, as JavaScript does. 0 starts the message again after a retry.")
+    delta: str = about("The text.")
+
+
+@object_type
+class MessageAdded(ThreadEvent):
+    """A message that is neither a turn's input nor part of a step."""
+
+    message: Message = about("The message.")
+
+
+@object_type
+class ToolCallStarted(ThreadEvent):
+    """A tool call began."""
+
+    tool_execution: ToolExecution = about("The call.")
+
+
+@object_type
+class ToolCallCompleted(ThreadEvent):
+    """A tool call ended, and whatever it changed is committed."""
+
+    tool_execution: ToolExecution = about("The call.")
+
+
+@object_type
+class ContinuationEvaluated(ThreadEvent):
+    """The loop decided whether to go on after a step."""
+
+    step_number: int = about("From 1 within its turn.")
+    continuation: Continuation = about("The decision.")
+
+
+@object_type
+class StateUpdated(ThreadEvent):
+    """A turn's totals after a step."""
+
+    step_count: int = about("Its steps so far.")
+    usage: Usage = about("Its tokens so far.")
+
+
+@object_type
+class StepCompleted(ThreadEvent):
+    """A step ended."""
+
+    step: StepExecution = about("The step.")
+
+
+@object_type
+class TurnFinished(ThreadEvent):
+    """A turn ended."""
+
+    turn: Turn = about("The turn.")
+
+
+EVENT_TYPES: dict[str, type[ThreadEvent]] = {cls.__name__: cls for cls in ThreadEvent.__subclasses__()}
+
+
+def event_of(reader: Reader, journal: Journal, seq: int, record: log.Event) -> ThreadEvent:
+    """The event for a record of a thread's log."""
+    turn_id = ID(record.turn_id) if record.turn_id else None
+    own = _own_fields(reader, journal, record)
+    return EVENT_TYPES[type(record).__name__](
+        seq=seq, at=record.at, thread_id=ID(journal.thread.id), turn_id=turn_id, **own
+    )
+
+
+def _own_fields(reader: Reader, journal: Journal, record: log.Event) -> dict[str, Any]:
+    transcript = journal.transcript
+    match record:
+        case log.TurnQueued() | log.TurnStarted() | log.TurnFinished():
+            return {"turn": Turn(reader=reader, journal=journal, entry=transcript.turns[record.turn_id or ""])}
+        case log.StepStarted():
+            return {"step_number": record.step_number}
+        case log.TextDelta():
+            return {"message_id": record.message_id, "offset": record.offset, "delta": record.delta}
+        case log.MessageAdded():
+            return {"message": Message.of(reader, journal, record.message)}
+        case log.ToolCallStarted() | log.ToolCallCompleted():
+            return {"tool_execution": ToolExecution.of(reader, journal, transcript.calls[record.call_id])}
+        case log.ContinuationEvaluated():
+            return {"step_number": record.step_number, "continuation": Continuation.of(record.continuation)}
+        case log.StateUpdated():
+            return {"step_count": record.step_count, "usage": Usage.of(record.usage)}
+        case log.StepCompleted():
+            entry = transcript.turns[record.turn_id or ""].steps[record.step_number - 1]
+            return {"step": StepExecution(reader=reader, journal=journal, entry=entry)}
+    raise TypeError(f"{type(record).__name__} has no GraphQL type")

@@ -1,0 +1,221 @@
+"""Lineages and their versions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from strawberry import ID, Private
+
+from wakeline.entities.diff import diff_trees
+from wakeline.entities.node import Node, Place, Stamp
+from wakeline.entities.paths import pointer
+from wakeline.entities.render import to_json
+from wakeline.entities.tree import ContainerKind, container_of
+from wakeline.records import versions as records
+from wakeline.registry.blame import attribute
+from wakeline.registry.history import versions_query
+from wakeline.registry.lookup import Standing
+from wakeline.schema import commits, connections, links
+from wakeline.schema.connections import Connection
+from wakeline.schema.describe import about, enums, field, object_type
+from wakeline.schema.reader import Reader
+from wakeline.schema.scalars import JSON
+
+enums(ContainerKind)
+
+
+@object_type
+class Lineage:
+    """An entity through all its versions, as one branch has it."""
+
+    reader: Private[Reader]
+    branch_id: Private[str]
+    root_hint: Private[str | None]
+    known: Private[Standing | None] = None
+    lineage_id: ID = about("The same on every branch and in every version.")
+    type: str = about("The name of its entity type.")
+
+    @classmethod
+    def of(cls, reader: Reader, branch_id: str, standing: Standing) -> Lineage:
+        """A lineage that has been looked up."""
+        id, root_id = ID(standing.lineage_id), standing.root_id
+        return cls(
+            reader=reader, branch_id=branch_id, root_hint=root_id, known=standing, lineage_id=id, type=standing.type
+        )
+
+    @classmethod
+    def named(cls, reader: Reader, branch_id: str, lineage_id: str, type: str, root_id: str) -> Lineage:
+        """A lineage that a version, change or conflict names."""
+        return cls(reader=reader, branch_id=branch_id, root_hint=root_id, lineage_id=ID(lineage_id), type=type)
+
+    @classmethod
+    async def load(cls, reader: Reader, branch_id: str, lineage_id: str) -> Lineage | None:
+        """The lineage with an id, if there is one."""
+        standing = await reader.standings.load((branch_id, lineage_id, None))
+        return cls.of(reader, branch_id, standing) if standing else None
+
+    async def _standing(self) -> Standing | None:
+        return self.known or await self.reader.standings.load((self.branch_id, self.lineage_id, self.root_hint))
+
+    @field
+    def id(self) -> ID:
+        """For caches: lineageId on the main data, and a different value on each branch."""
+        return ID(f"{self.lineage_id}/{self.branch_id}" if self.branch_id else self.lineage_id)
+
+    @field
+    async def key(self) -> str | None:
+        """The business key of a root whose type has one."""
+        standing = await self._standing()
+        return standing.key if standing else None
+
+    @field
+    async def head(self) -> Version | None:
+        """The current version. Null once deleted."""
+        standing = await self._standing()
+        return Version.of(self.reader, self.branch_id, standing.node) if standing and standing.node else None
+
+    @field
+    async def root(self) -> Lineage:
+        """The root that holds it, or last held it; itself for a root."""
+        standing = await self._standing()
+        if standing is None or standing.root_id == self.lineage_id:
+            return self
+        return await Lineage.load(self.reader, self.branch_id, standing.root_id) or self
+
+    @field
+    async def versions(self, first: int = 50, after: str | None = None) -> Connection[Version]:
+        """Newest first."""
+        if (standing := await self._standing()) is None:
+            return connections.empty()
+
+        async def make(found: Sequence[records.Version]) -> list[Version | None]:
+            nodes = await self.reader.nodes.load_many([version.id for version in found])
+            return [Version.of(self.reader, self.branch_id, node) if node else None for node in nodes]
+
+        view = await self.reader.view(self.branch_id)
+        query = await versions_query(view, self.lineage_id, standing.root_id)
+        return await connections.of_query(view.store, records.Version, query, first, after, make)
+
+
+@object_type
+class Version:
+    """An entity, with all that it holds, as one commit left it. It never changes."""
+
+    reader: Private[Reader]
+    branch_id: Private[str]
+    node: Private[Node]
+    stamp: Private[Stamp]
+
+    @classmethod
+    def of(cls, reader: Reader, branch_id: str, node: Node, holder: Stamp | None = None) -> Version:
+        """A stored version. A child that an upgrade made up is as old as its `holder`."""
+        stamp = node.stamp or (holder and replace(holder, previous_ecs_id=None, marks=holder.commit_id))
+        assert stamp is not None
+        return cls(
+            reader=reader, branch_id=branch_id, node=node if node.stamp else replace(node, stamp=stamp), stamp=stamp
+        )
+
+    @classmethod
+    async def load(cls, reader: Reader, branch_id: str, ecs_id: str | None) -> Version | None:
+        """The version that a record names, unless it was purged."""
+        node = await reader.nodes.load(ecs_id) if ecs_id else None
+        return cls.of(reader, branch_id, node) if node else None
+
+    @field
+    def ecs_id(self) -> ID:
+        """The id of this version."""
+        return ID(self.node.ecs_id)
+
+    @field
+    def lineage(self) -> Lineage:
+        """The entity that it is a version of."""
+        return Lineage.named(self.reader, self.branch_id, self.node.lineage_id, self.node.type, self.stamp.root_id)
+
+    @field
+    def type(self) -> str:
+        """The name of its entity type."""
+        return self.node.type
+
+    @field
+    def data(self) -> JSON:
+        """The whole tree as model_dump(mode='json') gives it; bytes as base64, floats that are not finite as strings.
+        Data that no longer fits its class is given as it was stored."""
+        return JSON(to_json(self.node, self.reader.catalog))
+
+    @field
+    def problem(self) -> str | None:
+        """Why the data no longer fits its class, and how to mend that. Null while it fits."""
+        return self.node.problem
+
+    @field
+    async def previous(self) -> Version | None:
+        """The version that this one replaced."""
+        return await Version.load(self.reader, self.branch_id, self.stamp.previous_ecs_id)
+
+    @field
+    async def commit(self) -> links.Commit:
+        """The commit that wrote it."""
+        return await commits.Commit.require(self.reader, self.stamp.commit_id)
+
+    @field
+    async def changes(self) -> list[links.Change]:
+        """Against the previous version."""
+        previous = await Version.load(self.reader, self.branch_id, self.stamp.previous_ecs_id)
+        return self.changes_since(previous)
+
+    def changes_since(self, earlier: Version | None) -> list[links.Change]:
+        """The changes that lead from a version to this one."""
+        found = diff_trees([earlier.node] if earlier else [], [self.node], self.reader.catalog)
+        roots = {version.node.lineage_id: version.stamp.root_id for version in (earlier, self) if version}
+        return commits.Change.all(self.reader, self.branch_id, [replace(c, root_id=roots[c.root_id]) for c in found])
+
+    @field
+    def children(self, first: int = 50, after: str | None = None) -> Connection[EntityEdge]:
+        """The entities directly inside it."""
+
+        def edge(place: Place) -> EntityEdge:
+            child = Version.of(self.reader, self.branch_id, place.node, self.stamp)
+            return EntityEdge(path=pointer(place.step), container=container_of(place), child=child)
+
+        return connections.of_list(Place(self.node).children(), lambda place: place.node.lineage_id, edge, first, after)
+
+    @field
+    async def blame(self, path: str) -> Blame | None:
+        """For a JSON Pointer into data. Null where there is no such value."""
+        if (found := attribute(self.node, path)) is None:
+            return None
+        version = await Version.load(self.reader, self.branch_id, found.source.ecs_id) if found.source else None
+        return Blame(
+            path=path,
+            value=JSON(to_json(found.value, self.reader.catalog)),
+            commit=await commits.Commit.require(self.reader, found.commit_id),
+            source=Source(version=version, path=found.source.path) if version and found.source else None,
+        )
+
+
+@object_type
+class EntityEdge:
+    """How a version holds a child."""
+
+    path: str = about("The JSON Pointer from the parent to the child.")
+    container: ContainerKind = about("What holds the child.")
+    child: Version = about("The child.")
+
+
+@object_type
+class Source:
+    """Where a value was copied from."""
+
+    version: Version = about("The version that held it.")
+    path: str = about("The JSON Pointer to it in that version.")
+
+
+@object_type
+class Blame:
+    """Who set a value."""
+
+    path: str = about("The JSON Pointer that was asked about.")
+    value: JSON | None = about("The value there.")
+    commit: links.Commit = about("The commit that last changed it, or anything inside it.")
+    source: Source | None = about("Where it came from, if it arrived through a reference or a clone.")

@@ -1,0 +1,91 @@
+"""What mutations answer. A failure that the caller can act on is in `errors`."""
+
+from collections.abc import Callable
+from enum import Enum
+from functools import wraps
+from typing import Any
+
+import strawberry
+
+from wakeline.errors import WakelineError
+from wakeline.schema.commits import Commit, Conflict
+from wakeline.schema.describe import about, description_of, enums, object_type
+from wakeline.schema.lineages import Lineage
+from wakeline.schema.steps import ToolExecution
+from wakeline.schema.threads import Thread
+from wakeline.schema.turns import Turn
+
+ErrorCode = Enum("ErrorCode", "INVALID NOT_FOUND CONFLICT BUSY FORBIDDEN LIMIT_EXCEEDED UNAVAILABLE")
+ErrorCode.__doc__ = "The kind of a failure."
+enums(ErrorCode)
+
+
+@object_type
+class UserError:
+    """Why a mutation did nothing."""
+
+    code: ErrorCode = about("Its kind.")
+    message: str = about("What is wrong, and what to do.")
+    field: list[str] | None = about("The path to the input at fault, from the argument's name.")
+
+
+def errors_of(error: WakelineError) -> list[UserError]:
+    """An error as a payload has it."""
+    return [UserError(code=ErrorCode[error.code], message=str(error), field=list(error.field) or None)]
+
+
+@object_type
+class Payload:
+    """What every payload has."""
+
+    errors: list[UserError] = about("Empty if it succeeded.", default_factory=list)
+
+
+@object_type
+class LineagePayload(Payload):
+    """The result of changing one entity."""
+
+    lineage: Lineage | None = about("The entity.", default=None)
+    commit: Commit | None = about("Null if nothing changed.", default=None)
+    conflicts: list[Conflict] = about("What kept it from being written.", default_factory=list)
+
+
+@object_type
+class CommitPayload(Payload):
+    """The result of changing many entities."""
+
+    commit: Commit | None = about("Null if nothing changed.", default=None)
+
+
+@object_type
+class ToolExecutionPayload(Payload):
+    """The result of calling a tool."""
+
+    tool_execution: ToolExecution | None = about("The call, whatever its status.", default=None)
+
+
+@object_type
+class ThreadPayload(Payload):
+    """The result of creating or changing a thread."""
+
+    thread: Thread | None = about("The thread.", default=None)
+
+
+@object_type
+class TurnPayload(Payload):
+    """The result of starting or steering a turn."""
+
+    turn: Turn | None = about("The turn.", default=None)
+
+
+def mutation(resolver: Callable[..., Any]) -> Any:
+    """A mutation whose own errors go into the payload that it is annotated with."""
+
+    @wraps(resolver)
+    async def resolve(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return await resolver(*args, **kwargs)
+        except WakelineError as error:
+            return resolver.__annotations__["return"](errors=errors_of(error))
+
+    return strawberry.mutation(resolve, description=description_of(resolver))

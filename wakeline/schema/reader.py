@@ -1,0 +1,117 @@
+"""Batched reads for one answer."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import strawberry
+from strawberry.dataloader import DataLoader
+
+from wakeline.agents.journal import Journal
+from wakeline.entities.node import Node
+from wakeline.errors import NotFound
+from wakeline.records.commits import Branch, Commit
+from wakeline.records.executions import ToolExecution
+from wakeline.records.principal import Principal
+from wakeline.registry.changeset import Changeset
+from wakeline.registry.lookup import Standing, standings
+from wakeline.registry.net_effect import changeset_of, version_ids_of
+from wakeline.registry.view import View
+from wakeline.runtime.runtime import Runtime
+from wakeline.tools.invoking import invocations
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+
+@dataclass
+class Caller:
+    """The context of a request or a socket."""
+
+    runtime: Runtime
+    principal: Principal
+
+
+Info = strawberry.Info[Caller, None]
+
+
+def _loader(read: Callable[[list[K]], Awaitable[Mapping[K, V]]]) -> DataLoader[K, V | None]:
+    async def load(keys: list[K]) -> list[V | None]:
+        found = await read(keys)
+        return [found.get(key) for key in keys]
+
+    return DataLoader(load)
+
+
+class Reader:
+    """Loaders that remember what they read. Each root field, mutation and event gets its own, so none is stale.
+
+    Every object of the schema carries the reader that made it.
+    """
+
+    def __init__(self, info: Info) -> None:
+        self.runtime = info.context.runtime
+        self.main = self.runtime.view(info.context.principal)
+        self.catalog = self.main.catalog
+
+    async def view(self, branch_id: str | None) -> View:
+        """The caller's view of a branch. Raises `NotFound`."""
+        return await self._views.load(branch_id) if branch_id else self.main
+
+    async def journal(self, thread_id: str) -> Journal:
+        """A thread's journal. Raises `NotFound`."""
+        if journal := await self.journals.load(thread_id):
+            return journal
+        raise NotFound(f"There is no thread {thread_id[:100]!r}")
+
+    async def changesets(self, commits: Sequence[Commit]) -> list[Changeset]:
+        """What each of these commits did."""
+        nodes = await self.nodes.load_many(version_ids_of(commits))
+        versions = {node.ecs_id: node for node in nodes if node}
+        return [changeset_of(commit, versions) for commit in commits]
+
+    @cached_property
+    def _views(self) -> DataLoader[str, View]:
+        async def load(ids: list[str]) -> list[Any]:
+            views = {
+                id: replace(self.main, branch=b)
+                for id, b in (await self.main.store.get(Branch, self.main.tenant, ids)).items()
+            }
+            return [views.get(id) or NotFound(f"There is no branch {id[:100]!r}") for id in ids]
+
+        return DataLoader(load)
+
+    @cached_property
+    def nodes(self) -> DataLoader[str, Node | None]:
+        """Versions by id."""
+        return _loader(self.main.versions)
+
+    @cached_property
+    def commits(self) -> DataLoader[str, Commit | None]:
+        """Commits by id."""
+        return _loader(lambda ids: self.main.store.get(Commit, self.main.tenant, ids))
+
+    @cached_property
+    def journals(self) -> DataLoader[str, Journal | None]:
+        """Journals by thread id."""
+        return _loader(lambda ids: self.runtime.hub.journals(self.main.tenant, ids))
+
+    @cached_property
+    def invocations(self) -> DataLoader[str, tuple[ToolExecution, str] | None]:
+        """Tool executions outside threads by id, each with its branch."""
+        return _loader(lambda ids: invocations(self.main, ids))
+
+    @cached_property
+    def standings(self) -> DataLoader[tuple[str, str, str | None], Standing | None]:
+        """Lineages by branch, id and a hint at their root."""
+
+        async def read(keys: list[tuple[str, str, str | None]]) -> dict[tuple[str, str, str | None], Standing | None]:
+            hints: dict[str, dict[str, str | None]] = defaultdict(dict)
+            for branch_id, lineage_id, hint in keys:
+                hints[branch_id][lineage_id] = hint
+            found = {id: await standings(await self.view(id), wanted) for id, wanted in hints.items()}
+            return {key: found[key[0]].get(key[1]) for key in keys}
+
+        return _loader(read)

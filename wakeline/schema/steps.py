@@ -1,0 +1,167 @@
+"""Step executions and tool executions."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from strawberry import ID, Private
+
+from wakeline.agents.journal import Journal
+from wakeline.agents.transcript import CallEntry, StepEntry, thread_id_of
+from wakeline.records import executions as records
+from wakeline.records.executions import StepKind, ToolStatus
+from wakeline.schema import commits, lineages, links, turns
+from wakeline.schema.describe import about, enums, field, object_type
+from wakeline.schema.reader import Reader
+from wakeline.schema.scalars import JSON
+from wakeline.schema.values import Continuation, Usage
+
+enums(StepKind, ToolStatus)
+
+
+@object_type
+class StepExecution:
+    """One reply of the model, with the tool calls that it made."""
+
+    reader: Private[Reader]
+    journal: Private[Journal]
+    entry: Private[StepEntry]
+
+    @field
+    def id(self) -> ID:
+        """Its id."""
+        return ID(self.entry.id)
+
+    @field
+    def turn(self) -> links.Turn:
+        """The turn that it is part of."""
+        return turns.Turn(reader=self.reader, journal=self.journal, entry=self.entry.turn)
+
+    @field
+    def number(self) -> int:
+        """From 1 within its turn."""
+        return self.entry.number
+
+    @field
+    def kind(self) -> StepKind | None:
+        """What it came to. Null while it runs, and if it was stopped before the model said anything."""
+        return self.entry.end.kind if self.entry.end else None
+
+    @field
+    def text(self) -> str | None:
+        """What the model said, or has said so far."""
+        return "".join(message.text for message in (*self.entry.replies, self.entry.partial) if message) or None
+
+    @field
+    def reasoning(self) -> str | None:
+        """What the model thought, where its provider shows that."""
+        return "".join(message.reasoning for message in self.entry.replies) or None
+
+    @field
+    def tool_executions(self) -> list[ToolExecution]:
+        """Its calls, in the model's order."""
+        return [ToolExecution.of(self.reader, self.journal, call) for call in self.entry.calls]
+
+    @field
+    def continuation(self) -> Continuation | None:
+        """Whether the turn went on after it."""
+        return Continuation.of(self.entry.continuation) if self.entry.continuation else None
+
+    @field
+    def error(self) -> str | None:
+        """Why it failed."""
+        return self.entry.end.error if self.entry.end else None
+
+    @field
+    def usage(self) -> Usage:
+        """The tokens of its requests."""
+        return Usage.of(self.entry.usage)
+
+    @field
+    def started_at(self) -> datetime:
+        """When it began."""
+        return self.entry.started_at
+
+    @field
+    def completed_at(self) -> datetime | None:
+        """When it ended."""
+        return self.entry.end.at if self.entry.end else None
+
+
+@object_type
+class ToolExecution:
+    """One call of a tool."""
+
+    reader: Private[Reader]
+    branch_id: Private[str]
+    record: Private[records.ToolExecution]
+    within: Private[tuple[Journal, CallEntry] | None]
+    id: ID = about("Its id.")
+    tool: str = about("The tool's name.")
+    arguments: JSON | None = about("As given, references unresolved.")
+    status: ToolStatus = about("How it went, or how far it is.")
+    result: JSON | None = about("What the tool returned.")
+    error: str | None = about("Why it did not succeed.")
+    started_at: datetime | None = about("When it began.")
+    completed_at: datetime | None = about("When it ended.")
+
+    @classmethod
+    def alone(cls, reader: Reader, record: records.ToolExecution, branch_id: str) -> ToolExecution:
+        """A call outside any thread."""
+        names = ("id", "tool", "arguments", "status", "result", "error", "started_at", "completed_at")
+        return cls(
+            reader=reader, branch_id=branch_id, record=record, within=None, **{n: getattr(record, n) for n in names}
+        )
+
+    @classmethod
+    def of(cls, reader: Reader, journal: Journal, entry: CallEntry) -> ToolExecution:
+        """A call in a step."""
+        execution = cls.alone(reader, entry.execution, journal.thread.branch_id)
+        execution.within = journal, entry
+        return execution
+
+    @classmethod
+    async def load(cls, reader: Reader, id: str | None) -> ToolExecution | None:
+        """The call with an id, if there is one."""
+        if id is None:
+            return None
+        if thread_id_of(id) == id:
+            found = await reader.invocations.load(id)
+            return cls.alone(reader, *found) if found else None
+        journal = await reader.journals.load(thread_id_of(id))
+        return (
+            cls.of(reader, journal, journal.transcript.calls[id])
+            if journal and id in journal.transcript.calls
+            else None
+        )
+
+    async def _versions(self, ecs_ids: list[str]) -> list[links.Version]:
+        nodes = await self.reader.nodes.load_many(ecs_ids)
+        return [lineages.Version.of(self.reader, self.branch_id, node) for node in nodes if node]
+
+    @field
+    def step(self) -> StepExecution | None:
+        """The step that made it. Null for toolInvoke."""
+        return self.within and StepExecution(reader=self.reader, journal=self.within[0], entry=self.within[1].step)
+
+    @field
+    def final_arguments(self) -> JSON | None:
+        """The arguments that it ran with, which a hook or an approver may have changed."""
+        return JSON(self.within[1].call.arguments if self.within else self.record.arguments)
+
+    @field
+    async def inputs(self) -> list[links.Version]:
+        """The root versions that it read."""
+        return await self._versions([each.ecs_id for each in self.record.outcome.inputs] if self.record.outcome else [])
+
+    @field
+    async def outputs(self) -> list[links.Version]:
+        """The entity versions that it returned."""
+        return await self._versions(
+            [each.ecs_id for each in self.record.outcome.outputs] if self.record.outcome else []
+        )
+
+    @field
+    async def commit(self) -> links.Commit | None:
+        """What it changed. Null if it changed nothing."""
+        return await commits.Commit.load(self.reader, self.record.outcome.commit_id if self.record.outcome else None)

@@ -1,0 +1,156 @@
+"""Threads and their messages."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from strawberry import ID, Private
+
+from wakeline.agents.journal import Journal
+from wakeline.agents.transcript import TurnEntry
+from wakeline.records import messages as message_records
+from wakeline.records import threads as records
+from wakeline.records.messages import MessageStatus, Role
+from wakeline.schema import connections, lineages, links, steps, turns
+from wakeline.schema.connections import Connection
+from wakeline.schema.describe import about, enums, field, input_type, object_type
+from wakeline.schema.reader import Reader
+from wakeline.schema.values import Usage
+
+enums(MessageStatus, Role)
+
+
+@input_type
+class AttachmentInput:
+    """An entity to show the model at every step."""
+
+    handle: str = about("The name by which references reach it, without the @.")
+    lineage_id: ID = about("The entity.")
+
+
+@object_type
+class Attachment:
+    """An entity that the model is shown at every step."""
+
+    handle: str = about("The name by which references reach it, without the @.")
+    lineage: links.Lineage = about("The entity.")
+
+
+@object_type
+class Message:
+    """One entry of a conversation."""
+
+    reader: Private[Reader]
+    journal: Private[Journal]
+    record: Private[message_records.Message]
+    id: ID = about("Its id, which text deltas name.")
+    role: Role = about("Who it is from.")
+    text: str | None = about("Its text, or as much as there is so far.")
+    status: MessageStatus = about("Whether its text is whole.")
+    created_at: datetime = about("When it began.")
+
+    @classmethod
+    def of(cls, reader: Reader, journal: Journal, record: message_records.Message) -> Message:
+        """A message of a thread."""
+        return cls(
+            reader=reader,
+            journal=journal,
+            record=record,
+            id=ID(record.id),
+            role=record.role,
+            text=record.text or None,
+            status=record.status,
+            created_at=journal.transcript.origins[record.id].at,
+        )
+
+    @field
+    def turn(self) -> links.Turn | None:
+        """The turn that it is part of."""
+        transcript = self.journal.transcript
+        entry = transcript.turns.get(transcript.origins[self.id].turn_id or "")
+        return turns.Turn(reader=self.reader, journal=self.journal, entry=entry) if entry else None
+
+    @field
+    def tool_executions(self) -> list[links.ToolExecution]:
+        """The calls that an assistant message makes, or the one that a tool message answers."""
+        ids, calls = [self.record.call_id, *(call.id for call in self.record.calls)], self.journal.transcript.calls
+        return [steps.ToolExecution.of(self.reader, self.journal, calls[id]) for id in ids if id and id in calls]
+
+
+@object_type
+class Thread:
+    """A conversation with an agent."""
+
+    reader: Private[Reader]
+    record: Private[records.Thread]
+    opened: Private[tuple[Journal, int] | None]
+    id: ID = about("Its id.")
+    title: str | None = about("What to call it in a list.")
+    agent: str = about("The name of its agent.")
+    created_at: datetime = about("When it was created.")
+
+    @classmethod
+    def of(cls, reader: Reader, record: records.Thread, journal: Journal | None = None) -> Thread:
+        """A stored thread. Its log is read only if a field needs it."""
+        shown = {name: getattr(record, name) for name in ("id", "title", "agent", "created_at")}
+        return cls(
+            reader=reader, record=record, opened=(journal, journal.transcript.last_seq) if journal else None, **shown
+        )
+
+    async def _open(self) -> tuple[Journal, int]:
+        """The journal, and its last seq before any field looked at it."""
+        journal = self.opened[0] if self.opened else await self.reader.journal(self.id)
+        self.opened = self.opened or (journal, journal.transcript.last_seq)
+        return self.opened
+
+    def _turn(self, journal: Journal, entry: TurnEntry) -> links.Turn:
+        return turns.Turn(reader=self.reader, journal=journal, entry=entry)
+
+    @field
+    async def last_seq(self) -> int:
+        """Subscribe after this to miss nothing that follows the answer."""
+        return (await self._open())[1]
+
+    @field
+    async def active_turn(self) -> links.Turn | None:
+        """The turn that is running, or is next."""
+        journal, _ = await self._open()
+        return next((self._turn(journal, entry) for entry in journal.transcript.open_turns), None)
+
+    @field
+    async def turns(
+        self, first: int | None = None, after: str | None = None, last: int | None = None, before: str | None = None
+    ) -> Connection[links.Turn]:
+        """Oldest first; last and before page from the end."""
+        journal, _ = await self._open()
+        entries = list(journal.transcript.turns.values())
+        return connections.of_list(
+            entries, lambda e: e.id, lambda e: self._turn(journal, e), first, after, last, before
+        )
+
+    @field
+    async def messages(
+        self, first: int | None = None, after: str | None = None, last: int | None = None, before: str | None = None
+    ) -> Connection[Message]:
+        """Oldest first, with the one that is being streamed and those of queued turns."""
+        journal, _ = await self._open()
+        found = journal.transcript.messages()
+        return connections.of_list(
+            found, lambda m: m.id, lambda m: Message.of(self.reader, journal, m), first, after, last, before
+        )
+
+    @field
+    async def attachments(self) -> list[Attachment]:
+        """The entities that its model is shown."""
+        attached, branch_id = dict((await self._open())[0].transcript.attachments), self.record.branch_id
+        found = await self.reader.standings.load_many([(branch_id, id, None) for id in attached.values()])
+        return [
+            Attachment(handle=handle, lineage=lineages.Lineage.of(self.reader, branch_id, standing))
+            for handle, standing in zip(attached, found, strict=True)
+            if standing
+        ]
+
+    @field
+    async def usage(self) -> Usage:
+        """The tokens of all its turns."""
+        return Usage.of((await self._open())[0].transcript.usage)

@@ -1,0 +1,118 @@
+"""Turns."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from strawberry import ID, Private
+
+from wakeline.agents.journal import Journal
+from wakeline.agents.transcript import StepEntry, TurnEntry, thread_id_of
+from wakeline.errors import NotFound
+from wakeline.records.commits import Commit as CommitRecord
+from wakeline.records.executions import StopReason, TurnStatus
+from wakeline.registry.net_effect import net_changes
+from wakeline.schema import commits, connections, links, steps, threads
+from wakeline.schema.connections import Connection
+from wakeline.schema.describe import enums, field, object_type
+from wakeline.schema.reader import Reader
+from wakeline.schema.values import Usage
+
+enums(TurnStatus)
+
+
+@object_type
+class Turn:
+    """A message, and the steps that the agent takes to answer it."""
+
+    reader: Private[Reader]
+    journal: Private[Journal]
+    entry: Private[TurnEntry]
+
+    @classmethod
+    async def load(cls, reader: Reader, id: str) -> Turn | None:
+        """The turn with an id, if there is one."""
+        journal = await reader.journals.load(thread_id_of(id))
+        entry = journal.transcript.turns.get(id) if journal else None
+        return cls(reader=reader, journal=journal, entry=entry) if journal and entry else None
+
+    @classmethod
+    async def require(cls, reader: Reader, id: str) -> Turn:
+        """The turn with an id. Raises `NotFound`."""
+        if found := await cls.load(reader, id):
+            return found
+        raise NotFound(f"There is no turn {id[:100]!r}")
+
+    async def commit_records(self) -> list[CommitRecord]:
+        """Its commits, oldest first."""
+        return [record for record in await self.reader.commits.load_many(self.entry.commit_ids) if record]
+
+    @field
+    def id(self) -> ID:
+        """Its id."""
+        return ID(self.entry.id)
+
+    @field
+    def thread(self) -> links.Thread:
+        """The thread that it is part of."""
+        return threads.Thread.of(self.reader, self.journal.thread, self.journal)
+
+    @field
+    def status(self) -> TurnStatus:
+        """How far it is."""
+        return self.entry.status
+
+    @field
+    def stop_reason(self) -> StopReason | None:
+        """Why it ended."""
+        return self.entry.stop_reason
+
+    @field
+    def input(self) -> str | None:
+        """The message that started it."""
+        return self.entry.queued.input
+
+    @field
+    def reply(self) -> str | None:
+        """The final answer's text."""
+        return self.entry.answer.text if self.entry.answer else None
+
+    @field
+    def error(self) -> str | None:
+        """Why it failed."""
+        return self.entry.end.error if self.entry.end else None
+
+    @field
+    def steps(self, first: int = 100, after: str | None = None) -> Connection[links.StepExecution]:
+        """Oldest first."""
+
+        def make(entry: StepEntry) -> links.StepExecution:
+            return steps.StepExecution(reader=self.reader, journal=self.journal, entry=entry)
+
+        return connections.of_list(self.entry.steps, lambda entry: entry.id, make, first, after)
+
+    @field
+    async def commits(self) -> list[links.Commit]:
+        """What its tools committed, oldest first."""
+        return [commits.Commit.of(self.reader, record) for record in await self.commit_records()]
+
+    @field
+    async def changes(self) -> list[links.Change]:
+        """The net effect of its commits."""
+        found = net_changes(await self.reader.changesets(await self.commit_records()), self.reader.catalog)
+        return commits.Change.all(self.reader, self.journal.thread.branch_id, found)
+
+    @field
+    def usage(self) -> Usage:
+        """The tokens of its steps."""
+        return Usage.of(self.entry.usage)
+
+    @field
+    def created_at(self) -> datetime:
+        """When it was accepted."""
+        return self.entry.queued.at
+
+    @field
+    def finished_at(self) -> datetime | None:
+        """When it ended."""
+        return self.entry.end.at if self.entry.end else None

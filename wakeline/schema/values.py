@@ -1,0 +1,91 @@
+"""Small types that link to nothing."""
+
+from typing import Any, Self
+
+from wakeline.agents import agent as agents
+from wakeline.entities.catalog import plan_of, stored_name
+from wakeline.entities.entity import Entity
+from wakeline.records import executions, messages
+from wakeline.records.executions import StopReason
+from wakeline.schema.describe import about, description_of, enums, object_type
+from wakeline.schema.scalars import JSON, SafeInt
+from wakeline.tools import tool as tools
+
+enums(StopReason)
+
+
+@object_type
+class Usage:
+    """Tokens that a model read and wrote."""
+
+    input_tokens: SafeInt = about("Read.")
+    output_tokens: SafeInt = about("Written.")
+
+    @classmethod
+    def of(cls, usage: messages.Usage) -> Self:
+        """A recorded usage."""
+        return cls(input_tokens=SafeInt(usage.input_tokens), output_tokens=SafeInt(usage.output_tokens))
+
+
+@object_type
+class Continuation:
+    """Whether a turn goes on after a step."""
+
+    should_continue: bool = about("Whether another step follows.")
+    stop_reason: StopReason | None = about("Why not.")
+    message: str | None = about("The reason in words.")
+    source: str | None = about("The hook, limit or policy that gave the reason.")
+
+    @classmethod
+    def of(cls, it: executions.Continuation) -> Self:
+        """A recorded continuation."""
+        return cls(should_continue=it.should_continue, stop_reason=it.stop_reason, message=it.message, source=it.source)
+
+
+@object_type
+class Tool:
+    """A function that a model can call."""
+
+    name: str = about("What it is called by.")
+    description: str | None = about("What the model reads about it.")
+    input_schema: JSON = about("The JSON Schema of its arguments.")
+    output_schema: JSON | None = about("The JSON Schema of its result.")
+
+    @classmethod
+    def of(cls, tool: tools.Tool[..., Any]) -> Self:
+        """One of the app's tools."""
+        takes, gives = JSON(tool.input_schema), JSON(tool.output_schema)
+        return cls(name=tool.name, description=tool.description, input_schema=takes, output_schema=gives)
+
+
+@object_type
+class Agent:
+    """Instructions and tools that a thread can talk to."""
+
+    name: str = about("What threadCreate asks for.")
+    description: str | None = about("What it is for.")
+    examples: list[str] = about("Messages to suggest to a new user.")
+    tools: list[Tool] = about("The tools that it can call.")
+
+    @classmethod
+    def of(cls, agent: agents.Agent) -> Self:
+        """One of the app's agents."""
+        own = [*map(Tool.of, agent.tools.values())]
+        return cls(name=agent.name, description=agent.description, examples=list(agent.examples), tools=own)
+
+
+@object_type
+class EntityType:
+    """One of the app's entity classes."""
+
+    name: str = about("Its stored name.")
+    description: str | None = about("Its docstring.")
+    key: str | None = about("The field that is its business key.")
+    json_schema: JSON = about("The JSON Schema of its data.")
+
+    @classmethod
+    def of(cls, entity: type[Entity]) -> Self:
+        """An entity class."""
+        schema = JSON(entity.model_json_schema(by_alias=False))
+        description = description_of(entity) or None
+        return cls(name=stored_name(entity), description=description, key=plan_of(entity).key, json_schema=schema)

@@ -1,0 +1,146 @@
+"""One server process, from its start to a clean stop."""
+
+import asyncio
+import errno
+import logging
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import uvicorn
+
+from wakeline.agents.agent import model_of
+from wakeline.agents.model import NO_MODEL, LanguageModel
+from wakeline.errors import SetupError
+from wakeline.runtime.declaration import Declaration
+from wakeline.runtime.runtime import GRACE_SECONDS, Runtime
+from wakeline.server.asgi import create_asgi
+from wakeline.server.local_only import is_loopback
+from wakeline.server.settings import Settings
+from wakeline.storage.mongo import MongoStore
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+MAX_FRAME_BYTES = 32 * 2**20
+
+
+class HttpServer(uvicorn.Server):
+    """Uvicorn, leaving signals to its owner."""
+
+    def __init__(self, app: Any) -> None:
+        options: dict[str, Any] = {"log_config": None, "access_log": False, "lifespan": "off"}
+        super().__init__(uvicorn.Config(app, timeout_graceful_shutdown=2, ws_max_size=MAX_FRAME_BYTES, **options))
+
+    def capture_signals(self) -> Any:
+        return nullcontext()
+
+
+def serve(app: Declaration, settings: Settings, say: Callable[[str], None]) -> None:
+    """Serve until a signal says stop. What is likely to fail is tried before the database is started."""
+    # A signal that the parent has us ignore, as nohup does, stays ignored.
+    signals = [
+        each for each in _STOP_SIGNALS if each is not signal.SIGHUP or signal.getsignal(each) is not signal.SIG_IGN
+    ]
+    for each in signals:
+        signal.signal(each, signal.default_int_handler)
+    model = LanguageModel(settings.model)
+    with _bound(settings.host, settings.port) as listener:
+        asyncio.run(_check_models([model, *map(model_of, app.agents.values())]))
+        with _database(settings) as url:
+            try:
+                runtime = Runtime(app, MongoStore(url), model, settings.lease_seconds)
+                asyncio.run(_run(runtime, listener, signals, lambda: say(_banner(app, settings, listener))))
+            finally:
+                for each in signals:  # The embedded mongod is being stopped, and must not be left half way.
+                    signal.signal(each, signal.SIG_IGN)
+
+
+@contextmanager
+def _bound(host: str, port: int) -> Iterator[socket.socket]:
+    try:
+        family, kind, protocol, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+    except (OSError, UnicodeError):
+        raise SetupError(
+            f"{host!r} is not an address of this machine. Give --host an address such as 127.0.0.1"
+        ) from None
+    with socket.socket(family, kind, protocol) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        with _port_errors(host, port):
+            listener.bind(address)
+        yield listener
+
+
+@contextmanager
+def _port_errors(host: str, port: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise SetupError(f"Port {port} is taken. Stop what is using it, or choose another with --port") from None
+        raise SetupError(f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port") from None
+
+
+@contextmanager
+def _database(settings: Settings) -> Iterator[str]:
+    if settings.mongo_url:
+        yield settings.mongo_url
+    else:
+        from wakeline.storage.embedded import embedded_mongod  # It needs POSIX, which --mongo-url does not.
+
+        with embedded_mongod(settings.data_dir) as url:
+            yield url
+
+
+async def _check_models(models: list[LanguageModel]) -> None:
+    for model in models:
+        if model.model:
+            await model.check()
+            await model.close()
+
+
+async def _run(
+    runtime: Runtime, listener: socket.socket, signals: list[signal.Signals], ready: Callable[[], None]
+) -> None:
+    try:
+        async with runtime.running():
+            server = HttpServer(create_asgi(runtime, local_only=is_loopback(listener.getsockname()[0])))
+            asked: asyncio.Queue[None] = asyncio.Queue()
+            for each in signals:
+                asyncio.get_running_loop().add_signal_handler(each, asked.put_nowait, None)
+            with _port_errors(*listener.getsockname()[:2]):
+                listener.listen()
+            serving = asyncio.create_task(server.serve([listener]))
+            ready()
+            await _first(serving, asyncio.create_task(asked.get()))
+            # Subscribers stay connected while the running steps finish. A second signal cuts that short.
+            await _first(asyncio.create_task(runtime.scheduler.stop(GRACE_SECONDS)), asyncio.create_task(asked.get()))
+            await runtime.scheduler.stop(0)
+            runtime.hub.close()
+            server.should_exit = True
+            await serving
+    finally:
+        await runtime.store.close()
+
+
+async def _first(task: "asyncio.Task[Any]", rival: "asyncio.Task[Any]") -> None:
+    await asyncio.wait([task, rival], return_when=asyncio.FIRST_COMPLETED)
+    rival.cancel()
+
+
+def _banner(app: Declaration, settings: Settings, listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    data = "your MongoDB" if settings.mongo_url else settings.data_dir.resolve()
+    lines = [f"Wakeline is serving http://{f'[{host}]' if ':' in host else host}:{port}/graphql", f"Data: {data}"]
+    if settings.model:
+        lines.append(f"Model: {settings.model}")
+    elif any(model_of(agent).model is None for agent in app.agents.values()):
+        lines.append(NO_MODEL)
+    if not is_loopback(host):
+        lines.append("There is no authentication: whoever can reach this address can read and change all the data.")
+    return "\n".join([*lines, "Press Ctrl-C to stop."])
+
+
+def log_to_stderr() -> None:
+    """Show warnings and errors, ours and the libraries'."""
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
