@@ -1,14 +1,17 @@
 """The classes that stored names stand for, with what is worked out once about each."""
 
 import hashlib
+import inspect
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from types import GenericAlias
 from typing import Any
 from uuid import UUID
 
+import pydantic
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PydanticUserError, TypeAdapter, WrapSerializer
 
 from wakeline.entities.annotations import alternatives, classes_in, declared_fields, per_class, subclasses_among
@@ -17,7 +20,9 @@ from wakeline.entities.paths import Path
 from wakeline.entities.scalars import scalar_of
 from wakeline.errors import DefinitionError, NotFound
 
-_BUILT_IN = {type(None), str, list, tuple, set, frozenset, dict}
+_BUILT_IN: set[type] = {type(None), str, list, tuple, set, frozenset, dict}
+# These only constrain a date. Checking them on every read would make a due date unreadable once it has passed.
+_BUILT_IN |= {pydantic.FutureDate, pydantic.FutureDatetime, pydantic.PastDate, pydantic.PastDatetime}
 
 
 def stored_name(cls: type) -> str:
@@ -38,6 +43,26 @@ def _is_foreign(cls: type) -> bool:
     return not (issubclass(cls, Enum) or scalar_of(cls))
 
 
+def _needs_rebuilding(annotation: Any, within: tuple[type, ...] = ()) -> bool:
+    """Whether an annotation has a foreign class, itself or in a typed dict, which has no class to load it by."""
+    for cls in classes_in(annotation):
+        typed_dict = issubclass(cls, dict) and cls not in within
+        inner = (declared_fields(cls) or {}).values() if typed_dict else ()
+        if _is_foreign(cls) or any(_needs_rebuilding(each, (*within, cls)) for each in inner):
+            return True
+    return False
+
+
+@per_class
+def rebuilders(cls: type) -> dict[str, TypeAdapter[Any]]:
+    """Validators for the fields of a foreign class, which are stored as JSON. Each takes its value in a tuple,
+    because Pydantic takes no config for a type that has its own."""
+    config = ConfigDict(arbitrary_types_allowed=True)
+    fields = (declared_fields(cls) or {}).items()
+    foreign: dict[str, Any] = {name: GenericAlias(tuple, (hint,)) for name, hint in fields if _needs_rebuilding(hint)}
+    return {name: TypeAdapter(hint, config=config) for name, hint in foreign.items()}
+
+
 def _marked(field: Any, marker: type) -> bool:
     return any(item is marker or isinstance(item, marker) for item in field.metadata)
 
@@ -46,8 +71,6 @@ def _marked(field: Any, marker: type) -> bool:
 class Plan:
     """What the codec needs to know about a model."""
 
-    rebuilt: dict[str, TypeAdapter[Any]]
-    """Fields of a foreign class, which are stored as JSON and validated again when they are loaded."""
     serialised: frozenset[str]
     """Fields that `model_dump` changes, adds or leaves out."""
     key: str | None
@@ -57,7 +80,6 @@ class Plan:
 def plan_of(cls: type[BaseModel]) -> Plan:
     """The plan of a model whose annotations are all defined."""
     fields, decorators = cls.model_fields, cls.__pydantic_decorators__
-    foreign = [name for name, field in fields.items() if any(map(_is_foreign, classes_in(field.annotation)))]
     serialised = {name for each in decorators.field_serializers.values() for name in each.info.fields}
     serialised |= {
         name
@@ -65,16 +87,9 @@ def plan_of(cls: type[BaseModel]) -> Plan:
         if field.exclude or _marked(field, PlainSerializer) or _marked(field, WrapSerializer) or "*" in serialised
     }
     return Plan(
-        rebuilt={name: _field_adapter(fields[name].annotation) for name in foreign},
         serialised=frozenset(serialised - {"*"} | cls.model_computed_fields.keys()),
         key=_key_of(cls) if issubclass(cls, Entity) else None,
     )
-
-
-def _field_adapter(annotation: Any) -> TypeAdapter[Any]:
-    # Inside a tuple, because Pydantic takes no config for a type that has its own.
-    wrapped: Any = GenericAlias(tuple, annotation)
-    return TypeAdapter(wrapped, config=ConfigDict(arbitrary_types_allowed=True))
 
 
 def _key_of(cls: type[Entity]) -> str | None:
@@ -100,7 +115,8 @@ def _mentioned(cls: type) -> Iterator[type]:
 @per_class
 def shape_of(cls: type[Entity]) -> str:
     """A digest of an entity's own fields and rules. Data that was stored under the same one needs no validation."""
-    parts: list[Any] = [cls.__entity_version__]
+    # Mending an upgrade changes what old versions read as, and so what their heads have to be found by.
+    parts: list[Any] = [_source(upgrade_from(cls, version)) for version in range(1, cls.__entity_version__)]
     pending: list[type] = [cls]
     for each in pending:
         parts += [each.__name__, declared_fields(each), list(each) if issubclass(each, Enum) else None]
@@ -114,6 +130,12 @@ def shape_of(cls: type[Entity]) -> str:
                 pending += [sub for sub in _family(inner)[1:] if sub not in pending] if is_named(inner) else ()
     # Addresses and module names differ from run to run, and say nothing about the data.
     return hashlib.sha256(re.sub(r" at 0x\w+|\b[A-Za-z_][\w<>]*\.", "", repr(parts)).encode()).hexdigest()[:10]
+
+
+def _source(upgrade: Upgrade | None) -> str | bool:
+    with suppress(OSError, TypeError):
+        return inspect.getsource(upgrade) if upgrade else False
+    return True
 
 
 def _family(cls: type) -> list[type]:

@@ -3,14 +3,15 @@
 import dataclasses
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Secret, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from wakeline.entities.annotations import declared_fields
-from wakeline.entities.catalog import Catalog, is_named, plan_of
+from wakeline.entities.catalog import Catalog, is_named, rebuilders
 from wakeline.entities.entity import Entity, Identity, model_values, with_identity
 from wakeline.entities.node import Fields, Node, Value, canonical, children_of, key_text
 from wakeline.entities.paths import Segment, spelled
@@ -102,15 +103,15 @@ class Encoder:
         return encoded
 
     def _other(self, value: Any, depth: int) -> Value:
-        if isinstance(value, self._catalog.foreign):
-            try:
-                return self.value(to_jsonable_python(value), depth + 1)
-            except PydanticSerializationError:
-                pass
-        elif isinstance(value, str | int):
+        if isinstance(value, str | int):
             return self.value(str.__str__(value) if isinstance(value, str) else int(value))
-        elif scalar := scalar_of(type(value)):
+        if scalar := scalar_of(type(value)):
             return [scalar.tag, scalar.encode(value)]
+        if isinstance(value, Secret):  # Its JSON is the mask.
+            raise Misfit(f"a {type(value).__name__} cannot be stored. Use SecretStr or SecretBytes")
+        if isinstance(value, self._catalog.foreign):
+            with suppress(PydanticSerializationError):
+                return self.value(to_jsonable_python(value), depth + 1)
         raise Misfit(f"a {type(value).__name__} cannot be stored. Use a built-in type, an enum or a Pydantic model")
 
     def name_of(self, cls: type) -> str:
@@ -165,21 +166,32 @@ class Decoder:
         """An instance of a stored plain model, dataclass or named tuple."""
         cls = self.catalog.named(name)
         if issubclass(cls, tuple):
-            return cls(**values)
+            return cls(**_rebuilt(cls, values))
         model = cls.__new__(cls)
         if dataclasses.is_dataclass(cls):
-            for field, value in values.items():
+            for field, value in _rebuilt(type(model), values).items():
                 object.__setattr__(model, field, value)
         else:
             _fill(model, values)
         return model
 
 
-def rebuilt(cls: type[BaseModel], values: dict[str, Any]) -> dict[str, Any]:
+def put_fields(model: BaseModel, values: dict[str, Any]) -> None:
+    """Set decoded fields and extras without validation, also on a frozen model."""
+    extra = model.__pydantic_extra__
+    for name, value in _rebuilt(type(model), values).items():
+        (model.__dict__ if extra is None or name in type(model).model_fields else extra)[name] = value
+
+
+def _rebuilt(cls: type, values: dict[str, Any]) -> dict[str, Any]:
     """Decoded fields, with those of foreign classes made into objects again."""
-    for name, adapter in plan_of(cls).rebuilt.items():
+    for name, adapter in rebuilders(cls).items():
         if name in values:
-            values[name] = adapter.validate_python((values[name],))[0]
+            try:
+                values[name] = adapter.validate_python((values[name],))[0]
+            except ValidationError as error:
+                cause = error.errors()[0]["msg"]
+                raise Invalid(f"{cls.__name__}.{name} cannot be loaded from its JSON: {cause}", [name]) from None
     return values
 
 
@@ -189,7 +201,7 @@ def _fill(model: BaseModel, values: dict[str, Any]) -> None:
     extra = None
     if cls.model_config.get("extra") == "allow":
         extra = {name: values.pop(name) for name in list(values) if name not in cls.__pydantic_fields__}
-    put(model, "__dict__", rebuilt(cls, values))
+    put(model, "__dict__", _rebuilt(cls, values))
     put(model, "__pydantic_fields_set__", set(values))
     put(model, "__pydantic_extra__", extra)
     put(model, "__pydantic_private__", None)

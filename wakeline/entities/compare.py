@@ -6,9 +6,10 @@ from wakeline.entities.catalog import Catalog
 from wakeline.entities.codec import Decoder
 from wakeline.entities.diff import Change, diff_trees
 from wakeline.entities.drafts import Drafter, with_one_parent
-from wakeline.entities.entity import E, Entity
+from wakeline.entities.entity import E, Entity, Identity
 from wakeline.entities.merge import Conflict, ConflictPolicy, merge_trees
 from wakeline.entities.node import Forest
+from wakeline.entities.validation import require_entity
 from wakeline.errors import Invalid
 
 
@@ -19,7 +20,17 @@ class MergeResult(NamedTuple, Generic[E]):
     conflicts: list[Conflict]
 
 
+class _Unstored(Decoder):
+    """Builds objects that remember the stored versions that they were edited from, so they can be registered."""
+
+    def loaded(self, entity: Entity, identity: Identity) -> None:
+        if draft := identity.node:
+            identity.node, identity.source = draft.origin, draft.source
+            identity.ecs_id = (identity.node or draft).ecs_id
+
+
 def _forest(entity: Entity, catalog: Catalog, before: Forest) -> Forest:
+    require_entity(entity)
     (root,) = with_one_parent([Drafter(catalog, validate=False).node(entity)], before)
     return {root.lineage_id: root}
 
@@ -33,10 +44,10 @@ def diff(before: Entity, after: Entity) -> list[Change]:
 
 def merge(base: E, ours: E, theirs: E, on_conflict: ConflictPolicy = ConflictPolicy.FAIL) -> MergeResult[E]:
     """Combine two edited copies of `base`. In a conflict, `current` is our value and `incoming` is theirs."""
-    if not base.lineage_id == ours.lineage_id == theirs.lineage_id:
-        raise Invalid("merge takes three versions of one entity: make the edits on base.model_copy(deep=True)")
     catalog = Catalog(open=True)
     start = _forest(base, catalog, {})
     current, incoming = _forest(ours, catalog, start), _forest(theirs, catalog, start)
-    roots, conflicts = merge_trees(start, current, incoming, catalog, on_conflict)
-    return MergeResult(cast(E, Decoder(catalog).entity(roots[base.lineage_id])) if roots else None, conflicts)
+    if not base.lineage_id == ours.lineage_id == theirs.lineage_id:
+        raise Invalid("merge takes three versions of one entity: make the edits on base.model_copy(deep=True)")
+    roots, conflicts = merge_trees(start, current, incoming, catalog, ConflictPolicy(on_conflict))
+    return MergeResult(cast(E, _Unstored(catalog).entity(roots[base.lineage_id])) if roots else None, conflicts)

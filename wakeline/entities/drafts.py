@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import cast
 
 from wakeline.entities.catalog import Catalog
 from wakeline.entities.codec import MAX_DEPTH, Decoder, Encoder, Misfit, too_deep
-from wakeline.entities.entity import E, Entity, Identity, identity_of, model_values, new_id, with_identity
+from wakeline.entities.entity import Entity, Identity, T, identity_of, model_values, new_id, with_identity
 from wakeline.entities.node import Fields, Forest, Node, Place, children_of, places
 from wakeline.entities.paths import Path
 from wakeline.entities.validation import revalidated
@@ -17,10 +18,12 @@ class Drafter:
     def __init__(self, catalog: Catalog, *, validate: bool = True) -> None:
         self._validate = validate
         self._encoder = Encoder(catalog, self._node)
-        self._open: set[int] = set()
+        self._open: dict[int, list[Entity]] = {}
         self._drafted: dict[int, tuple[Entity, Node]] = {}
         self.seen_as: dict[int, Fields] = {}
         """The fields of each changed object, by its `id`, before validation converted any."""
+        self.held: dict[int, list[Entity]] = {}
+        """The entities directly inside each object, by its `id`."""
 
     def node(self, entity: Entity) -> Node:
         """The node of an entity. Raises `Invalid`."""
@@ -40,27 +43,29 @@ class Drafter:
 
     def _node(self, entity: Entity) -> Node:
         address = id(entity)
+        if self._open:
+            next(reversed(self._open.values())).append(entity)
         if address in self._drafted:
             return self._drafted[address][1]
         if address in self._open:
             raise Misfit(f"this {type(entity).__name__} holds itself. Link to it with a Ref field instead")
         if len(self._open) >= MAX_DEPTH:
             raise too_deep()
-        self._open.add(address)
+        self._open[address] = []
         try:
             node = self._draft(entity, identity_of(entity))
         finally:
-            self._open.remove(address)
+            self.held[address] = self._open.pop(address)
         self._drafted[address] = entity, node
         return node
 
     def _draft(self, entity: Entity, identity: Identity) -> Node:
+        name = self._encoder.name_of(type(entity))
         data = self._encoder.fields(model_values(entity))
         base = identity.node
         if base and base.holds(data, children_of(data) if base.children else ()):
             return base
         self.seen_as[id(entity)] = data
-        name = self._encoder.name_of(type(entity))
         if self._validate:
             data = self._settled(entity, data)
         if base:
@@ -125,9 +130,8 @@ class _Cloner(Decoder):
         with_identity(entity, Identity(new_id(), new_id(), fresh=True, source=identity.node))
 
 
-def clone(entity: E) -> E:
-    """New objects with the same data under new lineages."""
+def clone(value: T) -> T:
+    """New objects with the same data, and a new lineage for each entity among them."""
     catalog = Catalog(open=True)
-    copy = _Cloner(catalog).entity(Drafter(catalog, validate=False).node(entity))
-    assert isinstance(copy, type(entity))
-    return copy
+    encoded = Encoder(catalog, Drafter(catalog, validate=False).node).value(value)
+    return cast(T, _Cloner(catalog).value(encoded))

@@ -3,10 +3,12 @@
 import uuid
 from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import BaseModel, GetCoreSchemaHandler
-from pydantic_core import CoreSchema, core_schema
+from pydantic_core import CoreSchema, PydanticUndefined, core_schema
 
 from wakeline.errors import DefinitionError
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from wakeline.entities.node import Node
 
 Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
+T = TypeVar("T")
 E_co = TypeVar("E_co", bound="Entity", covariant=True)
 
 
@@ -69,6 +72,7 @@ class Identity:
     """Where its registry looks up live ids."""
     live_id: str | None = None
     fresh: bool = False
+    copied: bool = False
     source: "Node | None" = None
 
 
@@ -100,6 +104,11 @@ class Entity(BaseModel):
                 f"{cls.__name__}.{name}: every entity already has an attribute of this name. "
                 f'Rename the field, and keep its name in JSON with Field(alias="{name}")'
             )
+        # Pydantic would hand every instance the default's own entities, lineage and all.
+        if shared := [field for field in cls.model_fields.values() if _holds_entity(field.default)]:
+            for field in shared:
+                field.default, field.default_factory = PydanticUndefined, partial(_clone, field.default)
+            cls.model_rebuild(force=True, raise_errors=False)
 
     @classmethod
     def upgrade(cls, *, from_version: int) -> Callable[[Upgrade], Upgrade]:
@@ -160,9 +169,7 @@ class Entity(BaseModel):
 
     def clone(self) -> Self:
         """The same data under new lineages."""
-        from wakeline.entities.drafts import clone  # The codec is built on this class.
-
-        return clone(self)
+        return _clone(self)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Entity):
@@ -179,9 +186,10 @@ class Entity(BaseModel):
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
         memo = {} if memo is None else memo
+        earlier = len(memo)
         copied = with_identity(super().__deepcopy__(memo), _copied_identity(self))
         if (node := identity_of(self).node) and node.children and root_of(self) is self:
-            for inner in memo.values():
+            for inner in islice(reversed(memo.values()), len(memo) - earlier):
                 if isinstance(inner, Entity) and identity_of(inner).root is self:
                     identity_of(inner).root = copied
         return copied
@@ -231,5 +239,18 @@ def model_values(model: BaseModel) -> dict[str, Any]:
 def _copied_identity(entity: Entity) -> Identity:
     identity = identity_of(entity)
     identity.fresh = False
-    # Two unstored copies can come to differ, so they cannot share the id of a first version.
-    return replace(identity, live_id=None, ecs_id=identity.ecs_id if identity.node else new_id())
+    return replace(identity, live_id=None, copied=True)
+
+
+def _holds_entity(value: Any) -> bool:
+    if isinstance(value, Entity):
+        return True
+    value = model_values(value) if isinstance(value, BaseModel) else value
+    value = list(value.values()) if isinstance(value, dict) else value
+    return isinstance(value, list | tuple | set | frozenset) and any(map(_holds_entity, value))
+
+
+def _clone(value: T) -> T:
+    from wakeline.entities.drafts import clone  # The codec is built on this module.
+
+    return clone(value)

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel, RootModel, SecretBytes
+from pydantic import BaseModel, RootModel, SecretBytes, SecretStr
 
 from wakeline.entities.annotations import class_of, declared_fields, field_named, inside, subclasses_among
 from wakeline.entities.catalog import Catalog
@@ -16,6 +16,7 @@ from wakeline.entities.entity import Entity, Identity, with_identity
 from wakeline.entities.node import ABSENT, COLLECTIONS, Node, Value, entries, tag_of
 from wakeline.entities.paths import Segment
 from wakeline.entities.render import to_json
+from wakeline.entities.scalars import MASK
 from wakeline.entities.validation import brief, validated
 
 
@@ -23,6 +24,8 @@ def from_json(cls: type[Entity], data: Any, catalog: Catalog, replacing: Node | 
     """A validated entity. Children of the tree that it is `replacing` are matched by dict key, then by equal data,
     then by position. Raises `Invalid`, also for a field that the class does not have."""
     grafter = _Grafter(catalog)
+    if replacing and (stored := catalog.named(replacing.type)) and issubclass(stored, cls):
+        cls = stored
     try:
         if not isinstance(data, dict):
             raise Misfit(f"expected an object, got {brief(data)}")
@@ -30,6 +33,8 @@ def from_json(cls: type[Entity], data: Any, catalog: Catalog, replacing: Node | 
         entity: Entity = validated(cls, grafter.fields(data, old, [cls], 0), strict=False)
     except Misfit as misfit:
         raise misfit.within(cls.__name__) from None
+    except RecursionError:
+        raise too_deep().within(cls.__name__) from None
     return entity if replacing is None else _in_place_of(replacing, entity)
 
 
@@ -54,7 +59,7 @@ class _Grafter:
         if old is not ABSENT and _text(data) == _text(to_json(old, self.catalog)):
             return self.decoder.value(old)
         if isinstance(data, str):
-            return _bytes_or_text(data, options)
+            return bytes_or_text(data, options)
         if isinstance(data, list):
             olds = self.matches(data, old[1] if tag_of(old) in COLLECTIONS else [])
             return [self.part(at, item, olds[at], options, depth) for at, item in enumerate(data)]
@@ -95,7 +100,9 @@ class _Grafter:
         given = {key: item for key, item in data.items() if key not in computed or key in olds}
         fields = {key: self.part(key, item, olds.get(key, ABSENT), options, depth) for key, item in given.items()}
         for name, field in own.model_fields.items() if own and issubclass(own, BaseModel) else ():
-            if field.exclude and name not in fields:  # No client has seen it, so none can have meant to drop it.
+            if (
+                field.exclude and name not in fields and name in olds
+            ):  # No client has seen it, so none can have meant to drop it.
                 fields[name] = self.decoder.value(olds[name])
         return fields
 
@@ -111,15 +118,14 @@ class _Grafter:
         """The stored item that each of a list's items stands for, or `ABSENT`."""
         if not olds:
             return [ABSENT] * len(items)
-        waiting: dict[str, deque[int]] = defaultdict(deque)
-        for at, old in enumerate(olds):
-            waiting[_text(to_json(old, self.catalog))].append(at)
         texts = [*map(_text, items)]
         found: list[int | None] = [None] * len(items)
-        for at, text in enumerate(texts):  # Of equal items, each keeps its own position if it can.
-            if at < len(olds) and at in waiting.get(text, ()):
+        waiting: dict[str, deque[int]] = defaultdict(deque)
+        for at, text in enumerate(_text(to_json(old, self.catalog)) for old in olds):
+            if at < len(texts) and text == texts[at]:  # Of equal items, each keeps its own position if it can.
                 found[at] = at
-                waiting[text].remove(at)
+            else:
+                waiting[text].append(at)
         for at, text in enumerate(texts):
             if found[at] is None and waiting.get(text):
                 found[at] = waiting[text].popleft()
@@ -144,7 +150,10 @@ def _takes(cls: type, key: str) -> bool:
     return reshapes or chosen or key in cls.model_computed_fields or issubclass(cls, RootModel)
 
 
-def _bytes_or_text(text: str, options: list[Any]) -> str | bytes:
+def bytes_or_text(text: str, options: list[Any]) -> str | bytes:
+    """A JSON string as input for one of these types. Raises `Misfit`."""
+    if text == MASK and str not in options and (SecretStr in options or SecretBytes in options):
+        raise Misfit("this is the mask that hides a secret. Give the secret itself")
     if str in options or not (bytes in options or SecretBytes in options):
         return text
     try:

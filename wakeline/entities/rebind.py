@@ -1,12 +1,13 @@
 """Bringing a caller's objects up to date with what a commit stored."""
 
+from collections import deque
 from collections.abc import Mapping, MutableMapping
 
 from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import Decoder, rebuilt
+from wakeline.entities.codec import Decoder, put_fields
 from wakeline.entities.drafts import Drafter
 from wakeline.entities.entity import Entity, Identity, identity_of, with_identity
-from wakeline.entities.node import ABSENT, Forest, Node
+from wakeline.entities.node import ABSENT, Forest, Node, children_of
 
 
 class Binder(Decoder):
@@ -35,7 +36,11 @@ class _Rebinder(Decoder):
         self.binder, self.drafter = binder, drafter
         self.objects: dict[str, Entity] = {}
         self.bound: dict[str, Entity] = {}
-        drafted = drafter.objects()
+        # Of several objects with one lineage, it goes to one that has its data, and to the original before a copy.
+        drafted = {
+            lineage_id: deque(sorted(group, key=lambda entity: identity_of(entity).copied))
+            for lineage_id, group in drafter.objects().items()
+        }
         for lineage_id, node in proposed.items():
             if candidates := drafted.get(lineage_id):
                 self.objects[lineage_id] = min(candidates, key=lambda entity: drafter.node(entity).data != node.data)
@@ -43,7 +48,7 @@ class _Rebinder(Decoder):
         # A copy that was stored as a clone becomes that clone. An object that stood in two places cannot be both.
         for lineage_id, node in proposed.items():
             if lineage_id not in self.objects and node.source and (spare := drafted.get(node.source.lineage_id)):
-                self.objects[lineage_id] = spare.pop(0)
+                self.objects[lineage_id] = spare.popleft()
 
     def loaded(self, entity: Entity, identity: Identity) -> None:
         self.binder.loaded(entity, identity)
@@ -66,10 +71,12 @@ class _Rebinder(Decoder):
         inner = entity if root is None else root
         for child in node.children:
             self.entity(child, inner)
+        drafts = [(child, self.drafter.node(child)) for child in self.drafter.held[id(entity)]]
+        swapped = {draft for child, draft in drafts if self.objects.get(draft.lineage_id) is not child}
         changed = {
-            name: self.value(value, inner) for name, value in node.data.items() if value != seen.get(name, ABSENT)
+            name: self.value(value, inner)
+            for name, value in node.data.items()
+            if value != seen.get(name, ABSENT) or (swapped and not swapped.isdisjoint(children_of(value)))
         }
-        for name, value in rebuilt(type(entity), changed).items():
-            extra = entity.__pydantic_extra__
-            (entity.__dict__ if extra is None or name in type(entity).model_fields else extra)[name] = value
+        put_fields(entity, changed)
         return entity

@@ -78,7 +78,8 @@ def follow(reference: Reference, start: Node, root: Node, seen: Node | None = No
     then = Found(seen, seen) if seen else None
     for count, segment in enumerate(reference.path):
         walked = spelled(f"@{reference.start}", reference.path[:count])
-        positional = then is not None and tag_of(then.value) in COLLECTIONS
+        # A plain value has no lineage to follow, so the path stays in `seen` until it reaches an entity.
+        positional = then is not None and (then is now or tag_of(then.value) in COLLECTIONS)
         then = then and then.step(_from_end(then.value, segment))
         if positional and then:
             if type(then.value) is not Node:

@@ -1,14 +1,18 @@
 """The tree view of an entity."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property, reduce
 from typing import Self
 
 from wakeline.entities.catalog import Catalog
 from wakeline.entities.drafts import Drafter
 from wakeline.entities.entity import Entity
-from wakeline.entities.node import Place, entry, tag_of
+from wakeline.entities.node import Node, Place, Value, entries, entry, tag_of
 from wakeline.entities.paths import Segment, pointer, spelled
+from wakeline.entities.validation import require_entity
+from wakeline.errors import NotFound
 
 
 class ContainerKind(StrEnum):
@@ -21,14 +25,29 @@ class ContainerKind(StrEnum):
     DICT = "dict"
 
 
+def _kind(holder: Value) -> ContainerKind:
+    tag = str(tag_of(holder))
+    return ContainerKind({"model": "direct", "frozenset": "set"}.get(tag, tag))
+
+
+def _containers(value: Value) -> Iterator[ContainerKind]:
+    for _, item in entries(value):
+        if type(item) is Node:
+            yield _kind(value)
+        else:
+            yield from _containers(item)
+
+
 def container_of(place: Place) -> ContainerKind:
     """The innermost container that holds a child."""
     assert place.parent is not None
-    holder = place.parent.node.data
-    for segment in place.step[:-1]:
-        holder = entry(holder, segment)
-    tag = tag_of(holder)
-    return ContainerKind({"model": "direct", "frozenset": "set"}.get(str(tag), str(tag)))
+    return _kind(reduce(entry, place.step[:-1], place.parent.node.data))
+
+
+def _edges(parent: Place) -> Iterator[tuple[Place, Place, ContainerKind]]:
+    for place, kind in zip(parent.children(), _containers(parent.node.data), strict=True):
+        yield parent, place, kind
+        yield from _edges(place)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,24 +74,28 @@ class EntityTree:
     @classmethod
     def of(cls, root: Entity) -> Self:
         """The tree as the objects are now. Raises `Invalid` for a cycle."""
+        require_entity(root)
         drafter = Drafter(Catalog(open=True), validate=False)
         top = Place(drafter.node(root))
         objects = {id(drafter.node(entity)): entity for group in drafter.objects().values() for entity in group}
         edges = []
-        for place in top.walk():
-            if place.parent:
-                kind, last = container_of(place), place.step[-1]
-                index, key = _index_and_key(kind, last)
-                parent, child = objects[id(place.parent.node)], objects[id(place.node)]
-                edges.append(EntityEdge(parent, child, str(place.step[0]), kind, index, key, pointer(place.step)))
+        for above, place, kind in _edges(top):
+            index, key = _index_and_key(kind, place.step[-1])
+            parent, child = objects[id(above.node)], objects[id(place.node)]
+            edges.append(EntityEdge(parent, child, str(place.step[0]), kind, index, key, pointer(place.step)))
         return cls(root, [root, *(edge.child for edge in edges)], edges)
 
+    @cached_property
+    def _parents(self) -> dict[str, Entity]:
+        return {edge.child.lineage_id: edge.parent for edge in reversed(self.edges)}
+
     def ancestry(self, entity: Entity) -> list[Entity]:
-        """An entity, its parent, and so on up to the root. Raises `KeyError` if it is not in the tree."""
-        parents = {edge.child.lineage_id: edge.parent for edge in reversed(self.edges)}
+        """An entity, its parent, and so on up to the root. Raises `NotFound` if it is not in the tree."""
+        if entity.lineage_id not in self._parents and entity.lineage_id != self.root.lineage_id:
+            raise NotFound(f"{type(entity).__name__} {entity.lineage_id} is not in this tree")
         line = [entity]
         while line[-1].lineage_id != self.root.lineage_id:
-            line.append(parents[line[-1].lineage_id])
+            line.append(self._parents[line[-1].lineage_id])
         return line
 
     def to_mermaid(self) -> str:

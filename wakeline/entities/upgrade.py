@@ -119,7 +119,7 @@ def _with_stable_ids(place: Place, stored: Node) -> Node:
         return node
     node = node.mapped(lambda _: _with_stable_ids(next(children), stored))
     if not node.fresh:
-        return node
+        return replace(node, ecs_id=node.base.ecs_id) if node.base else node
     lineage_id, ecs_id = (
         str(uuid.uuid5(uuid.UUID(id), pointer(place.path))) for id in (stored.lineage_id, stored.ecs_id)
     )

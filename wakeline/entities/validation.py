@@ -12,6 +12,7 @@ from wakeline.entities.annotations import adapter_of, declared_fields
 from wakeline.entities.codec import Misfit, values_of
 from wakeline.entities.entity import Entity
 from wakeline.entities.paths import Segment, spelled
+from wakeline.errors import Invalid
 
 _PLAIN_WORDS = {"int": "an integer", "float": "a number", "string": "a string", "bool": "true or false"}
 
@@ -67,9 +68,7 @@ def _path(detail: ErrorDetails, data: Any) -> tuple[Segment, ...]:
     """Pydantic's location without the labels that it adds for the members of a union."""
     path: list[Segment] = []
     for position, segment in enumerate(detail["loc"], 1):
-        if (isinstance(data, list | tuple) and isinstance(segment, int) and segment < len(data)) or (
-            isinstance(data, Mapping) and segment in data
-        ):
+        if _has(data, segment):
             data = data[segment]
         elif not (detail["type"].startswith("missing") and position == len(detail["loc"])):
             continue
@@ -96,6 +95,12 @@ def _reason(detail: ErrorDetails) -> str:
         message = f"expected an object with the fields of {detail['ctx']['class_name']}"
     message = re.sub(r"^Input should be ", "expected ", message)
     return f"{message[0].lower()}{message[1:]}, got {brief(detail['input'])}"
+
+
+def require_entity(value: object) -> None:
+    """Raise `Invalid` for an argument that is no entity."""
+    if not isinstance(value, Entity):
+        raise Invalid(f"Expected an entity, got {brief(value)}. Make its class inherit from Entity")
 
 
 def brief(value: Any) -> str:

@@ -49,23 +49,30 @@ async def commit(
     write: Writer | None = None,
 ) -> Landing:
     """Merge changesets onto the heads and store the result, again if another writer got there first."""
+    undoing = cause.kind is CommitKind.REVERT
     async with view.locks.holding(id for changeset in changesets for id in changeset.base):
-        wrote_early = False
+        ids_unused = True
         for attempt in range(_ATTEMPTS):
             view = await view.on(view.branch_id)
             if view.branch and view.branch.status is not BranchStatus.OPEN and any(changesets):
                 raise Invalid(f"Branch {view.branch_id} was discarded, so nothing on it can change")
-            rebased = await rebase(view, changesets, policy, undoing=cause.kind is CommitKind.REVERT)
-            # An attempt that wrote ahead may have used up the ids that new entities came with.
-            plan = _Plan(view, changesets[-1], cause, rebased, keep_ids=not wrote_early)
-            wrote_early = wrote_early or bool(plan.early)
+            rebased = await rebase(view, changesets, policy, undoing=undoing, trust_fresh=ids_unused)
+            plan = _Plan(view, changesets[-1], cause, rebased, keep_ids=ids_unused)
             try:
                 for part in _parts(plan.early):
                     await view.store.write(Batch(inserts=part))
                 await (write(plan.landing) if write else view.store.write(plan.landing.batch))
-            except Stale:
+            except (Stale, Unavailable) as error:
+                # Whatever a writer made atomic with the commit is for that writer to settle.
+                if write and isinstance(error, Unavailable):
+                    raise
                 if stored := await view.store.get(Commit, view.tenant, [cause.commit_id]):
                     return await _landed(view, stored[cause.commit_id], plan.landing)
+                if isinstance(error, Unavailable):
+                    raise
+                # Writing ahead uses up the ids that new entities came with, and so does a commit of the same objects.
+                ids = [node.ecs_id for node in plan.nodes]
+                ids_unused = ids_unused and not plan.early and not await view.store.get(Version, view.tenant, ids)
                 await _erase(view, cause.commit_id, plan.early)
                 await asyncio.sleep(random.uniform(0, 0.002 * min(attempt, 25)))
                 continue
@@ -206,9 +213,7 @@ def _ecs_id(node: Node | None) -> str | None:
 
 def _check_limits(changed: Forest, after: Forest, entity_count: int) -> None:
     if len(changed) > MAX_ROOTS:
-        raise LimitExceeded(
-            f"One commit can change {MAX_ROOTS:,} roots, and this changes {len(changed):,}. Split it up"
-        )
+        raise LimitExceeded(f"One commit can change {MAX_ROOTS:,} roots, not {len(changed):,}. Split it up")
     for root in after.values() if entity_count > MAX_ENTITIES else ():
         if (count := sum(1 for _ in root.walk())) > MAX_ENTITIES:
             raise LimitExceeded(

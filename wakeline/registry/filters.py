@@ -11,21 +11,25 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
-from typing import Any, Union
+from typing import Any, Union, get_args
 from uuid import UUID
 
 from pydantic import BaseModel, PydanticUserError, SecretBytes, SecretStr, TypeAdapter, ValidationError
 
-from wakeline.entities.annotations import class_of, declared_fields, inside, subclasses_among
+from wakeline.entities.annotations import alternatives, class_of, classes_in, declared_fields, inside, subclasses_among
+from wakeline.entities.codec import values_of
 from wakeline.entities.entity import Entity, Ref
 from wakeline.entities.node import ABSENT, COLLECTIONS, Fields, Value, tag_of
 from wakeline.entities.paths import Path
 from wakeline.entities.scalars import BY_TAG
+from wakeline.entities.validation import brief, misfit_of
 from wakeline.errors import Invalid
 from wakeline.storage.store import AnyOf, Condition, Where
 
 _UNKNOWN = "\0"
 """Stands for a value that has no approximation, and passes every narrowing."""
+_LEFT_OUT = Entity, SecretStr, SecretBytes
+_NUMBERS = int, float, Decimal
 _LONGEST_TEXT, _LONGEST_LIST = 256, 32
 _TESTS: dict[str, Callable[[Any, Any], Any]] = {
     "eq": operator.eq,
@@ -103,7 +107,7 @@ class _Test:
 
     def matches(self, value: Any) -> bool:
         for name in self.path:
-            value = value.get(name, ABSENT) if isinstance(value, Mapping) else getattr(value, name, ABSENT)
+            value = (value if isinstance(value, Mapping) else values_of(value)).get(name, ABSENT)
         try:
             return value is not ABSENT and bool(_TESTS[self.op](value, self.operand))
         except (TypeError, ArithmeticError):
@@ -128,6 +132,8 @@ class Filter:
     """Conditions by dotted path: a value to equal, or a dict of `gt`, `gte`, `lt`, `lte`, `one_of` and `contains`."""
 
     def __init__(self, cls: type[Entity], where: Mapping[str, Any] | None) -> None:
+        if not isinstance(where, Mapping | None):
+            raise Invalid(f'A filter is a dict like {{"address.zip": "19122"}}, not {brief(where)}')
         self._tests = [test for path, wanted in (where or {}).items() for test in _tests(cls, path, wanted)]
 
     def matches(self, entity: Entity) -> bool:
@@ -142,6 +148,10 @@ class Filter:
 def _tests(cls: type[Entity], dotted: str, wanted: Any) -> Iterator[_Test]:
     path, on_heads = tuple(str(dotted).split(".")), True
     options: list[Any] = [cls]
+
+    def refused(reason: str) -> Invalid:
+        return Invalid(f"Cannot filter {cls.__name__} on {dotted}: {reason}", path)
+
     for name in path:
         classes = [class_of(option) for option in options if option is not type(None)]
         models = subclasses_among(options, BaseModel)
@@ -149,29 +159,46 @@ def _tests(cls: type[Entity], dotted: str, wanted: Any) -> Iterator[_Test]:
         known = [field for each in classes if each for field in declared_fields(each) or ()]
         if name not in known and not (None in classes or subclasses_among(options, Mapping)):
             has = f"The fields there are: {', '.join(known)}" if known else "The value before it has no fields"
-            raise Invalid(f"Cannot filter {cls.__name__} on {dotted}: there is no {name!r}. {has}", path)
+            raise refused(f"there is no {name!r}. {has}")
         options = inside(options, name)
-        if subclasses_among(options, Entity) or SecretStr in options or SecretBytes in options:
-            raise Invalid(
-                f"Cannot filter {cls.__name__} on {dotted}: filters leave out child entities and secrets", path
-            )
+        if any(issubclass(each, _LEFT_OUT) for option in options for each in classes_in(option)):
+            raise refused("filters leave out child entities and secrets")
     operators = isinstance(wanted, Mapping) and wanted and wanted.keys() <= _TESTS.keys()
     for op, operand in wanted.items() if operators else [("eq", wanted)]:
-        if op == "one_of":
-            if not isinstance(operand, list | tuple | set | frozenset):
-                raise Invalid(f"Cannot filter {cls.__name__} on {dotted}: one_of takes a list", path)
-            operand = [_converted(each, options) for each in operand]
-        else:
-            operand = _converted(operand, (inside(options, 0) or options) if op == "contains" else options)
+        if op == "one_of" and not isinstance(operand, list | tuple | set | frozenset):
+            raise refused("one_of takes a list")
+        try:
+            if op == "one_of":
+                operand = [_converted(each, options) for each in operand]
+            else:
+                operand = _converted(operand, _members(options) if op == "contains" else options)
+        except ValidationError as error:
+            hint = f". The operators are: {', '.join(list(_TESTS)[1:])}" if isinstance(operand, Mapping) else ""
+            raise refused(misfit_of(error, operand).reason + hint) from None
         yield _Test(path, op, operand, on_heads)
+
+
+def _members(options: list[Any]) -> list[Any]:
+    """What `in` looks for in a value: a dict's keys, a collection's items, or a part of the value itself."""
+    found: list[Any] = []
+    for option in options:
+        if subclasses_among([option], Mapping):
+            found += alternatives(*get_args(option)[:1] or [Any])
+        else:
+            found += inside([option], 0) or [option]
+    return found
 
 
 def _converted(operand: Any, options: list[Any]) -> Any:
     """An operand as the field's own type where it can be one, so that a date can be given as text."""
-    if type(operand) in options:
+    if operand is None or type(operand) in options:
         return operand
     try:
         union: Any = Union[tuple(options)]  # noqa: UP007
         return TypeAdapter(union).validate_python(operand)
-    except (ValidationError, PydanticUserError):
+    except PydanticUserError:
         return operand
+    except ValidationError:
+        if isinstance(operand, _NUMBERS) and any(option in _NUMBERS for option in options):
+            return operand  # An integer can be greater than 2.5.
+        raise

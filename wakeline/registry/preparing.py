@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from wakeline.entities.codec import Decoder, rebuilt
+from wakeline.entities.codec import Decoder, put_fields
 from wakeline.entities.drafts import Drafter, cloned, with_one_parent
-from wakeline.entities.entity import Entity, identity_of, root_of
-from wakeline.entities.node import ABSENT, Forest, Node, map_children
+from wakeline.entities.entity import Entity, root_of
+from wakeline.entities.node import ABSENT, Fields, Forest, Node, fields_of, map_children
 from wakeline.entities.rebind import Binder, rebind
 from wakeline.errors import Invalid
 from wakeline.registry.changeset import Changeset
 from wakeline.registry.rebasing import root_hint
 from wakeline.registry.stamping import by_lineage
-from wakeline.registry.unit import Workspace
+from wakeline.registry.unit import Workspace, stored_root
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,14 +29,9 @@ class Prepared:
         rebind({id: root for id, root in stored.items() if id in proposed}, by_lineage(proposed), self.drafter, binder)
 
 
-def _stored_root(entity: Entity) -> Node | None:
-    node = identity_of(entity).node
-    return node if node and node.stamp and node.stamp.root_id == node.lineage_id else None
-
-
 async def prepare(space: Workspace, *, guard_reads: bool = False) -> Prepared:
     """Validate what a unit has changed. With `guard_reads`, the roots that it read must stay as they are."""
-    outside = [*space.tracked, *map(root_of, space.removed.values())]
+    outside = [*space.tracked, *map(root_of, (*space.removed.values(), *space.taken_out.values()))]
     copies = [each.root for each in (*space.heads.values(), *space.history.values()) if each.objects]
     roots = _distinct([*copies, *outside, *space.added])
     _take_out(space, roots)
@@ -48,8 +43,9 @@ async def prepare(space: Workspace, *, guard_reads: bool = False) -> Prepared:
     base: dict[str, Node] = {}
     drafts: list[Node] = []
     for root in roots:
-        stored = None if root.lineage_id in absent else _stored_root(root)
+        stored = None if root.lineage_id in absent else stored_root(root)
         draft = None if root.lineage_id in space.removed else drafter.node(root)
+        draft = _without_history(draft) if draft and absent.get(root.lineage_id) else draft
         if draft is stored and id(root) not in given:
             continue
         if stored and root.lineage_id in base:
@@ -67,23 +63,28 @@ def _distinct(entities: Iterable[Entity]) -> list[Entity]:
 
 def _take_out(space: Workspace, roots: list[Entity]) -> None:
     """Take the removed children out of the objects that hold them."""
-    children = {id for id, entity in space.removed.items() if not _stored_root(entity)}
-    if not children:
+    if not space.taken_out:
         return
     drafter = Drafter(space.view.catalog, validate=False)
     for root in roots:
         drafter.node(root)
-    objects = drafter.objects()
+    objects = {id(drafter.node(entity)): entity for group in drafter.objects().values() for entity in group}
 
     class Held(Decoder):
         def entity(self, node: Node, root: Entity | None = None) -> Entity:
-            return objects[node.lineage_id][0]
+            return objects[id(node)]
 
-    for parent in (entity for group in objects.values() for entity in group):
-        data = drafter.node(parent).data
-        left = map_children(data, lambda child: ABSENT if child.lineage_id in children else child)
-        changed = {name: Held(space.view.catalog).value(value) for name, value in left.items() if value != data[name]}
-        parent.__dict__.update(rebuilt(type(parent), changed))
+    for parent in objects.values():
+        node = drafter.node(parent)
+        # A stored child leaves the parent that it was loaded in. Anywhere else, it has just been put.
+        loaded = set(node.origin.children if node.origin else ())
+        if leaving := {c for c in node.children if c.lineage_id in space.taken_out and (c in loaded or not c.origin)}:
+            left, held = _without(node, leaving), Held(space.view.catalog)
+            put_fields(parent, {name: held.value(value) for name, value in left.items() if value != node.data[name]})
+
+
+def _without(node: Node, children: set[Node]) -> Fields:
+    return fields_of(map_children(node.data, lambda child: ABSENT if child in children else child))
 
 
 def _left_behind(roots: list[Entity], drafter: Drafter, space: Workspace) -> list[Entity]:
@@ -94,26 +95,29 @@ def _left_behind(roots: list[Entity], drafter: Drafter, space: Workspace) -> lis
         if root.lineage_id not in space.removed:
             drafter.node(root)
     known = {root.lineage_id for root in roots}
-    strangers = [
-        e
-        for group in drafter.objects().values()
-        for e in group
-        if root_of(e) is not e and root_of(e).lineage_id not in known
-    ]
+    holds: dict[int, set[Node]] = {}
     left = []
-    for former in _distinct(map(root_of, strangers)):
-        holds = {node.lineage_id for node in Drafter(space.view.catalog, validate=False).node(former).walk()}
-        if any(root_of(entity) is former and entity.lineage_id not in holds for entity in strangers):
-            left.append(former)
+    for entity in (entity for group in drafter.objects().values() for entity in group):
+        if (former := root_of(entity)) is not entity and former.lineage_id not in known:
+            if id(former) not in holds:
+                holds[id(former)] = set(Drafter(space.view.catalog, validate=False).node(former).walk())
+            if drafter.node(entity) not in holds[id(former)]:
+                left.append(former)
     return left
 
 
-async def _not_stored_here(space: Workspace) -> set[str]:
-    """Roots with a history that are new all the same: from another store, or deleted and now added again."""
-    given = {root.lineage_id for root in (*space.tracked, *space.added) if _stored_root(root)}
+async def _not_stored_here(space: Workspace) -> dict[str, bool]:
+    """Roots with a history that are new all the same, and whether it is from elsewhere or ended in a deletion."""
+    given = {root.lineage_id for root in (*space.tracked, *space.added) if stored_root(root)}
     heads = await space.view.heads(given)
     added = {root.lineage_id for root in space.added}
-    return {id for id in given if id not in heads or (id in added and heads[id].ecs_id is None)}
+    return {id: id not in heads for id in given if id not in heads or (id in added and heads[id].ecs_id is None)}
+
+
+def _without_history(node: Node) -> Node:
+    """A tree that names no version or commit of the store or tenant that it came from."""
+    copy = node.mapped(_without_history)
+    return Node(node.type, node.lineage_id, copy.data, copy.children)
 
 
 async def _clone_those_held_elsewhere(space: Workspace, drafts: list[Node], base: Forest) -> list[Node]:

@@ -38,9 +38,17 @@ def root_hint(node: Node) -> str | None:
 
 
 async def rebase(
-    view: View, changesets: Sequence[Changeset], policy: ConflictPolicy = ConflictPolicy.FAIL, *, undoing: bool = False
+    view: View,
+    changesets: Sequence[Changeset],
+    policy: ConflictPolicy = ConflictPolicy.FAIL,
+    *,
+    undoing: bool = False,
+    trust_fresh: bool = True,
 ) -> Rebased:
-    """Merge changesets one after the other. Raises `ConflictError`, `ReadsMoved`, and `NotFound` after a purge."""
+    """Merge changesets one after the other. Raises `ConflictError`, `ReadsMoved`, and `NotFound` after a purge.
+
+    Without `trust_fresh`, even entities that were just made are looked for in other roots.
+    """
     root_ids = {id for changeset in changesets for id in (*changeset.base, *changeset.proposed)}
     reads = {id: ecs_id for changeset in changesets for id, ecs_id in changeset.reads.items()}
     heads = await view.heads([*root_ids, *reads])
@@ -49,7 +57,7 @@ async def rebase(
     if purged := next((head for head in heads.values() if head.purged), None):
         raise NotFound(f"{purged.type} {purged.lineage_id} was purged, and cannot be changed or brought back")
     current = await view.trees(heads[id] for id in root_ids if id in heads)
-    holders = await _follow(view, changesets, current, heads)
+    holders = await _follow(view, changesets, current, heads, trust_fresh)
     current |= holders
     result, conflicts = dict(current), []
     for changeset in changesets:
@@ -69,7 +77,9 @@ async def rebase(
     return Rebased(current, result, heads, conflicts)
 
 
-async def _follow(view: View, changesets: Sequence[Changeset], current: Forest, heads: dict[str, Head]) -> Forest:
+async def _follow(
+    view: View, changesets: Sequence[Changeset], current: Forest, heads: dict[str, Head], trust_fresh: bool
+) -> Forest:
     """The other roots that now hold entities which the changesets touch. Adds what it reads to `heads`."""
     touched: dict[str, Node] = {}
     for changeset in changesets:
@@ -78,7 +88,7 @@ async def _follow(view: View, changesets: Sequence[Changeset], current: Forest, 
             touched |= {
                 id: place.node
                 for id, place in side.items()
-                if not place.node.fresh and not (id in other and _stayed(place, other[id]))
+                if not (place.node.fresh and trust_fresh) and not (id in other and _stayed(place, other[id]))
             }
     if touched:
         present = {node.lineage_id for root in current.values() for node in root.walk()}
@@ -98,12 +108,8 @@ def _crossing(current: Forest, result: Forest) -> set[str]:
         return set()
     was = {node.lineage_id: id for id, root in current.items() if root is not result.get(id) for node in root.walk()}
     changed = (root for id, root in result.items() if root is not current.get(id))
-    return {
-        n.lineage_id
-        for root in changed
-        for n in root.walk()
-        if was.get(n.lineage_id, root.lineage_id) != root.lineage_id
-    }
+    now = {node.lineage_id: root.lineage_id for root in changed for node in root.walk()}
+    return {id for id, root_id in now.items() if was.get(id, root_id) != root_id}
 
 
 def _stayed(place: Place, other: Place) -> bool:

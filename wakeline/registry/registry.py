@@ -8,6 +8,7 @@ from wakeline.entities.catalog import Catalog, indexed_paths
 from wakeline.entities.entity import E, Entity, root_of
 from wakeline.entities.rebind import Binder
 from wakeline.entities.tree import EntityTree
+from wakeline.entities.validation import require_entity
 from wakeline.errors import DefinitionError, NotFound
 from wakeline.records.principal import LOCAL, Principal
 from wakeline.registry.changeset import Cause
@@ -49,6 +50,7 @@ class EntityRegistry:
 
     async def register(self, entity: E, *, author: str | None = None, message: str | None = None) -> E:
         """Store a new root, or the edits to the tree that an entity is in, and renew the objects' ids."""
+        require_entity(entity)
         space = self._workspace()
         root = root_of(entity)
         space.tracked.append(root)

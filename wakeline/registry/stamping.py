@@ -1,6 +1,7 @@
 """Drafts as new versions. Only what changed, with its ancestors, gets one."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from wakeline.entities.catalog import Catalog, shape_of
@@ -39,11 +40,26 @@ class Stamper:
     ) -> None:
         self._catalog, self._tenant, self._branch_id, self._cause = catalog, tenant, branch_id, cause
         self._current, self._keep_ids = current, keep_ids
-        self._donors = by_lineage(changeset.proposed) if cause.kind is CommitKind.MERGE else {}
+        self._changeset = changeset
         self._touched: set[str] = set()
         self._marker = Marker(cause.commit_id, changeset.sources, self._touched)
         self.nodes: list[Node] = []
         self.records: list[Record] = []
+
+    @cached_property
+    def _proposed(self) -> dict[str, Node]:
+        return by_lineage(self._changeset.proposed)
+
+    def _keeps_id(self, node: Node) -> bool:
+        """Whether a draft is stored under the id that its object has had from the start."""
+        return self._keep_ids and bool(node.ecs_id) and not node.origin and node.lineage_id not in self._current
+
+    def _original(self, source: Node) -> Node | None:
+        """The version that a clone's source is stored as, by now or by this commit."""
+        if source.origin:
+            return source.origin
+        proposed = self._proposed.get(source.lineage_id)
+        return proposed if proposed and self._keeps_id(proposed) else None
 
     def stamp(self, node: Node, root_id: str) -> Node:
         """The stored form of a tree that is to be in this root."""
@@ -58,8 +74,8 @@ class Stamper:
         if node.problem:
             raise Invalid(node.problem)
         # What comes from a branch starts a history of its own here; anything else goes on from its last version.
-        previous = current or (None if self._cause.kind is CommitKind.MERGE else node.origin)
-        ecs_id = node.ecs_id if node.fresh and self._keep_ids else new_id()
+        previous = current.origin if current else None if self._cause.kind is CommitKind.MERGE else node.origin
+        ecs_id = node.ecs_id if self._keeps_id(node) else new_id()
         stored = Node(node.type, node.lineage_id, data, children, ecs_id)
         marks = self._marks(node, None if current is None and self._cause.kind is CommitKind.REVERT else previous)
         self._record(stored, root_id, previous, marks, here.stamp.chunks if here and here.stamp else {})
@@ -70,9 +86,13 @@ class Stamper:
         if node.data != old.value or any(child.lineage_id in self._touched for child in node.children):
             self._touched.add(node.lineage_id)
         donor, origin = NOTHING, None
-        if (branched := self._donors.get(node.lineage_id)) and branched.stamp:
+        if (
+            self._cause.kind is CommitKind.MERGE
+            and (branched := self._proposed.get(node.lineage_id))
+            and branched.stamp
+        ):
             donor = Marked(branched.data, branched.stamp.marks)
-        elif node.source and (source := node.source if node.source.fresh else node.source.origin):
+        elif node.source and (source := self._original(node.source)):
             donor = Marked(source.data, [self._cause.commit_id, [source.ecs_id, ""]])
             if map_children(source.data, lambda _: 0) == map_children(node.data, lambda _: 0):
                 origin = Source(source.ecs_id, "")

@@ -1,6 +1,7 @@
 """`Entities`, the unit of work."""
 
-from collections.abc import Hashable, Mapping, MutableMapping
+from collections.abc import Hashable, Iterable, Mapping, MutableMapping
+from itertools import islice
 from typing import Any, cast
 from uuid import UUID
 
@@ -10,12 +11,18 @@ from wakeline.entities.entity import E, Entity, Ref, identity_of
 from wakeline.entities.marks import Source
 from wakeline.entities.node import Node
 from wakeline.entities.references import UUID as UUID_SYNTAX
-from wakeline.entities.validation import brief
+from wakeline.entities.validation import brief, require_entity
 from wakeline.errors import Invalid, NotFound
 from wakeline.registry.checkout import Checkout
 from wakeline.registry.filters import Filter
 from wakeline.registry.view import View
 from wakeline.storage.store import Where
+
+
+def stored_root(entity: Entity) -> Node | None:
+    """The version that an object stands for, if it was stored as a root."""
+    node = identity_of(entity).node
+    return node if node and node.stamp and node.stamp.root_id == node.lineage_id else None
 
 
 class Workspace:
@@ -25,12 +32,17 @@ class Workspace:
         self.view, self.live = view, live
         self.heads: dict[str, Checkout] = {}
         """By lineage."""
+        self._holders: dict[str, Checkout] = {}
+        """The head that holds each child, for the first `_indexed` heads."""
+        self._indexed = 0
         self.history: dict[str, Checkout] = {}
         """Earlier versions, by their id."""
         self.added: list[Entity] = []
         self.tracked: list[Entity] = []
         """Objects from outside whose edits count."""
         self.removed: dict[str, Entity] = {}
+        self.taken_out: dict[str, Entity] = {}
+        """Removed children, which leave their parents even if they are then added as roots."""
         self.sources: dict[Hashable, Source] = {}
 
     def checkout(self, root: Node) -> Checkout:
@@ -47,8 +59,11 @@ class Workspace:
         """The head that holds a lineage."""
         if lineage_id in self.heads:
             return self.heads[lineage_id]
-        if held := next((each for each in self.heads.values() if each.holds(lineage_id)), None):
-            return held
+        for each in islice(reversed(self.heads.values()), len(self.heads) - self._indexed):
+            self._holders |= dict.fromkeys(each.nodes, each)
+        self._indexed = len(self.heads)
+        if lineage_id in self._holders:
+            return self._holders[lineage_id]
         head = (await self.view.locate({lineage_id: None})).get(lineage_id)
         if head is None or head.root_id in self.heads:
             return None
@@ -107,8 +122,8 @@ class Entities:
         `where` maps dotted paths to a value, or to a dict of `gt`, `gte`, `lt`, `lte`, `one_of` and `contains`.
         """
         space, names, wanted = self._space, self._type_names(cls), Filter(cls, where)
-        if limit is not None and limit < 0:
-            raise Invalid(f"limit must be 0 or more, or None for all, not {limit}")
+        if limit is not None and (not isinstance(limit, int) or limit < 0):
+            raise Invalid(f"limit must be 0 or more, or None for all, not {brief(limit)}")
         own = {root.lineage_id: root for root in space.root_objects() if isinstance(root, cls)}
         found: dict[str, Entity] = {}
         if where:
@@ -130,16 +145,21 @@ class Entities:
 
     def add(self, entity: E) -> E:
         """Store an entity as a new root, with all that it holds."""
-        _require_entity(entity)
+        require_entity(entity)
         self._type_names(type(entity))
         self._space.removed.pop(entity.lineage_id, None)
         self._space.added.append(entity)
         return entity
 
     def remove(self, entity: Entity) -> None:
-        """Delete a root, or take a child out of its parent. History keeps it."""
-        _require_entity(entity)
+        """Delete a root, or take a child out of its parent. History keeps it.
+
+        One that is also put in another entity, or a child that is then added as a root, has moved there.
+        """
+        require_entity(entity)
         self._space.removed[entity.lineage_id] = entity
+        if not stored_root(entity):
+            self._space.taken_out[entity.lineage_id] = entity
 
     def _type_names(self, cls: type[Entity]) -> list[str]:
         catalog = self._view.catalog
@@ -151,18 +171,23 @@ class Entities:
         return list(catalog.entity_types(cls))
 
     async def _by_key(self, names: list[str], key: str) -> Entity | None:
-        space, catalog = self._space, self._view.catalog
+        space = self._space
+        fields = {cls: field for cls in map(self._view.catalog.named, names) if (field := plan_of(cls).key)}
 
-        def has_key(root: Entity) -> bool:
-            field = plan_of(type(root)).key
-            return field is not None and str(getattr(root, field)) == key and root.lineage_id not in space.removed
+        def with_key(roots: Iterable[Entity]) -> Entity | None:
+            for root in roots:
+                field = fields.get(type(root))
+                if field and str(getattr(root, field)) == key and root.lineage_id not in space.removed:
+                    return root
+            return None
 
-        for root in space.root_objects():
-            if stored_name(type(root)) in names and has_key(root):
-                return root
-        keyed = [name for name in names if plan_of(catalog.named(name)).key]
-        trees = await self._view.trees(await self._view.by_keys(keyed, [key])) if keyed else {}
-        return next(filter(has_key, (space.checkout(tree).root for tree in trees.values())), None)
+        if not fields:
+            return None
+        # Any object's key may have been edited, so those that the unit holds have to be gone through.
+        if (own := with_key(space.root_objects())) is not None:
+            return own
+        trees = await self._view.trees(await self._view.by_keys([*map(stored_name, fields)], [key]))
+        return with_key(space.checkout(tree).root for tree in trees.values())
 
     async def _by_id(self, id: str) -> Entity | None:
         space = self._space
@@ -174,8 +199,3 @@ class Entities:
         for root in space.root_objects() if UUID_SYNTAX.fullmatch(id) else ():
             drafter.node(root)
         return next((entity for entity in drafter.objects().get(id, ()) if identity_of(entity).node is None), None)
-
-
-def _require_entity(value: object) -> None:
-    if not isinstance(value, Entity):
-        raise Invalid(f"Expected an entity, got {brief(value)}. Make its class inherit from Entity")

@@ -110,20 +110,24 @@ class View:
         heads = await self.heads(hints)
         found = {id: ("", root_id) for id, root_id in hints.items() if root_id and id not in heads}
         if unknown := [id for id in hints if id not in heads and id not in found]:
-            where = [Where("lineage_id", "in", unknown), Where("branch_id", "in", self.chain)]
-            query = Query(self.tenant, where, ordered=True, descending=True, limit=1 if len(unknown) == 1 else None)
-            versions = await self.store.find(Version, query)
-            early = {version.commit_id for version in versions if version.early}
-            lost = early - (await self.store.get(Commit, self.tenant, early)).keys() if early else early
-            if lost and query.limit:
-                versions = await self.store.find(
-                    Version, replace(query, where=[*where, Where("commit_id", "ne", *lost)])
-                )
-            found |= {v.lineage_id: (v.type, v.root_id) for v in reversed(versions) if v.commit_id not in lost}
+            found |= {each.lineage_id: (each.type, each.root_id) for each in reversed(await self._latest(unknown))}
         for id, (type_name, root_id) in found.items():
             place: dict[str, Any] = {"branch_id": MAIN, "lineage_id": id, "type": type_name, "root_id": root_id}
             heads[id] = Head(tenant=self.tenant, id=head_id(MAIN, id), ecs_id=None, revision=0, **place)
         return heads
+
+    async def _latest(self, lineage_ids: list[str]) -> list[Version]:
+        """Versions whose commits happened, newest first, with at least one for each lineage that has any."""
+        where = [Where("lineage_id", "in", lineage_ids), Where("branch_id", "in", self.chain)]
+        limit = 1 if len(lineage_ids) == 1 else None
+        while True:
+            query = Query(self.tenant, where, ordered=True, descending=True, limit=limit)
+            versions = await self.store.find(Version, query)
+            early = {version.commit_id for version in versions if version.early}
+            lost = early - (await self.store.get(Commit, self.tenant, early)).keys() if early else early
+            if not lost:
+                return versions
+            where = [*where, *(Where("commit_id", "ne", id) for id in lost)]
 
     async def by_keys(self, type_names: Sequence[str], keys: Sequence[str]) -> list[Head]:
         """The heads of the live roots of these types that have one of these keys."""

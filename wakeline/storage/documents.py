@@ -121,12 +121,16 @@ def to_filter(query: Query, *, paged: bool = True) -> Document:
         order, op = stored("order", query.after[0]), "$lt" if query.descending else "$gt"
         last = document_id(query.tenant or "", query.after[1])
         parts += [{"order": {f"{op}e": order}}, {"$or": [{"order": {op: order}}, {"_id": {op: last}}]}]
+    return _all(parts)
+
+
+def _all(parts: list[Document]) -> Document:
     return {"$and": parts} if parts else {}
 
 
 def _condition(condition: Condition, tenant: str | None) -> Document:
     if isinstance(condition, AnyOf):
-        alternatives = [{"$and": [_condition(each, tenant) for each in part]} for part in condition.alternatives]
+        alternatives = [_all([_condition(each, tenant) for each in part]) for part in condition.alternatives]
         return {"$or": alternatives} if alternatives else {"_id": {"$in": []}}
     name, op, value = condition
     if op == "text":

@@ -33,9 +33,8 @@ class MemoryStore:
         for record in batch.inserts:
             if current(Address.of(record)):
                 raise Stale
-            numbered = isinstance(record, OrderedRecord) and not record.order
-            staged[Address.of(record)] = replace(record, order=next(self._orders)) if numbered else record  # type: ignore[call-arg]
-        staged |= {Address.of(record): record for record in batch.puts}
+            staged[Address.of(record)] = self._numbered(record)
+        staged |= {Address.of(record): self._numbered(record) for record in batch.puts}
         for address, expected, values in batch.updates:
             found = current(address)
             if found is None or any(getattr(found, name) != value for name, value in expected.items()):
@@ -87,6 +86,11 @@ class MemoryStore:
 
     async def close(self) -> None:
         """There is nothing to let go of, and the records stay."""
+
+    def _numbered(self, record: Record) -> Record:
+        if isinstance(record, OrderedRecord) and not record.order:
+            return replace(record, order=next(self._orders))
+        return record
 
     def _matching(self, kind: type[R], query: Query) -> list[R]:
         records = (record for record in self._tables[kind].values() if query.tenant in (None, record.tenant))

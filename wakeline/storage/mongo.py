@@ -14,7 +14,7 @@ from motor.motor_asyncio import AsyncIOMotorClient, AsyncIOMotorCollection, Asyn
 from pymongo import DeleteOne, InsertOne, ReplaceOne, UpdateOne, errors
 from pymongo.read_concern import ReadConcern
 
-from wakeline.errors import LimitExceeded, SetupError, Unavailable
+from wakeline.errors import Invalid, LimitExceeded, SetupError, Unavailable
 from wakeline.records.record import Record
 from wakeline.records.versions import Head
 from wakeline.storage import documents
@@ -24,7 +24,7 @@ from wakeline.storage.store import WATCHED, Address, Batch, Query, R, Stale
 logger = logging.getLogger("wakeline")
 Operation = DeleteOne | InsertOne[Document] | ReplaceOne[Document] | UpdateOne
 
-_DUPLICATE_KEY = 11000
+_DUPLICATE_KEY, _NAMESPACE_EXISTS = 11000, 48
 _NO_RESUME = (280, 286)  # ChangeStreamFatalError, ChangeStreamHistoryLost
 _IDS_PER_READ = 50_000
 _WHOLE_BATCH = 1_000_000  # The default first batch of 101 documents would cost most reads a second round trip.
@@ -38,7 +38,7 @@ class MongoStore:
 
     def __init__(self, url: str, *, timeout: float = 10, **client_options: Any) -> None:
         self._url, self._timeout, self._options = url, timeout, client_options
-        self._where = re.sub(r"(?<=://).*@|\?.*", "", url)
+        self._where = _without_secrets(url)
         self._database: AsyncIOMotorDatabase[Document] | None = None
         self._opening = asyncio.Lock()
 
@@ -47,6 +47,9 @@ class MongoStore:
         async with self._opening:
             if self._database is not None:
                 return
+            bad_url = f"{self._where} is not a MongoDB URL like mongodb://host:27017/name"
+            if not self._url.startswith(("mongodb://", "mongodb+srv://")):  # The driver would take it for a host.
+                raise SetupError(bad_url)
             client: AsyncIOMotorClient[Document] | None = None
             try:
                 options = {"serverSelectionTimeoutMS": int(self._timeout * 1000), **self._options}
@@ -56,19 +59,17 @@ class MongoStore:
                 database = client.get_default_database("wakeline")
                 await self._prepare(database)
                 self._database = database
-            except (errors.ConfigurationError, ValueError) as error:
-                raise SetupError(
-                    f"{self._where} is not a MongoDB URL like mongodb://host:27017/name: {error}"
-                ) from None
+            except (errors.ConfigurationError, errors.InvalidName, ValueError) as error:
+                # The driver quotes what it could not parse, which may be a piece of the password.
+                cause = "percent-encode any @ : / ? or % in the user and password" if "@" in self._url else error
+                raise SetupError(f"{bad_url}: {cause}") from None
             except errors.OperationFailure as error:
-                cause = (error.details or {}).get("errmsg", error)
-                raise SetupError(
-                    f"MongoDB at {self._where} refused: {cause} Check the URL's user and password"
-                ) from None
+                cause = (error.details or {}).get("errmsg", "no reason given").rstrip(".")
+                fix = "Check the URL's user and password"
+                raise SetupError(f"MongoDB at {self._where} refused: {cause}. {fix}") from None
             except errors.PyMongoError as error:
-                raise SetupError(
-                    f"{self._unreachable(error)}. Check that it is running and that the URL is right"
-                ) from None
+                fix = "Check that it is running and that the URL is right"
+                raise SetupError(f"{self._unreachable(error)}. {fix}") from None
             finally:
                 if client is not None and self._database is None:
                     client.close()
@@ -91,7 +92,7 @@ class MongoStore:
             if indexes := documents.INDEXES.get(kind):
                 await database[COLLECTIONS[kind]].create_indexes(indexes)
             elif not found:  # A transaction that spans shards cannot create a collection.
-                await database.create_collection(COLLECTIONS[kind], check_exists=False)
+                await database.command("create", COLLECTIONS[kind], allowable_errors=[_NAMESPACE_EXISTS])
 
         await asyncio.gather(*map(create, COLLECTIONS))
         if not found:
@@ -116,6 +117,8 @@ class MongoStore:
             yield
         except errors.DocumentTooLarge:
             raise LimitExceeded("A record would be larger than MongoDB's 16 MiB. Store less at once") from None
+        except UnicodeEncodeError:
+            raise Invalid("A key, name or message holds a lone surrogate, which is not text. Leave it out") from None
         except errors.PyMongoError as error:
             details = getattr(error, "details", None)
             faults = details.get("writeErrors", [details]) if isinstance(details, dict) else []
@@ -152,10 +155,8 @@ class MongoStore:
                     if session.in_transaction:  # type: ignore[truthy-function]
                         await session.abort_transaction()
                     committing = committing and error.has_error_label("UnknownTransactionCommitResult")
-                    if (
-                        not (committing or error.has_error_label("TransientTransactionError"))
-                        or time.monotonic() > deadline
-                    ):
+                    passing = committing or error.has_error_label("TransientTransactionError")
+                    if not passing or time.monotonic() > deadline:
                         raise
                 await asyncio.sleep(random.uniform(0, pause))
                 pause = min(2 * pause, 0.25)
@@ -210,11 +211,12 @@ class MongoStore:
                     while stream.alive:  # type: ignore[truthy-function]
                         token = stream.resume_token
                         if change := await stream.try_next():
-                            yield Address(
-                                kinds[change["ns"]["coll"]], *documents.split_document_id(change["documentKey"]["_id"])
-                            )
+                            tenant, id = documents.split_document_id(change["documentKey"]["_id"])
+                            yield Address(kinds[change["ns"]["coll"]], tenant, id)
                     token = None
             except errors.PyMongoError as error:
+                if self._database is not database:  # The store was closed.
+                    return
                 logger.warning("The change stream broke, and is being resumed: %s", type(error).__name__)
                 token = None if getattr(error, "code", None) in _NO_RESUME else token
                 await asyncio.sleep(0.5)
@@ -228,6 +230,15 @@ class MongoStore:
             database, self._database = self._database, None
             with suppress(errors.PyMongoError):
                 await asyncio.to_thread(database.client.close)
+
+
+def _without_secrets(url: str) -> str:
+    """A URL's scheme, hosts and database, however malformed the rest is."""
+    scheme, rest = url.split("://", 1) if re.match(r"[\w+]+://", url) else ("", url)
+    credentials, _, address = rest.rpartition("@")
+    # After a question mark, an @ may end the password or lie in an option, and either side could be secret.
+    address = "..." if "?" in credentials else address.partition("?")[0]
+    return f"{scheme}://{address}" if scheme else address
 
 
 def _is_outage(error: errors.PyMongoError) -> bool:
@@ -261,7 +272,6 @@ async def _apply(
     collection: AsyncIOMotorCollection[Document], operations: list[Operation], session: Any = None
 ) -> None:
     result = await collection.bulk_write(operations, session=session)
-    if result.matched_count + result.upserted_count < sum(
-        isinstance(each, ReplaceOne | UpdateOne) for each in operations
-    ):
+    expected = sum(isinstance(each, ReplaceOne | UpdateOne) for each in operations)
+    if result.matched_count + result.upserted_count < expected:
         raise Stale

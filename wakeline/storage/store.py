@@ -83,7 +83,7 @@ class Batch:
     inserts: list[Record] = field(default_factory=list)
     """Records that must not exist yet."""
     puts: list[Record] = field(default_factory=list)
-    """Records that replace any with their id. They keep the `order` that they are given."""
+    """Records that replace any with their id. They keep an `order` other than 0."""
     updates: list[Update] = field(default_factory=list)
 
     def __add__(self, other: "Batch") -> "Batch":

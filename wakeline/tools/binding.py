@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from wakeline.entities.annotations import alternatives, class_of, inside, subclasses_among
 from wakeline.entities.codec import Misfit
 from wakeline.entities.entity import Entity, Ref
-from wakeline.entities.graft import _bytes_or_text as bytes_or_text
+from wakeline.entities.graft import bytes_or_text
 from wakeline.entities.paths import Segment, spelled
 from wakeline.entities.references import Reference, parse_reference, unescaped
 from wakeline.entities.validation import brief, misfit_of

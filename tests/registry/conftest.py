@@ -1,0 +1,32 @@
+import pytest
+
+from tests.entities.models import Box, Folder, Span, Trip
+from wakeline import EntityRegistry, Principal
+from wakeline.records.commits import Commit
+from wakeline.records.versions import Chunk, Head, KeyClaim, Version
+from wakeline.storage.store import Query
+
+
+@pytest.fixture
+def cold(store, tenant):
+    """Makes a registry with nothing in its cache, as another process would have."""
+
+    def make(*types):
+        return EntityRegistry(store, types or [Trip, Box, Folder, Span], principal=Principal("ana", tenant))
+
+    return make
+
+
+@pytest.fixture
+def registry(cold):
+    return cold()
+
+
+@pytest.fixture
+def stored(store, tenant):
+    """Gives every record of the tenant, to show that nothing was written."""
+
+    async def records():
+        return [await store.find(kind, Query(tenant)) for kind in (Version, Chunk, Head, KeyClaim, Commit)]
+
+    return records
