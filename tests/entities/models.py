@@ -33,6 +33,10 @@ class Trip(Entity):
     code: SecretStr | None = None
 
 
+class Cruise(Trip):
+    ship: str
+
+
 class Span(Entity):
     low: int = 0
     high: int = 10

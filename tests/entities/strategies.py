@@ -34,7 +34,7 @@ scalars = keys | st.floats() | texts.map(SecretStr) | st.binary(max_size=4).map(
 
 def _containers(inner):
     boxes = st.builds(Box, value=inner)
-    return st.one_of(
+    containers = st.one_of(
         boxes,
         st.lists(inner, max_size=4),
         st.lists(inner, max_size=3).map(tuple),
@@ -43,6 +43,8 @@ def _containers(inner):
         st.dictionaries(keys, inner, max_size=3),
         st.builds(Wrapper, inner=inner),
     )
+    # Behind a function, since Hypothesis warns about the size of the nested strategies' repr.
+    return st.composite(lambda draw: draw(containers))()
 
 
 boxes = st.builds(Box, value=st.recursive(scalars, _containers, max_leaves=12))

@@ -113,7 +113,7 @@ def test_another_member_of_a_union_is_another_entity():
 
 def test_bytes_are_base64():
     assert from_json(Pet, {"photo": "/wA="}, Catalog([Pet])).photo == b"\xff\0"
-    with pytest.raises(Invalid, match='Pet.photo: expected bytes as base64, got "!"'):
+    with pytest.raises(Invalid, match=r'Pet\.photo: expected bytes as base64, got "!"'):
         from_json(Pet, {"photo": "!"}, Catalog([Pet]))
 
 
@@ -148,3 +148,8 @@ def test_json_that_is_too_deep_is_refused(depth):
         deep = [deep]
     with pytest.raises(LimitExceeded, match="nested more than 64 deep"):
         replaced(Box(), lambda data: data.update(value=deep))
+
+
+def test_the_mask_of_a_secret_is_not_taken_for_a_new_secret():
+    with pytest.raises(Invalid, match=r"Trip\.code: this is the mask that hides a secret"):
+        from_json(Trip, {"title": "Japan", "code": "**********"}, Catalog([Trip]))

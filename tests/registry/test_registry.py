@@ -5,7 +5,7 @@ from uuid import UUID
 import pytest
 from pydantic import field_validator
 
-from tests.entities.models import Stop, Trip, cities, copy, japan
+from tests.entities.models import Cruise, Stop, Trip, cities, copy, japan
 from wakeline import Entity, EntityRegistry, Invalid, NotFound, Principal, diff, merge
 from wakeline.records.commits import Commit
 from wakeline.storage.store import Query
@@ -99,9 +99,6 @@ async def test_an_unknown_id_names_nothing(registry, id):
 
 
 async def test_of_type_lists_roots_oldest_first_with_their_subclasses(registry, cold):
-    class Cruise(Trip):
-        ship: str
-
     roots = [japan("c"), Cruise(title="a", ship="Asuka"), japan("b")]
     for root in roots:
         await registry.register(root)

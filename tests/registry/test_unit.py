@@ -152,7 +152,7 @@ async def test_add_and_remove_take_entities_of_listed_types(cold):
         for call in (entities.add, entities.remove):
             with pytest.raises(Invalid, match='Expected an entity, got "Japan"'):
                 call("Japan")
-        with pytest.raises(Invalid, match=r"Box is not among the entity types \(Trip, Stop\)\. List it"):
+        with pytest.raises(Invalid, match=r"Box is not among the entity types \(Trip, Stop, Cruise\)\. List it"):
             entities.add(Box())
 
 

@@ -6,6 +6,9 @@ from pydantic import BaseModel, Field
 
 from wakeline import Entity, Invalid, Key
 from wakeline.entities.render import to_json
+from wakeline.registry.changeset import Cause
+from wakeline.registry.commits import commit
+from wakeline.registry.json_edits import patching
 from wakeline.registry.registry import view_of
 
 
@@ -165,3 +168,13 @@ async def test_data_from_newer_code_or_of_an_unlisted_type_is_refused(cold, orde
         await cold(Order).get(newer.lineage_id)
     with pytest.raises(Invalid, match=r"Order is stored but is not one of the app's classes\. List it"):
         await cold(Line).get(order.lineage_id)
+
+
+async def test_d6_a_root_that_no_longer_fits_can_be_mended_by_a_patch(cold, order):
+    cls = renamed(with_upgrade=False)
+    view = view_of(cold(cls))
+    patch = [{"op": "move", "from": "/client", "path": "/customer"}, {"op": "add", "path": "/currency", "value": "EUR"}]
+    patch.append({"op": "replace", "path": "/size", "value": {}})
+    await commit(view, [await patching(view, order.lineage_id, patch, None)], Cause())
+    mended = await cold(cls).get(order.lineage_id)
+    assert (mended.customer, mended.previous_ecs_id, mended.lines) == ("Ana", order.ecs_id, order.lines)

@@ -130,7 +130,8 @@ async def test_declared_classes_come_back_as_themselves(cold):
     everything = Everything(queue=[Stop(city="Kobe")], spare=(1, 2))
     loaded = await assert_round_trip(lambda: cold(Everything), everything)
     assert [type(value) for _, value in loaded] == [type(value) for _, value in everything]
-    assert (loaded, loaded._scratch, loaded.groups["new"]) == (everything, 3, [])
+    assert loaded == everything
+    assert (loaded._scratch, loaded.groups["new"]) == (3, [])
 
 
 async def test_a_date_that_had_to_be_in_the_future_is_still_read_when_it_has_passed(cold):

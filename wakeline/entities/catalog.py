@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from types import GenericAlias
-from typing import Any
+from typing import Any, get_args
 from uuid import UUID
 
 import pydantic
@@ -67,6 +67,10 @@ def _marked(field: Any, marker: type) -> bool:
     return any(item is marker or isinstance(item, marker) for item in field.metadata)
 
 
+def _has_serialiser(annotation: Any) -> bool:
+    return isinstance(annotation, PlainSerializer | WrapSerializer) or any(map(_has_serialiser, get_args(annotation)))
+
+
 @dataclass(frozen=True)
 class Plan:
     """What the codec needs to know about a model."""
@@ -84,7 +88,7 @@ def plan_of(cls: type[BaseModel]) -> Plan:
     serialised |= {
         name
         for name, field in fields.items()
-        if field.exclude or _marked(field, PlainSerializer) or _marked(field, WrapSerializer) or "*" in serialised
+        if field.exclude or field.exclude_if or _has_serialiser(field.rebuild_annotation()) or "*" in serialised
     }
     return Plan(
         serialised=frozenset(serialised - {"*"} | cls.model_computed_fields.keys()),

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import cast
 
 from wakeline.entities.catalog import Catalog
@@ -68,8 +69,8 @@ class Drafter:
         self.seen_as[id(entity)] = data
         if self._validate:
             data = self._settled(entity, data)
-        if base:
-            return base.edited(data)
+        if base:  # Data that no longer fitted its class has been replaced by data that does.
+            return replace(base.edited(data), problem=None) if base.problem else base.edited(data)
         lineage_id, children = identity.lineage_id, children_of(data)
         return Node(name, lineage_id, data, children, identity.ecs_id, None, identity.fresh, identity.source)
 

@@ -33,11 +33,26 @@ class Indexed:
     """`Annotated[str, Indexed]` makes filters on a value fast."""
 
 
-@dataclass(frozen=True)
 class Ref(Generic[E_co]):
     """A link to another lineage that does not own it. Make one with `order.ref()`; in JSON it is the lineage's id."""
 
-    lineage_id: str
+    # Not a dataclass: Pydantic would give `Ref[Order]` a dataclass's schema without asking for this one.
+    def __init__(self, lineage_id: str) -> None:
+        self._lineage_id = lineage_id
+
+    @property
+    def lineage_id(self) -> str:
+        """The lineage that it points at."""
+        return self._lineage_id
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Ref) and self.lineage_id == other.lineage_id
+
+    def __hash__(self) -> int:
+        return hash(self.lineage_id)
+
+    def __repr__(self) -> str:
+        return f"Ref({self.lineage_id!r})"
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:

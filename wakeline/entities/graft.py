@@ -23,13 +23,13 @@ from wakeline.entities.validation import brief, validated
 def from_json(cls: type[Entity], data: Any, catalog: Catalog, replacing: Node | None = None) -> Entity:
     """A validated entity. Children of the tree that it is `replacing` are matched by dict key, then by equal data,
     then by position. Raises `Invalid`, also for a field that the class does not have."""
-    grafter = _Grafter(catalog)
+    grafter = _Grafter(catalog, fits=not (replacing and replacing.problem))
     if replacing and (stored := catalog.named(replacing.type)) and issubclass(stored, cls):
         cls = stored
     try:
         if not isinstance(data, dict):
             raise Misfit(f"expected an object, got {brief(data)}")
-        old = ABSENT if replacing is None or replacing.problem else replacing
+        old = replacing or ABSENT
         entity: Entity = validated(cls, grafter.fields(data, old, [cls], 0), strict=False)
     except Misfit as misfit:
         raise misfit.within(cls.__name__) from None
@@ -48,15 +48,17 @@ def _text(data: Any) -> str:
 
 
 class _Grafter:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, *, fits: bool) -> None:
         self.catalog = catalog
+        self.fits = fits
+        """Whether the stored tree fits today's classes, so that its values can be kept as they are."""
         self.decoder = Decoder(catalog)
 
     def value(self, data: Any, old: Value, options: list[Any], depth: int) -> Any:
         """Input for validation in which whatever the JSON leaves as it was is the stored value itself."""
         if depth > 3 * MAX_DEPTH:
             raise too_deep()
-        if old is not ABSENT and _text(data) == _text(to_json(old, self.catalog)):
+        if old is not ABSENT and self.fits and _text(data) == _text(to_json(old, self.catalog)):
             return self.decoder.value(old)
         if isinstance(data, str):
             return bytes_or_text(data, options)

@@ -5,7 +5,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from wakeline.entities.align import keys_of, same_kind
 from wakeline.entities.catalog import Catalog
@@ -28,6 +28,7 @@ from wakeline.entities.paths import Path, pointer, spelled
 from wakeline.entities.render import to_json
 from wakeline.entities.validation import revalidated
 from wakeline.entities.weave import keyed_parts, weave
+from wakeline.errors import Invalid
 
 
 class ConflictPolicy(StrEnum):
@@ -36,6 +37,10 @@ class ConflictPolicy(StrEnum):
     FAIL = "fail"
     KEEP_CURRENT = "keep_current"
     OVERWRITE = "overwrite"
+
+    @classmethod
+    def _missing_(cls, value: object) -> NoReturn:
+        raise Invalid(f"on_conflict must be one of {', '.join(cls)}, not {value!r}")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """Bringing a caller's objects up to date with what a commit stored."""
 
-from collections import deque
 from collections.abc import Mapping, MutableMapping
 
 from wakeline.entities.catalog import Catalog
@@ -38,17 +37,19 @@ class _Rebinder(Decoder):
         self.bound: dict[str, Entity] = {}
         # Of several objects with one lineage, it goes to one that has its data, and to the original before a copy.
         drafted = {
-            lineage_id: deque(sorted(group, key=lambda entity: identity_of(entity).copied))
+            lineage_id: sorted(group, key=lambda entity: identity_of(entity).copied)
             for lineage_id, group in drafter.objects().items()
         }
         for lineage_id, node in proposed.items():
             if candidates := drafted.get(lineage_id):
-                self.objects[lineage_id] = min(candidates, key=lambda entity: drafter.node(entity).data != node.data)
-                candidates.remove(self.objects[lineage_id])
-        # A copy that was stored as a clone becomes that clone. An object that stood in two places cannot be both.
+                chosen = min(candidates, key=lambda entity: drafter.node(entity).data != node.data)
+                self.objects[lineage_id], drafted[lineage_id] = chosen, [c for c in candidates if c is not chosen]
+        # A copy that was stored as a clone becomes that clone. An original stays what it is where it came from.
         for lineage_id, node in proposed.items():
-            if lineage_id not in self.objects and node.source and (spare := drafted.get(node.source.lineage_id)):
-                self.objects[lineage_id] = spare.popleft()
+            spare = drafted.get(node.source.lineage_id) if node.source and lineage_id not in self.objects else None
+            if spare and (copy := next((each for each in spare if identity_of(each).copied), None)) is not None:
+                self.objects[lineage_id] = copy
+                drafted[copy.lineage_id] = [each for each in spare if each is not copy]
 
     def loaded(self, entity: Entity, identity: Identity) -> None:
         self.binder.loaded(entity, identity)

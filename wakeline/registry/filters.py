@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, Flag
 from typing import Any, Union, get_args
 from uuid import UUID
 
 from pydantic import BaseModel, PydanticUserError, SecretBytes, SecretStr, TypeAdapter, ValidationError
 
-from wakeline.entities.annotations import alternatives, class_of, classes_in, declared_fields, inside, subclasses_among
+from wakeline.entities.annotations import alternatives, class_of, declared_fields, inside, subclasses_among
 from wakeline.entities.codec import values_of
 from wakeline.entities.entity import Entity, Ref
 from wakeline.entities.node import ABSENT, COLLECTIONS, Fields, Value, tag_of
@@ -116,7 +116,7 @@ class _Test:
     def narrowing(self) -> Iterator[Condition]:
         field = f"values.{value_key(self.path)}"
         operands = [*map(_approximate, self.operand if self.op == "one_of" else [self.operand])]
-        if not self.on_heads or _UNKNOWN in operands:
+        if not self.on_heads or _UNKNOWN in operands or (self.op == "contains" and isinstance(self.operand, Flag)):
             return
         if self.op == "contains" and isinstance(operands[0], str):
             yield AnyOf([[Where(field, "text", operands[0])], [Where(field, "eq", _UNKNOWN)]])
@@ -161,7 +161,7 @@ def _tests(cls: type[Entity], dotted: str, wanted: Any) -> Iterator[_Test]:
             has = f"The fields there are: {', '.join(known)}" if known else "The value before it has no fields"
             raise refused(f"there is no {name!r}. {has}")
         options = inside(options, name)
-        if any(issubclass(each, _LEFT_OUT) for option in options for each in classes_in(option)):
+        if any(map(_is_left_out, options)):
             raise refused("filters leave out child entities and secrets")
     operators = isinstance(wanted, Mapping) and wanted and wanted.keys() <= _TESTS.keys()
     for op, operand in wanted.items() if operators else [("eq", wanted)]:
@@ -176,6 +176,14 @@ def _tests(cls: type[Entity], dotted: str, wanted: Any) -> Iterator[_Test]:
             hint = f". The operators are: {', '.join(list(_TESTS)[1:])}" if isinstance(operand, Mapping) else ""
             raise refused(misfit_of(error, operand).reason + hint) from None
         yield _Test(path, op, operand, on_heads)
+
+
+def _is_left_out(annotation: Any) -> bool:
+    return any(
+        cls and cls is not Ref and (issubclass(cls, _LEFT_OUT) or any(map(_is_left_out, get_args(option))))
+        for option in alternatives(annotation)
+        for cls in [class_of(option)]
+    )
 
 
 def _members(options: list[Any]) -> list[Any]:

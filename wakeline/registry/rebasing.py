@@ -7,7 +7,8 @@ from wakeline.entities.catalog import plan_of
 from wakeline.entities.diff import differing
 from wakeline.entities.merge import Conflict, ConflictPolicy, merge_trees
 from wakeline.entities.node import ABSENT, Forest, Node, Place
-from wakeline.errors import ConflictError, LimitExceeded, NotFound
+from wakeline.errors import ConflictError, Invalid, LimitExceeded, NotFound
+from wakeline.records.text import well_formed
 from wakeline.records.versions import MAIN, Head
 from wakeline.registry.changeset import Changeset
 from wakeline.registry.view import View, key_of
@@ -130,6 +131,8 @@ async def _repeated_keys(view: View, current: Forest, result: Forest) -> list[Co
         keys = [key for each, key in claimed.values() if each == type_name]
         if any(len(key) > MAX_KEY_LENGTH for key in keys):
             raise LimitExceeded(f"The key of a {type_name} can have {MAX_KEY_LENGTH} characters. Use a shorter one")
+        if well_formed(keys) != keys:
+            raise Invalid(f"The key of a {type_name} holds a lone surrogate, which is not text. Leave it out")
         holders = await view.by_keys([type_name], keys)
         taken |= {(type_name, head.key or "") for head in holders if head.lineage_id not in current}
     conflicts = []

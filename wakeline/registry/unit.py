@@ -16,7 +16,7 @@ from wakeline.errors import Invalid, NotFound
 from wakeline.registry.checkout import Checkout
 from wakeline.registry.filters import Filter
 from wakeline.registry.view import View
-from wakeline.storage.store import Where
+from wakeline.storage.store import AnyOf, Where
 
 
 def stored_root(entity: Entity) -> Node | None:
@@ -129,7 +129,10 @@ class Entities:
         if where:
             await self._view.refresh(names)
         page_size = min((limit or 500) + len(own), 500)
-        async for page in self._view.scan([Where("type", "in", names), *wanted.narrowing()], page_size=page_size):
+        narrowing = wanted.narrowing()
+        if narrowing and own:  # Its own edits may have made these match.
+            narrowing = [AnyOf([narrowing, [Where("lineage_id", "in", list(own))]])]
+        async for page in self._view.scan([Where("type", "in", names), *narrowing], page_size=page_size):
             trees = await self._view.trees(head for head in page if head.lineage_id not in space.heads)
             for id in (head.lineage_id for head in page if head.lineage_id not in space.removed):
                 if len(found) == limit:

@@ -10,6 +10,7 @@ from wakeline.entities.node import Node, key_text
 from wakeline.errors import NotFound
 from wakeline.records.commits import Branch, Commit
 from wakeline.records.principal import Principal
+from wakeline.records.text import well_formed
 from wakeline.records.versions import MAIN, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.filters import head_values
 from wakeline.registry.loading import Loader
@@ -131,7 +132,7 @@ class View:
 
     async def by_keys(self, type_names: Sequence[str], keys: Sequence[str]) -> list[Head]:
         """The heads of the live roots of these types that have one of these keys."""
-        where = [Where("type", "in", type_names), Where("key", "in", keys)]
+        where = [Where("type", "in", type_names), Where("key", "in", [key for key in keys if well_formed(key) == key])]
         found = [head async for page in self.scan(where) for head in page]
         if len(found) < len(keys) and await self.refresh(type_names):
             found = [head async for page in self.scan(where) for head in page]

@@ -24,7 +24,7 @@ from wakeline.storage.store import WATCHED, Address, Batch, Query, R, Stale
 logger = logging.getLogger("wakeline")
 Operation = DeleteOne | InsertOne[Document] | ReplaceOne[Document] | UpdateOne
 
-_DUPLICATE_KEY, _NAMESPACE_EXISTS = 11000, 48
+_DUPLICATE_KEY, _NAMESPACE_EXISTS, _TOO_LARGE = 11000, 48, 10334
 _NO_RESUME = (280, 286)  # ChangeStreamFatalError, ChangeStreamHistoryLost
 _IDS_PER_READ = 50_000
 _WHOLE_BATCH = 1_000_000  # The default first batch of 101 documents would cost most reads a second round trip.
@@ -115,14 +115,15 @@ class MongoStore:
     def _translated(self) -> Iterator[None]:
         try:
             yield
-        except errors.DocumentTooLarge:
-            raise LimitExceeded("A record would be larger than MongoDB's 16 MiB. Store less at once") from None
         except UnicodeEncodeError:
             raise Invalid("A key, name or message holds a lone surrogate, which is not text. Leave it out") from None
-        except errors.PyMongoError as error:
+        except (errors.PyMongoError, errors.DocumentTooLarge) as error:
             details = getattr(error, "details", None)
             faults = details.get("writeErrors", [details]) if isinstance(details, dict) else []
-            if any(fault.get("code") == _DUPLICATE_KEY for fault in faults):
+            codes = {fault.get("code") for fault in faults}
+            if isinstance(error, errors.DocumentTooLarge) or _TOO_LARGE in codes:
+                raise LimitExceeded("A record would be larger than MongoDB's 16 MiB. Store less at once") from None
+            if _DUPLICATE_KEY in codes:
                 raise Stale from None
             if not _is_outage(error):
                 raise
