@@ -10,7 +10,7 @@ from wakeline.agents.agent import model_of, run_turn, supplies_of
 from wakeline.agents.model import LanguageModel
 from wakeline.agents.turn_log import TurnLog
 from wakeline.records.commits import Commit, CommitKind
-from wakeline.records.principal import Principal
+from wakeline.records.principal import LOCAL, Principal
 from wakeline.registry.changeset import Cause, Changeset
 from wakeline.registry.idempotency import commit_once
 from wakeline.registry.preparing import prepare
@@ -32,10 +32,17 @@ class Runtime:
     """Holds what requests share. It keeps no state that the store does not have."""
 
     def __init__(
-        self, app: Declaration, store: Store, model: LanguageModel, lease_seconds: float = LEASE_SECONDS
+        self,
+        app: Declaration,
+        store: Store,
+        model: LanguageModel,
+        lease_seconds: float = LEASE_SECONDS,
+        local: Principal = LOCAL,
     ) -> None:
         self.app, self.store, self.model, self.lease_seconds = app, store, model, lease_seconds
-        self.registry = EntityRegistry(store, app.types)
+        self.local = local
+        """Who seeds the data, and who every caller is when there is no authentication."""
+        self.registry = EntityRegistry(store, app.types, principal=local)
         self.hub = Hub(store, lease_seconds)
         self.scheduler = Scheduler(store, self.hub, app.agents, self._run, lease_seconds)
 

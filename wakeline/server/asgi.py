@@ -14,7 +14,6 @@ from strawberry.asgi import GraphQL
 from strawberry.subscriptions import GRAPHQL_TRANSPORT_WS_PROTOCOL
 
 from wakeline.errors import Unavailable
-from wakeline.records.principal import LOCAL
 from wakeline.resolvers.assembly import build_schema
 from wakeline.runtime.runtime import Runtime
 from wakeline.schema.reader import Caller
@@ -34,7 +33,7 @@ class _Endpoint(GraphQL[Caller, None]):
         self._runtime = runtime
 
     async def get_context(self, request: Request | WebSocket, response: Response | WebSocket) -> Caller:
-        return Caller(self._runtime, LOCAL)
+        return Caller(self._runtime, self._runtime.local)
 
     async def render_graphql_ide(self, request: Request) -> Response:
         return HTMLResponse(graphiql_page(self._runtime.app))
