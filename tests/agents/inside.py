@@ -1,0 +1,69 @@
+"""What these tests need of an agent that its public API does not give. Reads come afresh from the store."""
+
+import pickle
+from datetime import datetime
+from types import SimpleNamespace
+
+from wakeline.agents.agent import model_of, run_turn
+from wakeline.agents.journal import Journal, catch_up
+from wakeline.agents.threads import create_thread
+from wakeline.agents.turn_log import Deposed, TurnLog
+from wakeline.registry.registry import view_of
+
+__all__ = ["Deposed", "attach", "close", "events", "last_turn", "messages", "set_clock", "stored_bytes", "take_over"]
+
+
+async def _reloaded(agent):
+    journal = Journal(agent._journal.store, agent._journal.thread)
+    await catch_up([journal])
+    return journal
+
+
+async def events(agent):
+    """The names of the thread's events, with each run of text deltas as one."""
+    names = [type(event).__name__ for _, event in (await _reloaded(agent)).transcript.events]
+    return [name for at, name in enumerate(names) if name != "TextDelta" or names[at - 1] != name]
+
+
+async def messages(agent):
+    return list((await _reloaded(agent)).transcript.history)
+
+
+async def last_turn(agent):
+    *_, turn = (await _reloaded(agent)).transcript.turns.values()
+    return SimpleNamespace(
+        status=turn.status.name,
+        stop_reason=turn.stop_reason,
+        usage=turn.usage,
+        continuations=[step.continuation for step in turn.steps],
+        kinds=[step.end.kind for step in turn.steps if step.end],
+        calls=[call.execution for step in turn.steps for call in step.calls],
+    )
+
+
+async def attach(agent, **entities):
+    """Start the agent's thread with these entities under these handles."""
+    view, lineages = view_of(agent.entities), {handle: each.lineage_id for handle, each in entities.items()}
+    agent._journal = Journal(view.store, await create_thread(view, agent.name, attach=lineages))
+
+
+async def take_over(agent):
+    """Finish the agent's running turn as another server would, of which the first holder hears nothing."""
+    await run_turn(agent, await TurnLog.claim(await _reloaded(agent), take_over=True), view_of(agent.entities))
+
+
+async def close(agent):
+    await model_of(agent).close()
+
+
+def stored_bytes(memory_store):
+    return sum(len(pickle.dumps(record)) for table in memory_store._tables.values() for record in table.values())
+
+
+def set_clock(monkeypatch, read):
+    class Clock(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return read()
+
+    monkeypatch.setattr("wakeline.records.record.datetime", Clock)
