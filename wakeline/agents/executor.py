@@ -13,7 +13,7 @@ from wakeline.agents.hooks import HookName, Hooks
 from wakeline.agents.model import LanguageModel, ToolSpec
 from wakeline.agents.policy import ErrorPolicy
 from wakeline.agents.prompts import with_entities
-from wakeline.agents.state import AgentState, HookContext, Step
+from wakeline.agents.state import AgentState, ExecutionState, HookContext, Step
 from wakeline.agents.turn_log import TurnLog
 from wakeline.errors import DefinitionError, LimitExceeded, ModelError, NotFound
 from wakeline.records import log
@@ -59,6 +59,8 @@ class Executor:
         self._transcript = turn_log.journal.transcript
         self._handles = Handles(self._transcript)
         self._streamed: str | None = None
+        self.kept = ExecutionState()
+        """As the latest hooks left it, for the loop to go on with if the step breaks off."""
 
     @property
     def model(self) -> LanguageModel:
@@ -124,6 +126,7 @@ class Executor:
         given = replace(state, hook_context=context) if context else state
         supplies = self._setup.supplies.including(context.call) if context and context.call else self._setup.supplies
         state = await self._setup.hooks.run(name, given, supplies)
+        self.kept = state.execution
         return (
             state if state.messages is self._log.history else replace(state, messages=self._log.follow(state.messages))
         )

@@ -125,6 +125,7 @@ class AgentLoop:
         self, state: AgentState, work: Callable[[AgentState], Awaitable[AgentState]], *, interruptible: bool = False
     ) -> AgentState:
         """The state after some of the user's code. If that fails or is cancelled, the log says how far it got."""
+        self._executor.kept = state.execution
         try:
             if not interruptible:
                 return await work(state)
@@ -133,10 +134,11 @@ class AgentLoop:
         except (Deposed, Unavailable):
             raise
         except Interrupted:
-            return await close_step(self._log, state, "The turn was cancelled before this call finished.")
+            why = "The turn was cancelled before this call finished."
         except Exception as error:
             self._failures.append(_failure(error))
-            return await close_step(self._log, state, "The step failed before this call finished.")
+            why = "The step failed before this call finished."
+        return await close_step(self._log, replace(state, execution=self._executor.kept), why)
 
     async def _pause(self, state: AgentState) -> AgentState:
         execution = state.execution
