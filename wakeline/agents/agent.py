@@ -109,9 +109,7 @@ class Agent:
         async with self._calling:
             journal = self._journal = self._journal or Journal(view.store, await create_thread(view, self.name))
             turn = await queue_turn(journal, view.principal, prompt)
-            turn_log = await TurnLog.claim(journal)
-            assert turn_log is not None
-            running = asyncio.create_task(run_turn(self, turn_log, view))
+            running = asyncio.create_task(self._run_last_turn(journal, view))
             try:
                 await asyncio.shield(running)
             except asyncio.CancelledError:  # The turn is ended properly, so that the conversation can go on.
@@ -121,6 +119,13 @@ class Agent:
         if turn.end and turn.end.error:
             raise TurnFailed(turn.end.error)
         return turn.answer or Message(Role.ASSISTANT)
+
+    async def _run_last_turn(self, journal: Journal, view: View) -> None:
+        """Any turn before it is from a call that was cancelled or lost its store, so nobody waits for that one."""
+        for abandoned in journal.transcript.open_turns[:-1]:
+            await cancel_turn(journal, abandoned)
+        while turn_log := await TurnLog.claim(journal, take_over=True):
+            await run_turn(self, turn_log, view)
 
 
 def model_of(agent: Agent, default: LanguageModel | None = None) -> LanguageModel:
