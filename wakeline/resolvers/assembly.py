@@ -5,6 +5,7 @@ from typing import Any
 import strawberry
 from graphql import GraphQLError
 from strawberry.schema.config import StrawberryConfig
+from strawberry.types.graphql import OperationType
 
 from wakeline.errors import WakelineError, masked
 from wakeline.resolvers.entity_mutations import EntityMutations
@@ -28,6 +29,11 @@ class Mutation(EntityMutations, ThreadMutations):
 
 
 class _Schema(strawberry.Schema):
+    async def execute(self, *args: Any, **options: Any) -> Any:
+        """Refuses a subscription, which Strawberry would run as a query when it comes in a plain POST."""
+        allowed = set(options.pop("allowed_operation_types", None) or OperationType) - {OperationType.SUBSCRIPTION}
+        return await super().execute(*args, **{**options, "allowed_operation_types": allowed})
+
     def process_errors(self, errors: list[GraphQLError], execution_context: Any = None) -> None:
         """Strawberry passes every error of every transport through here before it is sent."""
         for error in errors:

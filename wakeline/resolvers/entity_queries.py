@@ -116,8 +116,8 @@ class EntityQueries:
     async def resolve(self, info: Info, reference: str, thread_id: ID | None = None) -> JSON | None:
         """The value that a reference names now. With a thread, it may start with one of that thread's handles."""
         reader = Reader(info)
-        journal = await reader.journals.load(thread_id) if thread_id else None
-        if thread_id and journal is None:
+        journal = await reader.journals.load(thread_id) if thread_id is not None else None
+        if thread_id is not None and journal is None:
             return None
         handles = (
             {name: handle._replace(seen=None) for name, handle in Handles(journal.transcript).items()}

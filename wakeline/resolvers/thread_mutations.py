@@ -6,7 +6,7 @@ from contextlib import suppress
 from strawberry import ID
 
 from wakeline.agents.threads import cancel_turn, create_thread, queue_turn
-from wakeline.errors import Invalid, about
+from wakeline.errors import Invalid, NotFound, about
 from wakeline.schema.describe import object_type
 from wakeline.schema.payloads import ThreadPayload, TurnPayload, mutation
 from wakeline.schema.reader import Info, Reader
@@ -36,7 +36,11 @@ class ThreadMutations:
         attached: dict[str, str] = {each.handle: each.lineage_id for each in attach or ()}
         if len(attached) < len(attach or ()):
             raise Invalid("Two attachments have the same handle. Give each its own", ["attach"])
-        thread = await create_thread(reader.main, agent, title, attached, id)
+        try:
+            thread = await create_thread(reader.main, agent, title, attached, id)
+        except NotFound as error:
+            error.field = error.field or ["attach"]
+            raise
         return ThreadPayload(thread=Thread.of(reader, thread))
 
     @mutation

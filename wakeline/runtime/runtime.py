@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -9,6 +10,7 @@ from dataclasses import replace
 from wakeline.agents.agent import model_of, run_turn, supplies_of
 from wakeline.agents.model import LanguageModel
 from wakeline.agents.turn_log import TurnLog
+from wakeline.errors import SetupError
 from wakeline.records.commits import Commit, CommitKind
 from wakeline.records.principal import LOCAL, Principal
 from wakeline.registry.changeset import Cause, Changeset
@@ -82,7 +84,12 @@ class Runtime:
 
         async def filled() -> Changeset:
             space = Workspace(view)
-            await seed(Entities(space))
+            try:
+                await seed(Entities(space))
+            except Exception as error:
+                frame = traceback.extract_tb(error.__traceback__, 2)[-1]  # The seed's own, which follows ours.
+                where = f"{frame.filename}, line {frame.lineno}"
+                raise SetupError(f"{where}: {type(error).__name__}: {error}. Nothing was seeded") from error
             return (await prepare(space)).changeset
 
         # Under a key, since two servers may both find the database empty.

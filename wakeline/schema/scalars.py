@@ -3,6 +3,7 @@
 from typing import Any, NewType
 
 import strawberry
+from graphql import GraphQLError, IntValueNode, ListValueNode, ObjectValueNode, Undefined, value_from_ast_untyped
 
 from wakeline.errors import Invalid
 
@@ -24,8 +25,23 @@ def _same(value: Any) -> Any:
     return value
 
 
+def _literal(node: Any, variables: dict[str, Any] | None = None) -> Any:
+    """As in any input, a variable that was not given leaves its field out, and is null in a list."""
+    if isinstance(node, ObjectValueNode):
+        fields = {field.name.value: _literal(field.value, variables) for field in node.fields}
+        return {name: value for name, value in fields.items() if value is not Undefined}
+    if isinstance(node, ListValueNode):
+        return [None if (value := _literal(each, variables)) is Undefined else value for each in node.values]
+    value = value_from_ast_untyped(node, variables)
+    if isinstance(node, IntValueNode) and not isinstance(value, int):  # It would be stored as NaN.
+        raise GraphQLError("This integer has too many digits. Send it as a string", node)
+    return value
+
+
 SCALARS: dict[object, Any] = {
-    JSON: strawberry.scalar(name="JSON", description="Any JSON value.", serialize=_same, parse_value=_same),
+    JSON: strawberry.scalar(
+        name="JSON", description="Any JSON value.", serialize=_same, parse_value=_same, parse_literal=_literal
+    ),
     SafeInt: strawberry.scalar(
         name="SafeInt", description="A whole JSON number of up to 53 bits.", serialize=_safe, parse_value=_safe
     ),

@@ -40,9 +40,13 @@ class _Endpoint(GraphQL[Caller, None]):
 
     def decode_json(self, data: str | bytes) -> Any:
         try:
-            return json.loads(data)
+            value = json.loads(data)
         except (RecursionError, ValueError) as error:  # Too deep, too many digits, or not UTF-8.
             raise json.JSONDecodeError(str(error), "", 0) from None
+        # Strawberry takes whatever it is given for an object. Some clients send null for no variables.
+        if not isinstance(value, dict | None):
+            raise json.JSONDecodeError("Expected an object", "", 0)
+        return value or {}
 
 
 def create_asgi(runtime: Runtime, *, local_only: bool = True) -> Starlette:
