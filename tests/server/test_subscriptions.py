@@ -91,6 +91,8 @@ async def test_s3_sockets_that_close_abruptly_leave_nothing_behind(server, gate)
             kinds = [(EVENTS, thread), (TURN, turn), (SHELF, shelf), ("subscription { commitAdded { id } }", None)]
             streams = [await stack.enter_async_context(server.subscribe(text, id=id)) for text, id in kinds * 50]
             await until(lambda: len(hub.commit_listeners) == hub._followed.total() - follows == 100)
+            # Cancelled in mid-payload, graphql-core drops its resolvers' coroutines, which is a warning.
+            await asyncio.gather(*(stream.next() for stream in streams[2::4]))
             for stream in streams:
                 stream.socket.transport.abort()
         await until(lambda: not hub.commit_listeners and hub._followed.total() == follows)
