@@ -29,10 +29,13 @@ from wakeline.errors import (
     Unavailable,
     WakelineError,
 )
+from wakeline.records.commits import Commit, CommitKind
 from wakeline.records.executions import Continuation, StepKind, StopReason, StopSignal, ToolExecution, ToolStatus
 from wakeline.records.messages import Message, MessageStatus, Reply, Role, ToolCall, Usage
 from wakeline.records.principal import Principal
-from wakeline.registry.registry import EntityRegistry
+from wakeline.registry.blame import Blame
+from wakeline.registry.merging import MergeReport
+from wakeline.registry.registry import Branch, EntityRegistry
 from wakeline.registry.unit import Entities
 from wakeline.storage.memory import MemoryStore
 from wakeline.storage.mongo import MongoStore
@@ -47,9 +50,13 @@ __all__ = [
     "AgentLoop",
     "AgentState",
     "App",
+    "Blame",
+    "Branch",
     "CallableRegistry",
     "Change",
     "ChangeKind",
+    "Commit",
+    "CommitKind",
     "Conflict",
     "ConflictError",
     "ConflictPolicy",
@@ -76,6 +83,7 @@ __all__ = [
     "LanguageModel",
     "LimitExceeded",
     "MemoryStore",
+    "MergeReport",
     "MergeResult",
     "Message",
     "MessageStatus",

@@ -42,6 +42,7 @@ class Commit(OrderedRecord):
     tool_execution_id: str | None = None
     reverts: list[str] = field(default_factory=list)
     reverted_by: str | None = None
+    """The commit that undid it, while that one stands. This is the only field that ever changes."""
 
 
 class BranchStatus(StrEnum):

@@ -1,6 +1,6 @@
 """What came of tool calls and steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -99,6 +99,8 @@ class Invocation(Record):
     """The `ToolExecution` as JSON."""
     deadline: datetime
     """When it can no longer be running."""
+    root_ids: list[str] = field(default_factory=list)
+    """The roots that it read or wrote. Purging one erases this record, which may quote it."""
 
 
 class StopReason(StrEnum):

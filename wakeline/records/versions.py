@@ -58,6 +58,7 @@ class Head(OrderedRecord):
     base_ecs_id: str | None = None
     """On a branch, the version that the branch started from."""
     purged: bool = False
+    """On the main data, the tombstone of a root that was erased. It is in force on every branch."""
 
 
 def head_id(branch_id: str, lineage_id: str) -> str:

@@ -1,10 +1,25 @@
 """Who set a value. A version carries the answer, so this reads no history."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from wakeline.entities.marks import Source, commit_of, part_mark, source_of
 from wakeline.entities.node import ABSENT, Node, Value, entry
 from wakeline.entities.paths import parse_pointer
+from wakeline.records.commits import Commit
+
+
+@dataclass(frozen=True, slots=True)
+class Blame:
+    """Who set a value."""
+
+    path: str
+    value: Any
+    """As JSON."""
+    commit: Commit
+    """The commit that last changed it, or anything inside it."""
+    source: Source | None
+    """Where it came from, if it arrived through a reference or a clone."""
 
 
 class Attribution(NamedTuple):

@@ -2,14 +2,14 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from wakeline.entities.merge import Conflict, ConflictPolicy
 from wakeline.entities.node import Forest, Node
-from wakeline.errors import Invalid, LimitExceeded, Unavailable
-from wakeline.records.commits import BranchStatus, Commit, CommitKind, RootChange
+from wakeline.errors import LimitExceeded, Unavailable
+from wakeline.records.commits import Branch, Commit, CommitKind, RootChange
 from wakeline.records.record import Record, now
 from wakeline.records.versions import MAIN, Chunk, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.changeset import Cause, Changeset
@@ -20,9 +20,16 @@ from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
 MAX_ROOTS = 10_000
 MAX_ENTITIES = 250_000
-_ATTEMPTS = 200
+ATTEMPTS = 200
 # MongoDB cannot hold a transaction of some 80,000 documents, so more than this is written ahead of it.
 _MOST_RECORDS, _MOST_BYTES = 2_000, 12 * 2**20
+
+
+class Contended(Unavailable):
+    """Other writers got there first every time. Nothing was written."""
+
+    def __init__(self) -> None:
+        super().__init__("Too many writers are changing the same entities. Try again shortly")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,15 +54,15 @@ async def commit(
     cause: Cause,
     policy: ConflictPolicy = ConflictPolicy.FAIL,
     write: Writer | None = None,
+    attempts: int = ATTEMPTS,
 ) -> Landing:
     """Merge changesets onto the heads and store the result, again if another writer got there first."""
     undoing = cause.kind is CommitKind.REVERT
     async with view.locks.holding(id for changeset in changesets for id in changeset.base):
         ids_unused = True
-        for attempt in range(_ATTEMPTS):
+        for attempt in range(attempts):
             view = await view.on(view.branch_id)
-            if view.branch and view.branch.status is not BranchStatus.OPEN and any(changesets):
-                raise Invalid(f"Branch {view.branch_id} was discarded, so nothing on it can change")
+            view.require_open()
             rebased = await rebase(view, changesets, policy, undoing=undoing, trust_fresh=ids_unused)
             plan = _Plan(view, changesets[-1], cause, rebased, keep_ids=ids_unused)
             try:
@@ -74,14 +81,19 @@ async def commit(
                 ids = [node.ecs_id for node in plan.nodes]
                 ids_unused = ids_unused and not plan.early and not await view.store.get(Version, view.tenant, ids)
                 await _erase(view, cause.commit_id, plan.early)
-                await asyncio.sleep(random.uniform(0, 0.002 * min(attempt, 25)))
+                await back_off(attempt)
                 continue
             for node in plan.nodes:
                 view.loader.cache.add(view.tenant, node)
             for root in plan.landing.after.values():
                 view.loader.cache.keep(view.tenant, root)
             return plan.landing
-    raise Unavailable("Too many writers are changing the same entities. Try again shortly")
+    raise Contended
+
+
+async def back_off(attempt: int) -> None:
+    """Pause before trying again, so that writers who clashed do not meet again."""
+    await asyncio.sleep(random.uniform(0, 0.002 * min(attempt, 25)))
 
 
 async def _landed(view: View, stored: Commit, tried: Landing) -> Landing:
@@ -140,10 +152,7 @@ class _Plan:
             for head in map(self.heads.__getitem__, changeset.reads.keys() - written)
         ]
         if view.branch:
-            revision = view.branch.revision
-            self.batch.updates.append(
-                Update(Address.of(view.branch), {"revision": revision}, {"revision": revision + 1})
-            )
+            self.batch.updates.append(next_revision(view.branch))
         else:
             self.claim_keys(changed, after)
 
@@ -193,6 +202,7 @@ class _Plan:
             return
         if head and head.revision:  # The first change on a branch, which keeps the root's place in lists.
             values = {"order": head.order, "key": head.key, "base_ecs_id": head.ecs_id, **values}
+            self.batch.updates += unpurged([head])
         values |= {"branch_id": view.branch_id, "lineage_id": node.lineage_id, "type": node.type}
         self.batch.inserts.append(Head(tenant=view.tenant, id=head_id(view.branch_id, node.lineage_id), **values))
 
@@ -205,6 +215,16 @@ class _Plan:
                 self.batch.deletes.append(Address(KeyClaim, tenant, key_id(MAIN, *held)))
             if id in claims and held != claims[id]:
                 self.batch.inserts.append(KeyClaim(tenant=tenant, id=key_id(MAIN, *claims[id]), lineage_id=id))
+
+
+def next_revision(branch: Branch, **values: Any) -> Update:
+    """The write by which changes to a branch happen one at a time."""
+    return Update(Address.of(branch), {"revision": branch.revision}, {"revision": branch.revision + 1, **values})
+
+
+def unpurged(heads: Iterable[Head]) -> list[Update]:
+    """Checks that keep a branch from copying a root while it is being purged."""
+    return [Update(Address.of(head), {"purged": False}, {}) for head in heads]
 
 
 def _ecs_id(node: Node | None) -> str | None:

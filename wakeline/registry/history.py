@@ -1,7 +1,9 @@
 """Listing what happened: a lineage's versions, and commits."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
 
+from wakeline.entities.node import Node
 from wakeline.records.commits import Commit
 from wakeline.records.versions import Head, Version, head_id
 from wakeline.registry.view import View
@@ -16,8 +18,8 @@ async def _early_commits(view: View, lineage_id: str) -> tuple[set[str], set[str
     return happened, ids - happened
 
 
-async def versions_query(view: View, lineage_id: str, root_id: str) -> Query:
-    """The versions of a lineage, newest first. A branch sees those of its parent up to where it took the root over."""
+async def _visible(view: View, root_id: str) -> AnyOf:
+    """The versions and commits of a root that a branch sees: its own, and its parent's up to where it took over."""
     alternatives: list[list[Condition]] = []
     bound: list[Condition] = []
     ids = [head_id(branch_id, root_id) for branch_id in view.chain[:-1]]
@@ -25,11 +27,22 @@ async def versions_query(view: View, lineage_id: str, root_id: str) -> Query:
     for branch_id in view.chain:
         alternatives.append([Where("branch_id", "eq", branch_id), *bound])
         if head := overlay.get(head_id(branch_id, root_id)):
-            start = (await view.store.get(Version, view.tenant, [head.base_ecs_id or ""])).get(head.base_ecs_id or "")
-            # A root's version is written after those of its children.
-            bound.append(Where("order", "lte", start.order if start else 0))
+            start = await view.version(head.base_ecs_id) if head.base_ecs_id else None
+            # A commit is written after its versions.
+            bound.append(Where("order", "lte", start[1].order if start else 0))
+    return AnyOf(alternatives)
+
+
+async def _touching(view: View, lineage_id: str) -> Condition:
+    large, _ = await _early_commits(view, lineage_id)
+    named = Where("lineage_ids", "eq", lineage_id)
+    return AnyOf([[named], [Where("id", "in", list(large))]]) if large else named
+
+
+async def versions_query(view: View, lineage_id: str, root_id: str) -> Query:
+    """The versions of a lineage, newest first."""
     _, lost = await _early_commits(view, lineage_id)
-    where: list[Condition] = [Where("lineage_id", "eq", lineage_id), AnyOf(alternatives)]
+    where: list[Condition] = [Where("lineage_id", "eq", lineage_id), await _visible(view, root_id)]
     where += [Where("commit_id", "ne", id) for id in lost]
     return Query(view.tenant, where, ordered=True, descending=True)
 
@@ -40,10 +53,25 @@ async def commits_query(view: View, lineage_id: str | None = None, author: str |
     if author is not None:
         where.append(Where("author", "eq", author))
     if lineage_id is not None:
-        large, _ = await _early_commits(view, lineage_id)
-        named = Where("lineage_ids", "eq", lineage_id)
-        where.append(AnyOf([[named], [Where("id", "in", list(large))]]) if large else named)
+        where.append(await _touching(view, lineage_id))
     return Query(view.tenant, where, ordered=True, descending=True)
+
+
+async def version_at(view: View, lineage_id: str, root_id: str, time: datetime) -> Node | None:
+    """A lineage as it was at a time, which is in UTC unless it says otherwise. None if it did not exist then."""
+    by_then = Where("created_at", "lte", time.replace(tzinfo=time.tzinfo or UTC))
+
+    async def holder(touched: str, root_id: str) -> tuple[Node, Node] | None:
+        """The root and node in which the last commit to touch something left the lineage."""
+        where = [await _touching(view, touched), await _visible(view, root_id), by_then]
+        last = await view.store.find(Commit, Query(view.tenant, where, ordered=True, descending=True, limit=1))
+        trees = await view.versions(root.after for commit in last for root in commit.roots if root.after)
+        return next(((root, n) for root in trees.values() for n in root.walk() if n.lineage_id == lineage_id), None)
+
+    found = await holder(lineage_id, root_id)
+    if found and found[0] is not found[1]:  # A child also goes when something above it does.
+        found = await holder(found[0].lineage_id, found[0].lineage_id)
+    return found[1] if found else None
 
 
 async def version_ids(view: View, lineage_id: str) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from wakeline.entities.catalog import plan_of
 from wakeline.entities.diff import differing
 from wakeline.entities.merge import Conflict, ConflictPolicy, merge_trees
-from wakeline.entities.node import ABSENT, Forest, Node, Place
+from wakeline.entities.node import ABSENT, Forest, Node, Place, places
 from wakeline.errors import ConflictError, Invalid, LimitExceeded, NotFound
 from wakeline.records.text import well_formed
 from wakeline.records.versions import MAIN, Head
@@ -58,13 +58,12 @@ async def rebase(
     if purged := next((head for head in heads.values() if head.purged), None):
         raise NotFound(f"{purged.type} {purged.lineage_id} was purged, and cannot be changed or brought back")
     current = await view.trees(heads[id] for id in root_ids if id in heads)
-    holders = await _follow(view, changesets, current, heads, trust_fresh)
-    current |= holders
+    current |= await _follow(view, changesets, current, heads, trust_fresh)
     result, conflicts = dict(current), []
     for changeset in changesets:
         base = changeset.base
         untouched = all(root.is_version(result.get(id)) for id, root in base.items())
-        if untouched and not holders and len(changesets) == 1 and len(result) == len(base):
+        if untouched and len(result) == len(base):
             result = dict(changeset.proposed)
             continue
         merged, found = merge_trees(base, result, changeset.proposed, view.catalog, policy, removals_agree=undoing)
@@ -73,7 +72,7 @@ async def rebase(
             raise ConflictError(conflicts)
         result = merged
     heads |= await view.heads(_crossing(current, result) - heads.keys())
-    if clashes := await _repeated_keys(view, current, result):
+    if clashes := await _repeated_keys(view, current, result) + await _held_twice(view, current, result, heads):
         raise ConflictError(conflicts + clashes)
     return Rebased(current, result, heads, conflicts)
 
@@ -101,6 +100,17 @@ async def _follow(
     heads |= located | await view.heads(root_ids - heads.keys()) | heads
     trees = await view.trees(heads[id] for id in root_ids if id in heads)
     return {id: root for id, root in trees.items() if any(node.lineage_id in touched for node in root.walk())}
+
+
+async def _held_twice(view: View, current: Forest, result: Forest, heads: dict[str, Head]) -> list[Conflict]:
+    """A branch cannot take over a root into which its parent has moved something that the branch holds elsewhere."""
+    taken = [r for id, r in current.items() if heads[id].branch_id != view.branch_id and result.get(id) is not r]
+    if not taken:
+        return []
+    ids = [id for head in await view.overlay() for id in (head.ecs_id, head.base_ecs_id) if id]
+    held = {node.lineage_id for root in (await view.loader.load(view.tenant, ids)).values() for node in root.walk()}
+    reason = "was moved here from a root that this branch has changed. Merge the branch first"
+    return [Conflict.at(p, (), reason, ABSENT, p.node, ABSENT) for id, p in places(taken).items() if id in held]
 
 
 def _crossing(current: Forest, result: Forest) -> set[str]:

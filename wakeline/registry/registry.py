@@ -2,25 +2,39 @@
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from dataclasses import replace
+from datetime import datetime
 from weakref import WeakValueDictionary
 
 from wakeline.entities.catalog import Catalog, indexed_paths
+from wakeline.entities.diff import Change
 from wakeline.entities.entity import E, Entity, root_of
+from wakeline.entities.merge import ConflictPolicy
+from wakeline.entities.node import Node
 from wakeline.entities.rebind import Binder
+from wakeline.entities.render import to_json
 from wakeline.entities.tree import EntityTree
 from wakeline.entities.validation import require_entity
 from wakeline.errors import DefinitionError, NotFound
+from wakeline.records.commits import Commit
 from wakeline.records.principal import LOCAL, Principal
+from wakeline.registry.blame import Blame, attribute
+from wakeline.registry.branches import branch_changes, discard_branch, merge_branch, new_branch
 from wakeline.registry.changeset import Cause
+from wakeline.registry.checkout import Checkout
 from wakeline.registry.commits import commit
 from wakeline.registry.filters import value_key
-from wakeline.registry.history import version_ids
+from wakeline.registry.history import commits_query, version_at, version_ids
 from wakeline.registry.loading import Loader
 from wakeline.registry.locks import RootLocks
+from wakeline.registry.merging import MergeReport
+from wakeline.registry.net_effect import changeset_of, net_changes, version_ids_of
 from wakeline.registry.preparing import prepare
+from wakeline.registry.purging import purge
+from wakeline.registry.reverting import commits_by_id, revert
 from wakeline.registry.unit import Entities, Workspace
 from wakeline.registry.view import View
-from wakeline.storage.store import Store
+from wakeline.storage.store import Batch, Store
 
 
 def catalog_of(types: Iterable[type[Entity]]) -> Catalog:
@@ -37,7 +51,10 @@ class EntityRegistry:
 
     def __init__(self, store: Store, types: Iterable[type[Entity]] = (), *, principal: Principal = LOCAL) -> None:
         catalog = catalog_of(types)
-        self._view = View(store, catalog, Loader(store, catalog), RootLocks(), principal)
+        self._open(View(store, catalog, Loader(store, catalog), RootLocks(), principal))
+
+    def _open(self, view: View) -> None:
+        self._view = view
         self._live: WeakValueDictionary[str, Entity] = WeakValueDictionary()
         self._indexed = False
 
@@ -61,9 +78,8 @@ class EntityRegistry:
 
     async def get(self, id: str) -> Entity:
         """A new copy of the head of the lineage with this id, or of the version with it. Raises `NotFound`."""
-        if found := await self._workspace().by_id(str(id)):
-            return found[0].object(found[1].lineage_id)
-        raise NotFound(f"No entity or version has the id {id}")
+        checkout, node = await self._find(id)
+        return checkout.object(node.lineage_id)
 
     async def history(self, lineage_id: str) -> list[Entity]:
         """A copy of each version of a lineage, oldest first."""
@@ -79,12 +95,74 @@ class EntityRegistry:
         """A copy of every root of a type, oldest first."""
         return await Entities(self._workspace()).find(cls, limit=None)
 
+    async def at(self, lineage_id: str, time: datetime) -> Entity | None:
+        """A copy of an entity as it was at a time, or None if it did not exist then."""
+        view, id = self._view, str(lineage_id)
+        head = (await view.locate({id: None})).get(id)
+        node = await version_at(view, id, head.root_id, time) if head else None
+        return Binder(view.catalog, self._live).entity(node) if node else None
+
+    async def blame(self, entity: Entity | str, path: str = "") -> Blame | None:
+        """Who set the value at a JSON Pointer, or None if there is no such value. Raises `NotFound`.
+
+        It asks about the version that an entity was loaded from, the version with an id, or a lineage's head.
+        """
+        _, node = await self._find(entity.ecs_id if isinstance(entity, Entity) else entity)
+        if (found := attribute(node, path)) is None:
+            return None
+        (made,) = await commits_by_id(self._view, [found.commit_id])
+        return Blame(path, to_json(found.value, self._view.catalog), made, found.source)
+
+    async def commits(
+        self, lineage_id: str | None = None, *, author: str | None = None, limit: int | None = 50
+    ) -> list[Commit]:
+        """The commits that changed a lineage, or all, newest first."""
+        query = await commits_query(self._view, lineage_id, author)
+        return await self._view.store.find(Commit, replace(query, limit=limit))
+
+    async def changes_of(self, *commits: Commit | str) -> list[Change]:
+        """The net effect of some commits, given oldest first."""
+        found = await commits_by_id(self._view, [*map(_id_of, commits)])
+        versions = await self._view.versions(version_ids_of(found))
+        return net_changes([changeset_of(each, versions) for each in found], self._view.catalog)
+
+    async def revert(
+        self,
+        commit: Commit | str,
+        *,
+        on_conflict: ConflictPolicy = ConflictPolicy.FAIL,
+        dry_run: bool = False,
+        author: str | None = None,
+    ) -> MergeReport:
+        """Undo a commit on the branch that it was made on, keeping later edits. To redo, revert the revert."""
+        (found,) = await commits_by_id(self._view, [_id_of(commit)])
+        return await revert(await self._view.on(found.branch_id), [found.id], on_conflict, dry_run, author=author)
+
+    async def branch(self, id: str | None = None) -> "Branch":
+        """A new branch off this data, or the branch with an id."""
+        if id is None:
+            made = new_branch(await self._view.on(self._view.branch_id))
+            await self._view.store.write(Batch(inserts=[made]))
+            id = made.id
+        if not id:
+            raise NotFound("There is no branch with an empty id")
+        return Branch(await self._view.on(id))
+
+    async def purge(self, lineage_id: str) -> None:
+        """Erase a root with its whole history, on every branch and for good. Raises `NotFound`."""
+        await purge(self._view, str(lineage_id))
+
     def live(self, live_id: str) -> Entity | None:
         """The object with this live id, if this registry loaded or stored it and something still holds it."""
         return self._live.get(live_id)
 
     def _workspace(self) -> Workspace:
         return Workspace(self._view, self._live)
+
+    async def _find(self, id: str) -> tuple[Checkout, Node]:
+        if found := await self._workspace().by_id(str(id)):
+            return found
+        raise NotFound(f"No entity or version has the id {id}")
 
     async def _commit(self, space: Workspace, cause: Cause) -> None:
         prepared = await prepare(space)
@@ -93,6 +171,46 @@ class EntityRegistry:
                 await create_indexes(self._view)
                 self._indexed = True
             prepared.renew((await commit(space.view, [prepared.changeset], cause)).after)
+
+
+class Branch(EntityRegistry):
+    """A registry whose commits stay apart until they are merged. Get one from `registry.branch()`.
+
+    It holds the roots that were changed on it, and reads all others from its parent.
+    """
+
+    def __init__(self, view: View) -> None:
+        self._open(view)
+
+    @property
+    def id(self) -> str:
+        """What `registry.branch(id)` opens it by."""
+        return self._view.branch_id
+
+    async def changes(self) -> list[Change]:
+        """What a merge would bring to its parent."""
+        return await branch_changes(self._view)
+
+    async def merge(
+        self, *, on_conflict: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False, author: str | None = None
+    ) -> MergeReport:
+        """Commit its changes to its parent. It is then empty, and stays open."""
+        return await merge_branch(self._view, on_conflict, dry_run, author=author)
+
+    async def discard(self) -> None:
+        """Close it for good. Its parent stays as it is."""
+        await discard_branch(self._view)
+
+
+def _id_of(commit: Commit | str) -> str:
+    return commit.id if isinstance(commit, Commit) else str(commit)
+
+
+def registry_on(view: View) -> EntityRegistry:
+    """A registry for what a view sees."""
+    registry = object.__new__(Branch if view.branch else EntityRegistry)
+    registry._open(view)
+    return registry
 
 
 def view_of(registry: EntityRegistry) -> View:

@@ -7,8 +7,8 @@ from typing import Any
 
 from wakeline.entities.catalog import Catalog, plan_of, shape_of
 from wakeline.entities.node import Node, key_text
-from wakeline.errors import NotFound
-from wakeline.records.commits import Branch, Commit
+from wakeline.errors import Invalid, NotFound
+from wakeline.records.commits import Branch, BranchStatus, Commit
 from wakeline.records.principal import Principal
 from wakeline.records.text import well_formed
 from wakeline.records.versions import MAIN, Head, KeyClaim, Version, head_id, key_id
@@ -64,9 +64,23 @@ class View:
         """The same caller's view of a branch as it is now. Raises `NotFound`."""
         if not branch_id:
             return replace(self, branch=None)
-        if branch := (await self.store.get(Branch, self.tenant, [branch_id])).get(branch_id):
-            return replace(self, branch=branch)
+        if view := (await self.on_each([branch_id])).get(branch_id):
+            return view
         raise NotFound(f"There is no branch {branch_id[:100]!r}")
+
+    async def on_each(self, branch_ids: Iterable[str]) -> dict[str, "View"]:
+        """The same caller's views of those of these branches that exist."""
+        found = await self.store.get(Branch, self.tenant, branch_ids)
+        return {id: replace(self, branch=branch) for id, branch in found.items()}
+
+    def require_open(self) -> None:
+        """Raise `Invalid` if this is a branch that was discarded."""
+        if self.branch and self.branch.status is not BranchStatus.OPEN:
+            raise Invalid(f"Branch {self.branch_id} was discarded, so nothing on it can change. Start a new one")
+
+    async def overlay(self) -> list[Head]:
+        """The heads that this branch holds itself."""
+        return await self.store.find(Head, Query(self.tenant, [Where("branch_id", "eq", self.branch_id)]))
 
     async def heads(self, lineage_ids: Iterable[str]) -> dict[str, Head]:
         """The heads in force, by lineage, from one snapshot. A purge on the main data is in force everywhere."""

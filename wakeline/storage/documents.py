@@ -47,6 +47,7 @@ INDEXES: dict[type[Record], list[IndexModel]] = {
         _index("tenant", "branch_id", "type", "order", "_id"),
         _index("tenant", "type", "key"),
         _index("tenant", "type", "shape"),
+        _index("lineage_id"),
     ],
     Commit: [
         _index("tenant", "branch_id", "order", "_id"),
@@ -54,6 +55,7 @@ INDEXES: dict[type[Record], list[IndexModel]] = {
         _index("lineage_ids", "order", "_id"),
     ],
     Thread: [_index("tenant", "order", "_id"), _index("tenant", "owner", "order", "_id"), _index("attached")],
+    Invocation: [_index("root_ids")],
     Lease: [_index("expires_at")],
 }
 

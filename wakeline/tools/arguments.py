@@ -9,7 +9,7 @@ from wakeline.entities.entity import Entity
 from wakeline.entities.node import Node, map_children
 from wakeline.entities.render import to_json
 from wakeline.records.text import well_formed
-from wakeline.registry.registry import EntityRegistry
+from wakeline.registry.registry import registry_on
 from wakeline.registry.view import View
 
 
@@ -27,8 +27,6 @@ async def as_given(arguments: Mapping[str, Any], view: View) -> Any:
     except Misfit as misfit:
         raise misfit.within("arguments") from None
     for entity in entities.values():
-        registry = EntityRegistry(view.store)
-        registry._view = view
-        await registry.register(entity)
+        await registry_on(view).register(entity)
     referring = map_children(encoded, lambda node: f"@{entities[node.lineage_id].ecs_id}")
     return well_formed({name: to_json(value, catalog) for name, value in referring.items()})

@@ -1,0 +1,45 @@
+"""Erasing a root and its history for good."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from wakeline.entities.validation import brief
+from wakeline.errors import Invalid, NotFound
+from wakeline.records.executions import Invocation
+from wakeline.records.versions import MAIN, Chunk, Head, KeyClaim, Version, head_id, key_id
+from wakeline.registry.view import View
+from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
+
+_ERASED: dict[str, Any] = {"purged": True, "ecs_id": None, "base_ecs_id": None, "key": None, "values": {}}
+
+
+async def purge(view: View, lineage_id: str) -> None:
+    """Write a root's tombstone, then erase it on every branch. If that is cut short, purging again finishes it."""
+    store, tenant = view.store, view.tenant
+    while batch := await _tombstone(await view.on(MAIN), lineage_id):
+        with suppress(Stale):
+            await store.write(batch)
+    # The heads go first: without one, no commit on a branch can add a version behind the erasing.
+    await store.erase(Head, Query(tenant, [Where("lineage_id", "eq", lineage_id), Where("branch_id", "ne", MAIN)]))
+    for kind, field in ((Version, "root_id"), (Chunk, "root_id"), (Invocation, "root_ids")):
+        await store.erase(kind, Query(tenant, [Where(field, "eq", lineage_id)]))
+
+
+async def _tombstone(main: View, lineage_id: str) -> Batch:
+    """The write of the tombstone, which is empty once that is there."""
+    head = (await main.locate({lineage_id: None})).get(lineage_id)
+    if head is None:
+        where = [Where("lineage_id", "eq", lineage_id), Where("root_id", "eq", lineage_id)]
+        for drafted in await main.store.find(Head, Query(main.tenant, where, limit=1)):
+            return Batch(inserts=[replace(drafted, id=head_id(MAIN, lineage_id), branch_id=MAIN, **_ERASED)])
+        raise NotFound(f"There is no root with the lineage id {brief(lineage_id)}")
+    if head.root_id != lineage_id:
+        raise Invalid(f"This {head.type} is a child, and its history is its root's. Purge the root, {head.root_id}")
+    if head.purged:
+        return Batch()
+    claimed = [key_id(MAIN, head.type, head.key)] if head.ecs_id and head.key is not None else []
+    return Batch(
+        deletes=[Address(KeyClaim, main.tenant, id) for id in claimed],
+        updates=[Update(Address.of(head), {"revision": head.revision}, _ERASED | {"revision": head.revision + 1})],
+    )

@@ -1,0 +1,80 @@
+"""Undoing commits by merging their inverse onto today's heads."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from wakeline.entities.merge import Conflict, ConflictPolicy
+from wakeline.errors import NotFound
+from wakeline.records.commits import Commit, CommitKind
+from wakeline.registry.changeset import Cause, Changeset
+from wakeline.registry.commits import Landing
+from wakeline.registry.merging import MergePlan, MergeReport, carry_out
+from wakeline.registry.net_effect import changeset_of, version_ids_of
+from wakeline.registry.view import View
+from wakeline.storage.store import Address, Batch, Update
+
+Flips = list[tuple[Commit, str | None]]
+"""Commits, each with what is to be its `reverted_by`."""
+Witness = Callable[[Landing, Flips, Batch], Awaitable[None]]
+"""Writes a revert's batch, with its own record of it. May raise `Stale`."""
+
+
+async def commits_by_id(view: View, ids: Sequence[str]) -> list[Commit]:
+    """These commits, in this order. Raises `NotFound`."""
+    found = await view.store.get(Commit, view.tenant, ids) if ids else {}
+    for missing in set(ids) - found.keys():
+        raise NotFound(f"There is no commit {missing[:100]!r}")
+    return [found[id] for id in ids]
+
+
+async def revert(
+    view: View,
+    commit_ids: Sequence[str],
+    policy: ConflictPolicy = ConflictPolicy.FAIL,
+    dry_run: bool = False,
+    *,
+    author: str | None = None,
+    witness: Witness | None = None,
+) -> MergeReport:
+    """Undo those of a branch's commits, given oldest first, that are not undone yet, as one new commit."""
+
+    async def plan() -> MergePlan | None:
+        commits = [each for each in reversed(await commits_by_id(view, commit_ids)) if each.reverted_by is None]
+        if not commits:
+            return None
+        cause = Cause(CommitKind.REVERT, author, reverts=[each.id for each in commits])
+        flips = await _flips(view, [(each, cause.commit_id) for each in commits])
+        versions = await view.versions(version_ids_of(commits))
+        done = [changeset_of(each, versions) for each in commits]
+        purged = {
+            root.lineage_id: root.type
+            for each in commits
+            for root in each.roots
+            if (root.before or root.after) not in versions
+        }
+
+        async def write(landing: Landing, bookkeeping: Batch) -> None:
+            if landing.commit:
+                batch = landing.batch + bookkeeping
+                await (witness(landing, flips, batch) if witness else view.store.write(batch))
+
+        marks = [Update(Address.of(c), {"reverted_by": c.reverted_by}, {"reverted_by": by}) for c, by in flips]
+        gone = [
+            Conflict(id, type, id, "", f"{type} {id} was purged, and cannot be brought back", None, None, None)
+            for id, type in purged.items()
+        ]
+        return MergePlan([Changeset(c.proposed, c.base) for c in done], cause, Batch(updates=marks), write, gone)
+
+    return await carry_out(view, plan, policy, dry_run)
+
+
+async def _flips(view: View, level: Flips) -> Flips:
+    """Undoing a revert brings back what that undid, and so on down a chain of undo and redo."""
+    flips: Flips = []
+    while level:
+        flips += level
+        below: Flips = []
+        for commit, by in level:
+            was, now = (commit.id, None) if by else (None, commit.id)
+            below += [(each, now) for each in await commits_by_id(view, commit.reverts) if each.reverted_by == was]
+        level = below
+    return flips
