@@ -9,6 +9,7 @@ from wakeline.agents.model import NO_MODEL, LanguageModel
 from wakeline.agents.policy import ErrorPolicy
 from wakeline.agents.react import ReActDriver
 from wakeline.agents.state import AgentState, ExecutionState, HookContext, StepExecution
+from wakeline.agents.turns import Trace, Turn
 from wakeline.app import App
 from wakeline.entities.compare import MergeResult, diff, merge
 from wakeline.entities.diff import Change, ChangeKind
@@ -16,6 +17,9 @@ from wakeline.entities.entity import Entity, Indexed, Key, Ref
 from wakeline.entities.merge import Conflict, ConflictPolicy
 from wakeline.entities.tree import ContainerKind, EntityEdge, EntityTree
 from wakeline.errors import (
+    AlreadyDecided,
+    ApprovalNeeded,
+    Busy,
     ConflictError,
     DefinitionError,
     ErrorKind,
@@ -29,8 +33,17 @@ from wakeline.errors import (
     Unavailable,
     WakelineError,
 )
+from wakeline.records.approvals import Approval, ApprovalStatus
 from wakeline.records.commits import Commit, CommitKind
-from wakeline.records.executions import Continuation, StepKind, StopReason, StopSignal, ToolExecution, ToolStatus
+from wakeline.records.executions import (
+    Continuation,
+    StepKind,
+    StopReason,
+    StopSignal,
+    ToolExecution,
+    ToolStatus,
+    TurnStatus,
+)
 from wakeline.records.messages import Message, MessageStatus, Reply, Role, ToolCall, Usage
 from wakeline.records.principal import Principal
 from wakeline.registry.blame import Blame
@@ -49,9 +62,14 @@ __all__ = [
     "Agent",
     "AgentLoop",
     "AgentState",
+    "AlreadyDecided",
     "App",
+    "Approval",
+    "ApprovalNeeded",
+    "ApprovalStatus",
     "Blame",
     "Branch",
+    "Busy",
     "CallableRegistry",
     "Change",
     "ChangeKind",
@@ -107,7 +125,10 @@ __all__ = [
     "ToolError",
     "ToolExecution",
     "ToolStatus",
+    "Trace",
+    "Turn",
     "TurnFailed",
+    "TurnStatus",
     "Unavailable",
     "Usage",
     "WakelineError",

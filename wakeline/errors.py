@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from wakeline.entities.merge import Conflict
+    from wakeline.records.approvals import Approval
 
 logger = logging.getLogger("wakeline")
 
@@ -67,6 +68,21 @@ class Busy(WakelineError):
     """The thread is running a turn."""
 
     code = "BUSY"
+
+
+class AlreadyDecided(WakelineError):
+    """An approval was decided otherwise before. That decision holds."""
+
+    code = "CONFLICT"
+
+
+class ApprovalNeeded(WakelineError):
+    """A turn that was run from Python waits for a person. It goes on with `await agent.decide(approval, ...)`."""
+
+    def __init__(self, approvals: Sequence["Approval"]) -> None:
+        tools = ", ".join(approval.call.tool for approval in approvals)
+        super().__init__(f"The turn waits for approval of {tools}. Pass each of agent.approvals to agent.decide()")
+        self.approvals = list(approvals)
 
 
 class TurnFailed(WakelineError):

@@ -90,12 +90,12 @@ async def test_s3_sockets_that_close_abruptly_leave_nothing_behind(server, gate)
         async with AsyncExitStack() as stack:
             kinds = [(EVENTS, thread), (TURN, turn), (SHELF, shelf), ("subscription { commitAdded { id } }", None)]
             streams = [await stack.enter_async_context(server.subscribe(text, id=id)) for text, id in kinds * 50]
-            await until(lambda: len(hub.commit_listeners) == hub._followed.total() - follows == 100)
+            await until(lambda: len(hub.listeners) == hub._followed.total() - follows == 100)
             # Cancelled in mid-payload, graphql-core drops its resolvers' coroutines, which is a warning.
             await asyncio.gather(*(stream.next() for stream in streams[2::4]))
             for stream in streams:
                 stream.socket.transport.abort()
-        await until(lambda: not hub.commit_listeners and hub._followed.total() == follows)
+        await until(lambda: not hub.listeners and hub._followed.total() == follows)
         await until(lambda: len(asyncio.all_tasks()) <= baseline)
         gate.set()
         await watcher.through("TurnFinished")
@@ -118,7 +118,7 @@ async def test_s4_each_edit_gives_a_fresh_payload_and_a_deletion_a_null_head(ser
 async def test_commits_are_announced_by_type_and_only_to_their_tenant(server, app, mongo_store, tenant):
     text = "subscription($type: String) { commitAdded(type: $type) { changes { lineage { key } } } }"
     async with server.subscribe(text) as every, server.subscribe(text, type="Shelf") as shelves:
-        await until(lambda: len(server.runtime.hub.commit_listeners) == 2)
+        await until(lambda: len(server.runtime.hub.listeners) == 2)
         async with serving(app, mongo_store, f"{tenant}b") as stranger:
             await create(stranger, "Theirs")
         await server.query('mutation { entityCreate(type: "Note", data: {}) { commit { id } } }')
@@ -129,7 +129,7 @@ async def test_commits_are_announced_by_type_and_only_to_their_tenant(server, ap
 
 async def test_a_subscriber_to_commits_is_told_when_some_may_be_missing(server):
     async with server.subscribe("subscription { commitAdded { id } }") as commits:
-        (listener,) = await until(lambda: server.runtime.hub.commit_listeners)
+        (listener,) = await until(lambda: server.runtime.hub.listeners)
         listener(None)
         payload = (await commits.raw())["payload"]
     (error,) = payload["errors"] if isinstance(payload, dict) else payload

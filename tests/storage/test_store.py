@@ -51,7 +51,7 @@ async def test_every_kind_of_record_comes_back_as_it_was_written(store, tenant):
         replace(commit(tenant, where["id"]), order=9),
         Branch(**where, owner="ana", ancestors=[""], status=BranchStatus.DISCARDED),
         Thread(**where, agent="a", owner="ana", title=None, created_at=now(), branch_id="", attached=["a"], order=3),
-        append(tenant, where["id"]),
+        replace(append(tenant, where["id"]), order=5),
         Lease(**where, agent="a", expires_at=now()),
     ]
     await store.write(Batch(inserts=records))

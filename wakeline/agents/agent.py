@@ -6,22 +6,32 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from wakeline.agents.approvals import decide_approval, edits_of, expire_approvals
 from wakeline.agents.continuation import Limits
 from wakeline.agents.drivers import DriverFactory, ToolCallingDriver
+from wakeline.agents.entries import TurnEntry
 from wakeline.agents.executor import Setup
 from wakeline.agents.history import History
 from wakeline.agents.hooks import HookName, Hooks
-from wakeline.agents.journal import Journal
+from wakeline.agents.journal import Journal, read_journal
 from wakeline.agents.loop import AgentLoop
 from wakeline.agents.model import LanguageModel
 from wakeline.agents.policy import ErrorPolicy
-from wakeline.agents.threads import cancel_turn, create_thread, queue_turn
+from wakeline.agents.threads import BusyPolicy, cancel_turn, create_thread, queue_turn
+from wakeline.agents.transcript import Transcript
 from wakeline.agents.turn_log import TurnLog
-from wakeline.errors import DefinitionError, TurnFailed
+from wakeline.agents.turns import Trace, Turn, trace_of, turn_of
+from wakeline.agents.undoing import revert_commit, revert_turn
+from wakeline.entities.merge import ConflictPolicy
+from wakeline.errors import AlreadyDecided, ApprovalNeeded, Busy, DefinitionError, NotFound, TurnFailed
+from wakeline.records.approvals import Approval, ApprovalStatus
+from wakeline.records.commits import Commit
 from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.records.principal import Principal
+from wakeline.registry.merging import MergeReport
 from wakeline.registry.registry import EntityRegistry, view_of
 from wakeline.registry.view import View
+from wakeline.tools.arguments import as_given
 from wakeline.tools.callables import CallableRegistry
 from wakeline.tools.calling import INJECTED
 from wakeline.tools.injection import Supplies
@@ -87,7 +97,7 @@ class Agent:
     @property
     def messages(self) -> History:
         """The conversation so far."""
-        return self._journal.transcript.history if self._journal else History()
+        return self._transcript.history
 
     def hook(self, name: HookName, *, priority: int = 0) -> Callable[[F], F]:
         """Register a function that takes an `AgentState` and returns one. Higher priorities run first."""
@@ -102,30 +112,100 @@ class Agent:
         return register
 
     async def call(self, prompt: str | None = None) -> Message:
-        """Run a turn and return its answer. Raises `TurnFailed`."""
+        """Run a turn and return its answer. Raises `TurnFailed`, or `ApprovalNeeded` if it waits for a person."""
+        async with self._calling:
+            journal = await self._open()
+            await expire_approvals(journal)
+            if journal.transcript.waiting:
+                raise Busy("A turn waits for approval. Pass each of agent.approvals to agent.decide() first")
+            # A turn that is still open is from a call that was cancelled or lost its store: nobody waits for it.
+            principal = view_of(self.entities).principal
+            return await self._run(await queue_turn(journal, principal, prompt, when_busy=BusyPolicy.INTERRUPT))
+
+    @property
+    def turns(self) -> list[Turn]:
+        """The turns so far, oldest first."""
+        return [*map(turn_of, self._transcript.turns.values())]
+
+    @property
+    def approvals(self) -> list[Approval]:
+        """The calls that wait for `decide`."""
+        return [each.approval for turn in self._transcript.open_turns for each in turn.pending_approvals]
+
+    async def decide(
+        self,
+        approval: Approval,
+        approve: bool = True,
+        *,
+        reason: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> Message:
+        """Approve or reject a call, and go on with its turn as `call` does. `arguments` replace its own by name."""
+        async with self._calling:
+            journal, view, edits = await self._open(), view_of(self.entities), None
+            if (entry := journal.transcript.approvals.get(approval.id)) is None:
+                raise NotFound(f"This agent has no approval {approval.id}")
+            if approve and arguments is not None:
+                given, called = await as_given(arguments, view), self.tools.named(approval.call.tool)
+                edits = await edits_of(entry, given, called, view, journal)
+            try:
+                await decide_approval(journal, entry, view.principal.user, approve, reason, edits)
+            except AlreadyDecided:
+                if entry.approval.status is not ApprovalStatus.EXPIRED:  # That is a rejection, and the turn goes on.
+                    raise
+            return await self._run(entry.call.step.turn)
+
+    async def revert(
+        self, done: Turn | Commit, *, on_conflict: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False
+    ) -> MergeReport:
+        """Undo a turn or a commit, keeping later edits, and tell the model. To redo, revert the report's commit."""
+        journal, view = await self._open(), view_of(self.entities)
+        if isinstance(done, Commit):
+            return await revert_commit(view, self._journal_of, done, on_conflict, dry_run)
+        if done.id not in journal.transcript.turns:
+            raise NotFound(f"This agent has no turn {done.id}")
+        return await revert_turn(view, journal, journal.transcript.turns[done.id], on_conflict, dry_run)
+
+    def trace(self, commit: Commit) -> Trace | None:
+        """The call, step, turn and approval behind a commit, such as a blame's. None if it is not from here."""
+        call = self._transcript.calls.get(commit.tool_execution_id or "")
+        return trace_of(call) if call else None
+
+    @property
+    def _transcript(self) -> Transcript:
+        return self._journal.transcript if self._journal else Transcript()
+
+    async def _journal_of(self, thread_id: str) -> Journal | None:
+        view, own = view_of(self.entities), await self._open()
+        return own if thread_id == own.thread.id else await read_journal(view.store, view.tenant, thread_id)
+
+    async def _open(self) -> Journal:
         view = view_of(self.entities)
+        self._journal = self._journal or Journal(view.store, await create_thread(view, self.name))
+        return self._journal
+
+    async def _run(self, turn: TurnEntry) -> Message:
+        journal = await self._open()
         if self._model.model is None:
             self._model = LanguageModel(os.environ.get("WAKELINE_MODEL"))
-        async with self._calling:
-            journal = self._journal = self._journal or Journal(view.store, await create_thread(view, self.name))
-            turn = await queue_turn(journal, view.principal, prompt)
-            running = asyncio.create_task(self._run_last_turn(journal, view))
-            try:
-                await asyncio.shield(running)
-            except asyncio.CancelledError:  # The turn is ended properly, so that the conversation can go on.
-                await cancel_turn(journal, turn)
-                await running
-                raise
-        if turn.end and turn.end.error:
+
+        async def run_all() -> None:
+            while turn_log := await TurnLog.claim(journal, take_over=True):
+                await run_turn(self, turn_log, view_of(self.entities))
+
+        running = asyncio.create_task(run_all())
+        try:
+            await asyncio.shield(running)
+        except asyncio.CancelledError:  # The turn is ended properly, so that the conversation can go on.
+            await cancel_turn(journal, turn)
+            await running
+            await run_all()
+            raise
+        if turn.end is None:
+            raise ApprovalNeeded(self.approvals)
+        if turn.end.error:
             raise TurnFailed(turn.end.error)
         return turn.answer or Message(Role.ASSISTANT)
-
-    async def _run_last_turn(self, journal: Journal, view: View) -> None:
-        """Any turn before it is from a call that was cancelled or lost its store, so nobody waits for that one."""
-        for abandoned in journal.transcript.open_turns[:-1]:
-            await cancel_turn(journal, abandoned)
-        while turn_log := await TurnLog.claim(journal, take_over=True):
-            await run_turn(self, turn_log, view)
 
 
 def model_of(agent: Agent, default: LanguageModel | None = None) -> LanguageModel:

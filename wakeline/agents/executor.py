@@ -3,32 +3,34 @@
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
+from wakeline.agents.calls import CallRun
 from wakeline.agents.handles import Handles
 from wakeline.agents.hooks import HookName, Hooks
 from wakeline.agents.model import LanguageModel, ToolSpec
 from wakeline.agents.policy import ErrorPolicy
 from wakeline.agents.prompts import with_entities
 from wakeline.agents.state import AgentState, ExecutionState, HookContext, Step
-from wakeline.agents.turn_log import TurnLog
+from wakeline.agents.turn_log import TurnLog, Waiting
 from wakeline.errors import DefinitionError, LimitExceeded, ModelError, NotFound
 from wakeline.records import log
 from wakeline.records.executions import Outcome, ToolExecution, ToolStatus
 from wakeline.records.messages import Message, Reply, Role, ToolCall
-from wakeline.records.record import now
-from wakeline.records.text import require_size, well_formed
+from wakeline.records.text import cut_for_model, require_size, well_formed
 from wakeline.registry.view import View
-from wakeline.storage.store import Batch
 from wakeline.tools.arguments import as_given
 from wakeline.tools.callables import CallableRegistry
-from wakeline.tools.calling import CallSite, call_tool, failure
+from wakeline.tools.calling import CallSite, failure
 from wakeline.tools.injection import Supplies
-from wakeline.tools.invoking import UNKNOWN
 from wakeline.tools.schemas import admitting_references
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,59 +177,45 @@ class Executor:
             yield from [together] if parallel else ([call] for call in together)
 
     async def _run_group(self, state: AgentState, calls: list[ToolCall]) -> AgentState:
-        planned = []
-        for call in calls:
-            state, runnable, ended = await self._plan(state, call)
-            planned.append((runnable, ended))
+        runs, work = [CallRun(self._log, call) for call in calls], []
+        for run in runs:
+            state, ended = await self._plan(state, run)
+            work.append(partial(self._run, run, ended))
         self._log.follow(state.messages)
-        if len(planned) == 1:
-            executions = [await self._run(*planned[0])]
-        else:
-            executions = await _all([self._run(*each) for each in planned])
-        done = (*state.current_tool_executions, *executions)
+        executions = [await work[0]()] if len(work) == 1 else await _all([each() for each in work])
+        done = (*state.current_tool_executions, *filter(None, executions))
         state = replace(state, messages=self._log.history, current_tool_executions=done)
-        for (call, _), execution in zip(planned, executions, strict=True):
-            state = await self.run_hooks("after_tool", state, HookContext(call, tool_execution=execution))
+        for run, execution in zip(runs, executions, strict=True):
+            if execution:
+                state = await self.run_hooks("after_tool", state, HookContext(run.call, tool_execution=execution))
+        if waits := [run.approval_id or "" for run, execution in zip(runs, executions, strict=True) if not execution]:
+            raise Waiting(waits)
         return replace(state, hook_context=HookContext())
 
-    async def _plan(self, state: AgentState, call: ToolCall) -> tuple[AgentState, ToolCall, Outcome | None]:
-        """The call as it is to run, or its outcome if it is not to."""
-        entry, tools = self._transcript.calls.get(call.id), self._setup.tools
-        if entry and entry.execution.started_at:  # Its first holder is gone.
-            return state, entry.call, None if call.tool in tools and tools[call.tool].idempotent else UNKNOWN
-        state = await self.run_hooks("before_tool", state, HookContext(call))
+    async def _plan(self, state: AgentState, run: CallRun) -> tuple[AgentState, Outcome | None]:
+        """Let the hooks rewrite a call. The outcome is set if they block it."""
+        if run.planned:
+            return state, None
+        call = run.call
+        # A hook that edits the arguments in place must not change the record of what the model said.
+        given = replace(call, arguments=deepcopy(call.arguments)) if self._setup.hooks.has("before_tool") else call
+        state = await self.run_hooks("before_tool", state, HookContext(given))
         context = state.hook_context
         if context.blocked is not None:
-            return state, call, Outcome(ToolStatus.BLOCKED, error=well_formed(str(context.blocked)))
+            return state, Outcome(ToolStatus.BLOCKED, error=cut_for_model(well_formed(str(context.blocked))))
         if context.call and context.call.arguments != call.arguments:
-            call = replace(call, arguments=await self._as_json(context.call.arguments))
-            self._log.add(log.CallRewritten(turn_id=self._log.turn.id, call_id=call.id, arguments=call.arguments))
-        try:
-            tools.named(call.tool)
-        except NotFound as error:
-            return state, call, failure(str(error))
-        return state, call, None
+            run.call = replace(call, arguments=await self._as_json(context.call.arguments))
+            self._log.add(log.CallRewritten(turn_id=self._log.turn.id, call_id=call.id, arguments=run.call.arguments))
+        return state, None
 
-    async def _run(self, call: ToolCall, ended: Outcome | None) -> ToolExecution:
-        turn_id, started_at = self._log.turn.id, now()
-        entry = self._transcript.calls.get(call.id)
-        if not (entry and entry.execution.started_at):
-            self._log.add(log.ToolCallStarted(turn_id=turn_id, call_id=call.id, at=started_at))
-
-        async def finish(outcome: Outcome, batch: Batch) -> Outcome:
-            return await self._log.complete(call.id, outcome, batch)
-
+    async def _run(self, run: CallRun, ended: Outcome | None) -> ToolExecution | None:
         if ended:
-            outcome = await finish(ended, Batch())
-        else:
-            tool = self._setup.tools[call.tool]
-            if not tool.idempotent:  # After a crash, this is how the next holder knows not to run it again.
-                await self._log.flush()
-            self._log.check()
-            outcome = await call_tool(
-                tool, call, CallSite(self._setup.view, self._handles, self._setup.supplies), finish
-            )
-        return ToolExecution(call.id, call.tool, call.arguments, outcome, started_at, now())
+            return await run.end(ended)
+        try:
+            tool = self._setup.tools.named(run.call.tool)
+        except NotFound as error:
+            return await run.end(failure(str(error)))
+        return await run.run(tool, CallSite(self._setup.view, self._handles, self._setup.supplies))
 
 
 def _step(state: AgentState) -> Step:
@@ -240,7 +228,7 @@ def _next_message_id(state: AgentState) -> str:
     return f"{_step(state).id}.reply{len(_step(state).replies) or ''}"
 
 
-async def _all(runs: list[Coroutine[Any, Any, ToolExecution]]) -> list[ToolExecution]:
+async def _all(runs: list[Coroutine[Any, Any, T]]) -> list[T]:
     """Run these together. If one raises, the others are over before it is raised."""
     try:
         async with asyncio.TaskGroup() as group:

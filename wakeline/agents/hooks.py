@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from wakeline.agents.state import AgentState
 from wakeline.errors import DefinitionError
+from wakeline.records.executions import StopSignal
+from wakeline.records.text import well_formed
 from wakeline.tools.injection import Signature, Supplies
 
 HookName = Literal[
@@ -51,6 +53,10 @@ class Hooks:
             tuple(sorted((*self._hooks, _Hook(name, priority, function, signature)), key=lambda hook: -hook.priority))
         )
 
+    def has(self, name: HookName) -> bool:
+        """Whether there is a hook of this name."""
+        return any(hook.name == name for hook in self._hooks)
+
     async def run(self, name: HookName, state: AgentState, supplies: Supplies) -> AgentState:
         """The state after the hooks of a name. One that returns None leaves it as it is."""
         for hook in self._hooks:
@@ -68,4 +74,7 @@ def _signed(result: object, before: AgentState, hook_name: str) -> AgentState:
         raise DefinitionError(f"The hook {hook_name} returned a {type(result).__name__}. Return an AgentState, or None")
     if result.execution.signals is before.execution.signals:
         return result
-    return result.with_(signals=[replace(each, source=each.source or hook_name) for each in result.execution.signals])
+    signals = result.execution.signals
+    return result.with_(
+        signals=[StopSignal(s.reason, *well_formed([s.message, s.source or hook_name])) for s in signals]
+    )

@@ -2,15 +2,15 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 
+from wakeline.agents.bookkeeping import bookkeeping
 from wakeline.agents.transcript import Transcript
-from wakeline.errors import LimitExceeded
+from wakeline.errors import LimitExceeded, NotFound
 from wakeline.records import log
-from wakeline.records.record import now
-from wakeline.records.threads import Append, Lease, Thread, append_id, split_append_id
-from wakeline.storage.store import Address, AnyOf, Batch, Query, Stale, Store, Where
+from wakeline.records.threads import Append, Thread, append_id, split_append_id
+from wakeline.storage.store import AnyOf, Batch, Query, Stale, Store, Where
 
 _APPEND_BYTES = 15 * 2**20
 Decide = Callable[[Transcript], Sequence[log.LogRecord]]
@@ -28,21 +28,28 @@ class Journal:
         """Called after the transcript has grown."""
         self._lease = timedelta(seconds=lease_seconds)
         self._writing = asyncio.Lock()
+        self._inheritance = list(zip(thread.ancestors, thread.fork_seqs, strict=True))
+        """The parts of other logs that are yet to be read. They come before a fork's own."""
 
     async def append(self, decide: Decide, batch: Batch | None = None) -> None:
         """Store the records that `decide` returns, atomically with a batch.
 
         If another writer got in first, its records are folded in and `decide` is asked again, so it always rules on
-        the whole thread. Raises `Stale` if it is the batch that no longer holds.
+        the whole thread. Raises `Stale` if it is the batch that no longer holds, and `NotFound` once it is deleted.
         """
         async with self._writing:
             while records := decide(self.transcript):
+                if self.transcript.deleted:
+                    raise NotFound(f"Thread {self.thread.id} was deleted")
                 first_seq, nonce = self.transcript.last_seq + 1, secrets.token_hex(6)
                 appends = self._appends(records, first_seq, nonce)
+                beside = bookkeeping(self.thread, self.transcript, records, self._lease) + (batch or Batch())
                 try:
-                    await self.store.write(Batch(inserts=[*appends]) + self._leasing(records) + (batch or Batch()))
+                    await self.store.write(Batch(inserts=[*appends]) + beside)
                 except Stale:
-                    found = await self.store.find(Append, Query(self.thread.tenant, self._from(first_seq)))
+                    found = await self.store.find(
+                        Append, Query(self.thread.tenant, log_range(self.thread.id, first_seq))
+                    )
                     self._fold(found)
                     if not found:
                         raise
@@ -70,9 +77,6 @@ class Journal:
         for listener in list(self.listeners):
             listener()
 
-    def _from(self, seq: int) -> list[Where]:
-        return [Where("id", "gte", append_id(self.thread.id, seq)), Where("id", "lt", f"{self.thread.id}0")]
-
     def _appends(self, records: Sequence[log.LogRecord], first_seq: int, nonce: str) -> list[Append]:
         """One document, unless the records are too large for one. Then the write is a transaction."""
         groups: dict[int, list[bytes]] = {}
@@ -89,40 +93,50 @@ class Journal:
             for seq, lines in groups.items()
         ]
 
-    def _leasing(self, records: Sequence[log.LogRecord]) -> Batch:
-        """The write that keeps a lease in being exactly while the thread has a turn to run."""
-        before = len(self.transcript.open_turns)
-        after = before + sum(isinstance(r, log.TurnQueued) - isinstance(r, log.TurnFinished) for r in records)
-        handed_over = any(isinstance(record, log.TurnPaused) for record in records)
-        if before and not after:
-            return Batch(deletes=[Address(Lease, self.thread.tenant, self.thread.id)])
-        if handed_over or (after and not before):
-            expires_at = now() if handed_over else now() + self._lease
-            return Batch(
-                puts=[
-                    Lease(tenant=self.thread.tenant, id=self.thread.id, agent=self.thread.agent, expires_at=expires_at)
-                ]
-            )
-        return Batch()
+    def _unread(self) -> list[list[Where]]:
+        inherited = [log_range(id, 1, last_seq) for id, last_seq in self._inheritance]
+        return [*inherited, log_range(self.thread.id, self.transcript.last_seq + 1)]
 
-    def _fold(self, appends: Iterable[Append]) -> None:
+    def _inherit(self, found: Mapping[str, list[Append]]) -> None:
+        for id, last_seq in self._inheritance:
+            self._fold(found.get(id, ()), last_seq)
+            self.transcript.start_fork()
+        self._inheritance = []
+
+    def _fold(self, appends: Iterable[Append], last_seq: int | None = None) -> None:
         before = self.transcript.last_seq
         for append in appends:
             if split_append_id(append.id)[1] == self.transcript.last_seq + 1:  # Otherwise another task was quicker.
-                for record in [*map(log.decode_record, append.records.split(b"\n"))]:
+                wanted = None if last_seq is None else last_seq - self.transcript.last_seq
+                for record in [*map(log.decode_record, append.records.split(b"\n")[:wanted])]:
                     self.transcript.apply(record)
                 self.size += len(append.records)
         if self.transcript.last_seq > before:
             self.notify()
 
 
+def log_range(thread_id: str, first_seq: int = 1, last_seq: int | None = None) -> list[Where]:
+    """The appends of a thread that start between two seqs."""
+    end = f"{thread_id}0" if last_seq is None else append_id(thread_id, last_seq + 1)
+    return [Where("id", "gte", append_id(thread_id, first_seq)), Where("id", "lt", end)]
+
+
 async def catch_up(journals: Sequence[Journal]) -> None:
     """Fold in what others have appended to these threads of one tenant, in one read."""
     if journals:
-        by_thread = {journal.thread.id: journal for journal in journals}
-        ranges = AnyOf([journal._from(journal.transcript.last_seq + 1) for journal in by_thread.values()])
+        ranges = AnyOf([each for journal in journals for each in journal._unread()])
         found: dict[str, list[Append]] = {}
         for append in await journals[0].store.find(Append, Query(journals[0].thread.tenant, [ranges])):
             found.setdefault(split_append_id(append.id)[0], []).append(append)
-        for thread_id, appends in found.items():
-            by_thread[thread_id]._fold(appends)
+        for journal in journals:
+            journal._inherit(found)
+            journal._fold(found.get(journal.thread.id, ()))
+
+
+async def read_journal(store: Store, tenant: str, thread_id: str) -> Journal | None:
+    """A journal of one's own for a thread, unless there is no such thread."""
+    thread = (await store.get(Thread, tenant, [thread_id])).get(thread_id)
+    if thread is None or thread.deleted:
+        return None
+    await catch_up([journal := Journal(store, thread)])
+    return journal

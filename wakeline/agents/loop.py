@@ -1,7 +1,8 @@
 """`AgentLoop`: the steps of one turn, each with its events."""
 
+import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from wakeline.agents.continuation import Limits, evaluate
@@ -10,7 +11,9 @@ from wakeline.agents.executor import Executor, Setup
 from wakeline.agents.hooks import HookName
 from wakeline.agents.resuming import close_step, state_of
 from wakeline.agents.state import AgentState, Failure, HookContext, Step, StepExecution
-from wakeline.agents.turn_log import Deposed, Interrupted, TurnLog
+from wakeline.agents.transcript import Transcript
+from wakeline.agents.turn_log import Deposed, Interrupted, TurnLog, Waiting
+from wakeline.agents.undoing import roll_back
 from wakeline.errors import DefinitionError, ErrorKind, ModelError, Unavailable, WakelineError, masked
 from wakeline.records import log
 from wakeline.records.executions import Continuation, StopReason, StopSignal
@@ -22,7 +25,7 @@ _CANCELLED = StopSignal(StopReason.USER_REQUESTED, "The turn was cancelled", "us
 
 
 class AgentLoop:
-    """Runs a turn from wherever its log has got to, until it ends or is to be handed over."""
+    """Runs a turn from wherever its log has got to, until it ends, waits or is to be handed over."""
 
     def __init__(self, setup: Setup, driver: DriverFactory, limits: Limits, turn_log: TurnLog) -> None:
         self._setup, self._limits, self._log, self._turn = setup, limits, turn_log, turn_log.turn
@@ -37,7 +40,10 @@ class AgentLoop:
         last = self._turn.steps[-1].continuation if self._turn.steps and not self._turn.open_step else None
         continuation = last or Continuation(True)
         while continuation.should_continue:
-            state, continuation = await self._step(state)
+            try:
+                state, continuation = await self._step(state)
+            except Waiting as waiting:
+                return await self._pause(replace(state, execution=self._executor.kept), waiting.approval_ids)
             if continuation.should_continue and hand_over():
                 return await self._pause(state)
         self._failures = []
@@ -45,9 +51,15 @@ class AgentLoop:
         reason = StopReason.ERROR if self._failures else continuation.stop_reason or StopReason.COMPLETED
         failed = reason in (StopReason.ERROR, StopReason.RETRY_LIMIT)
         error = self._failures[0].message if self._failures else continuation.message if failed else None
-        self._log.add(log.TurnFinished(turn_id=self._turn.id, stop_reason=reason, error=error))
-        await self._log.flush()
+        await self._finish(log.TurnFinished(turn_id=self._turn.id, stop_reason=reason, error=error))
         return state
+
+    async def _finish(self, end: log.TurnFinished) -> None:
+        """A rollback can be asked for up to the very append that would end the turn."""
+        await self._log.flush(lambda _: [] if self._turn.rollback_by else [end])
+        if self._turn.end is None:
+            error = await roll_back(self._setup.view, self._log.journal, self._turn)
+            await self._log.flush(lambda _: [replace(end, at=now(), error=end.error or error)])
 
     @property
     def _seconds(self) -> float:
@@ -135,26 +147,32 @@ class AgentLoop:
             raise
         except Interrupted:
             why = "The turn was cancelled before this call finished."
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+                raise
             self._failures.append(_failure(error))
             why = "The step failed before this call finished."
         return await close_step(self._log, replace(state, execution=self._executor.kept), why)
 
-    async def _pause(self, state: AgentState) -> AgentState:
+    async def _pause(self, state: AgentState, approval_ids: Sequence[str] = ()) -> AgentState:
         execution = state.execution
         paused = log.TurnPaused(
             turn_id=self._turn.id,
             seconds=self._seconds,
             signals=execution.signals,
             continuation_requested=execution.continuation_requested,
-            metadata=well_formed(dict(execution.metadata)),
+            metadata=dict(execution.metadata),
         )
-        self._log.add(paused)
-        await self._log.flush()
+
+        def decide(transcript: Transcript) -> list[log.LogRecord]:
+            decided = any(id in transcript.approvals and not transcript.approvals[id].pending for id in approval_ids)
+            return [replace(paused, waiting=bool(approval_ids) and not decided and not self._turn.cancel_requested)]
+
+        await self._log.flush(decide)
         return state
 
 
-def _failure(error: Exception) -> Failure:
+def _failure(error: BaseException) -> Failure:
     kind = error.kind if isinstance(error, ModelError) else ErrorKind.UNKNOWN
     message = str(error) if isinstance(error, WakelineError | MissingContext) else masked(error, "the agent's step")
     return Failure(kind, cut_for_model(well_formed(message)), error)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from copy import deepcopy
 from typing import Any
 
 from wakeline.entities.catalog import Catalog
@@ -11,6 +10,7 @@ from wakeline.entities.render import to_json
 from wakeline.records.executions import Outcome, ToolStatus
 from wakeline.records.messages import Message, Role
 from wakeline.records.text import cut_for_model, well_formed
+from wakeline.tools.results import with_outputs
 
 _REFERENCES = (
     'A name that starts with @ is a handle for a stored entity. As a tool\'s argument, write "@name" for the entity '
@@ -21,6 +21,7 @@ _LEADS = {
     ToolStatus.FAILED: "Error: ",
     ToolStatus.CONFLICTED: "Conflict: ",
     ToolStatus.BLOCKED: "Blocked: ",
+    ToolStatus.REJECTED: "Rejected: ",
 }
 
 
@@ -47,21 +48,9 @@ def result_message(call_id: str, outcome: Outcome) -> Message:
         text = _LEADS.get(outcome.status, "") + (outcome.error or "")
     elif outcome.result is None:
         text = "Done."
-    else:
-        text = outcome.result if isinstance(outcome.result, str) else compact(_with_handles(outcome))
+    elif isinstance(outcome.result, str):
+        text = outcome.result
+    else:  # The handle comes first in each entity, so that the result stays JSON and a cut spares the handle.
+        text = compact(with_outputs(outcome.result, outcome.outputs, lambda o, it: {"@handle": f"@{o.handle}", **it}))
+    text = f"{outcome.note}\n{text}" if outcome.note else text
     return Message(Role.TOOL, cut_for_model(text), f"{call_id}.result", call_id=call_id)
-
-
-def _with_handles(outcome: Outcome) -> Any:
-    """A result in which each entity starts with its handle, so that it stays JSON and a cut spares the handle."""
-    box = [deepcopy(outcome.result) if outcome.outputs else outcome.result]
-    for output in outcome.outputs:
-        holder: Any = box
-        *steps, last = 0, *output.path
-        try:
-            for step in steps:
-                holder = holder[step]
-            holder[last] = {"@handle": f"@{output.handle}", **holder[last]}
-        except (LookupError, TypeError):  # A serialiser of the user's gave the result another shape.
-            continue
-    return box[0]

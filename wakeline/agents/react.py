@@ -26,7 +26,7 @@ Its result comes back as an observation. To give your final answer:
 class _Decision(BaseModel):
     thought: str = ""
     action: str | None = None
-    arguments: dict[str, Any] = {}
+    arguments: dict[str, Any] | None = None
     answer: str | None = None
 
 
@@ -74,7 +74,7 @@ class ReActDriver:
             return Reply(decision.answer or "", reasoning=decision.thought)
         if decision.action not in self._tools:
             raise Invalid(f"there is no tool {decision.action!r}. The tools are: {', '.join(self._tools)}")
-        return Reply(calls=[ToolCall(decision.action, decision.arguments)], reasoning=decision.thought)
+        return Reply(calls=[ToolCall(decision.action, decision.arguments or {})], reasoning=decision.thought)
 
 
 def _as_text(messages: Iterable[Message]) -> Iterator[Message]:

@@ -1,11 +1,13 @@
 """A turn's state from its log: at its start, under a new holder, and after a step broke off."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
 
 from wakeline.agents.state import AgentState, Step
 from wakeline.agents.turn_log import TurnLog
 from wakeline.records import log
+from wakeline.records.approvals import ApprovalStatus
 from wakeline.records.executions import Outcome, ToolStatus
 from wakeline.records.messages import MessageStatus
 
@@ -29,13 +31,21 @@ async def close_step(turn_log: TurnLog, state: AgentState, why: str) -> AgentSta
     if step and (partial := step.partial) and partial.text:
         message = replace(partial, text="", status=MessageStatus.INTERRUPTED)
         turn_log.add(log.Replied(turn_id=turn_id, message=message, streamed=True))
-    for entry in step.calls if step else ():
-        if entry.execution.started_at is None:
-            turn_log.add(log.ToolCallStarted(turn_id=turn_id, call_id=entry.call.id))
-        if entry.execution.outcome is None:
-            outcome = Outcome(ToolStatus.CANCELLED, error=f"{why} It changed no entity.")
-            turn_log.add(log.ToolCallCompleted(turn_id=turn_id, call_id=entry.call.id, outcome=outcome))
-    await turn_log.flush()
+
+    def closing() -> Iterator[log.LogRecord]:
+        for entry in step.calls if step else ():
+            for each in entry.approvals:
+                if each.pending:
+                    yield log.ApprovalDecided(
+                        turn_id=turn_id, approval_id=each.approval.id, status=ApprovalStatus.CANCELLED
+                    )
+            if entry.execution.started_at is None:
+                yield log.ToolCallStarted(turn_id=turn_id, call_id=entry.call.id)
+            if entry.execution.outcome is None:
+                outcome = Outcome(ToolStatus.CANCELLED, error=f"{why} It changed no entity.")
+                yield log.ToolCallCompleted(turn_id=turn_id, call_id=entry.call.id, outcome=outcome)
+
+    await turn_log.flush(lambda _: list(closing()))
     return _with_progress(state, turn_log)
 
 

@@ -10,6 +10,7 @@ from wakeline.agents.history import History
 from wakeline.errors import ErrorKind
 from wakeline.records.executions import Continuation, StepKind, StopSignal, ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall, Usage
+from wakeline.records.text import plain_json
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +114,11 @@ class AgentState:
             changes["messages"] = self.messages.becoming(changes["messages"])
         if inner := {name: changes.pop(name) for name in _EXECUTION & changes.keys()}:
             inner |= {"signals": tuple(inner["signals"])} if "signals" in inner else {}
-            inner |= {"metadata": MappingProxyType(dict(inner["metadata"]))} if "metadata" in inner else {}
+            inner |= (
+                {"metadata": MappingProxyType(plain_json(dict(inner["metadata"]), "metadata"))}
+                if "metadata" in inner
+                else {}
+            )
             changes["execution"] = replace(self.execution, **inner)
         if "arguments" in changes or "blocked" in changes:
             context = self.hook_context

@@ -2,18 +2,21 @@
 
 import secrets
 from collections.abc import Mapping
+from enum import StrEnum
 
+from wakeline.agents.entries import TurnEntry
 from wakeline.agents.journal import Journal
-from wakeline.agents.transcript import Transcript, TurnEntry
+from wakeline.agents.transcript import Transcript
 from wakeline.entities.entity import new_id
 from wakeline.entities.references import HANDLE, UUID
-from wakeline.errors import Invalid, LimitExceeded, NotFound
+from wakeline.errors import Busy, Invalid, LimitExceeded, NotFound
 from wakeline.records import log
 from wakeline.records.executions import StopReason, TurnStatus
 from wakeline.records.principal import Principal
 from wakeline.records.record import now
 from wakeline.records.text import require_text
 from wakeline.records.threads import Thread
+from wakeline.registry.branches import new_branch
 from wakeline.registry.lookup import standings
 from wakeline.registry.view import View
 from wakeline.storage.store import Batch, Stale
@@ -22,10 +25,24 @@ MAX_QUEUED_TURNS = 100
 MAX_TITLE_LENGTH = 1_000
 
 
+class BusyPolicy(StrEnum):
+    """What a new turn does to those that have not finished. ROLLBACK interrupts, and reverts what was committed."""
+
+    ENQUEUE = "enqueue"
+    REJECT = "reject"
+    INTERRUPT = "interrupt"
+    ROLLBACK = "rollback"
+
+
 async def create_thread(
-    view: View, agent: str, title: str | None = None, attach: Mapping[str, str] = {}, id: str | None = None
+    view: View,
+    agent: str,
+    title: str | None = None,
+    attach: Mapping[str, str] = {},
+    id: str | None = None,
+    draft: bool = False,
 ) -> Thread:
-    """Store a thread on the view's branch, with these lineages attached by handle.
+    """Store a thread on the view's branch, or as a draft on a new one, with these lineages attached by handle.
 
     If the caller has made a thread with this `id` before, that one is returned.
     """
@@ -44,6 +61,7 @@ async def create_thread(
             raise Invalid(f"{handle[:100]!r} cannot be a handle. {fix}", ["attach"])
         if lineage_id not in found or found[lineage_id].node is None:
             raise NotFound(f"@{handle} cannot be attached: there is no entity with the lineage id {lineage_id[:100]!r}")
+    branches = [new_branch(view)] if draft else []
     thread = Thread(
         tenant=view.tenant,
         id=id or new_id(),
@@ -51,22 +69,28 @@ async def create_thread(
         owner=view.principal.user,
         title=title,
         created_at=now(),
-        branch_id=view.branch_id,
+        branch_id=branches[0].id if branches else view.branch_id,
         attached=list(found),
     )
-    batch = Batch(inserts=[thread])
+    batch = Batch(inserts=[thread, *branches])
     records = [log.Attached(handle=handle, lineage_id=lineage_id) for handle, lineage_id in attach.items()]
     try:
         await Journal(view.store, thread).begin(records, batch)
     except Stale:
         existing = (await view.store.get(Thread, view.tenant, [thread.id])).get(thread.id)
-        if existing is None or (existing.agent, existing.owner) != (agent, thread.owner):
+        if existing is None or existing.deleted or (existing.agent, existing.owner) != (agent, thread.owner):
             raise Invalid("Another thread has this id. Make a new random one", ["id"]) from None
         return existing
     return thread
 
 
-async def queue_turn(journal: Journal, principal: Principal, message: str | None, key: str | None = None) -> TurnEntry:
+async def queue_turn(
+    journal: Journal,
+    principal: Principal,
+    message: str | None,
+    key: str | None = None,
+    when_busy: BusyPolicy = BusyPolicy.ENQUEUE,
+) -> TurnEntry:
     """Store a turn behind those that the thread has. An idempotency key that was used before gives that turn."""
     for text, field in ((message, "message"), (key, "idempotencyKey")):
         require_text(text or "", field)
@@ -75,9 +99,15 @@ async def queue_turn(journal: Journal, principal: Principal, message: str | None
     def decide(transcript: Transcript) -> list[log.LogRecord]:
         if key in transcript.turns_by_key:
             return []
+        queued = log.TurnQueued(turn_id=turn_id, input=message, principal=principal, idempotency_key=key)
+        if when_busy in (BusyPolicy.INTERRUPT, BusyPolicy.ROLLBACK):
+            by = principal.user if when_busy is BusyPolicy.ROLLBACK else None
+            return [*(record for turn in transcript.open_turns for record in _cancelling(turn, by)), queued]
+        if when_busy is BusyPolicy.REJECT and transcript.open_turns:
+            raise Busy("This thread has a turn that has not finished. Wait for it, or send with another whenBusy")
         if sum(turn.status is TurnStatus.QUEUED for turn in transcript.open_turns) >= MAX_QUEUED_TURNS:
             raise LimitExceeded(f"A thread can queue {MAX_QUEUED_TURNS} turns. Wait for some to finish, or cancel them")
-        return [log.TurnQueued(turn_id=turn_id, input=message, principal=principal, idempotency_key=key)]
+        return [queued]
 
     await journal.append(decide)
     return journal.transcript.turns[turn_id] if key is None else journal.transcript.turns_by_key[key]
@@ -85,10 +115,11 @@ async def queue_turn(journal: Journal, principal: Principal, message: str | None
 
 async def cancel_turn(journal: Journal, turn: TurnEntry) -> None:
     """End a turn that has not started, or tell its holder to. A finished turn stays as it is."""
+    await journal.append(lambda _: _cancelling(turn))
 
-    def decide(_: Transcript) -> list[log.LogRecord]:
-        if turn.status is TurnStatus.QUEUED:
-            return [log.TurnFinished(turn_id=turn.id, stop_reason=StopReason.USER_REQUESTED)]
-        return [] if turn.end or turn.cancel_requested else [log.CancelRequested(turn_id=turn.id)]
 
-    await journal.append(decide)
+def _cancelling(turn: TurnEntry, rollback_by: str | None = None) -> list[log.LogRecord]:
+    if turn.status is TurnStatus.QUEUED:
+        return [log.TurnFinished(turn_id=turn.id, stop_reason=StopReason.USER_REQUESTED)]
+    needless = turn.end or (turn.cancel_requested and (turn.rollback_by or not rollback_by))
+    return [] if needless else [log.CancelRequested(turn_id=turn.id, rollback_by=rollback_by)]

@@ -2,114 +2,26 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from dataclasses import replace
 
 from wakeline.agents.continuation import status_after
+from wakeline.agents.entries import ApprovalEntry, CallEntry, StepEntry, TurnEntry
 from wakeline.agents.history import History
 from wakeline.agents.prompts import result_message
 from wakeline.records import log
-from wakeline.records.executions import Continuation, StopReason, ToolExecution, TurnStatus
-from wakeline.records.messages import Message, MessageStatus, Role, ToolCall, Usage
-
-
-def thread_id_of(id: str) -> str:
-    """The thread of a turn, step, message or tool execution. Each of their ids starts with its parent's."""
-    return id.partition(".")[0]
-
-
-@dataclass(slots=True, eq=False)
-class CallEntry:
-    """A tool call in a step."""
-
-    step: "StepEntry"
-    call: ToolCall
-    """With the arguments that it runs with."""
-    execution: ToolExecution
-
-
-@dataclass(slots=True, eq=False)
-class StepEntry:
-    """A step in a turn."""
-
-    turn: "TurnEntry"
-    number: int
-    started_at: datetime
-    replies: list[Message] = field(default_factory=list)
-    streaming: tuple[str, list[str]] | None = None
-    """The id and the pieces so far of a message that is not whole yet."""
-    calls: list[CallEntry] = field(default_factory=list)
-    usage: Usage = Usage()
-    cut_off: str | None = None
-    continuation: Continuation | None = None
-    end: log.StepCompleted | None = None
-
-    @property
-    def id(self) -> str:
-        """The step execution's id."""
-        return f"{self.turn.id}.{self.number}"
-
-    @property
-    def partial(self) -> Message | None:
-        """The message that is being streamed."""
-        if self.streaming is None:
-            return None
-        return Message(Role.ASSISTANT, "".join(self.streaming[1]), self.streaming[0], status=MessageStatus.STREAMING)
-
-
-@dataclass(slots=True, eq=False)
-class TurnEntry:
-    """A turn in a thread."""
-
-    id: str
-    queued: log.TurnQueued
-    first_seq: int
-    status: TurnStatus = TurnStatus.QUEUED
-    holder: str | None = None
-    """Who may write its steps. None while nobody runs it."""
-    held_since: datetime | None = None
-    paused: log.TurnPaused | None = None
-    take_overs: int = 0
-    cancel_requested: bool = False
-    steps: list[StepEntry] = field(default_factory=list)
-    usage: Usage = Usage()
-    commit_ids: list[str] = field(default_factory=list)
-    answer: Message | None = None
-    end: log.TurnFinished | None = None
-    last_seq: int | None = None
-
-    @property
-    def input(self) -> Message | None:
-        """The user's message."""
-        text = self.queued.input
-        return None if text is None else Message(Role.USER, text, f"{self.id}.input")
-
-    @property
-    def open_step(self) -> StepEntry | None:
-        """The step that has started and is not complete."""
-        return self.steps[-1] if self.steps and self.steps[-1].end is None else None
-
-    @property
-    def stop_reason(self) -> StopReason | None:
-        """Why it ended."""
-        return self.end.stop_reason if self.end else None
+from wakeline.records.approvals import Approval, ApprovalStatus
+from wakeline.records.executions import ToolExecution, TurnStatus
+from wakeline.records.messages import Message, Role, Usage
 
 
 class Transcript:
     """The fold of a thread's log up to `last_seq`."""
 
     def __init__(self) -> None:
-        self.last_seq = 0
-        self.events: list[tuple[int, log.Event]] = []
+        self.deleted = False
         self.history = History()
         self.origins: dict[str, log.LogRecord] = {}
         """By message id, the record that brought it, which has its turn and time."""
-        self.turns: dict[str, TurnEntry] = {}
-        self.open_turns: list[TurnEntry] = []
-        """Those that have not finished: the one that runs, then the queue."""
-        self.turns_by_key: dict[str, TurnEntry] = {}
-        self.calls: dict[str, CallEntry] = {}
-        self.usage = Usage()
         self.attachments: dict[str, str] = {}
         """Lineages by handle."""
         self.handles: dict[str, str] = {}
@@ -119,6 +31,34 @@ class Transcript:
         """By lineage, the version that the model had been shown when the latest step began."""
         self.unseen: dict[str, str] = {}
         """The versions that tools have returned since."""
+        self.read_roots: set[str] = set()
+        self.commit_ids: list[str] = []
+        self._held: list[Message] = []
+        """Messages from outside, which join the history when the running turn is over."""
+        self.start_fork()
+
+    def start_fork(self) -> None:
+        """Go on with another thread's log. The conversation carries over, and nothing that is set here does."""
+        self._release()
+        self.last_seq = 0
+        self.events: list[tuple[int, log.Event]] = []
+        self.turns: dict[str, TurnEntry] = {}
+        self.open_turns: list[TurnEntry] = []
+        """Those that have not finished: the one that runs, then the queue."""
+        self.turns_by_key: dict[str, TurnEntry] = {}
+        self.calls: dict[str, CallEntry] = {}
+        self.approvals: dict[str, ApprovalEntry] = {}
+        self.usage = Usage()
+
+    @property
+    def started_turn(self) -> TurnEntry | None:
+        """The turn that has started and has not finished."""
+        return next((turn for turn in self.open_turns[:1] if turn.started_seq), None)
+
+    @property
+    def waiting(self) -> bool:
+        """Whether nothing happens here until an approval is decided."""
+        return bool(self.open_turns) and self.open_turns[0].status is TurnStatus.WAITING
 
     def events_after(self, seq: int) -> Iterator[tuple[int, log.Event]]:
         """The events that follow a seq, including those that are folded in meanwhile."""
@@ -135,10 +75,10 @@ class Transcript:
         return steps[int(number) - 1] if known else None
 
     def messages(self) -> list[Message]:
-        """The history, then the message that is being streamed, then those of the queued turns."""
+        """The history, then the message that is being streamed, then those that wait to join it."""
         step = self.open_turns[0].open_step if self.open_turns else None
         waiting = [turn.input for turn in self.open_turns if turn.status is TurnStatus.QUEUED]
-        return [*self.history, *(message for message in (step and step.partial, *waiting) if message)]
+        return [*self.history, *(message for message in (step and step.partial, *self._held, *waiting) if message)]
 
     def apply(self, record: log.LogRecord) -> None:
         """Fold in the next record."""
@@ -149,6 +89,9 @@ class Transcript:
             case log.Attached(handle=handle, lineage_id=lineage_id):
                 self.attachments[handle] = lineage_id
                 self._name(handle, lineage_id)
+            case log.MessageAdded(message=message, turn_id=None) if self.started_turn:
+                self._held.append(message)
+                self.origins[message.id] = record
             case log.MessageAdded(message=message):
                 self._say(message, record)
             case log.HistoryRewound(length=length):
@@ -159,6 +102,10 @@ class Transcript:
                 self.origins[f"{id}.input"] = record
                 if record.idempotency_key is not None:
                     self.turns_by_key[record.idempotency_key] = turn
+            case log.ThreadDeleted():
+                for turn in self.open_turns:
+                    turn.holder = None
+                self.deleted, self.open_turns = True, []
             case log.LogRecord(turn_id=str(id)):
                 self._apply_to_turn(self.turns[id], record)
 
@@ -166,15 +113,20 @@ class Transcript:
         match record:
             case log.TurnStarted(holder=holder):
                 turn.status, turn.holder, turn.held_since = TurnStatus.RUNNING, holder, record.at
+                turn.started_seq = self.last_seq
                 if turn.input:
                     self.history = self.history.add(turn.input)
             case log.TurnPaused():
                 turn.holder, turn.paused = None, record
+                turn.status = TurnStatus.WAITING if record.waiting else TurnStatus.RUNNING
             case log.TurnResumed(holder=holder):
                 turn.take_overs += turn.holder is not None
                 turn.holder, turn.held_since = holder, record.at
             case log.CancelRequested():
-                turn.cancel_requested = True
+                turn.status, turn.cancel_requested = TurnStatus.RUNNING, True
+                turn.rollback_by = record.rollback_by or turn.rollback_by
+            case log.TurnReverted():
+                pass
             case log.StepStarted():
                 turn.steps.append(StepEntry(turn, record.step_number, record.at))
                 self.seen |= record.shown
@@ -182,6 +134,7 @@ class Transcript:
             case log.TurnFinished():
                 if turn.status is not TurnStatus.QUEUED:
                     turn.answer = self._answer(turn)
+                    self._release()
                 turn.status, turn.holder = status_after(record.stop_reason), None
                 turn.end, turn.last_seq = record, self.last_seq
                 self.open_turns.remove(turn)
@@ -210,11 +163,18 @@ class Transcript:
                 self._say(message, record)
             case log.CallRewritten(call_id=id):
                 self.calls[id].call = replace(self.calls[id].call, arguments=record.arguments)
-            case log.ToolCallStarted(call_id=id):
-                self.calls[id].execution = replace(self.calls[id].execution, started_at=record.at)
+            case log.ApprovalRequested():
+                self._request(step.turn, record)
+            case log.ApprovalDecided():
+                self._decide(self.approvals[record.approval_id], record)
+            case log.ToolCallStarted(call_id=id, external=external):
+                self.calls[id].execution = replace(self.calls[id].execution, started_at=record.at, external=external)
             case log.ToolCallCompleted(call_id=id, outcome=outcome):
                 self.calls[id].execution = replace(self.calls[id].execution, outcome=outcome, completed_at=record.at)
-                step.turn.commit_ids += [outcome.commit_id] if outcome.commit_id else []
+                if outcome.commit_id:
+                    step.turn.commit_ids.append(outcome.commit_id)
+                    self.commit_ids.append(outcome.commit_id)
+                self.read_roots.update(each.lineage_id for each in outcome.inputs)
                 for output in outcome.outputs:
                     self._name(output.handle or "", output.lineage_id)
                     self.unseen[output.lineage_id] = output.ecs_id
@@ -222,7 +182,29 @@ class Transcript:
             case log.ContinuationEvaluated():
                 step.continuation = record.continuation
             case log.StepCompleted():
-                step.end = record
+                step.end, step.last_seq = record, self.last_seq
+
+    def _request(self, turn: TurnEntry, record: log.ApprovalRequested) -> None:
+        id, request, user = record.approval_id, record.request, turn.queued.principal.user
+        call = self.calls[id.rpartition(".")[0]]
+        shown = request.resolved_arguments, request.changes
+        self.approvals[id] = ApprovalEntry(
+            call, request, Approval(id, call.call, *shown, user, record.at, record.expires_at)
+        )
+        call.approvals += (self.approvals[id],)
+
+    def _decide(self, entry: ApprovalEntry, record: log.ApprovalDecided) -> None:
+        entry.approval = replace(
+            entry.approval, status=record.status, decided_by=record.decided_by, reason=record.reason
+        )
+        entry.call.step.turn.status = TurnStatus.RUNNING
+        entry.edited_arguments = record.arguments
+        if record.status is ApprovalStatus.APPROVED:
+            arguments = entry.request.pinned_arguments | (record.arguments or {})
+            entry.call.call = replace(entry.call.call, arguments=arguments)
+
+    def _release(self) -> None:
+        self.history, self._held = self.history.add(*self._held), []
 
     def _name(self, handle: str, lineage_id: str) -> None:
         self.handles[handle], self.handle_of[lineage_id] = lineage_id, handle

@@ -7,11 +7,12 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Self
 
+from wakeline.agents.entries import TurnEntry
 from wakeline.agents.handles import with_handles
 from wakeline.agents.history import History
-from wakeline.agents.journal import Decide, Journal
+from wakeline.agents.journal import Decide, Journal, catch_up
 from wakeline.agents.prompts import result_message
-from wakeline.agents.transcript import Transcript, TurnEntry
+from wakeline.agents.transcript import Transcript
 from wakeline.errors import Invalid, Unavailable
 from wakeline.records import log
 from wakeline.records.executions import Outcome, TurnStatus
@@ -29,6 +30,13 @@ class Deposed(Exception):
 
 class Interrupted(Exception):
     """The turn was cancelled."""
+
+
+class Waiting(BaseException):
+    """Unwinds a turn that cannot go on until one of these approvals is decided. User code must let it pass."""
+
+    def __init__(self, approval_ids: Sequence[str]) -> None:
+        self.approval_ids = approval_ids
 
 
 class TurnLog:
@@ -55,7 +63,7 @@ class TurnLog:
 
         def decide(transcript: Transcript) -> list[log.LogRecord]:
             turn = transcript.open_turns[0] if transcript.open_turns else None
-            if turn is None or turn.holder not in (None, lapsed):
+            if turn is None or transcript.waiting or turn.holder not in (None, lapsed):
                 return []
             return [
                 (log.TurnStarted if turn.status is TurnStatus.QUEUED else log.TurnResumed)(
@@ -165,6 +173,10 @@ class TurnLog:
             self.journal.listeners.discard(look)
         if scope.expired():
             self.check()
+
+    async def look(self) -> None:
+        """Learn what others have appended."""
+        await catch_up([self.journal])
 
     def check(self) -> None:
         """Raise if the turn was taken over or cancelled."""

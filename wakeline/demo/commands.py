@@ -17,6 +17,7 @@ _COMMANDS = [
         r"set (?P<city>.+?) in (?P<trip>.+?) to (?P<nights>-?\d+) nights?",
     ),
     ("remove Porto from Portugal", "remove_stop", r"remove (?P<city>.+?) from (?P<trip>.+)"),
+    ("mail Japan to me@example.com", "mail_itinerary", r"mail (?P<trip>.+?) to (?P<to>\S+)"),
     ("create Italy", "create_trip", r"create (?P<title>.+)"),
     ("list trips", "list_trips", r"(?:list|show)(?: trips)?"),
 ]

@@ -73,11 +73,18 @@ def set_nights(trip: Trip, city: str, nights: Nights) -> Trip:
     return trip
 
 
-@tool
+@tool(approval="changes")
 def remove_stop(trip: Trip, city: str) -> Trip:
     """Take a city out of a trip."""
     trip.stops.remove(trip.stop_in(city))
     return trip
+
+
+@tool(external=True, approval="call")
+def mail_itinerary(trip: Trip, to: str) -> str:
+    """Mail a trip's stops to someone. This demo only prints the mail."""
+    print(f"Mail to {to!r}: {trip.title!r}, {[stop.city for stop in trip.stops]}", flush=True)
+    return f"Mailed {trip.title} to {to}."
 
 
 async def seed(entities: Entities) -> None:
@@ -95,7 +102,7 @@ planner = Agent(
     "planner",
     description="Plans trips.",
     instructions="You plan trips. Make every change with a tool, then say briefly what you did.",
-    tools=[list_trips, create_trip, add_stop, set_nights, remove_stop],
+    tools=[list_trips, create_trip, add_stop, set_nights, remove_stop, mail_itinerary],
     driver=driver,
     examples=EXAMPLES,
 )

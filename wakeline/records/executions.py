@@ -57,6 +57,8 @@ class Outcome:
     commit_id: str | None = None
     error_kind: ErrorKind | None = None
     """Set if the call failed."""
+    note: str | None = None
+    """What the model is told beside the result."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +72,8 @@ class ToolExecution:
     outcome: Outcome | None = None
     started_at: datetime | None = None
     completed_at: datetime | None = None
+    external: bool = False
+    """Whether a tool that acts outside the data has begun to run."""
 
     @property
     def status(self) -> ToolStatus:

@@ -9,6 +9,7 @@ from typing import Any
 
 from wakeline.entities.annotations import adapter_of
 from wakeline.errors import SetupError
+from wakeline.records.approvals import ApprovalStatus, Request
 from wakeline.records.executions import Continuation, Outcome, StepKind, StopReason, StopSignal
 from wakeline.records.messages import Message, Usage
 from wakeline.records.principal import Principal
@@ -57,6 +58,8 @@ class TurnPaused(LogRecord):
     """The holder let go of a turn, leaving what the next one needs and cannot read from the steps."""
 
     seconds: float
+    waiting: bool = False
+    """Nobody is to take it up until an approval is decided or it is cancelled."""
     signals: tuple[StopSignal, ...] = ()
     continuation_requested: bool = False
     metadata: dict[str, Any] = field(default_factory=dict)
@@ -72,6 +75,9 @@ class TurnResumed(LogRecord):
 @dataclass(frozen=True, kw_only=True)
 class CancelRequested(LogRecord):
     """Someone asked a running turn to stop."""
+
+    rollback_by: str | None = None
+    """The user on whose behalf its commits are then to be reverted."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +134,27 @@ class ToolCallStarted(Event):
     """A call began. For a tool that is not idempotent, this is stored before it runs."""
 
     call_id: str
+    external: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApprovalRequested(Event):
+    """A call waits for a person."""
+
+    approval_id: str
+    request: Request
+    expires_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApprovalDecided(Event):
+    """An approval is no longer pending. `arguments` are those that its approver changed."""
+
+    approval_id: str
+    status: ApprovalStatus
+    decided_by: str | None = None
+    reason: str | None = None
+    arguments: Any = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,6 +197,18 @@ class TurnFinished(Event):
 
     stop_reason: StopReason
     error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnReverted(Event):
+    """The last of a turn's commits that still stood was reverted."""
+
+    commit_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThreadDeleted(LogRecord):
+    """Nothing follows this. It also replaces each earlier append, which stays to fence off late writers."""
 
 
 _KINDS: dict[bytes, type[LogRecord]] = {

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from wakeline.entities.codec import MAX_DEPTH
+from wakeline.entities.paths import spelled
 from wakeline.errors import Invalid, LimitExceeded
 
 MAX_BYTES = 8 * 2**20
@@ -48,3 +49,21 @@ def cut_for_model(text: str) -> str:
         return text
     note = f"\n[Cut: the whole takes {len(data):,} bytes.]"
     return data[: MODEL_BYTES - len(note)].decode(errors="ignore") + note
+
+
+def plain_json(value: Any, what: str) -> Any:
+    """A copy of a value that comes back from JSON as it is. Raises `Invalid` for any other."""
+
+    def copied(item: Any, path: tuple[str | int, ...]) -> Any:
+        if len(path) > MAX_DEPTH:
+            raise LimitExceeded(f"{what} is nested more than {MAX_DEPTH} deep. Flatten it")
+        if isinstance(item, dict) and all(isinstance(key, str) and well_formed(key) == key for key in item):
+            return {key: copied(each, (*path, key)) for key, each in item.items()}
+        if isinstance(item, list | tuple):
+            return [copied(each, (*path, at)) for at, each in enumerate(item)]
+        if isinstance(item, str | int | float | None) and well_formed(item) == item:
+            return item
+        kind = "a dict whose keys are not all text" if isinstance(item, dict) else f"this {type(item).__name__}"
+        raise Invalid(f"{spelled(what, path)} is stored as JSON, which cannot hold {kind}. Convert it first")
+
+    return copied(value, ())

@@ -1,6 +1,6 @@
 """How threads are stored. Whatever changes while one runs is in its log."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from wakeline.records.record import OrderedRecord, Record
@@ -17,10 +17,15 @@ class Thread(OrderedRecord):
     branch_id: str
     attached: list[str]
     """The lineages of its attachments, for listing the threads about one."""
+    ancestors: list[str] = field(default_factory=list)
+    """For a fork, the threads whose conversation it continues, from the first to its parent."""
+    fork_seqs: list[int] = field(default_factory=list)
+    """For each of those, the last seq that counts."""
+    deleted: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Append(Record):
+class Append(OrderedRecord):
     """Some log records, written together. Only one append can take a thread's next seq, which fences all writers."""
 
     nonce: str
@@ -41,7 +46,7 @@ def split_append_id(id: str) -> tuple[str, int]:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Lease(Record):
-    """Exists, under its thread's id, while a thread has a turn to run. Once it lapses, any server may run that turn."""
+    """Exists, under its thread's id, while a thread has work to be done. Once it lapses, any server may do it."""
 
     agent: str
     expires_at: datetime

@@ -10,6 +10,7 @@ from strawberry.types.graphql import OperationType
 from wakeline.errors import WakelineError, masked
 from wakeline.resolvers.entity_mutations import EntityMutations
 from wakeline.resolvers.entity_queries import EntityQueries
+from wakeline.resolvers.history_mutations import HistoryMutations
 from wakeline.resolvers.subscriptions import Subscription
 from wakeline.resolvers.thread_mutations import ThreadMutations
 from wakeline.resolvers.thread_queries import ThreadQueries
@@ -24,7 +25,7 @@ class Query(EntityQueries, ThreadQueries):
 
 
 @object_type
-class Mutation(EntityMutations, ThreadMutations):
+class Mutation(EntityMutations, ThreadMutations, HistoryMutations):
     """What can be changed."""
 
 

@@ -19,7 +19,7 @@ from wakeline.registry.resolving import resolve
 from wakeline.registry.unit import Workspace
 from wakeline.registry.view import View
 from wakeline.schema import connections
-from wakeline.schema.commits import Change, Commit
+from wakeline.schema.commits import Branch, Change, Commit
 from wakeline.schema.connections import Connection
 from wakeline.schema.describe import field, object_type
 from wakeline.schema.lineages import Lineage, Version
@@ -73,7 +73,8 @@ class EntityQueries:
         except NotFound:
             return None
         if type is None or key is None:
-            return await Lineage.load(reader, view.branch_id, lineage_id)
+            found = await Lineage.load(reader, view.branch_id, lineage_id)
+            return found if found and (type is None or found.type in type_names(view, type)) else None
         return next(iter(await _roots(reader, view, await view.by_keys(type_names(view, type), [key]))), None)
 
     @field
@@ -136,6 +137,11 @@ class EntityQueries:
     async def commit(self, info: Info, id: ID) -> Commit | None:
         """By id."""
         return await Commit.load(Reader(info), id)
+
+    @field
+    async def branch(self, info: Info, id: ID) -> Branch | None:
+        """By id."""
+        return await Branch.load(Reader(info), id)
 
     @field
     async def commits(

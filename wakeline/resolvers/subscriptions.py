@@ -6,12 +6,14 @@ from typing import Any
 
 from strawberry import ID
 
+from wakeline.agents.entries import TurnEntry
 from wakeline.agents.journal import Journal
-from wakeline.agents.transcript import TurnEntry
 from wakeline.errors import NotFound
 from wakeline.records import log
 from wakeline.resolvers.entity_queries import type_names
+from wakeline.runtime.approval_feed import approval_changes
 from wakeline.runtime.commit_feed import new_commits, standing_changes
+from wakeline.schema.approvals import Approval
 from wakeline.schema.commits import Commit
 from wakeline.schema.describe import object_type, subscription
 from wakeline.schema.events import ContinuationEvaluated, StepCompleted, ThreadEvent, event_of
@@ -88,3 +90,11 @@ class Subscription:
                         yield Commit.of(Reader(info), record)
 
         return commits()
+
+    @subscription
+    async def approval_changed(self, info: Info) -> AsyncGenerator[Approval, None]:
+        """Those that wait for the caller now, then each one that is requested or decided."""
+        runtime = info.context.runtime
+        async with aclosing(approval_changes(runtime.hub, runtime.store, info.context.principal)) as changes:
+            async for journal, entry in changes:
+                yield Approval.of(Reader(info), journal, entry)

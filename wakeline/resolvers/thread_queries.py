@@ -4,9 +4,12 @@ from collections.abc import Sequence
 
 from strawberry import ID
 
-from wakeline.agents.transcript import thread_id_of
+from wakeline.agents.entries import thread_id_of
 from wakeline.records import threads as records
+from wakeline.records.approvals import PendingApproval
+from wakeline.runtime.approval_feed import approvals_by_id, waiting_for
 from wakeline.schema import connections
+from wakeline.schema.approvals import Approval
 from wakeline.schema.connections import Connection
 from wakeline.schema.describe import field, object_type
 from wakeline.schema.reader import Info, Reader
@@ -58,7 +61,7 @@ class ThreadQueries:
             for name, value in (("agent", agent), ("attached", attached_to))
             if value is not None
         ]
-        query = Query(reader.main.tenant, where, ordered=True, descending=True)
+        query = Query(reader.main.tenant, [*where, Where("deleted", "eq", False)], ordered=True, descending=True)
         return await connections.of_query(reader.main.store, records.Thread, query, first, after, make)
 
     @field
@@ -78,3 +81,20 @@ class ThreadQueries:
     async def tool_execution(self, info: Info, id: ID) -> ToolExecution | None:
         """By id."""
         return await ToolExecution.load(Reader(info), id)
+
+    @field
+    async def approval(self, info: Info, id: ID) -> Approval | None:
+        """By id."""
+        return await Approval.load(Reader(info), id)
+
+    @field
+    async def approvals(self, info: Info, first: int = 50, after: str | None = None) -> Connection[Approval]:
+        """Those that wait for the caller, oldest first."""
+        reader = Reader(info)
+
+        async def make(pending: Sequence[PendingApproval]) -> list[Approval | None]:
+            found = await approvals_by_id(reader.runtime.hub, reader.main.tenant, [each.id for each in pending])
+            return [Approval.of(reader, *found[each.id]) if each.id in found else None for each in pending]
+
+        query = waiting_for(reader.main.principal)
+        return await connections.of_query(reader.main.store, PendingApproval, query, first, after, make)

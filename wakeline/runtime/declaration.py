@@ -27,6 +27,9 @@ class Declaration:
     ) -> None:
         if seed is not None and not inspect.iscoroutinefunction(seed):
             raise DefinitionError("seed must be an async function that takes Entities")
+        for name, given in (("entities", entities), ("agents", agents), ("tools", tools)):
+            if isinstance(given, type | str) or not isinstance(given, Iterable):
+                raise DefinitionError(f"{name} must be a list, even of one: App({name}=[...])")
         self.seed = seed
         listed = list(entities)
         self.agents: dict[str, Agent] = {}

@@ -7,12 +7,11 @@ from collections.abc import AsyncGenerator, Callable, Collection, Iterator
 from contextlib import aclosing, contextmanager
 from weakref import WeakValueDictionary
 
+from wakeline.agents.entries import TurnEntry
 from wakeline.agents.journal import Journal, catch_up
-from wakeline.agents.transcript import TurnEntry
-from wakeline.errors import Unavailable, WakelineError
+from wakeline.errors import NotFound, Unavailable, WakelineError
 from wakeline.records import log
-from wakeline.records.commits import Commit
-from wakeline.records.threads import Thread, split_append_id
+from wakeline.records.threads import Append, Thread, split_append_id
 from wakeline.storage.store import Address, Store
 
 logger = logging.getLogger("wakeline")
@@ -38,24 +37,28 @@ class Hub:
         self._wake = asyncio.Event()
         self._closed = False
         self.listening = asyncio.Event()
-        self.commit_listeners: set[Callable[[Address | None], None]] = set()
-        """Called with each new commit's address, and with None if some may have been missed."""
+        self.listeners: set[Callable[[Address | None], None]] = set()
+        """Called with the address of each commit and approval that comes or goes. None says that some were missed."""
 
     async def journals(self, tenant: str, thread_ids: Collection[str]) -> dict[str, Journal]:
         """The journals of those of these threads that exist, up to date."""
         found = {id: journal for id in set(thread_ids) if (journal := self._journals.get((tenant, id)))}
         if missing := set(thread_ids) - found.keys():
             for id, thread in (await self._store.get(Thread, tenant, missing)).items():
-                found[id] = self._journals.setdefault((tenant, id), Journal(self._store, thread, self._lease_seconds))
+                if not thread.deleted:
+                    journal = Journal(self._store, thread, self._lease_seconds)
+                    found[id] = self._journals.setdefault((tenant, id), journal)
         await catch_up(list(found.values()))
         for journal in found.values():
             self._keep(journal)
-        return found
+        return {id: journal for id, journal in found.items() if not journal.transcript.deleted}
 
     def _keep(self, journal: Journal) -> None:
         size = journal.size + _THREAD_OVERHEAD
         self._recent_bytes += size - self._recent.pop(journal, 0)
         self._recent[journal] = size
+        if journal.transcript.deleted:
+            self._recent_bytes -= self._recent.pop(journal)
         while self._recent_bytes > CACHE_BYTES and len(self._recent) > 1:
             self._recent_bytes -= self._recent.popitem(last=False)[1]
 
@@ -77,21 +80,24 @@ class Hub:
     async def events(
         self, journal: Journal, after: int, turn: TurnEntry | None = None
     ) -> AsyncGenerator[tuple[int, log.Event], None]:
-        """The events that follow a seq, then each new one. Those of one turn end with it."""
+        """The events that follow a seq, then each new one. Those of one turn end with it, and all with a deletion."""
         after = max(after, turn.first_seq - 1) if turn else after
         with self.following(journal):
-            while not (turn and turn.last_seq and after >= turn.last_seq):
+            while not (journal.transcript.deleted or (turn and turn.last_seq and after >= turn.last_seq)):
                 for after, event in journal.transcript.events_after(after):  # noqa: B020
                     if turn is None or event.turn_id == turn.id:
                         yield after, event
                     if turn and after == turn.last_seq:
                         return
-                await journal.changed()
+                if not journal.transcript.deleted:
+                    await journal.changed()
 
     async def until(self, journal: Journal, condition: Callable[[], object]) -> None:
-        """Wait until something is true of a thread, or the server stops."""
+        """Wait until something is true of a thread, or the server stops. Raises `NotFound` if it is deleted."""
         with self.following(journal):
             while not (condition() or self._closed):
+                if journal.transcript.deleted:
+                    raise NotFound(f"Thread {journal.thread.id} was deleted")
                 await journal.changed()
 
     def close(self) -> None:
@@ -104,9 +110,9 @@ class Hub:
         """Pass on the store's wake-ups, for as long as the server runs."""
         async with aclosing(self._store.watch()) as wake_ups:
             async for address in wake_ups:
-                if address is None or address.kind is Commit:
+                if address is None or address.kind is not Append:
                     self.listening.set()
-                    for listener in list(self.commit_listeners):
+                    for listener in list(self.listeners):
                         listener(address)
                     continue
                 thread_id, seq = split_append_id(address.id)

@@ -46,7 +46,7 @@ class Runtime:
         """Who seeds the data, and who every caller is when there is no authentication."""
         self.registry = EntityRegistry(store, app.types, principal=local)
         self.hub = Hub(store, lease_seconds)
-        self.scheduler = Scheduler(store, self.hub, app.agents, self._run, lease_seconds)
+        self.scheduler = Scheduler(self.view(local), self.hub, app.agents, self._run, lease_seconds)
 
     def view(self, principal: Principal) -> View:
         """The main data as a caller sees it."""

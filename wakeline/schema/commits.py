@@ -9,16 +9,19 @@ from strawberry import ID, Private
 
 from wakeline.entities import diff, merge
 from wakeline.entities.diff import ChangeKind
+from wakeline.entities.merge import ConflictPolicy
 from wakeline.errors import NotFound
 from wakeline.records import commits as records
-from wakeline.records.commits import CommitKind
+from wakeline.records.commits import BranchStatus, CommitKind
+from wakeline.registry.branches import branch_changes
 from wakeline.registry.net_effect import net_changes
+from wakeline.registry.view import View
 from wakeline.schema import lineages, links, steps
 from wakeline.schema.describe import about, enums, field, object_type
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 
-enums(ChangeKind, CommitKind)
+enums(BranchStatus, ChangeKind, CommitKind, ConflictPolicy)
 
 
 @object_type
@@ -116,3 +119,56 @@ class Commit:
         """What it changed."""
         found = net_changes(await self.reader.changesets([self.record]), self.reader.catalog)
         return Change.all(self.reader, self.record.branch_id, found)
+
+    @field
+    async def branch(self) -> Branch | None:
+        """The branch that it was made on. Null for the main data."""
+        return await Branch.load(self.reader, self.record.branch_id)
+
+    @field
+    async def reverts(self) -> list[Commit]:
+        """The commits that it undid, newest first."""
+        return [
+            Commit.of(self.reader, each) for each in await self.reader.commits.load_many(self.record.reverts) if each
+        ]
+
+    @field
+    async def reverted_by(self) -> Commit | None:
+        """The commit that undid it, unless that was undone in turn."""
+        return await Commit.load(self.reader, self.record.reverted_by)
+
+
+@object_type
+class Branch:
+    """Changes that stay apart from their parent's data until they are merged."""
+
+    reader: Private[Reader]
+    view: Private[View]
+    id: ID = about("Pass it as branchId to read or write on it.")
+    status: BranchStatus = about("Whether it can still be changed and merged.")
+
+    @classmethod
+    async def load(cls, reader: Reader, id: str) -> Branch | None:
+        """The branch with an id, if there is one."""
+        try:
+            view = await reader.view(id)
+        except NotFound:
+            return None
+        return cls(reader=reader, view=view, id=ID(id), status=view.branch.status) if view.branch else None
+
+    @classmethod
+    async def require(cls, reader: Reader, id: str) -> Branch:
+        """The branch with an id. Raises `NotFound`."""
+        if found := await cls.load(reader, id):
+            return found
+        raise NotFound(f"There is no branch {id[:100]!r}")
+
+    @field
+    async def parent(self) -> Branch | None:
+        """The branch that it reads through and merges into. Null for the main data."""
+        return await Branch.load(self.reader, self.view.chain[1])
+
+    @field
+    async def changes(self) -> list[Change]:
+        """What a merge would bring to its parent."""
+        return Change.all(self.reader, self.id, await branch_changes(self.view))

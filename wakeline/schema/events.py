@@ -3,11 +3,13 @@
 from datetime import datetime
 from typing import Any
 
-from strawberry import ID
+from strawberry import ID, Private
 
 from wakeline.agents.journal import Journal
 from wakeline.records import log
-from wakeline.schema.describe import about, interface, object_type
+from wakeline.schema.approvals import Approval
+from wakeline.schema.commits import Commit
+from wakeline.schema.describe import about, field, interface, object_type
 from wakeline.schema.reader import Reader
 from wakeline.schema.steps import StepExecution, ToolExecution
 from wakeline.schema.threads import Message
@@ -77,6 +79,20 @@ class ToolCallCompleted(ThreadEvent):
 
 
 @object_type
+class ApprovalRequested(ThreadEvent):
+    """A tool call waits for a person."""
+
+    approval: Approval = about("The approval.")
+
+
+@object_type
+class ApprovalDecided(ThreadEvent):
+    """An approval is no longer pending."""
+
+    approval: Approval = about("The approval.")
+
+
+@object_type
 class ContinuationEvaluated(ThreadEvent):
     """The loop decided whether to go on after a step."""
 
@@ -106,6 +122,19 @@ class TurnFinished(ThreadEvent):
     turn: Turn = about("The turn.")
 
 
+@object_type
+class TurnReverted(ThreadEvent):
+    """A turn's commits were undone."""
+
+    reader: Private[Reader]
+    commit_id: Private[str]
+
+    @field
+    async def commit(self) -> Commit:
+        """The commit that undid them."""
+        return await Commit.require(self.reader, self.commit_id)
+
+
 EVENT_TYPES: dict[str, type[ThreadEvent]] = {cls.__name__: cls for cls in ThreadEvent.__subclasses__()}
 
 
@@ -131,6 +160,10 @@ def _own_fields(reader: Reader, journal: Journal, record: log.Event) -> dict[str
             return {"message": Message.of(reader, journal, record.message)}
         case log.ToolCallStarted() | log.ToolCallCompleted():
             return {"tool_execution": ToolExecution.of(reader, journal, transcript.calls[record.call_id])}
+        case log.ApprovalRequested() | log.ApprovalDecided():
+            return {"approval": Approval.of(reader, journal, transcript.approvals[record.approval_id])}
+        case log.TurnReverted():
+            return {"reader": reader, "commit_id": record.commit_id}
         case log.ContinuationEvaluated():
             return {"step_number": record.step_number, "continuation": Continuation.of(record.continuation)}
         case log.StateUpdated():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from strawberry import ID, Private
 
@@ -14,7 +15,7 @@ from wakeline.entities.render import to_json
 from wakeline.entities.tree import ContainerKind, container_of
 from wakeline.records import versions as records
 from wakeline.registry.blame import attribute
-from wakeline.registry.history import versions_query
+from wakeline.registry.history import version_at, versions_query
 from wakeline.registry.lookup import Standing
 from wakeline.schema import commits, connections, links
 from wakeline.schema.connections import Connection
@@ -96,6 +97,13 @@ class Lineage:
         view = await self.reader.view(self.branch_id)
         query = await versions_query(view, self.lineage_id, standing.root_id)
         return await connections.of_query(view.store, records.Version, query, first, after, make)
+
+    @field
+    async def at(self, time: datetime) -> Version | None:
+        """The version that was current at a time. Null if it did not exist then."""
+        standing, view = await self._standing(), await self.reader.view(self.branch_id)
+        node = await version_at(view, self.lineage_id, standing.root_id, time) if standing else None
+        return Version.of(self.reader, self.branch_id, node) if node else None
 
 
 @object_type

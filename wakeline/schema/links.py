@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from strawberry.types.lazy_type import LazyType
 
 if TYPE_CHECKING:
+    from wakeline.schema.approvals import Approval as Approval
+    from wakeline.schema.commits import Branch as Branch
     from wakeline.schema.commits import Change as Change
     from wakeline.schema.commits import Commit as Commit
     from wakeline.schema.lineages import Lineage as Lineage
@@ -14,7 +16,8 @@ if TYPE_CHECKING:
     from wakeline.schema.threads import Thread as Thread
     from wakeline.schema.turns import Turn as Turn
 else:
-    Change, Commit = (LazyType(name, "wakeline.schema.commits") for name in ("Change", "Commit"))
+    Approval = LazyType("Approval", "wakeline.schema.approvals")
+    Branch, Change, Commit = (LazyType(name, "wakeline.schema.commits") for name in ("Branch", "Change", "Commit"))
     Lineage, Version = (LazyType(name, "wakeline.schema.lineages") for name in ("Lineage", "Version"))
     StepExecution, ToolExecution = (
         LazyType(name, "wakeline.schema.steps") for name in ("StepExecution", "ToolExecution")

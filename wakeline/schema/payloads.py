@@ -8,7 +8,7 @@ from typing import Any
 import strawberry
 
 from wakeline.errors import WakelineError
-from wakeline.schema.commits import Commit, Conflict
+from wakeline.schema.commits import Change, Commit, Conflict
 from wakeline.schema.describe import about, description_of, enums, object_type
 from wakeline.schema.lineages import Lineage
 from wakeline.schema.steps import ToolExecution
@@ -55,6 +55,25 @@ class CommitPayload(Payload):
     """The result of changing many entities."""
 
     commit: Commit | None = about("Null if nothing changed.", default=None)
+
+
+@object_type
+class MergePayload(Payload):
+    """The result of a revert or a merge, or of its dry run."""
+
+    commit: Commit | None = about("Null in a dry run, and if nothing changed.", default=None)
+    changes: list[Change] = about("What it changed, or would change.", default_factory=list)
+    conflicts: list[Conflict] = about("What is in its way, or what its policy settled.", default_factory=list)
+    irreversible: list[ToolExecution] = about(
+        "Calls of external tools, whose effects a revert leaves as they are.", default_factory=list
+    )
+
+
+@object_type
+class DeletePayload(Payload):
+    """The result of deleting something."""
+
+    deleted_id: strawberry.ID | None = about("Its id.", default=None)
 
 
 @object_type

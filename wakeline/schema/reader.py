@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from strawberry.dataloader import DataLoader
 from wakeline.agents.journal import Journal
 from wakeline.entities.node import Node
 from wakeline.errors import NotFound
-from wakeline.records.commits import Branch, Commit
+from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.principal import Principal
 from wakeline.registry.changeset import Changeset
@@ -75,10 +75,7 @@ class Reader:
     @cached_property
     def _views(self) -> DataLoader[str, View]:
         async def load(ids: list[str]) -> list[Any]:
-            views = {
-                id: replace(self.main, branch=b)
-                for id, b in (await self.main.store.get(Branch, self.main.tenant, ids)).items()
-            }
+            views = await self.main.on_each(ids)
             return [views.get(id) or NotFound(f"There is no branch {id[:100]!r}") for id in ids]
 
         return DataLoader(load)

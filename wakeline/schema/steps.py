@@ -6,11 +6,11 @@ from datetime import datetime
 
 from strawberry import ID, Private
 
+from wakeline.agents.entries import CallEntry, StepEntry, thread_id_of
 from wakeline.agents.journal import Journal
-from wakeline.agents.transcript import CallEntry, StepEntry, thread_id_of
 from wakeline.records import executions as records
 from wakeline.records.executions import StepKind, ToolStatus
-from wakeline.schema import commits, lineages, links, turns
+from wakeline.schema import approvals, commits, lineages, links, turns
 from wakeline.schema.describe import about, enums, field, object_type
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
@@ -165,3 +165,10 @@ class ToolExecution:
     async def commit(self) -> links.Commit | None:
         """What it changed. Null if it changed nothing."""
         return await commits.Commit.load(self.reader, self.record.outcome.commit_id if self.record.outcome else None)
+
+    @field
+    def approval(self) -> links.Approval | None:
+        """The latest approval that it asked for."""
+        if self.within and self.within[1].approvals:
+            return approvals.Approval.of(self.reader, self.within[0], self.within[1].approvals[-1])
+        return None

@@ -6,12 +6,12 @@ from datetime import datetime
 
 from strawberry import ID, Private
 
+from wakeline.agents.entries import TurnEntry
 from wakeline.agents.journal import Journal
-from wakeline.agents.transcript import TurnEntry
 from wakeline.records import messages as message_records
 from wakeline.records import threads as records
 from wakeline.records.messages import MessageStatus, Role
-from wakeline.schema import connections, lineages, links, steps, turns
+from wakeline.schema import commits, connections, lineages, links, steps, turns
 from wakeline.schema.connections import Connection
 from wakeline.schema.describe import about, enums, field, input_type, object_type
 from wakeline.schema.reader import Reader
@@ -64,17 +64,16 @@ class Message:
         )
 
     @field
-    def turn(self) -> links.Turn | None:
-        """The turn that it is part of."""
-        transcript = self.journal.transcript
-        entry = transcript.turns.get(transcript.origins[self.id].turn_id or "")
-        return turns.Turn(reader=self.reader, journal=self.journal, entry=entry) if entry else None
+    async def turn(self) -> links.Turn | None:
+        """The turn that it is part of, which in a fork may be one of an earlier thread."""
+        turn_id = self.journal.transcript.origins[self.id].turn_id
+        return await turns.Turn.load(self.reader, turn_id) if turn_id else None
 
     @field
-    def tool_executions(self) -> list[links.ToolExecution]:
+    async def tool_executions(self) -> list[links.ToolExecution]:
         """The calls that an assistant message makes, or the one that a tool message answers."""
-        ids, calls = [self.record.call_id, *(call.id for call in self.record.calls)], self.journal.transcript.calls
-        return [steps.ToolExecution.of(self.reader, self.journal, calls[id]) for id in ids if id and id in calls]
+        ids = [self.record.call_id, *(call.id for call in self.record.calls)]
+        return [found for id in ids if (found := await steps.ToolExecution.load(self.reader, id))]
 
 
 @object_type
@@ -149,6 +148,17 @@ class Thread:
             for handle, standing in zip(attached, found, strict=True)
             if standing
         ]
+
+    @field
+    async def branch(self) -> links.Branch | None:
+        """The branch that a draft or a fork works on."""
+        return await commits.Branch.load(self.reader, self.record.branch_id)
+
+    @field
+    async def forked_from(self) -> Thread | None:
+        """The thread that it goes on from, unless that was deleted."""
+        journal = await self.reader.journals.load(self.record.ancestors[-1]) if self.record.ancestors else None
+        return Thread.of(self.reader, journal.thread, journal) if journal else None
 
     @field
     async def usage(self) -> Usage:

@@ -6,13 +6,13 @@ from datetime import datetime
 
 from strawberry import ID, Private
 
+from wakeline.agents.entries import StepEntry, TurnEntry, thread_id_of
 from wakeline.agents.journal import Journal
-from wakeline.agents.transcript import StepEntry, TurnEntry, thread_id_of
 from wakeline.errors import NotFound
 from wakeline.records.commits import Commit as CommitRecord
 from wakeline.records.executions import StopReason, TurnStatus
 from wakeline.registry.net_effect import net_changes
-from wakeline.schema import commits, connections, links, steps, threads
+from wakeline.schema import approvals, commits, connections, links, steps, threads
 from wakeline.schema.connections import Connection
 from wakeline.schema.describe import enums, field, object_type
 from wakeline.schema.reader import Reader
@@ -101,6 +101,21 @@ class Turn:
         """The net effect of its commits."""
         found = net_changes(await self.reader.changesets(await self.commit_records()), self.reader.catalog)
         return commits.Change.all(self.reader, self.journal.thread.branch_id, found)
+
+    @field
+    def pending_approvals(self) -> list[links.Approval]:
+        """What it waits for."""
+        return [approvals.Approval.of(self.reader, self.journal, each) for each in self.entry.pending_approvals]
+
+    @field
+    async def reverted_by(self) -> links.Commit | None:
+        """The commit that undid it. Null while any of its commits stands."""
+        records = await self.commit_records()
+        if not all(record.reverted_by for record in records):
+            return None
+        undoings = await self.reader.commits.load_many([record.reverted_by or "" for record in records])
+        last = max(filter(None, undoings), key=lambda each: each.order, default=None)
+        return commits.Commit.of(self.reader, last) if last else None
 
     @field
     def usage(self) -> Usage:

@@ -55,7 +55,7 @@ def serve(
     )
     declaration = load_app(app or DEMO)
     serving.log_to_stderr()
-    serving.serve(declaration, settings, lambda text: print(text, flush=True))
+    serving.serve(declaration, settings, lambda text: print(text, flush=True), "" if app else "_demo")
 
 
 def main() -> None:

@@ -16,9 +16,16 @@ query Data {
   }
 }
 
+query WhoSetIt {
+  lineages(first: 1) {
+    nodes { key head { blame(path: "") { commit { author toolExecution { tool step { turn { input } } } } } } }
+  }
+}
+
 query History {
   commits(first: 5) {
     nodes {
+      id
       kind
       toolExecution { tool arguments }
       changes { kind path before after }
@@ -31,7 +38,7 @@ _CHAT = """
 mutation SendMessage {
   threadCreate(id: THREAD, agent: AGENT) { errors { message } }
   turnStart(threadId: THREAD, message: MESSAGE, wait: true) {
-    turn { status reply error changes { kind path before after } }
+    turn { id status reply error changes { kind path before after } }
     errors { message }
   }
 }
@@ -43,6 +50,43 @@ subscription FollowSteps {
     step { number text toolExecutions { tool arguments status } }
   }
 }
+
+# Give the id of a turn under Variables, as {"id": "..."}.
+mutation Undo($id: ID!) {
+  turnRevert(turnId: $id) {
+    changes { kind path before after }
+    conflicts { path base current incoming }
+    irreversible { tool }
+    errors { message }
+  }
+}
+
+query Waiting {
+  approvals {
+    nodes { id toolExecution { tool } resolvedArguments changes { kind path before after } }
+  }
+}
+
+mutation Approve($id: ID!) {
+  approvalDecide(approvalId: $id, approve: true, wait: true) { turn { status reply } errors { message } }
+}
+
+# The same message on a branch. The main data stays as it is until Merge.
+mutation SendInDraft {
+  threadCreate(id: DRAFT, agent: AGENT, draft: true) { errors { message } }
+  turnStart(threadId: DRAFT, message: MESSAGE, wait: true) {
+    turn { thread { branch { id changes { kind path before after } } } }
+    errors { message }
+  }
+}
+
+mutation Merge($id: ID!) {
+  branchMerge(branchId: $id) { changes { kind path } conflicts { message } errors { message } }
+}
+
+mutation Fork {
+  threadFork(threadId: THREAD) { thread { id branch { id } messages { totalCount } } errors { message } }
+}
 """
 
 
@@ -52,7 +96,8 @@ def examples(app: Declaration) -> str:
     if agent is None:
         return _DATA
     thread_id = uuid.uuid5(uuid.NAMESPACE_URL, f"wakeline:graphiql:{agent.name}")
-    values = {"THREAD": str(thread_id), "AGENT": agent.name, "MESSAGE": next(iter(agent.examples), "Hello")}
+    values = {"THREAD": str(thread_id), "DRAFT": str(uuid.uuid5(thread_id, "draft"))}
+    values |= {"AGENT": agent.name, "MESSAGE": next(iter(agent.examples), "Hello")}
     return _DATA + re.sub("|".join(values), lambda match: json.dumps(values[match[0]]), _CHAT)
 
 

@@ -36,7 +36,7 @@ class HttpServer(uvicorn.Server):
         return nullcontext()
 
 
-def serve(app: Declaration, settings: Settings, say: Callable[[str], None]) -> None:
+def serve(app: Declaration, settings: Settings, say: Callable[[str], None], suffix: str = "") -> None:
     """Serve until a signal says stop. What is likely to fail is tried before the database is started."""
     # A signal that the parent has us ignore, as nohup does, stays ignored.
     signals = [
@@ -49,7 +49,7 @@ def serve(app: Declaration, settings: Settings, say: Callable[[str], None]) -> N
         asyncio.run(_check_models([model, *map(model_of, app.agents.values())]))
         with _database(settings) as url:
             try:
-                runtime = Runtime(app, MongoStore(url), model, settings.lease_seconds)
+                runtime = Runtime(app, MongoStore(url, suffix=suffix), model, settings.lease_seconds)
                 asyncio.run(_run(runtime, listener, signals, lambda: say(_banner(app, settings, listener))))
             finally:
                 for each in signals:  # The embedded mongod is being stopped, and must not be left half way.

@@ -10,6 +10,7 @@ from bson import Timestamp
 from pymongo import IndexModel
 
 from wakeline.entities.annotations import adapter_of, per_class
+from wakeline.records.approvals import PendingApproval
 from wakeline.records.commits import Branch, Commit
 from wakeline.records.executions import Invocation
 from wakeline.records.record import Record
@@ -31,6 +32,7 @@ COLLECTIONS: dict[type[Record], str] = {
     Thread: "threads",
     Append: "log",
     Lease: "leases",
+    PendingApproval: "approvals",
 }
 
 
@@ -54,9 +56,19 @@ INDEXES: dict[type[Record], list[IndexModel]] = {
         _index("tenant", "author", "order", "_id"),
         _index("lineage_ids", "order", "_id"),
     ],
-    Thread: [_index("tenant", "order", "_id"), _index("tenant", "owner", "order", "_id"), _index("attached")],
+    Thread: [
+        _index("tenant", "order", "_id"),
+        _index("tenant", "owner", "order", "_id"),
+        _index("attached"),
+        _index("ancestors"),
+    ],
     Invocation: [_index("root_ids")],
     Lease: [_index("expires_at")],
+    PendingApproval: [
+        _index("tenant", "order", "_id"),
+        _index("tenant", "owner", "order", "_id"),
+        _index("expires_at"),
+    ],
 }
 
 

@@ -45,9 +45,9 @@ class MemoryStore:
                 self._tables[address.kind][address[1:]] = written
             else:
                 self._tables[address.kind].pop(address[1:], None)
-        for record, watcher in itertools.product(batch.inserts, self._watchers):
-            if type(record) in WATCHED:
-                watcher.put_nowait(Address.of(record))
+        for address, watcher in itertools.product([*batch.deletes, *map(Address.of, batch.inserts)], self._watchers):
+            if address.kind in WATCHED:
+                watcher.put_nowait(address)
 
     async def get(self, kind: type[R], tenant: str, ids: Iterable[str]) -> dict[str, R]:
         table = self._tables[kind]

@@ -34,10 +34,12 @@ class MongoStore:
     """Records in a replica set or sharded cluster, in the URL's database or else in `wakeline`.
 
     It connects on first use. `timeout` is how many seconds to wait for a primary before raising `Unavailable`.
+    A `suffix` is added to the database's name.
     """
 
-    def __init__(self, url: str, *, timeout: float = 10, **client_options: Any) -> None:
+    def __init__(self, url: str, *, timeout: float = 10, suffix: str = "", **client_options: Any) -> None:
         self._url, self._timeout, self._options = url, timeout, client_options
+        self._suffix = suffix
         self._where = _without_secrets(url)
         self._database: AsyncIOMotorDatabase[Document] | None = None
         self._opening = asyncio.Lock()
@@ -56,7 +58,7 @@ class MongoStore:
                 client = AsyncIOMotorClient(
                     self._url, tz_aware=True, w="majority", readConcernLevel="majority", **options
                 )
-                database = client.get_default_database("wakeline")
+                database = client[client.get_default_database("wakeline").name + self._suffix]
                 await self._prepare(database)
                 self._database = database
             except (errors.ConfigurationError, errors.InvalidName, ValueError) as error:
@@ -200,7 +202,7 @@ class MongoStore:
         kinds = {COLLECTIONS[kind]: kind for kind in WATCHED}
         # Ids only: a stream that carried documents would break on the first large one.
         pipeline: list[Document] = [
-            {"$match": {"operationType": "insert", "ns.coll": {"$in": list(kinds)}}},
+            {"$match": {"operationType": {"$in": ["insert", "delete"]}, "ns.coll": {"$in": list(kinds)}}},
             {"$project": {"ns.coll": 1, "documentKey._id": 1}},
         ]
         database, token = await self._opened(), None

@@ -4,12 +4,13 @@ from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
+from wakeline.records.approvals import PendingApproval
 from wakeline.records.commits import Commit
 from wakeline.records.record import Record
 from wakeline.records.threads import Append
 
 R = TypeVar("R", bound=Record)
-WATCHED: tuple[type[Record], ...] = (Append, Commit)
+WATCHED: tuple[type[Record], ...] = (Append, Commit, PendingApproval)
 
 
 class Stale(Exception):
@@ -120,7 +121,7 @@ class Store(Protocol):
         """Make conditions on these keys of `Head.values` fast."""
 
     def watch(self) -> AsyncGenerator[Address | None, None]:
-        """None once it is listening, then the address of each append and commit that is inserted, by anyone."""
+        """None once it is listening, then the address of each `WATCHED` record that anyone inserts or deletes."""
 
     async def ping(self) -> None:
         """Return if writes can be taken."""

@@ -1,7 +1,7 @@
 """A call's JSON arguments as validated Python values, with references and entities resolved."""
 
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 
@@ -18,8 +18,17 @@ from wakeline.registry.unit import Entities, Workspace
 from wakeline.tools.tool import Tool
 
 
-async def bind(tool: Tool[..., Any], arguments: Any, space: Workspace, handles: Mapping[str, Handle]) -> dict[str, Any]:
-    """The keyword arguments for a tool. Raises `Invalid`, or `NotFound` for something that names nothing."""
+class Bound(NamedTuple):
+    """A call's arguments in Python."""
+
+    values: dict[str, Any]
+    """What the tool is called with."""
+    resolved: dict[str, Any]
+    """Those that were given, before they were validated."""
+
+
+async def bind(tool: Tool[..., Any], arguments: Any, space: Workspace, handles: Mapping[str, Handle]) -> Bound:
+    """The arguments for a tool. Raises `Invalid`, or `NotFound` for something that names nothing."""
     contract = tool.contract
     annotations = {parameter.name: parameter.annotation for parameter in contract.signature.given}
     takes = f"{tool.name} takes {', '.join(annotations) or 'no arguments'}"
@@ -39,7 +48,7 @@ async def bind(tool: Tool[..., Any], arguments: Any, space: Workspace, handles: 
             raise misfit_of(error, given) from None
     except Misfit as misfit:
         raise Invalid(f"{spelled('', misfit.path).removeprefix('.')}: {misfit.reason}", misfit.path) from None
-    return dict(zip(annotations, validated.__dict__.values(), strict=True))
+    return Bound(dict(zip(annotations, validated.__dict__.values(), strict=True)), given)
 
 
 class _Binder:

@@ -3,19 +3,23 @@
 import asyncio
 import random
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
+from wakeline.entities.annotations import adapter_of
+from wakeline.entities.diff import diff_trees
 from wakeline.entities.node import Forest
 from wakeline.errors import ConflictError, ErrorKind, Invalid, ToolError, WakelineError, masked
+from wakeline.records.approvals import Proposal, Request
 from wakeline.records.commits import CommitKind
 from wakeline.records.executions import EntityVersion, Outcome, ToolStatus
 from wakeline.records.messages import ToolCall
 from wakeline.records.principal import Principal
-from wakeline.records.text import cut_for_model, well_formed
-from wakeline.registry.changeset import Cause
+from wakeline.records.text import cut_for_model, require_size, well_formed
+from wakeline.registry.changeset import Cause, Changeset
 from wakeline.registry.commits import Landing, commit
 from wakeline.registry.preparing import Prepared, prepare
+from wakeline.registry.proposals import Outdated, dump_changeset, load_changeset
 from wakeline.registry.rebasing import ReadsMoved
 from wakeline.registry.resolving import Handle
 from wakeline.registry.unit import Entities, Workspace
@@ -23,16 +27,25 @@ from wakeline.registry.view import View
 from wakeline.storage.store import Batch
 from wakeline.tools.binding import bind
 from wakeline.tools.injection import MissingContext, Supplies
-from wakeline.tools.results import Result
+from wakeline.tools.requests import request_for, same_changes
+from wakeline.tools.results import Result, as_landed
 from wakeline.tools.running import TimedOut, run
 from wakeline.tools.tool import Tool
 
 INJECTED = (Entities, Principal, ToolCall)
 """What every tool can ask for."""
 _MOST_RUNS = 100
+_SHOWN = ("path", "from_path", "before", "after")
 
-Finish = Callable[[Outcome, Batch], Awaitable[Outcome]]
-"""Stores an outcome together with a batch, and returns it as stored. May raise `Stale`."""
+
+class Recorder(Protocol):
+    """Stores what becomes of one call."""
+
+    async def begin(self, external: bool) -> None:
+        """The tool is about to run, perhaps not for the first time."""
+
+    async def finish(self, outcome: Outcome, batch: Batch) -> Outcome:
+        """Store an outcome together with a batch, and return it as stored. May raise `Stale`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,22 +62,32 @@ def failure(error: str, kind: ErrorKind = ErrorKind.VALIDATION) -> Outcome:
     return Outcome(ToolStatus.FAILED, error=cut_for_model(well_formed(error)), error_kind=kind)
 
 
-async def call_tool(tool: Tool[..., Any], call: ToolCall, site: CallSite, finish: Finish) -> Outcome:
-    """Run a call and store its outcome. Only a failure to store raises."""
+async def call_tool(
+    tool: Tool[..., Any], call: ToolCall, site: CallSite, recorder: Recorder, approved: Request | None = None
+) -> Outcome | Request:
+    """Run a call and store its outcome, or return what has to be approved first. Only a failure to store raises."""
+    if tool.external and site.view.branch:
+        why = f"{tool.name} acts outside the data, and this is a draft or a fork. It can only run on the main data."
+        return await recorder.finish(Outcome(ToolStatus.REFUSED, error=why), Batch())
+    proposal = approved.proposal if approved else None
     for number in range(_MOST_RUNS):
-        attempt = _Attempt(tool, call, site)
-        outcome = await attempt.run()
-        if outcome is None:
-            try:
-                return await attempt.store(finish)
-            except ReadsMoved:
+        attempt = _Attempt(tool, call, site, recorder, approved)
+        try:
+            ended = await (attempt.land(proposal) if proposal else attempt.run())
+        except (ReadsMoved, Outdated):
+            if tool.idempotent:
+                proposal = None
                 await asyncio.sleep(random.uniform(0, 0.002 * number))
                 continue
-            except (ConflictError, Invalid, ToolError) as error:
-                outcome = attempt.ended_by(error)
-        return await finish(outcome, Batch())
+            why = "What was approved no longer fits the stored data. Nothing was changed: make the call again."
+            ended = Outcome(ToolStatus.CONFLICTED, error=why)
+        except (ConflictError, Invalid, ToolError) as error:
+            ended = attempt.ended_by(error)
+        if isinstance(ended, Request):
+            return ended
+        return attempt.stored or await recorder.finish(ended, Batch())
     busy = f"What {tool.name} reads changed during each of {_MOST_RUNS} runs. Nothing was changed: try again later."
-    return await finish(Outcome(ToolStatus.CONFLICTED, error=busy), Batch())
+    return await recorder.finish(Outcome(ToolStatus.CONFLICTED, error=busy), Batch())
 
 
 class _Attempt:
@@ -72,25 +95,62 @@ class _Attempt:
 
     prepared: Prepared
     result: Result
+    arguments: dict[str, Any]
 
-    def __init__(self, tool: Tool[..., Any], call: ToolCall, site: CallSite) -> None:
-        self.tool, self.call, self.site = tool, call, site
+    def __init__(
+        self, tool: Tool[..., Any], call: ToolCall, site: CallSite, recorder: Recorder, approved: Request | None
+    ) -> None:
+        self.tool, self.call, self.site, self.recorder, self.approved = tool, call, site, recorder, approved
         self.space = Workspace(site.view)
+        self.request: Request | None = None
+        """Set if this call needs approval."""
+        self.stored: Outcome | None = None
+        """Set once the outcome was stored with a commit."""
 
     @property
     def inputs(self) -> tuple[EntityVersion, ...]:
         read = (*self.space.heads.values(), *self.space.history.values())
         return tuple(EntityVersion(each.node.lineage_id, each.node.ecs_id) for each in read)
 
-    async def run(self) -> Outcome | None:
-        """None if there is a result to store, and otherwise how the call ended."""
-        tool, space = self.tool, self.space
+    async def run(self) -> Outcome | Request:
+        if ended := await self.guarded(self.bind):
+            return ended
+        if self.request and self.tool.approval == "call":
+            return _within_limit(self.request)
+        await self.recorder.begin(self.tool.external)
+        if ended := await self.guarded(self.execute):
+            return ended
+        changeset, catalog = self.prepared.changeset, self.site.view.catalog
+        if self.request:
+            found = diff_trees(changeset.base.values(), changeset.proposed.values(), catalog)
+            changes = tuple(replace(c, **well_formed({name: getattr(c, name) for name in _SHOWN})) for c in found)
+            if changes and not (self.approved and same_changes(changes, self.approved.changes)):
+                proposal = Proposal(dump_changeset(changeset, catalog), self.success(changeset.proposed))
+                return _within_limit(replace(self.request, changes=changes, proposal=proposal))
+        return await self.commit(changeset, self.success) if changeset else self.success({})
+
+    async def land(self, proposal: Proposal) -> Outcome:
+        changeset = await load_changeset(proposal.changeset, self.site.view)
+        return await self.commit(changeset, lambda stored: as_landed(proposal.outcome, stored, self.site.view.catalog))
+
+    async def bind(self) -> None:
+        tool, space, handles = self.tool, self.space, self.site.handles
+        bound = await bind(tool, self.call.arguments, space, handles)
+        supplies = self.site.supplies.including(Entities(space), space.view.principal, self.call)
+        self.arguments = bound.values | tool.contract.signature.inject(supplies)
+        asks = tool.approval == "changes" or (tool.approval == "call" and not self.approved)
+        if asks and (not (condition := tool.contract.approval_when) or await condition.holds(self.arguments)):
+            self.request = await request_for(tool, self.call.arguments, bound, space, handles)
+
+    async def execute(self) -> None:
+        self.result = Result(self.tool, await run(self.tool, self.arguments))
+        self.result.adopt(self.space)
+        self.prepared = await prepare(self.space, guard_reads=self.tool.idempotent)
+
+    async def guarded(self, work: Callable[[], Awaitable[None]]) -> Outcome | None:
+        """How the call ended, if some of the user's code did not get through."""
         try:
-            arguments = await bind(tool, self.call.arguments, space, self.site.handles)
-            supplies = self.site.supplies.including(Entities(space), space.view.principal, self.call)
-            self.result = Result(tool, await run(tool, arguments | tool.contract.signature.inject(supplies)))
-            self.result.adopt(space)
-            self.prepared = await prepare(space, guard_reads=tool.idempotent)
+            await work()
         except asyncio.CancelledError as error:
             task = asyncio.current_task()
             if task and task.cancelling():
@@ -121,19 +181,27 @@ class _Attempt:
                 kind, text = ErrorKind.TOOL, masked(error, f"the tool {name}")
         return Outcome(status, error=cut_for_model(well_formed(text)), inputs=self.inputs, error_kind=kind)
 
-    def success(self, stored: Forest, commit_id: str | None) -> Outcome:
-        result, outputs = self.result.shown(self.prepared.drafter, stored)
-        return Outcome(ToolStatus.SUCCEEDED, result, None, self.inputs, outputs, commit_id)
+    def success(self, roots: Forest) -> Outcome:
+        try:
+            result, outputs = self.result.shown(self.prepared.drafter, roots)
+        except WakelineError:
+            raise
+        except Exception as error:  # From a serialiser or computed field of the user's.
+            raise Invalid(masked(error, f"showing the result of {self.tool.name}")) from None
+        return Outcome(ToolStatus.SUCCEEDED, result, None, self.inputs, outputs)
 
-    async def store(self, finish: Finish) -> Outcome:
-        if not self.prepared.changeset:
-            return await finish(self.success({}, None), Batch())
+    async def commit(self, changeset: Changeset, outcome_of: Callable[[Forest], Outcome]) -> Outcome:
         outcomes: list[Outcome] = []
 
         async def write(landing: Landing) -> None:
-            outcomes.append(self.success(landing.after, landing.commit.id if landing.commit else None))
-            outcomes.append(await finish(outcomes[-1], landing.batch))
+            outcomes.append(replace(outcome_of(landing.after), commit_id=landing.commit.id if landing.commit else None))
+            outcomes.append(await self.recorder.finish(outcomes[-1], landing.batch))
 
-        cause = Cause(CommitKind.TOOL, tool_execution_id=self.call.id)
-        await commit(self.site.view, [self.prepared.changeset], cause, write=write)
-        return outcomes[-1]
+        await commit(self.site.view, [changeset], Cause(CommitKind.TOOL, tool_execution_id=self.call.id), write=write)
+        self.stored = outcomes[-1]
+        return self.stored
+
+
+def _within_limit(request: Request) -> Request:
+    require_size("What this call asks to have approved", len(adapter_of(Request).dump_json(request)))
+    return request

@@ -1,12 +1,14 @@
 """Tool calls outside any thread."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
 from wakeline.entities.annotations import adapter_of
 from wakeline.entities.entity import new_id
+from wakeline.records.approvals import Request
+from wakeline.records.commits import Commit
 from wakeline.records.executions import Invocation, Outcome, ToolExecution, ToolStatus
 from wakeline.records.messages import ToolCall
 from wakeline.records.record import now
@@ -25,14 +27,14 @@ _GRACE = 60
 
 async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, id: str | None = None) -> ToolExecution:
     """Run a tool and record the call. With the `id` of an earlier call, return that one instead."""
-    view, dump = site.view, adapter_of(ToolExecution).dump_json
+    view = site.view
     execution = ToolExecution(id or new_id(), tool.name, well_formed(arguments), started_at=now())
     record = Invocation(
         tenant=view.tenant,
         id=execution.id,
         user=view.principal.user,
         branch_id=view.branch_id,
-        execution=dump(execution),
+        execution=adapter_of(ToolExecution).dump_json(execution),
         deadline=now() + timedelta(seconds=(tool.timeout or 86_400) + _GRACE),
     )
     require_size("The call", len(record.execution), "arguments")
@@ -43,14 +45,31 @@ async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, id: str |
         if stored != record:
             return _execution_of(stored)
 
-    async def finish(outcome: Outcome, batch: Batch) -> Outcome:
-        nonlocal execution
-        execution = replace(execution, outcome=outcome, completed_at=now())
-        await view.store.write(batch + Batch(puts=[replace(record, execution=dump(execution))]))
-        return outcome
+    recorder = _Recorder(view, record, execution)
+    if isinstance(
+        await call_tool(tool, ToolCall(tool.name, execution.arguments, execution.id), site, recorder), Request
+    ):
+        why = f"This call of {tool.name} needs approval, which only a turn can wait for. Make it in a thread."
+        await recorder.finish(Outcome(ToolStatus.BLOCKED, error=why), Batch())
+    return recorder.execution
 
-    await call_tool(tool, ToolCall(tool.name, execution.arguments, execution.id), site, finish)
-    return execution
+
+@dataclass(slots=True)
+class _Recorder:
+    view: View
+    record: Invocation
+    execution: ToolExecution
+
+    async def begin(self, external: bool) -> None:
+        self.execution = replace(self.execution, external=external)
+
+    async def finish(self, outcome: Outcome, batch: Batch) -> Outcome:
+        self.execution = replace(self.execution, outcome=outcome, completed_at=now())
+        written = (root.lineage_id for each in batch.inserts if isinstance(each, Commit) for root in each.roots)
+        root_ids = list({*written, *(each.lineage_id for each in outcome.inputs)})
+        record = replace(self.record, execution=adapter_of(ToolExecution).dump_json(self.execution), root_ids=root_ids)
+        await self.view.store.write(batch + Batch(puts=[record]))
+        return outcome
 
 
 async def invocations(view: View, ids: Iterable[str]) -> dict[str, tuple[ToolExecution, str]]:

@@ -1,18 +1,24 @@
 """What a tool returned: new roots to store, and JSON to show."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import to_json as dump_json
 
+from wakeline.entities.catalog import Catalog
 from wakeline.entities.codec import Encoder, Misfit
 from wakeline.entities.drafts import Drafter
 from wakeline.entities.entity import Entity, identity_of
 from wakeline.entities.node import Forest, Node, Value, slots
 from wakeline.entities.render import to_json
 from wakeline.entities.validation import misfit_of
-from wakeline.records.executions import Output
+from wakeline.errors import Invalid
+from wakeline.records.executions import Outcome, Output
 from wakeline.records.text import require_size, well_formed
 from wakeline.registry.stamping import by_lineage
 from wakeline.registry.unit import Entities, Workspace
@@ -29,6 +35,8 @@ class Result:
         except ValidationError as error:
             raise misfit_of(error, value).within(f"The result of {tool.name}") from None
         self._entities: list[Entity] = []
+        self._as_loaded: set[int] = set()
+        """Copies from before the tool's edits, by `id`."""
         self._encoded(self._collect)
 
     def _collect(self, entity: Entity) -> Node:
@@ -58,24 +66,64 @@ class Result:
         }
         for entity in self._entities:
             if originals := placed.get(entity.lineage_id):
-                if (
-                    all(each is not entity for each in originals)
-                    and drafter.node(entity) is not identity_of(entity).node
-                ):
-                    originals[0].__dict__.update(entity.__dict__)
+                self._take_edits(entity, originals, drafter)
             elif entity.lineage_id not in inner:
                 Entities(space).add(entity)
 
-    def shown(self, drafter: Drafter, stored: Forest) -> tuple[Any, tuple[Output, ...]]:
-        """The result as JSON, with the entities in it as they are among these roots."""
-        nodes = by_lineage(stored) if self._entities else {}
+    def _take_edits(self, copy: Entity, originals: list[Entity], drafter: Drafter) -> None:
+        draft, original = drafter.node(copy), drafter.node(originals[0])
+        if any(each is copy for each in originals):
+            return
+        twins = [drafter.node(each) for each in self._entities if each.lineage_id == copy.lineage_id]
+        unedited = draft is identity_of(copy).node
+        if unedited or _text(draft) == _text(original):
+            self._as_loaded |= {id(copy)} if unedited and original is not draft else set()
+        elif original is not identity_of(originals[0]).node or len({*map(_text, twins)} - {_text(original)}) > 1:
+            raise Invalid(
+                f"{self._tool.name} returns an edited copy of a {draft.type}, which counts as an edit, and has edited "
+                "it in another way too. Edit only one, or return entity.clone() or entity.model_dump()"
+            )
+        else:
+            originals[0].__dict__.update(copy.__dict__)
+
+    def shown(self, drafter: Drafter, roots: Forest) -> tuple[Any, tuple[Output, ...]]:
+        """The result as JSON, with the entities in it as they are among these roots, which may be drafts."""
+        nodes = by_lineage(roots) if self._entities else {}
 
         def child(entity: Entity) -> Node:
             self._tool.results.name_of(type(entity))
-            return nodes.get(entity.lineage_id) or drafter.node(entity)
+            stored = None if id(entity) in self._as_loaded else nodes.get(entity.lineage_id)
+            return stored or drafter.node(entity)
 
         encoded = self._encoded(child)
         data = well_formed(to_json(encoded, self._tool.results))
         require_size(f"The result of {self._tool.name}", len(dump_json(data)))
         found = [((), encoded)] if type(encoded) is Node else slots(encoded)
-        return data, tuple(Output(n.lineage_id, n.origin.ecs_id, n.type, path) for path, n in found if n.origin)
+        known = [(path, n) for path, n in found if n.origin or n.lineage_id in nodes]
+        return data, tuple(Output(n.lineage_id, (n.origin or n).ecs_id, n.type, path) for path, n in known)
+
+
+def _text(node: Node) -> str:
+    return json.dumps(node.data, default=lambda child: [child.lineage_id, child.data])
+
+
+def with_outputs(result: Any, outputs: tuple[Output, ...], change: Callable[[Output, Any], Any]) -> Any:
+    """A copy of a result in which a function has replaced the JSON of each entity."""
+    box = [deepcopy(result) if outputs else result]
+    for output in outputs:
+        holder: Any = box
+        *steps, last = 0, *output.path
+        with suppress(LookupError, TypeError):  # A serialiser of the user's gave the result another shape.
+            for step in steps:
+                holder = holder[step]
+            holder[last] = change(output, holder[last])
+    return box[0]
+
+
+def as_landed(outcome: Outcome, stored: Forest, catalog: Catalog) -> Outcome:
+    """An outcome from before its commit, with the entities in it as they were stored."""
+    nodes = by_lineage(stored) if outcome.outputs else {}
+    landed = tuple(each for each in outcome.outputs if each.lineage_id in nodes)
+    result = with_outputs(outcome.result, landed, lambda o, _: well_formed(to_json(nodes[o.lineage_id], catalog)))
+    outputs = (replace(o, ecs_id=nodes[o.lineage_id].ecs_id) if o in landed else o for o in outcome.outputs)
+    return replace(outcome, result=result, outputs=tuple(outputs))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, update_wrapper
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
@@ -16,6 +16,7 @@ from wakeline.entities.entity import Entity
 from wakeline.errors import DefinitionError
 from wakeline.registry.unit import Entities
 from wakeline.tools import schemas
+from wakeline.tools.conditions import Condition
 from wakeline.tools.injection import Parameter, Signature, UndefinedName
 
 P = ParamSpec("P")
@@ -29,6 +30,10 @@ class Options(TypedDict, total=False):
     name: str
     description: str
     idempotent: bool
+    external: bool
+    approval: Literal["call", "changes"] | None
+    approval_when: Callable[..., Any]
+    approval_timeout: float | None
     parallel: bool
     timeout: float | None
 
@@ -42,6 +47,7 @@ class Contract:
     result: TypeAdapter[Any]
     input_schema: dict[str, Any]
     output_schema: dict[str, Any]
+    approval_when: Condition | None
 
 
 class Tool(Generic[P, T]):
@@ -56,6 +62,10 @@ class Tool(Generic[P, T]):
         summary, self._descriptions = schemas.split_docstring(function.__doc__)
         self.description = options.get("description", summary)
         self.idempotent = options.get("idempotent", False)
+        self.external = options.get("external", False)
+        self.approval_when = options.get("approval_when")
+        self.approval = options.get("approval", "call" if self.approval_when else None)
+        self.approval_timeout = options.get("approval_timeout")
         self.parallel = options.get("parallel", False)
         self.timeout = options.get("timeout", 60)
         self.results = Catalog(open=True)
@@ -77,20 +87,29 @@ class Tool(Generic[P, T]):
             )
         if not _NAME.fullmatch(self.name):
             raise DefinitionError(f'{self.name!r} cannot name a tool. Give one like @tool(name="add_stop"), in ASCII')
-        if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
-            raise DefinitionError(f"{self.name}: timeout must be a number of seconds above 0, or None for no limit")
+        for name, seconds in (("timeout", self.timeout), ("approval_timeout", self.approval_timeout)):
+            if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < 1e10):
+                raise DefinitionError(f"{self.name}: {name} must be a number of seconds above 0, or None for no limit")
+        if self.approval not in (None, "call", "changes"):
+            raise DefinitionError(f'{self.name}: approval must be "call" or "changes", not {self.approval!r}')
+        if self.approval is None and (needless := [name for name in self.options if name.startswith("approval_")]):
+            raise DefinitionError(f'{self.name}: {needless[0]} needs approval="call" or approval="changes"')
+        if self.external and self.approval == "changes":
+            raise DefinitionError(
+                f'{self.name} is external, so it cannot run before it is approved. Use approval="call"'
+            )
 
     @cached_property
     def contract(self) -> Contract:
         """Raises `DefinitionError` for a mistake in the function's signature."""
         signature = Signature(self.function)
         self._check_signature(signature)
+        condition = Condition(self.name, self.approval_when, signature) if self.approval_when is not None else None
         try:
             arguments = schemas.arguments_model(self.name, signature.given, self._descriptions)
             result: TypeAdapter[Any] = TypeAdapter(signature.returns)
-            return Contract(
-                signature, arguments, result, schemas.input_schema(arguments), schemas.output_schema(result)
-            )
+            takes, gives = schemas.input_schema(arguments), schemas.output_schema(result)
+            return Contract(signature, arguments, result, takes, gives, condition)
         except PydanticUserError as error:
             raise self._unfit(signature, error) from None
 
@@ -160,6 +179,10 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         name: What the model calls it, instead of the function's name.
         description: What the model reads about it, instead of the docstring.
         idempotent: It is safe to run again: after a crash, or when a root that it read changed before it committed.
+        external: It acts outside the data. It is refused on a branch, and listed when its turn is reverted.
+        approval: `"call"` waits for a person before it runs; `"changes"` runs it, and waits with its diff.
+        approval_when: Ask only if this says so. It takes any of the tool's arguments by name, or all as `arguments`.
+        approval_timeout: Seconds after which an approval expires, as a rejection.
         parallel: It may run beside its neighbours in a step.
         timeout: Seconds before the call fails; 60 unless given, and None for no limit.
     """

@@ -1,0 +1,91 @@
+"""Deciding approvals, for scripts and servers alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import to_json
+
+from wakeline.agents.entries import ApprovalEntry
+from wakeline.agents.handles import Handles
+from wakeline.agents.journal import Journal
+from wakeline.agents.transcript import Transcript
+from wakeline.entities.validation import brief
+from wakeline.errors import AlreadyDecided, Invalid, about
+from wakeline.records import log
+from wakeline.records.approvals import ApprovalStatus
+from wakeline.records.record import now
+from wakeline.records.text import require_size, require_text, well_formed
+from wakeline.registry.unit import Workspace
+from wakeline.registry.view import View
+from wakeline.tools.binding import bind
+from wakeline.tools.tool import Tool
+
+
+async def edits_of(
+    entry: ApprovalEntry, arguments: Any, tool: Tool[..., Any], view: View, journal: Journal
+) -> dict[str, Any] | None:
+    """Those of an approver's arguments that differ from the call's. Raises `Invalid` or `NotFound` if they do not fit.
+
+    A client may send back all that it was shown, in which an entity is spelled out and a secret is masked.
+    """
+    if not isinstance(arguments, Mapping):
+        raise Invalid(f"The arguments must be a JSON object, not {brief(arguments)}", ["arguments"])
+    shown = entry.request.resolved_arguments, entry.approval.call.arguments
+    edits = {
+        name: value
+        for name, value in well_formed(dict(arguments)).items()
+        if not any(name in each and to_json(each[name]) == to_json(value) for each in shown)
+    }
+    if edits and entry.request.proposal:
+        raise Invalid("This tool has already run, so its arguments cannot change. Reject it instead", ["arguments"])
+    if edits and entry.pending:
+        require_size("The arguments", len(to_json(edits)), "arguments")
+        with about("arguments"):
+            await bind(tool, entry.request.pinned_arguments | edits, Workspace(view), Handles(journal.transcript))
+    return edits or None
+
+
+async def decide_approval(
+    journal: Journal, entry: ApprovalEntry, user: str, approve: bool, reason: str | None, edits: Any = None
+) -> None:
+    """Store a decision. The same one again changes nothing, and any other raises `AlreadyDecided`."""
+    require_text(reason or "", "reason")
+    turn, status = entry.call.step.turn, ApprovalStatus.APPROVED if approve else ApprovalStatus.REJECTED
+
+    def decide(transcript: Transcript) -> list[log.LogRecord]:
+        if (expired := _expired(transcript)) and entry.approval.id in expired:
+            return list(expired.values())
+        if not entry.pending or turn.cancel_requested:
+            return []
+        return [
+            log.ApprovalDecided(
+                turn_id=turn.id,
+                approval_id=entry.approval.id,
+                status=status,
+                decided_by=user,
+                reason=reason,
+                arguments=edits,
+            )
+        ]
+
+    await journal.append(decide)
+    held = entry.approval
+    if (held.status, entry.edited_arguments) != (status, edits):
+        how = "cancelled with its turn" if entry.pending else held.status.value
+        by = f" by {held.decided_by}" if held.decided_by else ""
+        other = " with other arguments" if held.status is status else ""
+        raise AlreadyDecided(f"This approval is already {how}{by}{other}. That holds, and nothing was changed")
+
+
+async def expire_approvals(journal: Journal) -> None:
+    """Record the end of those of a thread's approvals whose time is up."""
+    await journal.append(lambda transcript: list(_expired(transcript).values()))
+
+
+def _expired(transcript: Transcript) -> dict[str, log.LogRecord]:
+    return {
+        approval.id: log.ApprovalDecided(turn_id=turn.id, approval_id=approval.id, status=ApprovalStatus.EXPIRED)
+        for turn in transcript.open_turns[:1]
+        for approval in (entry.approval for entry in turn.pending_approvals)
+        if approval.expires_at and approval.expires_at <= now()
+    }

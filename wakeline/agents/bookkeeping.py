@@ -1,0 +1,59 @@
+"""The documents that follow from a thread's log, and are written with the records that they follow from."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from wakeline.agents.transcript import Transcript
+from wakeline.records import log
+from wakeline.records.approvals import PendingApproval
+from wakeline.records.record import now
+from wakeline.records.threads import Lease, Thread
+from wakeline.storage.store import Address, Batch
+
+
+def bookkeeping(thread: Thread, transcript: Transcript, records: Sequence[log.LogRecord], lease: timedelta) -> Batch:
+    """The writes that go with some records which are about to be appended."""
+    return _leasing(thread, transcript, records, lease) + _listing(thread, transcript, records)
+
+
+def _leasing(thread: Thread, transcript: Transcript, records: Sequence[log.LogRecord], lease: timedelta) -> Batch:
+    """A lease exists exactly while the thread has a turn to run, or a log to erase."""
+    turns, waiting, expires_at = len(transcript.open_turns), transcript.waiting, None
+    had = bool(turns) and not waiting
+    for record in records:
+        match record:
+            case log.TurnQueued():
+                turns += 1
+            case log.TurnFinished():
+                turns -= 1
+            case log.TurnPaused():
+                waiting, expires_at = record.waiting, now()
+            case log.ApprovalDecided() | log.CancelRequested():
+                waiting = False
+            case log.ThreadDeleted():
+                turns, waiting, expires_at = 1, False, now() + lease
+    if not turns or waiting:
+        return Batch(deletes=[Address(Lease, thread.tenant, thread.id)] if had else [])
+    if had and not expires_at:
+        return Batch()
+    return Batch(
+        puts=[Lease(tenant=thread.tenant, id=thread.id, agent=thread.agent, expires_at=expires_at or now() + lease)]
+    )
+
+
+def _listing(thread: Thread, transcript: Transcript, records: Sequence[log.LogRecord]) -> Batch:
+    batch, ended = Batch(), []
+    for record in records:
+        match record:
+            case log.ApprovalRequested(approval_id=id, expires_at=expires_at):
+                batch.inserts.append(
+                    PendingApproval(
+                        tenant=thread.tenant, id=id, agent=thread.agent, owner=thread.owner, expires_at=expires_at
+                    )
+                )
+            case log.ApprovalDecided():
+                ended.append(record.approval_id)
+            case log.ThreadDeleted():
+                ended += [each.approval.id for turn in transcript.open_turns for each in turn.pending_approvals]
+    batch.deletes += [Address(PendingApproval, thread.tenant, id) for id in ended]
+    return batch

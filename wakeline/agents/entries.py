@@ -1,0 +1,118 @@
+"""The parts of a thread, as its log has made them so far."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from wakeline.records import log
+from wakeline.records.approvals import Approval, ApprovalStatus, Request
+from wakeline.records.executions import Continuation, StopReason, ToolExecution, TurnStatus
+from wakeline.records.messages import Message, MessageStatus, Role, ToolCall, Usage
+
+
+def thread_id_of(id: str) -> str:
+    """The thread of a turn, step, message, tool execution or approval. Each of their ids starts with its parent's."""
+    return id.partition(".")[0]
+
+
+@dataclass(slots=True, eq=False)
+class ApprovalEntry:
+    """An approval of a call."""
+
+    call: "CallEntry"
+    request: Request
+    approval: Approval
+    edited_arguments: Any = None
+
+    @property
+    def pending(self) -> bool:
+        """Whether it is yet to be decided."""
+        return self.approval.status is ApprovalStatus.PENDING
+
+
+@dataclass(slots=True, eq=False)
+class CallEntry:
+    """A tool call in a step."""
+
+    step: "StepEntry"
+    call: ToolCall
+    """With the arguments that it runs with."""
+    execution: ToolExecution
+    approvals: tuple[ApprovalEntry, ...] = ()
+    """More than one if a tool was run again and asked again."""
+
+
+@dataclass(slots=True, eq=False)
+class StepEntry:
+    """A step in a turn."""
+
+    turn: "TurnEntry"
+    number: int
+    started_at: datetime
+    replies: list[Message] = field(default_factory=list)
+    streaming: tuple[str, list[str]] | None = None
+    """The id and the pieces so far of a message that is not whole yet."""
+    calls: list[CallEntry] = field(default_factory=list)
+    usage: Usage = Usage()
+    cut_off: str | None = None
+    continuation: Continuation | None = None
+    end: log.StepCompleted | None = None
+    last_seq: int | None = None
+
+    @property
+    def id(self) -> str:
+        """The step execution's id."""
+        return f"{self.turn.id}.{self.number}"
+
+    @property
+    def partial(self) -> Message | None:
+        """The message that is being streamed."""
+        if self.streaming is None:
+            return None
+        return Message(Role.ASSISTANT, "".join(self.streaming[1]), self.streaming[0], status=MessageStatus.STREAMING)
+
+
+@dataclass(slots=True, eq=False)
+class TurnEntry:
+    """A turn in a thread."""
+
+    id: str
+    queued: log.TurnQueued
+    first_seq: int
+    status: TurnStatus = TurnStatus.QUEUED
+    holder: str | None = None
+    """Who may write its steps. None while nobody runs it."""
+    held_since: datetime | None = None
+    paused: log.TurnPaused | None = None
+    take_overs: int = 0
+    cancel_requested: bool = False
+    rollback_by: str | None = None
+    started_seq: int | None = None
+    steps: list[StepEntry] = field(default_factory=list)
+    usage: Usage = Usage()
+    commit_ids: list[str] = field(default_factory=list)
+    answer: Message | None = None
+    end: log.TurnFinished | None = None
+    last_seq: int | None = None
+
+    @property
+    def input(self) -> Message | None:
+        """The user's message."""
+        text = self.queued.input
+        return None if text is None else Message(Role.USER, text, f"{self.id}.input")
+
+    @property
+    def open_step(self) -> StepEntry | None:
+        """The step that has started and is not complete."""
+        return self.steps[-1] if self.steps and self.steps[-1].end is None else None
+
+    @property
+    def pending_approvals(self) -> list[ApprovalEntry]:
+        """The approvals that it waits for."""
+        calls = self.open_step.calls if self.open_step else []
+        return [each for call in calls for each in call.approvals if each.pending]
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        """Why it ended."""
+        return self.end.stop_reason if self.end else None

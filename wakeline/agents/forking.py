@@ -1,0 +1,76 @@
+"""A new thread that goes on from some step of another."""
+
+from dataclasses import replace
+
+from wakeline.agents.entries import StepEntry
+from wakeline.agents.journal import Journal, catch_up, log_range
+from wakeline.agents.transcript import Transcript
+from wakeline.entities.entity import new_id
+from wakeline.errors import Busy, NotFound
+from wakeline.records.commits import Commit
+from wakeline.records.record import now
+from wakeline.records.threads import Append, Thread
+from wakeline.registry.branches import new_branch
+from wakeline.registry.commits import ATTEMPTS, Contended
+from wakeline.registry.pinning import pins
+from wakeline.registry.view import View
+from wakeline.storage.store import Address, Batch, Query, Stale, Update
+
+
+async def fork_thread(view: View, parent: Journal, step: StepEntry | None = None) -> Journal:
+    """Fork after a step or at the end, onto a new branch that has the thread's roots as they were then."""
+    view = await view.on(parent.thread.branch_id)
+    seq, branch = _last_seq(parent.transcript, step), new_branch(view)
+    thread = replace(
+        parent.thread,
+        id=new_id(),
+        order=0,
+        owner=view.principal.user,
+        created_at=now(),
+        branch_id=branch.id,
+        ancestors=[*parent.thread.ancestors, parent.thread.id],
+        fork_seqs=[*parent.thread.fork_seqs, parent.transcript.last_seq if seq is None else seq],
+    )
+    await catch_up([fork := Journal(view.store, thread)])
+    fork.thread = replace(thread, attached=list(set(fork.transcript.attachments.values())))
+    order = None if seq is None else await _order_of(view, parent.thread, seq)
+    # Roots that the thread came to later are pinned too, or the fork would see what it did to them.
+    roots = await _roots_touched(view, parent.transcript, fork.thread.attached)
+    alive = Update(Address.of(parent.thread), {"deleted": False}, {})
+    for _ in range(ATTEMPTS):
+        try:
+            await view.store.write(
+                Batch(inserts=[fork.thread, branch], updates=[alive]) + await pins(view, branch, roots, order)
+            )
+        except Stale:
+            found = await view.store.get(Thread, view.tenant, [parent.thread.id, thread.id])
+            if thread.id in found:
+                return fork
+            if found[parent.thread.id].deleted:
+                raise NotFound(f"Thread {parent.thread.id} was deleted") from None
+        else:
+            return fork
+    raise Contended
+
+
+def _last_seq(transcript: Transcript, step: StepEntry | None) -> int | None:
+    """Where to fork, or None for the present. A step that is under way is left out, since its calls lack results."""
+    if step and step.last_seq is None:
+        raise Busy("This step has not finished. Fork after an earlier one, or wait for it")
+    if step or (turn := transcript.started_turn) is None:
+        return step.last_seq if step else None
+    return max([(turn.started_seq or 1) - 1, *(each.last_seq or 0 for each in turn.steps[-2:])])
+
+
+async def _order_of(view: View, thread: Thread, seq: int) -> int:
+    """Where a record stands among the store's commits."""
+    query = Query(view.tenant, log_range(thread.id, 1, max(seq, 1)), descending=True, limit=1)
+    (append,) = await view.store.find(Append, query)
+    return append.order
+
+
+async def _roots_touched(view: View, transcript: Transcript, attached: list[str]) -> set[str]:
+    commits = await view.store.get(Commit, view.tenant, transcript.commit_ids)
+    located = await view.locate(dict.fromkeys([*attached, *transcript.attachments.values()]))
+    written = (root.lineage_id for commit in commits.values() for root in commit.roots)
+    return {*transcript.read_roots, *written, *(head.root_id for head in located.values())}

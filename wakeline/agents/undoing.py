@@ -1,0 +1,113 @@
+"""Reverts as threads see them: an event, a note for the model, and the calls that cannot be taken back."""
+
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+
+from wakeline.agents.entries import TurnEntry, thread_id_of
+from wakeline.agents.journal import Journal
+from wakeline.agents.prompts import compact
+from wakeline.agents.transcript import Transcript
+from wakeline.entities.merge import ConflictPolicy
+from wakeline.errors import Busy, Invalid, NotFound
+from wakeline.records import log
+from wakeline.records.commits import Commit
+from wakeline.records.executions import ToolExecution
+from wakeline.records.messages import Message, Role
+from wakeline.records.text import cut_for_model
+from wakeline.registry.commits import Landing
+from wakeline.registry.merging import MergeReport
+from wakeline.registry.reverting import Flips, Witness, commits_by_id, revert
+from wakeline.registry.view import View
+from wakeline.storage.store import Batch, Stale
+from wakeline.tools.invoking import invocations
+
+OpenJournal = Callable[[str], Awaitable[Journal | None]]
+_UNDONE = "A person undid what these earlier tool calls changed, so their results no longer hold:"
+_REDONE = "A person restored what these earlier tool calls changed:"
+
+
+async def revert_turn(
+    view: View,
+    journal: Journal,
+    turn: TurnEntry,
+    policy: ConflictPolicy = ConflictPolicy.FAIL,
+    dry_run: bool = False,
+) -> MergeReport:
+    """Undo the commits of a turn that has finished."""
+    if turn.end is None and not dry_run:
+        raise Busy("This turn has not finished. Wait for it or cancel it, then revert it")
+    return await _revert_turn(view, journal, turn, policy, dry_run, None)
+
+
+async def roll_back(view: View, journal: Journal, turn: TurnEntry) -> str | None:
+    """Undo the commits of a turn that was interrupted to that end. If that cannot be done, say why."""
+    try:
+        report = await _revert_turn(view, journal, turn, ConflictPolicy.FAIL, False, turn.rollback_by)
+    except (Invalid, NotFound) as error:
+        return f"Its changes were not rolled back: {error}"
+    clashes = "; ".join(conflict.message for conflict in report.conflicts[:5])
+    return None if report.ok else cut_for_model(f"Its changes were not rolled back: {clashes}. Revert it with a policy")
+
+
+async def _revert_turn(
+    view: View, journal: Journal, turn: TurnEntry, policy: ConflictPolicy, dry_run: bool, author: str | None
+) -> MergeReport:
+    async def same_journal(_: str) -> Journal:
+        return journal
+
+    view = await view.on(journal.thread.branch_id)
+    report = await revert(view, turn.commit_ids, policy, dry_run, author=author, witness=_witness(view, same_journal))
+    external = [call.execution for step in turn.steps for call in step.calls if call.execution.external]
+    return replace(report, irreversible=external)
+
+
+async def revert_commit(
+    view: View,
+    open_journal: OpenJournal,
+    commit: Commit,
+    policy: ConflictPolicy = ConflictPolicy.FAIL,
+    dry_run: bool = False,
+    author: str | None = None,
+) -> MergeReport:
+    """Undo one commit, telling the thread whose tool call this takes back or brings back."""
+    view = await view.on(commit.branch_id)
+    report = await revert(view, [commit.id], policy, dry_run, author=author, witness=_witness(view, open_journal))
+    execution = await _execution(view, open_journal, commit.tool_execution_id) if commit.tool_execution_id else None
+    return replace(report, irreversible=[execution] if execution and execution.external else [])
+
+
+async def _execution(view: View, open_journal: OpenJournal, id: str) -> ToolExecution | None:
+    if thread_id_of(id) == id:
+        return next((execution for execution, _ in (await invocations(view, [id])).values()), None)
+    journal = await open_journal(thread_id_of(id))
+    return journal.transcript.calls[id].execution if journal and id in journal.transcript.calls else None
+
+
+def _witness(view: View, open_journal: OpenJournal) -> Witness:
+    async def write(landing: Landing, flips: Flips, batch: Batch) -> None:
+        # A revert takes back one commit or one turn, so all of these are from one turn.
+        calls = {id: by for c, by in reversed(flips) if (id := c.tool_execution_id) and thread_id_of(id) != id}
+        journal = await open_journal(thread_id_of(next(iter(calls)))) if calls else None
+        if journal is None or journal.transcript.deleted or landing.commit is None:
+            return await view.store.write(batch)
+        undone, turn = any(calls.values()), journal.transcript.calls[next(iter(calls))].step.turn
+        records: list[log.LogRecord] = []
+        others = await commits_by_id(view, list(set(turn.commit_ids) - {commit.id for commit, _ in flips}))
+        if undone and all(each.reverted_by for each in others):
+            records.append(log.TurnReverted(turn_id=turn.id, commit_id=landing.commit.id))
+        text = _note(journal.transcript, list(calls), undone, bool(landing.conflicts))
+        records.append(log.MessageAdded(message=Message(Role.SYSTEM, text, f"{turn.id}.{secrets.token_hex(4)}m")))
+        try:
+            await journal.append(lambda _: records, batch)
+        except NotFound:  # The thread was deleted just now, so the next attempt does without it.
+            raise Stale from None
+
+    return write
+
+
+def _note(transcript: Transcript, call_ids: Sequence[str], undone: bool, in_part: bool) -> str:
+    calls = [transcript.calls[id].execution for id in call_ids]
+    lines = [f"- {call.tool} {compact(call.arguments)[:200]}" for call in calls]
+    caveat = ["Some of those values were edited in between, so read them again."] if in_part else []
+    return cut_for_model("\n".join([_UNDONE if undone else _REDONE, *lines, *caveat]))

@@ -1,0 +1,80 @@
+"""Mutations that undo, merge or erase what has happened."""
+
+from strawberry import ID
+
+from wakeline.agents.undoing import revert_commit, revert_turn
+from wakeline.entities.merge import ConflictPolicy
+from wakeline.errors import about
+from wakeline.registry.branches import discard_branch, merge_branch
+from wakeline.registry.merging import MergeReport
+from wakeline.registry.purging import purge
+from wakeline.schema.commits import Branch, Change, Commit, Conflict
+from wakeline.schema.describe import object_type
+from wakeline.schema.payloads import DeletePayload, ErrorCode, MergePayload, UserError, mutation
+from wakeline.schema.reader import Info, Reader
+from wakeline.schema.steps import ToolExecution
+from wakeline.schema.turns import Turn
+
+
+async def _payload(info: Info, branch_id: str, report: MergeReport) -> MergePayload:
+    reader = Reader(info)
+    clashes = "; ".join(conflict.message for conflict in report.conflicts[:5])
+    refusal = f"{clashes}. Nothing was changed. Edit these, or choose onConflict: KEEP_CURRENT or OVERWRITE"
+    external = [await ToolExecution.load(reader, each.id) for each in report.irreversible]
+    return MergePayload(
+        commit=Commit.of(reader, report.commit) if report.commit else None,
+        changes=Change.all(reader, branch_id, report.changes),
+        conflicts=Conflict.all(reader, branch_id, report.conflicts),
+        irreversible=[*filter(None, external)],
+        errors=[] if report.ok else [UserError(code=ErrorCode.CONFLICT, message=refusal, field=None)],
+    )
+
+
+@object_type
+class HistoryMutations:
+    """Mutations of history."""
+
+    @mutation
+    async def turn_revert(
+        self, info: Info, turn_id: ID, on_conflict: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False
+    ) -> MergePayload:
+        """Undoes a turn's commits as one new commit, keeping what others have edited. Its model is told."""
+        reader = Reader(info)
+        with about("turnId"):
+            turn = await Turn.require(reader, turn_id)
+        report = await revert_turn(reader.main, turn.journal, turn.entry, on_conflict, dry_run)
+        return await _payload(info, turn.journal.thread.branch_id, report)
+
+    @mutation
+    async def commit_revert(
+        self, info: Info, commit_id: ID, on_conflict: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False
+    ) -> MergePayload:
+        """Undoes a commit on the branch that it was made on. To redo, revert the revert."""
+        reader = Reader(info)
+        with about("commitId"):
+            commit = (await Commit.require(reader, commit_id)).record
+        report = await revert_commit(reader.main, reader.journals.load, commit, on_conflict, dry_run)
+        return await _payload(info, commit.branch_id, report)
+
+    @mutation
+    async def branch_merge(
+        self, info: Info, branch_id: ID, on_conflict: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False
+    ) -> MergePayload:
+        """Commits a branch's changes to its parent. The branch is then empty, and stays open."""
+        with about("branchId"):
+            view = (await Branch.require(Reader(info), branch_id)).view
+        return await _payload(info, view.chain[1], await merge_branch(view, on_conflict, dry_run))
+
+    @mutation
+    async def branch_discard(self, info: Info, branch_id: ID) -> DeletePayload:
+        """Closes a branch for good. It stays readable, and its parent stays as it is."""
+        with about("branchId"):
+            await discard_branch((await Branch.require(Reader(info), branch_id)).view)
+        return DeletePayload(deleted_id=branch_id)
+
+    @mutation
+    async def entity_purge(self, info: Info, lineage_id: ID) -> DeletePayload:
+        """Erases a root and its history for good. Threads that quote it go with threadDelete. Admins only."""
+        with about("lineageId"):
+            await purge(Reader(info).main, lineage_id)
+        return DeletePayload(deleted_id=lineage_id)

@@ -1,0 +1,63 @@
+"""The approvals that wait for someone, now and as they change."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import suppress
+
+from wakeline.agents.entries import ApprovalEntry, thread_id_of
+from wakeline.agents.journal import Journal
+from wakeline.records.approvals import PendingApproval
+from wakeline.records.principal import Principal
+from wakeline.records.threads import Thread
+from wakeline.runtime.hub import POLL_SECONDS, Hub
+from wakeline.runtime.inbox import inbox_of
+from wakeline.storage.store import Query, Store, Where
+
+_PAGE = 100
+Found = tuple[Journal, ApprovalEntry]
+
+
+def may_decide(principal: Principal, thread: Thread) -> bool:
+    """Whether the approvals of a thread are this caller's to decide."""
+    return principal.user == thread.owner or "admin" in principal.scopes
+
+
+def waiting_for(principal: Principal) -> Query:
+    """The pending approvals that a caller may decide, oldest first."""
+    where = [] if "admin" in principal.scopes else [Where("owner", "eq", principal.user)]
+    return Query(principal.tenant, where, ordered=True)
+
+
+async def approvals_by_id(hub: Hub, tenant: str, ids: Sequence[str]) -> dict[str, Found]:
+    """Those of these approvals that exist."""
+    journals = await hub.journals(tenant, {*map(thread_id_of, ids)})
+    held = ((id, journals.get(thread_id_of(id))) for id in ids)
+    return {id: (j, j.transcript.approvals[id]) for id, j in held if j and id in j.transcript.approvals}
+
+
+async def approval_changes(hub: Hub, store: Store, principal: Principal) -> AsyncGenerator[Found, None]:
+    """Those that wait for a caller now, then each that is requested or decided."""
+    pending: set[str] = set()
+    decided: deque[str] = deque(maxlen=1_000)  # A request and its decision may be noticed together.
+    with inbox_of(hub, PendingApproval, principal.tenant) as inbox:
+        while True:
+            ids = inbox.take()
+            if inbox.gap or not ids:
+                inbox.gap = False
+                listed = [each.id for each in await store.find(PendingApproval, waiting_for(principal))]
+                ids += [*pending.difference(listed), *(id for id in listed if id not in pending)]
+            for start in range(0, len(ids), _PAGE):
+                found = await approvals_by_id(hub, principal.tenant, page := ids[start : start + _PAGE])
+                pending -= set(page) - found.keys()
+                for id, (journal, entry) in found.items():
+                    if may_decide(principal, journal.thread) and id not in (pending if entry.pending else decided):
+                        if entry.pending:
+                            pending.add(id)
+                        else:
+                            pending.discard(id)
+                            decided.append(id)
+                        yield journal, entry
+            with suppress(TimeoutError):
+                async with asyncio.timeout(5 * POLL_SECONDS):
+                    await inbox.ready.wait()

@@ -1,0 +1,48 @@
+"""The wake-ups that one subscriber has yet to look at."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from wakeline.records.record import Record
+from wakeline.runtime.hub import Hub
+from wakeline.storage.store import Address
+
+MOST_BEHIND = 10_000
+
+
+class Inbox:
+    """The ids of a tenant's records of one kind, as they are written."""
+
+    def __init__(self, kind: type[Record], tenant: str) -> None:
+        self._wanted = kind, tenant
+        self._ids: deque[str] = deque(maxlen=MOST_BEHIND)
+        self.gap = False
+        """Whether some have been missed."""
+        self.ready = asyncio.Event()
+
+    def put(self, address: Address | None) -> None:
+        """Note a wake-up."""
+        if address is None or address[:2] == self._wanted:
+            self.gap = self.gap or address is None or len(self._ids) == MOST_BEHIND
+            self._ids += [address.id] if address else []
+            self.ready.set()
+
+    def take(self) -> list[str]:
+        """The ids so far, oldest first."""
+        self.ready.clear()
+        ids = list(self._ids)
+        self._ids.clear()
+        return ids
+
+
+@contextmanager
+def inbox_of(hub: Hub, kind: type[Record], tenant: str) -> Iterator[Inbox]:
+    """An inbox that fills for as long as the block lasts."""
+    inbox = Inbox(kind, tenant)
+    hub.listeners.add(inbox.put)
+    try:
+        yield inbox
+    finally:
+        hub.listeners.discard(inbox.put)

@@ -1,0 +1,65 @@
+"""Approvals."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from strawberry import ID, Private
+
+from wakeline.agents.entries import ApprovalEntry, thread_id_of
+from wakeline.agents.journal import Journal
+from wakeline.records.approvals import ApprovalStatus
+from wakeline.runtime.approval_feed import may_decide
+from wakeline.schema import commits, links, steps
+from wakeline.schema.describe import about, enums, field, object_type
+from wakeline.schema.reader import Reader
+from wakeline.schema.scalars import JSON
+
+enums(ApprovalStatus)
+
+
+@object_type
+class Approval:
+    """A tool call that waits, or has waited, for a person."""
+
+    reader: Private[Reader]
+    journal: Private[Journal]
+    entry: Private[ApprovalEntry]
+    id: ID = about("Its id.")
+    resolved_arguments: JSON = about("With what each reference stood for. An entity past 64 KiB stays a reference.")
+    status: ApprovalStatus = about("What was decided.")
+    requested_by: str = about("The user whose turn made the call.")
+    decided_by: str | None = about("The user who decided it.")
+    reason: str | None = about("Why, if they said.")
+    created_at: datetime = about("When it was requested.")
+    expires_at: datetime | None = about("When it expires unless it is decided.")
+
+    @classmethod
+    def of(cls, reader: Reader, journal: Journal, entry: ApprovalEntry) -> Approval:
+        """An approval in a thread."""
+        names = "id resolved_arguments status requested_by decided_by reason created_at expires_at"
+        return cls(
+            reader=reader, journal=journal, entry=entry, **{n: getattr(entry.approval, n) for n in names.split()}
+        )
+
+    @classmethod
+    async def load(cls, reader: Reader, id: str) -> Approval | None:
+        """The approval with an id, if there is one."""
+        journal = await reader.journals.load(thread_id_of(id))
+        entry = journal.transcript.approvals.get(id) if journal else None
+        return cls.of(reader, journal, entry) if journal and entry else None
+
+    @field
+    def tool_execution(self) -> links.ToolExecution:
+        """The call."""
+        return steps.ToolExecution.of(self.reader, self.journal, self.entry.call)
+
+    @field
+    def changes(self) -> list[links.Change]:
+        """As when it was requested. Empty for a tool that is yet to run."""
+        return commits.Change.all(self.reader, self.journal.thread.branch_id, self.entry.approval.changes)
+
+    @field
+    def can_decide(self) -> bool:
+        """Whether it is pending, and the caller may decide it."""
+        return self.entry.pending and may_decide(self.reader.main.principal, self.journal.thread)

@@ -1,0 +1,65 @@
+"""What a person is shown of a call, and what keeps it the same call until they have decided."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic_core import to_json as dump_json
+
+from wakeline.entities.codec import Encoder, Misfit
+from wakeline.entities.diff import Change, ChangeKind
+from wakeline.entities.entity import Entity, identity_of
+from wakeline.entities.node import Node, children_of, map_children
+from wakeline.entities.references import Reference, parse_reference
+from wakeline.entities.render import to_json
+from wakeline.records.approvals import Request
+from wakeline.records.text import MODEL_BYTES, well_formed
+from wakeline.registry.resolving import Handle, resolve
+from wakeline.registry.unit import Workspace
+from wakeline.tools.binding import Bound
+from wakeline.tools.tool import Tool
+
+
+async def request_for(
+    tool: Tool[..., Any], arguments: Any, bound: Bound, space: Workspace, handles: Mapping[str, Handle]
+) -> Request:
+    """The request to approve a call that has been bound and has not run."""
+
+    async def pinned(given: Any, resolved: Any) -> Any:
+        if isinstance(resolved, Entity):
+            old = any(each.objects.get(resolved.lineage_id) is resolved for each in space.history.values())
+            return f"@{resolved.ecs_id if old else resolved.lineage_id}"
+        if isinstance(given, str) and (reference := parse_reference(given, handles)):
+            _, found = await resolve(space, reference, handles)
+            if children_of(found.value):
+                return to_json(map_children(found.value, lambda child: f"@{child.lineage_id}"))
+            return str(Reference(found.holder.ecs_id, found.path))
+        if type(given) is list:
+            return [await pinned(*pair) for pair in zip(given, resolved, strict=True)]
+        return {key: await pinned(given[key], resolved[key]) for key in given} if type(given) is dict else given
+
+    def shown(entity: Entity) -> Node:
+        tool.results.name_of(type(entity))
+        node = identity_of(entity).node
+        assert node is not None
+        return node
+
+    def brief(node: Node) -> Any:
+        small = len(dump_json(well_formed(to_json(node, tool.results)))) <= MODEL_BYTES
+        return node if small else f"@{node.ecs_id}"
+
+    try:
+        encoded = map_children(Encoder(tool.results, shown).fields(bound.values), brief)
+    except Misfit as misfit:
+        raise misfit.within("arguments") from None
+    resolved = {name: to_json(value, tool.results) for name, value in encoded.items()}
+    return Request(well_formed(resolved), await pinned(arguments, bound.resolved))
+
+
+def same_changes(ours: Sequence[Change], theirs: Sequence[Change]) -> bool:
+    """Whether two runs of a tool come to one diff. Each run gives what it adds lineages of its own."""
+
+    def gist(change: Change) -> tuple[Any, ...]:
+        subject = change.type if change.kind is ChangeKind.ADDED else change.lineage_id
+        return change.kind, subject, change.path, change.from_path, dump_json([change.before, change.after])
+
+    return [*map(gist, ours)] == [*map(gist, theirs)]
