@@ -1,6 +1,8 @@
 """Wakeline runs LLM agents over typed, versioned data. What this module exports is the public API."""
 
 from wakeline.agents.agent import Agent
+from wakeline.agents.components import AgentComponent
+from wakeline.agents.context import AgentContext
 from wakeline.agents.drivers import DeterministicDriver, Driver, ToolCallingDriver
 from wakeline.agents.executor import Executor
 from wakeline.agents.history import History
@@ -8,8 +10,11 @@ from wakeline.agents.loop import AgentLoop
 from wakeline.agents.model import NO_MODEL, LanguageModel
 from wakeline.agents.policy import ErrorPolicy
 from wakeline.agents.react import ReActDriver
+from wakeline.agents.router import Event, EventRouter
 from wakeline.agents.state import AgentState, ExecutionState, HookContext, StepExecution
+from wakeline.agents.thread_state import StateManager, ThreadContext
 from wakeline.agents.turns import Trace, Turn
+from wakeline.agents.versioning import HistoryVersion
 from wakeline.app import App
 from wakeline.entities.compare import MergeResult, diff, merge
 from wakeline.entities.diff import Change, ChangeKind
@@ -46,6 +51,7 @@ from wakeline.records.executions import (
 )
 from wakeline.records.messages import Message, MessageStatus, Reply, Role, ToolCall, Usage
 from wakeline.records.principal import Principal
+from wakeline.records.threads import ThreadConfig, ThreadState
 from wakeline.registry.blame import Blame
 from wakeline.registry.merging import MergeReport
 from wakeline.registry.registry import Branch, EntityRegistry
@@ -60,6 +66,8 @@ from wakeline.tools.tool import Tool, tool
 __all__ = [
     "NO_MODEL",
     "Agent",
+    "AgentComponent",
+    "AgentContext",
     "AgentLoop",
     "AgentState",
     "AlreadyDecided",
@@ -91,9 +99,12 @@ __all__ = [
     "EntityTree",
     "ErrorKind",
     "ErrorPolicy",
+    "Event",
+    "EventRouter",
     "ExecutionState",
     "Executor",
     "History",
+    "HistoryVersion",
     "HookContext",
     "Indexed",
     "Invalid",
@@ -114,11 +125,15 @@ __all__ = [
     "Reply",
     "Role",
     "SetupError",
+    "StateManager",
     "StepExecution",
     "StepKind",
     "StopReason",
     "StopSignal",
     "Store",
+    "ThreadConfig",
+    "ThreadContext",
+    "ThreadState",
     "Tool",
     "ToolCall",
     "ToolCallingDriver",

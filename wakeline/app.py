@@ -11,4 +11,5 @@ class App(Declaration):
         agents: Each thread talks to a copy of one.
         tools: Tools for `toolInvoke` beside the agents' own.
         seed: An async function of `Entities` that fills a new database. It is committed once.
+        state_saving: How thread state is saved, for agents that do not say. See `StateManager`.
     """

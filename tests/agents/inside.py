@@ -4,18 +4,18 @@ import pickle
 from datetime import datetime
 from types import SimpleNamespace
 
-from wakeline.agents.agent import model_of, run_turn
+from wakeline.agents.agent import bound, definition_of
+from wakeline.agents.conversation import Conversation
 from wakeline.agents.journal import Journal, catch_up
-from wakeline.agents.threads import create_thread
+from wakeline.agents.threads import attaching, update_thread
 from wakeline.agents.turn_log import Deposed, TurnLog
-from wakeline.registry.registry import view_of
 
 __all__ = ["Deposed", "attach", "close", "events", "last_turn", "messages", "set_clock", "stored_bytes", "take_over"]
 
 
 async def _reloaded(agent):
-    journal = Journal(agent._journal.store, agent._journal.thread)
-    await catch_up([journal])
+    own = await agent._setup.conversation.open()
+    await catch_up([journal := Journal(own.store, own.thread)])
     return journal
 
 
@@ -43,17 +43,19 @@ async def last_turn(agent):
 
 async def attach(agent, **entities):
     """Start the agent's thread with these entities under these handles."""
-    view, lineages = view_of(agent.entities), {handle: each.lineage_id for handle, each in entities.items()}
-    agent._journal = Journal(view.store, await create_thread(view, agent.name, attach=lineages))
+    conversation, lineages = agent._setup.conversation, {handle: each.lineage_id for handle, each in entities.items()}
+    await update_thread(await conversation.open(), await attaching(conversation.view, lineages))
 
 
 async def take_over(agent):
     """Finish the agent's running turn as another server would, of which the first holder hears nothing."""
-    await run_turn(agent, await TurnLog.claim(await _reloaded(agent), take_over=True), view_of(agent.entities))
+    journal = await _reloaded(agent)
+    other = bound(agent, Conversation.of(agent._setup.conversation.view, journal), None, key=object())
+    await other.run(await TurnLog.claim(journal, take_over=True))
 
 
 async def close(agent):
-    await model_of(agent).close()
+    await definition_of(agent).model.close()
 
 
 def stored_bytes(memory_store):

@@ -1,58 +1,77 @@
 """`Agent`: a configuration and a conversation."""
 
-import asyncio
 import copy
-import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from wakeline.agents.approvals import decide_approval, edits_of, expire_approvals
-from wakeline.agents.continuation import Limits
+from pydantic import BaseModel
+
+from wakeline.agents.components import AgentComponent
+from wakeline.agents.config import AgentConfig, checked
+from wakeline.agents.context import AgentContext
+from wakeline.agents.conversation import Conversation
+from wakeline.agents.definition import Definition
+from wakeline.agents.delegation import SubAgent
+from wakeline.agents.dispatch import BUILT_IN
 from wakeline.agents.drivers import DriverFactory, ToolCallingDriver
-from wakeline.agents.entries import TurnEntry
-from wakeline.agents.executor import Setup
+from wakeline.agents.entries import message_id
 from wakeline.agents.history import History
-from wakeline.agents.hooks import HookName, Hooks
-from wakeline.agents.journal import Journal, read_journal
-from wakeline.agents.loop import AgentLoop
+from wakeline.agents.hooks import HookName
+from wakeline.agents.journal import Journal
 from wakeline.agents.model import LanguageModel
+from wakeline.agents.modes import Modes
+from wakeline.agents.output import as_json
 from wakeline.agents.policy import ErrorPolicy
-from wakeline.agents.threads import BusyPolicy, cancel_turn, create_thread, queue_turn
-from wakeline.agents.transcript import Transcript
-from wakeline.agents.turn_log import TurnLog
+from wakeline.agents.prompts import compact
+from wakeline.agents.router import Event, EventRouter, Route
+from wakeline.agents.running import Runner
+from wakeline.agents.scopes import Layer, Scope, layers_of
+from wakeline.agents.setup import Setup
+from wakeline.agents.tasks import Tasks
+from wakeline.agents.thread_state import StateSaving
+from wakeline.agents.toolset import AgentTools
 from wakeline.agents.turns import Trace, Turn, trace_of, turn_of
-from wakeline.agents.undoing import revert_commit, revert_turn
+from wakeline.agents.versioning import Versioning
+from wakeline.agents.window import hidden_by, without
+from wakeline.entities.entity import Entity
 from wakeline.entities.merge import ConflictPolicy
-from wakeline.errors import AlreadyDecided, ApprovalNeeded, Busy, DefinitionError, NotFound, TurnFailed
-from wakeline.records.approvals import Approval, ApprovalStatus
+from wakeline.errors import DefinitionError, Invalid
+from wakeline.records import log
+from wakeline.records.approvals import Approval
 from wakeline.records.commits import Commit
+from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
-from wakeline.records.principal import Principal
+from wakeline.records.text import require_size, require_text
 from wakeline.registry.merging import MergeReport
 from wakeline.registry.registry import EntityRegistry, view_of
-from wakeline.registry.view import View
-from wakeline.tools.arguments import as_given
 from wakeline.tools.callables import CallableRegistry
-from wakeline.tools.calling import INJECTED
-from wakeline.tools.injection import Supplies
+from wakeline.tools.injection import Lazy, Signature, Supplies
+from wakeline.tools.tool import Tool
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+ToolOrName = str | Callable[..., Any]
 
 
-class Agent:
-    """Instructions, tools and a model. In a script it is also one conversation; in an `App`, each thread has a copy.
+class Agent(EventRouter):
+    """Instructions, tools and a model. In a script it is also one conversation; in an `App`, each turn has a copy.
 
     Args:
         name: How clients ask for it.
+        instructions: A sandboxed Jinja template over its context.
         examples: Messages that GraphiQL and other clients suggest to a new user.
         model: A pydantic-ai model or its name, such as `"openai:gpt-6.1-terra"`. The default is `WAKELINE_MODEL`.
         driver: Makes the driver from the tools and the executor: `ReActDriver`, or `DeterministicDriver.playing(...)`.
-        context: Values for parameters that are marked `Context("key")`.
+        context: Values for the instructions, and for parameters that are marked `Context("key")`.
+        client_context: A model whose fields are the only context values that a client can set.
         max_steps: With `max_tokens` and `max_seconds`, the limits of one turn, checked after each step.
+        state_saving: How thread state is saved. The default is the app's, or `"explicit"`.
         entities: In a script, the registry that its tools work on. The default is a new one in memory.
+        config: `output_type`, `history_limit`, `history_tokens`, `summarize`, and the model's, such as `temperature`.
     """
 
     def __init__(
@@ -65,39 +84,132 @@ class Agent:
         examples: Iterable[str] = (),
         model: "str | Model | None" = None,
         driver: DriverFactory = ToolCallingDriver,
+        components: Iterable[AgentComponent] = (),
         context: Mapping[str, Any] | None = None,
+        client_context: type[BaseModel] | None = None,
         max_steps: int | None = 50,
-        max_tokens: int | None = None,
-        max_seconds: float | None = None,
         error_policy: ErrorPolicy | None = None,
+        state_saving: StateSaving | None = None,
         entities: EntityRegistry | None = None,
+        **config: Any,
     ) -> None:
         if not (isinstance(name, str) and name):
             raise DefinitionError(f'An agent\'s name must be text, as in Agent("planner"), not {name!r}')
-        if not callable(driver):
-            raise DefinitionError(f"{name}: driver must be a class or function that takes the tools and the executor")
-        self.name, self.instructions, self.description = name, instructions, description
-        self.examples = tuple(examples)
-        self.tools = CallableRegistry(tools, entities=entities)
-        self.context = dict(context or {})
-        self._model = LanguageModel(model)
-        self._driver, self._policy = driver, error_policy or ErrorPolicy()
-        self._limits = Limits(max_steps, max_tokens, max_seconds)
-        self._hooks = Hooks()
-        self._journal: Journal | None = None
-        self._calling = asyncio.Lock()
-        for tool in self.tools.values():
-            tool.contract.signature.check((*INJECTED, type(self), LanguageModel))
+        self.name, self.description, self.examples = name, description, tuple(examples)
+        components = tuple(components)
+        definition = Definition(
+            config=checked({"instructions": instructions, "max_steps": max_steps, **config}),
+            context=dict(context or {}),
+            client_context=client_context,
+            tools=CallableRegistry(tools, entities=entities),
+            model=next((each for each in components if isinstance(each, LanguageModel)), None) or LanguageModel(model),
+            components=tuple(each for each in components if not isinstance(each, LanguageModel)),
+            driver=driver,
+            policy=error_policy or ErrorPolicy(),
+            state_saving=state_saving,
+        )
+        definition.check(name)
+        self._bind(Setup(self, definition, Conversation.new(view_of(definition.tools.entities), name)))
+        self._setup.conversation.entities = definition.tools.entities
+        if isinstance(output_type := config.get("output_type"), type) and issubclass(output_type, Entity):
+            self._setup.know([output_type])
+        for each in definition.tools.values():
+            self._setup.usable(each)
+        for component in components:
+            component.install(self)
+
+    def _bind(self, setup: Setup) -> None:
+        self._own = Runner(setup, self._handle)
+
+    @property
+    def _runner(self) -> Runner:
+        """Inside a turn, even the prototype stands for that turn's copy, so code that names it leaks nothing."""
+        place = self._own.setup.place
+        return place.run.setup.agent._own if place else self._own
+
+    @property
+    def _setup(self) -> Setup:
+        return self._runner.setup
+
+    @property
+    def _routes(self) -> list[Route]:
+        return self._setup.definition.routes
+
+    def _injectable(self) -> Collection[type]:
+        return self._setup.injectable
+
+    def _supplies(self) -> Supplies:
+        return self._setup.supplies
+
+    def _publish(self, event: Event) -> None:
+        if event.name not in BUILT_IN:
+            require_text(event.name, "event")
+            data = as_json(dict(event.data))
+            require_size(f"The event {event.name}", len(compact(data).encode()))
+            self._setup.writer.note("event", log.CustomEvent(name=event.name, data=data))
+
+    @property
+    def config(self) -> AgentConfig:
+        """Its settings. Call it to change them for a block: `with agent.config(temperature=0.2)`."""
+        return AgentConfig(self._setup)
+
+    @property
+    def context(self) -> AgentContext:
+        """Its context. Call it to add values for a block: `with agent.context(city="Rome")`."""
+        return AgentContext(self._setup)
+
+    @property
+    def tools(self) -> AgentTools:
+        """Its tools. Call it to change them for a block: `with agent.tools(mode="append", tools=[...])`."""
+        return self._setup.tools
+
+    @property
+    def modes(self) -> Modes:
+        """Its modes. Call it to register one: `@agent.modes("research")`."""
+        return Modes(self._setup)
+
+    @property
+    def versioning(self) -> Versioning:
+        """The versions of its messages."""
+        return Versioning(self._setup)
+
+    @property
+    def tasks(self) -> Tasks:
+        """Its background work."""
+        return self._setup.writer.tasks
 
     @property
     def entities(self) -> EntityRegistry:
-        """In a script, the registry that its tools work on."""
-        return self.tools.entities
+        """The data that its tools work on. What is committed through this in a turn is part of that turn."""
+        return self._setup.entities
+
+    @property
+    def thread_id(self) -> str:
+        """The id of its conversation."""
+        return self._setup.conversation.thread_id
 
     @property
     def messages(self) -> History:
         """The conversation so far."""
-        return self._transcript.history
+        return without(self._setup.writer.messages, self._setup.scoped("hidden"))
+
+    @property
+    def turns(self) -> list[Turn]:
+        """The turns so far, oldest first."""
+        return [*map(turn_of, self._setup.conversation.transcript.turns.values())]
+
+    @property
+    def approvals(self) -> list[Approval]:
+        """The calls that wait for `decide`."""
+        turns = self._setup.conversation.transcript.open_turns
+        return [each.approval for turn in turns for each in turn.pending_approvals]
+
+    def __getitem__(self, cls: type[T]) -> T:
+        """Its component of a type, such as `LanguageModel`, or its `StateManager`. Raises `KeyError`."""
+        for each in self._setup.supplies.by_type.values():
+            if isinstance(each, cls):
+                return each
+        raise KeyError(f"{self.name} has no {cls.__name__}. Give it one with Agent(components=[...])")
 
     def hook(self, name: HookName, *, priority: int = 0) -> Callable[[F], F]:
         """Register a function that takes an `AgentState` and returns one. Higher priorities run first."""
@@ -105,32 +217,54 @@ class Agent:
             raise DefinitionError('Name the hook, as in @agent.hook("before_step")')
 
         def register(function: F) -> F:
-            injectable = (type(self), LanguageModel, Principal, *([ToolCall] if name.endswith("_tool") else []))
-            self._hooks = self._hooks.adding(name, priority, function, injectable)
+            definition, call = self._setup.definition, [ToolCall] if name.endswith("_tool") else []
+            definition.hooks = definition.hooks.adding(name, priority, function, [*self._setup.injectable, *call])
             return function
 
         return register
 
-    async def call(self, prompt: str | None = None) -> Message:
-        """Run a turn and return its answer. Raises `TurnFailed`, or `ApprovalNeeded` if it waits for a person."""
-        async with self._calling:
-            journal = await self._open()
-            await expire_approvals(journal)
-            if journal.transcript.waiting:
-                raise Busy("A turn waits for approval. Pass each of agent.approvals to agent.decide() first")
-            # A turn that is still open is from a call that was cancelled or lost its store: nobody waits for it.
-            principal = view_of(self.entities).principal
-            return await self._run(await queue_turn(journal, principal, prompt, when_busy=BusyPolicy.INTERRUPT))
+    def context_provider(self, key: str) -> Callable[[F], F]:
+        """Register a function that gives a context value, each time that it is asked for and no layer has it."""
+        if not isinstance(key, str):
+            raise DefinitionError('Name the value, as in @agent.context_provider("today")')
 
-    @property
-    def turns(self) -> list[Turn]:
-        """The turns so far, oldest first."""
-        return [*map(turn_of, self._transcript.turns.values())]
+        def register(function: F) -> F:
+            signature = Signature(function)
+            signature.check(self._setup.injectable)
+            signature.require_injected("a context provider")
+            self._setup.definition.providers[key] = signature
+            return function
 
-    @property
-    def approvals(self) -> list[Approval]:
-        """The calls that wait for `decide`."""
-        return [each.approval for turn in self._transcript.open_turns for each in turn.pending_approvals]
+        return register
+
+    async def call(self, prompt: str | None = None, *, __skip_mode_handler__: bool = False) -> Message:
+        """Run the loop and return its answer. Raises `TurnFailed`, or `ApprovalNeeded` if it waits for a person."""
+        run = self._setup.run
+        return await (run.call(prompt) if run else self._runner.call(prompt, plain=__skip_mode_handler__))
+
+    def append(self, text: str, role: Role | str = Role.SYSTEM) -> Message:
+        """Add a message without running the loop."""
+        if role not in (Role.SYSTEM, Role.USER, Role.ASSISTANT) or not isinstance(text, str):
+            raise Invalid('append takes text, and the role "system", "user" or "assistant". For a result, use invoke')
+        require_text(text, "text")
+        self._setup.writer.append(message := Message(Role(role), text, message_id(self.thread_id)))
+        return message
+
+    async def invoke(self, tool: ToolOrName, /, **arguments: Any) -> ToolExecution:
+        """Call a tool, recorded as if the model had. A call that fails does not raise: see its `status`."""
+        return (await self.invoke_many([(tool, arguments)]))[0]
+
+    async def invoke_many(self, calls: Iterable[tuple[ToolOrName, Mapping[str, Any]]]) -> list[ToolExecution]:
+        """Make calls at the same time, and answer in their order. One that fails spares the rest."""
+        return await self._runner.invoke(list(calls))
+
+    def invoke_func(self, tool: ToolOrName, /, **bound: Any) -> Callable[..., Awaitable[ToolExecution]]:
+        """A function that invokes a tool with these arguments, and with any more that it is given."""
+
+        async def invoke(**arguments: Any) -> ToolExecution:
+            return await self.invoke(tool, **bound | arguments)
+
+        return invoke
 
     async def decide(
         self,
@@ -141,97 +275,79 @@ class Agent:
         arguments: Mapping[str, Any] | None = None,
     ) -> Message:
         """Approve or reject a call, and go on with its turn as `call` does. `arguments` replace its own by name."""
-        async with self._calling:
-            journal, view, edits = await self._open(), view_of(self.entities), None
-            if (entry := journal.transcript.approvals.get(approval.id)) is None:
-                raise NotFound(f"This agent has no approval {approval.id}")
-            if approve and arguments is not None:
-                given, called = await as_given(arguments, view), self.tools.named(approval.call.tool)
-                edits = await edits_of(entry, given, called, view, journal)
-            try:
-                await decide_approval(journal, entry, view.principal.user, approve, reason, edits)
-            except AlreadyDecided:
-                if entry.approval.status is not ApprovalStatus.EXPIRED:  # That is a rejection, and the turn goes on.
-                    raise
-            return await self._run(entry.call.step.turn)
+        return await self._runner.decide(approval, approve, reason, arguments)
 
     async def revert(
         self, done: Turn | Commit, *, on_conflict: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False
     ) -> MergeReport:
         """Undo a turn or a commit, keeping later edits, and tell the model. To redo, revert the report's commit."""
-        journal, view = await self._open(), view_of(self.entities)
-        if isinstance(done, Commit):
-            return await revert_commit(view, self._journal_of, done, on_conflict, dry_run)
-        if done.id not in journal.transcript.turns:
-            raise NotFound(f"This agent has no turn {done.id}")
-        return await revert_turn(view, journal, journal.transcript.turns[done.id], on_conflict, dry_run)
+        return await self._runner.revert(done, on_conflict, dry_run)
 
     def trace(self, commit: Commit) -> Trace | None:
-        """The call, step, turn and approval behind a commit, such as a blame's. None if it is not from here."""
-        call = self._transcript.calls.get(commit.tool_execution_id or "")
-        return trace_of(call) if call else None
+        """The call, step, turn and approval behind a commit, such as a blame's. None if no call here made it."""
+        turn = self._setup.conversation.transcript.turns.get(commit.turn_id or "")
+        calls = (call for step in (turn.steps if turn else ()) for call in step.calls)
+        return next((trace_of(call) for call in calls if commit.id in call.commit_ids), None)
 
-    @property
-    def _transcript(self) -> Transcript:
-        return self._journal.transcript if self._journal else Transcript()
+    def thread_context(self, truncate_at: int | None = None) -> "Scope[Agent]":
+        """For a block, hide the messages from a position on. Afterwards they are back, with the new ones after them."""
+        return self._setup.scope("hidden", set() if truncate_at is None else hidden_by(self.messages, truncate_at))
 
-    async def _journal_of(self, thread_id: str) -> Journal | None:
-        view, own = view_of(self.entities), await self._open()
-        return own if thread_id == own.thread.id else await read_journal(view.store, view.tenant, thread_id)
+    def fork_context(self) -> "Scope[Self]":
+        """For a block, an agent that goes on from here and of which nothing remains: no message, state or edit."""
+        setup = self._setup
+        turn = [Layer(None, "context", _values(setup.context))] if setup.place else []
+        scopes = [
+            each for each in (*setup.inherited, *layers_of(setup.key)) if each.kind in ("config", "context", "tools")
+        ]
+        scratch = setup.conversation.scratch(self.messages, self.name)
+        return Scope(
+            self._copy(scratch, inherited=turn + scopes, plain=bool(setup.place) or setup.plain), nullcontext()
+        )
 
-    async def _open(self) -> Journal:
-        view = view_of(self.entities)
-        self._journal = self._journal or Journal(view.store, await create_thread(view, self.name))
-        return self._journal
+    def fork(self) -> Self:
+        """An agent that goes on from here with a thread of its own, and edits entities on a branch of its own."""
+        return self._copy(self._setup.conversation.fork(self.messages), plain=bool(self._setup.place))
 
-    async def _run(self, turn: TurnEntry) -> Message:
-        journal = await self._open()
-        if self._model.model is None:
-            self._model = LanguageModel(os.environ.get("WAKELINE_MODEL"))
+    def copy(self) -> Self:
+        """An agent with the same configuration and data, and no messages. Each can be changed apart from the other."""
+        return self._copy(Conversation.new(self._setup.conversation.view, self.name))
 
-        async def run_all() -> None:
-            while turn_log := await TurnLog.claim(journal, take_over=True):
-                await run_turn(self, turn_log, view_of(self.entities))
+    def as_tool(
+        self, *, name: str | None = None, description: str | None = None, parallel: bool = False
+    ) -> Tool[..., Any]:
+        """A tool that gives this agent a prompt. What it commits and uses counts for the turn that calls it."""
 
-        running = asyncio.create_task(run_all())
-        try:
-            await asyncio.shield(running)
-        except asyncio.CancelledError:  # The turn is ended properly, so that the conversation can go on.
-            await cancel_turn(journal, turn)
-            await running
-            await run_all()
-            raise
-        if turn.end is None:
-            raise ApprovalNeeded(self.approvals)
-        if turn.end.error:
-            raise TurnFailed(turn.end.error)
-        return turn.answer or Message(Role.ASSISTANT)
+        async def run(caller: Setup, journal: Journal, turn_id: str) -> None:
+            default = caller.default_model if caller.default_model and caller.default_model.model else caller.model
+            child = bound(self, Conversation.of(caller.conversation.view, journal), default, key=object())
+            definition, parents = child.setup.definition, (*caller.parent_turn_ids, turn_id)
+            definition.context, child.setup.parent_turn_ids = _values(caller.context) | definition.context, parents
+            for each in definition.tools.values():
+                child.setup.usable(each)
+            await child.run_open_turns()
 
+        about = description or self.description or f"Ask {self.name}, another agent, to do something."
+        return SubAgent(self.name, run, name=name or self.name, description=about, parallel=parallel)
 
-def model_of(agent: Agent, default: LanguageModel | None = None) -> LanguageModel:
-    """The model that an agent was given, or else the default."""
-    return default if default and agent._model.model is None else agent._model
+    def _copy(self, conversation: Conversation, **options: Any) -> Self:
+        setup, other = self._setup, copy.copy(self)
+        options = {"default_model": setup.default_model} | options
+        other._bind(Setup(other, setup.definition.copy(), conversation, **options))
+        return other
 
 
-def supplies_of(agent: Agent, principal: Principal, model: LanguageModel) -> Supplies:
-    """What an agent's tools and hooks can have injected."""
-    return Supplies(by_key=agent.context).including(agent, model, principal)
+def _values(context: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in context.items() if not isinstance(value, Lazy)}
 
 
-async def run_turn(
-    prototype: Agent,
-    turn_log: TurnLog,
-    view: View,
-    default_model: LanguageModel | None = None,
-    hand_over: Callable[[], bool] = lambda: False,
-) -> None:
-    """Run a claimed turn on a copy of an agent that is bound to its thread."""
-    agent = copy.copy(prototype)
-    agent._journal, agent.context = turn_log.journal, dict(prototype.context)
-    model = model_of(agent, default_model)
-    supplies = supplies_of(agent, view.principal, model)
-    setup = Setup(agent.instructions, agent.tools, model, agent._hooks, agent._policy, supplies, view)
-    try:
-        await AgentLoop(setup, agent._driver, agent._limits, turn_log).run(hand_over)
-    finally:
-        await turn_log.close()
+def definition_of(agent: Agent) -> Definition:
+    """What an agent was made with."""
+    return agent._own.setup.definition
+
+
+def bound(prototype: Agent, conversation: Conversation, default_model: LanguageModel, key: object = None) -> Runner:
+    """What runs a copy of an agent on a conversation."""
+    own, agent = prototype._own.setup, copy.copy(prototype)
+    agent._bind(Setup(agent, own.definition.copy(), conversation, key or own.key, default_model=default_model))
+    return agent._own

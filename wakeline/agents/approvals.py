@@ -22,7 +22,7 @@ from wakeline.tools.tool import Tool
 
 
 async def edits_of(
-    entry: ApprovalEntry, arguments: Any, tool: Tool[..., Any], view: View, journal: Journal
+    entry: ApprovalEntry, arguments: Any, tools: Mapping[str, Tool[..., Any]], view: View, journal: Journal
 ) -> dict[str, Any] | None:
     """Those of an approver's arguments that differ from the call's. Raises `Invalid` or `NotFound` if they do not fit.
 
@@ -36,10 +36,11 @@ async def edits_of(
         for name, value in well_formed(dict(arguments)).items()
         if not any(name in each and to_json(each[name]) == to_json(value) for each in shown)
     }
-    if edits and entry.request.proposal:
+    if edits and entry.request.changes:
         raise Invalid("This tool has already run, so its arguments cannot change. Reject it instead", ["arguments"])
-    if edits and entry.pending:
-        require_size("The arguments", len(to_json(edits)), "arguments")
+    require_size("The arguments", len(to_json(edits)), "arguments")
+    # A sub-agent's tool, or one that a scope added, checks them when it runs.
+    if edits and entry.pending and not entry.request.relayed and (tool := tools.get(entry.call.call.tool)):
         with about("arguments"):
             await bind(tool, entry.request.pinned_arguments | edits, Workspace(view), Handles(journal.transcript))
     return edits or None

@@ -11,9 +11,11 @@ from wakeline.records.threads import Lease, Thread
 from wakeline.storage.store import Address, Batch
 
 
-def bookkeeping(thread: Thread, transcript: Transcript, records: Sequence[log.LogRecord], lease: timedelta) -> Batch:
-    """The writes that go with some records which are about to be appended."""
-    return _leasing(thread, transcript, records, lease) + _listing(thread, transcript, records)
+def bookkeeping(
+    thread: Thread, transcript: Transcript, records: Sequence[log.LogRecord], lease: timedelta | None
+) -> Batch:
+    """The writes that go with some records. Without a `lease`, no server is to find the thread's turns and run them."""
+    return _leasing(thread, transcript, records, lease) + _listing(thread, transcript, records) if lease else Batch()
 
 
 def _leasing(thread: Thread, transcript: Transcript, records: Sequence[log.LogRecord], lease: timedelta) -> Batch:

@@ -1,11 +1,13 @@
 """One call of a turn, from its approval to its result, wherever the log has got to with it."""
 
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from wakeline.agents.entries import ApprovalEntry
 from wakeline.agents.prompts import compact
+from wakeline.agents.resuming import close_calls
+from wakeline.agents.setup import Setup
 from wakeline.agents.turn_log import TurnLog
 from wakeline.records import log
 from wakeline.records.approvals import ApprovalStatus, Request
@@ -19,24 +21,37 @@ from wakeline.tools.invoking import UNKNOWN
 from wakeline.tools.tool import Tool
 
 
+class Delegate(Tool[..., Any]):
+    """A tool whose call is a turn of another agent."""
+
+    async def delegate(
+        self, call: ToolCall, site: CallSite, setup: Setup, turn_log: TurnLog, decided: ApprovalEntry | None
+    ) -> Outcome | ApprovalEntry:
+        """Take that turn as far as it goes: to an outcome, or to an approval in its own thread."""
+        raise NotImplementedError
+
+
 class CallRun:
     """Takes a call as far as it can go, and records that."""
 
-    def __init__(self, turn_log: TurnLog, call: ToolCall) -> None:
+    def __init__(self, turn_log: TurnLog, call: ToolCall, *, may_wait: bool) -> None:
         self._log, entry = turn_log, turn_log.journal.transcript.calls.get(call.id)
         self._approvals = entry.approvals if entry else ()
         self._execution = entry.execution if entry else ToolExecution(call.id, call.tool, call.arguments)
-        self._idempotent = False
+        self._idempotent, self._may_wait = False, may_wait
+        self.delegated = False
         self.planned = bool(self._approvals or self._execution.started_at)
         """Whether the `before_tool` hooks have had their say, under an earlier holder."""
         self.call = entry.call if entry and self.planned else call
         self.approval_id = self._approvals[-1].approval.id if self._approvals else None
 
-    async def run(self, tool: Tool[..., Any], site: CallSite) -> ToolExecution | None:
+    async def run(self, tool: Tool[..., Any], site: CallSite, setup: Setup) -> ToolExecution | None:
         """The execution, or None if it waits for `approval_id`."""
         last = self._approvals[-1] if self._approvals else None
         if last and last.pending:
             return None
+        if isinstance(tool, Delegate):
+            return await self._delegate(tool, site, setup, last)
         if last and last.approval.status is not ApprovalStatus.APPROVED:
             return await self.end(_rejection(last))
         if self._execution.started_at and not tool.idempotent and not (last and last.request.proposal):
@@ -46,9 +61,21 @@ class CallRun:
             self.call = last.call.call
         ended = await call_tool(tool, self.call, site, self, last.request if last else None)
         if isinstance(ended, Request):
-            self._ask(ended, tool.approval_timeout)
-            return None
+            timeout = tool.approval_timeout
+            return await self._ask(ended, None if timeout is None else now() + timedelta(seconds=timeout))
         return self._execution
+
+    async def _delegate(
+        self, tool: Delegate, site: CallSite, setup: Setup, last: ApprovalEntry | None
+    ) -> ToolExecution | None:
+        self._start(False)
+        self.delegated = True
+        ended = await tool.delegate(self.call, site, setup, self._log, last)
+        if isinstance(ended, Outcome):
+            return await self.end(ended)
+        approval = ended.approval
+        relayed = Request(approval.resolved_arguments, {}, approval.changes, relayed=(approval.id, approval.call))
+        return await self._ask(relayed, approval.expires_at)
 
     async def end(self, outcome: Outcome) -> ToolExecution:
         """Record an outcome in place of running the tool."""
@@ -68,7 +95,7 @@ class CallRun:
     async def finish(self, outcome: Outcome, batch: Batch) -> Outcome:
         """Record the outcome, atomically with its commit."""
         self._start(False)
-        if edits := self._approvals and self._approvals[-1].edited_arguments:
+        if edits := self._approvals and not self.delegated and self._approvals[-1].edited_arguments:
             outcome = replace(outcome, note=cut_for_model(f"Its approver changed these arguments: {compact(edits)}"))
         outcome = await self._log.complete(self.call.id, outcome, batch)
         self._execution = replace(self._execution, arguments=self.call.arguments, outcome=outcome, completed_at=now())
@@ -83,14 +110,17 @@ class CallRun:
         self._execution = replace(self._execution, started_at=started.at, external=external)
         return False
 
-    def _ask(self, request: Request, timeout: float | None) -> None:
-        self.approval_id = f"{self.call.id}.a{len(self._approvals) + 1}"
-        expires_at = None if timeout is None else now() + timedelta(seconds=timeout)
-        self._log.add(
-            log.ApprovalRequested(
-                turn_id=self._log.turn.id, approval_id=self.approval_id, request=request, expires_at=expires_at
-            )
-        )
+    async def _ask(self, request: Request, expires_at: datetime | None) -> ToolExecution | None:
+        if self._may_wait:
+            self.approval_id = f"{self.call.id}.a{len(self._approvals) + 1}"
+            self._log.add(log.ApprovalRequested(approval_id=self.approval_id, request=request, expires_at=expires_at))
+            return None
+        why = f"{self.call.tool} needs approval, and a tool, hook or event handler cannot wait for that. Use a mode."
+        await self._log.flush()
+        entry = self._log.journal.transcript.calls[self.call.id]
+        await close_calls(self._log, [entry], Outcome(ToolStatus.BLOCKED, error=why))
+        self._log.resync()
+        return entry.execution
 
 
 def _rejection(entry: ApprovalEntry) -> Outcome:

@@ -1,10 +1,9 @@
 """Whether a turn goes on after a step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from wakeline.agents.state import AgentState
-from wakeline.errors import DefinitionError
 from wakeline.records.executions import Continuation, StopReason, StopSignal, TurnStatus
 
 _STRENGTH = {reason: rank for rank, reason in enumerate(StopReason)}
@@ -17,12 +16,6 @@ class Limits:
     max_steps: int | None = 50
     max_tokens: int | None = None
     max_seconds: float | None = None
-
-    def __post_init__(self) -> None:
-        for name in self.__slots__:
-            limit = getattr(self, name)
-            if limit is not None and not (isinstance(limit, int | float) and limit > 0):
-                raise DefinitionError(f"{name} must be a number above 0, or None for no limit, not {limit!r}")
 
     def reached(self, state: AgentState, seconds: float) -> Iterator[StopSignal]:
         """A signal for each limit that is used up."""
@@ -45,10 +38,13 @@ def evaluate(state: AgentState, limits: Limits, seconds: float) -> Continuation:
         signals.append(
             StopSignal(StopReason.FINISH_REASON, f"The answer was cut off: {state.current_step.cut_off}", "model")
         )
-    if signals:
-        strongest = min(signals, key=lambda signal: _STRENGTH[signal.reason])
-        return Continuation(False, strongest.reason, strongest.message, strongest.source)
-    return Continuation(True) if wants_more else Continuation(False, StopReason.COMPLETED)
+    return strongest(signals) or (Continuation(True) if wants_more else Continuation(False, StopReason.COMPLETED))
+
+
+def strongest(signals: Sequence[StopSignal]) -> Continuation | None:
+    """The stop that some signals come to."""
+    signal = min(signals, key=lambda signal: _STRENGTH[signal.reason], default=None)
+    return Continuation(False, signal.reason, signal.message, signal.source) if signal else None
 
 
 def status_after(reason: StopReason) -> TurnStatus:

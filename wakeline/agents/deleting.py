@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from wakeline.agents.journal import Journal, log_range
+from wakeline.agents.journal import Journal, log_range, read_journal
 from wakeline.records import log
 from wakeline.records.threads import Append, Lease, Thread, split_append_id
 from wakeline.registry.branches import discard_branch
@@ -14,6 +14,9 @@ _PAGE = 200
 
 async def delete_thread(view: View, journal: Journal) -> None:
     """Stop a thread for good and erase its log. If that is cut short, its lease has another server finish it."""
+    for call in list(journal.transcript.calls.values()):
+        if call.child and (child := await read_journal(view.store, view.tenant, call.child.thread_id)):
+            await delete_thread(view, child)
     gone = Update(Address.of(journal.thread), {}, {"deleted": True, "title": None, "attached": []})
     await journal.append(lambda transcript: [] if transcript.deleted else [log.ThreadDeleted()], Batch(updates=[gone]))
     await erase_thread(view, journal.thread)
@@ -26,7 +29,7 @@ async def erase_thread(view: View, thread: Thread) -> None:
         where = [Where("ancestors", "eq", each.id), Where("deleted", "eq", False)]
         forks = await view.store.find(Thread, Query(view.tenant, where))
         await _overwrite(view.store, each, max((f.fork_seqs[f.ancestors.index(each.id)] for f in forks), default=0))
-        if each.branch_id and not forks:
+        if each.branch_id and not forks and not each.parent_call_id:
             await discard_branch(await view.on(each.branch_id))
     await view.store.write(Batch(deletes=[Address(Lease, thread.tenant, thread.id)]))
 

@@ -1,18 +1,26 @@
 """The parts of a thread, as its log has made them so far."""
 
+import secrets
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from wakeline.agents.history import History
 from wakeline.records import log
 from wakeline.records.approvals import Approval, ApprovalStatus, Request
 from wakeline.records.executions import Continuation, StopReason, ToolExecution, TurnStatus
 from wakeline.records.messages import Message, MessageStatus, Role, ToolCall, Usage
+from wakeline.records.threads import ThreadState
 
 
 def thread_id_of(id: str) -> str:
     """The thread of a turn, step, message, tool execution or approval. Each of their ids starts with its parent's."""
     return id.partition(".")[0]
+
+
+def message_id(parent_id: str) -> str:
+    """An id for a message that is added to a turn or a thread."""
+    return f"{parent_id}.{secrets.token_hex(5)}m"
 
 
 @dataclass(slots=True, eq=False)
@@ -40,6 +48,13 @@ class CallEntry:
     execution: ToolExecution
     approvals: tuple[ApprovalEntry, ...] = ()
     """More than one if a tool was run again and asked again."""
+    child: log.ChildReported | None = None
+
+    @property
+    def commit_ids(self) -> tuple[str, ...]:
+        """Its commit, or those of its sub-agent."""
+        own = self.execution.outcome.commit_id if self.execution.outcome else None
+        return (own,) if own else self.child.commit_ids if self.child else ()
 
 
 @dataclass(slots=True, eq=False)
@@ -56,6 +71,9 @@ class StepEntry:
     usage: Usage = Usage()
     cut_off: str | None = None
     continuation: Continuation | None = None
+    answer: Message | None = None
+    """The turn's last word when this step ended."""
+    output: log.Answered | None = None
     end: log.StepCompleted | None = None
     last_seq: int | None = None
 
@@ -70,6 +88,18 @@ class StepEntry:
         if self.streaming is None:
             return None
         return Message(Role.ASSISTANT, "".join(self.streaming[1]), self.streaming[0], status=MessageStatus.STREAMING)
+
+
+@dataclass(slots=True, eq=False)
+class OperationEntry:
+    """Something that a mode's handler did."""
+
+    kind: str
+    history: History
+    """The messages before it."""
+    state: ThreadState | None
+    """The thread's state after it."""
+    steps: list[StepEntry] = field(default_factory=list)
 
 
 @dataclass(slots=True, eq=False)
@@ -88,6 +118,15 @@ class TurnEntry:
     cancel_requested: bool = False
     rollback_by: str | None = None
     started_seq: int | None = None
+    modes: tuple[log.ModeEntered, ...] = ()
+    """The thread's modes when it started."""
+    state: ThreadState | None = None
+    """The thread's state when it started."""
+    operations: dict[int, OperationEntry] = field(default_factory=dict)
+    """By position."""
+    stepping: OperationEntry | None = None
+    """The operation that its steps are part of."""
+    output: log.Answered | None = None
     steps: list[StepEntry] = field(default_factory=list)
     usage: Usage = Usage()
     commit_ids: list[str] = field(default_factory=list)

@@ -12,38 +12,25 @@ from pydantic_core import to_json
 
 from wakeline.agents.calls import CallRun
 from wakeline.agents.handles import Handles
-from wakeline.agents.hooks import HookName, Hooks
+from wakeline.agents.hooks import HookName
 from wakeline.agents.model import LanguageModel, ToolSpec
-from wakeline.agents.policy import ErrorPolicy
+from wakeline.agents.output import adapter_for
 from wakeline.agents.prompts import with_entities
+from wakeline.agents.setup import Setup
 from wakeline.agents.state import AgentState, ExecutionState, HookContext, Step
+from wakeline.agents.toolset import Tools
 from wakeline.agents.turn_log import TurnLog, Waiting
-from wakeline.errors import DefinitionError, LimitExceeded, ModelError, NotFound
+from wakeline.agents.window import window
+from wakeline.errors import DefinitionError, LimitExceeded, NotFound
 from wakeline.records import log
 from wakeline.records.executions import Outcome, ToolExecution, ToolStatus
 from wakeline.records.messages import Message, Reply, Role, ToolCall
 from wakeline.records.text import cut_for_model, require_size, well_formed
-from wakeline.registry.view import View
 from wakeline.tools.arguments import as_given
-from wakeline.tools.callables import CallableRegistry
 from wakeline.tools.calling import CallSite, failure
-from wakeline.tools.injection import Supplies
 from wakeline.tools.schemas import admitting_references
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True, slots=True)
-class Setup:
-    """What a turn runs with."""
-
-    instructions: str
-    tools: CallableRegistry
-    model: LanguageModel
-    hooks: Hooks
-    policy: ErrorPolicy
-    supplies: Supplies
-    view: View
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +43,13 @@ class _Spec:
 class Executor:
     """Runs the parts of a step. Every method takes a state and returns the one to go on with."""
 
-    def __init__(self, setup: Setup, turn_log: TurnLog) -> None:
-        self._setup, self._log = setup, turn_log
-        self._transcript = turn_log.journal.transcript
-        self._handles = Handles(self._transcript)
+    def __init__(self, setup: Setup, turn_log: TurnLog, *, within_step: bool = False) -> None:
+        self._setup, self._log, self._within_step = setup, turn_log, within_step
+        self._view = setup.conversation.view
+        self._handles = Handles(turn_log.journal.transcript)
         self._streamed: str | None = None
+        self._given = turn_log.history
+        """The messages of the latest state that was handed out."""
         self.kept = ExecutionState()
         """As the latest hooks left it, for the loop to go on with if the step breaks off."""
 
@@ -70,10 +59,15 @@ class Executor:
         return self._setup.model
 
     async def reply(self, state: AgentState, produce: Callable[[AgentState], Awaitable[Reply]]) -> AgentState:
-        """Get the step's reply from a function and record it, between the `before_model` and `after_model` hooks."""
+        """Get the step's reply from a function and record it, between the `before_model` and `after_model` hooks.
+
+        The function's state has the messages that a request is to carry, within the agent's history limits.
+        """
         state = await self.run_hooks("before_model", state)
+        shown, used = await window(state.messages, self._setup, self._log)
         self._streamed = None
-        state = await self._record(state, await produce(state))
+        reply = await produce(state if shown is state.messages else replace(state, messages=shown))
+        state = await self._record(replace(state, usage=state.usage + used), reply)
         return await self.run_hooks("after_model", state)
 
     async def ask_model(
@@ -90,20 +84,15 @@ class Executor:
         `messages` stand in for the state's, and `instructions` are added to the agent's. With `stream`, subscribers
         see the text as it comes, so return it unchanged to `reply`.
         """
-        prompt = "\n\n".join(filter(None, [self._setup.instructions, instructions]))
+        output_type = self._setup.config.get("output_type")
+        form = "" if output_type is None else adapter_for(output_type)[1]
+        prompt = "\n\n".join(filter(None, [await self._setup.instructions(), form, instructions]))
         specs: list[ToolSpec] = list(tools)
         if self._handles:
-            view = self._setup.view
-            prompt = with_entities(prompt, await self._handles.attached(view), view.catalog)
+            prompt = with_entities(prompt, await self._handles.attached(self._view), self._view.catalog)
             specs = [_Spec(each.name, each.description, admitting_references(each.input_schema)) for each in specs]
-        history = list(state.messages if messages is None else messages)
-        for retries in itertools.count():
-            on_text = self._log.stream(_next_message_id(state)) if stream else None
-            try:
-                reply = await self.model.request(prompt, history, specs, on_text=on_text)
-                break
-            except ModelError as error:
-                await asyncio.sleep(self._setup.policy.pause(error, retries))
+        start_text = partial(self._log.stream, _next_message_id(state)) if stream else None
+        reply = await self._setup.ask(prompt, list(state.messages if messages is None else messages), specs, start_text)
         self._streamed = reply.text if stream else None
         return reply
 
@@ -120,22 +109,38 @@ class Executor:
             calls = [next(recorded) if call in unrecorded else call for call in calls or ()]
         answered = {execution.id for execution in state.current_tool_executions}
         for group in self._groups(c for c in (_step(state).calls if calls is None else calls) if c.id not in answered):
-            state = await self._run_group(state, group)
+            state = await self._run_group(state, group, {})
         return state
+
+    async def invoke(self, state: AgentState, calls: Sequence[ToolCall], tools: Tools) -> AgentState:
+        """Run calls of the app's own together, recorded as if the model had made them. `tools` add to the agent's."""
+        if not _step(state).replies:
+            state = await self._record(state, Reply(calls=calls))
+        answered = {execution.id for execution in state.current_tool_executions}
+        return await self._run_group(state, [call for call in _step(state).calls if call.id not in answered], tools)
 
     async def run_hooks(self, name: HookName, state: AgentState, context: HookContext | None = None) -> AgentState:
         """The state after the hooks of a name, with what they did to the messages recorded."""
-        given = replace(state, hook_context=context) if context else state
-        supplies = self._setup.supplies.including(context.call) if context and context.call else self._setup.supplies
-        state = await self._setup.hooks.run(name, given, supplies)
-        self.kept = state.execution
-        return (
-            state if state.messages is self._log.history else replace(state, messages=self._log.follow(state.messages))
+        state, hooks = (
+            self.settled(replace(state, hook_context=context) if context else state),
+            self._setup.definition.hooks,
         )
+        if hooks.has(name):
+            supplies = self._setup.supplies
+            state = await hooks.run(
+                name, state, supplies.including(context.call) if context and context.call else supplies
+            )
+        self.kept = state.execution
+        return self.settled(state)
+
+    def settled(self, state: AgentState, *, from_log: bool = False) -> AgentState:
+        """A state with what was done to its messages recorded, and with whatever was appended through the agent."""
+        self._given = self._log.history if from_log else self._log.follow(state.messages, self._given)
+        return state if state.messages is self._given else replace(state, messages=self._given)
 
     async def show_entities(self) -> dict[str, str]:
         """Look at the attachments for a new step, and return the versions that are new to the model."""
-        return await self._handles.look(self._setup.view)
+        return await self._handles.look(self._view)
 
     async def _record(self, state: AgentState, reply: Reply) -> AgentState:
         if not isinstance(reply, Reply):
@@ -146,29 +151,26 @@ class Executor:
         message = Message(Role.ASSISTANT, text, _next_message_id(state), tuple(calls))
         message = replace(message, reasoning=reply.reasoning, provider_data=reply.provider_data)
         require_size("The model's reply", len(to_json(message)))
-        self._log.follow(state.messages)
-        if text != self._streamed:
+        state = self.settled(state)
+        if text != self._streamed and not self._within_step:
             self._log.stream(message.id)(text)
         self._streamed = None
         record = log.Replied(
-            turn_id=self._log.turn.id,
             message=replace(message, text=""),
             usage=reply.usage,
             cut_off=reply.cut_off,
             streamed=bool(text),
+            direct=self._within_step,
         )
+        self._log.say(message, record)
         step = replace(step, replies=(*step.replies, message), usage=step.usage + reply.usage, cut_off=reply.cut_off)
-        return replace(
-            state, messages=self._log.say(message, record), usage=state.usage + reply.usage, current_step=step
-        )
+        return self.settled(replace(state, usage=state.usage + reply.usage, current_step=step))
 
     async def _as_json(self, arguments: Any) -> Any:
         try:
-            return (
-                await as_given(arguments, self._setup.view) if isinstance(arguments, dict) else well_formed(arguments)
-            )
+            return await as_given(arguments, self._view) if isinstance(arguments, dict) else well_formed(arguments)
         except LimitExceeded as error:
-            return str(error)  # As text, it fails the call like any other arguments that are not an object.
+            return f"<{error}>"  # As text, it fails the call like any other arguments that are not an object.
 
     def _groups(self, calls: Iterable[ToolCall]) -> Iterator[list[ToolCall]]:
         tools = self._setup.tools
@@ -176,21 +178,22 @@ class Executor:
             together = list(run)
             yield from [together] if parallel else ([call] for call in together)
 
-    async def _run_group(self, state: AgentState, calls: list[ToolCall]) -> AgentState:
-        runs, work = [CallRun(self._log, call) for call in calls], []
+    async def _run_group(self, state: AgentState, calls: list[ToolCall], tools: Tools) -> AgentState:
+        runs, work = [CallRun(self._log, call, may_wait=not self._within_step) for call in calls], []
         for run in runs:
             state, ended = await self._plan(state, run)
-            work.append(partial(self._run, run, ended))
-        self._log.follow(state.messages)
+            work.append(partial(self._run, run, ended, tools))
         executions = [await work[0]()] if len(work) == 1 else await _all([each() for each in work])
-        done = (*state.current_tool_executions, *filter(None, executions))
-        state = replace(state, messages=self._log.history, current_tool_executions=done)
+        state = replace(state, current_tool_executions=(*state.current_tool_executions, *filter(None, executions)))
+        if any(run.delegated for run in runs):
+            await self._log.flush()
+            state = replace(state, usage=self._log.turn.usage)
         for run, execution in zip(runs, executions, strict=True):
             if execution:
                 state = await self.run_hooks("after_tool", state, HookContext(run.call, tool_execution=execution))
         if waits := [run.approval_id or "" for run, execution in zip(runs, executions, strict=True) if not execution]:
             raise Waiting(waits)
-        return replace(state, hook_context=HookContext())
+        return self.settled(replace(state, hook_context=HookContext()))
 
     async def _plan(self, state: AgentState, run: CallRun) -> tuple[AgentState, Outcome | None]:
         """Let the hooks rewrite a call. The outcome is set if they block it."""
@@ -198,24 +201,33 @@ class Executor:
             return state, None
         call = run.call
         # A hook that edits the arguments in place must not change the record of what the model said.
-        given = replace(call, arguments=deepcopy(call.arguments)) if self._setup.hooks.has("before_tool") else call
+        given = (
+            replace(call, arguments=deepcopy(call.arguments))
+            if self._setup.definition.hooks.has("before_tool")
+            else call
+        )
         state = await self.run_hooks("before_tool", state, HookContext(given))
         context = state.hook_context
         if context.blocked is not None:
             return state, Outcome(ToolStatus.BLOCKED, error=cut_for_model(well_formed(str(context.blocked))))
         if context.call and context.call.arguments != call.arguments:
             run.call = replace(call, arguments=await self._as_json(context.call.arguments))
-            self._log.add(log.CallRewritten(turn_id=self._log.turn.id, call_id=call.id, arguments=run.call.arguments))
+            self._log.add(log.CallRewritten(call_id=call.id, arguments=run.call.arguments))
         return state, None
 
-    async def _run(self, run: CallRun, ended: Outcome | None) -> ToolExecution | None:
+    async def _run(self, run: CallRun, ended: Outcome | None, tools: Tools) -> ToolExecution | None:
         if ended:
             return await run.end(ended)
         try:
-            tool = self._setup.tools.named(run.call.tool)
+            tool = tools.get(run.call.tool) or self._setup.tools.named(run.call.tool)
         except NotFound as error:
             return await run.end(failure(str(error)))
-        return await run.run(tool, CallSite(self._setup.view, self._handles, self._setup.supplies))
+        turn_id = next(iter(self._setup.parent_turn_ids), self._log.turn.id)
+        self._log.running_calls += 1
+        try:
+            return await run.run(tool, CallSite(self._view, self._handles, self._setup.supplies, turn_id), self._setup)
+        finally:
+            self._log.running_calls -= 1
 
 
 def _step(state: AgentState) -> Step:

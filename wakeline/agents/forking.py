@@ -7,7 +7,7 @@ from wakeline.agents.journal import Journal, catch_up, log_range
 from wakeline.agents.transcript import Transcript
 from wakeline.entities.entity import new_id
 from wakeline.errors import Busy, NotFound
-from wakeline.records.commits import Commit
+from wakeline.records.commits import Branch, Commit
 from wakeline.records.record import now
 from wakeline.records.threads import Append, Thread
 from wakeline.registry.branches import new_branch
@@ -17,13 +17,16 @@ from wakeline.registry.view import View
 from wakeline.storage.store import Address, Batch, Query, Stale, Update
 
 
-async def fork_thread(view: View, parent: Journal, step: StepEntry | None = None) -> Journal:
+async def fork_thread(
+    view: View, parent: Journal, step: StepEntry | None = None, *, id: str | None = None, branch: Branch | None = None
+) -> Journal:
     """Fork after a step or at the end, onto a new branch that has the thread's roots as they were then."""
     view = await view.on(parent.thread.branch_id)
-    seq, branch = _last_seq(parent.transcript, step), new_branch(view)
+    seq, branch = _last_seq(parent.transcript, step), branch or new_branch(view)
     thread = replace(
         parent.thread,
-        id=new_id(),
+        id=id or new_id(),
+        parent_call_id=None,
         order=0,
         owner=view.principal.user,
         created_at=now(),
@@ -32,7 +35,11 @@ async def fork_thread(view: View, parent: Journal, step: StepEntry | None = None
         fork_seqs=[*parent.thread.fork_seqs, parent.transcript.last_seq if seq is None else seq],
     )
     await catch_up([fork := Journal(view.store, thread)])
-    fork.thread = replace(thread, attached=list(set(fork.transcript.attachments.values())))
+    fork.thread = replace(
+        thread,
+        title=renamed.title if (renamed := fork.transcript.settings.renamed) else thread.title,
+        attached=list(set(fork.transcript.attachments.values())),
+    )
     order = None if seq is None else await _order_of(view, parent.thread, seq)
     # Roots that the thread came to later are pinned too, or the fork would see what it did to them.
     roots = await _roots_touched(view, parent.transcript, fork.thread.attached)

@@ -1,8 +1,10 @@
 """A conversation's messages, as a chain that versions share."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import overload
 
+from wakeline.records import log
 from wakeline.records.messages import Message
 
 
@@ -80,3 +82,13 @@ class History(Sequence[Message]):
 
     def __repr__(self) -> str:
         return f"History({list(self)!r})"
+
+
+def rewriting(history: History, target: History, known: Mapping[str, Message]) -> list[log.LogRecord]:
+    """The records that turn one history into another, naming by id the messages that a log has already."""
+    shared = target.shared_length(history)
+    rest = target.after(shared)
+    old = [*takewhile(lambda message: known.get(message.id) == message, rest)]
+    rewound = [log.HistoryRewound(length=shared, then=tuple(message.id for message in old))]
+    added = [log.MessageAdded(message=message) for message in rest[len(old) :]]
+    return [*rewound, *added] if old or shared < len(history) or not added else [*added]

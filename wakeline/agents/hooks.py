@@ -1,6 +1,5 @@
 """Functions that take the loop's state and return one."""
 
-import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -29,7 +28,6 @@ HookName = Literal[
 class _Hook:
     name: str
     priority: int
-    function: Callable[..., Any]
     signature: Signature
 
 
@@ -45,13 +43,10 @@ class Hooks:
             raise DefinitionError(f"There is no hook {name!r}. The hooks are: {', '.join(get_args(HookName))}")
         signature = Signature(function)
         signature.check(injectable)
-        if not signature.given or any(each.default is inspect.Parameter.empty for each in signature.given[1:]):
-            raise DefinitionError(
-                f"{signature.name} is a hook, so it takes the state. Mark other parameters with Context()"
-            )
-        return Hooks(
-            tuple(sorted((*self._hooks, _Hook(name, priority, function, signature)), key=lambda hook: -hook.priority))
-        )
+        if not signature.given:
+            raise DefinitionError(f"{signature.name} is a hook, so it takes the state: def {signature.name}(state)")
+        signature.require_injected("a hook, which takes the state alone", 1)
+        return Hooks(tuple(sorted((*self._hooks, _Hook(name, priority, signature)), key=lambda hook: -hook.priority)))
 
     def has(self, name: HookName) -> bool:
         """Whether there is a hook of this name."""
@@ -61,8 +56,7 @@ class Hooks:
         """The state after the hooks of a name. One that returns None leaves it as it is."""
         for hook in self._hooks:
             if hook.name == name:
-                result = hook.function(**{hook.signature.given[0].name: state}, **hook.signature.inject(supplies))
-                result = await result if inspect.isawaitable(result) else result
+                result = await hook.signature.call(supplies, {hook.signature.given[0].name: state})
                 if result is not None:
                     state = _signed(result, state, hook.signature.name)
         return state

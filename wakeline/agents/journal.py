@@ -19,9 +19,11 @@ Decide = Callable[[Transcript], Sequence[log.LogRecord]]
 class Journal:
     """Reads and appends to one thread. Its transcript holds only what is durable."""
 
-    def __init__(self, store: Store, thread: Thread, lease_seconds: float = 0) -> None:
+    def __init__(
+        self, store: Store, thread: Thread, lease_seconds: float = 0, transcript: Transcript | None = None
+    ) -> None:
         self.store, self.thread = store, thread
-        self.transcript = Transcript()
+        self.transcript = transcript or Transcript()
         self.size = 0
         """Bytes of log that the transcript was folded from."""
         self.listeners: set[Callable[[], None]] = set()
@@ -59,9 +61,9 @@ class Journal:
                     self._fold(appends)
                     return
 
-    async def begin(self, records: Sequence[log.LogRecord], batch: Batch) -> None:
-        """Store the first records of a new thread with a batch. Raises `Stale` if it has a log already."""
-        await self.store.write(Batch(inserts=[*self._appends(records, 1, "")]) + batch)
+    def beginning(self, records: Sequence[log.LogRecord]) -> Batch:
+        """The write that stores a new thread with its first records."""
+        return Batch(inserts=[self.thread, *self._appends(records, 1, "")])
 
     async def changed(self) -> None:
         """Wait until the transcript grows."""

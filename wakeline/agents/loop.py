@@ -1,141 +1,210 @@
 """`AgentLoop`: the steps of one turn, each with its events."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from wakeline.agents.continuation import Limits, evaluate
-from wakeline.agents.drivers import DriverFactory
-from wakeline.agents.executor import Executor, Setup
+from wakeline.agents.answers import check_answer
+from wakeline.agents.continuation import Limits, evaluate, strongest
+from wakeline.agents.executor import Executor
 from wakeline.agents.hooks import HookName
-from wakeline.agents.resuming import close_step, state_of
+from wakeline.agents.resuming import cancelled, close_step, state_of, with_progress
+from wakeline.agents.setup import Setup
 from wakeline.agents.state import AgentState, Failure, HookContext, Step, StepExecution
+from wakeline.agents.toolset import Tools
 from wakeline.agents.transcript import Transcript
 from wakeline.agents.turn_log import Deposed, Interrupted, TurnLog, Waiting
-from wakeline.agents.undoing import roll_back
-from wakeline.errors import DefinitionError, ErrorKind, ModelError, Unavailable, WakelineError, masked
+from wakeline.errors import DefinitionError, ErrorKind, Invalid, ModelError, Unavailable, WakelineError, masked
 from wakeline.records import log
-from wakeline.records.executions import Continuation, StopReason, StopSignal
+from wakeline.records.executions import Continuation, StopReason, StopSignal, ToolExecution
+from wakeline.records.messages import Role, ToolCall
 from wakeline.records.record import now
 from wakeline.records.text import cut_for_model, well_formed
 from wakeline.tools.injection import MissingContext
 
-_CANCELLED = StopSignal(StopReason.USER_REQUESTED, "The turn was cancelled", "user")
+CANCELLED = StopSignal(StopReason.USER_REQUESTED, "The turn was cancelled", "user")
+Work = Callable[[AgentState], Awaitable[AgentState]]
 
 
 class AgentLoop:
-    """Runs a turn from wherever its log has got to, until it ends, waits or is to be handed over."""
+    """Takes the steps of a turn, from wherever its log has got to."""
 
-    def __init__(self, setup: Setup, driver: DriverFactory, limits: Limits, turn_log: TurnLog) -> None:
-        self._setup, self._limits, self._log, self._turn = setup, limits, turn_log, turn_log.turn
+    def __init__(self, setup: Setup, turn_log: TurnLog) -> None:
+        self._setup, self._log, self._turn = setup, turn_log, turn_log.turn
+        self.state = state_of(turn_log)
         self._executor = Executor(setup, turn_log)
-        self._driver = driver
         self._failures: list[Failure] = []
+        self._signals: list[StopSignal] = []
+        """From the hooks of calls that were made inside a step."""
         self._began = time.monotonic() - (self._turn.paused.seconds if self._turn.paused else 0)
 
-    async def run(self, hand_over: Callable[[], bool] = lambda: False) -> AgentState:
-        """The final state. Between steps, `hand_over` says whether to leave the rest to another holder."""
-        state = state_of(self._log)
-        last = self._turn.steps[-1].continuation if self._turn.steps and not self._turn.open_step else None
-        continuation = last or Continuation(True)
-        while continuation.should_continue:
-            try:
-                state, continuation = await self._step(state)
-            except Waiting as waiting:
-                return await self._pause(replace(state, execution=self._executor.kept), waiting.approval_ids)
-            if continuation.should_continue and hand_over():
-                return await self._pause(state)
+    async def run(self, hand_over: Callable[[], bool]) -> Continuation:
+        """Take steps until the model has answered or something stops it. Raises `Waiting`."""
+        while (continuation := await self._step(self._ask, by_model=True)).should_continue:
+            if hand_over():
+                raise Waiting(())
+        return continuation
+
+    async def invoke(self, calls: Sequence[ToolCall], tools: Tools) -> Continuation:
+        """Take one step that makes these calls. Raises `Waiting`."""
+
+        async def act(state: AgentState) -> AgentState:
+            return await self._executor.invoke(await self._before_turn(state), calls, tools)
+
+        return await self._step(act, by_model=False)
+
+    async def invoke_within(self, calls: Sequence[ToolCall], tools: Tools) -> list[ToolExecution]:
+        """Make calls as part of the latest step, for a tool, hook or event handler."""
+        assert self.state.current_step is not None
+        step = Step(f"{self.state.current_step.id}.{secrets.token_hex(4)}i", self.state.current_step.number, now())
+        state = AgentState(self._log.history, self.state.usage, replace(self._executor.kept, signals=()), step)
+        state = await Executor(self._setup, self._log, within_step=True).invoke(state, calls, tools)
+        self._signals += state.execution.signals
+        return list(state.current_tool_executions)
+
+    async def wind_up(self) -> None:
+        """Complete a step that was left open, without going on with it."""
+
+        async def stop(_: AgentState) -> AgentState:
+            raise Interrupted
+
+        if self.state.current_step and not self.state.current_step_execution:
+            await self._step(stop, by_model=False)
+
+    def limit_reached(self) -> Continuation | None:
+        """Why no further step may be taken, if that is so."""
+        return strongest(list(self._limits.reached(self.state, self._seconds)))
+
+    async def conclude(self, continuation: Continuation) -> log.TurnFinished:
+        """Run what comes at the end of a turn, and return the record that ends it."""
         self._failures = []
-        state = await self._hooks("after_turn", state)
+        self.state = await self._guarded(await self._hooks("after_turn", self.state), self.save_state)
         reason = StopReason.ERROR if self._failures else continuation.stop_reason or StopReason.COMPLETED
         failed = reason in (StopReason.ERROR, StopReason.RETRY_LIMIT)
         error = self._failures[0].message if self._failures else continuation.message if failed else None
-        await self._finish(log.TurnFinished(turn_id=self._turn.id, stop_reason=reason, error=error))
-        return state
+        return log.TurnFinished(turn_id=self._turn.id, stop_reason=reason, error=error)
 
-    async def _finish(self, end: log.TurnFinished) -> None:
-        """A rollback can be asked for up to the very append that would end the turn."""
-        await self._log.flush(lambda _: [] if self._turn.rollback_by else [end])
-        if self._turn.end is None:
-            error = await roll_back(self._setup.view, self._log.journal, self._turn)
-            await self._log.flush(lambda _: [replace(end, at=now(), error=end.error or error)])
+    async def pause(self, approval_ids: Sequence[str]) -> None:
+        """Let go of the turn: until one of these approvals is decided, or with none for any server to take up."""
+        execution = self.state.execution
+        paused = log.TurnPaused(
+            turn_id=self._turn.id,
+            seconds=self._seconds,
+            signals=(*execution.signals, *self._signals),
+            continuation_requested=execution.continuation_requested,
+            metadata=dict(execution.metadata),
+        )
+
+        def decide(transcript: Transcript) -> list[log.LogRecord]:
+            decided = any(id in transcript.approvals and not transcript.approvals[id].pending for id in approval_ids)
+            return [replace(paused, waiting=bool(approval_ids) and not decided and not self._turn.cancel_requested)]
+
+        with suppress(Invalid):  # The step fails on it once the turn goes on.
+            await self.save_state(self.state)
+        await self._log.flush(decide)
+
+    async def save_state(self, state: AgentState) -> AgentState:
+        """Have the thread's state written with the next append, if it is saved implicitly and has changed."""
+        for record in await self._setup.states._save_all():
+            self._log.add(record)
+        return state
 
     @property
     def _seconds(self) -> float:
         return time.monotonic() - self._began
 
-    async def _step(self, state: AgentState) -> tuple[AgentState, Continuation]:
+    @property
+    def _limits(self) -> Limits:
+        return Limits(*map(self._setup.config.get, Limits.__slots__))
+
+    async def _step(self, act: Work, *, by_model: bool) -> Continuation:
         self._failures = []
-        if state.current_step is None or state.current_step_execution:
-            state = await self._start_step(state)
-        state = await self._guarded(state, self._act, interruptible=True)
-        step, policy = state.current_step, self._setup.policy
+        if self.state.current_step is None or self.state.current_step_execution:
+            await self._start_step()
+        try:
+            state = await self._guarded(self.state, act, interruptible=True)
+        except Waiting:
+            self.state = replace(self.state, execution=self._executor.kept)
+            raise
+        step = state.current_step
         assert step is not None
         outcomes = (execution.outcome for execution in state.current_tool_executions if execution.outcome)
-        failures = [*self._failures, *(Failure(o.error_kind, o.error or "") for o in outcomes if o.error_kind)]
-        self._failures = []
+        broken = self._failures
+        failures = [*broken, *(Failure(o.error_kind, o.error or "") for o in outcomes if o.error_kind)]
         execution = StepExecution(step, state.current_tool_executions, failures[0] if failures else None, now())
-        state = policy.apply(state.with_(current_step_execution=execution, step_count=step.number), failures)
+        state = state.with_(current_step_execution=execution, step_count=step.number)
+        # Whoever made a call directly is handed its failure, and the policy has no say in that.
+        state, self._failures = (
+            (self._setup.definition.policy.apply(state, failures), []) if by_model else (state, broken)
+        )
         for failure in failures:
             state = await self._hooks("on_error", state, HookContext(failure=failure))
-        state = await self._hooks("after_step", state)
-        continuation = self._evaluate(state)
-        if not continuation.should_continue:
+        state = await self._guarded(await self._hooks("after_step", state), self.save_state)
+        continuation = self._evaluate(state, by_model)
+        if not continuation.should_continue and by_model:
             state = await self._hooks("on_stop", state)
-            continuation = self._evaluate(state)
-        execution = replace(
-            execution, continuation=continuation, failure=execution.failure or next(iter(self._failures), None)
-        )
+            continuation = self._evaluate(state, by_model)
+        failed = execution.failure or next(iter(self._failures), None)
+        self._complete(state, replace(execution, continuation=continuation, failure=failed), continuation)
+        return continuation
 
-        turn_id, error = self._turn.id, execution.failure.message if execution.failure else None
-        self._log.add(log.ContinuationEvaluated(turn_id=turn_id, step_number=step.number, continuation=continuation))
-        self._log.add(log.StateUpdated(turn_id=turn_id, step_count=step.number, usage=state.usage))
-        failed = bool(state.execution.failed_steps)
-        self._log.add(
-            log.StepCompleted(turn_id=turn_id, step_number=step.number, kind=execution.kind, error=error, failed=failed)
-        )
-        return state.with_(current_step_execution=execution, continuation_requested=False), continuation
-
-    async def _start_step(self, state: AgentState) -> AgentState:
-        number = state.execution.step_count + 1
-        started = log.StepStarted(turn_id=self._turn.id, step_number=number, shown=await self._executor.show_entities())
+    async def _start_step(self) -> None:
+        number = self.state.execution.step_count + 1
+        started = log.StepStarted(step_number=number, shown=await self._executor.show_entities())
         self._log.add(started)
+        step = Step(f"{self._turn.id}.{number}", number, started.at)
+        self.state = replace(self.state, current_step=step, current_step_execution=None, current_tool_executions=())
         if self._log.has_results:  # What a tool did is durable before the model acts on it.
             await self._log.flush()
-        step = Step(f"{self._turn.id}.{number}", number, started.at)
-        return replace(state, current_step=step, current_step_execution=None, current_tool_executions=())
 
-    async def _act(self, state: AgentState) -> AgentState:
+    def _complete(self, state: AgentState, execution: StepExecution, continuation: Continuation) -> None:
+        number, error = execution.step.number, execution.failure.message if execution.failure else None
+        failed = bool(state.execution.failed_steps)
+        self._log.add(log.ContinuationEvaluated(step_number=number, continuation=continuation))
+        self._log.add(log.StateUpdated(step_count=number, usage=state.usage))
+        self._log.add(log.StepCompleted(step_number=number, kind=execution.kind, error=error, failed=failed))
+        self.state, self._signals = state.with_(current_step_execution=execution, continuation_requested=False), []
+
+    async def _before_turn(self, state: AgentState) -> AgentState:
         assert state.current_step is not None
-        if state.current_step.replies:  # A reply that was stored is not asked for again.
-            return await self._executor.execute_tools(state)
-        if state.current_step.number == 1:
-            state = await self._executor.run_hooks("before_turn", state)
-        state = await self._executor.run_hooks("before_step", state)
-        if state.execution.signals:
-            return state
-        after = await self._driver(self._setup.tools, self._executor).use_tools(state)
-        if not isinstance(after, AgentState) or after.current_step is None:
-            raise DefinitionError("A driver's use_tools must return the state that the executor gave it")
-        # Every call gets a result, even if the driver left some out.
-        after = await self._executor.execute_tools(after)
-        return replace(after, messages=self._log.follow(after.messages))
+        first = state.current_step.number == 1 and not state.current_step.replies
+        return await self._executor.run_hooks("before_turn", state) if first else state
 
-    def _evaluate(self, state: AgentState) -> Continuation:
-        for failure in self._failures:
-            state = state.add_signal(StopSignal(StopReason.ERROR, failure.message, "hook"))
-        if self._turn.cancel_requested:
-            state = state.add_signal(_CANCELLED)
-        return evaluate(state, self._limits, self._seconds)
+    async def _ask(self, state: AgentState) -> AgentState:
+        assert state.current_step is not None
+        if not state.current_step.replies:  # A reply that was stored is not asked for again.
+            state = await self._executor.run_hooks("before_step", await self._before_turn(state))
+            if state.execution.signals:
+                return state
+            state = await self._setup.definition.driver(self._setup.tools, self._executor).use_tools(state)
+            if not isinstance(state, AgentState) or state.current_step is None:
+                raise DefinitionError("A driver's use_tools must return the state that the executor gave it")
+        # Every call gets a result, even if the driver left some out.
+        state = self._executor.settled(await self._executor.execute_tools(state))
+        try:
+            await check_answer(self._setup, self._log, state)
+        except Invalid as error:
+            self._failures.append(Failure(ErrorKind.VALIDATION, cut_for_model(str(error))))
+            advice = f"{self._failures[-1].message}. Answer again, with JSON that fits the schema."
+            return self._executor.settled(state.add_message(advice, Role.USER))
+        return state
+
+    def _evaluate(self, state: AgentState, by_model: bool) -> Continuation:
+        signals = [*state.execution.signals, *self._signals]
+        signals += [StopSignal(StopReason.ERROR, failure.message, "hook") for failure in self._failures]
+        signals += [CANCELLED] if self._turn.cancel_requested else []
+        if by_model:
+            return evaluate(state.with_(signals=signals), self._limits, self._seconds)
+        return strongest(signals) or Continuation(False, StopReason.COMPLETED)
 
     async def _hooks(self, name: HookName, state: AgentState, context: HookContext | None = None) -> AgentState:
         after = await self._guarded(state, lambda state: self._executor.run_hooks(name, state, context))
         return replace(after, hook_context=HookContext()) if context else after
 
-    async def _guarded(
-        self, state: AgentState, work: Callable[[AgentState], Awaitable[AgentState]], *, interruptible: bool = False
-    ) -> AgentState:
+    async def _guarded(self, state: AgentState, work: Work, *, interruptible: bool = False) -> AgentState:
         """The state after some of the user's code. If that fails or is cancelled, the log says how far it got."""
         self._executor.kept = state.execution
         try:
@@ -150,29 +219,15 @@ class AgentLoop:
         except (Exception, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
                 raise
-            self._failures.append(_failure(error))
+            self._failures.append(failure_of(error, "the agent's step"))
             why = "The step failed before this call finished."
-        return await close_step(self._log, replace(state, execution=self._executor.kept), why)
-
-    async def _pause(self, state: AgentState, approval_ids: Sequence[str] = ()) -> AgentState:
-        execution = state.execution
-        paused = log.TurnPaused(
-            turn_id=self._turn.id,
-            seconds=self._seconds,
-            signals=execution.signals,
-            continuation_requested=execution.continuation_requested,
-            metadata=dict(execution.metadata),
-        )
-
-        def decide(transcript: Transcript) -> list[log.LogRecord]:
-            decided = any(id in transcript.approvals and not transcript.approvals[id].pending for id in approval_ids)
-            return [replace(paused, waiting=bool(approval_ids) and not decided and not self._turn.cancel_requested)]
-
-        await self._log.flush(decide)
-        return state
+        await close_step(self._log, cancelled(why))
+        state = with_progress(replace(state, execution=self._executor.kept), self._log)
+        return self._executor.settled(state, from_log=True)
 
 
-def _failure(error: BaseException) -> Failure:
+def failure_of(error: BaseException, where: str) -> Failure:
+    """An exception of the user's code, in words that are safe to show."""
     kind = error.kind if isinstance(error, ModelError) else ErrorKind.UNKNOWN
-    message = str(error) if isinstance(error, WakelineError | MissingContext) else masked(error, "the agent's step")
+    message = str(error) if isinstance(error, WakelineError | MissingContext) else masked(error, where)
     return Failure(kind, cut_for_model(well_formed(message)), error)

@@ -1,14 +1,16 @@
 """A turn's state from its log: at its start, under a new holder, and after a step broke off."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
+from wakeline.agents.entries import CallEntry
+from wakeline.agents.journal import Journal, read_journal
 from wakeline.agents.state import AgentState, Step
 from wakeline.agents.turn_log import TurnLog
 from wakeline.records import log
 from wakeline.records.approvals import ApprovalStatus
-from wakeline.records.executions import Outcome, ToolStatus
+from wakeline.records.executions import Continuation, Outcome, StepKind, StopReason, ToolStatus
 from wakeline.records.messages import MessageStatus
 
 
@@ -17,46 +19,96 @@ def state_of(turn_log: TurnLog) -> AgentState:
     turn = turn_log.turn
     ends = [step.end for step in turn.steps if step.end]
     failed = sum(1 for _ in takewhile(lambda end: end.failed, reversed(ends)))
-    state = _with_progress(AgentState(), turn_log).with_(step_count=len(ends), failed_steps=failed)
+    state = with_progress(AgentState(), turn_log).with_(step_count=len(ends), failed_steps=failed)
     if paused := turn.paused:
         state = state.with_(signals=paused.signals, metadata=paused.metadata)
         state = state.with_(continuation_requested=paused.continuation_requested and turn.open_step is not None)
     return state
 
 
-async def close_step(turn_log: TurnLog, state: AgentState, why: str) -> AgentState:
-    """End what a step left open: keep the text that was streamed, and give each call its one result."""
-    await turn_log.flush()
-    turn_id, step = turn_log.turn.id, turn_log.turn.open_step
-    if step and (partial := step.partial) and partial.text:
-        message = replace(partial, text="", status=MessageStatus.INTERRUPTED)
-        turn_log.add(log.Replied(turn_id=turn_id, message=message, streamed=True))
-
-    def closing() -> Iterator[log.LogRecord]:
-        for entry in step.calls if step else ():
-            for each in entry.approvals:
-                if each.pending:
-                    yield log.ApprovalDecided(
-                        turn_id=turn_id, approval_id=each.approval.id, status=ApprovalStatus.CANCELLED
-                    )
-            if entry.execution.started_at is None:
-                yield log.ToolCallStarted(turn_id=turn_id, call_id=entry.call.id)
-            if entry.execution.outcome is None:
-                outcome = Outcome(ToolStatus.CANCELLED, error=f"{why} It changed no entity.")
-                yield log.ToolCallCompleted(turn_id=turn_id, call_id=entry.call.id, outcome=outcome)
-
-    await turn_log.flush(lambda _: list(closing()))
-    return _with_progress(state, turn_log)
-
-
-def _with_progress(state: AgentState, turn_log: TurnLog) -> AgentState:
+def with_progress(state: AgentState, turn_log: TurnLog) -> AgentState:
     """A state with the messages, usage and open step of a log in which nothing waits to be written."""
-    turn_log.history = turn_log.journal.transcript.history
+    turn_log.resync()
+    turn_log.append()
     state = replace(state, messages=turn_log.history, usage=turn_log.turn.usage)
     if (step := turn_log.turn.open_step) is None:
         return state
-    return replace(
-        state,
-        current_step=Step(step.id, step.number, step.started_at, tuple(step.replies), step.usage, step.cut_off),
-        current_tool_executions=tuple(entry.execution for entry in step.calls if entry.execution.outcome),
+    current = Step(step.id, step.number, step.started_at, tuple(step.replies), step.usage, step.cut_off)
+    executions = (turn_log.journal.transcript.calls[call.id].execution for call in current.calls)
+    return replace(state, current_step=current, current_tool_executions=tuple(e for e in executions if e.outcome))
+
+
+def cancelled(why: str) -> Outcome:
+    """The outcome of a call that did not get to finish."""
+    return Outcome(ToolStatus.CANCELLED, error=f"{why} It changed no entity.")
+
+
+async def close_step(turn_log: TurnLog, outcome: Outcome) -> None:
+    """End what a step left open: keep the text that was streamed, and give each call its one result."""
+    await turn_log.flush()
+    if step := turn_log.turn.open_step:
+        if (partial := step.partial) and partial.text:
+            turn_log.add(
+                log.Replied(message=replace(partial, text="", status=MessageStatus.INTERRUPTED), streamed=True)
+            )
+        await close_calls(turn_log, step.calls, outcome)
+
+
+async def close_calls(turn_log: TurnLog, calls: Sequence[CallEntry], outcome: Outcome) -> None:
+    """Give this outcome to those of some calls that have none, and end their approvals and sub-agents."""
+    turn_id, journal = turn_log.turn.id, turn_log.journal
+    for entry in calls:
+        if entry.child and entry.execution.outcome is None:
+            child = await read_journal(journal.store, journal.thread.tenant, entry.child.thread_id)
+            if child:
+                await abandon_turn(child, StopReason.USER_REQUESTED, None, outcome)
+                turn_log.add(report_of(entry.call.id, child))
+
+    def closing() -> Iterator[log.LogRecord]:
+        for entry in calls:
+            for id in (each.approval.id for each in entry.approvals if each.pending):
+                yield log.ApprovalDecided(turn_id=turn_id, approval_id=id, status=ApprovalStatus.CANCELLED)
+            if entry.execution.started_at is None:
+                yield log.ToolCallStarted(turn_id=turn_id, call_id=entry.call.id)
+            if entry.execution.outcome is None:
+                own = replace(outcome, error="The sub-agent was stopped. What it had changed stays.")
+                yield log.ToolCallCompleted(
+                    turn_id=turn_id, call_id=entry.call.id, outcome=own if entry.child else outcome
+                )
+
+    await turn_log.flush(lambda _: list(closing()))
+
+
+async def abandon_turn(journal: Journal, reason: StopReason, error: str | None, outcome: Outcome) -> None:
+    """Take a thread's turn over and end it, without running any of the app's code."""
+    if journal.transcript.waiting:
+        await journal.append(lambda now: [log.CancelRequested(turn_id=turn.id) for turn in now.open_turns[:1]])
+    if turn_log := await TurnLog.claim(journal, take_over=True):
+        await end_turn(turn_log, reason, error, outcome)
+
+
+async def end_turn(turn_log: TurnLog, reason: StopReason, error: str | None, outcome: Outcome) -> None:
+    """End a turn where it stands, with the events that any other ends with."""
+    try:
+        await close_step(turn_log, outcome)
+        if step := turn_log.turn.open_step:
+            number = step.number
+            turn_log.add(log.ContinuationEvaluated(step_number=number, continuation=Continuation(False, reason, error)))
+            turn_log.add(log.StateUpdated(step_count=number, usage=turn_log.turn.usage))
+            turn_log.add(log.StepCompleted(step_number=number, kind=StepKind.ERROR if error else None, error=error))
+        turn_log.add(log.TurnFinished(stop_reason=reason, error=error))
+        await turn_log.flush()
+    finally:
+        await turn_log.close()
+
+
+def report_of(call_id: str, child: Journal) -> log.ChildReported:
+    """What a sub-agent's thread has done so far."""
+    transcript = child.transcript
+    return log.ChildReported(
+        call_id=call_id,
+        thread_id=child.thread.id,
+        commit_ids=tuple(transcript.commit_ids),
+        usage=transcript.usage,
+        external=any(call.execution.external for call in transcript.calls.values()),
     )

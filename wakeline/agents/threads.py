@@ -1,15 +1,17 @@
 """Starting threads and turns, for scripts and servers alike."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from enum import StrEnum
+from typing import Any
 
 from wakeline.agents.entries import TurnEntry
 from wakeline.agents.journal import Journal
 from wakeline.agents.transcript import Transcript
 from wakeline.entities.entity import new_id
 from wakeline.entities.references import HANDLE, UUID
-from wakeline.errors import Busy, Invalid, LimitExceeded, NotFound
+from wakeline.errors import Busy, Invalid, LimitExceeded, NotFound, about
 from wakeline.records import log
 from wakeline.records.executions import StopReason, TurnStatus
 from wakeline.records.principal import Principal
@@ -19,7 +21,7 @@ from wakeline.records.threads import Thread
 from wakeline.registry.branches import new_branch
 from wakeline.registry.lookup import standings
 from wakeline.registry.view import View
-from wakeline.storage.store import Batch, Stale
+from wakeline.storage.store import Address, Batch, Stale, Update
 
 MAX_QUEUED_TURNS = 100
 MAX_TITLE_LENGTH = 1_000
@@ -41,6 +43,7 @@ async def create_thread(
     attach: Mapping[str, str] = {},
     id: str | None = None,
     draft: bool = False,
+    context: Mapping[str, Any] = {},
 ) -> Thread:
     """Store a thread on the view's branch, or as a draft on a new one, with these lineages attached by handle.
 
@@ -48,19 +51,8 @@ async def create_thread(
     """
     if id is not None and not (UUID.fullmatch(id) and id == id.lower()):
         raise Invalid(f"A thread's id must be a UUID in lower case, not {id[:100]!r}", ["id"])
-    if title is not None:
-        require_text(title, "title")
-        if len(title) > MAX_TITLE_LENGTH:
-            raise LimitExceeded(
-                f"A title can have {MAX_TITLE_LENGTH:,} characters, and this has {len(title):,}", ["title"]
-            )
-    found = await standings(view, dict.fromkeys(attach.values())) if attach else {}
-    for handle, lineage_id in attach.items():
-        if not HANDLE.fullmatch(handle):
-            fix = "Use up to 64 letters, digits and underscores, starting with a letter, and leave out the @"
-            raise Invalid(f"{handle[:100]!r} cannot be a handle. {fix}", ["attach"])
-        if lineage_id not in found or found[lineage_id].node is None:
-            raise NotFound(f"@{handle} cannot be attached: there is no entity with the lineage id {lineage_id[:100]!r}")
+    require_title(title)
+    records = await attaching(view, attach) + ([log.ContextSet(context=dict(context))] if context else [])
     branches = [new_branch(view)] if draft else []
     thread = Thread(
         tenant=view.tenant,
@@ -70,12 +62,10 @@ async def create_thread(
         title=title,
         created_at=now(),
         branch_id=branches[0].id if branches else view.branch_id,
-        attached=list(found),
+        attached=list(set(attach.values())),
     )
-    batch = Batch(inserts=[thread, *branches])
-    records = [log.Attached(handle=handle, lineage_id=lineage_id) for handle, lineage_id in attach.items()]
     try:
-        await Journal(view.store, thread).begin(records, batch)
+        await view.store.write(Journal(view.store, thread).beginning(records) + Batch(inserts=[*branches]))
     except Stale:
         existing = (await view.store.get(Thread, view.tenant, [thread.id])).get(thread.id)
         if existing is None or existing.deleted or (existing.agent, existing.owner) != (agent, thread.owner):
@@ -84,14 +74,64 @@ async def create_thread(
     return thread
 
 
+def require_title(title: str | None) -> None:
+    """Raise `Invalid` unless this can be a thread's title."""
+    require_text(title or "", "title")
+    if title and len(title) > MAX_TITLE_LENGTH:
+        raise LimitExceeded(f"A title can have {MAX_TITLE_LENGTH:,} characters, and this has {len(title):,}", ["title"])
+
+
+async def attaching(view: View, attach: Mapping[str, str]) -> list[log.LogRecord]:
+    """The records that attach these lineages by handle. Raises `Invalid` or `NotFound`."""
+    found = await standings(view, dict.fromkeys(attach.values())) if attach else {}
+    with about("attach"):
+        for handle, lineage_id in attach.items():
+            if not HANDLE.fullmatch(handle):
+                fix = "Use up to 64 letters, digits and underscores, starting with a letter, and leave out the @"
+                raise Invalid(f"{handle[:100]!r} cannot be a handle. {fix}")
+            if lineage_id not in found or found[lineage_id].node is None:
+                raise NotFound(
+                    f"@{handle} cannot be attached: there is no entity with the lineage id {lineage_id[:100]!r}"
+                )
+    return [log.Attached(handle=handle, lineage_id=lineage_id) for handle, lineage_id in attach.items()]
+
+
+async def update_thread(journal: Journal, records: Sequence[log.LogRecord]) -> None:
+    """Store records from outside any turn, and keep what lists show of the thread in step with them."""
+    while True:
+        transcript, listed = journal.transcript, dict[str, Any]()
+        before, attachments = dict(transcript.attachments), dict(transcript.attachments)
+        for record in records:
+            if isinstance(record, log.Renamed):
+                listed["title"] = record.title
+            elif isinstance(record, log.Attached | log.Detached):
+                attachments.pop(record.handle, None)
+                attachments |= {record.handle: record.lineage_id} if isinstance(record, log.Attached) else {}
+                listed["attached"] = list(set(attachments.values()))
+
+        def decide(now: Transcript, before: dict[str, str] = before) -> Sequence[log.LogRecord]:
+            if now.attachments != before:
+                raise Stale
+            return records
+
+        with suppress(Stale):
+            return await journal.append(
+                decide, Batch(updates=[Update(Address.of(journal.thread), {}, listed)] if listed else [])
+            )
+
+
 async def queue_turn(
     journal: Journal,
     principal: Principal,
     message: str | None,
     key: str | None = None,
     when_busy: BusyPolicy = BusyPolicy.ENQUEUE,
+    **details: Any,
 ) -> TurnEntry:
-    """Store a turn behind those that the thread has. An idempotency key that was used before gives that turn."""
+    """Store a turn behind those that the thread has. An idempotency key that was used before gives that turn.
+
+    `details` are further fields of `TurnQueued`.
+    """
     for text, field in ((message, "message"), (key, "idempotencyKey")):
         require_text(text or "", field)
     turn_id = f"{journal.thread.id}.{secrets.token_hex(6)}"
@@ -99,7 +139,7 @@ async def queue_turn(
     def decide(transcript: Transcript) -> list[log.LogRecord]:
         if key in transcript.turns_by_key:
             return []
-        queued = log.TurnQueued(turn_id=turn_id, input=message, principal=principal, idempotency_key=key)
+        queued = log.TurnQueued(turn_id=turn_id, input=message, principal=principal, idempotency_key=key, **details)
         if when_busy in (BusyPolicy.INTERRUPT, BusyPolicy.ROLLBACK):
             by = principal.user if when_busy is BusyPolicy.ROLLBACK else None
             return [*(record for turn in transcript.open_turns for record in _cancelling(turn, by)), queued]

@@ -1,13 +1,15 @@
 """A thread as its log makes it. Folding is pure, so every server, and a script, arrives at the same thread."""
 
+import copy
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from wakeline.agents.continuation import status_after
-from wakeline.agents.entries import ApprovalEntry, CallEntry, StepEntry, TurnEntry
+from wakeline.agents.entries import ApprovalEntry, CallEntry, OperationEntry, StepEntry, TurnEntry
 from wakeline.agents.history import History
 from wakeline.agents.prompts import result_message
+from wakeline.agents.thread_settings import ThreadSettings
 from wakeline.records import log
 from wakeline.records.approvals import Approval, ApprovalStatus
 from wakeline.records.executions import ToolExecution, TurnStatus
@@ -19,7 +21,12 @@ class Transcript:
 
     def __init__(self) -> None:
         self.deleted = False
-        self.history = History()
+        self.settings = ThreadSettings()
+        self.versions = [History()]
+        """The history after each change to it."""
+        self.said: dict[str, Message] = {}
+        """Every message that any version holds."""
+        self.summary: log.Summarised | None = None
         self.origins: dict[str, log.LogRecord] = {}
         """By message id, the record that brought it, which has its turn and time."""
         self.attachments: dict[str, str] = {}
@@ -41,6 +48,8 @@ class Transcript:
         """Go on with another thread's log. The conversation carries over, and nothing that is set here does."""
         self._release()
         self.last_seq = 0
+        self.handled_seq = 0
+        """Where the last holder left off passing events to the agent's handlers."""
         self.events: list[tuple[int, log.Event]] = []
         self.turns: dict[str, TurnEntry] = {}
         self.open_turns: list[TurnEntry] = []
@@ -49,6 +58,18 @@ class Transcript:
         self.calls: dict[str, CallEntry] = {}
         self.approvals: dict[str, ApprovalEntry] = {}
         self.usage = Usage()
+
+    def forked(self) -> "Transcript":
+        """A transcript for a fork that is kept in memory."""
+        fork = Transcript()
+        vars(fork).update({name: copy.copy(value) for name, value in vars(self).items()})
+        fork.start_fork()
+        return fork
+
+    @property
+    def history(self) -> History:
+        """The conversation."""
+        return self.versions[-1]
 
     @property
     def started_turn(self) -> TurnEntry | None:
@@ -86,6 +107,17 @@ class Transcript:
         if isinstance(record, log.Event):
             self.events.append((self.last_seq, record))
         match record:
+            case _ if self.settings.apply(record):
+                if (
+                    isinstance(record, log.StateSet)
+                    and record.turn_id
+                    and (done := self.turns[record.turn_id].operations)
+                ):
+                    next(reversed(done.values())).state = record.state
+            case log.CustomEvent() | log.TurnReverted():
+                pass
+            case log.Detached(handle=handle):
+                self.attachments.pop(handle, None)
             case log.Attached(handle=handle, lineage_id=lineage_id):
                 self.attachments[handle] = lineage_id
                 self._name(handle, lineage_id)
@@ -95,7 +127,7 @@ class Transcript:
             case log.MessageAdded(message=message):
                 self._say(message, record)
             case log.HistoryRewound(length=length):
-                self.history = self.history.first(length)
+                self.versions.append(self.history.first(length).add(*map(self.said.__getitem__, record.then)))
             case log.TurnQueued(turn_id=str(id)):
                 turn = self.turns[id] = TurnEntry(id, record, self.last_seq)
                 self.open_turns.append(turn)
@@ -113,27 +145,38 @@ class Transcript:
         match record:
             case log.TurnStarted(holder=holder):
                 turn.status, turn.holder, turn.held_since = TurnStatus.RUNNING, holder, record.at
-                turn.started_seq = self.last_seq
+                turn.started_seq, turn.modes, turn.state = self.last_seq, self.settings.modes, self.settings.state
+                self.settings.scheduled = self.settings.scheduled if turn.queued.calls else None
                 if turn.input:
-                    self.history = self.history.add(turn.input)
+                    self._say(turn.input, record)
             case log.TurnPaused():
-                turn.holder, turn.paused = None, record
+                turn.holder, turn.paused, self.handled_seq = None, record, self.last_seq
                 turn.status = TurnStatus.WAITING if record.waiting else TurnStatus.RUNNING
             case log.TurnResumed(holder=holder):
-                turn.take_overs += turn.holder is not None
+                if turn.holder is not None:
+                    turn.take_overs, self.handled_seq = turn.take_overs + 1, self.last_seq
                 turn.holder, turn.held_since = holder, record.at
             case log.CancelRequested():
                 turn.status, turn.cancel_requested = TurnStatus.RUNNING, True
                 turn.rollback_by = record.rollback_by or turn.rollback_by
-            case log.TurnReverted():
-                pass
+            case log.OperationStarted(position=position, kind=kind):
+                turn.operations[position] = OperationEntry(kind, self.history, self.settings.state)
+                turn.stepping = turn.operations[position] if kind in ("call", "invoke") else turn.stepping
+            case log.Committed(commit_id=id):
+                self._committed(turn, [id])
+            case log.Answered():
+                turn.output = record
+                if turn.open_step:
+                    turn.open_step.output = record
             case log.StepStarted():
                 turn.steps.append(StepEntry(turn, record.step_number, record.at))
+                if turn.stepping:
+                    turn.stepping.steps.append(turn.steps[-1])
                 self.seen |= record.shown
                 self.unseen = {}
             case log.TurnFinished():
                 if turn.status is not TurnStatus.QUEUED:
-                    turn.answer = self._answer(turn)
+                    turn.answer, self.handled_seq = self._answer(turn), self.last_seq
                     self._release()
                 turn.status, turn.holder = status_after(record.stop_reason), None
                 turn.end, turn.last_seq = record, self.last_seq
@@ -151,16 +194,21 @@ class Transcript:
             case log.Replied(message=message):
                 if record.streamed and step.partial:
                     message = replace(message, text=step.partial.text)
-                step.streaming, step.cut_off = None, record.cut_off
-                step.replies.append(message)
-                step.usage, step.turn.usage = step.usage + record.usage, step.turn.usage + record.usage
-                self.usage += record.usage
+                if not record.direct:
+                    step.streaming, step.cut_off = None, record.cut_off
+                    step.replies.append(message)
+                self._used(step, record.usage)
                 for call in message.calls:
                     entry = self.calls[call.id] = CallEntry(
                         step, call, ToolExecution(call.id, call.tool, call.arguments)
                     )
                     step.calls.append(entry)
                 self._say(message, record)
+            case log.Summarised():
+                self.summary = record
+                self._used(step, record.usage)
+            case log.ChildReported():
+                self._report(self.calls[record.call_id], record)
             case log.CallRewritten(call_id=id):
                 self.calls[id].call = replace(self.calls[id].call, arguments=record.arguments)
             case log.ApprovalRequested():
@@ -171,9 +219,7 @@ class Transcript:
                 self.calls[id].execution = replace(self.calls[id].execution, started_at=record.at, external=external)
             case log.ToolCallCompleted(call_id=id, outcome=outcome):
                 self.calls[id].execution = replace(self.calls[id].execution, outcome=outcome, completed_at=record.at)
-                if outcome.commit_id:
-                    step.turn.commit_ids.append(outcome.commit_id)
-                    self.commit_ids.append(outcome.commit_id)
+                self._committed(step.turn, [outcome.commit_id] if outcome.commit_id else [])
                 self.read_roots.update(each.lineage_id for each in outcome.inputs)
                 for output in outcome.outputs:
                     self._name(output.handle or "", output.lineage_id)
@@ -182,14 +228,31 @@ class Transcript:
             case log.ContinuationEvaluated():
                 step.continuation = record.continuation
             case log.StepCompleted():
-                step.end, step.last_seq = record, self.last_seq
+                step.end, step.last_seq, step.answer = record, self.last_seq, self._answer(step.turn)
+
+    def _used(self, step: StepEntry, usage: Usage) -> None:
+        step.usage, step.turn.usage, self.usage = step.usage + usage, step.turn.usage + usage, self.usage + usage
+
+    def _committed(self, turn: TurnEntry, commit_ids: Sequence[str]) -> None:
+        turn.commit_ids += commit_ids
+        self.commit_ids += commit_ids
+
+    def _report(self, call: CallEntry, record: log.ChildReported) -> None:
+        before = call.child or replace(record, commit_ids=(), usage=Usage())
+        self._committed(call.step.turn, record.commit_ids[len(before.commit_ids) :])
+        self._used(call.step, record.usage - before.usage)
+        call.child, call.execution = record, replace(call.execution, external=record.external)
 
     def _request(self, turn: TurnEntry, record: log.ApprovalRequested) -> None:
         id, request, user = record.approval_id, record.request, turn.queued.principal.user
         call = self.calls[id.rpartition(".")[0]]
         shown = request.resolved_arguments, request.changes
         self.approvals[id] = ApprovalEntry(
-            call, request, Approval(id, call.call, *shown, user, record.at, record.expires_at)
+            call,
+            request,
+            Approval(
+                id, request.relayed[1] if request.relayed else call.call, *shown, user, record.at, record.expires_at
+            ),
         )
         call.approvals += (self.approvals[id],)
 
@@ -199,18 +262,21 @@ class Transcript:
         )
         entry.call.step.turn.status = TurnStatus.RUNNING
         entry.edited_arguments = record.arguments
-        if record.status is ApprovalStatus.APPROVED:
+        if record.status is ApprovalStatus.APPROVED and not entry.request.relayed:
             arguments = entry.request.pinned_arguments | (record.arguments or {})
             entry.call.call = replace(entry.call.call, arguments=arguments)
 
     def _release(self) -> None:
-        self.history, self._held = self.history.add(*self._held), []
+        while self._held:
+            message = self._held.pop(0)
+            self._say(message, self.origins[message.id])
 
     def _name(self, handle: str, lineage_id: str) -> None:
         self.handles[handle], self.handle_of[lineage_id] = lineage_id, handle
 
     def _say(self, message: Message, record: log.LogRecord) -> None:
-        self.history = self.history.add(message)
+        self.versions.append(self.history.add(message))
+        self.said[message.id] = message
         self.origins.setdefault(message.id, record)
 
     def _answer(self, turn: TurnEntry) -> Message | None:

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Self
 
-from wakeline.agents.entries import TurnEntry
+from wakeline.agents.entries import TurnEntry, message_id
 from wakeline.agents.handles import with_handles
-from wakeline.agents.history import History
+from wakeline.agents.history import History, rewriting
 from wakeline.agents.journal import Decide, Journal, catch_up
 from wakeline.agents.prompts import result_message
 from wakeline.agents.transcript import Transcript
@@ -44,8 +44,12 @@ class TurnLog:
 
     def __init__(self, journal: Journal, turn: TurnEntry, holder: str) -> None:
         self.journal, self.turn, self._holder = journal, turn, holder
-        self.history = journal.transcript.history
-        """The messages that the log will hold once everything is flushed."""
+        self._versions: list[History] = []
+        self._stored_versions = 0
+        self.resync()
+        self.running_calls = 0
+        self._aside: list[Message] = []
+        """Messages that were appended during a call, and follow its result."""
         self._pending: list[log.LogRecord] = []
         self._text: list[str] = []
         self._streaming: str | None = None
@@ -65,10 +69,13 @@ class TurnLog:
             turn = transcript.open_turns[0] if transcript.open_turns else None
             if turn is None or transcript.waiting or turn.holder not in (None, lapsed):
                 return []
+            if turn.status is not TurnStatus.QUEUED:
+                return [log.TurnResumed(turn_id=turn.id, holder=holder)]
+            due = None if turn.queued.calls else transcript.settings.scheduled
+            switch = transcript.settings.switching(due.mode, due.parameters, replacing=True) if due else []
             return [
-                (log.TurnStarted if turn.status is TurnStatus.QUEUED else log.TurnResumed)(
-                    turn_id=turn.id, holder=holder
-                )
+                *(replace(each, turn_id=turn.id) for each in switch),
+                log.TurnStarted(turn_id=turn.id, holder=holder),
             ]
 
         await journal.append(decide)
@@ -76,59 +83,106 @@ class TurnLog:
             (cls(journal, turn, holder) for turn in journal.transcript.open_turns[:1] if turn.holder == holder), None
         )
 
+    @property
+    def history(self) -> History:
+        """The messages that the log will hold once everything is flushed."""
+        return self._versions[-1]
+
+    @property
+    def versions(self) -> list[History]:
+        """Those that it will hold, with the messages that wait for a call's result."""
+        aside = [self.history.add(*self._aside[: count + 1]) for count in range(len(self._aside))]
+        return [*self.journal.transcript.versions[: self._stored_versions], *self._versions, *aside]
+
+    @property
+    def messages(self) -> History:
+        """The history, with the messages that wait for a call's result."""
+        return self.history.add(*self._aside)
+
+    def resync(self) -> None:
+        """Go on from the messages of the log, in which nothing waits to be written."""
+        transcript = self.journal.transcript
+        self._versions, self._stored_versions = [transcript.history], len(transcript.versions) - 1
+
     def add(self, record: log.LogRecord) -> None:
-        """Write a record soon, after those before it."""
+        """Write a record of this turn soon, after those before it."""
         self._seal_text()
-        self._pending.append(record)
+        self._pending.append(record if record.turn_id else replace(record, turn_id=self.turn.id))
         self._flush_soon()
 
     def say(self, message: Message, record: log.LogRecord) -> History:
         """Write a record that brings a message, and return the messages with it."""
         self.add(record)
-        self.history = self.history.add(message)
+        self._versions.append(self.history.add(message))
         return self.history
+
+    def append(self, *messages: Message) -> None:
+        """Write messages of the app's own, and any that were put aside, unless a call is yet to get its result."""
+        self._aside += messages
+        while self._aside and not self.running_calls:
+            message = self._aside.pop(0)
+            self.say(message, log.MessageAdded(message=message))
+
+    def restore(self, target: History) -> None:
+        """Make these the messages."""
+        for record in rewriting(self.history, target, self.journal.transcript.said):
+            self.add(record)
+            rewound = record if isinstance(record, log.HistoryRewound) else None
+            self._versions.append(
+                target.first(rewound.length + len(rewound.then) if rewound else len(self.history) + 1)
+            )
 
     async def complete(self, call_id: str, outcome: Outcome, batch: Batch) -> Outcome:
         """Record the end of a call, at once and atomically with its commit if it has one."""
+        aside: list[Message] = []
+
+        def records(transcript: Transcript) -> list[log.LogRecord]:
+            nonlocal outcome, aside
+            if call_id in transcript.calls and transcript.calls[call_id].execution.outcome:
+                raise Interrupted  # Its step broke off, and has given it a result.
+            outcome, aside = with_handles(outcome, transcript), list(self._aside)
+            added = (log.MessageAdded(turn_id=self.turn.id, message=message) for message in aside)
+            return [log.ToolCallCompleted(turn_id=self.turn.id, call_id=call_id, outcome=outcome), *added]
 
         def decide(transcript: Transcript) -> list[log.LogRecord]:
-            nonlocal outcome
             self.check()  # Once a cancel is acknowledged, no commit follows it.
-            outcome = with_handles(outcome, transcript)
-            return [log.ToolCallCompleted(turn_id=self.turn.id, call_id=call_id, outcome=outcome)]
+            return records(transcript)
 
         async with self._completing:
             if batch or outcome.outputs:
                 await self.flush(decide, batch)
             else:
-                self.add(log.ToolCallCompleted(turn_id=self.turn.id, call_id=call_id, outcome=outcome))
-            self.history = self.history.add(result_message(call_id, outcome))
+                for record in records(self.journal.transcript):
+                    self.add(record)
+            for message in (result_message(call_id, outcome), *aside):
+                self._versions.append(self.history.add(message))
+            del self._aside[: len(aside)]
         return outcome
 
-    def follow(self, messages: History) -> History:
-        """Record whatever a hook or driver did to the messages, and return them with their ids."""
-        if messages is not self.history:
-            messages = self.history.becoming(messages)
-            shared = messages.shared_length(self.history)
-            added = messages.after(shared)
-            for message in added:
-                if not isinstance(message, Message):
-                    raise Invalid(f"The state's messages hold a {type(message).__name__}. Use state.add_message(text)")
-                require_text(message.text, "message")
-            if shared < len(self.history):
-                self.add(log.HistoryRewound(turn_id=self.turn.id, length=shared))
-            added = [each if each.id else replace(each, id=f"{self.turn.id}.{secrets.token_hex(4)}m") for each in added]
-            for message in added:
-                self.add(log.MessageAdded(turn_id=self.turn.id, message=message))
-            self.history = self.history.first(shared).add(*added)
+    def follow(self, messages: History, base: History) -> History:
+        """Record what a hook or driver made of the messages in `base`, keeping what has been said since."""
+        if messages is not base:
+            messages = base.becoming(messages)
+            shared = messages.shared_length(base)
+            added = [*map(self._storable, messages.after(shared))]
+            if shared == len(base):
+                self.append(*added)
+            else:
+                self.restore(base.first(shared).add(*added, *self.history.after(self.history.shared_length(base))))
         return self.history
 
-    def stream(self, message_id: str) -> Callable[[str], None]:
+    def _storable(self, message: Message) -> Message:
+        if not isinstance(message, Message):
+            raise Invalid(f"The state's messages hold a {type(message).__name__}. Use state.add_message(text)")
+        require_text(message.text, "message")
+        return replace(message, id=message.id or message_id(self.turn.id), output=None)
+
+    def stream(self, id: str) -> Callable[[str], None]:
         """Start a message's text, or start it again, and return the function that takes each piece."""
         self._seal_text()
-        if self._streaming == message_id and self._offset:
-            self.add(log.TextDelta(turn_id=self.turn.id, message_id=message_id, offset=0, delta=""))
-        self._streaming, self._offset = message_id, 0
+        if self._streaming == id and self._offset:
+            self.add(log.TextDelta(turn_id=self.turn.id, message_id=id, offset=0, delta=""))
+        self._streaming, self._offset = id, 0
 
         def take(piece: str) -> None:
             self._text.append(piece)

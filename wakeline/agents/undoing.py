@@ -1,13 +1,11 @@
 """Reverts as threads see them: an event, a note for the model, and the calls that cannot be taken back."""
 
-import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from wakeline.agents.entries import TurnEntry, thread_id_of
+from wakeline.agents.entries import TurnEntry, message_id, thread_id_of
 from wakeline.agents.journal import Journal
 from wakeline.agents.prompts import compact
-from wakeline.agents.transcript import Transcript
 from wakeline.entities.merge import ConflictPolicy
 from wakeline.errors import Busy, Invalid, NotFound
 from wakeline.records import log
@@ -87,17 +85,18 @@ async def _execution(view: View, open_journal: OpenJournal, id: str) -> ToolExec
 def _witness(view: View, open_journal: OpenJournal) -> Witness:
     async def write(landing: Landing, flips: Flips, batch: Batch) -> None:
         # A revert takes back one commit or one turn, so all of these are from one turn.
-        calls = {id: by for c, by in reversed(flips) if (id := c.tool_execution_id) and thread_id_of(id) != id}
-        journal = await open_journal(thread_id_of(next(iter(calls)))) if calls else None
+        flipped = [(commit, by) for commit, by in reversed(flips) if commit.turn_id]
+        turn_id = flipped[0][0].turn_id or "" if flipped else ""
+        journal = await open_journal(thread_id_of(turn_id)) if turn_id else None
         if journal is None or journal.transcript.deleted or landing.commit is None:
             return await view.store.write(batch)
-        undone, turn = any(calls.values()), journal.transcript.calls[next(iter(calls))].step.turn
+        undone, turn = any(by for _, by in flipped), journal.transcript.turns[turn_id]
+        ids = {commit.id for commit, _ in flipped}
         records: list[log.LogRecord] = []
-        others = await commits_by_id(view, list(set(turn.commit_ids) - {commit.id for commit, _ in flips}))
-        if undone and all(each.reverted_by for each in others):
+        if undone and all(each.reverted_by for each in await commits_by_id(view, list(set(turn.commit_ids) - ids))):
             records.append(log.TurnReverted(turn_id=turn.id, commit_id=landing.commit.id))
-        text = _note(journal.transcript, list(calls), undone, bool(landing.conflicts))
-        records.append(log.MessageAdded(message=Message(Role.SYSTEM, text, f"{turn.id}.{secrets.token_hex(4)}m")))
+        text = _note(turn, ids, undone, bool(landing.conflicts))
+        records.append(log.MessageAdded(message=Message(Role.SYSTEM, text, message_id(turn.id))))
         try:
             await journal.append(lambda _: records, batch)
         except NotFound:  # The thread was deleted just now, so the next attempt does without it.
@@ -106,8 +105,8 @@ def _witness(view: View, open_journal: OpenJournal) -> Witness:
     return write
 
 
-def _note(transcript: Transcript, call_ids: Sequence[str], undone: bool, in_part: bool) -> str:
-    calls = [transcript.calls[id].execution for id in call_ids]
-    lines = [f"- {call.tool} {compact(call.arguments)[:200]}" for call in calls]
+def _note(turn: TurnEntry, commit_ids: set[str], undone: bool, in_part: bool) -> str:
+    calls = [call.execution for step in turn.steps for call in step.calls if commit_ids.intersection(call.commit_ids)]
+    lines = [f"- {call.tool} {compact(call.arguments)[:200]}" for call in calls] or ["- edits beside the tool calls"]
     caveat = ["Some of those values were edited in between, so read them again."] if in_part else []
     return cut_for_model("\n".join([_UNDONE if undone else _REDONE, *lines, *caveat]))

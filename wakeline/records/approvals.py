@@ -38,6 +38,8 @@ class Request:
     """Arguments that name the same entities and values whenever they are resolved."""
     changes: tuple[Change, ...] = ()
     proposal: Proposal | None = None
+    relayed: tuple[str, ToolCall] | None = None
+    """Where a sub-agent asks: the id of the approval in its thread, and the call that it is about."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,6 +40,8 @@ class Commit(OrderedRecord):
     lineage_ids: list[str]
     """What it changed or removed. A large commit leaves out the children that its early versions name."""
     tool_execution_id: str | None = None
+    turn_id: str | None = None
+    """The turn that it is reverted with. For a sub-agent's commit, that is the turn which called the sub-agent."""
     reverts: list[str] = field(default_factory=list)
     reverted_by: str | None = None
     """The commit that undid it, while that one stands. This is the only field that ever changes."""

@@ -11,9 +11,10 @@ from wakeline.entities.annotations import adapter_of
 from wakeline.errors import SetupError
 from wakeline.records.approvals import ApprovalStatus, Request
 from wakeline.records.executions import Continuation, Outcome, StepKind, StopReason, StopSignal
-from wakeline.records.messages import Message, Usage
+from wakeline.records.messages import Message, ToolCall, Usage
 from wakeline.records.principal import Principal
 from wakeline.records.record import now
+from wakeline.records.threads import ThreadConfig, ThreadState
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,12 +39,83 @@ class Attached(LogRecord):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Detached(LogRecord):
+    """The model is no longer shown an entity. Its handle goes on naming it."""
+
+    handle: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Renamed(LogRecord):
+    """The thread has a new title."""
+
+    title: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConfigSet(LogRecord):
+    """The thread has new settings."""
+
+    config: ThreadConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContextSet(LogRecord):
+    """A client gave context values for every turn."""
+
+    context: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StateSet(LogRecord):
+    """The thread has a new state."""
+
+    state: ThreadState
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModeEntered(Event):
+    """A mode was put on top of the stack."""
+
+    mode: str
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModeExited(Event):
+    """A mode was taken off the stack."""
+
+    mode: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModeScheduled(LogRecord):
+    """When the next turn starts, this mode, or none, takes the place of the one on top."""
+
+    mode: str | None
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomEvent(Event):
+    """An event of the app's own."""
+
+    name: str
+    data: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class TurnQueued(Event):
     """A turn was accepted."""
 
     input: str | None
     principal: Principal
     idempotency_key: str | None = None
+    context: dict[str, Any] = field(default_factory=dict)
+    calls: tuple[ToolCall, ...] = ()
+    """If there are any, the turn makes these calls and asks no model."""
+    plain: bool = False
+    """It runs without the handler of the thread's mode."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +153,14 @@ class CancelRequested(LogRecord):
 
 
 @dataclass(frozen=True, kw_only=True)
+class OperationStarted(LogRecord):
+    """A mode's handler did something, which it is not to do again when it is replayed."""
+
+    position: int
+    kind: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class StepStarted(Event):
     """A step began. `shown` has, by lineage, the versions that are new to the model: empty for a deleted one."""
 
@@ -105,6 +185,43 @@ class Replied(LogRecord):
     usage: Usage = Usage()
     cut_off: str | None = None
     streamed: bool = False
+    direct: bool = False
+    """Its calls are those of a tool, hook or handler, and do not stand for the step's reply."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answered(LogRecord):
+    """The final answer fits the output type. `ecs_id` is set if it was stored as an entity."""
+
+    output: Any
+    ecs_id: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summarised(LogRecord):
+    """In requests, this text stands for the history up to and including a message."""
+
+    through: str
+    text: str
+    usage: Usage = Usage()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Committed(LogRecord):
+    """Something other than a tool call changed entities. This is stored in one transaction with the commit."""
+
+    commit_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChildReported(LogRecord):
+    """What the sub-agent of a call has done so far."""
+
+    call_id: str
+    thread_id: str
+    commit_ids: tuple[str, ...] = ()
+    usage: Usage = Usage()
+    external: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,9 +233,10 @@ class MessageAdded(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class HistoryRewound(LogRecord):
-    """The conversation goes on from its first `length` messages."""
+    """The conversation goes on from its first `length` messages, and `then` from earlier ones with these ids."""
 
     length: int
+    then: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

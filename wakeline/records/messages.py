@@ -1,7 +1,7 @@
 """What a conversation is made of."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -32,6 +32,9 @@ class Usage:
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens)
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(self.input_tokens - other.input_tokens, self.output_tokens - other.output_tokens)
 
     @property
     def total_tokens(self) -> int:
@@ -69,6 +72,8 @@ class Message:
     reasoning: str = ""
     provider_data: Any = None
     """JSON that the provider needs back with this message, such as the signature of its reasoning."""
+    output: Any = field(default=None, compare=False)
+    """On the answer that `agent.call` returns, the value of the agent's `output_type`."""
 
 
 @dataclass(frozen=True, slots=True)

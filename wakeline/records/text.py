@@ -67,3 +67,10 @@ def plain_json(value: Any, what: str) -> Any:
         raise Invalid(f"{spelled(what, path)} is stored as JSON, which cannot hold {kind}. Convert it first")
 
     return copied(value, ())
+
+
+def plain_copy(value: Any) -> Any:
+    """A value whose plain lists, dicts and sets are copies, at any depth. Any other object in it is shared."""
+    if type(value) is dict:
+        return {key: plain_copy(item) for key, item in value.items()}
+    return type(value)(map(plain_copy, value)) if type(value) in (list, set) else value

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 from wakeline.records.record import OrderedRecord, Record
 
@@ -21,7 +22,28 @@ class Thread(OrderedRecord):
     """For a fork, the threads whose conversation it continues, from the first to its parent."""
     fork_seqs: list[int] = field(default_factory=list)
     """For each of those, the last seq that counts."""
+    parent_call_id: str | None = None
+    """For a sub-agent's thread, the call that it answers. Whoever holds that call's turn runs this one's."""
     deleted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadConfig:
+    """What one thread has in place of its agent's settings. None leaves a setting as the agent has it."""
+
+    model: str | None = None
+    instructions: str | None = None
+    """Plain text, since it may come from a client: only the app's own instructions are a template."""
+    enabled_tools: tuple[str, ...] | None = None
+    history_limit: int | None = None
+
+
+@dataclass(slots=True)
+class ThreadState:
+    """An app's own JSON for a thread, with a version label if the app wants one."""
+
+    data: Any = None
+    version: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

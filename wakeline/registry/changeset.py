@@ -34,4 +34,5 @@ class Cause:
     message: str | None = None
     tool_execution_id: str | None = None
     reverts: Sequence[str] = ()
+    turn_id: str | None = None
     commit_id: str = field(default_factory=new_id)

@@ -1,6 +1,6 @@
 """`EntityRegistry`: entities in a store, for scripts and tests."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -10,7 +10,7 @@ from wakeline.entities.catalog import Catalog, indexed_paths
 from wakeline.entities.diff import Change
 from wakeline.entities.entity import E, Entity, root_of
 from wakeline.entities.merge import ConflictPolicy
-from wakeline.entities.node import Node
+from wakeline.entities.node import Forest, Node
 from wakeline.entities.rebind import Binder
 from wakeline.entities.render import to_json
 from wakeline.entities.tree import EntityTree
@@ -20,7 +20,7 @@ from wakeline.records.commits import Commit
 from wakeline.records.principal import LOCAL, Principal
 from wakeline.registry.blame import Blame, attribute
 from wakeline.registry.branches import branch_changes, discard_branch, merge_branch, new_branch
-from wakeline.registry.changeset import Cause
+from wakeline.registry.changeset import Cause, Changeset
 from wakeline.registry.checkout import Checkout
 from wakeline.registry.commits import commit
 from wakeline.registry.filters import value_key
@@ -35,6 +35,9 @@ from wakeline.registry.reverting import commits_by_id, revert
 from wakeline.registry.unit import Entities, Workspace
 from wakeline.registry.view import View
 from wakeline.storage.store import Batch, Store
+
+Committer = Callable[[Changeset, Cause], Awaitable[Forest]]
+"""Commits a changeset, which may be empty, and returns the roots as they were stored."""
 
 
 def catalog_of(types: Iterable[type[Entity]]) -> Catalog:
@@ -53,8 +56,8 @@ class EntityRegistry:
         catalog = catalog_of(types)
         self._open(View(store, catalog, Loader(store, catalog), RootLocks(), principal))
 
-    def _open(self, view: View) -> None:
-        self._view = view
+    def _open(self, view: View, committer: Committer | None = None) -> None:
+        self._view, self._committer = view, committer
         self._live: WeakValueDictionary[str, Entity] = WeakValueDictionary()
         self._indexed = False
 
@@ -166,7 +169,9 @@ class EntityRegistry:
 
     async def _commit(self, space: Workspace, cause: Cause) -> None:
         prepared = await prepare(space)
-        if prepared.changeset:
+        if self._committer:
+            prepared.renew(await self._committer(prepared.changeset, cause))
+        elif prepared.changeset:
             if not self._indexed:
                 await create_indexes(self._view)
                 self._indexed = True
@@ -206,10 +211,10 @@ def _id_of(commit: Commit | str) -> str:
     return commit.id if isinstance(commit, Commit) else str(commit)
 
 
-def registry_on(view: View) -> EntityRegistry:
-    """A registry for what a view sees."""
+def registry_on(view: View, committer: Committer | None = None) -> EntityRegistry:
+    """A registry for what a view sees. A `committer` stores its edits in its place."""
     registry = object.__new__(Branch if view.branch else EntityRegistry)
-    registry._open(view)
+    registry._open(view, committer)
     return registry
 
 

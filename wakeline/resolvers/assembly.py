@@ -14,6 +14,7 @@ from wakeline.resolvers.history_mutations import HistoryMutations
 from wakeline.resolvers.subscriptions import Subscription
 from wakeline.resolvers.thread_mutations import ThreadMutations
 from wakeline.resolvers.thread_queries import ThreadQueries
+from wakeline.resolvers.turn_mutations import TurnMutations
 from wakeline.schema.describe import object_type
 from wakeline.schema.events import EVENT_TYPES
 from wakeline.schema.scalars import SCALARS
@@ -25,7 +26,7 @@ class Query(EntityQueries, ThreadQueries):
 
 
 @object_type
-class Mutation(EntityMutations, ThreadMutations, HistoryMutations):
+class Mutation(EntityMutations, ThreadMutations, TurnMutations, HistoryMutations):
     """What can be changed."""
 
 

@@ -110,6 +110,6 @@ class EntityMutations:
         runtime, view = info.context.runtime, await _view(info, branch_id)
         with about("name"):
             tool = runtime.app.tools.named(name)
-        site = CallSite(view, supplies=runtime.supplies_for(name, view.principal))
+        site = CallSite(view, supplies=runtime.supplies_for(name, view))
         execution = await invoke(tool, arguments, site, id_for(view, f"invoke {name}", idempotency_key))
         return ToolExecutionPayload(tool_execution=ToolExecution.alone(Reader(info), execution, view.branch_id))

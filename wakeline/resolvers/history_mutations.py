@@ -42,6 +42,7 @@ class HistoryMutations:
         reader = Reader(info)
         with about("turnId"):
             turn = await Turn.require(reader, turn_id)
+            await reader.own_journal(turn.journal.thread.id)
         report = await revert_turn(reader.main, turn.journal, turn.entry, on_conflict, dry_run)
         return await _payload(info, turn.journal.thread.branch_id, report)
 

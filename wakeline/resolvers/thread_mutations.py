@@ -1,34 +1,61 @@
-"""Mutations that drive threads."""
+"""Mutations that make, set up and delete threads."""
 
-import asyncio
-from contextlib import suppress
+from dataclasses import replace
 
-from strawberry import ID
+from strawberry import ID, UNSET
 
-from wakeline.agents.approvals import decide_approval, edits_of
+from wakeline.agents.agent import definition_of
+from wakeline.agents.context import from_client
 from wakeline.agents.deleting import delete_thread
+from wakeline.agents.entries import message_id
 from wakeline.agents.forking import fork_thread
-from wakeline.agents.threads import BusyPolicy, cancel_turn, create_thread, queue_turn
-from wakeline.errors import Invalid, NotFound, about
-from wakeline.schema.approvals import Approval
-from wakeline.schema.describe import enums, object_type
-from wakeline.schema.payloads import DeletePayload, ThreadPayload, TurnPayload, mutation
+from wakeline.agents.journal import Journal
+from wakeline.agents.thread_state import config_record, state_record
+from wakeline.agents.threads import attaching, create_thread, require_title, update_thread
+from wakeline.errors import Invalid, ModelError, NotFound, about
+from wakeline.records import log
+from wakeline.records.messages import Message, Role
+from wakeline.records.text import require_text
+from wakeline.records.threads import ThreadState
+from wakeline.schema.describe import object_type
+from wakeline.schema.payloads import DeletePayload, ThreadPayload, mutation
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.scalars import JSON
-from wakeline.schema.threads import AttachmentInput, Thread
-from wakeline.schema.turns import Turn
-
-_CANCEL_SECONDS = 5
-enums(BusyPolicy)
+from wakeline.schema.threads import AttachmentInput, Thread, ThreadConfigInput
 
 
-async def _settled(turn: Turn, wait: bool) -> TurnPayload:
-    """Have a turn run. With `wait`, until it has finished or nothing can happen without an approval."""
-    runtime, journal = turn.reader.runtime, turn.journal
-    runtime.scheduler.wake(journal)
-    if wait:
-        await runtime.hub.until(journal, lambda: turn.entry.end or journal.transcript.waiting)
-    return TurnPayload(turn=turn)
+def _by_handle(attach: list[AttachmentInput] | None) -> dict[str, str]:
+    attached: dict[str, str] = {each.handle: each.lineage_id for each in attach or ()}
+    if len(attached) < len(attach or ()):
+        raise Invalid("Two attachments have the same handle. Give each its own", ["attach"])
+    return attached
+
+
+async def _open(info: Info, thread_id: str) -> tuple[Reader, Journal]:
+    reader = Reader(info)
+    with about("threadId"):
+        return reader, await reader.own_journal(thread_id)
+
+
+async def _updated(reader: Reader, journal: Journal, *records: log.LogRecord) -> ThreadPayload:
+    await update_thread(journal, records)
+    return ThreadPayload(thread=Thread.of(reader, journal.thread, journal))
+
+
+async def _configuring(reader: Reader, journal: Journal, given: ThreadConfigInput) -> log.LogRecord:
+    agent = reader.runtime.app.agent(journal.thread.agent)
+    changes = {name: value for name, value in vars(given).items() if value is not UNSET}
+    with about("config"):
+        with about("enabledTools"):
+            for name in changes.get("enabled_tools") or ():
+                agent.tools.named(name)
+        record = config_record(replace(journal.transcript.settings.config, **changes))
+        try:
+            if changes.get("model") is not None:
+                await definition_of(agent).model.using(changes["model"]).check()
+        except ModelError as error:
+            raise Invalid(str(error), ["model"]) from None
+    return record
 
 
 @object_type
@@ -42,29 +69,75 @@ class ThreadMutations:
         agent: str,
         title: str | None = None,
         attach: list[AttachmentInput] | None = None,
+        context: JSON | None = None,
         draft: bool = False,
         id: ID | None = None,
     ) -> ThreadPayload:
         """With draft, it works on a new branch. A client may choose its id, a UUID, and then safely ask twice."""
         reader = Reader(info)
         with about("agent"):
-            reader.runtime.app.agent(agent)
-        attached: dict[str, str] = {each.handle: each.lineage_id for each in attach or ()}
-        if len(attached) < len(attach or ()):
-            raise Invalid("Two attachments have the same handle. Give each its own", ["attach"])
-        try:
-            thread = await create_thread(reader.main, agent, title, attached, id, draft)
-        except NotFound as error:
-            error.field = error.field or ["attach"]
-            raise
+            accepted = definition_of(reader.runtime.app.agent(agent)).client_context
+        given = from_client(accepted, context)
+        thread = await create_thread(reader.main, agent, title, _by_handle(attach), id, draft, given)
         return ThreadPayload(thread=Thread.of(reader, thread))
+
+    @mutation
+    async def thread_update(
+        self,
+        info: Info,
+        thread_id: ID,
+        title: str | None = UNSET,
+        attach: list[AttachmentInput] | None = None,
+        detach: list[str] | None = None,
+        config: ThreadConfigInput | None = None,
+    ) -> ThreadPayload:
+        """Changes what is given. A turn that is running sees the changes from its next step."""
+        reader, journal = await _open(info, thread_id)
+        records: list[log.LogRecord] = [log.Detached(handle=handle) for handle in detach or ()]
+        for unknown in set(detach or ()) - journal.transcript.handles.keys():
+            with about("detach"):
+                raise NotFound(f"This thread has no handle {unknown[:100]!r}")
+        records += await attaching(await reader.view(journal.thread.branch_id), _by_handle(attach))
+        if title is not UNSET:
+            require_title(title)
+            records.append(log.Renamed(title=title))
+        records += [await _configuring(reader, journal, config)] if config else []
+        return await _updated(reader, journal, *records)
+
+    @mutation
+    async def thread_set_state(
+        self, info: Info, thread_id: ID, data: JSON | None = None, version: int | None = None
+    ) -> ThreadPayload:
+        """Replaces the app's own data for a thread."""
+        return await _updated(*await _open(info, thread_id), state_record(ThreadState(data, version)))
+
+    @mutation
+    async def thread_set_mode(
+        self, info: Info, thread_id: ID, mode: str | None = None, parameters: JSON | None = None
+    ) -> ThreadPayload:
+        """Puts a mode on top, for the turns that start from now on. Null leaves the current mode."""
+        reader, journal = await _open(info, thread_id)
+        modes = reader.runtime.app.agent(journal.thread.agent).modes
+        with about("mode"):
+            modes.checked(mode, {})
+        with about("parameters"):
+            given = modes.checked(None, {} if parameters is None else parameters)
+        await journal.append(lambda transcript: transcript.settings.switching(mode, given, replacing=False))
+        return await _updated(reader, journal)
+
+    @mutation
+    async def message_add(self, info: Info, thread_id: ID, text: str, role: Role = Role.USER) -> ThreadPayload:
+        """Adds to the conversation without starting a turn. While one runs, the message joins when that ends."""
+        reader, journal = await _open(info, thread_id)
+        require_text(text, "text")
+        if role is Role.TOOL:
+            raise Invalid("A tool message answers a call, so it cannot be added alone. Use another role", ["role"])
+        return await _updated(reader, journal, log.MessageAdded(message=Message(role, text, message_id(thread_id))))
 
     @mutation
     async def thread_fork(self, info: Info, thread_id: ID, step_execution_id: ID | None = None) -> ThreadPayload:
         """Forks after that step, or at the end, onto a new branch with the thread's entities as they were then."""
-        reader = Reader(info)
-        with about("threadId"):
-            journal = await reader.journal(thread_id)
+        reader, journal = await _open(info, thread_id)
         step = journal.transcript.step(step_execution_id or "")
         if step_execution_id is not None and step is None:
             with about("stepExecutionId"):
@@ -74,65 +147,6 @@ class ThreadMutations:
     @mutation
     async def thread_delete(self, info: Info, thread_id: ID) -> DeletePayload:
         """Stops its turns, erases its transcript and discards its branch. Its commits and its forks stay."""
-        reader = Reader(info)
-        with about("threadId"):
-            journal = await reader.journal(thread_id)
+        reader, journal = await _open(info, thread_id)
         await delete_thread(reader.main, journal)
         return DeletePayload(deleted_id=thread_id)
-
-    @mutation
-    async def turn_start(
-        self,
-        info: Info,
-        thread_id: ID,
-        message: str | None = None,
-        idempotency_key: str | None = None,
-        when_busy: BusyPolicy = BusyPolicy.ENQUEUE,
-        wait: bool = False,
-    ) -> TurnPayload:
-        """With no message, goes on from the history. With wait, answers when the turn has finished or waits for
-        approval, or is queued behind one that does."""
-        reader, runtime = Reader(info), info.context.runtime
-        with about("threadId"):
-            journal = await reader.journal(thread_id)
-            runtime.app.agent(journal.thread.agent)
-            (await reader.view(journal.thread.branch_id)).require_open()
-        entry = await queue_turn(journal, reader.main.principal, message, idempotency_key, when_busy)
-        return await _settled(Turn(reader=reader, journal=journal, entry=entry), wait)
-
-    @mutation
-    async def turn_cancel(self, info: Info, turn_id: ID) -> TurnPayload:
-        """Stops a turn, keeping what it has said and committed so far. A finished turn stays as it is."""
-        with about("turnId"):
-            turn = await Turn.require(Reader(info), turn_id)
-        await cancel_turn(turn.journal, turn.entry)
-        turn.reader.runtime.scheduler.wake(turn.journal)
-        with suppress(TimeoutError):  # Its server may be gone. Then the next holder ends it.
-            async with asyncio.timeout(_CANCEL_SECONDS):
-                await info.context.runtime.hub.until(turn.journal, lambda: turn.entry.end)
-        return TurnPayload(turn=turn)
-
-    @mutation
-    async def approval_decide(
-        self,
-        info: Info,
-        approval_id: ID,
-        approve: bool,
-        reason: str | None = None,
-        arguments: JSON | None = None,
-        wait: bool = False,
-    ) -> TurnPayload:
-        """The first decision holds. `arguments` replace those of the same names, for a tool that is yet to run."""
-        reader, edits = Reader(info), None
-        if (approval := await Approval.load(reader, approval_id)) is None:
-            with about("approvalId"):
-                raise NotFound(f"There is no approval {approval_id[:100]!r}")
-        journal, entry = approval.journal, approval.entry
-        if approve and arguments is not None:
-            tool = reader.runtime.app.agent(journal.thread.agent).tools.named(entry.call.call.tool)
-            edits = await edits_of(entry, arguments, tool, await reader.view(journal.thread.branch_id), journal)
-        try:
-            await decide_approval(journal, entry, reader.main.principal.user, approve, reason, edits)
-        finally:
-            reader.runtime.scheduler.wake(journal)  # It may have expired instead.
-        return await _settled(Turn(reader=reader, journal=journal, entry=entry.call.step.turn), wait)

@@ -50,7 +50,7 @@ class ThreadQueries:
         first: int = 50,
         after: str | None = None,
     ) -> Connection[Thread]:
-        """Newest first."""
+        """Newest first, without those of sub-agents."""
         reader = Reader(info)
 
         async def make(found: Sequence[records.Thread]) -> list[Thread]:
@@ -61,7 +61,12 @@ class ThreadQueries:
             for name, value in (("agent", agent), ("attached", attached_to))
             if value is not None
         ]
-        query = Query(reader.main.tenant, [*where, Where("deleted", "eq", False)], ordered=True, descending=True)
+        query = Query(
+            reader.main.tenant,
+            [*where, Where("deleted", "eq", False), Where("parent_call_id", "eq", None)],
+            ordered=True,
+            descending=True,
+        )
         return await connections.of_query(reader.main.store, records.Thread, query, first, after, make)
 
     @field

@@ -4,11 +4,12 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from wakeline.agents.agent import Agent
+from wakeline.agents.agent import Agent, definition_of
+from wakeline.agents.thread_state import StateSaving
 from wakeline.entities.catalog import stored_name
 from wakeline.entities.entity import Entity
 from wakeline.errors import DefinitionError, NotFound
-from wakeline.registry.registry import catalog_of
+from wakeline.registry.registry import catalog_of, view_of
 from wakeline.registry.unit import Entities
 from wakeline.tools.callables import CallableRegistry
 from wakeline.tools.calling import INJECTED
@@ -24,13 +25,16 @@ class Declaration:
         agents: Iterable[Agent] = (),
         tools: Iterable[Callable[..., Any]] = (),
         seed: Callable[[Entities], Awaitable[None]] | None = None,
+        state_saving: StateSaving = "explicit",
     ) -> None:
         if seed is not None and not inspect.iscoroutinefunction(seed):
             raise DefinitionError("seed must be an async function that takes Entities")
         for name, given in (("entities", entities), ("agents", agents), ("tools", tools)):
             if isinstance(given, type | str) or not isinstance(given, Iterable):
                 raise DefinitionError(f"{name} must be a list, even of one: App({name}=[...])")
-        self.seed = seed
+        if state_saving not in ("explicit", "implicit"):
+            raise DefinitionError(f'state_saving must be "explicit" or "implicit", not {state_saving!r}')
+        self.seed, self.state_saving = seed, state_saving
         listed = list(entities)
         self.agents: dict[str, Agent] = {}
         self.tools = CallableRegistry(tools)
@@ -41,11 +45,12 @@ class Declaration:
                 raise DefinitionError(f"{agent!r} is listed among the app's agents, but is not an Agent")
             if self.agents.setdefault(agent.name, agent) is not agent:
                 raise DefinitionError(f"Two agents are named {agent.name}. Give each its own name")
-            for name, tool in agent.tools.items():
+            for name, tool in definition_of(agent).tools.items():
                 if name not in self.tools or self.tools[name].function is not tool.function:
                     self.tools.register(name, tool)
         self.types = [*listed, *(cls for tool in self.tools.values() for cls in tool.entity_types())]
-        """Those that were listed, then those that tools take or give."""
+        self.types += [cls for a in self.agents.values() for cls in view_of(a.entities).catalog.entity_types().values()]
+        """Those that were listed, then those that tools and agents take or give."""
         catalog_of(self.types)
         self.roots = {stored_name(cls): cls for cls in listed}
 

@@ -7,8 +7,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from wakeline.agents.agent import model_of, run_turn, supplies_of
+from wakeline.agents.agent import bound, definition_of
+from wakeline.agents.conversation import Conversation
 from wakeline.agents.model import LanguageModel
+from wakeline.agents.running import Runner
 from wakeline.agents.turn_log import TurnLog
 from wakeline.errors import SetupError
 from wakeline.records.commits import Commit, CommitKind
@@ -52,10 +54,18 @@ class Runtime:
         """The main data as a caller sees it."""
         return replace(view_of(self.registry), principal=principal)
 
-    def supplies_for(self, tool_name: str, principal: Principal) -> Supplies:
+    def supplies_for(self, tool_name: str, view: View) -> Supplies:
         """What a tool can have injected outside a thread: whatever the first agent that has it would supply."""
         agent = next((agent for agent in self.app.agents.values() if tool_name in agent.tools), None)
-        return supplies_of(agent, principal, model_of(agent, self.model)) if agent else Supplies()
+        if agent is None:
+            return Supplies()
+        return self._bound(agent.name, Conversation.new(view, agent.name), object()).setup.supplies
+
+    def _bound(self, agent: str, conversation: Conversation, key: object = None) -> Runner:
+        runner = bound(self.app.agent(agent), conversation, self.model, key)
+        definition = runner.setup.definition
+        definition.state_saving = definition.state_saving or self.app.state_saving
+        return runner
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -74,7 +84,7 @@ class Runtime:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            for model in (self.model, *map(model_of, self.app.agents.values())):
+            for model in (self.model, *(definition_of(agent).model for agent in self.app.agents.values())):
                 await model.close()
 
     async def _seed(self) -> None:
@@ -98,7 +108,7 @@ class Runtime:
     async def _run(self, turn_log: TurnLog, hand_over: Callable[[], bool]) -> None:
         thread = turn_log.journal.thread
         view = await self.view(turn_log.turn.queued.principal).on(thread.branch_id)
-        await run_turn(self.app.agent(thread.agent), turn_log, view, self.model, hand_over)
+        await self._bound(thread.agent, Conversation.of(view, turn_log.journal)).run(turn_log, hand_over)
 
 
 async def _for_ever(job: Callable[[], Awaitable[None]]) -> None:

@@ -1,6 +1,7 @@
 """Running turns: those that are started here, and those whose lease has lapsed anywhere."""
 
 import asyncio
+import contextvars
 import logging
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
@@ -45,7 +46,7 @@ class Scheduler:
             self._woken.add(journal)
         elif not self.stopping:
             self._tasks[journal] = asyncio.create_task(
-                self._work(journal, take_over), name=f"thread {journal.thread.id}"
+                self._work(journal, take_over), name=f"thread {journal.thread.id}", context=contextvars.Context()
             )
 
     async def _work(self, journal: Journal, take_over: bool) -> None:

@@ -50,9 +50,14 @@ class Approval:
         return cls.of(reader, journal, entry) if journal and entry else None
 
     @field
-    def tool_execution(self) -> links.ToolExecution:
-        """The call."""
-        return steps.ToolExecution.of(self.reader, self.journal, self.entry.call)
+    async def tool_execution(self) -> links.ToolExecution:
+        """The call, which may be a sub-agent's."""
+        relayed = (
+            await steps.ToolExecution.load(self.reader, self.entry.approval.call.id)
+            if self.entry.request.relayed
+            else None
+        )
+        return relayed or steps.ToolExecution.of(self.reader, self.journal, self.entry.call)
 
     @field
     def changes(self) -> list[links.Change]:
@@ -62,4 +67,8 @@ class Approval:
     @field
     def can_decide(self) -> bool:
         """Whether it is pending, and the caller may decide it."""
-        return self.entry.pending and may_decide(self.reader.main.principal, self.journal.thread)
+        return (
+            self.entry.pending
+            and not self.journal.thread.parent_call_id
+            and may_decide(self.reader.main.principal, self.journal.thread)
+        )

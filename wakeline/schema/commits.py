@@ -16,7 +16,7 @@ from wakeline.records.commits import BranchStatus, CommitKind
 from wakeline.registry.branches import branch_changes
 from wakeline.registry.net_effect import net_changes
 from wakeline.registry.view import View
-from wakeline.schema import lineages, links, steps
+from wakeline.schema import lineages, links, steps, turns
 from wakeline.schema.describe import about, enums, field, object_type
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
@@ -113,6 +113,11 @@ class Commit:
     async def tool_execution(self) -> links.ToolExecution | None:
         """The call that made it."""
         return await steps.ToolExecution.load(self.reader, self.record.tool_execution_id)
+
+    @field
+    async def turn(self) -> links.Turn | None:
+        """The turn that it is part of, and is reverted with."""
+        return await turns.Turn.load(self.reader, self.record.turn_id) if self.record.turn_id else None
 
     @field
     async def changes(self) -> list[Change]:

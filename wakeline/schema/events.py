@@ -11,10 +11,11 @@ from wakeline.schema.approvals import Approval
 from wakeline.schema.commits import Commit
 from wakeline.schema.describe import about, field, interface, object_type
 from wakeline.schema.reader import Reader
+from wakeline.schema.scalars import JSON
 from wakeline.schema.steps import StepExecution, ToolExecution
 from wakeline.schema.threads import Message
 from wakeline.schema.turns import Turn
-from wakeline.schema.values import Continuation, Usage
+from wakeline.schema.values import Continuation, ThreadState, Usage
 
 
 @interface
@@ -106,6 +107,7 @@ class StateUpdated(ThreadEvent):
 
     step_count: int = about("Its steps so far.")
     usage: Usage = about("Its tokens so far.")
+    state: ThreadState | None = about("The thread's state.")
 
 
 @object_type
@@ -133,6 +135,28 @@ class TurnReverted(ThreadEvent):
     async def commit(self) -> Commit:
         """The commit that undid them."""
         return await Commit.require(self.reader, self.commit_id)
+
+
+@object_type
+class ModeEntered(ThreadEvent):
+    """A mode was put on top of the thread's stack."""
+
+    mode: str = about("Its name.")
+
+
+@object_type
+class ModeExited(ThreadEvent):
+    """A mode was taken off the thread's stack."""
+
+    mode: str = about("Its name.")
+
+
+@object_type
+class CustomEvent(ThreadEvent):
+    """An event of the app's own."""
+
+    name: str = about("Its name.")
+    data: JSON | None = about("What it was given.")
 
 
 EVENT_TYPES: dict[str, type[ThreadEvent]] = {cls.__name__: cls for cls in ThreadEvent.__subclasses__()}
@@ -167,7 +191,12 @@ def _own_fields(reader: Reader, journal: Journal, record: log.Event) -> dict[str
         case log.ContinuationEvaluated():
             return {"step_number": record.step_number, "continuation": Continuation.of(record.continuation)}
         case log.StateUpdated():
-            return {"step_count": record.step_count, "usage": Usage.of(record.usage)}
+            state = ThreadState.of(transcript.settings.state)
+            return {"step_count": record.step_count, "usage": Usage.of(record.usage), "state": state}
+        case log.ModeEntered() | log.ModeExited():
+            return {"mode": record.mode}
+        case log.CustomEvent():
+            return {"name": record.name, "data": record.data}
         case log.StepCompleted():
             entry = transcript.turns[record.turn_id or ""].steps[record.step_number - 1]
             return {"step": StepExecution(reader=reader, journal=journal, entry=entry)}

@@ -11,7 +11,7 @@ from strawberry.dataloader import DataLoader
 
 from wakeline.agents.journal import Journal
 from wakeline.entities.node import Node
-from wakeline.errors import NotFound
+from wakeline.errors import Invalid, NotFound
 from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.principal import Principal
@@ -65,6 +65,13 @@ class Reader:
         if journal := await self.journals.load(thread_id):
             return journal
         raise NotFound(f"There is no thread {thread_id[:100]!r}")
+
+    async def own_journal(self, thread_id: str) -> Journal:
+        """The journal of a thread that a client can steer. Raises `NotFound` or `Invalid`."""
+        journal = await self.journal(thread_id)
+        if journal.thread.parent_call_id:
+            raise Invalid("This is a sub-agent's thread. Act on the thread and the turn that called it")
+        return journal
 
     async def changesets(self, commits: Sequence[Commit]) -> list[Changeset]:
         """What each of these commits did."""

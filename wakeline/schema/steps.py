@@ -10,7 +10,7 @@ from wakeline.agents.entries import CallEntry, StepEntry, thread_id_of
 from wakeline.agents.journal import Journal
 from wakeline.records import executions as records
 from wakeline.records.executions import StepKind, ToolStatus
-from wakeline.schema import approvals, commits, lineages, links, turns
+from wakeline.schema import approvals, commits, lineages, links, threads, turns
 from wakeline.schema.describe import about, enums, field, object_type
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
@@ -172,3 +172,10 @@ class ToolExecution:
         if self.within and self.within[1].approvals:
             return approvals.Approval.of(self.reader, self.within[0], self.within[1].approvals[-1])
         return None
+
+    @field
+    async def child_thread(self) -> links.Thread | None:
+        """For a call of a sub-agent, the thread that answered it."""
+        child = self.within[1].child if self.within else None
+        journal = await self.reader.journals.load(child.thread_id) if child else None
+        return threads.Thread.of(self.reader, journal.thread, journal) if journal else None

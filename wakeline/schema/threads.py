@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from strawberry import ID, Private
+from strawberry import ID, UNSET, Private
 
 from wakeline.agents.entries import TurnEntry
 from wakeline.agents.journal import Journal
@@ -15,7 +15,7 @@ from wakeline.schema import commits, connections, lineages, links, steps, turns
 from wakeline.schema.connections import Connection
 from wakeline.schema.describe import about, enums, field, input_type, object_type
 from wakeline.schema.reader import Reader
-from wakeline.schema.values import Usage
+from wakeline.schema.values import ThreadConfig, ThreadState, Usage
 
 enums(MessageStatus, Role)
 
@@ -26,6 +26,16 @@ class AttachmentInput:
 
     handle: str = about("The name by which references reach it, without the @.")
     lineage_id: ID = about("The entity.")
+
+
+@input_type
+class ThreadConfigInput:
+    """Changes to a thread's config. A field that is left out stays, and null goes back to the agent's setting."""
+
+    model: str | None = about("As provider:name.", default=UNSET)
+    instructions: str | None = about("Plain text, never a template.", default=UNSET)
+    enabled_tools: list[str] | None = about("Those of the agent's tools that its model is offered.", default=UNSET)
+    history_limit: int | None = about("How many messages a request carries at most.", default=UNSET)
 
 
 @object_type
@@ -92,6 +102,8 @@ class Thread:
     def of(cls, reader: Reader, record: records.Thread, journal: Journal | None = None) -> Thread:
         """A stored thread. Its log is read only if a field needs it."""
         shown = {name: getattr(record, name) for name in ("id", "title", "agent", "created_at")}
+        if journal and (renamed := journal.transcript.settings.renamed):
+            shown["title"] = renamed.title
         return cls(
             reader=reader, record=record, opened=(journal, journal.transcript.last_seq) if journal else None, **shown
         )
@@ -148,6 +160,21 @@ class Thread:
             for handle, standing in zip(attached, found, strict=True)
             if standing
         ]
+
+    @field
+    async def config(self) -> ThreadConfig:
+        """What it has in place of its agent's settings."""
+        return ThreadConfig.of((await self._open())[0].transcript.settings.config)
+
+    @field
+    async def state(self) -> ThreadState | None:
+        """The app's own data for it. Null until some is set."""
+        return ThreadState.of((await self._open())[0].transcript.settings.state)
+
+    @field
+    async def modes(self) -> list[str]:
+        """The modes that it is in. The last is on top."""
+        return [each.mode for each in (await self._open())[0].transcript.settings.modes]
 
     @field
     async def branch(self) -> links.Branch | None:

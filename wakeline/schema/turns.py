@@ -16,6 +16,7 @@ from wakeline.schema import approvals, commits, connections, links, steps, threa
 from wakeline.schema.connections import Connection
 from wakeline.schema.describe import enums, field, object_type
 from wakeline.schema.reader import Reader
+from wakeline.schema.scalars import JSON
 from wakeline.schema.values import Usage
 
 enums(TurnStatus)
@@ -78,6 +79,11 @@ class Turn:
         return self.entry.answer.text if self.entry.answer else None
 
     @field
+    def output(self) -> JSON | None:
+        """The final answer, where the agent has an output type."""
+        return JSON(self.entry.output.output) if self.entry.output else None
+
+    @field
     def error(self) -> str | None:
         """Why it failed."""
         return self.entry.end.error if self.entry.end else None
@@ -93,7 +99,7 @@ class Turn:
 
     @field
     async def commits(self) -> list[links.Commit]:
-        """What its tools committed, oldest first."""
+        """What it committed, sub-agents included, oldest first."""
         return [commits.Commit.of(self.reader, record) for record in await self.commit_records()]
 
     @field

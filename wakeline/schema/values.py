@@ -5,7 +5,7 @@ from typing import Any, Self
 from wakeline.agents import agent as agents
 from wakeline.entities.catalog import plan_of, stored_name
 from wakeline.entities.entity import Entity
-from wakeline.records import executions, messages
+from wakeline.records import executions, messages, threads
 from wakeline.records.executions import StopReason
 from wakeline.schema.describe import about, description_of, enums, object_type
 from wakeline.schema.scalars import JSON, SafeInt
@@ -43,6 +43,35 @@ class Continuation:
 
 
 @object_type
+class ThreadConfig:
+    """What a thread has in place of its agent's settings. Null leaves a setting as the agent has it."""
+
+    model: str | None = about("As provider:name.")
+    instructions: str | None = about("Plain text, never a template.")
+    enabled_tools: list[str] | None = about("Those of the agent's tools that its model is offered.")
+    history_limit: int | None = about("How many messages a request carries at most.")
+
+    @classmethod
+    def of(cls, it: threads.ThreadConfig) -> Self:
+        """A recorded config."""
+        enabled = None if it.enabled_tools is None else list(it.enabled_tools)
+        return cls(model=it.model, instructions=it.instructions, enabled_tools=enabled, history_limit=it.history_limit)
+
+
+@object_type
+class ThreadState:
+    """An app's own data for a thread."""
+
+    data: JSON | None = about("Any JSON.")
+    version: int | None = about("A label of the app's own.")
+
+    @classmethod
+    def of(cls, state: threads.ThreadState | None) -> Self | None:
+        """A recorded state, if there is one."""
+        return cls(data=state.data, version=state.version) if state else None
+
+
+@object_type
 class Tool:
     """A function that a model can call."""
 
@@ -66,12 +95,19 @@ class Agent:
     description: str | None = about("What it is for.")
     examples: list[str] = about("Messages to suggest to a new user.")
     tools: list[Tool] = about("The tools that it can call.")
+    modes: list[str] = about("The modes that its threads can be in.")
 
     @classmethod
     def of(cls, agent: agents.Agent) -> Self:
         """One of the app's agents."""
         own = [*map(Tool.of, agent.tools.values())]
-        return cls(name=agent.name, description=agent.description, examples=list(agent.examples), tools=own)
+        return cls(
+            name=agent.name,
+            description=agent.description,
+            examples=list(agent.examples),
+            tools=own,
+            modes=list(agent.modes),
+        )
 
 
 @object_type

@@ -11,7 +11,7 @@ from typing import Any
 
 import uvicorn
 
-from wakeline.agents.agent import model_of
+from wakeline.agents.agent import definition_of
 from wakeline.agents.model import NO_MODEL, LanguageModel
 from wakeline.errors import SetupError
 from wakeline.runtime.declaration import Declaration
@@ -46,7 +46,7 @@ def serve(app: Declaration, settings: Settings, say: Callable[[str], None], suff
         signal.signal(each, signal.default_int_handler)
     model = LanguageModel(settings.model)
     with _bound(settings.host, settings.port) as listener:
-        asyncio.run(_check_models([model, *map(model_of, app.agents.values())]))
+        asyncio.run(_check_models([model, *(definition_of(agent).model for agent in app.agents.values())]))
         with _database(settings) as url:
             try:
                 runtime = Runtime(app, MongoStore(url, suffix=suffix), model, settings.lease_seconds)
@@ -134,7 +134,7 @@ def _banner(app: Declaration, settings: Settings, listener: socket.socket) -> st
     lines = [f"Wakeline is serving http://{f'[{host}]' if ':' in host else host}:{port}/graphql", f"Data: {data}"]
     if settings.model:
         lines.append(f"Model: {settings.model}")
-    elif any(model_of(agent).model is None for agent in app.agents.values()):
+    elif any(definition_of(agent).model.model is None for agent in app.agents.values()):
         lines.append(NO_MODEL)
     if not is_loopback(host):
         lines.append("There is no authentication: whoever can reach this address can read and change all the data.")

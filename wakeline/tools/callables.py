@@ -1,5 +1,6 @@
 """`CallableRegistry`: tools by name."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Unpack
 
@@ -33,6 +34,12 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
             view_of(self.entities).catalog.add(cls)
         self._tools[name] = added
         return added
+
+    def copy(self) -> "CallableRegistry":
+        """The same tools, in a registry that can be added to apart from this one."""
+        other = copy.copy(self)
+        other._tools = dict(self._tools)
+        return other
 
     def named(self, name: str) -> Tool[..., Any]:
         """The tool with this name. Raises `NotFound` with the names that there are."""

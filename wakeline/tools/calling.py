@@ -55,6 +55,7 @@ class CallSite:
     view: View
     handles: Mapping[str, Handle] = field(default_factory=dict)
     supplies: Supplies = field(default_factory=Supplies)
+    turn_id: str | None = None
 
 
 def failure(error: str, kind: ErrorKind = ErrorKind.VALIDATION) -> Outcome:
@@ -137,7 +138,7 @@ class _Attempt:
         tool, space, handles = self.tool, self.space, self.site.handles
         bound = await bind(tool, self.call.arguments, space, handles)
         supplies = self.site.supplies.including(Entities(space), space.view.principal, self.call)
-        self.arguments = bound.values | tool.contract.signature.inject(supplies)
+        self.arguments = bound.values | await tool.contract.signature.inject(supplies)
         asks = tool.approval == "changes" or (tool.approval == "call" and not self.approved)
         if asks and (not (condition := tool.contract.approval_when) or await condition.holds(self.arguments)):
             self.request = await request_for(tool, self.call.arguments, bound, space, handles)
@@ -197,7 +198,8 @@ class _Attempt:
             outcomes.append(replace(outcome_of(landing.after), commit_id=landing.commit.id if landing.commit else None))
             outcomes.append(await self.recorder.finish(outcomes[-1], landing.batch))
 
-        await commit(self.site.view, [changeset], Cause(CommitKind.TOOL, tool_execution_id=self.call.id), write=write)
+        cause = Cause(CommitKind.TOOL, tool_execution_id=self.call.id, turn_id=self.site.turn_id)
+        await commit(self.site.view, [changeset], cause, write=write)
         self.stored = outcomes[-1]
         return self.stored
 

@@ -1,13 +1,16 @@
-"""`Context()`: parameters that Wakeline fills, in tools and hooks alike."""
+"""`Context()`: parameters that Wakeline fills, in tools, hooks, handlers and providers alike."""
 
 import inspect
 import typing
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from wakeline.entities.annotations import alternatives
 from wakeline.errors import DefinitionError
+from wakeline.records.text import plain_copy
+from wakeline.registry.unit import Entities
 
 _REQUIRED: Any = object()
 
@@ -36,16 +39,24 @@ class MissingContext(KeyError):
         return str(self.args[0])
 
 
+class Lazy(NamedTuple):
+    """A supply that is made only when something asks for it."""
+
+    make: Callable[[], Awaitable[Any]]
+
+
 @dataclass(frozen=True, slots=True)
 class Supplies:
     """What can be injected at some moment."""
 
     by_type: Mapping[type, Any] = field(default_factory=dict)
     by_key: Mapping[str, Any] = field(default_factory=dict)
+    edit: Callable[[], AbstractAsyncContextManager[Entities]] | None = None
+    """Gives a function that is no tool its unit of work."""
 
     def including(self, *objects: Any) -> "Supplies":
         """These supplies and some more objects, each under its class."""
-        return Supplies({**self.by_type, **{type(each): each for each in objects}}, self.by_key)
+        return replace(self, by_type={**self.by_type, **{type(each): each for each in objects}})
 
 
 class Parameter(NamedTuple):
@@ -55,11 +66,17 @@ class Parameter(NamedTuple):
     annotation: Any
     default: Any
 
+    @property
+    def has_default(self) -> bool:
+        """Whether the caller can leave it out."""
+        return self.default is not inspect.Parameter.empty
+
 
 class Signature:
     """A function's parameters, split into those that are given and those that are injected."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
         self.name: str = getattr(function, "__name__", type(function).__name__)
         self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
         self.given: list[Parameter] = []
@@ -97,6 +114,10 @@ class Signature:
 
     def check(self, available: Collection[type]) -> None:
         """Raise `DefinitionError` unless everything that is asked for by type is among these."""
+        if not self.is_async and (asking := self.wants(Entities)):
+            raise DefinitionError(
+                f"{self.name}({asking}) asks for Entities, whose calls are awaited. Make it an async def"
+            )
         for name, (wanted, marker) in self.injected.items():
             if marker.key is None and _provider(wanted, available) is None:
                 kinds = ", ".join(sorted(cls.__name__ for cls in available))
@@ -106,7 +127,24 @@ class Signature:
                     f'For a value of the agent\'s context, write Context("{name}")'
                 )
 
-    def inject(self, supplies: Supplies) -> dict[str, Any]:
+    def require_injected(self, what: str, given: int = 0) -> None:
+        """Raise `DefinitionError` if it needs more than the first few of its parameters to be given."""
+        for parameter in self.given[given:]:
+            if not parameter.has_default:
+                raise DefinitionError(
+                    f"{self.name}({parameter.name}): nothing gives this to {what}. Write {parameter.name}: Agent = "
+                    f'Context() for a type, or {parameter.name} = Context("{parameter.name}") for a context value'
+                )
+
+    async def call(self, supplies: Supplies, given: Mapping[str, Any] = {}) -> Any:
+        """What the function returns. If it asks for `Entities`, its edits are committed when it does."""
+        if supplies.edit and self.wants(Entities):
+            async with supplies.edit() as entities:
+                return await self.function(**given, **await self.inject(supplies.including(entities)))
+        result = self.function(**given, **await self.inject(supplies))
+        return await result if inspect.isawaitable(result) else result
+
+    async def inject(self, supplies: Supplies) -> dict[str, Any]:
         """The injected arguments. Raises a `KeyError` that names a missing context value."""
         values = {}
         for name, (wanted, marker) in self.injected.items():
@@ -117,10 +155,12 @@ class Signature:
             elif marker.default_factory:
                 values[name] = marker.default_factory()
             elif marker.default is not _REQUIRED:
-                values[name] = marker.default
+                values[name] = plain_copy(marker.default)
             else:
                 what = f"the context value {marker.key!r}" if marker.key else f"a {wanted.__name__}"
                 raise MissingContext(f"{self.name} needs {what}, and there is none here")
+            if isinstance(values[name], Lazy):
+                values[name] = await values[name].make()
         return values
 
 

@@ -121,10 +121,8 @@ class Tool(Generic[P, T]):
             raise DefinitionError(f"{self.name} has no return annotation. Give it one, such as -> None")
         if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
             raise DefinitionError(f"{self.name} is a generator, and a tool has one result. Return a list")
-        if not signature.is_async and (asking := signature.wants(Entities)):
-            raise DefinitionError(
-                f"{self.name}({asking}) asks for Entities, whose calls are awaited. Make it an async def"
-            )
+        if signature.wants(Entities) and not signature.is_async:
+            signature.check(())
 
     def _unfit(self, signature: Signature, error: PydanticUserError) -> DefinitionError:
         for parameter in signature.given:

@@ -1,10 +1,12 @@
 """A model behind a client that is made on first use."""
 
 import asyncio
+import copy
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
+from wakeline.agents.components import AgentComponent
 from wakeline.errors import ModelError
 from wakeline.records.messages import Message, Reply
 
@@ -17,6 +19,7 @@ NO_MODEL = (
     "No model is set. Name one with `--model` or `WAKELINE_MODEL`, such as `openai:gpt-6.1-terra` with its key in "
     "`OPENAI_API_KEY`, or with `Agent(model=...)`."
 )
+_MOST_OTHERS = 100
 
 
 class ToolSpec(Protocol):
@@ -30,7 +33,7 @@ class ToolSpec(Protocol):
     def input_schema(self) -> dict[str, Any]: ...
 
 
-class LanguageModel:
+class LanguageModel(AgentComponent):
     """Makes requests to a model, given as a pydantic-ai name (`provider:name`) or instance."""
 
     def __init__(self, model: "str | Model | None") -> None:
@@ -38,6 +41,17 @@ class LanguageModel:
         self._client: Client | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._lock = asyncio.Lock()
+        self._others: dict[str | int, Self] = {}
+
+    def using(self, model: "str | Model") -> Self:
+        """This component with another model. It is kept for the next use, and closed with this one."""
+        key = model if isinstance(model, str) else id(model)
+        if model != self.model and key not in self._others:
+            if len(self._others) == _MOST_OTHERS:
+                del self._others[next(iter(self._others))]
+            self._others[key] = copy.copy(self)
+            LanguageModel.__init__(self._others[key], model)
+        return self._others.get(key, self)
 
     async def request(
         self,
@@ -61,6 +75,8 @@ class LanguageModel:
 
     async def close(self) -> None:
         """Close the connections made for a model given by name. The next request opens new ones."""
+        for other in list(self._others.values()):
+            await other.close()
         async with self._lock_of_this_loop():
             client, self._client = self._client, None
             if client is not None:

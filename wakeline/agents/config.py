@@ -1,0 +1,80 @@
+"""An agent's settings."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from wakeline.agents.output import adapter_for
+from wakeline.agents.scopes import Scope
+from wakeline.agents.templates import template_of
+from wakeline.errors import DefinitionError
+
+if TYPE_CHECKING:
+    from wakeline.agents.agent import Agent
+    from wakeline.agents.setup import Setup
+
+_NUMBERS = ("max_steps", "max_tokens", "max_seconds", "history_limit", "history_tokens")
+_OWN = ("model", "instructions", "enabled_tools", "output_type", "summarize", *_NUMBERS)
+_FOR_THE_MODEL = (
+    *("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty", "logit_bias", "stop_sequences"),
+    *("max_output_tokens", "parallel_tool_calls", "thinking", "timeout", "extra_headers", "extra_body"),
+)
+_PROVIDERS = ("openai_", "anthropic_", "google_", "groq_", "bedrock_", "mistral_", "openrouter_", "xai_")
+
+
+def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Some settings as they are kept. Raises `DefinitionError`."""
+    for name, value in settings.items():
+        if name not in (known := _OWN + _FOR_THE_MODEL) and not name.startswith(_PROVIDERS):
+            fix = next(iter(difflib.get_close_matches(name, known, 1)), f"one of {', '.join(known)}")
+            raise DefinitionError(f"An agent has no setting {name}. Did you mean {fix}?")
+        kind = float | int if name == "max_seconds" else int
+        if name in _NUMBERS and value is not None and not (isinstance(value, kind) and value > 0):
+            raise DefinitionError(f"{name} must be a number above 0, or None for no limit, not {value!r}")
+    if not isinstance(instructions := settings.get("instructions", ""), str):
+        raise DefinitionError(f"instructions must be text, not {instructions!r}")
+    if isinstance(settings.get("enabled_tools"), str):
+        raise DefinitionError('enabled_tools must be a list of names, even of one: enabled_tools=["search"]')
+    template_of(instructions)
+    if settings.get("output_type") is not None:
+        adapter_for(settings["output_type"])
+    return dict(settings)
+
+
+def model_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that go with a request, by the model library's names."""
+    given = {name: value for name, value in config.items() if name not in _OWN and value is not None}
+    return {"max_tokens" if name == "max_output_tokens" else name: value for name, value in given.items()}
+
+
+class AgentConfig(Mapping[str, Any]):
+    """The settings in force, as items or attributes: those of scopes, then the thread's, then the agent's own."""
+
+    _setup: "Setup"
+
+    def __init__(self, setup: "Setup") -> None:
+        object.__setattr__(self, "_setup", setup)
+
+    def __call__(self, **settings: Any) -> "Scope[Agent]":
+        """Other settings for a block."""
+        return self._setup.scope("config", checked(settings))
+
+    def __getitem__(self, name: str) -> Any:
+        return self._setup.config[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._setup.definition.config |= checked({name: value})
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _OWN + _FOR_THE_MODEL and not name.startswith(_PROVIDERS):
+            raise AttributeError(f"An agent has no setting {name}")
+        return self._setup.config.get(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._setup.config)
+
+    def __len__(self) -> int:
+        return len(self._setup.config)

@@ -1,0 +1,96 @@
+"""The values that `Context("key")` and the instructions draw on."""
+
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+
+from wakeline.agents.scopes import Scope
+from wakeline.entities.validation import brief, misfit_of
+from wakeline.errors import DefinitionError, Invalid
+from wakeline.records.text import plain_json, require_size
+from wakeline.tools.injection import Lazy, MissingContext
+
+if TYPE_CHECKING:
+    from wakeline.agents.agent import Agent
+    from wakeline.agents.setup import Setup
+
+
+class AgentContext(MutableMapping[str, Any]):
+    """Layers, innermost first: scopes, mode parameters, the turn, the thread, `Agent(context=...)`, providers.
+
+    A value that is set inside a scope lasts as long as that scope, one that is set in a turn lasts for the turn, and
+    any other is the agent's own.
+    """
+
+    def __init__(self, setup: "Setup") -> None:
+        self._setup = setup
+
+    def __call__(self, **values: Any) -> "Scope[Agent]":
+        """Other values for a block."""
+        return self._setup.scope("context", values)
+
+    async def resolve(self, key: str) -> Any:
+        """A value, even one whose provider has to be awaited."""
+        value = self._found(key)
+        return await value.make() if isinstance(value, Lazy) else value
+
+    def __getitem__(self, key: str) -> Any:
+        if not isinstance(value := self._found(key), Lazy):
+            return value
+        if not self._setup.definition.providers[key].is_async:
+            resolving = self.resolve(key)
+            try:
+                resolving.send(None)
+            except StopIteration as done:
+                return done.value
+            resolving.close()
+        raise DefinitionError(f'The provider of {key} has to be awaited. Use Context("{key}") or context.resolve()')
+
+    def _found(self, key: str) -> Any:
+        if key not in (values := self._setup.context):
+            raise MissingContext(f"The agent's context has no value {key!r}")
+        return values[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._setup.innermost_context[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        del self._setup.innermost_context[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._setup.context
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._setup.context)
+
+    def __len__(self) -> int:
+        return len(self._setup.context)
+
+
+def from_client(model: type[BaseModel] | None, given: Any, earlier: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """A client's context as it is stored. With what came `earlier`, it must be complete. Raises `Invalid`."""
+    if not isinstance(given := {} if given is None else given, dict):
+        raise Invalid(f"The context must be a JSON object, not {brief(given)}", ["context"])
+    allowed = list(model.model_fields) if model else []
+    for key in given.keys() - allowed:
+        fix = f"It can set {', '.join(allowed)}" if allowed else "Its agent declares no client_context"
+        raise Invalid(f"A client cannot set the context value {brief(key)}. {fix}", ["context", key])
+    stored: dict[str, Any] = plain_json(given, "context")
+    require_size("The context", len(to_json(stored)), "context")
+    try:
+        client_values(model, {**(earlier or {}), **stored})
+    except ValidationError as error:
+        faults = [each for each in error.errors() if each["type"] != "missing" or len(each["loc"]) > 1]
+        if earlier is not None or faults:
+            misfit = misfit_of(error, given) if earlier is not None else None
+            path = misfit.path if misfit else faults[0]["loc"]
+            reason = misfit.reason if misfit else faults[0]["msg"]
+            raise Invalid(f"context.{'.'.join(map(str, path))}: {reason}", ["context", *path]) from None
+    return stored
+
+
+def client_values(model: type[BaseModel] | None, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A client's context as Python values, with the model's defaults."""
+    return dict(model.model_validate_json(to_json(stored), by_name=True)) if model else {}

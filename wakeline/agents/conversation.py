@@ -1,0 +1,172 @@
+"""An agent's thread, and what is done to it between turns."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import takewhile
+
+from wakeline.agents.forking import fork_thread
+from wakeline.agents.history import History, rewriting
+from wakeline.agents.journal import Journal
+from wakeline.agents.tasks import Tasks
+from wakeline.agents.threads import create_thread
+from wakeline.agents.transcript import Transcript
+from wakeline.entities.entity import new_id
+from wakeline.errors import Busy
+from wakeline.records import log
+from wakeline.records.messages import Message
+from wakeline.records.record import now
+from wakeline.records.threads import Thread, ThreadState
+from wakeline.registry.branches import new_branch
+from wakeline.registry.loading import Loader
+from wakeline.registry.locks import RootLocks
+from wakeline.registry.registry import EntityRegistry, registry_on
+from wakeline.registry.view import View
+from wakeline.storage.deferred import DeferredStore
+from wakeline.storage.scratch import ScratchStore
+
+
+class Conversation:
+    """A thread that is stored on first use. What is done to it without awaiting is written at the next `flush`."""
+
+    def __init__(self, view: View, thread_id: str, store: Callable[[], Awaitable[Journal]]) -> None:
+        self.view, self.thread_id, self._store = view, thread_id, store
+        self.journal: Journal | None = None
+        self._unstored = Transcript()
+        self._unwritten: list[log.LogRecord | History] = []
+        """Records, and histories to go on from."""
+        self._forks: list[Conversation] = []
+        self._opening, self._flushing = asyncio.Lock(), asyncio.Lock()
+        self.turn_lock = asyncio.Lock()
+        self.tasks = Tasks()
+        self.flushed: Callable[[Transcript], Awaitable[None]] | None = None
+
+    @classmethod
+    def new(cls, view: View, agent: str) -> "Conversation":
+        """One with no messages."""
+        id = new_id()
+
+        async def store() -> Journal:
+            return Journal(view.store, await create_thread(view, agent, id=id))
+
+        return cls(view, id, store)
+
+    @classmethod
+    def of(cls, view: View, journal: Journal) -> "Conversation":
+        """One that is stored."""
+        conversation = cls(view, journal.thread.id, lambda: asyncio.sleep(0, journal))
+        conversation.journal = journal
+        return conversation
+
+    def fork(self, messages: History) -> "Conversation":
+        """One that goes on from these messages on a branch of its own. It is stored before this one next changes."""
+        branch, id = new_branch(self.view), new_id()
+
+        async def store() -> Journal:
+            return await fork_thread(self.view, await self._open_alone(), id=id, branch=branch)
+
+        deferred = DeferredStore(self.view.store, lambda: fork._open_alone())
+        fork: Conversation = Conversation(replace(self.view, store=deferred, branch=branch), id, store)
+        fork._unstored, fork._unwritten = self.transcript.forked(), self._handed_down(messages)
+        self._forks.append(fork)
+        return fork
+
+    def scratch(self, messages: History, agent: str) -> "Conversation":
+        """One that goes on from these messages, and of which nothing is ever stored."""
+        view, branch = self.view, new_branch(self.view)
+        thread = Thread(
+            tenant=view.tenant,
+            id=new_id(),
+            agent=agent,
+            owner=view.principal.user,
+            title=None,
+            created_at=now(),
+            branch_id=branch.id,
+            attached=[],
+        )
+        store = ScratchStore(view.store, branch, thread)
+        view = View(store, view.catalog, Loader(store, view.catalog), RootLocks(), view.principal, branch)
+        scratch = Conversation.of(view, Journal(store, thread, transcript=self.transcript.forked()))
+        scratch._unwritten = self._handed_down(messages)
+        return scratch
+
+    def _handed_down(self, messages: History) -> list[log.LogRecord | History]:
+        return [*(each for each in self._unwritten if isinstance(each, log.ModeScheduled)), messages]
+
+    @cached_property
+    def entities(self) -> EntityRegistry:
+        """A registry on its data."""
+        return registry_on(self.view)
+
+    @property
+    def transcript(self) -> Transcript:
+        """What is stored of it."""
+        return self.journal.transcript if self.journal else self._unstored
+
+    @property
+    def state(self) -> ThreadState | None:
+        """Its state."""
+        return self.transcript.settings.state
+
+    @property
+    def messages(self) -> History:
+        """Its messages, whether or not they are written yet."""
+        return self._ahead()[-1]
+
+    @property
+    def versions(self) -> list[History]:
+        """Each version of its messages."""
+        return self.transcript.versions[:-1] + self._ahead()
+
+    def _ahead(self) -> list[History]:
+        versions = [self.transcript.history]
+        for each in self._unwritten:
+            if isinstance(each, History | log.MessageAdded):
+                versions.append(each if isinstance(each, History) else versions[-1].add(each.message))
+        return versions
+
+    def append(self, message: Message) -> None:
+        """Add a message."""
+        self._unwritten.append(log.MessageAdded(message=message))
+
+    def restore(self, messages: History) -> None:
+        """Make these its messages."""
+        if self.transcript.started_turn:
+            raise Busy("The messages cannot be reverted from outside a turn that has not finished. Finish it first")
+        self._unwritten.append(messages)
+
+    def note(self, kind: str, *records: log.LogRecord) -> None:
+        """Add records that bring no message."""
+        self._unwritten += records
+
+    async def open(self) -> Journal:
+        """Its journal, once it and its forks are stored."""
+        journal = await self._open_alone()
+        while self._forks:
+            await self._forks[0]._open_alone()
+            del self._forks[:1]
+        return journal
+
+    async def _open_alone(self) -> Journal:
+        if self.journal is None:
+            async with self._opening:
+                self.journal = self.journal or await self._store()
+        return self.journal
+
+    async def flush(self) -> None:
+        """Write what was done to it."""
+        journal = await self.open()
+        async with self._flushing:
+            while self._unwritten:
+                records = [*takewhile(lambda each: not isinstance(each, History), self._unwritten)]
+                await journal.append(partial(_records, records or self._unwritten[:1]))
+                del self._unwritten[: len(records) or 1]
+        if self.flushed:
+            await self.flushed(journal.transcript)
+
+
+def _records(unwritten: list[log.LogRecord | History], transcript: Transcript) -> list[log.LogRecord]:
+    if isinstance(unwritten[0], History):
+        return rewriting(transcript.history, unwritten[0], transcript.said)
+    return [each for each in unwritten if isinstance(each, log.LogRecord)]

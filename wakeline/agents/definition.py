@@ -1,0 +1,67 @@
+"""What an agent is made with, apart from any conversation."""
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from wakeline.agents.components import AgentComponent
+from wakeline.agents.hooks import Hooks
+from wakeline.agents.model import LanguageModel
+from wakeline.agents.policy import ErrorPolicy
+from wakeline.agents.router import Route
+from wakeline.errors import DefinitionError
+from wakeline.records.text import plain_copy
+from wakeline.tools.callables import CallableRegistry
+from wakeline.tools.injection import Signature
+
+if TYPE_CHECKING:
+    from wakeline.agents.drivers import DriverFactory
+    from wakeline.agents.thread_state import StateSaving
+
+
+@dataclass(slots=True, kw_only=True)
+class Definition:
+    """An agent's own settings and code."""
+
+    config: dict[str, Any]
+    context: dict[str, Any]
+    client_context: type[BaseModel] | None
+    tools: CallableRegistry
+    model: LanguageModel
+    components: tuple[AgentComponent, ...]
+    driver: "DriverFactory"
+    policy: ErrorPolicy
+    state_saving: "StateSaving | None"
+    hooks: Hooks = field(default_factory=Hooks)
+    routes: list[Route] = field(default_factory=list)
+    modes: dict[str, Signature] = field(default_factory=dict)
+    providers: dict[str, Signature] = field(default_factory=dict)
+
+    def check(self, name: str) -> None:
+        """Raise `DefinitionError` for a part of the wrong kind."""
+        if not callable(self.driver):
+            raise DefinitionError(f"{name}: driver must be a class or function that takes the tools and the executor")
+        if self.state_saving not in (None, "explicit", "implicit"):
+            raise DefinitionError(f'{name}: state_saving must be "explicit" or "implicit", not {self.state_saving!r}')
+        if (model := self.client_context) is not None and not (
+            isinstance(model, type) and issubclass(model, BaseModel)
+        ):
+            raise DefinitionError(f"{name}: client_context must be a Pydantic model class, not {model!r}")
+        for each in self.components:
+            if not isinstance(each, AgentComponent):
+                raise DefinitionError(
+                    f"{name}: {each!r} is no component. Give an instance of an AgentComponent subclass"
+                )
+
+    def copy(self) -> "Definition":
+        """One that can be changed apart from this."""
+        return replace(
+            self,
+            config=dict(self.config),
+            context=plain_copy(self.context),
+            tools=self.tools.copy(),
+            routes=list(self.routes),
+            modes=dict(self.modes),
+            providers=dict(self.providers),
+        )

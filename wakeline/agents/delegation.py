@@ -1,0 +1,101 @@
+"""An agent as another's tool."""
+
+import uuid
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from wakeline.agents.calls import Delegate
+from wakeline.agents.entries import ApprovalEntry
+from wakeline.agents.journal import Journal, catch_up
+from wakeline.agents.resuming import report_of
+from wakeline.agents.setup import Setup
+from wakeline.agents.threads import queue_turn
+from wakeline.agents.turn_log import TurnLog
+from wakeline.errors import ErrorKind, Invalid, NotFound, ToolError
+from wakeline.records import log
+from wakeline.records.executions import Outcome, StopReason, ToolStatus
+from wakeline.records.messages import ToolCall
+from wakeline.records.record import now
+from wakeline.records.text import require_text
+from wakeline.records.threads import Thread
+from wakeline.registry.unit import Workspace
+from wakeline.tools.binding import bind
+from wakeline.tools.calling import CallSite, failure
+
+MAX_DEPTH = 8
+RunChild = Callable[[Setup, Journal, str], Awaitable[None]]
+"""Runs the sub-agent's thread, given the agent that calls it and that one's turn."""
+
+
+class SubAgent(Delegate):
+    """Each call is one turn on a thread of its own, which sees the caller's attachments and works on its data.
+
+    That thread's id follows from the call's, so after a crash or an approval the same turn goes on.
+    """
+
+    def __init__(self, agent: str, run: RunChild, *, name: str, description: str, parallel: bool) -> None:
+        def ask(prompt: str) -> str:
+            raise ToolError(f"{name} is an agent, and only another agent's turn can call it")
+
+        super().__init__(ask, name=name, description=description, parallel=parallel, timeout=None)
+        self._agent, self._run = agent, run
+
+    async def delegate(
+        self, call: ToolCall, site: CallSite, setup: Setup, turn_log: TurnLog, decided: ApprovalEntry | None
+    ) -> Outcome | ApprovalEntry:
+        try:
+            prompt = (await bind(self, call.arguments, Workspace(site.view), site.handles)).values["prompt"]
+            require_text(prompt, "prompt")
+        except (Invalid, NotFound) as error:
+            return failure(str(error))
+        if len(setup.parent_turn_ids) == MAX_DEPTH:
+            return failure(f"Sub-agents are nested {MAX_DEPTH} deep already. Do this yourself", ErrorKind.TOOL)
+        child = await self._thread(call, turn_log)
+        turn = await queue_turn(child, site.view.principal, prompt, call.id)
+        if decided and decided.request.relayed:
+            await _pass_down(decided, child, child.transcript.approvals[decided.request.relayed[0]])
+        await self._run(setup, child, turn_log.turn.id)
+        turn_log.add(report_of(call.id, child))
+        if turn.end is None:
+            return turn.pending_approvals[0]
+        if turn.stop_reason is not StopReason.COMPLETED:
+            why = turn.end.error or next((s.continuation.message for s in turn.steps[-1:] if s.continuation), None)
+            return failure(f"{self.name} did not finish: {why}. What it had changed stays.", ErrorKind.TOOL)
+        text = turn.answer.text if turn.answer else None
+        return Outcome(ToolStatus.SUCCEEDED, turn.output.output if turn.output else text)
+
+    async def _thread(self, call: ToolCall, turn_log: TurnLog) -> Journal:
+        parent = turn_log.journal
+        thread = Thread(
+            tenant=parent.thread.tenant,
+            id=str(uuid.uuid5(uuid.UUID(parent.thread.id), call.id)),
+            agent=self._agent,
+            owner=parent.thread.owner,
+            title=None,
+            created_at=now(),
+            branch_id=parent.thread.branch_id,
+            attached=[],
+            parent_call_id=call.id,
+        )
+        child, handles = Journal(parent.store, thread), parent.transcript.attachments
+        await turn_log.flush()
+        if parent.transcript.calls[call.id].child is None:
+            attached = [log.Attached(handle=handle, lineage_id=id) for handle, id in handles.items()]
+            linked = replace(report_of(call.id, child), turn_id=turn_log.turn.id)
+            await turn_log.flush(lambda _: [linked], child.beginning(attached))
+        await catch_up([child])
+        return child
+
+
+async def _pass_down(decided: ApprovalEntry, child: Journal, asked: ApprovalEntry) -> None:
+    """Store in the sub-agent's thread what was decided in its caller's."""
+    held = decided.approval
+    record = log.ApprovalDecided(
+        turn_id=asked.call.step.turn.id,
+        approval_id=asked.approval.id,
+        status=held.status,
+        decided_by=held.decided_by,
+        reason=held.reason,
+        arguments=decided.edited_arguments,
+    )
+    await child.append(lambda _: [record] if asked.pending else [])

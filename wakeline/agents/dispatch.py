@@ -1,0 +1,61 @@
+"""A thread's events for its agent's handlers. They see each once it is stored, in order, as subscribers do."""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from wakeline.agents.router import Event, Route
+from wakeline.agents.transcript import Transcript
+from wakeline.agents.turns import turn_of
+from wakeline.records import log
+
+BUILT_IN = frozenset(cls.__name__ for cls in log.Event.__subclasses__())
+_INTERNAL = {"holder", "request", "shown", "outcome", "calls", "plain", "failed", "external"}
+
+
+class Dispatcher:
+    """Follows a transcript in a task of its own, so that a slow handler holds up no step."""
+
+    def __init__(self, routes: Sequence[Route], handle: Callable[[Event], Awaitable[object]]) -> None:
+        self._routes, self._handle = routes, handle
+        self.seq = 0
+        self._task: asyncio.Task[None] | None = None
+
+    def wake(self, transcript: Transcript, context: contextvars.Context | None = None) -> None:
+        """Pass on what is new."""
+        if not self._routes:
+            self.seq = transcript.last_seq
+        elif self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._run(transcript), context=context)
+
+    async def drain(self) -> None:
+        """Wait for the handlers, unless this is one of them."""
+        while self._task and not self._task.done() and not _handling.get():
+            await asyncio.wait([self._task])
+
+    def cancel(self) -> None:
+        """Stop the handler that is running."""
+        if self._task:
+            self._task.cancel()
+
+    async def _run(self, transcript: Transcript) -> None:
+        _handling.set(True)
+        for self.seq, record in transcript.events_after(self.seq):  # noqa: B020
+            name = type(record).__name__
+            if name != "CustomEvent" and any(route.name == name for route in self._routes):
+                await self._handle(Event(name, _data(transcript, record) | {"seq": self.seq}))
+
+
+_handling = contextvars.ContextVar("wakeline_handling", default=False)
+
+
+def _data(transcript: Transcript, record: log.Event) -> dict[str, Any]:
+    data = {name: value for name, value in vars(record).items() if name not in _INTERNAL}
+    if "call_id" in data:
+        data["tool_execution"] = transcript.calls[data["call_id"]].execution
+    if "approval_id" in data:
+        data["approval"] = transcript.approvals[data["approval_id"]].approval
+    if record.turn_id and type(record).__name__.startswith("Turn"):
+        data["turn"] = turn_of(transcript.turns[record.turn_id])
+    return data

@@ -1,0 +1,79 @@
+"""Handlers that run in place of a plain call."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic_core import to_json
+
+from wakeline.entities.validation import brief
+from wakeline.errors import DefinitionError, Invalid, NotFound
+from wakeline.records import log
+from wakeline.records.text import plain_json, require_size
+from wakeline.tools.injection import Signature
+
+if TYPE_CHECKING:
+    from wakeline.agents.setup import Setup
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Modes:
+    """An agent's modes, and its thread's stack of them. Iterating gives the names of all that it has."""
+
+    def __init__(self, setup: "Setup") -> None:
+        self._setup, self._handlers = setup, setup.definition.modes
+
+    def __call__(self, name: str) -> Callable[[F], F]:
+        """Register a mode's handler, which returns the answer, or None to have the agent carry on as usual.
+
+        After an approval or a crash it runs again from its top. What it had done through the agent then gives its
+        recorded result, so it must do the same things in the same order.
+        """
+        if not (isinstance(name, str) and name):
+            raise DefinitionError('Name the mode, as in @agent.modes("research")')
+
+        def register(function: F) -> F:
+            signature = Signature(function)
+            signature.check(self._setup.injectable)
+            signature.require_injected("a mode's handler")
+            if name in self._handlers:
+                raise DefinitionError(f"{signature.name}: the mode {name} has a handler already. Give it another name")
+            self._handlers[name] = signature
+            return function
+
+        return register
+
+    @property
+    def stack(self) -> list[str]:
+        """The modes that the thread is in. The last is on top."""
+        return [each.mode for each in self._setup.conversation.transcript.settings.modes]
+
+    async def enter(self, name: str, /, **parameters: Any) -> None:
+        """Put a mode on top. Its handler, and the tools under it, get the parameters through `Context("name")`."""
+        await self._switch(name, self.checked(name, parameters))
+
+    async def exit(self) -> None:
+        """Leave the mode that is on top, if there is one."""
+        await self._switch(None, {})
+
+    def schedule(self, name: str | None, /, **parameters: Any) -> None:
+        """At the next call, put this mode in the place of the one on top. None only leaves that one."""
+        self._setup.writer.note("mode", log.ModeScheduled(mode=name, parameters=self.checked(name, parameters)))
+
+    def checked(self, name: str | None, parameters: Any) -> dict[str, Any]:
+        """A mode's parameters as they are stored. Raises `NotFound` or `Invalid`."""
+        if name is not None and name not in self._handlers:
+            raise NotFound(f"There is no mode {brief(name)}. The modes are: {', '.join(self._handlers) or 'none'}")
+        if not isinstance(parameters, dict):
+            raise Invalid(f"The parameters must be a JSON object, not {brief(parameters)}")
+        stored: dict[str, Any] = plain_json(parameters, "parameters")
+        require_size("The parameters", len(to_json(stored)))
+        return stored
+
+    async def _switch(self, name: str | None, parameters: dict[str, Any]) -> None:
+        writer, settings = self._setup.writer, (await self._setup.conversation.open()).transcript.settings
+        writer.note("mode", *settings.switching(name, parameters, replacing=False))
+        await writer.flush()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._handlers)

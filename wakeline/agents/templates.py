@@ -1,0 +1,45 @@
+"""Instructions as a sandboxed Jinja template over the agent's context."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from wakeline.errors import DefinitionError
+from wakeline.tools.injection import Lazy, MissingContext
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+
+@lru_cache(maxsize=256)
+def template_of(text: str) -> "tuple[Template, frozenset[str]] | None":
+    """A template with the names that it uses, or None for plain text. Raises `DefinitionError`."""
+    if not any(sign in text for sign in ("{{", "{%", "{#")):
+        return None
+    from jinja2 import StrictUndefined, TemplateSyntaxError, meta
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    environment = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
+    try:
+        return environment.from_string(text), frozenset(meta.find_undeclared_variables(environment.parse(text)))
+    except TemplateSyntaxError as error:
+        raise DefinitionError(
+            f"The instructions are a Jinja template, and line {error.lineno} is not valid: {error.message} "
+            "Put literal braces between {% raw %} and {% endraw %}"
+        ) from None
+
+
+async def rendered(text: str, context: Mapping[str, Any]) -> str:
+    """Instructions with their values filled in. Those are never evaluated themselves."""
+    if (found := template_of(text)) is None:
+        return text
+    from jinja2 import TemplateError, UndefinedError
+
+    values = {name: context[name] for name in found[1] if name in context}
+    values |= {name: await value.make() for name, value in values.items() if isinstance(value, Lazy)}
+    try:
+        return found[0].render(values)
+    except UndefinedError as error:
+        raise MissingContext(f"The instructions need a context value: {error.message}") from None
+    except TemplateError as error:
+        raise DefinitionError(f"The instructions cannot be filled in: {error.message}") from None

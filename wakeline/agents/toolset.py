@@ -1,0 +1,56 @@
+"""An agent's tools, as scopes and the thread's config leave them."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+from wakeline.agents.scopes import Scope
+from wakeline.errors import DefinitionError
+from wakeline.tools.callables import CallableRegistry
+from wakeline.tools.tool import Options, Tool
+
+if TYPE_CHECKING:
+    from wakeline.agents.agent import Agent
+    from wakeline.agents.setup import Setup
+
+Tools = dict[str, Tool[..., Any]]
+
+
+class AgentTools(CallableRegistry):
+    """The tools that the model is offered, by name."""
+
+    def __init__(self, setup: "Setup") -> None:
+        self._setup, self.entities = setup, setup.entities
+
+    @property
+    def _tools(self) -> Tools:  # type: ignore[override]
+        tools, enabled = self._setup.definition.tools._tools, self._setup.config.get("enabled_tools")
+        if enabled is not None:
+            tools = {name: each for name, each in tools.items() if name in enabled}
+        for change in self._setup.scoped("tools"):
+            tools = change(tools)
+        return tools
+
+    def register(self, name: str, function: Callable[..., Any], /, **options: Unpack[Options]) -> Tool[..., Any]:
+        """Give the agent one more tool for good. Raises `DefinitionError`."""
+        return self._setup.usable(self._setup.definition.tools.register(name, function, **options))
+
+    def __call__(
+        self,
+        mode: Literal["replace", "append", "filter"] = "replace",
+        tools: Iterable[Callable[..., Any]] = (),
+        *,
+        filter_fn: Callable[[str, Tool[..., Any]], bool] | None = None,
+    ) -> "Scope[Agent]":
+        """For a block: only these tools, these as well, or those that `filter_fn` keeps."""
+        if mode not in ("replace", "append", "filter") or (mode == "filter") != (filter_fn is not None):
+            raise DefinitionError(
+                'Write agent.tools(mode="filter", filter_fn=...), or mode="append" or "replace" with tools=[...]'
+            )
+        given = {name: self._setup.usable(each) for name, each in CallableRegistry(tools).items()}
+
+        def change(outer: Tools) -> Tools:
+            if filter_fn:
+                return {name: each for name, each in outer.items() if filter_fn(name, each)}
+            return outer | given if mode == "append" else given
+
+        return self._setup.scope("tools", change)

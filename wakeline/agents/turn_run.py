@@ -1,0 +1,342 @@
+"""One holder's work on a turn: a plain call, direct calls, or a mode's handler."""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
+
+from wakeline.agents.answers import answer_of, record_output
+from wakeline.agents.context import client_values
+from wakeline.agents.continuation import strongest
+from wakeline.agents.dispatch import Dispatcher
+from wakeline.agents.entries import OperationEntry, StepEntry, message_id
+from wakeline.agents.history import History
+from wakeline.agents.loop import CANCELLED, AgentLoop, failure_of
+from wakeline.agents.output import as_json
+from wakeline.agents.prompts import compact
+from wakeline.agents.replay import Replay
+from wakeline.agents.resuming import cancelled, close_calls
+from wakeline.agents.setup import Place, Setup
+from wakeline.agents.tasks import Tasks
+from wakeline.agents.toolset import Tools
+from wakeline.agents.turn_log import Deposed, Interrupted, TurnLog, Waiting
+from wakeline.agents.undoing import roll_back
+from wakeline.entities.node import Forest
+from wakeline.errors import DefinitionError, Invalid, NotFound, TurnFailed, Unavailable
+from wakeline.records import log
+from wakeline.records.executions import Continuation, StopReason, ToolExecution
+from wakeline.records.messages import Message, Role, ToolCall
+from wakeline.records.record import now
+from wakeline.records.text import require_text
+from wakeline.records.threads import ThreadState
+from wakeline.registry.changeset import Cause, Changeset
+from wakeline.registry.commits import Landing, commit
+from wakeline.tools.injection import Signature
+
+_TASK_SECONDS = 5
+_MOST_NESTED = 8
+_nested = contextvars.ContextVar("wakeline_nested_calls", default=0)
+
+
+class _Stopped(BaseException):
+    """Unwinds a handler whose turn is to take no more steps."""
+
+
+class TurnRun:
+    """What the agent's methods act on while a turn runs."""
+
+    def __init__(self, setup: Setup, turn_log: TurnLog, dispatcher: Dispatcher, hand_over: Callable[[], bool]) -> None:
+        self.setup, self.turn, self._log = setup, turn_log.turn, turn_log
+        self._dispatcher, self._hand_over = dispatcher, hand_over
+        self._loop, self._replay = AgentLoop(setup, turn_log), Replay(turn_log)
+        self._stepping = asyncio.Lock()
+        self._ending = Continuation(False, StopReason.COMPLETED)
+        self._unwinding: BaseException | None = None
+        self.tasks = Tasks()
+        self.context: dict[str, Any] = {}
+        self.context_defaults: dict[str, Any] = {}
+        self.answer: Message | None = None
+        self.closed = self._called_within = False
+
+    async def run(self, tools: Tools) -> None:
+        """Run until the turn ends or is let go of. `tools` are for its direct calls, beside the agent's."""
+        journal = self._log.journal
+        with self.setup.placed(Place(self)):
+            wake = partial(self._dispatcher.wake, journal.transcript, contextvars.copy_context())
+            journal.listeners.add(wake)
+            wake()
+            try:
+                try:
+                    await self._work(tools)
+                    await self._finish()
+                except Waiting as waiting:
+                    await self._quiet_down()
+                    await self._loop.pause(waiting.approval_ids)
+                self.closed = True
+                await self._dispatcher.drain()
+            finally:
+                self.closed = True
+                journal.listeners.discard(wake)
+                self._dispatcher.cancel()
+                self.tasks.cancel_all()
+                self.setup.states._forget()
+                await self._log.close()
+
+    async def _work(self, tools: Tools) -> None:
+        queued, modes = self.turn.queued, self.setup.definition.modes
+        try:
+            self._read_context()
+            if queued.calls:
+                await self._steps(self.turn.steps, partial(self._loop.invoke, queued.calls, tools))
+            elif self.turn.modes and not queued.plain:
+                if (name := self.turn.modes[-1].mode) not in modes:
+                    raise NotFound(f"This thread is in the mode {name}, which its agent no longer has. Leave the mode")
+                await self._supervise(modes[name])
+            else:
+                await self._steps(self.turn.steps, partial(self._loop.run, self._hand_over))
+                self.answer = await self._answer(self.turn.steps) if self.setup.config.get("output_type") else None
+        except (Deposed, Unavailable):
+            raise
+        except (Interrupted, _Stopped):
+            self._ending = strongest([CANCELLED] if self.turn.cancel_requested else []) or self._ending
+        except Exception as error:
+            if not (isinstance(error, TurnFailed) and self._ending.message == str(error)):
+                self._ending = Continuation(False, StopReason.ERROR, failure_of(error, "the mode's handler").message)
+
+    def _read_context(self) -> None:
+        given = self._log.journal.transcript.settings.context | self.turn.queued.context
+        try:
+            values = client_values(self.setup.definition.client_context, given)
+        except ValidationError as error:
+            if given:
+                raise Invalid(
+                    f"The thread's context no longer fits client_context: {error.errors()[0]['msg']}"
+                ) from None
+            values = {}  # No client was asked: this is a script, or a sub-agent.
+        self.context = {key: value for key, value in values.items() if key in given}
+        self.context_defaults = values
+
+    async def _steps(self, taken: Sequence[StepEntry], take: Callable[[], Awaitable[Continuation]]) -> None:
+        """Go on from the steps that were taken, unless the last of them was the end."""
+        last = taken[-1].continuation if taken and taken[-1].end else None
+        with self.setup.placed(Place(self)):
+            self._ending = last if last and not last.should_continue else await take()
+
+    async def _answer(self, steps: Sequence[StepEntry]) -> Message:
+        await self._log.flush()
+        return await answer_of(self.setup, steps[-1])
+
+    async def _supervise(self, handler: Signature) -> None:
+        """Run a handler in a task of its own, to be cancelled between steps. A step sees to its own cancelling."""
+        self._log.check()
+        task = asyncio.create_task(self._handle(handler))
+        try:
+            async with self._log.interruptible():
+                await asyncio.wait([task])
+        except (Interrupted, Deposed):
+            async with self._stepping:
+                raise
+        finally:
+            task.cancel()
+            await asyncio.wait([task], timeout=_TASK_SECONDS)
+            error = task.exception() if task.done() and not task.cancelled() else None
+        if task.cancelled():
+            raise TurnFailed(f"{handler.name} was cancelled by something that it awaited")
+        if error := self._unwinding or error:  # Even if the handler caught it.
+            raise error
+
+    async def _handle(self, handler: Signature) -> None:
+        with self.setup.placed(Place(self, in_handler=True)):
+            answer = await handler.call(self.setup.supplies)
+            if answer is None:
+                answer = await self.call(None)
+            elif not isinstance(answer, Message):
+                text = isinstance(answer, str)
+                answer = Message(
+                    Role.ASSISTANT, answer if text else compact(as_json(answer)), output=None if text else answer
+                )
+        last = next((each for each in reversed(self._log.history) if each.role is Role.ASSISTANT), None)
+        if answer.text and not (last and (last.id, last.text) == (answer.id, answer.text)):
+            require_text(answer.text, "answer")
+            self._log.append(Message(Role.ASSISTANT, answer.text, message_id(self.turn.id)))
+            if answer.output is not None or self.turn.output:
+                await record_output(self.setup, self._log, answer.output)
+        self.answer = answer
+        if self._ending.stop_reason in (StopReason.ERROR, StopReason.RETRY_LIMIT):  # The handler has recovered.
+            self._ending = Continuation(False, StopReason.COMPLETED)
+
+    async def _quiet_down(self) -> None:
+        if self.setup.definition.routes:
+            await self._log.flush()
+        try:
+            async with self._log.interruptible():
+                await self._dispatcher.drain()
+                await self.tasks.wait(only_awaited=True)
+        except Interrupted:
+            pass
+        self.tasks.cancel_all()
+        if self.tasks.running:
+            await asyncio.wait(self.tasks.running, timeout=_TASK_SECONDS)
+
+    async def _finish(self) -> None:
+        await self._quiet_down()
+        await self._loop.wind_up()
+        end = await self._loop.conclude(self._ending)
+        self._log.append()
+        if self._called_within or self.turn.take_overs:
+            await self._log.flush()
+            calls = [call for step in self.turn.steps for call in step.calls]
+            await close_calls(self._log, calls, cancelled("The turn ended before this call finished."))
+        # A rollback can be asked for up to the very append that would end the turn.
+        await self._log.flush(lambda _: [] if self.turn.rollback_by else [end])
+        if self.turn.end is None:
+            error = await roll_back(self.setup.conversation.view, self._log.journal, self.turn)
+            await self._log.flush(lambda _: [replace(end, at=now(), error=end.error or error)])
+
+    @property
+    def _in_handler(self) -> bool:
+        return bool((place := self.setup.place) and place.in_handler)
+
+    def _first_time(self, kind: str) -> bool:
+        """False if the handler that is being replayed has done this already."""
+        if not self._in_handler:
+            return True
+        position, recorded = self._replay.next(kind)
+        if recorded is None:
+            self._replay.start(position, kind)
+        return recorded is None
+
+    @property
+    def messages(self) -> History:
+        """The messages, as they were at this point for a handler that is being replayed."""
+        return past[0] if self._in_handler and (past := self._replay.past) else self._log.messages
+
+    @property
+    def state(self) -> ThreadState | None:
+        """The thread's state, likewise."""
+        return past[1] if self._in_handler and (past := self._replay.past) else self.setup.conversation.state
+
+    @property
+    def versions(self) -> list[History]:
+        """The versions of the messages, likewise."""
+        versions, latest = self._log.versions, self.messages
+        return next((versions[: at + 1] for at in reversed(range(len(versions))) if versions[at] is latest), versions)
+
+    def append(self, message: Message) -> None:
+        """Add a message."""
+        if self._first_time("append"):
+            self._log.append(message)
+
+    def restore(self, messages: History) -> None:
+        """Make these the messages."""
+        if self._log.running_calls:
+            raise Invalid("The messages cannot be reverted while a tool runs. Do it in a hook or a mode's handler")
+        if self._first_time("revert_to"):
+            self._log.restore(messages)
+
+    def note(self, kind: str, *records: log.LogRecord) -> None:
+        """Add records that bring no message."""
+        if self._first_time(kind):
+            for record in records:
+                self._log.add(record)
+
+    async def flush(self) -> None:
+        """Write what was done."""
+        await self._log.flush()
+
+    async def commit(self, changeset: Changeset, cause: Cause) -> Forest:
+        """Commit edits that no tool call made, as part of this turn."""
+        position, recorded = self._replay.next("edit") if self._in_handler else (None, None)
+        marker = (
+            [] if position is None else [log.OperationStarted(turn_id=self.turn.id, position=position, kind="edit")]
+        )
+
+        async def write(landing: Landing) -> None:
+            def decide(_: object) -> list[log.LogRecord]:
+                self._log.check()
+                made = [log.Committed(turn_id=self.turn.id, commit_id=landing.commit.id)] if landing.commit else []
+                return [*marker, *made]
+
+            await self._log.flush(decide, landing.batch)
+
+        if recorded or not (changeset or marker):
+            return {}
+        await self.setup.conversation.open()
+        cause = replace(cause, turn_id=next(iter(self.setup.parent_turn_ids), self.turn.id))
+        return (await commit(self.setup.conversation.view, [changeset], cause, write=write)).after
+
+    async def call(self, prompt: str | None) -> Message:
+        """Run the loop for a mode's handler."""
+        if not self._in_handler:
+            raise DefinitionError(
+                "A tool, hook or event handler cannot call the agent whose turn it is part of. "
+                "Use a mode, `with agent.fork_context() as fork`, or another agent"
+            )
+        require_text(prompt or "", "prompt")
+        asked = [] if prompt is None else [Message(Role.USER, prompt, message_id(self.turn.id))]
+        operation = await self._operate("call", asked, partial(self._loop.run, self._hand_over))
+        if self._ending.stop_reason in (StopReason.ERROR, StopReason.RETRY_LIMIT):
+            raise TurnFailed(self._ending.message or "The call failed")
+        return await answer_of(self.setup, operation.steps[-1])
+
+    async def invoke(self, calls: Sequence[ToolCall], tools: Tools) -> list[ToolExecution]:
+        """Make calls: as a step of their own for a mode's handler, and within the latest step for any other code."""
+        if self._in_handler:
+            step = (await self._operate("invoke", [], partial(self._loop.invoke, calls, tools))).steps[-1]
+            if not step.replies:
+                raise TurnFailed(self._ending.message or "The calls were not made")
+            return [self._log.journal.transcript.calls[call.id].execution for call in step.replies[0].calls]
+        if self._loop.state.current_step is None:
+            raise DefinitionError("This turn has no step yet to make a call in. Invoke from a hook or a mode's handler")
+        if _nested.get() == _MOST_NESTED:
+            raise DefinitionError(f"Calls are nested {_MOST_NESTED} deep. Does a tool, or its hook, invoke itself?")
+        self._called_within, token = True, _nested.set(_nested.get() + 1)
+        try:
+            executions = await self._loop.invoke_within(calls, tools)
+        finally:
+            _nested.reset(token)
+        return sorted(executions, key=lambda execution: int(execution.id.rpartition(".")[2]))
+
+    async def _operate(
+        self, kind: str, asked: list[Message], take: Callable[[], Awaitable[Continuation]]
+    ) -> OperationEntry:
+        """Take the steps of one of a handler's operations, or those that it has left."""
+        position, operation = self._replay.next(kind)
+        async with self._stepping:
+            if self._unwinding:
+                raise self._unwinding
+            try:
+                if operation is None:
+                    await self._begin(position, kind, asked)
+                if operation is None or operation is self.turn.stepping:
+                    if operation:
+                        self.setup.states._refresh(self.setup.conversation.thread_id, operation.state)
+                    await self._steps(operation.steps if operation else (), take)
+                    await self._log.flush()
+                else:
+                    self._ending = next((s.continuation for s in operation.steps[-1:] if s.continuation), self._ending)
+                    self.setup.states._refresh(self.setup.conversation.thread_id, operation.state)
+                self._log.check()
+            except (Waiting, _Stopped, Interrupted, Deposed, Unavailable) as error:
+                self._unwinding = error
+                raise
+        return self.turn.operations[position]
+
+    async def _begin(self, position: int, kind: str, asked: list[Message]) -> None:
+        with self.setup.placed(Place(self)):
+            await self._loop.wind_up()
+        if self._ending.stop_reason is StopReason.STOP_REQUESTED:
+            raise _Stopped
+        if limit := self._loop.limit_reached():
+            self._ending = limit
+            raise _Stopped
+        self._loop.state = self._loop.state.with_(signals=(), failed_steps=0)
+        saved = await self.setup.states._save_all()
+        self._replay.start(position, kind)
+        for record in saved:
+            self._log.add(record)
+        self._log.append(*asked)

@@ -1,0 +1,43 @@
+"""Versions of an agent's message list."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from wakeline.agents.history import History
+from wakeline.errors import NotFound
+
+if TYPE_CHECKING:
+    from wakeline.agents.setup import Setup
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryVersion:
+    """The messages after one change to them. Version 0 has none."""
+
+    number: int
+    messages: History
+
+
+class Versioning:
+    """Each change to the messages makes a version. Entities have a history of their own: see `agent.revert`."""
+
+    def __init__(self, setup: "Setup") -> None:
+        self._setup = setup
+
+    @property
+    def versions(self) -> list[HistoryVersion]:
+        """Oldest first."""
+        return [HistoryVersion(*each) for each in enumerate(self._setup.writer.versions)]
+
+    @property
+    def current(self) -> HistoryVersion:
+        """The latest."""
+        versions = self._setup.writer.versions
+        return HistoryVersion(len(versions) - 1, versions[-1])
+
+    def revert_to(self, version: HistoryVersion | int) -> None:
+        """Go on from the messages of an earlier version. That adds a version, so nothing is lost."""
+        writer = self._setup.writer
+        if not isinstance(version, HistoryVersion) and version not in range(count := len(writer.versions)):
+            raise NotFound(f"There is no version {version!r}. The versions are 0 to {count - 1}")
+        writer.restore(version.messages if isinstance(version, HistoryVersion) else writer.versions[version])

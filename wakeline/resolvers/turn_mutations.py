@@ -1,0 +1,98 @@
+"""Mutations that start and steer turns."""
+
+import asyncio
+from contextlib import suppress
+
+from strawberry import ID
+
+from wakeline.agents.agent import definition_of
+from wakeline.agents.approvals import decide_approval, edits_of
+from wakeline.agents.context import from_client
+from wakeline.agents.threads import BusyPolicy, cancel_turn, queue_turn
+from wakeline.errors import Invalid, NotFound, about
+from wakeline.schema.approvals import Approval
+from wakeline.schema.describe import enums, object_type
+from wakeline.schema.payloads import TurnPayload, mutation
+from wakeline.schema.reader import Info, Reader
+from wakeline.schema.scalars import JSON
+from wakeline.schema.turns import Turn
+
+_CANCEL_SECONDS = 5
+enums(BusyPolicy)
+
+
+async def _settled(turn: Turn, wait: bool) -> TurnPayload:
+    """Have a turn run. With `wait`, until it has finished or nothing can happen without an approval."""
+    runtime, journal = turn.reader.runtime, turn.journal
+    runtime.scheduler.wake(journal)
+    if wait:
+        await runtime.hub.until(journal, lambda: turn.entry.end or journal.transcript.waiting)
+    return TurnPayload(turn=turn)
+
+
+@object_type
+class TurnMutations:
+    """Mutations of turns."""
+
+    @mutation
+    async def turn_start(
+        self,
+        info: Info,
+        thread_id: ID,
+        message: str | None = None,
+        context: JSON | None = None,
+        idempotency_key: str | None = None,
+        when_busy: BusyPolicy = BusyPolicy.ENQUEUE,
+        wait: bool = False,
+    ) -> TurnPayload:
+        """With no message, goes on from the history. With wait, answers when the turn has finished or waits for
+        approval, or is queued behind one that does."""
+        reader, runtime = Reader(info), info.context.runtime
+        with about("threadId"):
+            journal = await reader.own_journal(thread_id)
+            accepted = definition_of(runtime.app.agent(journal.thread.agent)).client_context
+            (await reader.view(journal.thread.branch_id)).require_open()
+        if message is not None and not message.strip():
+            raise Invalid("The message is empty. Send some text, or none to go on from the history", ["message"])
+        given = from_client(accepted, context, journal.transcript.settings.context)
+        entry = await queue_turn(journal, reader.main.principal, message, idempotency_key, when_busy, context=given)
+        return await _settled(Turn(reader=reader, journal=journal, entry=entry), wait)
+
+    @mutation
+    async def turn_cancel(self, info: Info, turn_id: ID) -> TurnPayload:
+        """Stops a turn, keeping what it has said and committed so far. A finished turn stays as it is."""
+        with about("turnId"):
+            turn = await Turn.require(Reader(info), turn_id)
+            await turn.reader.own_journal(turn.journal.thread.id)
+        await cancel_turn(turn.journal, turn.entry)
+        turn.reader.runtime.scheduler.wake(turn.journal)
+        with suppress(TimeoutError):  # Its server may be gone. Then the next holder ends it.
+            async with asyncio.timeout(_CANCEL_SECONDS):
+                await info.context.runtime.hub.until(turn.journal, lambda: turn.entry.end)
+        return TurnPayload(turn=turn)
+
+    @mutation
+    async def approval_decide(
+        self,
+        info: Info,
+        approval_id: ID,
+        approve: bool,
+        reason: str | None = None,
+        arguments: JSON | None = None,
+        wait: bool = False,
+    ) -> TurnPayload:
+        """The first decision holds. `arguments` replace those of the same names, for a tool that is yet to run."""
+        reader, edits = Reader(info), None
+        if (approval := await Approval.load(reader, approval_id)) is None:
+            with about("approvalId"):
+                raise NotFound(f"There is no approval {approval_id[:100]!r}")
+        with about("approvalId"):
+            journal, entry = await reader.own_journal(approval.journal.thread.id), approval.entry
+        if approve and arguments is not None:
+            tools = reader.runtime.app.agent(journal.thread.agent).tools
+            edits = await edits_of(entry, arguments, tools, await reader.view(journal.thread.branch_id), journal)
+        try:
+            await decide_approval(journal, entry, reader.main.principal.user, approve, reason, edits)
+        finally:
+            reader.runtime.scheduler.wake(journal)  # It may have expired instead.
+        return await _settled(Turn(reader=reader, journal=journal, entry=entry.call.step.turn), wait)
