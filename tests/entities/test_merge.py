@@ -1,8 +1,22 @@
 import pytest
-from pydantic import SecretStr
+from pydantic import BaseModel, Field, SecretStr
 
 from tests.entities.models import Box, Folder, Span, Stop, cities, copy, japan
 from wakeline import ConflictPolicy, Invalid, merge
+
+
+class Line(BaseModel):
+    sku: str
+    qty: int = 1
+    note: str = ""
+    cost: int = Field(default=0, exclude=True)
+
+
+A, B, C, N = (Line(sku=sku) for sku in "ABCN")
+
+
+def edit(line, **changes):
+    return line.model_copy(update=changes)
 
 
 def sides(base=None):
@@ -50,7 +64,13 @@ def test_changes_to_different_values_and_entities_are_combined():
         ([0, 0, 0], [1, 0, 0], [0, 0, 1], [1, 0, 1]),
         ([100, 90], [90, 90], [100, 80], [90, 80]),
         ((1, 2), (2, 2), (1, 1), (2, 1)),
-        ([{"a": 1, "b": 1}], [{"a": 2, "b": 1}], [{"z": 0}, {"a": 1, "b": 2}], [{"z": 0}, {"a": 2, "b": 2}]),
+        ([A, B], [edit(A, qty=2), B, N], [A, edit(B, qty=5), C], [edit(A, qty=2), edit(B, qty=5), N, C]),
+        ([A], [N, A], [edit(A, qty=2)], [N, edit(A, qty=2)]),
+        ([A, B], [B, A], [edit(A, qty=2), B], [B, edit(A, qty=2)]),
+        ([A, B], [B], [A, edit(B, qty=2)], [edit(B, qty=2)]),
+        ([0, 0, 0], [1, 0, 0, 5], [0, 0, 1], [1, 0, 1, 5]),
+        ([0, 0, 5, 7], [0, 0, 5], [1, 0, 5, 7], [1, 0, 5]),
+        ([[1], [2]], [[1, 3], [2]], [[1, 4], [2]], [[1, 3, 4], [2]]),
     ],
 )
 def test_changes_to_different_parts_of_a_container_are_combined(base, ours, theirs, expected):
@@ -68,6 +88,15 @@ def test_changes_to_different_parts_of_a_container_are_combined(base, ours, thei
         (["ticket"], [], [], "/value/0"),
         ([1], [1, 2], None, "/value"),
         ([1, 2, 3, 4], [2, 3, 1, 4], [2, 3, 4, 1], "/value"),
+        ([A], [N, edit(A, qty=2)], [edit(A, note="for A")], "/value"),
+        ([A, B], [A, C], [A, edit(B, qty=5)], "/value/1"),
+        ((A, B), (A, C), (A, edit(B, qty=5)), "/value/1"),
+        ([A, B], [edit(B, qty=2)], [edit(A, note="for A"), B], "/value"),
+        ([A, B], [edit(B, qty=2), edit(A, qty=2)], [edit(A, note="for A"), B], "/value"),
+        ([A, A], [A], [edit(A, qty=2), A], "/value"),
+        ([100, 100], [90, 100, 100], [90, 100], "/value"),
+        ([100], [90, 100], [90], "/value"),
+        ([10, 20], [20, 30], [10, 25], "/value"),
     ],
 )
 def test_one_value_changed_on_both_sides_goes_to_the_side_that_the_policy_names(base, ours, theirs, path):
@@ -91,6 +120,19 @@ def test_a_conflict_masks_secrets():
     ours.code, theirs.code = SecretStr("mine"), SecretStr("yours")
     (conflict,) = merge(base, ours, theirs).conflicts
     assert (conflict.current, conflict.incoming) == ("**********", "**********")
+
+
+def test_a_conflict_over_an_item_leaves_out_its_excluded_fields():
+    base, ours, theirs = sides(Box(value=[A]))
+    ours.value[0].qty, theirs.value[0].note = 2, "for A"
+    (conflict,) = merge(base, ours, theirs).conflicts
+    assert conflict.current == {"sku": "A", "qty": 2, "note": ""}
+
+
+def test_an_item_is_known_by_the_entities_in_it():
+    base, ours, theirs = sides(Box(value=[{"stop": Stop(city="Nara"), "day": 1, "by": "bus"}]))
+    ours.value[0]["day"], theirs.value[0]["by"] = 2, "train"
+    assert merge(base, ours, theirs).entity.value == [base.value[0] | {"day": 2, "by": "train"}]
 
 
 def test_a_policy_keeps_the_losers_other_edits():

@@ -63,3 +63,37 @@ def test_a_merge_reports_a_conflict_or_loses_nothing(policy, steps, our_edits, t
         winner, loser = (theirs, ours) if policy is ConflictPolicy.OVERWRITE else (ours, theirs)
         assert merged is not None, conflicts
         assert_settled([base], [winner], [loser], [merged])
+
+
+item_edits = st.lists(
+    st.tuples(st.sampled_from(["edit", "add", "remove", "move"]), *[st.integers(0, 5)] * 2), max_size=4
+)
+
+
+def edited(items, edits, side):
+    items = [dict(item) for item in items]
+    for number, (kind, at, to) in enumerate(edits):
+        if kind == "add" or not items:
+            items.insert(to, {"name": f"{side}{number}", "x": 0, "y": 0})
+        elif kind == "edit":
+            items[at % len(items)][side] += 1
+        else:
+            item = items.pop(at % len(items))
+            items[to:to] = [item] if kind == "move" else []
+    return items
+
+
+@settings(max_examples=300)
+@given(st.integers(1, 4), item_edits, item_edits)
+def test_an_edit_never_lands_on_another_item_of_a_plain_list(size, our_edits, their_edits):
+    base = Box(value=[{"name": str(number), "x": 0, "y": 0} for number in range(size)])
+    sides = edited(base.value, our_edits, "x"), edited(base.value, their_edits, "y")
+    merged, conflicts = merge(base, *(base.model_copy(update={"value": side}) for side in sides))
+    old, ours, theirs = ({item["name"]: item for item in items} for items in (base.value, *sides))
+    changed = [{name for name in old if side.get(name) != old[name]} for side in (ours, theirs)]
+    if changed[0] & changed[1]:
+        assert conflicts
+    elif merged or all(kind != "move" for kind, _, _ in our_edits + their_edits):
+        expected = {name: item for name, item in old.items() if name not in changed[0] | changed[1]}
+        expected |= {name: item for side in (ours, theirs) for name, item in side.items() if item != old.get(name)}
+        assert sorted(merged.value, key=lambda item: item["name"]) == [expected[name] for name in sorted(expected)]

@@ -128,7 +128,7 @@ class Pair(NamedTuple):
     moved: bool = False
 
 
-def keys_of(value: Value) -> list[Hashable]:
+def part_keys(value: Value) -> list[Hashable]:
     """What tells apart the parts of a dict, set or model."""
     if tag_of(value) == "model":
         return [name for name, _ in entries(value)]
@@ -138,7 +138,7 @@ def keys_of(value: Value) -> list[Hashable]:
 def pairs(before: Value, after: Value) -> Iterator[Pair]:
     """The parts of two containers of the same kind, matched up: first those that are gone, then the rest in order."""
     old, new, tag = list(entries(before)), list(entries(after)), tag_of(after)
-    sources, moved = align(before[1], after[1]) if tag in SEQUENCES else _match(keys_of(before), keys_of(after))
+    sources, moved = align(before[1], after[1]) if tag in SEQUENCES else _match(part_keys(before), part_keys(after))
     if tag in SETS or tag == "model":
         moved = set()
     taken = set(sources)

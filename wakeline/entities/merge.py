@@ -3,11 +3,12 @@
 `current` is what is there now and `incoming` is the edit that arrives. Both started from `base`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, NoReturn
 
-from wakeline.entities.align import keys_of, same_kind
+from wakeline.entities.align import part_keys, same_kind
 from wakeline.entities.catalog import Catalog
 from wakeline.entities.codec import Decoder, Misfit
 from wakeline.entities.node import (
@@ -20,12 +21,14 @@ from wakeline.entities.node import (
     Value,
     canonical,
     children_of,
+    fingerprint,
     map_children,
     places,
     tag_of,
 )
 from wakeline.entities.paths import Path, pointer, spelled
 from wakeline.entities.render import to_json
+from wakeline.entities.tracing import Trace, trace
 from wakeline.entities.validation import revalidated
 from wakeline.entities.weave import keyed_parts, weave
 from wakeline.errors import Invalid
@@ -57,11 +60,12 @@ class Conflict:
     incoming: Any
 
     @classmethod
-    def at(cls, place: Place, path: Path, reason: str, *values: Value) -> "Conflict":
+    def at(cls, place: Place, path: Path, reason: str, *values: Value, catalog: Catalog | None = None) -> "Conflict":
         """A conflict over a value of the entity at this place, given its base, current and incoming encodings."""
         node, root, path = place.node, place.root, (*place.path, *path)
         message = f"{spelled(root.type, path)} {reason}"
-        return cls(node.lineage_id, node.type, root.lineage_id, pointer(path), message, *map(to_json, values))
+        shown = (to_json(value, catalog) for value in values)
+        return cls(node.lineage_id, node.type, root.lineage_id, pointer(path), message, *shown)
 
 
 class Merged(NamedTuple):
@@ -85,7 +89,7 @@ def merge_trees(
     Removing one thing on both sides is a conflict, as two buyers of the last ticket would agree. `removals_agree`
     waives that, for undoing an addition that is already gone.
     """
-    merger = _Merger(_Side(base), _Side(current), _Side(incoming), policy, removals_agree)
+    merger = _Merger(_Side(base), _Side(current), _Side(incoming), catalog, policy, removals_agree)
     conflicts = merger.moves()
     pinned = {conflict.lineage_id for conflict in conflicts}
     roots = merger.run(pinned)
@@ -99,7 +103,7 @@ def merge_trees(
     if conflicts and policy is ConflictPolicy.FAIL:
         return Merged(None, conflicts)
     faults = [merger.about(each, "cannot be given one place") for each in sorted(merger.strays())]
-    faults = faults or merger.invalid(roots, catalog)
+    faults = faults or merger.invalid(roots)
     return Merged(None if faults else roots, conflicts + faults)
 
 
@@ -124,10 +128,12 @@ class _Side:
 
 
 class _Merger:
-    def __init__(self, base: _Side, ours: _Side, theirs: _Side, policy: ConflictPolicy, removals_agree: bool) -> None:
+    def __init__(
+        self, base: _Side, ours: _Side, theirs: _Side, catalog: Catalog, policy: ConflictPolicy, removals_agree: bool
+    ) -> None:
         self.base, self.ours, self.theirs = base, ours, theirs
         self.winner, self.loser = (theirs, ours) if policy is ConflictPolicy.OVERWRITE else (ours, theirs)
-        self.removals_agree = removals_agree
+        self.catalog, self.removals_agree = catalog, removals_agree
         self.conflicts: list[Conflict] = []
         self.pinned: set[str] = set()
         self.placed: set[str] = set()
@@ -148,7 +154,7 @@ class _Merger:
 
     def about(self, lineage_id: str, reason: str) -> Conflict:
         nodes = (side.node(lineage_id) for side in (self.base, self.ours, self.theirs))
-        return Conflict.at(self.place(lineage_id), (), reason, *nodes)
+        return Conflict.at(self.place(lineage_id), (), reason, *nodes, catalog=self.catalog)
 
     def moves(self) -> list[Conflict]:
         """The conflicts over entities that each side took somewhere else."""
@@ -230,38 +236,52 @@ class _Merger:
             self.conflicts.append(self.about(base.lineage_id, reason))
         else:
             assert owner is not None
-            self.conflicts.append(Conflict.at(owner, path, reason, base, ours, theirs))
+            self.conflicts.append(Conflict.at(owner, path, reason, base, ours, theirs, catalog=self.catalog))
         return ours if self.winner is self.ours else theirs
 
     def container(self, base: Value, ours: Value, theirs: Value, owner: Place | None, path: Path) -> Value:
         tag = tag_of(base)
-        old, mine, yours = (
-            keyed_parts(base, base, "base"),
-            keyed_parts(base, ours, "ours"),
-            keyed_parts(base, theirs, "theirs"),
-        )
+        sources: list[Sequence[int | None]] = [(), (), ()]
+        guessed: set[int] = set()
+        if tag in SEQUENCES:
+            left, right = trace(base, ours), trace(base, theirs)
+            sources = [range(len(base[1])), left.sources, right.sources]
+            guessed = self.guessed(base[1], left, right)
+            if not guessed <= left.located & right.located:  # Settled item by item, one could be lost or doubled.
+                return self.conflict(base, ours, theirs, owner, path)
+        old, mine, yours = map(keyed_parts, (base, ours, theirs), sources, ("base", "ours", "theirs"))
         order, clash = weave(list(old), list(mine), list(yours), ours_win=self.winner is self.ours)
         if clash and tag in SEQUENCES and owner:
-            self.conflicts.append(Conflict.at(owner, path, "was reordered in two ways", base, ours, theirs))
+            reason = "was reordered in two ways"
+            self.conflicts.append(Conflict.at(owner, path, reason, base, ours, theirs, catalog=self.catalog))
         merged = {}
         for key in [*order, *(key for key in old if key not in mine and key not in yours)]:
             segment = (mine.get(key) or old.get(key) or yours[key])[0]
             values = [parts[key][1] if key in parts else ABSENT for parts in (old, mine, yours)]
-            if (value := self.value(values[0], values[1], values[2], owner, (*path, segment))) is not ABSENT:
+            settle = self.conflict if key in guessed else self.value
+            if (value := settle(values[0], values[1], values[2], owner, (*path, segment))) is not ABSENT:
                 merged[key] = value
         if tag == "model":
             return merged if type(base) is dict else [tag, base[1], merged]
         if tag == "dict":
-            keys = {key: raw for side in (ours, theirs) for key, raw in zip(keys_of(side), side[1], strict=True)}
+            keys = {key: raw for side in (ours, theirs) for key, raw in zip(part_keys(side), side[1], strict=True)}
             return [tag, [keys[key] for key in merged], list(merged.values())]
         return [tag, sorted(merged.values(), key=canonical) if tag in SETS else list(merged.values())]
 
-    def invalid(self, roots: Forest, catalog: Catalog) -> list[Conflict]:
+    def guessed(self, items: list[Value], ours: Trace, theirs: Trace) -> set[int]:
+        """The items of a list that both sides may have changed, and that are not known to be the same item on both."""
+        found = (ours.touched & theirs.touched) - (ours.recognised & theirs.recognised)
+        if not self.removals_agree:
+            return found
+        gone = {fingerprint(items[at]) for at in found.difference(ours.sources, theirs.sources)}
+        return {at for at in found if fingerprint(items[at]) not in gone}
+
+    def invalid(self, roots: Forest) -> list[Conflict]:
         """The conflicts over entities that neither side had as they are now, and that fail their validators."""
         for place in reversed(places(roots.values()).values()):
             if place.node.lineage_id in self.combined:
                 try:
-                    revalidated(Decoder(catalog).entity(place.node))
+                    revalidated(Decoder(self.catalog).entity(place.node))
                 except Misfit as misfit:
                     where = spelled(place.node.type, misfit.path)
                     return [

@@ -2,23 +2,23 @@
 
 from collections.abc import Hashable, Sequence
 
-from wakeline.entities.align import align, keys_of, longest_rising
-from wakeline.entities.node import SEQUENCES, Node, Value, children_of, entries, tag_of
+from wakeline.entities.align import longest_rising, part_keys
+from wakeline.entities.node import SEQUENCES, Node, Value, entries, tag_of
 from wakeline.entities.paths import Segment
 
 
-def keyed_parts(base: Value, value: Value, side: str) -> dict[Hashable, tuple[Segment, Value]]:
-    """The parts of a container, under keys that are the same on every side for the same part."""
+def keyed_parts(value: Value, sources: Sequence[int | None], side: str) -> dict[Hashable, tuple[Segment, Value]]:
+    """The parts of a container, under keys that are the same on every side for the same part.
+
+    For a list, `sources` has the position of each item in the base.
+    """
     if tag_of(value) not in SEQUENCES:
-        return dict(zip(keys_of(value), entries(value), strict=True))
-    items, sources = value[1], align(base[1], value[1]).sources
-    if tag_of(value) == "tuple" and len(items) == len(base[1]) and not children_of(value) + children_of(base):
-        sources = [*range(len(items))]
+        return dict(zip(part_keys(value), entries(value), strict=True))
     keys = [
         item if type(item) is Node else (side, at) if source is None else source
-        for at, (item, source) in enumerate(zip(items, sources, strict=True))
+        for at, (item, source) in enumerate(zip(value[1], sources, strict=True))
     ]
-    return dict(zip(keys, enumerate(items), strict=True))
+    return dict(zip(keys, enumerate(value[1]), strict=True))
 
 
 def weave(
