@@ -98,3 +98,29 @@ def test_what_json_cannot_hold_is_shown_as_text():
 def test_a_ref_is_shown_as_its_lineage():
     stop = Stop(city="Nara")
     assert rendered(Box(value=stop.ref()))["value"] == stop.lineage_id
+
+
+def test_a_field_whose_code_raises_is_left_out_and_logged_once(caplog):
+    class Cart(Entity):
+        prices: list[int] = []
+        token: SecretStr = SecretStr("hunter")
+        internal: str = Field(default="hidden", exclude=True)
+        code: Annotated[int, PlainSerializer(hex)] = 255
+        card: Annotated[str, PlainSerializer(lambda card: card[99])] = "4111"
+
+        @computed_field
+        def mean(self) -> float:
+            return sum(self.prices) / len(self.prices)
+
+    shown = {"prices": [], "token": "**********", "code": "0xff"}
+    assert rendered(Box(value=[Cart(), Cart(prices=[2])]))["value"] == [shown, shown | {"prices": [2], "mean": 2}]
+    (record,) = caplog.records
+    assert "serialiser of Cart raised" in record.getMessage()
+
+
+def test_a_model_whose_serialiser_raises_shows_no_field():
+    assert rendered(Box(value=Money.model_construct(cents="4111")))["value"] == {}
+
+
+def test_a_root_model_may_have_a_serialiser():
+    assert rendered(Box(value=RootModel[list[Annotated[int, PlainSerializer(hex)]]]([16])))["value"] == ["0x10"]
