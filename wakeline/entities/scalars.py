@@ -20,6 +20,7 @@ from pydantic_core import to_jsonable_python
 from wakeline.entities.entity import Ref
 
 MASK = "**********"
+SECRETS = frozenset({"secret", "secret_bytes"})
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,14 +2,11 @@
 
 from typing import Any
 
-import jsonpatch
-from jsonpointer import JsonPointerException
-
+from wakeline.entities.annotations import field_named
 from wakeline.entities.catalog import plan_of, stored_name
 from wakeline.entities.entity import Entity
-from wakeline.entities.graft import from_json
+from wakeline.entities.graft import from_json, from_patch
 from wakeline.entities.node import Node
-from wakeline.entities.render import to_json
 from wakeline.entities.validation import brief
 from wakeline.errors import Invalid, LimitExceeded, NotFound, about
 from wakeline.registry.changeset import Changeset
@@ -39,9 +36,18 @@ async def importing(view: View, cls: type[Entity], records: list[Any]) -> Change
         except Invalid as error:
             raise type(error)(f"Record {number}: {error}", ["records", number, *error.field]) from None
 
-    entities, field = [*map(read, range(len(records)))], plan_of(cls).key
+    entities: dict[int, Entity] = {}
+    field = plan_of(cls).key
     numbers: dict[str, int] = {}
-    for number, key in enumerate(str(getattr(entity, field)) for entity in entities) if field else ():
+    for number, record in enumerate(records) if field else ():
+        try:
+            entities[number] = read(number)
+            key = str(getattr(entities[number], str(field)))
+        except Invalid:  # It may yet fit with the values that are stored, such as those behind its masks.
+            given = [record[name] for name in record if field_named(cls, name) == field] if type(record) is dict else []
+            if not given or type(given[0]) not in (str, int):
+                raise
+            key = str(given[0])
         if numbers.setdefault(key, number) != number:
             message = f"Records {numbers[key]} and {number} both have the {field} {brief(key)}. Keep one"
             raise Invalid(message, ["records", number, str(field)])
@@ -49,7 +55,7 @@ async def importing(view: View, cls: type[Entity], records: list[Any]) -> Change
     trees, space = await view.trees(heads), Workspace(view)
     existing = {numbers[head.key or ""]: trees[head.lineage_id] for head in heads}
     space.tracked += [read(number, tree) for number, tree in existing.items()]
-    space.added += [entity for number, entity in enumerate(entities) if number not in existing]
+    space.added += [entities[at] if at in entities else read(at) for at in range(len(records)) if at not in existing]
     return (await prepare(space)).changeset
 
 
@@ -59,8 +65,7 @@ async def patching(view: View, lineage_id: str, patch: Any, base_version: str | 
     with about("baseVersion" if base_version else "lineageId"):
         checkout, node = await _find(space, lineage_id, base_version)
     with about("patch"):
-        data = _patched(to_json(node, view.catalog), patch)
-        edited = from_json(view.catalog.entity_type(node.type), data, view.catalog, node)
+        edited = from_patch(node, patch, view.catalog)
         if node is checkout.node:
             space.tracked.append(edited)
         else:
@@ -85,21 +90,3 @@ async def _find(space: Workspace, lineage_id: str, version: str | None) -> tuple
         which = f"has no version {brief(version)}" if version else "does not exist, or was deleted"
         raise NotFound(f"The lineage {brief(lineage_id)} {which}")
     return found
-
-
-def _patched(data: Any, patch: Any) -> Any:
-    if not isinstance(patch, list):
-        raise Invalid('A patch is a list of operations, like [{"op": "replace", "path": "/title", "value": "Japan"}]')
-    for number, operation in enumerate(patch):
-        if not (isinstance(operation, dict) and isinstance(operation.get("path"), str)):
-            raise Invalid(f'Operation {number} of the patch must be an object with an "op" and a "path"', [number])
-        try:
-            data = jsonpatch.apply_patch(data, [operation], in_place=True)
-        except (jsonpatch.JsonPatchException, JsonPointerException, TypeError, LookupError, ValueError) as error:
-            cause = (
-                str(error).split(" not found in ")[0] + " not found" if " not found in " in str(error) else str(error)
-            )
-            raise Invalid(
-                f"Operation {number} of the patch fails at {brief(operation['path'])}: {cause[:200]}", [number]
-            ) from None
-    return data
