@@ -58,9 +58,11 @@ class ConflictError(WakelineError):
 
     code = "CONFLICT"
 
-    def __init__(self, conflicts: Sequence["Conflict"]) -> None:
+    def __init__(
+        self, conflicts: Sequence["Conflict"], advice: str = "read the data again and repeat the edit"
+    ) -> None:
         shown = "; ".join(conflict.message for conflict in conflicts[:5])
-        super().__init__(f"{shown}. Nothing was changed: read the data again and repeat the edit.")
+        super().__init__(f"{shown}. Nothing was changed: {advice}.")
         self.conflicts = list(conflicts)
 
 

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from typing import Annotated
 from uuid import UUID, uuid4
 
@@ -193,3 +194,21 @@ async def test_a_key_that_cannot_be_indexed_is_refused(registry, stored):
     with pytest.raises(Invalid, match="lone surrogate"):
         await registry.register(japan("\ud800"))
     assert not any(await stored())
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_unit_that_has_ended_refuses_additions_and_removals(registry, fails):
+    trip = await registry.register(japan())
+    with suppress(KeyError):
+        async with registry.edit() as entities:
+            if fails:
+                raise KeyError
+    for late in (entities.add, entities.remove):
+        with pytest.raises(Invalid, match="This unit of work has ended"):
+            late(trip)
+
+
+async def test_a_repeated_key_does_not_advise_repeating_the_edit(registry):
+    await registry.register(japan())
+    with pytest.raises(ConflictError, match=r"changed: use another key, or edit the entity that has this one\.$"):
+        await registry.register(japan())

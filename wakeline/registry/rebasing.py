@@ -72,8 +72,10 @@ async def rebase(
             raise ConflictError(conflicts)
         result = merged
     heads |= await view.heads(_crossing(current, result) - heads.keys())
-    if clashes := await _repeated_keys(view, current, result) + await _held_twice(view, current, result, heads):
-        raise ConflictError(conflicts + clashes)
+    if clashes := await _repeated_keys(view, current, result):
+        raise ConflictError(conflicts + clashes, "use another key, or edit the entity that has this one")
+    if clashes := await _held_twice(view, current, result, heads):
+        raise ConflictError(conflicts + clashes, "merge the branch first")
     return Rebased(current, result, heads, conflicts)
 
 
@@ -109,7 +111,7 @@ async def _held_twice(view: View, current: Forest, result: Forest, heads: dict[s
         return []
     ids = [id for head in await view.overlay() for id in (head.ecs_id, head.base_ecs_id) if id]
     held = {node.lineage_id for root in (await view.loader.load(view.tenant, ids)).values() for node in root.walk()}
-    reason = "was moved here from a root that this branch has changed. Merge the branch first"
+    reason = "was moved here from a root that this branch has changed"
     return [Conflict.at(p, (), reason, ABSENT, p.node, ABSENT) for id, p in places(taken).items() if id in held]
 
 

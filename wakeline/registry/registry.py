@@ -65,7 +65,10 @@ class EntityRegistry:
     async def edit(self, *, author: str | None = None, message: str | None = None) -> AsyncIterator[Entities]:
         """A unit of work. Leaving the block commits it, or raises `ConflictError`; an exception writes nothing."""
         space = self._workspace()
-        yield Entities(space)
+        try:
+            yield Entities(space)
+        finally:
+            space.ended = True
         await self._commit(space, Cause(author=author, message=message))
 
     async def register(self, entity: E, *, author: str | None = None, message: str | None = None) -> E:

@@ -44,6 +44,7 @@ class Workspace:
         self.taken_out: dict[str, Entity] = {}
         """Removed children, which leave their parents even if they are then added as roots."""
         self.sources: dict[Hashable, Source] = {}
+        self.ended = False
 
     def checkout(self, root: Node) -> Checkout:
         """The copy of a root's head. Whichever version was read first stands for the whole unit."""
@@ -149,6 +150,7 @@ class Entities:
     def add(self, entity: E) -> E:
         """Store an entity as a new root, with all that it holds."""
         require_entity(entity)
+        self._require_open()
         self._type_names(type(entity))
         self._space.removed.pop(entity.lineage_id, None)
         self._space.added.append(entity)
@@ -160,9 +162,17 @@ class Entities:
         One that is also put in another entity, or a child that is then added as a root, has moved there.
         """
         require_entity(entity)
+        self._require_open()
         self._space.removed[entity.lineage_id] = entity
         if not stored_root(entity):
             self._space.taken_out[entity.lineage_id] = entity
+
+    def _require_open(self) -> None:
+        if self._space.ended:
+            raise Invalid(
+                "This unit of work has ended, so the change would never be stored. "
+                "Add and remove entities inside the `async with registry.edit()` block, or before the tool returns"
+            )
 
     def _type_names(self, cls: type[Entity]) -> list[str]:
         catalog = self._view.catalog
