@@ -4,6 +4,11 @@ ENV PYTHONUNBUFFERED=1 \
     WAKELINE_CACHE_DIR=/opt/wakeline \
     WAKELINE_DATA_DIR=/data
 
+# For tools with isolation="sandbox". The container must also be allowed user namespaces: see docs/isolation.md.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends bubblewrap \
+    && rm -rf /var/lib/apt/lists/*
+
 COPY . /src
 RUN pip install --no-cache-dir -c /src/constraints.txt /src
 

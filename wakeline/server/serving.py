@@ -20,6 +20,7 @@ from wakeline.server.asgi import create_asgi
 from wakeline.server.local_only import is_loopback
 from wakeline.server.settings import Settings
 from wakeline.storage.mongo import MongoStore
+from wakeline.tools.isolation.sandbox import require_unseen
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 MAX_FRAME_BYTES = 32 * 2**20
@@ -44,6 +45,8 @@ def serve(app: Declaration, settings: Settings, say: Callable[[str], None], suff
     ]
     for each in signals:
         signal.signal(each, signal.default_int_handler)
+    if not settings.mongo_url and any(tool.isolation == "sandbox" for tool in app.tools.values()):
+        require_unseen(settings.data_dir)
     model = LanguageModel(settings.model)
     with _bound(settings.host, settings.port) as listener:
         asyncio.run(_check_models([model, *(definition_of(agent).model for agent in app.agents.values())]))

@@ -30,6 +30,8 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
         added = tool(function, **options)
         if self._tools.get(name, added) is not added:
             raise DefinitionError(f'Two tools are named {name}. Rename one, or give it @tool(name="...")')
+        if added.isolated:
+            added.isolated.check_runnable()
         for cls in added.entity_types():
             view_of(self.entities).catalog.add(cls)
         self._tools[name] = added

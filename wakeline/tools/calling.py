@@ -144,7 +144,7 @@ class _Attempt:
             self.request = await request_for(tool, self.call.arguments, bound, space, handles)
 
     async def execute(self) -> None:
-        self.result = Result(self.tool, await run(self.tool, self.arguments))
+        self.result = Result(self.tool, await run(self.tool, self.arguments, self.site.view))
         self.result.adopt(self.space)
         self.prepared = await prepare(self.space, guard_reads=self.tool.idempotent)
 

@@ -112,12 +112,16 @@ class Signature:
             (name for name, (wanted, marker) in self.injected.items() if wanted is cls and not marker.key), None
         )
 
-    def check(self, available: Collection[type]) -> None:
-        """Raise `DefinitionError` unless everything that is asked for by type is among these."""
+    def check_can_await(self) -> None:
+        """Raise `DefinitionError` if it is not async and asks for something whose calls are awaited."""
         if not self.is_async and (asking := self.wants(Entities)):
             raise DefinitionError(
                 f"{self.name}({asking}) asks for Entities, whose calls are awaited. Make it an async def"
             )
+
+    def check(self, available: Collection[type]) -> None:
+        """Raise `DefinitionError` unless everything that is asked for by type is among these."""
+        self.check_can_await()
         for name, (wanted, marker) in self.injected.items():
             if marker.key is None and _provider(wanted, available) is None:
                 kinds = ", ".join(sorted(cls.__name__ for cls in available))

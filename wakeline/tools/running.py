@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any
 
+from wakeline.registry.view import View
 from wakeline.tools.tool import Tool
 
 
@@ -15,8 +16,13 @@ class TimedOut(Exception):
     """A tool ran past its time limit."""
 
 
-async def run(tool: Tool[..., Any], arguments: Mapping[str, Any]) -> Any:
+async def run(tool: Tool[..., Any], arguments: Mapping[str, Any], view: View) -> Any:
     """What a tool returns, or raises. Raises `TimedOut`."""
+    if tool.isolated:
+        try:
+            return await tool.isolated.call(tool.contract.signature, arguments, view, tool.timeout)
+        except TimeoutError:
+            raise TimedOut from None
     limit = asyncio.timeout(tool.timeout)
     try:
         async with limit:

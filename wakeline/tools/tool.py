@@ -14,10 +14,10 @@ from wakeline.entities.annotations import classes_in, declared_fields
 from wakeline.entities.catalog import Catalog
 from wakeline.entities.entity import Entity
 from wakeline.errors import DefinitionError
-from wakeline.registry.unit import Entities
 from wakeline.tools import schemas
 from wakeline.tools.conditions import Condition
 from wakeline.tools.injection import Parameter, Signature, UndefinedName
+from wakeline.tools.isolation.isolated import Isolated
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,6 +36,8 @@ class Options(TypedDict, total=False):
     approval_timeout: float | None
     parallel: bool
     timeout: float | None
+    isolation: Literal["process", "sandbox"] | None
+    memory_mb: int | None
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,9 @@ class Tool(Generic[P, T]):
         self.timeout = options.get("timeout", 60)
         self.results = Catalog(open=True)
         """The classes that its results have held, which need not be among the app's."""
+        self.isolation, memory_mb = options.get("isolation"), options.get("memory_mb")
+        isolated = self.isolation is not None or memory_mb is not None
+        self.isolated = Isolated(self.name, function, self.isolation, memory_mb) if isolated else None
         self._check_options()
         with suppress(UndefinedName):  # A class further down the module is there by the time an agent takes the tool.
             _ = self.contract
@@ -121,8 +126,9 @@ class Tool(Generic[P, T]):
             raise DefinitionError(f"{self.name} has no return annotation. Give it one, such as -> None")
         if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
             raise DefinitionError(f"{self.name} is a generator, and a tool has one result. Return a list")
-        if signature.wants(Entities) and not signature.is_async:
-            signature.check(())
+        if self.isolated:
+            self.isolated.check_signature(signature)
+        signature.check_can_await()
 
     def _unfit(self, signature: Signature, error: PydanticUserError) -> DefinitionError:
         for parameter in signature.given:
@@ -183,6 +189,9 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         approval_timeout: Seconds after which an approval expires, as a rejection.
         parallel: It may run beside its neighbours in a step.
         timeout: Seconds before the call fails; 60 unless given, and None for no limit.
+        isolation: `"process"` runs it in a worker, where a hang or crash ends that call alone. `"sandbox"` also takes
+            away the network and the server's files.
+        memory_mb: The most memory that an isolated tool's worker may take, Python and its imports included.
     """
     if function is None:
         return lambda function: tool(function, **options)
