@@ -8,7 +8,7 @@ from pydantic_core import to_json as dump_json
 from wakeline.entities.codec import Encoder, Misfit
 from wakeline.entities.diff import Change, ChangeKind
 from wakeline.entities.entity import Entity, identity_of
-from wakeline.entities.node import Node, children_of, map_children
+from wakeline.entities.node import COLLECTIONS, Node, Value, children_of, map_children
 from wakeline.entities.references import Reference, parse_reference
 from wakeline.entities.render import to_json
 from wakeline.records.approvals import Request
@@ -29,8 +29,10 @@ async def request_for(
             old = any(each.objects.get(resolved.lineage_id) is resolved for each in space.history.values())
             return f"@{resolved.ecs_id if old else resolved.lineage_id}"
         if isinstance(given, str) and (reference := parse_reference(given, handles)):
-            _, found = await resolve(space, reference, handles)
-            if children_of(found.value):
+            checkout, found = await resolve(space, reference, handles)
+            # A collection of today's entities goes on naming their heads. Anything else keeps to its version.
+            current = all(each is not checkout for each in space.history.values())
+            if current and children_of(found.value) and _only_entities(found.value):
                 return to_json(map_children(found.value, lambda child: f"@{child.lineage_id}"))
             return str(Reference(found.holder.ecs_id, found.path))
         if type(given) is list:
@@ -53,6 +55,14 @@ async def request_for(
         raise misfit.within("arguments") from None
     resolved = {name: to_json(value, tool.results) for name, value in encoded.items()}
     return Request(well_formed(resolved), await pinned(arguments, bound.resolved))
+
+
+def _only_entities(value: Value) -> bool:
+    if type(value) is not list:
+        return type(value) is Node
+    if value[0] == "dict":
+        return all(type(key) is str for key in value[1]) and all(map(_only_entities, value[2]))
+    return value[0] in COLLECTIONS and all(map(_only_entities, value[1]))
 
 
 def same_changes(ours: Sequence[Change], theirs: Sequence[Change]) -> bool:
