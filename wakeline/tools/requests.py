@@ -7,6 +7,7 @@ from pydantic_core import to_json as dump_json
 
 from wakeline.entities.codec import Encoder, Misfit
 from wakeline.entities.diff import Change, ChangeKind
+from wakeline.entities.drafts import Drafter
 from wakeline.entities.entity import Entity, identity_of
 from wakeline.entities.node import COLLECTIONS, Node, Value, children_of, map_children
 from wakeline.entities.references import Reference, parse_reference
@@ -41,13 +42,11 @@ async def request_for(
 
     def shown(entity: Entity) -> Node:
         tool.results.name_of(type(entity))
-        node = identity_of(entity).node
-        assert node is not None
-        return node
+        return identity_of(entity).node or Drafter(tool.results, validate=False).node(entity)
 
     def brief(node: Node) -> Any:
         small = len(dump_json(well_formed(to_json(node, tool.results)))) <= MODEL_BYTES
-        return node if small else f"@{node.ecs_id}"
+        return node if small or not node.stamp else f"@{node.ecs_id}"
 
     try:
         encoded = map_children(Encoder(tool.results, shown).fields(bound.values), brief)
