@@ -42,6 +42,8 @@ class Output:
     type: str
     path: tuple[str | int, ...] = ()
     handle: str | None = None
+    as_loaded: bool = False
+    """Whether it is a copy from before the tool's edits."""
 
 
 @dataclass(frozen=True, slots=True)

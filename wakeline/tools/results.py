@@ -89,6 +89,7 @@ class Result:
     def shown(self, drafter: Drafter, roots: Forest) -> tuple[Any, tuple[Output, ...]]:
         """The result as JSON, with the entities in it as they are among these roots, which may be drafts."""
         nodes = by_lineage(roots) if self._entities else {}
+        earlier = {id(drafter.node(each)) for each in self._entities if id(each) in self._as_loaded}
 
         def child(entity: Entity) -> Node:
             self._tool.results.name_of(type(entity))
@@ -100,7 +101,8 @@ class Result:
         require_size(f"The result of {self._tool.name}", len(dump_json(data)))
         found = [((), encoded)] if type(encoded) is Node else slots(encoded)
         known = [(path, n) for path, n in found if n.origin or n.lineage_id in nodes]
-        return data, tuple(Output(n.lineage_id, (n.origin or n).ecs_id, n.type, path) for path, n in known)
+        outputs = (Output(n.lineage_id, (n.origin or n).ecs_id, n.type, at, None, id(n) in earlier) for at, n in known)
+        return data, tuple(outputs)
 
 
 def _text(node: Node) -> str:
@@ -123,7 +125,7 @@ def with_outputs(result: Any, outputs: tuple[Output, ...], change: Callable[[Out
 def as_landed(outcome: Outcome, stored: Forest, catalog: Catalog) -> Outcome:
     """An outcome from before its commit, with the entities in it as they were stored."""
     nodes = by_lineage(stored) if outcome.outputs else {}
-    landed = tuple(each for each in outcome.outputs if each.lineage_id in nodes)
+    landed = tuple(each for each in outcome.outputs if each.lineage_id in nodes and not each.as_loaded)
     result = with_outputs(outcome.result, landed, lambda o, _: well_formed(to_json(nodes[o.lineage_id], catalog)))
     outputs = (replace(o, ecs_id=nodes[o.lineage_id].ecs_id) if o in landed else o for o in outcome.outputs)
     return replace(outcome, result=result, outputs=tuple(outputs))
