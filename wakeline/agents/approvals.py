@@ -34,7 +34,7 @@ async def edits_of(
     edits = {
         name: value
         for name, value in well_formed(dict(arguments)).items()
-        if not any(name in each and to_json(each[name]) == to_json(value) for each in shown)
+        if not any(name in each and _same(each[name], value) for each in shown)
     }
     if edits and entry.request.changes:
         raise Invalid("This tool has already run, so its arguments cannot change. Reject it instead", ["arguments"])
@@ -44,6 +44,15 @@ async def edits_of(
         with about("arguments"):
             await bind(tool, entry.request.pinned_arguments | edits, Workspace(view), Handles(journal.transcript))
     return edits or None
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Equal as JSON values. JavaScript sends 2.0 back as 2, and moves keys that look like numbers to the front."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_same, a, b))
+    return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
 
 
 async def decide_approval(
