@@ -1,7 +1,7 @@
 """Deciding approvals, for scripts and servers alike."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
@@ -9,6 +9,7 @@ from wakeline.agents.entries import ApprovalEntry
 from wakeline.agents.handles import Handles
 from wakeline.agents.journal import Journal
 from wakeline.agents.transcript import Transcript
+from wakeline.entities.scalars import MASK
 from wakeline.entities.validation import brief
 from wakeline.errors import AlreadyDecided, Invalid, about
 from wakeline.records import log
@@ -18,12 +19,21 @@ from wakeline.records.text import require_size, require_text, well_formed
 from wakeline.registry.unit import Workspace
 from wakeline.registry.view import View
 from wakeline.tools.binding import bind
+from wakeline.tools.requests import shown_arguments
 from wakeline.tools.tool import Tool
+
+
+class Edits(NamedTuple):
+    """The arguments that an approver changed."""
+
+    arguments: dict[str, Any]
+    masked: dict[str, Any]
+    """How those that hold a secret are shown."""
 
 
 async def edits_of(
     entry: ApprovalEntry, arguments: Any, tools: Mapping[str, Tool[..., Any]], view: View, journal: Journal
-) -> dict[str, Any] | None:
+) -> Edits | None:
     """Those of an approver's arguments that differ from the call's. Raises `Invalid` or `NotFound` if they do not fit.
 
     A client may send back all that it was shown, in which an entity is spelled out and a secret is masked.
@@ -36,14 +46,23 @@ async def edits_of(
         for name, value in well_formed(dict(arguments)).items()
         if not any(name in each and _same(each[name], value) for each in shown)
     }
-    if edits and entry.request.changes:
+    if not edits:
+        return None
+    if entry.request.changes:
         raise Invalid("This tool has already run, so its arguments cannot change. Reject it instead", ["arguments"])
     require_size("The arguments", len(to_json(edits)), "arguments")
-    # A sub-agent's tool, or one that a scope added, checks them when it runs.
-    if edits and entry.pending and not entry.request.relayed and (tool := tools.get(entry.call.call.tool)):
-        with about("arguments"):
-            await bind(tool, entry.request.pinned_arguments | edits, Workspace(view), Handles(journal.transcript))
-    return edits or None
+    if not entry.pending or entry.request.relayed or (tool := tools.get(entry.call.call.tool)) is None:
+        # A sub-agent's tool, or one that a scope added, checks them when it runs.
+        return Edits(edits, {name: MASK for name in edits if _hides_secret(shown[0].get(name), edits[name])})
+    with about("arguments"):
+        bound = await bind(tool, entry.request.pinned_arguments | edits, Workspace(view), Handles(journal.transcript))
+    after = shown_arguments(tool, bound)
+    return Edits(edits, {name: after[name] for name in edits if _hides_secret(after[name], edits[name])})
+
+
+def _hides_secret(shown: Any, given: Any) -> bool:
+    """Text that names an entity gives away none of its secrets."""
+    return bool(shown == MASK) or (isinstance(given, dict | list) and MASK.encode() in to_json(shown))
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -56,10 +75,11 @@ def _same(a: Any, b: Any) -> bool:
 
 
 async def decide_approval(
-    journal: Journal, entry: ApprovalEntry, user: str, approve: bool, reason: str | None, edits: Any = None
+    journal: Journal, entry: ApprovalEntry, user: str, approve: bool, reason: str | None, edits: Edits | None = None
 ) -> None:
     """Store a decision. The same one again changes nothing, and any other raises `AlreadyDecided`."""
     require_text(reason or "", "reason")
+    arguments, masked = edits or (None, {})
     turn, status = entry.call.step.turn, ApprovalStatus.APPROVED if approve else ApprovalStatus.REJECTED
 
     def decide(transcript: Transcript) -> list[log.LogRecord]:
@@ -74,13 +94,14 @@ async def decide_approval(
                 status=status,
                 decided_by=user,
                 reason=reason,
-                arguments=edits,
+                arguments=arguments,
+                masked=masked,
             )
         ]
 
     await journal.append(decide)
     held = entry.approval
-    if (held.status, entry.edited_arguments) != (status, edits):
+    if (held.status, entry.edited_arguments) != (status, arguments):
         how = "cancelled with its turn" if entry.pending else held.status.value
         by = f" by {held.decided_by}" if held.decided_by else ""
         other = " with other arguments" if held.status is status else ""

@@ -95,7 +95,7 @@ class CallRun:
     async def finish(self, outcome: Outcome, batch: Batch) -> Outcome:
         """Record the outcome, atomically with its commit."""
         self._start(False)
-        if edits := self._approvals and not self.delegated and self._approvals[-1].edited_arguments:
+        if edits := self._approvals and not self.delegated and self._approvals[-1].shown_edits:
             outcome = replace(outcome, note=cut_for_model(f"Its approver changed these arguments: {compact(edits)}"))
         outcome = await self._log.complete(self.call.id, outcome, batch)
         self._execution = replace(self._execution, arguments=self.call.arguments, outcome=outcome, completed_at=now())

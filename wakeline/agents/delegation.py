@@ -97,5 +97,6 @@ async def _pass_down(decided: ApprovalEntry, child: Journal, asked: ApprovalEntr
         decided_by=held.decided_by,
         reason=held.reason,
         arguments=decided.edited_arguments,
+        masked={name: it for name, it in decided.shown_edits.items() if it != decided.edited_arguments[name]},
     )
     await child.append(lambda _: [record] if asked.pending else [])

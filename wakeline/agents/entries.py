@@ -31,6 +31,8 @@ class ApprovalEntry:
     request: Request
     approval: Approval
     edited_arguments: Any = None
+    shown_edits: dict[str, Any] = field(default_factory=dict)
+    """The edited arguments with their secrets masked."""
 
     @property
     def pending(self) -> bool:

@@ -261,7 +261,7 @@ class Transcript:
             entry.approval, status=record.status, decided_by=record.decided_by, reason=record.reason
         )
         entry.call.step.turn.status = TurnStatus.RUNNING
-        entry.edited_arguments = record.arguments
+        entry.edited_arguments, entry.shown_edits = record.arguments, (record.arguments or {}) | record.masked
         if record.status is ApprovalStatus.APPROVED and not entry.request.relayed:
             arguments = entry.request.pinned_arguments | (record.arguments or {})
             entry.call.call = replace(entry.call.call, arguments=arguments)

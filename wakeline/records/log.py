@@ -273,6 +273,8 @@ class ApprovalDecided(Event):
     decided_by: str | None = None
     reason: str | None = None
     arguments: Any = None
+    masked: dict[str, Any] = field(default_factory=dict)
+    """How those of them that hold a secret are shown."""
 
 
 @dataclass(frozen=True, kw_only=True)

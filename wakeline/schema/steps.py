@@ -147,7 +147,11 @@ class ToolExecution:
     @field
     def final_arguments(self) -> JSON | None:
         """The arguments that it ran with, which a hook or an approver may have changed."""
-        return JSON(self.within[1].call.arguments if self.within else self.record.arguments)
+        if self.within is None:
+            return JSON(self.record.arguments)
+        entry = self.within[1]
+        edits = entry.approvals[-1].shown_edits if entry.approvals else None
+        return JSON(entry.call.arguments | edits if edits else entry.call.arguments)
 
     @field
     async def inputs(self) -> list[links.Version]:

@@ -40,6 +40,12 @@ async def request_for(
             return [await pinned(*pair) for pair in zip(given, resolved, strict=True)]
         return {key: await pinned(given[key], resolved[key]) for key in given} if type(given) is dict else given
 
+    return Request(shown_arguments(tool, bound), await pinned(arguments, bound.resolved))
+
+
+def shown_arguments(tool: Tool[..., Any], bound: Bound) -> dict[str, Any]:
+    """A call's arguments as JSON, with entities spelled out and secrets masked."""
+
     def shown(entity: Entity) -> Node:
         tool.results.name_of(type(entity))
         return identity_of(entity).node or Drafter(tool.results, validate=False).node(entity)
@@ -52,8 +58,7 @@ async def request_for(
         encoded = map_children(Encoder(tool.results, shown).fields(bound.values), brief)
     except Misfit as misfit:
         raise misfit.within("arguments") from None
-    resolved = {name: to_json(value, tool.results) for name, value in encoded.items()}
-    return Request(well_formed(resolved), await pinned(arguments, bound.resolved))
+    return {name: well_formed(to_json(value, tool.results)) for name, value in encoded.items()}
 
 
 def _only_entities(value: Value) -> bool:
