@@ -128,7 +128,8 @@ async def serving(app, store, tenant, *, model=None, lease_seconds=LEASE_SECONDS
         listener.bind(("127.0.0.1", 0))
         listener.listen()
         async with runtime.running():
-            http = HttpServer(create_asgi(runtime))
+            http, leaving = HttpServer(create_asgi(runtime)), asyncio.Event()
+            http.main_loop = leaving.wait  # Its own looks for the end only ten times a second.
             task = asyncio.create_task(http.serve([listener]))
             server = Client(listener.getsockname()[1])
             server.runtime = runtime
@@ -139,7 +140,7 @@ async def serving(app, store, tenant, *, model=None, lease_seconds=LEASE_SECONDS
             finally:
                 await runtime.scheduler.stop(0)  # As if killed: `await runtime.scheduler.stop(n)` first to hand over.
                 runtime.hub.close()
-                http.should_exit = True
+                leaving.set()
                 await task
 
 
