@@ -65,6 +65,13 @@ async def test_an_app_with_no_model_starts_and_its_turns_give_the_advice(tmp_pat
         assert "Traceback" not in server.stderr() and not (tmp_path / ".wakeline").exists()
 
 
+async def test_the_demo_keeps_its_data_apart_from_an_app_in_the_same_folder(tmp_path):
+    (tmp_path / "my_app.py").write_text(APP)
+    async with serve_process(cwd=tmp_path) as demo, serve_process("my_app.py", cwd=tmp_path) as own:
+        counts = [await server.one("{ commits { totalCount } }") for server in (demo, own)]
+    assert counts == [{"totalCount": 1}, {"totalCount": 0}]
+
+
 async def test_a_broken_app_file_is_one_message(tmp_path):
     (tmp_path / "my_app.py").write_text(APP + "1 / 0\n")
     assert "my_app.py, line 3: ZeroDivisionError" in await refusal("my_app.py", "--port", 0, cwd=tmp_path)
@@ -115,6 +122,7 @@ def test_an_app_is_found_by_file_or_by_module(folder, target):
         (APP + "App(agents=[Agent('a'), Agent('a')])", "my_app.py", "line 3: Two agents are named a"),
         (APP + "App(agents=['a'])", "my_app.py", "is not an Agent"),
         (APP + "App(entities=[dict])", "my_app.py", "inherits from Entity"),
+        (APP + "App(entities=App)", "my_app.py", "entities must be a list, even of one"),
         (APP + "App(seed=print)", "my_app.py", "seed must be an async function"),
     ],
 )

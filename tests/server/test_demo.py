@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from tests.server.library import new_thread, send
 from tests.serving import serving
 from wakeline import NO_MODEL
 from wakeline.demo import app
@@ -15,12 +16,15 @@ async def server(mongo_store, tenant):
 
 
 async def say(server, message):
-    thread = await server.one('mutation { threadCreate(agent: "planner") { thread { id } } }')
-    text = "mutation($id: ID!, $m: String) { turnStart(threadId: $id, message: $m, wait: true) { turn { reply } } }"
-    return (await server.one(text, id=thread["thread"]["id"], m=message))["turn"]["reply"]
+    """The reply, with whatever the turn asks approved."""
+    turn = await send(server, await new_thread(server, "planner"), message, "reply pendingApprovals { id }")
+    text = "mutation($id: ID!) { approvalDecide(approvalId: $id, approve: true, wait: true) { turn { reply } } }"
+    for approval in turn["pendingApprovals"]:
+        turn = (await server.one(text, id=approval["id"]))["turn"]
+    return turn["reply"]
 
 
-async def test_every_suggested_command_works_and_says_that_no_model_is_set(server):
+async def test_every_suggested_command_works_and_says_that_no_model_is_set(server, capsys):
     (agent,) = await server.one("{ agents { examples } }")
     replies = [await say(server, example) for example in agent["examples"]]
     assert all("No model is set" in reply for reply in replies)
@@ -29,6 +33,7 @@ async def test_every_suggested_command_works_and_says_that_no_model_is_set(serve
         "Portugal: Lisbon (3)",
         "Italy: no stops yet",
     ]
+    assert capsys.readouterr().out.count("Mail to") == 1
 
 
 async def test_anything_else_gets_the_advice_and_the_commands(server):
@@ -50,21 +55,39 @@ async def test_a_command_that_cannot_be_done_says_why_and_changes_nothing(server
 async def test_the_examples_that_graphiql_opens_on_run(server):
     page = await server.http.get("/", headers={"Accept": "text/html"}, follow_redirects=True)
     text, _ = json.JSONDecoder().raw_decode(page.text.partition("const EXAMPLE_QUERY = ")[2])
-    assert re.findall(r"^\w+ (\w+) {", text, re.MULTILINE) == ["Data", "History", "SendMessage", "FollowSteps"]
+    examples = {match[1]: match[0] for match in re.finditer(r"^\w+ (\w+).*?^}", text, re.MULTILINE | re.DOTALL)}
+    unused = set(examples)
 
-    async def run(name):
-        body = (await server.http.post("/graphql", json={"query": text, "operationName": name})).json()
-        assert "errors" not in body
-        return body["data"]
+    async def run(name, **variables):
+        """The last root field of an example."""
+        unused.discard(name)
+        request = {"query": text, "operationName": name, "variables": variables}
+        body = (await server.http.post("/graphql", json=request)).json()
+        assert "errors" not in body and not any(each.get("errors") for each in body["data"].values())
+        return [*body["data"].values()][-1]
 
-    assert {node["key"] for node in (await run("Data"))["lineages"]["nodes"]} == {"Japan", "Portugal"}
+    def kinds(holder):
+        return [change["kind"] for change in holder["changes"]]
+
+    assert {node["key"] for node in (await run("Data"))["nodes"]} == {"Japan", "Portugal"}
     for _ in range(2):
-        sent = await run("SendMessage")
-        assert sent["threadCreate"]["errors"] == sent["turnStart"]["errors"] == []
-        assert [change["kind"] for change in sent["turnStart"]["turn"]["changes"]] == ["ADDED"]
-    assert (await run("History"))["commits"]["nodes"][0]["toolExecution"]["tool"] == "add_stop"
-    async with server.subscribe(text[text.index("subscription") :]) as steps:
+        turn = (await run("SendMessage"))["turn"]
+        assert kinds(turn) == ["ADDED"]
+    assert (await run("History"))["nodes"][0]["toolExecution"]["tool"] == "add_stop"
+    assert (await run("WhoSetIt"))["nodes"][0]["head"]["blame"]["commit"]["toolExecution"]["tool"] == "add_stop"
+    async with server.subscribe(examples["FollowSteps"]) as steps:
         assert (await steps.next())["step"]["toolExecutions"][0]["status"] == "SUCCEEDED"
+    assert kinds(await run("Undo", id=turn["id"])) == ["REMOVED"]
+    assert (await run("Fork"))["thread"]["messages"]["totalCount"] == 9
+
+    await send(server, await new_thread(server, "planner"), "remove Porto from Portugal")
+    (approval,) = (await run("Waiting"))["nodes"]
+    assert kinds(approval) == ["REMOVED"]
+    assert (await run("Approve", id=approval["id"]))["turn"]["reply"].startswith("Portugal: Lisbon (3)\n")
+
+    branch = (await run("SendInDraft"))["turn"]["thread"]["branch"]
+    assert kinds(branch) == kinds(await run("Merge", id=branch["id"])) == ["ADDED"]
+    assert unused == {"FollowSteps"}
 
 
 async def test_a_second_server_does_not_seed_again(server, mongo_store, tenant):

@@ -1,0 +1,37 @@
+from functools import cache
+
+import pytest
+
+from tests.server.history.bank import Bank, account
+from tests.serving import serving
+from wakeline.resolvers.assembly import build_schema
+
+_built_once = cache(build_schema)
+
+
+@pytest.fixture(autouse=True)
+def one_schema(monkeypatch):
+    """Building it takes longer than most of these tests."""
+    monkeypatch.setattr("wakeline.server.asgi.build_schema", _built_once)
+
+
+@pytest.fixture
+def bank():
+    return Bank()
+
+
+@pytest.fixture
+def app(bank):
+    return bank.app
+
+
+@pytest.fixture
+def another_server(app, mongo_store, tenant):
+    """Starts a server on the same data, with nothing in memory."""
+    return lambda **options: serving(app, mongo_store, tenant, **options)
+
+
+@pytest.fixture
+async def a(server):
+    """The lineage of the account "A", which holds 100."""
+    return await account(server)
