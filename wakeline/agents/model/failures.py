@@ -16,6 +16,7 @@ def setup_failure(name: str, error: Exception) -> ModelError:
     if isinstance(error, ImportError):
         command = re.search(r"pip install [^`]+", text)
         problem = f"its provider's package is missing. Run: {command[0]}" if command else text
+        problem = re.sub(r"pydantic-ai-slim(?=\[(anthropic|google)\])", "wakeline", problem)
     elif text.startswith("Unknown model"):
         hint = re.search(r" Did you mean .*", text)
         problem = f"its provider is unknown. Write it as `provider:name`.{hint[0] if hint else ''}"
