@@ -32,6 +32,8 @@ class Answer:
     """A finish reason in place of the usual one, such as "length"."""
     cut: bool = False
     """End the stream before its finish chunk."""
+    breaks: str | None = None
+    """In `tests.dialects`, how the stream breaks in the middle of a call: "end", "reset" or "error"."""
     pause: threading.Event | None = None
     """After the first piece of text, wait until this is set or the client leaves."""
 
@@ -54,7 +56,8 @@ class Provider:
     and `abandoned` once a client has left during one.
     """
 
-    def __init__(self, script):
+    def __init__(self, script, handler=None):
+        self._handler = handler or Handler
         self.requests = []
         self.refusals = []
         self.paused = threading.Event()
@@ -64,12 +67,14 @@ class Provider:
         self._closed = threading.Event()
 
     def __enter__(self):
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = _Server(("127.0.0.1", 0), self._handler)
         self._server.provider = self
         self.env = {
             "OPENAI_BASE_URL": f"http://127.0.0.1:{self._server.server_port}/v1",
             "OPENAI_API_KEY": "scripted-api-key",
-            "WAKELINE_MODEL": "openai-chat:scripted",
+            "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{self._server.server_port}",
+            "ANTHROPIC_API_KEY": "scripted-api-key",
+            "WAKELINE_MODEL": self._handler.model,
         }
         threading.Thread(target=self._server.serve_forever, args=[POLL_SECONDS], daemon=True).start()
         return self
@@ -82,7 +87,7 @@ class Provider:
     def _answer(self, request):
         with self._lock:
             self.requests.append(request)
-            reason = _why_refused(request["messages"])
+            reason = self._handler.why_refused(request)
             if not reason and not callable(self._script):
                 if (answer := next(self._script, None)) is not None:
                     return answer
@@ -97,8 +102,15 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 256  # The default of 5 stalls a burst of clients for seconds.
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
+    """Speaks Chat Completions. `tests.dialects` has the other APIs."""
+
+    model = "openai-chat:scripted"
     disable_nagle_algorithm = True
+
+    @staticmethod
+    def why_refused(request):
+        return _why_refused(request["messages"])
 
     def do_POST(self):
         with suppress(ConnectionError):

@@ -12,8 +12,8 @@ from wakeline import Agent, EntityRegistry, ErrorPolicy, Principal
 async def served(monkeypatch):
     """Make an agent whose model is a scripted provider, and return both."""
 
-    def start(script, **options):
-        provider = stack.enter_context(Provider(script))
+    def start(script, handler=None, **options):
+        provider = stack.enter_context(Provider(script, handler))
         for name, value in provider.env.items():
             monkeypatch.setenv(name, value)
         agent = Agent(**{"tools": [echo, crash], "error_policy": ErrorPolicy(backoff=0.001)} | options)

@@ -26,9 +26,13 @@ def to_provider_data(response: ModelResponse) -> Any:
         for part in response.parts
         if isinstance(part, TextPart | ThinkingPart | ToolCallPart)
     ]
-    if not any(part["marks"] for part in parts):
+    # Anthropic refuses reasoning from before a change to the prompt. Told of one drop, the library asks for it at once.
+    changes = (response.provider_details or {}).get("input_transformations", ())
+    dropped = [change for change in changes if change.get("reason") == "prefix_binding_mismatch"][:1]
+    if not (dropped or any(part["marks"] for part in parts)):
         return None
     origin = _fields(response, "provider_name", "canonical_system", "model_name")
+    origin |= {"provider_details": {"input_transformations": dropped}} if dropped else {}
     return json.loads(to_json({"origin": origin, "parts": parts}))
 
 
