@@ -61,6 +61,7 @@ from wakeline.storage.mongo import MongoStore
 from wakeline.storage.store import Store
 from wakeline.tools.callables import CallableRegistry
 from wakeline.tools.injection import Context
+from wakeline.tools.mcp import MCPTools
 from wakeline.tools.tool import Tool, tool
 
 __all__ = [
@@ -111,6 +112,7 @@ __all__ = [
     "Key",
     "LanguageModel",
     "LimitExceeded",
+    "MCPTools",
     "MemoryStore",
     "MergeReport",
     "MergeResult",

@@ -108,6 +108,8 @@ class EntityMutations:
     ) -> ToolExecutionPayload:
         """Calls a tool outside any thread. How the call went is in its status."""
         runtime, view = info.context.runtime, await _view(info, branch_id)
+        if name not in runtime.app.tools:
+            await runtime.app.connect()  # Its MCP server may have been down.
         with about("name"):
             tool = runtime.app.tools.named(name)
         site = CallSite(view, supplies=runtime.supplies_for(name, view))

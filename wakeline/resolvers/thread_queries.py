@@ -25,13 +25,15 @@ class ThreadQueries:
     """Queries of agents and threads."""
 
     @field
-    def agents(self, info: Info) -> list[Agent]:
+    async def agents(self, info: Info) -> list[Agent]:
         """The app's agents."""
+        await info.context.runtime.app.connect()
         return [*map(Agent.of, info.context.runtime.app.agents.values())]
 
     @field
-    def tools(self, info: Info) -> list[Tool]:
+    async def tools(self, info: Info) -> list[Tool]:
         """The app's tools, which toolInvoke can call."""
+        await info.context.runtime.app.connect()
         return [*map(Tool.of, info.context.runtime.app.tools.values())]
 
     @field

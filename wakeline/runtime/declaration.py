@@ -1,8 +1,8 @@
 """What an app consists of, checked as a whole."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
 
 from wakeline.agents.agent import Agent, definition_of
 from wakeline.agents.thread_state import StateSaving
@@ -11,7 +11,7 @@ from wakeline.entities.entity import Entity
 from wakeline.errors import DefinitionError, NotFound
 from wakeline.registry.registry import catalog_of, view_of
 from wakeline.registry.unit import Entities
-from wakeline.tools.callables import CallableRegistry
+from wakeline.tools.callables import CallableRegistry, ToolSource
 from wakeline.tools.calling import INJECTED
 
 
@@ -23,7 +23,7 @@ class Declaration:
         *,
         entities: Iterable[type[Entity]] = (),
         agents: Iterable[Agent] = (),
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Iterable[ToolSource] = (),
         seed: Callable[[Entities], Awaitable[None]] | None = None,
         state_saving: StateSaving = "explicit",
     ) -> None:
@@ -48,11 +48,17 @@ class Declaration:
             for name, tool in definition_of(agent).tools.items():
                 if name not in self.tools or self.tools[name].function is not tool.function:
                     self.tools.register(name, tool)
+            for server in agent.tools.servers:
+                self.tools.add(server)
         self.types = [*listed, *(cls for tool in self.tools.values() for cls in tool.entity_types())]
         self.types += [cls for a in self.agents.values() for cls in view_of(a.entities).catalog.entity_types().values()]
         """Those that were listed, then those that tools and agents take or give."""
         catalog_of(self.types)
         self.roots = {stored_name(cls): cls for cls in listed}
+
+    async def connect(self) -> None:
+        """Add the tools of the MCP servers that have not listed theirs yet, to the app and to its agents."""
+        await asyncio.gather(self.tools.connect(), *(agent.tools.connect() for agent in self.agents.values()))
 
     def agent(self, name: str) -> Agent:
         """The agent with this name. Raises `NotFound` with the names that there are."""

@@ -77,6 +77,7 @@ class Runtime:
             asyncio.create_task(_for_ever(job)) for job in (self.hub.listen, self.hub.read, self.scheduler.keep_leases)
         ]
         try:
+            await self.app.connect()
             await self.hub.listening.wait()
             yield
         finally:
@@ -86,6 +87,7 @@ class Runtime:
             await asyncio.wait(tasks)
             for model in (self.model, *(definition_of(agent).model for agent in self.app.agents.values())):
                 await model.close()
+            await self.app.tools.close()
 
     async def _seed(self) -> None:
         view, seed = view_of(self.registry), self.app.seed

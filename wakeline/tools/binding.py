@@ -35,6 +35,8 @@ async def bind(tool: Tool[..., Any], arguments: Any, space: Workspace, handles: 
     if not isinstance(arguments, dict):
         got = f"text that is not valid JSON: {brief(arguments)}" if isinstance(arguments, str) else brief(arguments)
         raise Invalid(f"The arguments must be a JSON object, but are {got}. {takes}")
+    if contract.validate:
+        annotations = dict.fromkeys(arguments, Any)
     for unknown in arguments.keys() - annotations.keys():
         raise Invalid(f"There is no argument {brief(unknown)}. {takes}", [unknown])
     binder = _Binder(space, handles)
@@ -42,6 +44,8 @@ async def bind(tool: Tool[..., Any], arguments: Any, space: Workspace, handles: 
         given = {
             name: await binder.part(name, value, alternatives(annotations[name])) for name, value in arguments.items()
         }
+        if contract.validate:
+            return Bound(contract.validate(given), given)
         try:
             validated = contract.arguments.model_validate(given)
         except ValidationError as error:

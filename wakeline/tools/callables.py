@@ -1,5 +1,6 @@
 """`CallableRegistry`: tools by name."""
 
+import asyncio
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Unpack
@@ -11,17 +12,53 @@ from wakeline.storage.memory import MemoryStore
 from wakeline.tools.arguments import as_given
 from wakeline.tools.calling import INJECTED, CallSite
 from wakeline.tools.invoking import invoke
+from wakeline.tools.mcp import MCPTools
 from wakeline.tools.tool import Options, Tool, tool
+
+ToolSource = Callable[..., Any] | MCPTools
+"""What a list of tools may hold."""
 
 
 class CallableRegistry(Mapping[str, Tool[..., Any]]):
     """Tools with their schemas. `execute` works on the given `EntityRegistry`, or on one in memory."""
 
-    def __init__(self, tools: Iterable[Callable[..., Any]] = (), *, entities: EntityRegistry | None = None) -> None:
+    def __init__(self, tools: Iterable[ToolSource] = (), *, entities: EntityRegistry | None = None) -> None:
         self.entities = entities or EntityRegistry(MemoryStore())
         self._tools: dict[str, Tool[..., Any]] = {}
-        for each in map(tool, tools):
-            self.register(each.name, each)
+        self.servers: list[MCPTools] = []
+        """Their tools are here after `connect`."""
+        self._unlisted: list[MCPTools] = []
+        for each in tools:
+            self.add(each)
+
+    def add(self, source: ToolSource) -> None:
+        """Add a function or tool under its own name, or an MCP server. Raises `DefinitionError`."""
+        if not isinstance(source, MCPTools):
+            added = tool(source)
+            self.register(added.name, added)
+        elif source not in self.servers:
+            self.servers.append(source)
+            self._unlisted.append(source)
+
+    async def connect(self) -> None:
+        """Add the tools of the MCP servers. One that is down is a warning, and is asked again the next time."""
+        if not (servers := [*self._unlisted]):
+            return
+        for server, listed in zip(servers, await asyncio.gather(*(each.tools() for each in servers)), strict=True):
+            if listed is None or server not in self._unlisted:
+                continue
+            for each in listed:
+                if self._tools.get(each.name, each) is not each:
+                    raise DefinitionError(
+                        f"Two tools are named {each.name}, one of them from the {server!r}. "
+                        "Give its MCPTools a prefix, or have agents that use one server share one MCPTools"
+                    )
+                self.register(each.name, each)
+            self._unlisted.remove(server)
+
+    async def close(self) -> None:
+        """Disconnect from the MCP servers, and end those that were started. A later call connects again."""
+        await asyncio.gather(*(server.close() for server in self.servers))
 
     def register(self, name: str, function: Callable[..., Any], /, **options: Unpack[Options]) -> Tool[..., Any]:
         """Add a function or tool under a name, with the options of `@tool`. Raises `DefinitionError`."""
@@ -51,6 +88,7 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
 
     async def execute(self, name: str, /, **arguments: Any) -> ToolExecution:
         """Call a tool as a model would. A call that fails does not raise: see the answer's `status` and `error`."""
+        await self.connect()
         called, view = self.named(name), view_of(self.entities)
         called.contract.signature.check(INJECTED)
         return await invoke(called, await as_given(arguments, view), CallSite(view))

@@ -50,6 +50,8 @@ class Contract:
     input_schema: dict[str, Any]
     output_schema: dict[str, Any]
     approval_when: Condition | None
+    validate: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    """Checks resolved arguments in place of `signature` and `arguments`, where the schema is not from Python."""
 
 
 class Tool(Generic[P, T]):
@@ -196,5 +198,5 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
     if function is None:
         return lambda function: tool(function, **options)
     if isinstance(function, Tool):
-        return Tool(function.function, **(function.options | options)) if options else function
+        return type(function)(function.function, **(function.options | options)) if options else function
     return Tool(function, **options)
