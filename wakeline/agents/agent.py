@@ -45,7 +45,7 @@ from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.records.text import require_size, require_text
 from wakeline.registry.merging import MergeReport
 from wakeline.registry.registry import EntityRegistry, view_of
-from wakeline.tools.callables import CallableRegistry
+from wakeline.tools.callables import CallableRegistry, ToolSource
 from wakeline.tools.injection import Lazy, Signature, Supplies
 from wakeline.tools.tool import Tool
 
@@ -79,7 +79,7 @@ class Agent(EventRouter):
         name: str = "agent",
         *,
         instructions: str = "",
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Iterable[ToolSource] = (),
         description: str | None = None,
         examples: Iterable[str] = (),
         model: "str | Model | None" = None,

@@ -52,6 +52,7 @@ class AgentLoop:
         """Take one step that makes these calls. Raises `Waiting`."""
 
         async def act(state: AgentState) -> AgentState:
+            await self._setup.tools.connect()
             return await self._executor.invoke(await self._before_turn(state), calls, tools)
 
         return await self._step(act, by_model=False)
@@ -175,6 +176,7 @@ class AgentLoop:
 
     async def _ask(self, state: AgentState) -> AgentState:
         assert state.current_step is not None
+        await self._setup.tools.connect()
         if not state.current_step.replies:  # A reply that was stored is not asked for again.
             state = await self._executor.run_hooks("before_step", await self._before_turn(state))
             if state.execution.signals:

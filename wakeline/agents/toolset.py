@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from wakeline.agents.scopes import Scope
 from wakeline.errors import DefinitionError
-from wakeline.tools.callables import CallableRegistry
+from wakeline.tools.callables import CallableRegistry, ToolSource
+from wakeline.tools.mcp import MCPTools
 from wakeline.tools.tool import Options, Tool
 
 if TYPE_CHECKING:
@@ -26,9 +27,30 @@ class AgentTools(CallableRegistry):
         tools, enabled = self._setup.definition.tools._tools, self._setup.config.get("enabled_tools")
         if enabled is not None:
             tools = {name: each for name, each in tools.items() if name in enabled}
-        for change in self._setup.scoped("tools"):
+        for _, change in self._setup.scoped("tools"):
             tools = change(tools)
         return tools
+
+    @property
+    def _registries(self) -> list[CallableRegistry]:
+        return [self._setup.definition.tools, *(given for given, _ in self._setup.scoped("tools"))]
+
+    @property
+    def servers(self) -> list[MCPTools]:  # type: ignore[override]
+        """The MCP servers among them."""
+        return [server for each in self._registries for server in each.servers]
+
+    async def connect(self) -> None:
+        """Add the tools of the MCP servers."""
+        for each in self._registries:
+            await each.connect()
+
+    def add(self, source: ToolSource) -> None:
+        """Give the agent a tool or an MCP server for good."""
+        if isinstance(source, MCPTools):
+            self._setup.definition.tools.add(source)
+        else:
+            super().add(source)
 
     def register(self, name: str, function: Callable[..., Any], /, **options: Unpack[Options]) -> Tool[..., Any]:
         """Give the agent one more tool for good. Raises `DefinitionError`."""
@@ -37,7 +59,7 @@ class AgentTools(CallableRegistry):
     def __call__(
         self,
         mode: Literal["replace", "append", "filter"] = "replace",
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Iterable[ToolSource] = (),
         *,
         filter_fn: Callable[[str, Tool[..., Any]], bool] | None = None,
     ) -> "Scope[Agent]":
@@ -46,11 +68,13 @@ class AgentTools(CallableRegistry):
             raise DefinitionError(
                 'Write agent.tools(mode="filter", filter_fn=...), or mode="append" or "replace" with tools=[...]'
             )
-        given = {name: self._setup.usable(each) for name, each in CallableRegistry(tools).items()}
+        given = CallableRegistry(tools)
+        for each in given.values():
+            self._setup.usable(each)
 
         def change(outer: Tools) -> Tools:
             if filter_fn:
                 return {name: each for name, each in outer.items() if filter_fn(name, each)}
-            return outer | given if mode == "append" else given
+            return {**outer, **given} if mode == "append" else dict(given)
 
-        return self._setup.scope("tools", change)
+        return self._setup.scope("tools", (given, change))

@@ -77,7 +77,7 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
     def copy(self) -> "CallableRegistry":
         """The same tools, in a registry that can be added to apart from this one."""
         other = copy.copy(self)
-        other._tools = dict(self._tools)
+        other._tools, other.servers, other._unlisted = dict(self._tools), [*self.servers], [*self._unlisted]
         return other
 
     def named(self, name: str) -> Tool[..., Any]:
