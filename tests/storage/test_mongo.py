@@ -28,7 +28,7 @@ from wakeline.records.threads import Append
 from wakeline.records.versions import Chunk, Head, KeyClaim
 from wakeline.storage.documents import FORMAT
 from wakeline.storage.mongod_install import find_mongod
-from wakeline.storage.store import Address, Batch, Query
+from wakeline.storage.store import Address, Batch, Query, Stale
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +143,7 @@ UNCONFIRMED = {"writeConcernError": {"code": 64, "errmsg": "waiting for replicat
     [
         ("commitTransaction", UNCONFIRMED),
         ("commitTransaction", {"closeConnection": True}),
-        ("insert", {"closeConnection": True}),
+        ("bulkWrite", {"closeConnection": True}),
     ],
 )
 async def test_a_commit_that_is_interrupted_happens_exactly_once(client, fragile, tenant, command, fault):
@@ -166,10 +166,34 @@ async def test_a_commit_that_is_never_confirmed_is_settled_by_looking_it_up(clie
     await store.close()
 
 
-async def test_an_outage_is_unavailable_and_passes(client, fragile, tenant):
+async def test_a_short_outage_is_ridden_out(client, fragile, tenant):
+    with failing(client, "find", {"times": 4}, errorCode=11602):
+        assert await fragile.get(Head, tenant, ["a"]) == {}
+
+
+async def test_a_long_outage_is_unavailable_and_passes(client, fragile, tenant):
+    fragile._timeout = 0.1
     with failing(client, "find", "alwaysOn", closeConnection=True), pytest.raises(Unavailable, match="Try again"):
         await fragile.get(Head, tenant, ["a"])
+    fragile._timeout = 5
     assert await fragile.get(Head, tenant, ["a"]) == {}
+
+
+async def test_a_transaction_that_a_dead_server_left_open_does_not_block_its_thread(client, fragile, mongo_url, tenant):
+    with MongoClient(mongo_url, appname="fragile") as dead, dead.start_session() as session:
+        session.start_transaction()
+        dead.wakeline.log.insert_one({"_id": f"{tenant}/t/1"}, session=session)
+        async with asyncio.timeout(20):  # MongoDB itself would end it after 60 s.
+            await fragile.write(Batch(inserts=[append(tenant, "t/1")]))
+    assert await fragile.count(Append, Query(tenant)) == 1
+
+
+async def test_appends_that_share_an_insert_fail_alone(mongo_store, tenant):
+    await mongo_store.write(Batch(inserts=[append(tenant, "t7/1")]))
+    writes = [mongo_store.write(Batch(inserts=[append(tenant, f"t{number}/1")])) for number in range(20)]
+    results = await asyncio.gather(*writes, return_exceptions=True)
+    assert [number for number, result in enumerate(results) if result is not None] == [7]
+    assert isinstance(results[7], Stale)
 
 
 async def test_a_cancelled_write_still_ends_and_leaves_nothing_locked(client, fragile, tenant):

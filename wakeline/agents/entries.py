@@ -114,7 +114,7 @@ class TurnEntry:
     status: TurnStatus = TurnStatus.QUEUED
     holder: str | None = None
     """Who may write its steps. None while nobody runs it."""
-    held_since: datetime | None = None
+    held_seq: int | None = None
     paused: log.TurnPaused | None = None
     take_overs: int = 0
     cancel_requested: bool = False

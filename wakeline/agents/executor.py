@@ -26,6 +26,7 @@ from wakeline.records import log
 from wakeline.records.executions import Outcome, ToolExecution, ToolStatus
 from wakeline.records.messages import Message, Reply, Role, ToolCall
 from wakeline.records.text import cut_for_model, require_size, well_formed
+from wakeline.telemetry import span
 from wakeline.tools.arguments import as_given
 from wakeline.tools.calling import CallSite, failure
 from wakeline.tools.schemas import admitting_references
@@ -225,7 +226,11 @@ class Executor:
         turn_id = next(iter(self._setup.parent_turn_ids), self._log.turn.id)
         self._log.running_calls += 1
         try:
-            return await run.run(tool, CallSite(self._view, self._handles, self._setup.supplies, turn_id), self._setup)
+            with span("tool", tool.name, {"gen_ai.tool.call.id": run.call.id}) as traced:
+                site = CallSite(self._view, self._handles, self._setup.supplies, turn_id)
+                execution = await run.run(tool, site, self._setup)
+                traced.outcome = execution.status.value if execution else "waiting"
+            return execution
         finally:
             self._log.running_calls -= 1
 

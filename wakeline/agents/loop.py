@@ -23,6 +23,7 @@ from wakeline.records.executions import Continuation, StopReason, StopSignal, To
 from wakeline.records.messages import Role, ToolCall
 from wakeline.records.record import now
 from wakeline.records.text import cut_for_model, well_formed
+from wakeline.telemetry import span
 from wakeline.tools.injection import MissingContext
 
 CANCELLED = StopSignal(StopReason.USER_REQUESTED, "The turn was cancelled", "user")
@@ -122,6 +123,15 @@ class AgentLoop:
         return Limits(*map(self._setup.config.get, Limits.__slots__))
 
     async def _step(self, act: Work, *, by_model: bool) -> Continuation:
+        with span(
+            "step", self._setup.agent.name, {"wakeline.step.number": self.state.execution.step_count + 1}
+        ) as traced:
+            continuation = await self._take_step(act, by_model)
+            done = self.state.current_step_execution
+            traced.outcome = "failed" if done and done.failure else "ok"
+        return continuation
+
+    async def _take_step(self, act: Work, by_model: bool) -> Continuation:
         self._failures = []
         if self.state.current_step is None or self.state.current_step_execution:
             await self._start_step()

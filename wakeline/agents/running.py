@@ -1,6 +1,7 @@
 """Running an agent's turns in this process."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -25,8 +26,11 @@ from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.registry.merging import MergeReport
+from wakeline.telemetry import logging_about, span
 from wakeline.tools.arguments import as_given
 from wakeline.tools.tool import tool
+
+logger = logging.getLogger("wakeline")
 
 
 class Runner:
@@ -47,7 +51,14 @@ class Runner:
         """Run a turn that was claimed. Returns its answer if that has more to it than the log keeps."""
         self._dispatcher.seq = max(self._dispatcher.seq, turn_log.journal.transcript.handled_seq)
         run = TurnRun(self.setup, turn_log, self._dispatcher, hand_over)
-        await run.run(self._invoked)
+        turn, thread = turn_log.turn, turn_log.journal.thread
+        with (
+            logging_about(tenant=thread.tenant, thread_id=thread.id, turn_id=turn.id),
+            span("turn", thread.agent, {"gen_ai.conversation.id": thread.id, "wakeline.turn.id": turn.id}) as traced,
+        ):
+            await run.run(self._invoked)
+            traced.outcome = turn.status.value
+            logger.info("The turn is %s after %d steps", turn.status.value, len(turn.steps))
         await self._conversation.flush()
         return run.answer
 

@@ -25,6 +25,7 @@ from wakeline.records.principal import Principal
 from wakeline.records.text import plain_copy
 from wakeline.registry.registry import EntityRegistry, registry_on
 from wakeline.registry.unit import Entities
+from wakeline.telemetry import span
 from wakeline.tools.calling import INJECTED
 from wakeline.tools.injection import Lazy, Supplies
 from wakeline.tools.tool import Tool
@@ -163,8 +164,13 @@ class Setup:
         settings, retries = model_settings(self.config), itertools.count()
         while True:
             try:
-                on_text = start_text() if start_text else None
-                return await self.model.request(instructions, messages, tools, on_text=on_text, settings=settings)
+                model, on_text = self.model, start_text() if start_text else None
+                provider, name = model.names
+                with span("model", name, {"gen_ai.provider.name": provider}) as traced:
+                    reply = await model.request(instructions, messages, tools, on_text=on_text, settings=settings)
+                    traced.attributes["gen_ai.usage.input_tokens"] = reply.usage.input_tokens
+                    traced.attributes["gen_ai.usage.output_tokens"] = reply.usage.output_tokens
+                return reply
             except ModelError as error:
                 await asyncio.sleep(self.definition.policy.pause(error, next(retries)))
 

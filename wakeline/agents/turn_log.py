@@ -47,6 +47,8 @@ class TurnLog:
         self._versions: list[History] = []
         self._stored_versions = 0
         self.resync()
+        self.taken_over = journal.transcript.handled_seq == turn.held_seq
+        """Whether its last holder never let go of it."""
         self.running_calls = 0
         self._aside: list[Message] = []
         """Messages that were appended during a call, and follow its result."""

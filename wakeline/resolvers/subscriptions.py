@@ -13,6 +13,7 @@ from wakeline.records import log
 from wakeline.resolvers.entity_queries import type_names
 from wakeline.runtime.approval_feed import approval_changes
 from wakeline.runtime.commit_feed import new_commits, standing_changes
+from wakeline.runtime.scheduler import OUTAGE_SECONDS
 from wakeline.schema.approvals import Approval
 from wakeline.schema.commits import Commit
 from wakeline.schema.describe import object_type, subscription
@@ -20,11 +21,13 @@ from wakeline.schema.events import ContinuationEvaluated, StepCompleted, ThreadE
 from wakeline.schema.lineages import Lineage
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.turns import Turn
+from wakeline.storage.store import PATIENCE
 
 
 async def _events(
     info: Info, journal: Journal, after: int, kind: type[log.Event] = log.Event, turn: TurnEntry | None = None
 ) -> AsyncGenerator[Any, None]:
+    PATIENCE.set(OUTAGE_SECONDS)  # For this subscription's task, in which each event's fields are read too.
     async with aclosing(info.context.runtime.hub.events(journal, after, turn)) as events:
         async for seq, record in events:
             if isinstance(record, kind):

@@ -53,6 +53,11 @@ class Hub:
             self._keep(journal)
         return {id: journal for id, journal in found.items() if not journal.transcript.deleted}
 
+    @property
+    def followed(self) -> int:
+        """How many threads are kept up to date."""
+        return len(self._followed)
+
     def _keep(self, journal: Journal) -> None:
         size = journal.size + _THREAD_OVERHEAD
         self._recent_bytes += size - self._recent.pop(journal, 0)

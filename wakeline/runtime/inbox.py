@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 from wakeline.records.record import Record
 from wakeline.runtime.hub import Hub
-from wakeline.storage.store import Address
+from wakeline.runtime.scheduler import OUTAGE_SECONDS
+from wakeline.storage.store import PATIENCE, Address
 
 MOST_BEHIND = 10_000
 
@@ -41,6 +42,7 @@ class Inbox:
 def inbox_of(hub: Hub, kind: type[Record], tenant: str) -> Iterator[Inbox]:
     """An inbox that fills for as long as the block lasts."""
     inbox = Inbox(kind, tenant)
+    PATIENCE.set(OUTAGE_SECONDS)  # For the subscriber's task, which goes on after an outage.
     hub.listeners.add(inbox.put)
     try:
         yield inbox

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from wakeline.agents.agent import bound, definition_of
@@ -12,9 +12,10 @@ from wakeline.agents.conversation import Conversation
 from wakeline.agents.model import LanguageModel
 from wakeline.agents.running import Runner
 from wakeline.agents.turn_log import TurnLog
-from wakeline.errors import SetupError
+from wakeline.errors import SetupError, Unavailable
 from wakeline.records.commits import Commit, CommitKind
 from wakeline.records.principal import LOCAL, Principal
+from wakeline.records.threads import Lease
 from wakeline.registry.changeset import Cause, Changeset
 from wakeline.registry.idempotency import commit_once
 from wakeline.registry.preparing import prepare
@@ -23,6 +24,7 @@ from wakeline.registry.unit import Entities, Workspace
 from wakeline.registry.view import View
 from wakeline.runtime.declaration import Declaration
 from wakeline.runtime.hub import Hub
+from wakeline.runtime.metrics import Metrics
 from wakeline.runtime.scheduler import Scheduler
 from wakeline.storage.store import Query, Store
 from wakeline.tools.injection import Supplies
@@ -30,6 +32,7 @@ from wakeline.tools.injection import Supplies
 logger = logging.getLogger("wakeline")
 LEASE_SECONDS = 15.0
 GRACE_SECONDS = 20.0
+_PROBE_SECONDS = 5
 
 
 class Runtime:
@@ -48,7 +51,9 @@ class Runtime:
         """Who seeds the data, and who every caller is when there is no authentication."""
         self.registry = EntityRegistry(store, app.types, principal=local)
         self.hub = Hub(store, lease_seconds)
-        self.scheduler = Scheduler(self.view(local), self.hub, app.agents, self._run, lease_seconds)
+        self.metrics = Metrics()
+        self.metrics.gauge("followed_threads", "Threads that run or are watched here.", lambda: self.hub.followed)
+        self.scheduler = Scheduler(self.view(local), self.hub, self.metrics, app.agents, self._run, lease_seconds)
 
     def view(self, principal: Principal) -> View:
         """The main data as a caller sees it."""
@@ -74,7 +79,8 @@ class Runtime:
         await create_indexes(view_of(self.registry))
         await self._seed()
         tasks = [
-            asyncio.create_task(_for_ever(job)) for job in (self.hub.listen, self.hub.read, self.scheduler.keep_leases)
+            asyncio.create_task(_for_ever(job))
+            for job in (self.hub.listen, self.hub.read, self.scheduler.keep_leases, self.scheduler.sweep)
         ]
         try:
             await self.app.connect()
@@ -88,6 +94,33 @@ class Runtime:
             for model in (self.model, *(definition_of(agent).model for agent in self.app.agents.values())):
                 await model.close()
             await self.app.tools.close()
+
+    @asynccontextmanager
+    async def unless_down(self) -> AsyncIterator[None]:
+        """End a block with `Unavailable` if the database stays out of reach, whatever the block is waiting for."""
+
+        async def probe() -> None:
+            with suppress(Unavailable):
+                while True:
+                    await self.store.find(Lease, Query(self.local.tenant, limit=1))
+                    await asyncio.sleep(_PROBE_SECONDS)
+            scope.reschedule(0)
+
+        probes: list[asyncio.Task[None]] = []
+        timer = asyncio.get_running_loop().call_later(
+            _PROBE_SECONDS, lambda: probes.append(asyncio.create_task(probe()))
+        )
+        try:
+            async with asyncio.timeout(None) as scope:
+                yield
+        except TimeoutError:
+            if not scope.expired():
+                raise
+            raise Unavailable("The database cannot be reached. Try again shortly") from None
+        finally:
+            timer.cancel()
+            for each in probes:
+                each.cancel()
 
     async def _seed(self) -> None:
         view, seed = view_of(self.registry), self.app.seed

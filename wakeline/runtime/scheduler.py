@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import logging
+import time
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -12,16 +13,24 @@ from wakeline.agents.approvals import expire_approvals
 from wakeline.agents.deleting import erase_thread
 from wakeline.agents.entries import thread_id_of
 from wakeline.agents.journal import Journal
+from wakeline.agents.resuming import end_turn
 from wakeline.agents.turn_log import Deposed, TurnLog
 from wakeline.errors import NotFound, Unavailable
 from wakeline.records.approvals import PendingApproval
+from wakeline.records.executions import StopReason
 from wakeline.records.record import now
 from wakeline.records.threads import Lease, Thread
 from wakeline.registry.view import View
 from wakeline.runtime.hub import Hub
-from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
+from wakeline.runtime.metrics import Metrics
+from wakeline.storage.store import PATIENCE, Address, Batch, Query, Stale, Update, Where
+from wakeline.telemetry import OBSERVER, logging_about
+from wakeline.tools.invoking import UNKNOWN
 
 logger = logging.getLogger("wakeline")
+MAX_TAKE_OVERS = 3
+OUTAGE_SECONDS = 300
+"""How long a running turn, or a subscription, waits for the database."""
 _SWEEP_SIZE = 100
 
 RunTurn = Callable[[TurnLog, Callable[[], bool]], Awaitable[None]]
@@ -33,65 +42,110 @@ class Scheduler:
     A lease only says when another server may try. What keeps two from both writing is the log.
     """
 
-    def __init__(self, view: View, hub: Hub, agents: Collection[str], run: RunTurn, lease_seconds: float) -> None:
-        self._view, self._store, self._hub, self._agents, self._run = view, view.store, hub, list(agents), run
-        self._lease_seconds = lease_seconds
+    def __init__(
+        self, view: View, hub: Hub, metrics: Metrics, agents: Collection[str], run: RunTurn, lease_seconds: float
+    ) -> None:
+        self._view, self._store, self._hub, self._metrics = view, view.store, hub, metrics
+        self._agents, self._run, self._lease_seconds = list(agents), run, lease_seconds
         self._tasks: dict[Journal, asyncio.Task[None]] = {}
-        self._woken: set[Journal] = set()
+        self._woken: dict[Journal, bool] = {}
+        self._renewed: dict[Journal, float] = {}
+        """For each thread whose turn is held here, when its lease was last renewed."""
+        self._wary_until = 0.0
         self.stopping = False
+        metrics.gauge("running_turns", "Turns that this server holds.", lambda: len(self._renewed))
 
     def wake(self, journal: Journal, *, take_over: bool = False) -> None:
         """Run the thread's turns, unless another holder is at it."""
         if journal in self._tasks:
-            self._woken.add(journal)
-        elif not self.stopping:
-            self._tasks[journal] = asyncio.create_task(
-                self._work(journal, take_over), name=f"thread {journal.thread.id}", context=contextvars.Context()
-            )
+            self._woken[journal] = take_over and journal not in self._renewed
+        else:
+            work, name = self._work(journal, take_over), f"thread {journal.thread.id}"
+            self._tasks[journal] = asyncio.create_task(work, name=name, context=contextvars.Context())
 
     async def _work(self, journal: Journal, take_over: bool) -> None:
-        try:
-            with self._hub.following(journal):
-                while not self.stopping and (turn_log := await TurnLog.claim(journal, take_over=take_over)):
-                    await self._run(turn_log, lambda: self.stopping)
-                    take_over = False
-        except (Deposed, NotFound, Unavailable) as error:
-            if not journal.transcript.deleted:
-                logger.warning("Thread %s is left to the next holder of its lease: %r", journal.thread.id, error)
-        except Exception:
-            logger.exception("Thread %s is left to the next holder of its lease", journal.thread.id)
-        finally:
-            del self._tasks[journal]
-            if journal in self._woken:  # Perhaps after it had looked for the last time.
-                self._woken.remove(journal)
-                self.wake(journal)
+        PATIENCE.set(OUTAGE_SECONDS)
+        OBSERVER.set(self._metrics.observe)
+        with logging_about(tenant=journal.thread.tenant, thread_id=journal.thread.id):
+            try:
+                with self._hub.following(journal):
+                    await self._run_turns(journal, take_over)
+            except (Deposed, NotFound, Unavailable) as error:
+                if not journal.transcript.deleted:
+                    logger.warning("This thread is left to the next holder of its lease: %r", error)
+            except Exception:
+                logger.exception("This thread is left to the next holder of its lease")
+            finally:
+                del self._tasks[journal]
+                self._renewed.pop(journal, None)
+                if (again := self._woken.pop(journal, None)) is not None and not self.stopping:
+                    self.wake(journal, take_over=again)  # It may have come after the last look.
+
+    async def _run_turns(self, journal: Journal, take_over: bool) -> None:
+        while not self.stopping and (turn_log := await TurnLog.claim(journal, take_over=take_over)):
+            self._renewed.setdefault(journal, time.monotonic())
+            if turn_log.taken_over:
+                self._metrics.take_overs.inc()
+                logger.warning("Turn %s is taken over from a server that stopped", turn_log.turn.id)
+            if turn_log.turn.take_overs > MAX_TAKE_OVERS:
+                why = (
+                    f"The turn was given up after its server had stopped {MAX_TAKE_OVERS + 1} times in the middle of it"
+                )
+                await end_turn(turn_log, StopReason.ERROR, why, UNKNOWN)
+            else:
+                await self._run(turn_log, lambda: self.stopping)
+            take_over = False
+        self._renewed.pop(journal, None)
+        if self.stopping and any(turn.holder is None for turn in journal.transcript.open_turns[:1]):
+            await self._lease(_lease_of(journal), 0)  # Another server need not wait for it to lapse.
 
     async def keep_leases(self) -> None:
-        """Renew the leases of running threads and see to lapsed leases and approvals, while the server runs."""
+        """Renew the leases of the turns that are held here, for as long as the server runs."""
         while True:
+            await asyncio.sleep(self._lease_seconds / 8)
+            began = time.monotonic()
+            due = [journal for journal, at in self._renewed.items() if began - at > self._lease_seconds / 8]
+            self._renewed |= dict.fromkeys(due, began)
             with suppress(Unavailable):
-                await asyncio.gather(*(self._lease(Address(Lease, j.thread.tenant, j.thread.id)) for j in self._tasks))
-                await self._sweep()
-                await self._expire()
-            await asyncio.sleep(min(self._lease_seconds / 4, 2))
+                await asyncio.gather(*(self._lease(_lease_of(journal), self._lease_seconds) for journal in due))
 
-    async def _lease(self, address: Address, **expected: object) -> bool:
-        expires_at = now() + timedelta(seconds=self._lease_seconds)
+    async def sweep(self) -> None:
+        """See to lapsed leases and approvals whose time is up, for as long as the server runs."""
+        while True:
+            try:
+                await self._take_up_lapsed()
+                await self._expire()
+            except Unavailable:
+                self._wary_until = time.monotonic() + self._lease_seconds
+            await asyncio.sleep(min(self._lease_seconds / 4, 1))
+
+    async def _lease(self, address: Address, seconds: float, **expected: object) -> bool:
+        expires_at = now() + timedelta(seconds=seconds)
         try:
             await self._store.write(Batch(updates=[Update(address, expected, {"expires_at": expires_at})]))
         except Stale:
             return False
         return True
 
-    async def _sweep(self) -> None:
-        for lease in await self._store.find(Lease, self._due()):
-            if not self.stopping and await self._lease(Address.of(lease), expires_at=lease.expires_at):
-                if journal := (await self._hub.journals(lease.tenant, [lease.id])).get(lease.id):
-                    self.wake(journal, take_over=True)
-                    continue
-                view = replace(self._view, principal=replace(self._view.principal, tenant=lease.tenant))
-                for deleted in (await self._store.get(Thread, lease.tenant, [lease.id])).values():
-                    await erase_thread(view, deleted)
+    async def _take_up_lapsed(self) -> None:
+        began = time.monotonic()
+        lapsed = await self._store.find(Lease, self._due())
+        # After an outage every lease has lapsed, so the servers that are alive get the time to renew theirs.
+        if time.monotonic() - began > self._lease_seconds / 2:
+            self._wary_until = time.monotonic() + self._lease_seconds
+        for lease in lapsed if time.monotonic() >= self._wary_until else ():
+            if not self.stopping and await self._lease(
+                Address.of(lease), self._lease_seconds, expires_at=lease.expires_at
+            ):
+                await self._take_up(lease)
+
+    async def _take_up(self, lease: Lease) -> None:
+        if journal := (await self._hub.journals(lease.tenant, [lease.id])).get(lease.id):
+            self.wake(journal, take_over=True)
+            return
+        view = replace(self._view, principal=replace(self._view.principal, tenant=lease.tenant))
+        for deleted in (await self._store.get(Thread, lease.tenant, [lease.id])).values():
+            await erase_thread(view, deleted)
 
     async def _expire(self) -> None:
         for due in await self._store.find(PendingApproval, self._due()):
@@ -110,3 +164,7 @@ class Scheduler:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=1)
+
+
+def _lease_of(journal: Journal) -> Address:
+    return Address(Lease, journal.thread.tenant, journal.thread.id)

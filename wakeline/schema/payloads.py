@@ -103,7 +103,8 @@ def mutation(resolver: Callable[..., Any]) -> Any:
     @wraps(resolver)
     async def resolve(*args: Any, **kwargs: Any) -> Any:
         try:
-            return await resolver(*args, **kwargs)
+            async with kwargs["info"].context.runtime.unless_down():
+                return await resolver(*args, **kwargs)
         except WakelineError as error:
             return resolver.__annotations__["return"](errors=errors_of(error))
 

@@ -61,11 +61,15 @@ def create_asgi(runtime: Runtime, *, local_only: bool = True) -> Starlette:
             return PlainTextResponse("The database cannot be reached", 503)
         return PlainTextResponse("Stopping", 503) if runtime.scheduler.stopping else PlainTextResponse("ok")
 
+    async def metrics(_: Request) -> Response:
+        return PlainTextResponse(runtime.metrics.text(), media_type="text/plain; version=0.0.4")
+
     routes = [
         Route("/", RedirectResponse("graphql")),
         Route("/graphql", endpoint),
         WebSocketRoute("/graphql", endpoint),
         Route("/healthz", PlainTextResponse("ok")),
         Route("/readyz", ready),
+        Route("/metrics", metrics),
     ]
     return Starlette(routes=routes, middleware=[Middleware(LocalOnly)] if local_only else [])

@@ -44,18 +44,23 @@ def serve(
     lease_seconds: Annotated[
         float | None, typer.Option(help="How long a dead server's turns wait for another.", show_default="15")
     ] = None,
+    mongo_driver: Annotated[str | None, typer.Option(help="motor or pymongo.", show_default="motor")] = None,
+    log_level: Annotated[
+        str | None, typer.Option(help="debug, info, warning or error.", show_default="warning")
+    ] = None,
+    log_format: Annotated[str | None, typer.Option(help="text, or json lines.", show_default="text")] = None,
 ) -> None:
     """Serve an app's GraphQL API at /graphql."""
+    flags = {name: value for name, value in locals().items() if name != "app"}
     from wakeline.server import serving
     from wakeline.server.app_file import DEMO, load_app
+    from wakeline.server.observing import log_to_stderr
     from wakeline.server.settings import read_settings
 
-    settings = read_settings(
-        host=host, port=port, data_dir=data_dir, mongo_url=mongo_url, model=model, lease_seconds=lease_seconds
-    )
+    settings = read_settings(**flags)
     declaration = load_app(app or DEMO)
-    serving.log_to_stderr()
-    serving.serve(declaration, settings, lambda text: print(text, flush=True), "" if app else "_demo")
+    log_to_stderr(settings.log_level, settings.log_format)
+    serving.serve(declaration, settings, lambda text: print(text, flush=True), demo=app is None)
 
 
 def main() -> None:

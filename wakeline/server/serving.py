@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import logging
 import signal
 import socket
 from collections.abc import Callable, Iterator
@@ -17,9 +16,10 @@ from wakeline.errors import SetupError
 from wakeline.runtime.declaration import Declaration
 from wakeline.runtime.runtime import GRACE_SECONDS, Runtime
 from wakeline.server.asgi import create_asgi
+from wakeline.server.database import database
 from wakeline.server.local_only import is_loopback
+from wakeline.server.observing import exporting_traces
 from wakeline.server.settings import Settings
-from wakeline.storage.mongo import MongoStore
 from wakeline.tools.isolation.sandbox import require_unseen
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -37,7 +37,7 @@ class HttpServer(uvicorn.Server):
         return nullcontext()
 
 
-def serve(app: Declaration, settings: Settings, say: Callable[[str], None], suffix: str = "") -> None:
+def serve(app: Declaration, settings: Settings, say: Callable[[str], None], *, demo: bool = False) -> None:
     """Serve until a signal says stop. What is likely to fail is tried before the database is started."""
     # A signal that the parent has us ignore, as nohup does, stays ignored.
     signals = [
@@ -50,9 +50,9 @@ def serve(app: Declaration, settings: Settings, say: Callable[[str], None], suff
     model = LanguageModel(settings.model)
     with _bound(settings.host, settings.port) as listener:
         asyncio.run(_check_models([model, *(definition_of(agent).model for agent in app.agents.values())]))
-        with _database(settings) as url:
+        with exporting_traces(), database(settings, demo=demo) as store:
             try:
-                runtime = Runtime(app, MongoStore(url, suffix=suffix), model, settings.lease_seconds)
+                runtime = Runtime(app, store, model, settings.lease_seconds)
                 asyncio.run(_run(runtime, listener, signals, lambda: say(_banner(app, settings, listener))))
             finally:
                 for each in signals:  # The embedded mongod is being stopped, and must not be left half way.
@@ -82,17 +82,6 @@ def _port_errors(host: str, port: int) -> Iterator[None]:
         if error.errno == errno.EADDRINUSE:
             raise SetupError(f"Port {port} is taken. Stop what is using it, or choose another with --port") from None
         raise SetupError(f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port") from None
-
-
-@contextmanager
-def _database(settings: Settings) -> Iterator[str]:
-    if settings.mongo_url:
-        yield settings.mongo_url
-    else:
-        from wakeline.storage.embedded import embedded_mongod  # It needs POSIX, which --mongo-url does not.
-
-        with embedded_mongod(settings.data_dir) as url:
-            yield url
 
 
 async def _check_models(models: list[LanguageModel]) -> None:
@@ -142,8 +131,3 @@ def _banner(app: Declaration, settings: Settings, listener: socket.socket) -> st
     if not is_loopback(host):
         lines.append("There is no authentication: whoever can reach this address can read and change all the data.")
     return "\n".join([*lines, "Press Ctrl-C to stop."])
-
-
-def log_to_stderr() -> None:
-    """Show warnings and errors, ours and the libraries'."""
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")

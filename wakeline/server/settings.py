@@ -1,7 +1,7 @@
 """Settings, from flags, `WAKELINE_*` variables and `.env`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from dotenv import load_dotenv
 from pydantic import Field, ValidationError
@@ -21,6 +21,9 @@ class Settings(BaseSettings):
     port: int = Field(8000, ge=0, le=65535)
     data_dir: Path = Path(".wakeline")
     mongo_url: str | None = None
+    mongo_driver: Literal["motor", "pymongo"] = "motor"
+    log_level: Literal["debug", "info", "warning", "error"] = "warning"
+    log_format: Literal["text", "json"] = "text"
     model: str | None = None
     lease_seconds: float = Field(LEASE_SECONDS, gt=0, le=3600)
 

@@ -1,6 +1,7 @@
 """The `Store` protocol: documents by class, tenant and id, with one atomic write."""
 
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
@@ -11,6 +12,8 @@ from wakeline.records.threads import Append
 
 R = TypeVar("R", bound=Record)
 WATCHED: tuple[type[Record], ...] = (Append, Commit, PendingApproval)
+PATIENCE: ContextVar[float] = ContextVar("wakeline_patience", default=0)
+"""Seconds of an outage that this task would sooner wait out than get `Unavailable`, if that is more than usual."""
 
 
 class Stale(Exception):

@@ -43,6 +43,14 @@ class LanguageModel(AgentComponent):
         self._lock = asyncio.Lock()
         self._others: dict[str | int, Self] = {}
 
+    @property
+    def names(self) -> tuple[str, str]:
+        """Its provider and its model's name."""
+        if self.model is None or isinstance(self.model, str):
+            provider, _, name = (self.model or "").partition(":")
+            return provider.removesuffix("-chat").removesuffix("-responses"), name or provider
+        return self.model.system, self.model.model_name
+
     def using(self, model: "str | Model") -> Self:
         """This component with another model. It is kept for the next use, and closed with this one."""
         key = model if isinstance(model, str) else id(model)

@@ -1,0 +1,44 @@
+"""One server's figures for Prometheus."""
+
+from collections.abc import Callable
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+
+from wakeline.telemetry import Span
+
+_BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
+_SUBJECTS = {"turn": "agent", "step": "agent", "model": "model", "tool": "tool"}
+
+
+class Metrics:
+    """Labels hold names from the app, and never a tenant, user or id."""
+
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._seconds = {
+            kind: Histogram(
+                f"wakeline_{kind}_seconds",
+                f"How long each {kind} ran on this server.",
+                [subject, "outcome"],
+                buckets=_BUCKETS,
+                registry=registry,
+            )
+            for kind, subject in _SUBJECTS.items()
+        }
+        self._tokens = Counter("wakeline_tokens", "Tokens read and written.", ["model", "direction"], registry=registry)
+        self.take_overs = Counter("wakeline_take_overs", "Turns taken over from a lapsed lease.", registry=registry)
+
+    def gauge(self, name: str, description: str, read: Callable[[], float]) -> None:
+        """Add a figure that is read when it is asked for."""
+        Gauge(f"wakeline_{name}", description, registry=self._registry).set_function(read)
+
+    def observe(self, span: Span) -> None:
+        """Count a piece of work that has ended."""
+        self._seconds[span.kind].labels(span.name, span.outcome).observe(span.seconds)
+        for direction in ("input", "output") if span.kind == "model" else ():
+            self._tokens.labels(span.name, direction).inc(span.attributes.get(f"gen_ai.usage.{direction}_tokens", 0))
+
+    def text(self) -> bytes:
+        """All of them, in Prometheus's format."""
+        return generate_latest(self._registry)

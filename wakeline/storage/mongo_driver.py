@@ -1,0 +1,44 @@
+"""The two asynchronous MongoDB drivers behind one face. This is the one module that chooses between them."""
+
+import asyncio
+import inspect
+import os
+from collections.abc import Awaitable
+from typing import Any, Literal, TypeVar, cast, overload
+
+from pymongo import AsyncMongoClient
+
+from wakeline.errors import SetupError
+from wakeline.storage.documents import Document
+
+T = TypeVar("T")
+MongoDriver = Literal["motor", "pymongo"]
+Client = AsyncMongoClient[Document]
+"""Motor's client has the same methods. Where only one of the two is awaited, pass the call to `awaited`."""
+
+
+def new_client(url: str, driver: MongoDriver, **options: Any) -> Client:
+    """A client that has not connected yet."""
+    if driver == "pymongo":
+        return AsyncMongoClient(url, **options)
+    if driver != "motor":
+        raise SetupError(f'The MongoDB driver must be "motor" or "pymongo", not {driver!r}')
+    # Each command in flight takes one of Motor's threads, and its default of 5 a core would let a few block all.
+    os.environ.setdefault("MOTOR_MAX_WORKERS", "100")
+    from motor.motor_asyncio import AsyncIOMotorClient
+
+    return cast(Client, AsyncIOMotorClient(url, **options))
+
+
+@overload
+async def awaited(result: Awaitable[T]) -> T: ...
+@overload
+async def awaited(result: T) -> T: ...
+async def awaited(result: Any) -> Any:
+    """The result of a call that only one driver makes a coroutine."""
+    return await result if inspect.isawaitable(result) else result
+
+
+async def close_client(client: Client) -> None:
+    """Close a client without blocking the event loop."""
+    await awaited(await asyncio.to_thread(client.close))

@@ -1,0 +1,69 @@
+"""The driver's exceptions as ours."""
+
+import re
+
+from pymongo import errors
+
+from wakeline.errors import Invalid, LimitExceeded
+from wakeline.storage.store import Stale
+
+DUPLICATE_KEY, _TOO_LARGE = 11000, 10334
+# Interrupted, ShutdownInProgress, PrimarySteppedDown, FailedToSatisfyReadPreference, HostUnreachable, and the like.
+_PASSING = {6, 7, 43, 50, 89, 91, 133, 134, 189, 202, 239, 246, 262, 9001, 10107, 11600, 11601, 11602, 13435, 13436}
+_LABELS = ("TransientTransactionError", "UnknownTransactionCommitResult", "RetryableWriteError")
+FAULTS = (errors.PyMongoError, errors.DocumentTooLarge, UnicodeEncodeError)
+
+
+def unwrapped(error: Exception) -> Exception:
+    """What a bulk write across collections failed with as a whole, if it did."""
+    inner = error.error if isinstance(error, errors.ClientBulkWriteException) else None
+    if isinstance(inner, dict):
+        return errors.OperationFailure(inner.get("errmsg", ""), inner.get("code"), inner)
+    return inner if isinstance(inner, Exception) else error
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the same command may get through in a moment."""
+    if not isinstance(error, errors.PyMongoError):
+        return False
+    details = getattr(error, "details", None)
+    # Even a refusal is unsure until a majority has confirmed what it rests on.
+    unconfirmed = isinstance(details, dict) and bool(details.get("writeConcernErrors"))
+    lost = isinstance(error, errors.ConnectionFailure | errors.WriteConcernError)
+    return (
+        lost
+        or unconfirmed
+        or error.timeout
+        or any(map(error.has_error_label, _LABELS))
+        or bool(_codes(error) & _PASSING)
+    )
+
+
+def _codes(error: Exception) -> set[int | None]:
+    details = getattr(error, "details", None)
+    return (
+        {fault.get("code") for fault in details.get("writeErrors") or [details]} if isinstance(details, dict) else set()
+    )
+
+
+def translated(error: Exception) -> Exception | None:
+    """Our own exception for one that is no outage, where we have one."""
+    if isinstance(error, UnicodeEncodeError):
+        return Invalid("A key, name or message holds a lone surrogate, which is not text. Leave it out")
+    if isinstance(error, errors.DocumentTooLarge) or _TOO_LARGE in _codes(error):
+        return LimitExceeded("A record would be larger than MongoDB's 16 MiB. Store less at once")
+    return Stale() if DUPLICATE_KEY in _codes(error) else None
+
+
+def cause_of(error: Exception) -> str:
+    """A driver's message without its dump of the topology."""
+    return re.split(r" \(configured timeouts|, Timeout: ", str(error))[0]
+
+
+def without_secrets(url: str) -> str:
+    """A URL's scheme, hosts and database, however malformed the rest is."""
+    scheme, rest = url.split("://", 1) if re.match(r"[\w+]+://", url) else ("", url)
+    credentials, _, address = rest.rpartition("@")
+    # After a question mark, an @ may end the password or lie in an option, and either side could be secret.
+    address = "..." if "?" in credentials else address.partition("?")[0]
+    return f"{scheme}://{address}" if scheme else address
