@@ -83,11 +83,14 @@ class Marker:
         version, takes the donor's mark."""
         if value == old.value and not any(child.lineage_id in self.touched for child in children_of(value)):
             return old.mark
-        if value == donor.value:
+        donated = value == donor.value
+        # Parts that are as they were keep their marks, which can be newer than the donor's.
+        if donated and not same_kind(old.value, value):
             return donor.mark
         if origin is None and self.sources and type(value) is not dict:
             origin = self.sources.get(fingerprint(value))
-        whole = [self.commit_id, list(origin)] if origin else self.commit_id
+        commit_id, origin = (commit_of(donor.mark), source_of(donor.mark)) if donated else (self.commit_id, origin)
+        whole = [commit_id, list(origin)] if origin else commit_id
         plain = old is NOTHING and donor is NOTHING and (origin or not self.sources)
         if plain or tag_of(value) not in CONTAINERS:
             return whole
@@ -100,7 +103,7 @@ class Marker:
                 mark = self.mark(part, olds.get(segment, NOTHING), donors.get(segment, NOTHING), inner)
                 if mark != part_mark(rest, segment):
                     parts[str(segment)] = mark
-        return [self.commit_id, origin and list(origin), rest, parts] if parts or rest != whole else whole
+        return [commit_id, origin and list(origin), rest, parts] if parts or rest != whole else whole
 
 
 def renamed(mark: Mark, old: Mapping[str, Value], new: Mapping[str, Value]) -> Mark:

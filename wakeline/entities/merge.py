@@ -96,8 +96,8 @@ def merge_trees(
     conflicts += [conflict for conflict in merger.conflicts if conflict.lineage_id not in pinned]
     # Settling one conflict can strand or double an entity that was moved. Those stay where the winner has them.
     while strays := merger.strays() - pinned:
-        if not conflicts:
-            conflicts = [merger.about(each, "was moved in ways that do not fit together") for each in sorted(strays)]
+        unexplained = sorted(filter(merger.holds_itself, strays) if conflicts else strays)
+        conflicts += [merger.about(each, "was moved in ways that do not fit together") for each in unexplained]
         pinned |= strays
         roots = merger.run(pinned)
     if conflicts and policy is ConflictPolicy.FAIL:
@@ -169,6 +169,17 @@ class _Merger:
                     found.append(self.about(lineage_id, both))
         return found
 
+    def holds_itself(self, lineage_id: str) -> bool:
+        """Whether the moves of both sides together would put an entity inside itself."""
+        at, seen = lineage_id, set()
+        while at not in seen:
+            seen.add(at)
+            ours = self.ours.location(at)
+            if not (location := self.theirs.location(at) if ours == self.base.location(at) else ours):
+                return False
+            at = location[0]
+        return at == lineage_id
+
     def run(self, pinned: set[str]) -> dict[str, Node]:
         self.conflicts, self.pinned, self.placed, self.doubled, self.combined = [], pinned, set(), set(), set()
         self.winner.contested |= pinned
@@ -232,7 +243,9 @@ class _Merger:
         gone = [value is ABSENT or (value is None and type(base) is Node) for value in (ours, theirs)]
         reason = ["was changed on both sides", "was changed on one side and removed on the other"][any(gone)]
         reason = "was removed on both sides" if all(gone) else reason
-        if type(base) is Node and (any(gone) or owner is None):
+        # What took an entity's place is at stake too, and only the values of the place show it.
+        replaced = any(not left and value != base for left, value in zip(gone, (ours, theirs), strict=True))
+        if type(base) is Node and ((any(gone) and not replaced) or owner is None):
             self.conflicts.append(self.about(base.lineage_id, reason))
         else:
             assert owner is not None

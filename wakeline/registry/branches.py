@@ -12,6 +12,7 @@ from wakeline.records.versions import Head
 from wakeline.registry.changeset import Cause, Changeset
 from wakeline.registry.commits import Landing, next_revision
 from wakeline.registry.merging import MergePlan, MergeReport, carry_out
+from wakeline.registry.past import receipt
 from wakeline.registry.view import View
 from wakeline.storage.store import Address, Batch, Stale
 
@@ -45,7 +46,7 @@ async def merge_branch(
     """Merge the view's branch into its parent, and empty it in the same transaction."""
 
     async def write(landing: Landing, bookkeeping: Batch) -> None:
-        await view.store.write(landing.batch + bookkeeping)
+        await view.store.write(bookkeeping + landing.batch)  # So that receipts come before the commit in order.
 
     async def plan() -> MergePlan | None:
         now = await view.on(view.branch_id)
@@ -54,6 +55,7 @@ async def merge_branch(
             return None
         changeset = await _changeset(now, overlay)
         emptying = Batch(deletes=[*map(Address.of, overlay)], updates=[next_revision(now.branch)])
+        emptying.inserts += [receipt(head, now.branch) for head in overlay]
         twice = _held_twice(changeset.base) or _held_twice(changeset.proposed)
         return MergePlan([changeset], Cause(CommitKind.MERGE, author), emptying, write, twice)
 

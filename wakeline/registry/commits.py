@@ -202,7 +202,9 @@ class _Plan:
             self.batch.updates.append(Update(Address.of(head), {"revision": head.revision}, values))
             return
         if head and head.revision:  # The first change on a branch, which keeps the root's place in lists.
-            values = {"order": head.order, "key": head.key, "base_ecs_id": head.ecs_id, **values}
+            # What is a child here may have become a root of the parent's, and the branch does not take that over.
+            base = _ecs_id(self.landing.before.get(node.lineage_id))
+            values = {"order": head.order, "key": head.key, "base_ecs_id": base, **values}
             self.batch.updates += unpurged([head])
         values |= {"branch_id": view.branch_id, "lineage_id": node.lineage_id, "type": node.type}
         self.batch.inserts.append(Head(tenant=view.tenant, id=head_id(view.branch_id, node.lineage_id), **values))

@@ -18,18 +18,25 @@ async def _early_commits(view: View, lineage_id: str) -> tuple[set[str], set[str
     return happened, ids - happened
 
 
-async def _visible(view: View, root_id: str) -> AnyOf:
-    """The versions and commits of a root that a branch sees: its own, and its parent's up to where it took over."""
+async def _visible(view: View, lineage_id: str, root_id: str) -> AnyOf:
+    """The versions and commits of a lineage that a branch sees: its own, and its parent's up to where it took over."""
     alternatives: list[list[Condition]] = []
     bound: list[Condition] = []
-    ids = [head_id(branch_id, root_id) for branch_id in view.chain[:-1]]
+    ids = [head_id(branch_id, id) for branch_id in view.chain[:-1] for id in {lineage_id, root_id}]
     overlay = await view.store.get(Head, view.tenant, ids) if ids else {}
     for branch_id in view.chain:
         alternatives.append([Where("branch_id", "eq", branch_id), *bound])
         if head := overlay.get(head_id(branch_id, root_id)):
-            start = await view.version(head.base_ecs_id) if head.base_ecs_id else None
+            bases = [head.base_ecs_id]
+            if (own := overlay.get(head_id(branch_id, lineage_id))) and own is not head:
+                bases.append(own.base_ecs_id)
+            if own and own.base_ecs_id is None:  # It may have come from another root, which was taken over apart.
+                where = [Where("lineage_id", "eq", lineage_id), Where("branch_id", "eq", branch_id)]
+                first = await view.store.find(Version, Query(view.tenant, where, ordered=True, limit=1))
+                bases += [version.previous_id for version in first]
+            starts = [await view.version(id) for id in bases if id]
             # A commit is written after its versions.
-            bound.append(Where("order", "lte", start[1].order if start else 0))
+            bound.append(Where("order", "lte", max((start[1].order for start in starts if start), default=0)))
     return AnyOf(alternatives)
 
 
@@ -42,7 +49,7 @@ async def _touching(view: View, lineage_id: str) -> Condition:
 async def versions_query(view: View, lineage_id: str, root_id: str) -> Query:
     """The versions of a lineage, newest first."""
     _, lost = await _early_commits(view, lineage_id)
-    where: list[Condition] = [Where("lineage_id", "eq", lineage_id), await _visible(view, root_id)]
+    where: list[Condition] = [Where("lineage_id", "eq", lineage_id), await _visible(view, lineage_id, root_id)]
     where += [Where("commit_id", "ne", id) for id in lost]
     return Query(view.tenant, where, ordered=True, descending=True)
 
@@ -63,7 +70,7 @@ async def version_at(view: View, lineage_id: str, root_id: str, time: datetime) 
 
     async def holder(touched: str, root_id: str) -> tuple[Node, Node] | None:
         """The root and node in which the last commit to touch something left the lineage."""
-        where = [await _touching(view, touched), await _visible(view, root_id), by_then]
+        where = [await _touching(view, touched), await _visible(view, touched, root_id), by_then]
         last = await view.store.find(Commit, Query(view.tenant, where, ordered=True, descending=True, limit=1))
         trees = await view.versions(root.after for commit in last for root in commit.roots if root.after)
         return next(((root, n) for root in trees.values() for n in root.walk() if n.lineage_id == lineage_id), None)

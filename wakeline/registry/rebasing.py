@@ -76,6 +76,8 @@ async def rebase(
         raise ConflictError(conflicts + clashes, "use another key, or edit the entity that has this one")
     if clashes := await _held_twice(view, current, result, heads):
         raise ConflictError(conflicts + clashes, "merge the branch first")
+    if clashes := _purged_children(result, heads):
+        raise ConflictError(conflicts + clashes, "leave it out, or store a clone of it")
     return Rebased(current, result, heads, conflicts)
 
 
@@ -94,7 +96,9 @@ async def _follow(
             }
     if touched:
         present = {node.lineage_id for root in current.values() for node in root.walk()}
-        touched = {id: node for id, node in touched.items() if id not in present}
+        # What is gone can come back with all that it held, some of which may be elsewhere by now.
+        gone = (node for id, top in touched.items() if id not in present for node in top.walk())
+        touched = {n.lineage_id: n for n in gone if n.lineage_id not in present and not (n.fresh and trust_fresh)}
     if not touched:
         return {}
     located = await view.locate({id: root_hint(node) for id, node in touched.items()})
@@ -113,6 +117,13 @@ async def _held_twice(view: View, current: Forest, result: Forest, heads: dict[s
     held = {node.lineage_id for root in (await view.loader.load(view.tenant, ids)).values() for node in root.walk()}
     reason = "was moved here from a root that this branch has changed"
     return [Conflict.at(p, (), reason, ABSENT, p.node, ABSENT) for id, p in places(taken).items() if id in held]
+
+
+def _purged_children(result: Forest, heads: dict[str, Head]) -> list[Conflict]:
+    """A root that was purged cannot come back inside another one."""
+    purged = {id for id, head in heads.items() if head.purged}
+    found = [place for id, place in places(result.values()).items() if id in purged] if purged else []
+    return [Conflict.at(place, (), "was purged, and cannot be brought back", ABSENT, ABSENT, ABSENT) for place in found]
 
 
 def _crossing(current: Forest, result: Forest) -> set[str]:

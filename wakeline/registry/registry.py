@@ -15,7 +15,7 @@ from wakeline.entities.rebind import Binder
 from wakeline.entities.render import to_json
 from wakeline.entities.tree import EntityTree
 from wakeline.entities.validation import require_entity
-from wakeline.errors import DefinitionError, NotFound
+from wakeline.errors import DefinitionError, Invalid, NotFound
 from wakeline.records.commits import Commit
 from wakeline.records.principal import LOCAL, Principal
 from wakeline.registry.blame import Blame, attribute
@@ -142,6 +142,8 @@ class EntityRegistry:
     ) -> MergeReport:
         """Undo a commit on the branch that it was made on, keeping later edits. To redo, revert the revert."""
         (found,) = await commits_by_id(self._view, [_id_of(commit)])
+        if self._view.branch and found.branch_id != self._view.branch_id:
+            raise Invalid(f"Commit {found.id} was not made on this branch. Revert it where it was made")
         return await revert(await self._view.on(found.branch_id), [found.id], on_conflict, dry_run, author=author)
 
     async def branch(self, id: str | None = None) -> "Branch":

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from wakeline.entities.entity import new_id
 from wakeline.entities.merge import Conflict, ConflictPolicy
 from wakeline.errors import NotFound
 from wakeline.records.commits import Commit, CommitKind
@@ -10,7 +11,7 @@ from wakeline.registry.commits import Landing
 from wakeline.registry.merging import MergePlan, MergeReport, carry_out
 from wakeline.registry.net_effect import changeset_of, version_ids_of
 from wakeline.registry.view import View
-from wakeline.storage.store import Address, Batch, Update
+from wakeline.storage.store import Address, Batch, Stale, Update
 
 Flips = list[tuple[Commit, str | None]]
 """Commits, each with what is to be its `reverted_by`."""
@@ -38,11 +39,16 @@ async def revert(
     """Undo those of a branch's commits, given oldest first, that are not undone yet, as one new commit."""
 
     async def plan() -> MergePlan | None:
-        commits = [each for each in reversed(await commits_by_id(view, commit_ids)) if each.reverted_by is None]
+        revert_id, commits = new_id(), list[Commit]()
+        flips: Flips = []
+        for each in reversed(await commits_by_id(view, commit_ids)):
+            # Undoing a redo already undoes the commit that it brought back.
+            if each.reverted_by is None and all(each.id != flipped.id for flipped, _ in flips):
+                commits.append(each)
+                flips += await _flips(view, [(each, revert_id)])
         if not commits:
             return None
-        cause = Cause(CommitKind.REVERT, author, reverts=[each.id for each in commits])
-        flips = await _flips(view, [(each, cause.commit_id) for each in commits])
+        cause = Cause(CommitKind.REVERT, author, reverts=[each.id for each in commits], commit_id=revert_id)
         versions = await view.versions(version_ids_of(commits))
         done = [changeset_of(each, versions) for each in commits]
         purged = {
@@ -56,6 +62,8 @@ async def revert(
             if landing.commit:
                 batch = landing.batch + bookkeeping
                 await (witness(landing, flips, batch) if witness else view.store.write(batch))
+            elif landing.conflicts and await commits_by_id(view, cause.reverts) != commits:
+                raise Stale  # The conflicts are with a twin that has done the same.
 
         marks = [Update(Address.of(c), {"reverted_by": c.reverted_by}, {"reverted_by": by}) for c, by in flips]
         gone = [

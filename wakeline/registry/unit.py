@@ -164,7 +164,8 @@ class Entities:
         require_entity(entity)
         self._require_open()
         self._space.removed[entity.lineage_id] = entity
-        if not stored_root(entity):
+        new_root = identity_of(entity).node is None and any(each is entity for each in self._space.added)
+        if not (new_root or stored_root(entity)):
             self._space.taken_out[entity.lineage_id] = entity
 
     def _require_open(self) -> None:

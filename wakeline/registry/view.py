@@ -124,16 +124,41 @@ class View:
         """
         heads = await self.heads(hints)
         found = {id: ("", root_id) for id, root_id in hints.items() if root_id and id not in heads}
-        if unknown := [id for id in hints if id not in heads and id not in found]:
-            found |= {each.lineage_id: (each.type, each.root_id) for each in reversed(await self._latest(unknown))}
+        # The main data comes first: a branch keeps the versions of a move that lost its merge, but not the head.
+        for branch_id in reversed(self.chain):
+            if unknown := [id for id in hints if id not in heads and id not in found]:
+                latest = await self._latest(unknown, branch_id)
+                found |= {each.lineage_id: (each.type, each.root_id) for each in reversed(latest)}
         for id, (type_name, root_id) in found.items():
             place: dict[str, Any] = {"branch_id": MAIN, "lineage_id": id, "type": type_name, "root_id": root_id}
             heads[id] = Head(tenant=self.tenant, id=head_id(MAIN, id), ecs_id=None, revision=0, **place)
-        return heads
+        return heads | await self._still_held(heads.values()) if self.branch else heads
 
-    async def _latest(self, lineage_ids: list[str]) -> list[Version]:
+    async def _still_held(self, heads: Iterable[Head]) -> dict[str, Head]:
+        """Corrected heads for children in a branch's own roots, where a parent has moved them or a fork hid them."""
+        children = [head for head in heads if not (head.ecs_id or head.purged)]
+        named = await self.roots(head.root_id for head in children)
+        held = {node.lineage_id for root in named.values() for node in root.walk()}
+        doubtful = {
+            head.lineage_id: head
+            for head in children
+            if head.lineage_id not in held or (head.revision and head.branch_id != self.branch_id)
+        }
+        if not doubtful:
+            return {}
+        depth = self.chain.index
+        own = {h.lineage_id: h async for page in self.scan([Where("branch_id", "in", self.chain[:-1])]) for h in page}
+        trees = await self.trees(own.values())
+        return {
+            head.lineage_id: replace(head, root_id=id)
+            for id in sorted(trees, key=lambda id: -depth(own[id].branch_id))
+            for node in trees[id].walk()
+            if (head := doubtful.get(node.lineage_id))
+        }
+
+    async def _latest(self, lineage_ids: list[str], branch_id: str) -> list[Version]:
         """Versions whose commits happened, newest first, with at least one for each lineage that has any."""
-        where = [Where("lineage_id", "in", lineage_ids), Where("branch_id", "in", self.chain)]
+        where = [Where("lineage_id", "in", lineage_ids), Where("branch_id", "eq", branch_id)]
         limit = 1 if len(lineage_ids) == 1 else None
         while True:
             query = Query(self.tenant, where, ordered=True, descending=True, limit=limit)
@@ -145,12 +170,12 @@ class View:
             where = [*where, *(Where("commit_id", "ne", id) for id in lost)]
 
     async def by_keys(self, type_names: Sequence[str], keys: Sequence[str]) -> list[Head]:
-        """The heads of the live roots of these types that have one of these keys."""
+        """The heads of the live roots of these types that have one of these keys, those of the nearest branch first."""
         where = [Where("type", "in", type_names), Where("key", "in", [key for key in keys if well_formed(key) == key])]
         found = [head async for page in self.scan(where) for head in page]
         if len(found) < len(keys) and await self.refresh(type_names):
             found = [head async for page in self.scan(where) for head in page]
-        return found
+        return sorted(found, key=lambda head: self.chain.index(head.branch_id))
 
     async def scan(
         self, where: Sequence[Condition], after: Position | None = None, page_size: int | None = None
