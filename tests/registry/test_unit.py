@@ -212,3 +212,11 @@ async def test_a_repeated_key_does_not_advise_repeating_the_edit(registry):
     await registry.register(japan())
     with pytest.raises(ConflictError, match=r"changed: use another key, or edit the entity that has this one\.$"):
         await registry.register(japan())
+
+
+async def test_a_root_that_is_added_and_then_moved_into_another_is_kept(registry):
+    async with registry.edit() as entities:
+        trip, stop = entities.add(Trip(title="Japan")), entities.add(Stop(city="Uji"))
+        entities.remove(stop)
+        trip.stops.append(stop)
+    assert ((await registry.get(trip.lineage_id)).stops, await registry.of_type(Stop)) == ([stop], [])

@@ -1,0 +1,111 @@
+import pytest
+from hypothesis import given, settings
+
+from tests.entities.models import Box, Stop, Trip, japan
+from tests.entities.strategies import boxes, exact
+from tests.registry.editing import change, nights, remove, routes, told
+from wakeline import ConflictError, Entity, EntityRegistry, MemoryStore
+from wakeline.entities.references import parse_reference
+from wakeline.registry.changeset import Cause
+from wakeline.registry.commits import commit
+from wakeline.registry.preparing import prepare
+from wakeline.registry.proposals import Outdated, dump_changeset, load_changeset
+from wakeline.registry.rebasing import ReadsMoved
+from wakeline.registry.registry import view_of
+from wakeline.registry.resolving import resolve_value
+from wakeline.registry.unit import Entities, Workspace
+
+
+@pytest.fixture
+async def trip(registry):
+    return await registry.register(japan())
+
+
+@pytest.fixture
+def space(registry):
+    return Workspace(view_of(registry))
+
+
+async def dumped(space, **options):
+    return dump_changeset((await prepare(space, **options)).changeset, space.view.catalog)
+
+
+async def approve(registry, text):
+    view = view_of(registry)
+    return await commit(view, [await load_changeset(text, view)], Cause(author="agent"))
+
+
+async def test_a_loaded_changeset_commits_its_edits_moves_and_deletions_around_later_edits(registry, cold, trip, space):
+    await registry.register(Trip(title="Gone"))
+    entities = Entities(space)
+    mine = await entities.get(Trip, "Japan")
+    mine.stops[0].nights = 2
+    added = entities.add(Trip(title="New", stops=[mine.stops.pop(), Stop(city="Uji")]))
+    entities.remove(await entities.get(Trip, "Gone"))
+    text = await dumped(space)
+    assert "Kyoto" not in text
+    await change(registry, trip.stops[1], nights=3)
+    await approve(cold(), text)
+    assert await routes(cold()) == {"Japan": ["Tokyo", "Kyoto"], "New": ["Nara", "Uji"]}
+    assert await nights(cold(), trip) == [2, 3]
+    assert await cold().get(added.ecs_id) == added
+    assert (await cold().get(trip.stops[0].lineage_id)).previous_ecs_id == trip.stops[0].ecs_id
+
+
+async def test_a_loaded_changeset_keeps_the_sources_of_clones_and_references(cold, trip, space):
+    city, budget = [
+        await resolve_value(space, parse_reference(f"@{trip.ecs_id}.{path}", {}), {})
+        for path in ("stops[1].city", "budget")
+    ]
+    box = Entities(space).add(Box(value=[city, budget, trip.stops[0].clone()]))
+    await approve(cold(), await dumped(space))
+    sources = [(await cold().blame(box, f"/value/{path}")).source for path in ("0", "1", "2/city")]
+    assert sources == [(trip.stops[1].ecs_id, "/city"), (trip.ecs_id, "/budget"), (trip.stops[0].ecs_id, "/city")]
+
+
+async def test_a_loaded_changeset_still_conflicts_and_guards_its_reads(registry, cold, trip, space):
+    (await Entities(space).get(Trip, "Japan")).stops[0].nights = 2
+    plain, guarded = await dumped(space), await dumped(space, guard_reads=True)
+    await change(registry, trip.stops[0], nights=3)
+    with pytest.raises(ConflictError) as caught:
+        await approve(cold(), plain)
+    assert told(caught.value.conflicts) == [("/stops/0/nights", 1, 3, 2)]
+    with pytest.raises(ReadsMoved):
+        await approve(cold(), guarded)
+
+
+async def test_a_changeset_is_outdated_by_a_purge_but_not_by_a_deletion(registry, trip, space):
+    (await Entities(space).get(Trip, "Japan")).words = ["late"]
+    text = await dumped(space)
+    await remove(registry, trip)
+    assert await load_changeset(text, view_of(registry))
+    await registry.purge(trip.lineage_id)
+    with pytest.raises(Outdated):
+        await load_changeset(text, view_of(registry))
+
+
+async def test_a_changeset_is_outdated_once_its_class_has_changed_or_gone(cold):
+    class Before(Entity, name="Shelf"):
+        stored: bool = True
+
+    class After(Entity, name="Shelf"):
+        width: int = 0
+
+    space = Workspace(view_of(cold(Before)))
+    shelf = Entities(space).add(Before())
+    text = await dumped(space)
+    for registry in (cold(After), cold(Box)):
+        with pytest.raises(Outdated):
+            await approve(registry, text)
+    await approve(cold(Before), text)
+    assert await cold(Before).get(shelf.lineage_id) == shelf
+
+
+@settings(max_examples=40)
+@given(boxes)
+async def test_any_value_comes_through_a_dumped_changeset_exactly(box):
+    registry = EntityRegistry(MemoryStore(), [Box])
+    space = Workspace(view_of(registry))
+    Entities(space).add(box)
+    await approve(registry, (await dumped(space)).encode().decode())
+    assert exact(await registry.get(box.lineage_id)) == exact(box)
