@@ -171,7 +171,7 @@ async def test_a_branch_cannot_take_over_a_root_that_gained_a_child_which_it_hol
     other = await registry.register(Trip(title="Other"))
     await change(branch, trip.stops[0], nights=2)
     await move(registry, trip.stops[0], other)
-    with pytest.raises(ConflictError, match="Merge the branch first"):
+    with pytest.raises(ConflictError, match="merge the branch first"):
         await change(branch, other, words=["late"])
     await branch.merge()
     assert await nights(registry, other) == [2]

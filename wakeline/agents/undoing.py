@@ -54,7 +54,6 @@ async def _revert_turn(
     async def same_journal(_: str) -> Journal:
         return journal
 
-    view = await view.on(journal.thread.branch_id)
     report = await revert(view, turn.commit_ids, policy, dry_run, author=author, witness=_witness(view, same_journal))
     external = [call.execution for step in turn.steps for call in step.calls if call.execution.external]
     return replace(report, irreversible=external)
@@ -69,7 +68,6 @@ async def revert_commit(
     author: str | None = None,
 ) -> MergeReport:
     """Undo one commit, telling the thread whose tool call this takes back or brings back."""
-    view = await view.on(commit.branch_id)
     report = await revert(view, [commit.id], policy, dry_run, author=author, witness=_witness(view, open_journal))
     execution = await _execution(view, open_journal, commit.tool_execution_id) if commit.tool_execution_id else None
     return replace(report, irreversible=[execution] if execution and execution.external else [])

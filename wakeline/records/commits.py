@@ -42,6 +42,8 @@ class Commit(OrderedRecord):
     tool_execution_id: str | None = None
     turn_id: str | None = None
     """The turn that it is reverted with. For a sub-agent's commit, that is the turn which called the sub-agent."""
+    merges: str | None = None
+    """The branch that a merge brought in."""
     reverts: list[str] = field(default_factory=list)
     reverted_by: str | None = None
     """The commit that undid it, while that one stands. This is the only field that ever changes."""

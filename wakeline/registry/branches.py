@@ -57,7 +57,7 @@ async def merge_branch(
         emptying = Batch(deletes=[*map(Address.of, overlay)], updates=[next_revision(now.branch)])
         emptying.inserts += [receipt(head, now.branch) for head in overlay]
         twice = _held_twice(changeset.base) or _held_twice(changeset.proposed)
-        return MergePlan([changeset], Cause(CommitKind.MERGE, author), emptying, write, twice)
+        return MergePlan([changeset], Cause(CommitKind.MERGE, author, merges=view.branch_id), emptying, write, twice)
 
     return await carry_out(await view.on(view.chain[1]), plan, policy, dry_run)
 

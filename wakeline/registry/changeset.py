@@ -35,4 +35,5 @@ class Cause:
     tool_execution_id: str | None = None
     reverts: Sequence[str] = ()
     turn_id: str | None = None
+    merges: str | None = None
     commit_id: str = field(default_factory=new_id)

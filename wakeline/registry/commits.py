@@ -173,6 +173,7 @@ class _Plan:
             lineage_ids=list(dict.fromkeys(lineage_ids + [node.lineage_id for node in self.nodes if not self.early])),
             tool_execution_id=cause.tool_execution_id,
             turn_id=cause.turn_id,
+            merges=cause.merges,
             reverts=list(cause.reverts),
         )
         self.batch.inserts.append(record)

@@ -8,6 +8,7 @@ from wakeline.entities.merge import Conflict, ConflictPolicy
 from wakeline.errors import ConflictError
 from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
+from wakeline.records.versions import MAIN
 from wakeline.registry.changeset import Cause, Changeset
 from wakeline.registry.commits import ATTEMPTS, Contended, Landing, back_off, commit
 from wakeline.registry.rebasing import rebase
@@ -28,6 +29,8 @@ class MergeReport:
     """Those that are in the way, or that the policy settled."""
     irreversible: list[ToolExecution] = field(default_factory=list)
     """Calls of external tools, whose effects a revert leaves as they are."""
+    branch_id: str = MAIN
+    """Where it happens. Empty for the main data."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +66,7 @@ async def carry_out(
         except ConflictError as error:
             tried, plan = plan, await make_plan()
             if plan and plan.basis == tried.basis:  # Otherwise it may have clashed with its own twin.
-                return MergeReport(ok=False, conflicts=[*plan.conflicts, *error.conflicts])
+                return MergeReport(ok=False, conflicts=[*plan.conflicts, *error.conflicts], branch_id=view.branch_id)
     raise Contended
 
 
@@ -78,4 +81,4 @@ async def _attempt(view: View, plan: MergePlan, policy: ConflictPolicy, dry_run:
             view, plan.changesets, plan.cause, policy, lambda it: plan.write(it, plan.bookkeeping), 1
         )
     changes = [] if refused else diff_trees(landing.before.values(), landing.after.values(), view.catalog)
-    return MergeReport(not refused, landing.commit, changes, [*plan.conflicts, *landing.conflicts])
+    return MergeReport(not refused, landing.commit, changes, [*plan.conflicts, *landing.conflicts], [], view.branch_id)

@@ -140,11 +140,11 @@ class EntityRegistry:
         dry_run: bool = False,
         author: str | None = None,
     ) -> MergeReport:
-        """Undo a commit on the branch that it was made on, keeping later edits. To redo, revert the revert."""
+        """Undo a commit on its branch, or where that was merged, keeping later edits. To redo, revert the revert."""
         (found,) = await commits_by_id(self._view, [_id_of(commit)])
         if self._view.branch and found.branch_id != self._view.branch_id:
             raise Invalid(f"Commit {found.id} was not made on this branch. Revert it where it was made")
-        return await revert(await self._view.on(found.branch_id), [found.id], on_conflict, dry_run, author=author)
+        return await revert(self._view, [found.id], on_conflict, dry_run, author=author)
 
     async def branch(self, id: str | None = None) -> "Branch":
         """A new branch off this data, or the branch with an id."""

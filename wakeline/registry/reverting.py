@@ -11,7 +11,7 @@ from wakeline.registry.commits import Landing
 from wakeline.registry.merging import MergePlan, MergeReport, carry_out
 from wakeline.registry.net_effect import changeset_of, version_ids_of
 from wakeline.registry.view import View
-from wakeline.storage.store import Address, Batch, Stale, Update
+from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
 Flips = list[tuple[Commit, str | None]]
 """Commits, each with what is to be its `reverted_by`."""
@@ -36,7 +36,12 @@ async def revert(
     author: str | None = None,
     witness: Witness | None = None,
 ) -> MergeReport:
-    """Undo those of a branch's commits, given oldest first, that are not undone yet, as one new commit."""
+    """Undo those of some commits, given oldest first, that are not undone yet, as one new commit.
+
+    That happens on the branch that the last was made on, or on the one that it has since been merged into.
+    """
+    for last in await commits_by_id(view, commit_ids[-1:]):
+        view = await view.on(await _standing_on(view, last))
 
     async def plan() -> MergePlan | None:
         revert_id, commits = new_id(), list[Commit]()
@@ -73,6 +78,19 @@ async def revert(
         return MergePlan([Changeset(c.proposed, c.base) for c in done], cause, Batch(updates=marks), write, gone)
 
     return await carry_out(view, plan, policy, dry_run)
+
+
+async def _standing_on(view: View, commit: Commit) -> str:
+    while commit.branch_id:
+        where = [
+            Where("kind", "eq", CommitKind.MERGE),
+            Where("merges", "eq", commit.branch_id),
+            Where("order", "gt", commit.order),
+        ]
+        if not (merges := await view.store.find(Commit, Query(view.tenant, where, ordered=True, limit=1))):
+            break
+        (commit,) = merges
+    return commit.branch_id
 
 
 async def _flips(view: View, level: Flips) -> Flips:

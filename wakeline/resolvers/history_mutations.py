@@ -16,8 +16,8 @@ from wakeline.schema.steps import ToolExecution
 from wakeline.schema.turns import Turn
 
 
-async def _payload(info: Info, branch_id: str, report: MergeReport) -> MergePayload:
-    reader = Reader(info)
+async def _payload(info: Info, report: MergeReport) -> MergePayload:
+    reader, branch_id = Reader(info), report.branch_id
     clashes = "; ".join(conflict.message for conflict in report.conflicts[:5])
     refusal = f"{clashes}. Nothing was changed. Edit these, or choose onConflict: KEEP_CURRENT or OVERWRITE"
     external = [await ToolExecution.load(reader, each.id) for each in report.irreversible]
@@ -44,18 +44,18 @@ class HistoryMutations:
             turn = await Turn.require(reader, turn_id)
             await reader.own_journal(turn.journal.thread.id)
         report = await revert_turn(reader.main, turn.journal, turn.entry, on_conflict, dry_run)
-        return await _payload(info, turn.journal.thread.branch_id, report)
+        return await _payload(info, report)
 
     @mutation
     async def commit_revert(
         self, info: Info, commit_id: ID, on_conflict: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False
     ) -> MergePayload:
-        """Undoes a commit on the branch that it was made on. To redo, revert the revert."""
+        """Undoes a commit on its branch, or on the one that it was merged into. To redo, revert the revert."""
         reader = Reader(info)
         with about("commitId"):
             commit = (await Commit.require(reader, commit_id)).record
         report = await revert_commit(reader.main, reader.journals.load, commit, on_conflict, dry_run)
-        return await _payload(info, commit.branch_id, report)
+        return await _payload(info, report)
 
     @mutation
     async def branch_merge(
@@ -64,7 +64,7 @@ class HistoryMutations:
         """Commits a branch's changes to its parent. The branch is then empty, and stays open."""
         with about("branchId"):
             view = (await Branch.require(Reader(info), branch_id)).view
-        return await _payload(info, view.chain[1], await merge_branch(view, on_conflict, dry_run))
+        return await _payload(info, await merge_branch(view, on_conflict, dry_run))
 
     @mutation
     async def branch_discard(self, info: Info, branch_id: ID) -> DeletePayload:

@@ -63,6 +63,19 @@ def serve(
     serving.serve(declaration, settings, lambda text: print(text, flush=True), demo=app is None)
 
 
+@cli.command()
+def verify(app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None) -> None:
+    """Check that every head, version, commit and log is whole. Servers may go on running."""
+    from wakeline.server import maintenance
+    from wakeline.server.app_file import DEMO, load_app
+    from wakeline.server.database import on_database
+    from wakeline.server.settings import read_settings
+
+    settings, declaration = read_settings(data_dir=data_dir, mongo_url=mongo_url), load_app(app or DEMO)
+    if not on_database(settings, lambda store: maintenance.verify(declaration, store, print), demo=app is None):
+        raise typer.Exit(1)
+
+
 def main() -> None:
     """Run the command line. An error of ours is one message, with no traceback."""
     try:

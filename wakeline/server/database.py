@@ -1,10 +1,14 @@
 """The database that a command works on."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from wakeline.server.settings import Settings
 from wakeline.storage.mongo import MongoStore
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -21,3 +25,16 @@ def database(settings: Settings, *, demo: bool = False) -> Iterator[MongoStore]:
 
         with embedded_mongod(settings.data_dir) as url:
             yield MongoStore(url, suffix=suffix, driver=settings.mongo_driver)
+
+
+def on_database(settings: Settings, work: Callable[[MongoStore], Awaitable[T]], *, demo: bool = False) -> T:
+    """Open the database, do something with it, and close it."""
+
+    async def run(store: MongoStore) -> T:
+        try:
+            return await work(store)
+        finally:
+            await store.close()
+
+    with database(settings, demo=demo) as store:
+        return asyncio.run(run(store))

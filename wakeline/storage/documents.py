@@ -55,6 +55,7 @@ INDEXES: dict[type[Record], list[IndexModel]] = {
         _index("tenant", "branch_id", "order", "_id"),
         _index("tenant", "author", "order", "_id"),
         _index("lineage_ids", "order", "_id"),
+        _index("merges", "order", "_id", partialFilterExpression={"kind": "merge"}),
     ],
     Thread: [
         _index("tenant", "order", "_id"),

@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from pymongo import errors
@@ -13,7 +14,9 @@ from pymongo.asynchronous.database import AsyncDatabase
 from pymongo.read_concern import ReadConcern
 
 from wakeline.errors import SetupError, Unavailable
+from wakeline.records.commits import Commit
 from wakeline.records.record import Record
+from wakeline.records.threads import Thread
 from wakeline.records.versions import Head
 from wakeline.storage import documents
 from wakeline.storage.documents import COLLECTIONS, Document, document_id, from_document, to_filter
@@ -213,6 +216,11 @@ class MongoStore:
                 token = None if getattr(error, "code", None) in _NO_RESUME else token
                 await asyncio.sleep(0.5)
 
+    async def tenants(self) -> list[str]:
+        """Those that have any entity or thread."""
+        found = [await self.run(partial(_tenants, kind)) for kind in (Commit, Head, Thread)]
+        return sorted({tenant for each in found for tenant in each})
+
     async def ping(self) -> None:
         await self.run(lambda database: database.command("ping"), seconds=0)
 
@@ -221,3 +229,7 @@ class MongoStore:
             database, self._database = self._database, None
             with suppress(errors.PyMongoError):
                 await close_client(database.client)
+
+
+async def _tenants(kind: type[Record], database: Database) -> list[str]:
+    return await database[COLLECTIONS[kind]].distinct("tenant")

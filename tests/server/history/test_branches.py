@@ -84,6 +84,15 @@ async def test_d15_keys_can_be_swapped_and_one_made_on_both_sides_conflicts_at_m
     assert await balances(server) == {"B": 100, "A": 1, "N": 3}
 
 
+async def test_a_turn_of_a_merged_draft_is_reverted_on_the_main_data(server, a):
+    id, branch = await draft(server)
+    turn = await decide(server, await run(server, id, charge(30)))
+    await merge(server, branch)
+    report = await mutate(server, "turnRevert", REPORT, turnId=turn["id"])
+    assert report["changes"] == [modified("/balance", 70, 100)]
+    assert await balances(server) == await balances(server, branch) == {"A": 100}
+
+
 async def test_a_turn_of_a_draft_is_reverted_on_its_branch(server, a):
     id, branch = await draft(server)
     turn = await run(server, id, deposit(10))
