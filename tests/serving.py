@@ -24,8 +24,9 @@ from wakeline import LanguageModel
 from wakeline.records.principal import LOCAL
 from wakeline.records.threads import Lease
 from wakeline.runtime.runtime import LEASE_SECONDS, Runtime
-from wakeline.server.asgi import create_asgi
+from wakeline.server.asgi import authenticator_for, create_asgi
 from wakeline.server.serving import HttpServer
+from wakeline.server.settings import Settings
 from wakeline.storage.store import Query
 
 PATIENCE = 30
@@ -118,17 +119,24 @@ class Client:
 
 
 @asynccontextmanager
-async def serving(app, store, tenant, *, model=None, lease_seconds=LEASE_SECONDS):
+async def serving(app, store, tenant, *, model=None, lease_seconds=LEASE_SECONDS, **settings):
     """A `Client`, with the `runtime` that it talks to. Servers with one tenant share their data and their turns."""
     # A scheduler takes up lapsed turns of any tenant, so those that earlier tests left must go.
     for other in {lease.tenant for lease in await store.find(Lease, Query(None))} - {tenant}:
         await store.erase(Lease, Query(other))
-    runtime = Runtime(app, store, LanguageModel(model), lease_seconds, replace(LOCAL, tenant=tenant))
+    runtime = Runtime(
+        app, store, LanguageModel(model), lease_seconds, replace(LOCAL, tenant=tenant), settings := Settings(**settings)
+    )
     with socket.socket(proto=socket.IPPROTO_TCP) as listener:  # Without the protocol, asyncio leaves Nagle's delay on.
         listener.bind(("127.0.0.1", 0))
         listener.listen()
         async with runtime.running():
-            http, leaving = HttpServer(create_asgi(runtime)), asyncio.Event()
+            http, leaving = (
+                HttpServer(
+                    create_asgi(runtime, settings, authenticator_for(app, settings)), settings.max_request_bytes
+                ),
+                asyncio.Event(),
+            )
             http.main_loop = leaving.wait  # Its own looks for the end only ten times a second.
             task = asyncio.create_task(http.serve([listener]))
             server = Client(listener.getsockname()[1])

@@ -18,7 +18,7 @@ from wakeline.agents.versioning import HistoryVersion
 from wakeline.app import App
 from wakeline.entities.compare import MergeResult, diff, merge
 from wakeline.entities.diff import Change, ChangeKind
-from wakeline.entities.entity import Entity, Indexed, Key, Ref
+from wakeline.entities.entity import Entity, Indexed, Key, Owner, Ref
 from wakeline.entities.merge import Conflict, ConflictPolicy
 from wakeline.entities.tree import ContainerKind, EntityEdge, EntityTree
 from wakeline.errors import (
@@ -28,6 +28,7 @@ from wakeline.errors import (
     ConflictError,
     DefinitionError,
     ErrorKind,
+    Forbidden,
     Invalid,
     LimitExceeded,
     ModelError,
@@ -56,6 +57,7 @@ from wakeline.registry.blame import Blame
 from wakeline.registry.merging import MergeReport
 from wakeline.registry.registry import Branch, EntityRegistry
 from wakeline.registry.unit import Entities
+from wakeline.server.opening import Result, Wakeline
 from wakeline.storage.memory import MemoryStore
 from wakeline.storage.mongo import MongoStore
 from wakeline.storage.store import Store
@@ -104,6 +106,7 @@ __all__ = [
     "EventRouter",
     "ExecutionState",
     "Executor",
+    "Forbidden",
     "History",
     "HistoryVersion",
     "HookContext",
@@ -121,10 +124,12 @@ __all__ = [
     "ModelError",
     "MongoStore",
     "NotFound",
+    "Owner",
     "Principal",
     "ReActDriver",
     "Ref",
     "Reply",
+    "Result",
     "Role",
     "SetupError",
     "StateManager",
@@ -148,6 +153,7 @@ __all__ = [
     "TurnStatus",
     "Unavailable",
     "Usage",
+    "Wakeline",
     "WakelineError",
     "diff",
     "merge",

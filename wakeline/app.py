@@ -1,6 +1,16 @@
 """`App`: what `wakeline serve` serves."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
 from wakeline.runtime.declaration import Declaration
+from wakeline.server.opening import Wakeline, running
+from wakeline.server.settings import read_settings
+from wakeline.storage.store import Store
+
+if TYPE_CHECKING:
+    from wakeline.server.mounting import AsgiApp
 
 
 class App(Declaration):
@@ -12,4 +22,20 @@ class App(Declaration):
         tools: Tools for `toolInvoke` beside the agents' own.
         seed: An async function of `Entities` that fills a new database. It is committed once.
         state_saving: How thread state is saved, for agents that do not say. See `StateManager`.
+        authenticate: An async function from a client's token to its `Principal`, or to None if it is not valid.
     """
+
+    def asgi(self, *, store: Store | None = None, **settings: Any) -> "AsgiApp":
+        """The server as an ASGI application. `settings` are those of `wakeline serve`, such as `mongo_url=`."""
+        from wakeline.server.mounting import AsgiApp
+
+        return AsgiApp(self, read_settings(**settings), store)
+
+    @asynccontextmanager
+    async def open(self, *, store: Store | None = None, **settings: Any) -> AsyncIterator[Wakeline]:
+        """The app at work with no server, for a job, a webhook or a test. It shares the database with any servers.
+
+        It runs the turns that are started through it, and leaves those that are unfinished at its end to a server.
+        """
+        async with running(self, read_settings(**settings), store, sweeping=False) as runtime:
+            yield Wakeline(runtime)

@@ -66,6 +66,12 @@ class ConflictError(WakelineError):
         self.conflicts = list(conflicts)
 
 
+class Forbidden(WakelineError):
+    """The caller is known, and may not do this."""
+
+    code = "FORBIDDEN"
+
+
 class Busy(WakelineError):
     """The thread is running a turn."""
 

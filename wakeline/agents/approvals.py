@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
+from wakeline.agents.access import may_decide
 from wakeline.agents.entries import ApprovalEntry
 from wakeline.agents.handles import Handles
 from wakeline.agents.journal import Journal
 from wakeline.agents.transcript import Transcript
 from wakeline.entities.scalars import MASK
 from wakeline.entities.validation import brief
-from wakeline.errors import AlreadyDecided, Invalid, about
+from wakeline.errors import AlreadyDecided, Forbidden, Invalid, about
 from wakeline.records import log
 from wakeline.records.approvals import ApprovalStatus
+from wakeline.records.principal import Principal
 from wakeline.records.record import now
 from wakeline.records.text import require_size, require_text, well_formed
 from wakeline.registry.unit import Workspace
@@ -74,10 +76,24 @@ def _same(a: Any, b: Any) -> bool:
     return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
 
 
+def require_may_decide(principal: Principal, journal: Journal, entry: ApprovalEntry) -> None:
+    """Raise `Forbidden` unless an approval is this caller's to decide."""
+    if not may_decide(principal, journal.thread, entry.approval):
+        scope = entry.approval.approver
+        who = f"someone with the scope {scope}, other than its requester" if scope else "its thread's creator"
+        raise Forbidden(f"This approval is for {who} to decide")
+
+
 async def decide_approval(
-    journal: Journal, entry: ApprovalEntry, user: str, approve: bool, reason: str | None, edits: Edits | None = None
+    journal: Journal,
+    entry: ApprovalEntry,
+    principal: Principal,
+    approve: bool,
+    reason: str | None,
+    edits: Edits | None = None,
 ) -> None:
     """Store a decision. The same one again changes nothing, and any other raises `AlreadyDecided`."""
+    require_may_decide(principal, journal, entry)
     require_text(reason or "", "reason")
     arguments, masked = edits or (None, {})
     turn, status = entry.call.step.turn, ApprovalStatus.APPROVED if approve else ApprovalStatus.REJECTED
@@ -92,7 +108,7 @@ async def decide_approval(
                 turn_id=turn.id,
                 approval_id=entry.approval.id,
                 status=status,
-                decided_by=user,
+                decided_by=principal.user,
                 reason=reason,
                 arguments=arguments,
                 masked=masked,

@@ -47,12 +47,17 @@ def _listing(thread: Thread, transcript: Transcript, records: Sequence[log.LogRe
     batch, ended = Batch(), []
     for record in records:
         match record:
-            case log.ApprovalRequested(approval_id=id, expires_at=expires_at):
-                batch.inserts.append(
-                    PendingApproval(
-                        tenant=thread.tenant, id=id, agent=thread.agent, owner=thread.owner, expires_at=expires_at
-                    )
+            case log.ApprovalRequested():
+                listed = PendingApproval(
+                    tenant=thread.tenant,
+                    id=record.approval_id,
+                    agent=thread.agent,
+                    owner=thread.owner,
+                    requested_by=transcript.turns[record.turn_id or ""].queued.principal.user,
+                    approver=record.request.approver,
+                    expires_at=record.expires_at,
                 )
+                batch.inserts.append(listed)
             case log.ApprovalDecided():
                 ended.append(record.approval_id)
             case log.ThreadDeleted():

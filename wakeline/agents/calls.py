@@ -74,7 +74,7 @@ class CallRun:
         if isinstance(ended, Outcome):
             return await self.end(ended)
         approval = ended.approval
-        relayed = Request(approval.resolved_arguments, {}, approval.changes, relayed=(approval.id, approval.call))
+        relayed = replace(ended.request, pinned_arguments={}, proposal=None, relayed=(approval.id, approval.call))
         return await self._ask(relayed, approval.expires_at)
 
     async def end(self, outcome: Outcome) -> ToolExecution:

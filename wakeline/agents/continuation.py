@@ -10,7 +10,7 @@ _STRENGTH = {reason: rank for rank, reason in enumerate(StopReason)}
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class TurnLimits:
     """How far one turn may go. None is no limit."""
 
     max_steps: int | None = 50
@@ -28,7 +28,7 @@ class Limits:
                 yield StopSignal(reason, f"The turn reached its limit of {limit:,} {unit}", name)
 
 
-def evaluate(state: AgentState, limits: Limits, seconds: float) -> Continuation:
+def evaluate(state: AgentState, limits: TurnLimits, seconds: float) -> Continuation:
     """The strongest signal stops the turn, the earliest on a tie. A limit stops only a turn that would go on."""
     signals = list(state.execution.signals)
     wants_more = bool(state.current_tool_executions) or state.execution.continuation_requested

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from wakeline.agents.answers import check_answer
-from wakeline.agents.continuation import Limits, evaluate, strongest
+from wakeline.agents.continuation import TurnLimits, evaluate, strongest
 from wakeline.agents.executor import Executor
 from wakeline.agents.hooks import HookName
 from wakeline.agents.resuming import cancelled, close_step, state_of, with_progress
@@ -119,8 +119,8 @@ class AgentLoop:
         return time.monotonic() - self._began
 
     @property
-    def _limits(self) -> Limits:
-        return Limits(*map(self._setup.config.get, Limits.__slots__))
+    def _limits(self) -> TurnLimits:
+        return TurnLimits(*map(self._setup.config.get, TurnLimits.__slots__))
 
     async def _step(self, act: Work, *, by_model: bool) -> Continuation:
         with span(

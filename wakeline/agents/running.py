@@ -103,7 +103,7 @@ class Runner:
                 tools = {**self.setup.tools, **self._invoked}
                 edits = await edits_of(entry, await as_given(arguments, view), tools, view, journal)
             try:
-                await decide_approval(journal, entry, view.principal.user, approve, reason, edits)
+                await decide_approval(journal, entry, view.principal, approve, reason, edits)
             except AlreadyDecided:
                 if entry.approval.status is not ApprovalStatus.EXPIRED:  # That is a rejection, and the turn goes on.
                     raise

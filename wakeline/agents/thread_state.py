@@ -139,7 +139,8 @@ class StateManager:
         conversation = self._setup.conversation
         if self._is_own(thread_id):
             return await conversation.open()
-        if journal := await read_journal(conversation.view.store, conversation.view.tenant, thread_id):
+        journal = await read_journal(conversation.view.store, conversation.view.tenant, thread_id)
+        if journal and conversation.view.principal.owns(journal.thread.owner):
             return journal
         raise NotFound(f"There is no thread {thread_id[:100]!r}")
 

@@ -12,6 +12,7 @@ from wakeline.agents.transcript import Transcript
 from wakeline.entities.entity import new_id
 from wakeline.entities.references import HANDLE, UUID
 from wakeline.errors import Busy, Invalid, LimitExceeded, NotFound, about
+from wakeline.limits import require_within
 from wakeline.records import log
 from wakeline.records.executions import StopReason, TurnStatus
 from wakeline.records.principal import Principal
@@ -23,7 +24,6 @@ from wakeline.registry.lookup import standings
 from wakeline.registry.view import View
 from wakeline.storage.store import Address, Batch, Stale, Update
 
-MAX_QUEUED_TURNS = 100
 MAX_TITLE_LENGTH = 1_000
 
 
@@ -145,8 +145,8 @@ async def queue_turn(
             return [*(record for turn in transcript.open_turns for record in _cancelling(turn, by)), queued]
         if when_busy is BusyPolicy.REJECT and transcript.open_turns:
             raise Busy("This thread has a turn that has not finished. Wait for it, or send with another whenBusy")
-        if sum(turn.status is TurnStatus.QUEUED for turn in transcript.open_turns) >= MAX_QUEUED_TURNS:
-            raise LimitExceeded(f"A thread can queue {MAX_QUEUED_TURNS} turns. Wait for some to finish, or cancel them")
+        waiting = sum(turn.status is TurnStatus.QUEUED for turn in transcript.open_turns)
+        require_within("max_queued_turns", waiting + 1, "This would queue {} turns", "Wait for some, or cancel them")
         return [queued]
 
     await journal.append(decide)

@@ -251,7 +251,13 @@ class Transcript:
             call,
             request,
             Approval(
-                id, request.relayed[1] if request.relayed else call.call, *shown, user, record.at, record.expires_at
+                id,
+                request.relayed[1] if request.relayed else call.call,
+                *shown,
+                user,
+                record.at,
+                record.expires_at,
+                approver=request.approver,
             ),
         )
         call.approvals += (self.approvals[id],)

@@ -15,7 +15,7 @@ import pydantic
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PydanticUserError, TypeAdapter, WrapSerializer
 
 from wakeline.entities.annotations import alternatives, classes_in, declared_fields, per_class, subclasses_among
-from wakeline.entities.entity import Entity, Indexed, Key, Upgrade
+from wakeline.entities.entity import Entity, Indexed, Key, Owner, Upgrade
 from wakeline.entities.paths import Path
 from wakeline.entities.scalars import scalar_of
 from wakeline.errors import DefinitionError, NotFound
@@ -78,6 +78,8 @@ class Plan:
     serialised: frozenset[str]
     """Fields that `model_dump` changes, adds or leaves out."""
     key: str | None
+    owners: tuple[str, ...]
+    """The fields that are marked `Owner`."""
 
 
 @per_class
@@ -93,7 +95,27 @@ def plan_of(cls: type[BaseModel]) -> Plan:
     return Plan(
         serialised=frozenset(serialised - {"*"} | cls.model_computed_fields.keys()),
         key=_key_of(cls) if issubclass(cls, Entity) else None,
+        owners=_owners_of(cls),
     )
+
+
+def _owners_of(cls: type[BaseModel]) -> tuple[str, ...]:
+    names = tuple(name for name, field in cls.model_fields.items() if _marks_owner(field.rebuild_annotation()))
+    for name in names:
+        if not issubclass(cls, Entity):
+            raise DefinitionError(f"{cls.__name__}.{name}: Owner counts only on a root's own field. Mark it there")
+        if (
+            not {str}
+            <= set(classes_in(cls.model_fields[name].annotation))
+            <= {str, list, set, frozenset, tuple, type(None)}
+        ):
+            raise DefinitionError(f"{cls.__name__}.{name} is an Owner, so its type must be str or a list of str")
+    return names
+
+
+def _marks_owner(annotation: Any) -> bool:
+    """At any depth, since a mark that was passed over would leave the root open to all."""
+    return annotation is Owner or isinstance(annotation, Owner) or any(map(_marks_owner, get_args(annotation)))
 
 
 def _key_of(cls: type[Entity]) -> str | None:
@@ -223,6 +245,10 @@ class Catalog:
         """The entity classes that are this one or inherit from it, by stored name."""
         self._add_subclasses()
         return {name: cls for name, cls in self._classes.items() if issubclass(cls, base)}
+
+    def owned_types(self) -> list[str]:
+        """The stored names of the entity classes that have an `Owner` field."""
+        return [name for name, cls in self.entity_types().items() if plan_of(cls).owners]
 
     def entity_type(self, name: str) -> type[Entity]:
         """The entity class with this stored name. Raises `NotFound` with the names that there are."""

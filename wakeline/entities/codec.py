@@ -17,8 +17,8 @@ from wakeline.entities.node import Fields, Node, Value, canonical, children_of, 
 from wakeline.entities.paths import Segment, spelled
 from wakeline.entities.scalars import BY_CLASS, BY_TAG, scalar_of
 from wakeline.errors import Invalid, LimitExceeded
+from wakeline.limits import limits
 
-MAX_DEPTH = 64
 _COLLECTIONS: dict[str, Callable[[list[Any]], Any]] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 
 
@@ -40,7 +40,9 @@ class Misfit(Exception):
 
 def too_deep() -> Misfit:
     """The misfit of something that is nested past the limit."""
-    return Misfit(f"nested more than {MAX_DEPTH} deep, or holds itself. Flatten it", kind=LimitExceeded)
+    return Misfit(
+        f"nested more than {limits().max_nesting} deep (--max-nesting), or holds itself. Flatten it", kind=LimitExceeded
+    )
 
 
 def values_of(model: Any) -> dict[str, Any]:
@@ -76,7 +78,7 @@ class Encoder:
             return [scalar.tag, scalar.encode(value)]
         if Entity in cls.__mro__:  # isinstance on a Pydantic class is several times slower.
             return self._child(value)
-        if depth >= MAX_DEPTH:
+        if depth >= limits().max_nesting:
             raise too_deep()
         if is_named(cls):
             if isinstance(value, Enum):
@@ -112,7 +114,9 @@ class Encoder:
         if isinstance(value, self._catalog.foreign):
             with suppress(PydanticSerializationError):
                 return self.value(to_jsonable_python(value), depth + 1)
-        raise Misfit(f"a {type(value).__name__} cannot be stored. Use a built-in type, an enum or a Pydantic model")
+        raise Misfit(
+            f"values of type {type(value).__name__} cannot be stored. Use a built-in type, an enum or a Pydantic model"
+        )
 
     def name_of(self, cls: type) -> str:
         """The stored name of one of the app's classes. Raises `Misfit` for any other."""

@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import cast
 
 from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import MAX_DEPTH, Decoder, Encoder, Misfit, too_deep
+from wakeline.entities.codec import Decoder, Encoder, Misfit, too_deep
 from wakeline.entities.entity import Entity, Identity, T, identity_of, model_values, new_id, with_identity
 from wakeline.entities.node import Fields, Forest, Node, Place, children_of, places
 from wakeline.entities.paths import Path
 from wakeline.entities.validation import revalidated
+from wakeline.limits import limits
 
 
 class Drafter:
@@ -50,7 +51,7 @@ class Drafter:
             return self._drafted[address][1]
         if address in self._open:
             raise Misfit(f"this {type(entity).__name__} holds itself. Link to it with a Ref field instead")
-        if len(self._open) >= MAX_DEPTH:
+        if len(self._open) >= limits().max_nesting:
             raise too_deep()
         self._open[address] = []
         try:

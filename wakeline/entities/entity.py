@@ -33,6 +33,10 @@ class Indexed:
     """`Annotated[str, Indexed]` makes filters on a value fast."""
 
 
+class Owner:
+    """`Annotated[str, Owner]`, or a list of users, makes a root exist only for them and for `entities:read_all`."""
+
+
 class Ref(Generic[E_co]):
     """A link to another lineage that does not own it. Make one with `order.ref()`; in JSON it is the lineage's id."""
 

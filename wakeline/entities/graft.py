@@ -11,7 +11,7 @@ from pydantic import BaseModel, RootModel, SecretBytes, SecretStr
 
 from wakeline.entities.annotations import class_of, declared_fields, field_named, inside, subclasses_among
 from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import MAX_DEPTH, Decoder, Misfit, put_fields, too_deep, values_of
+from wakeline.entities.codec import Decoder, Misfit, put_fields, too_deep, values_of
 from wakeline.entities.entity import Entity, Identity, with_identity
 from wakeline.entities.node import Node, Value, entries, tag_of
 from wakeline.entities.pairing import Paired, Stored
@@ -19,6 +19,7 @@ from wakeline.entities.patch import patched
 from wakeline.entities.paths import Segment
 from wakeline.entities.scalars import BY_TAG, MASK, SECRETS
 from wakeline.entities.validation import brief, validated
+from wakeline.limits import limits
 
 
 def from_json(cls: type[Entity], data: Any, catalog: Catalog, replacing: Node | None = None) -> Entity:
@@ -66,7 +67,7 @@ class _Grafter:
 
     def value(self, paired: Paired, options: list[Any], depth: int) -> Any:
         """Input for validation in which whatever the JSON leaves as it was is the stored value itself."""
-        if depth > 3 * MAX_DEPTH:
+        if depth > 3 * limits().max_nesting:
             raise too_deep()
         if (same := paired.unchanged()) and (self.fits or self.still_fits(same, options)):
             return _Kept(self.decoder.value(same.value))

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from wakeline.entities.diff import Change
-from wakeline.records.executions import Outcome
+from wakeline.records.executions import EntityVersion, Outcome
 from wakeline.records.messages import ToolCall
 from wakeline.records.record import OrderedRecord
 
@@ -38,6 +38,9 @@ class Request:
     """Arguments that name the same entities and values whenever they are resolved."""
     changes: tuple[Change, ...] = ()
     proposal: Proposal | None = None
+    approver: str | None = None
+    inputs: tuple[EntityVersion, ...] = ()
+    """The roots that the call had read."""
     relayed: tuple[str, ToolCall] | None = None
     """Where a sub-agent asks: the id of the approval in its thread, and the call that it is about."""
 
@@ -58,6 +61,8 @@ class Approval:
     status: ApprovalStatus = ApprovalStatus.PENDING
     decided_by: str | None = None
     reason: str | None = None
+    approver: str | None = None
+    """The scope whose holders decide it. With none, the thread's creator does."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,4 +71,6 @@ class PendingApproval(OrderedRecord):
 
     agent: str
     owner: str
+    requested_by: str
+    approver: str | None
     expires_at: datetime | None

@@ -1,16 +1,38 @@
 """Who is acting."""
 
+from collections.abc import Set
 from dataclasses import dataclass
+
+from wakeline.errors import Forbidden
 
 
 @dataclass(frozen=True, slots=True)
 class Principal:
-    """A user, the tenant whose data they work on, and what they may do."""
+    """A user, the tenant whose data they work on, and what they may do. The scope `admin` includes every other."""
 
     user: str
     tenant: str = "default"
-    scopes: frozenset[str] = frozenset()
+    scopes: Set[str] | list[str] | tuple[str, ...] = frozenset()
+    local: bool = False
+    """Whether this is the one user of a script or of a server without authentication, who approves their own calls."""
+
+    def __post_init__(self) -> None:
+        scopes = self.scopes.split() if isinstance(self.scopes, str) else self.scopes
+        object.__setattr__(self, "scopes", frozenset(scopes))
+
+    def may(self, scope: str) -> bool:
+        """Whether they have a scope."""
+        return scope in self.scopes or "admin" in self.scopes
+
+    def owns(self, owner: str) -> bool:
+        """Whether what a user made is theirs to see and to steer."""
+        return self.user == owner or "admin" in self.scopes
+
+    def require(self, scope: str) -> None:
+        """Raise `Forbidden` unless they have a scope."""
+        if not self.may(scope):
+            raise Forbidden(f"This needs the scope {scope}, which {self.user} does not have. Use a token that has it")
 
 
-LOCAL = Principal("local", scopes=frozenset({"admin"}))
+LOCAL = Principal("local", scopes=frozenset({"admin"}), local=True)
 """The caller in a script, and on a server without authentication."""

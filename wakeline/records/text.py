@@ -3,18 +3,14 @@
 import math
 from typing import Any
 
-from wakeline.entities.codec import MAX_DEPTH
 from wakeline.entities.paths import spelled
 from wakeline.errors import Invalid, LimitExceeded
-
-MAX_BYTES = 8 * 2**20
-MODEL_BYTES = 64 * 2**10
+from wakeline.limits import limits, require_within
 
 
 def require_size(what: str, size: int, *field: str) -> None:
     """Raise `LimitExceeded` if a message or result is larger than one may be."""
-    if size > MAX_BYTES:
-        raise LimitExceeded(f"{what} takes {size:,} bytes, and the limit is {MAX_BYTES:,}. Send less at once", field)
+    require_within("max_value_bytes", size, f"{what} takes {{}} bytes", "Send less at once", *field)
 
 
 def require_text(text: str, field: str) -> None:
@@ -35,8 +31,8 @@ def well_formed(value: Any, depth: int = 0) -> Any:
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
     if not isinstance(value, dict | list | tuple):
         return value
-    if depth > 2 * MAX_DEPTH:
-        raise LimitExceeded(f"This JSON is nested more than {2 * MAX_DEPTH} deep. Flatten it")
+    if depth > 2 * limits().max_nesting:
+        raise LimitExceeded(f"This JSON is nested more than {depth - 1} deep (twice --max-nesting). Flatten it")
     if isinstance(value, dict):
         return {well_formed(key): well_formed(item, depth + 1) for key, item in value.items()}
     return [well_formed(item, depth + 1) for item in value]
@@ -45,18 +41,18 @@ def well_formed(value: Any, depth: int = 0) -> Any:
 def cut_for_model(text: str) -> str:
     """As much of a text as a model is shown."""
     data = text.encode(errors="replace")
-    if len(data) <= MODEL_BYTES:
+    if len(data) <= (most := limits().max_model_bytes):
         return text
     note = f"\n[Cut: the whole takes {len(data):,} bytes.]"
-    return data[: MODEL_BYTES - len(note)].decode(errors="ignore") + note
+    return data[: most - len(note)].decode(errors="ignore") + note
 
 
 def plain_json(value: Any, what: str) -> Any:
     """A copy of a value that comes back from JSON as it is. Raises `Invalid` for any other."""
 
     def copied(item: Any, path: tuple[str | int, ...]) -> Any:
-        if len(path) > MAX_DEPTH:
-            raise LimitExceeded(f"{what} is nested more than {MAX_DEPTH} deep. Flatten it")
+        if len(path) > limits().max_nesting:
+            raise LimitExceeded(f"{what} is nested more than {len(path) - 1} deep (--max-nesting). Flatten it")
         if isinstance(item, dict) and all(isinstance(key, str) and well_formed(key) == key for key in item):
             return {key: copied(each, (*path, key)) for key, each in item.items()}
         if isinstance(item, list | tuple):

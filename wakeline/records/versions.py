@@ -52,6 +52,8 @@ class Head(OrderedRecord):
     """The current version of a root. None for a child, and for a root that was deleted."""
     revision: int = 1
     key: str | None = None
+    owners: list[str] | None = None
+    """The users in a root's `Owner` fields, if its class has any. They outlast its deletion."""
     shape: str = ""
     values: dict[str, Any] = field(default_factory=dict)
     """Approximations of a root's own values, for narrowing a search. Made for the class with this `shape`."""
@@ -59,6 +61,10 @@ class Head(OrderedRecord):
     """On a branch, the version that the branch started from."""
     purged: bool = False
     """On the main data, the tombstone of a root that was erased. It is in force on every branch."""
+
+
+ERASED: dict[str, Any] = {"purged": True, "ecs_id": None, "base_ecs_id": None, "key": None, "values": {}}
+"""What the head of a purged root has."""
 
 
 def head_id(branch_id: str, lineage_id: str) -> str:

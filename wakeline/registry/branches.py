@@ -53,7 +53,7 @@ async def merge_branch(
         now.require_open()
         if not (now.branch and (overlay := await now.overlay())):
             return None
-        changeset = await _changeset(now, overlay)
+        changeset = await _changeset(now.unrestricted, overlay)  # The parent's heads say whose each root is.
         emptying = Batch(deletes=[*map(Address.of, overlay)], updates=[next_revision(now.branch)])
         emptying.inserts += [receipt(head, now.branch) for head in overlay]
         twice = _held_twice(changeset.base) or _held_twice(changeset.proposed)

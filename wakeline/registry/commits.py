@@ -8,7 +8,8 @@ from typing import Any
 
 from wakeline.entities.merge import Conflict, ConflictPolicy
 from wakeline.entities.node import Forest, Node
-from wakeline.errors import LimitExceeded, Unavailable
+from wakeline.errors import Unavailable
+from wakeline.limits import limits, require_within
 from wakeline.records.commits import Branch, Commit, CommitKind, RootChange
 from wakeline.records.record import Record, now
 from wakeline.records.versions import MAIN, Chunk, Head, KeyClaim, Version, head_id, key_id
@@ -18,8 +19,6 @@ from wakeline.registry.stamping import Stamper, by_lineage
 from wakeline.registry.view import View, searchable
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
-MAX_ROOTS = 10_000
-MAX_ENTITIES = 250_000
 ATTEMPTS = 200
 # MongoDB cannot hold a transaction of some 80,000 documents, so more than this is written ahead of it.
 _MOST_RECORDS, _MOST_BYTES = 2_000, 12 * 2**20
@@ -236,11 +235,7 @@ def _ecs_id(node: Node | None) -> str | None:
 
 
 def _check_limits(changed: Forest, after: Forest, entity_count: int) -> None:
-    if len(changed) > MAX_ROOTS:
-        raise LimitExceeded(f"One commit can change {MAX_ROOTS:,} roots, not {len(changed):,}. Split it up")
-    for root in after.values() if entity_count > MAX_ENTITIES else ():
-        if (count := sum(1 for _ in root.walk())) > MAX_ENTITIES:
-            raise LimitExceeded(
-                f"One root can hold {MAX_ENTITIES:,} entities, and this {root.type} holds {count:,}. "
-                "Make some of them roots, and link to them with Ref"
-            )
+    require_within("max_commit_roots", len(changed), "This commit would change {} roots", "Split it up")
+    for root in after.values() if entity_count > limits().max_root_entities else ():
+        what, fix = f"This {root.type} would hold {{}} entities", "Make some of them roots, and link to them with Ref"
+        require_within("max_root_entities", sum(1 for _ in root.walk()), what, fix)

@@ -6,7 +6,9 @@ from datetime import UTC, datetime
 from wakeline.entities.node import Node
 from wakeline.records.commits import Commit
 from wakeline.records.versions import Head, Version, head_id
+from wakeline.registry.lookup import standings
 from wakeline.registry.view import View
+from wakeline.registry.visibility import touching_seen_roots
 from wakeline.storage.store import AnyOf, Condition, Query, Where
 
 
@@ -56,11 +58,12 @@ async def versions_query(view: View, lineage_id: str, root_id: str) -> Query:
 
 async def commits_query(view: View, lineage_id: str | None = None, author: str | None = None) -> Query:
     """The commits that were made on the view's own branch, newest first."""
-    where: list[Condition] = [Where("branch_id", "eq", view.branch_id)]
+    where: list[Condition] = [Where("branch_id", "eq", view.branch_id), *await touching_seen_roots(view)]
     if author is not None:
         where.append(Where("author", "eq", author))
     if lineage_id is not None:
-        where.append(await _touching(view, lineage_id))
+        seen = view.unrestricted is view or await standings(view, {lineage_id: None})
+        where.append(await _touching(view, lineage_id) if seen else AnyOf([]))
     return Query(view.tenant, where, ordered=True, descending=True)
 
 

@@ -8,10 +8,10 @@ from wakeline.entities.entity import Entity
 from wakeline.entities.graft import from_json, from_patch
 from wakeline.entities.node import Node
 from wakeline.entities.validation import brief
-from wakeline.errors import Invalid, LimitExceeded, NotFound, about
+from wakeline.errors import Invalid, NotFound, about
+from wakeline.limits import require_within
 from wakeline.registry.changeset import Changeset
 from wakeline.registry.checkout import Checkout
-from wakeline.registry.commits import MAX_ROOTS
 from wakeline.registry.preparing import prepare
 from wakeline.registry.unit import Entities, Workspace
 from wakeline.registry.view import View
@@ -27,8 +27,7 @@ async def creating(view: View, cls: type[Entity], data: Any) -> Changeset:
 
 async def importing(view: View, cls: type[Entity], records: list[Any]) -> Changeset:
     """New roots, and new data for those whose key exists."""
-    if len(records) > MAX_ROOTS:
-        raise LimitExceeded(f"One import takes {MAX_ROOTS:,} records, and this has {len(records):,}", ["records"])
+    require_within("max_commit_roots", len(records), "This import has {} records", "Split it up", "records")
 
     def read(number: int, replacing: Node | None = None) -> Entity:
         try:

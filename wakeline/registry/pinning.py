@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from wakeline.errors import LimitExceeded
+from wakeline.limits import require_within
 from wakeline.records.commits import Branch
 from wakeline.records.versions import Head, head_id
-from wakeline.registry.commits import MAX_ROOTS, unpurged
+from wakeline.registry.commits import unpurged
 from wakeline.registry.past import versions_then
 from wakeline.registry.view import View, searchable
 from wakeline.storage.store import Batch
@@ -14,8 +14,7 @@ from wakeline.storage.store import Batch
 
 async def pins(view: View, branch: Branch, root_ids: Collection[str], order: int | None) -> Batch:
     """The heads that hold these roots as the view had them at a place in the store's order, or with None as now."""
-    if len(root_ids) > MAX_ROOTS:
-        raise LimitExceeded(f"A fork can pin {MAX_ROOTS:,} roots, and this thread has touched {len(root_ids):,}")
+    require_within("max_commit_roots", len(root_ids), "A fork would pin {} roots", "Fork a thread that touched fewer")
     heads = await view.heads(root_ids)
     purged = {id for id, head in heads.items() if head.purged}
     heads = {id: head for id, head in heads.items() if id not in purged}

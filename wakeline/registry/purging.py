@@ -6,11 +6,9 @@ from typing import Any
 from wakeline.entities.validation import brief
 from wakeline.errors import Invalid, NotFound
 from wakeline.records.executions import Invocation
-from wakeline.records.versions import MAIN, Chunk, Head, KeyClaim, Version, head_id, key_id
+from wakeline.records.versions import ERASED, MAIN, Chunk, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.view import View
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
-
-_ERASED: dict[str, Any] = {"purged": True, "ecs_id": None, "base_ecs_id": None, "key": None, "values": {}}
 
 
 async def purge(view: View, lineage_id: str) -> None:
@@ -43,11 +41,11 @@ async def _tombstone_of_former_root(main: View, lineage_id: str, head: Head | No
     where = [Where("lineage_id", "eq", lineage_id), Where("root_id", "eq", lineage_id)]
     for version in await main.store.find(Version, Query(main.tenant, where, limit=1)):
         place: dict[str, Any] = {"branch_id": MAIN, "lineage_id": lineage_id, "root_id": lineage_id}
-        tombstone = Head(tenant=main.tenant, id=head_id(MAIN, lineage_id), type=version.type, **place, **_ERASED)
+        tombstone = Head(tenant=main.tenant, id=head_id(MAIN, lineage_id), type=version.type, **place, **ERASED)
         return Batch(updates=[_erasing(head)]) if head and head.revision else Batch(inserts=[tombstone])
     raise NotFound(f"There is no root with the lineage id {brief(lineage_id)}")
 
 
 def _erasing(head: Head) -> Update:
-    values = _ERASED | {"root_id": head.lineage_id, "revision": head.revision + 1}
+    values = ERASED | {"root_id": head.lineage_id, "revision": head.revision + 1}
     return Update(Address.of(head), {"revision": head.revision}, values)

@@ -56,9 +56,12 @@ async def rebase(
     if any(id not in heads or heads[id].ecs_id != ecs_id for id, ecs_id in reads.items()):
         raise ReadsMoved
     if purged := next((head for head in heads.values() if head.purged), None):
-        raise NotFound(f"{purged.type} {purged.lineage_id} was purged, and cannot be changed or brought back")
-    current = await view.trees(heads[id] for id in root_ids if id in heads)
-    current |= await _follow(view, changesets, current, heads, trust_fresh)
+        raise NotFound(f"{purged.type} {purged.lineage_id} was purged or is not yours, and cannot be changed")
+    current, caller, view = await view.trees(heads[id] for id in root_ids if id in heads), view, view.unrestricted
+    others = await _follow(view, changesets, current, heads, trust_fresh)
+    if others and caller is not view and any(head.purged for head in (await caller.heads(others)).values()):
+        raise NotFound("An entity that this touches has moved to a root that is not yours. Nothing was changed")
+    current |= others
     result, conflicts = dict(current), []
     for changeset in changesets:
         base = changeset.base

@@ -21,7 +21,7 @@ Witness = Callable[[Landing, Flips, Batch], Awaitable[None]]
 
 async def commits_by_id(view: View, ids: Sequence[str]) -> list[Commit]:
     """These commits, in this order. Raises `NotFound`."""
-    found = await view.store.get(Commit, view.tenant, ids) if ids else {}
+    found = await view.unrestricted.commits(ids) if ids else {}
     for missing in set(ids) - found.keys():
         raise NotFound(f"There is no commit {missing[:100]!r}")
     return [found[id] for id in ids]
@@ -72,7 +72,16 @@ async def revert(
 
         marks = [Update(Address.of(c), {"reverted_by": c.reverted_by}, {"reverted_by": by}) for c, by in flips]
         gone = [
-            Conflict(id, type, id, "", f"{type} {id} was purged, and cannot be brought back", None, None, None)
+            Conflict(
+                id,
+                type,
+                id,
+                "",
+                f"{type} {id} was purged or is not yours, and cannot be brought back",
+                None,
+                None,
+                None,
+            )
             for id, type in purged.items()
         ]
         return MergePlan([Changeset(c.proposed, c.base) for c in done], cause, Batch(updates=marks), write, gone)

@@ -9,14 +9,13 @@ from wakeline.entities.entity import new_id
 from wakeline.entities.marks import NOTHING, Marked, Marker, Source
 from wakeline.entities.node import Forest, Node, Stamp, children_of, map_children
 from wakeline.errors import Invalid, LimitExceeded
+from wakeline.limits import limits
 from wakeline.records.commits import CommitKind
 from wakeline.records.record import Record
 from wakeline.records.versions import Chunk, Version
 from wakeline.registry.changeset import Cause, Changeset
 from wakeline.registry.loading import VERSION_OVERHEAD
 from wakeline.registry.packing import CHILD_BYTES, pack, to_bytes
-
-MAX_VALUE_BYTES = 8 * 2**20
 
 
 def by_lineage(forest: Forest) -> dict[str, Node]:
@@ -100,10 +99,11 @@ class Stamper:
 
     def _record(self, node: Node, root_id: str, previous: Node | None, marks: Any, chunks: Mapping[bytes, str]) -> None:
         packed, commit_id = pack(node, chunks), self._cause.commit_id
-        if (own := packed.size - CHILD_BYTES * len(node.children)) > MAX_VALUE_BYTES:
+        if (own := packed.size - CHILD_BYTES * len(node.children)) > (most := limits().max_value_bytes):
             largest = max(node.data, key=lambda name: len(to_bytes(node.data[name])))
             raise LimitExceeded(
-                f"{node.type}.{largest}: one entity's own values can take {MAX_VALUE_BYTES:,} bytes, and these take "
+                f"{node.type}.{largest}: one entity's own values can take {most:,} bytes (--max-value-bytes), "
+                "and these take "
                 f"{own:,}. Split them among child entities, or keep files elsewhere",
                 [largest],
             )

@@ -1,6 +1,6 @@
 """The entities of one tenant on one branch."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,10 +11,11 @@ from wakeline.errors import Invalid, NotFound
 from wakeline.records.commits import Branch, BranchStatus, Commit
 from wakeline.records.principal import Principal
 from wakeline.records.text import well_formed
-from wakeline.records.versions import MAIN, Head, KeyClaim, Version, head_id, key_id
+from wakeline.records.versions import ERASED, MAIN, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.filters import head_values
 from wakeline.registry.loading import Loader
 from wakeline.registry.locks import RootLocks
+from wakeline.registry.visibility import READ_ALL, hides, owners_of, seen_commits, seen_heads, unseen_roots
 from wakeline.storage.store import Address, AnyOf, Batch, Condition, Query, Stale, Store, Update, Where
 
 LIVE = Where("ecs_id", "ne", None)
@@ -31,7 +32,12 @@ def key_of(node: Node, catalog: Catalog) -> str | None:
 def searchable(node: Node, catalog: Catalog) -> dict[str, Any]:
     """The fields of a head that are derived from its root."""
     cls = catalog.named(node.type)
-    return {"key": key_of(node, catalog), "shape": shape_of(cls) if cls else "", "values": head_values(node.data)}
+    derived = {"key": key_of(node, catalog), "shape": shape_of(cls) if cls else "", "values": head_values(node.data)}
+    return derived | ({"owners": owners_of(node, catalog)} if cls else {})
+
+
+def _is(in_force: Head, head: Head) -> bool:
+    return in_force.id == head.id and not in_force.purged
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +66,12 @@ class View:
         """This branch, then those that it reads through."""
         return [self.branch.id, *self.branch.ancestors] if self.branch else [MAIN]
 
+    @property
+    def unrestricted(self) -> "View":
+        """The same data with nobody's roots hidden, for keeping it consistent. Show the caller nothing from it."""
+        scopes = {*self.principal.scopes, READ_ALL}
+        return self if self.principal.may(READ_ALL) else replace(self, principal=replace(self.principal, scopes=scopes))
+
     async def on(self, branch_id: str | None) -> "View":
         """The same caller's view of a branch as it is now. Raises `NotFound`."""
         if not branch_id:
@@ -69,9 +81,9 @@ class View:
         raise NotFound(f"There is no branch {branch_id[:100]!r}")
 
     async def on_each(self, branch_ids: Iterable[str]) -> dict[str, "View"]:
-        """The same caller's views of those of these branches that exist."""
+        """The same caller's views of those of these branches that exist and are theirs."""
         found = await self.store.get(Branch, self.tenant, branch_ids)
-        return {id: replace(self, branch=branch) for id, branch in found.items()}
+        return {id: replace(self, branch=branch) for id, branch in found.items() if self.principal.owns(branch.owner)}
 
     def require_open(self) -> None:
         """Raise `Invalid` if this is a branch that was discarded."""
@@ -83,12 +95,31 @@ class View:
         return await self.store.find(Head, Query(self.tenant, [Where("branch_id", "eq", self.branch_id)]))
 
     async def heads(self, lineage_ids: Iterable[str]) -> dict[str, Head]:
-        """The heads in force, by lineage, from one snapshot. A purge on the main data is in force everywhere."""
+        """The heads in force, by lineage, from one snapshot. A purge on the main data is in force everywhere.
+
+        A root that is someone else's, here or on any data that this reads through, looks as if it was purged.
+        """
         chain = self.chain
         ids = [head_id(branch_id, lineage_id) for lineage_id in set(lineage_ids) for branch_id in chain]
-        found = await self.store.get(Head, self.tenant, ids) if ids else {}
-        ranked = sorted(found.values(), key=lambda head: (head.purged, -chain.index(head.branch_id)))
+        found = [replace(h, **ERASED) if hides(self, h) else h for h in (await self.current_heads(ids)).values()]
+        ranked = sorted(found, key=lambda head: (head.purged, -chain.index(head.branch_id)))
         return {head.lineage_id: head for head in ranked}
+
+    async def current_heads(self, ids: Collection[str]) -> dict[str, Head]:
+        """Heads by their own ids, with their owners as today's classes have them."""
+        found = await self.store.get(Head, self.tenant, ids) if ids else {}
+        if self.principal.may(READ_ALL):
+            return found
+        classes = ((head, self.catalog.named(head.type)) for head in found.values() if head.ecs_id)
+        outdated = {head.type for head, cls in classes if cls and plan_of(cls).owners and head.shape != shape_of(cls)}
+        return await self.store.get(Head, self.tenant, ids) if outdated and await self.refresh([*outdated]) else found
+
+    async def commits(self, ids: Iterable[str]) -> dict[str, Commit]:
+        """Those of these commits that exist for the caller."""
+        return {
+            each.id: each
+            for each in await seen_commits(self, (await self.store.get(Commit, self.tenant, ids)).values())
+        }
 
     async def trees(self, heads: Iterable[Head]) -> dict[str, Node]:
         """The current trees of those heads that are live roots, by lineage."""
@@ -100,20 +131,18 @@ class View:
         return await self.trees((await self.heads(lineage_ids)).values())
 
     async def versions(self, ecs_ids: Iterable[str]) -> dict[str, Node]:
-        """The trees of versions that a head, commit or log names, without those that were purged."""
+        """The trees of versions that a head, commit or log names, without those of purged or others' roots."""
         nodes = await self.loader.load(self.tenant, ecs_ids)
-        root_ids = {ecs_id: node.stamp.root_id for ecs_id, node in nodes.items() if node.stamp}
-        ids = [head_id(MAIN, root_id) for root_id in set(root_ids.values())]
-        heads = await self.store.get(Head, self.tenant, ids) if ids else {}
-        purged = {head.lineage_id for head in heads.values() if head.purged}
-        return {ecs_id: node for ecs_id, node in nodes.items() if root_ids[ecs_id] not in purged}
+        roots = {ecs_id: (node.stamp.root_id, node.stamp.branch_id) for ecs_id, node in nodes.items() if node.stamp}
+        unseen = await unseen_roots(self, roots.values())
+        return {ecs_id: node for ecs_id, node in nodes.items() if roots[ecs_id] not in unseen}
 
     async def version(self, ecs_id: str) -> tuple[Node, Commit] | None:
         """A version by an id from outside, with its commit. One whose commit never happened does not exist."""
         node = (await self.versions([ecs_id])).get(ecs_id)
         if node is None or node.stamp is None:
             return None
-        commits = await self.store.get(Commit, self.tenant, [node.stamp.commit_id])
+        commits = await self.commits([node.stamp.commit_id])
         return (node, commits[node.stamp.commit_id]) if commits else None
 
     async def locate(self, hints: Mapping[str, str | None]) -> dict[str, Head]:
@@ -181,20 +210,25 @@ class View:
         self, where: Sequence[Condition], after: Position | None = None, page_size: int | None = None
     ) -> AsyncIterator[list[Head]]:
         """Pages of the heads of live roots that meet these conditions, oldest first."""
-        conditions = [Where("branch_id", "in", self.chain), LIVE, *where]
+        conditions = [Where("branch_id", "in", self.chain), LIVE, *where, *await self._seen()]
         while True:
             page = await self.store.find(
                 Head, Query(self.tenant, conditions, ordered=True, after=after, limit=page_size)
             )
             in_force = await self.heads(head.lineage_id for head in page) if self.branch else None
-            yield [head for head in page if in_force is None or in_force.get(head.lineage_id, head).id == head.id]
+            yield [head for head in page if in_force is None or _is(in_force.get(head.lineage_id, head), head)]
             if page_size is None or len(page) < page_size:
                 return
             after = page[-1].order, page[-1].id
 
+    async def _seen(self) -> list[Condition]:
+        if not self.principal.may(READ_ALL) and (owned := self.catalog.owned_types()):
+            await self.refresh(owned)
+        return seen_heads(self)
+
     async def count(self, where: Sequence[Condition]) -> int:
         """How many live roots meet these conditions."""
-        on_main = [Where("branch_id", "eq", MAIN), LIVE, *where]
+        on_main = [Where("branch_id", "eq", MAIN), LIVE, *where, *await self._seen()]
         if self.branch is None:
             return await self.store.count(Head, Query(self.tenant, on_main))
         overlay = Where("branch_id", "in", self.chain[:-1])

@@ -8,6 +8,7 @@ from strawberry.schema.config import StrawberryConfig
 from strawberry.types.graphql import OperationType
 
 from wakeline.errors import WakelineError, masked
+from wakeline.resolvers.admitting import Admission, Counting
 from wakeline.resolvers.entity_mutations import EntityMutations
 from wakeline.resolvers.entity_queries import EntityQueries
 from wakeline.resolvers.history_mutations import HistoryMutations
@@ -18,6 +19,8 @@ from wakeline.resolvers.turn_mutations import TurnMutations
 from wakeline.schema.describe import object_type
 from wakeline.schema.events import EVENT_TYPES
 from wakeline.schema.scalars import SCALARS
+
+_MOST_ERRORS = 100
 
 
 @object_type
@@ -38,6 +41,7 @@ class _Schema(strawberry.Schema):
 
     def process_errors(self, errors: list[GraphQLError], execution_context: Any = None) -> None:
         """Strawberry passes every error of every transport through here before it is sent."""
+        del errors[_MOST_ERRORS:]
         for error in errors:
             cause: BaseException | None = error.original_error
             while isinstance(cause, GraphQLError):
@@ -56,4 +60,12 @@ def _is_about_variables(error: GraphQLError) -> bool:
 def build_schema() -> strawberry.Schema:
     """The schema of an app."""
     config = StrawberryConfig(scalar_map=SCALARS)
-    return _Schema(Query, Mutation, Subscription, types=list(EVENT_TYPES.values()), config=config)
+    return _Schema(
+        Query,
+        Mutation,
+        Subscription,
+        types=list(EVENT_TYPES.values()),
+        config=config,
+        extensions=[Admission()],
+        execution_context_class=Counting,
+    )

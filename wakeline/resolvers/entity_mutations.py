@@ -23,9 +23,11 @@ from wakeline.tools.calling import CallSite
 from wakeline.tools.invoking import invoke
 
 
-async def _view(info: Info, branch_id: str | None) -> View:
+async def _view(info: Info, branch_id: str | None, scope: str = "entities:write") -> View:
+    reader = Reader(info)
+    reader.principal.require(scope)
     with about("branchId"):
-        return await Reader(info).view(branch_id)
+        return await reader.view(branch_id)
 
 
 def _type(view: View, name: str) -> type[Entity]:
@@ -107,7 +109,7 @@ class EntityMutations:
         self, info: Info, name: str, arguments: JSON, branch_id: ID | None = None, idempotency_key: str | None = None
     ) -> ToolExecutionPayload:
         """Calls a tool outside any thread. How the call went is in its status."""
-        runtime, view = info.context.runtime, await _view(info, branch_id)
+        runtime, view = info.context.runtime, await _view(info, branch_id, "tools:invoke")
         if name not in runtime.app.tools:
             await runtime.app.connect()  # Its MCP server may have been down.
         with about("name"):

@@ -42,7 +42,7 @@ async def _roots(reader: Reader, view: View, heads: Sequence[Head]) -> list[Line
 
 async def _version(reader: Reader, ecs_id: str) -> Version | None:
     found = await reader.main.version(ecs_id)
-    return Version.of(reader, found[1].branch_id, found[0]) if found else None
+    return Version.of(reader, await reader.readable_branch(found[1].branch_id), found[0]) if found else None
 
 
 @object_type
@@ -117,7 +117,7 @@ class EntityQueries:
     async def resolve(self, info: Info, reference: str, thread_id: ID | None = None) -> JSON | None:
         """The value that a reference names now. With a thread, it may start with one of that thread's handles."""
         reader = Reader(info)
-        journal = await reader.journals.load(thread_id) if thread_id is not None else None
+        journal = await reader.find_journal(thread_id) if thread_id is not None else None
         if thread_id is not None and journal is None:
             return None
         handles = (

@@ -1,7 +1,10 @@
 """Mutations that undo, merge or erase what has happened."""
 
+from functools import partial
+
 from strawberry import ID
 
+from wakeline.agents.journal import Journal
 from wakeline.agents.undoing import revert_commit, revert_turn
 from wakeline.entities.merge import ConflictPolicy
 from wakeline.errors import about
@@ -30,6 +33,17 @@ async def _payload(info: Info, report: MergeReport) -> MergePayload:
     )
 
 
+def _reader(info: Info, scope: str) -> Reader:
+    reader = Reader(info)
+    reader.principal.require(scope)
+    return reader
+
+
+async def _any_journal(reader: Reader, thread_id: str) -> Journal | None:
+    """A thread's model is told of a revert whoever makes it."""
+    return (await reader.runtime.hub.journals(reader.main.tenant, [thread_id])).get(thread_id)
+
+
 @object_type
 class HistoryMutations:
     """Mutations of history."""
@@ -39,7 +53,7 @@ class HistoryMutations:
         self, info: Info, turn_id: ID, on_conflict: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False
     ) -> MergePayload:
         """Undoes a turn's commits as one new commit, keeping what others have edited. Its model is told."""
-        reader = Reader(info)
+        reader = _reader(info, "entities:write")
         with about("turnId"):
             turn = await Turn.require(reader, turn_id)
             await reader.own_journal(turn.journal.thread.id)
@@ -51,10 +65,10 @@ class HistoryMutations:
         self, info: Info, commit_id: ID, on_conflict: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False
     ) -> MergePayload:
         """Undoes a commit on its branch, or on the one that it was merged into. To redo, revert the revert."""
-        reader = Reader(info)
+        reader = _reader(info, "entities:write")
         with about("commitId"):
             commit = (await Commit.require(reader, commit_id)).record
-        report = await revert_commit(reader.main, reader.journals.load, commit, on_conflict, dry_run)
+        report = await revert_commit(reader.main, partial(_any_journal, reader), commit, on_conflict, dry_run)
         return await _payload(info, report)
 
     @mutation
@@ -63,7 +77,7 @@ class HistoryMutations:
     ) -> MergePayload:
         """Commits a branch's changes to its parent. The branch is then empty, and stays open."""
         with about("branchId"):
-            view = (await Branch.require(Reader(info), branch_id)).view
+            view = (await Branch.require(_reader(info, "entities:write"), branch_id)).view
         return await _payload(info, await merge_branch(view, on_conflict, dry_run))
 
     @mutation
@@ -77,5 +91,5 @@ class HistoryMutations:
     async def entity_purge(self, info: Info, lineage_id: ID) -> DeletePayload:
         """Erases a root and its history for good. Threads that quote it go with threadDelete. Admins only."""
         with about("lineageId"):
-            await purge(Reader(info).main, lineage_id)
+            await purge(_reader(info, "admin").main, lineage_id)
         return DeletePayload(deleted_id=lineage_id)

@@ -98,6 +98,6 @@ class Subscription:
     async def approval_changed(self, info: Info) -> AsyncGenerator[Approval, None]:
         """Those that wait for the caller now, then each one that is requested or decided."""
         runtime = info.context.runtime
-        async with aclosing(approval_changes(runtime.hub, runtime.store, info.context.principal)) as changes:
+        async with aclosing(approval_changes(runtime.hub, runtime.store, Reader(info).principal)) as changes:
             async for journal, entry in changes:
                 yield Approval.of(Reader(info), journal, entry)

@@ -31,8 +31,10 @@ def _by_handle(attach: list[AttachmentInput] | None) -> dict[str, str]:
     return attached
 
 
-async def _open(info: Info, thread_id: str) -> tuple[Reader, Journal]:
+async def _open(info: Info, thread_id: str, *, configuring: bool = False) -> tuple[Reader, Journal]:
     reader = Reader(info)
+    if configuring:
+        reader.principal.require("threads:configure")
     with about("threadId"):
         return reader, await reader.own_journal(thread_id)
 
@@ -92,7 +94,7 @@ class ThreadMutations:
         config: ThreadConfigInput | None = None,
     ) -> ThreadPayload:
         """Changes what is given. A turn that is running sees the changes from its next step."""
-        reader, journal = await _open(info, thread_id)
+        reader, journal = await _open(info, thread_id, configuring=config is not None)
         records: list[log.LogRecord] = [log.Detached(handle=handle) for handle in detach or ()]
         for unknown in set(detach or ()) - journal.transcript.handles.keys():
             with about("detach"):
@@ -109,14 +111,14 @@ class ThreadMutations:
         self, info: Info, thread_id: ID, data: JSON | None = None, version: int | None = None
     ) -> ThreadPayload:
         """Replaces the app's own data for a thread."""
-        return await _updated(*await _open(info, thread_id), state_record(ThreadState(data, version)))
+        return await _updated(*await _open(info, thread_id, configuring=True), state_record(ThreadState(data, version)))
 
     @mutation
     async def thread_set_mode(
         self, info: Info, thread_id: ID, mode: str | None = None, parameters: JSON | None = None
     ) -> ThreadPayload:
         """Puts a mode on top, for the turns that start from now on. Null leaves the current mode."""
-        reader, journal = await _open(info, thread_id)
+        reader, journal = await _open(info, thread_id, configuring=True)
         modes = reader.runtime.app.agent(journal.thread.agent).modes
         with about("mode"):
             modes.checked(mode, {})
@@ -128,7 +130,7 @@ class ThreadMutations:
     @mutation
     async def message_add(self, info: Info, thread_id: ID, text: str, role: Role = Role.USER) -> ThreadPayload:
         """Adds to the conversation without starting a turn. While one runs, the message joins when that ends."""
-        reader, journal = await _open(info, thread_id)
+        reader, journal = await _open(info, thread_id, configuring=role is not Role.USER)
         require_text(text, "text")
         if role is Role.TOOL:
             raise Invalid("A tool message answers a call, so it cannot be added alone. Use another role", ["role"])

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from strawberry import ID
 
-from wakeline.agents.entries import thread_id_of
+from wakeline.agents.access import threads_of, waiting_for
 from wakeline.records import threads as records
 from wakeline.records.approvals import PendingApproval
-from wakeline.runtime.approval_feed import approvals_by_id, waiting_for
+from wakeline.runtime.approval_feed import approvals_by_id
 from wakeline.schema import connections
 from wakeline.schema.approvals import Approval
 from wakeline.schema.connections import Connection
@@ -40,7 +40,7 @@ class ThreadQueries:
     async def thread(self, info: Info, id: ID) -> Thread | None:
         """By id."""
         reader = Reader(info)
-        journal = await reader.journals.load(id)
+        journal = await reader.find_journal(id)
         return Thread.of(reader, journal.thread, journal) if journal else None
 
     @field
@@ -52,7 +52,7 @@ class ThreadQueries:
         first: int = 50,
         after: str | None = None,
     ) -> Connection[Thread]:
-        """Newest first, without those of sub-agents."""
+        """The caller's, newest first, without those of sub-agents."""
         reader = Reader(info)
 
         async def make(found: Sequence[records.Thread]) -> list[Thread]:
@@ -65,7 +65,7 @@ class ThreadQueries:
         ]
         query = Query(
             reader.main.tenant,
-            [*where, Where("deleted", "eq", False), Where("parent_call_id", "eq", None)],
+            [*where, *threads_of(reader.principal), Where("deleted", "eq", False), Where("parent_call_id", "eq", None)],
             ordered=True,
             descending=True,
         )
@@ -80,7 +80,7 @@ class ThreadQueries:
     async def step_execution(self, info: Info, id: ID) -> StepExecution | None:
         """By id."""
         reader = Reader(info)
-        journal = await reader.journals.load(thread_id_of(id))
+        journal, _ = await reader.turn(id) or (None, None)
         entry = journal.transcript.step(id) if journal else None
         return StepExecution(reader=reader, journal=journal, entry=entry) if journal and entry else None
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from strawberry import ID
 
 from wakeline.agents.agent import definition_of
-from wakeline.agents.approvals import decide_approval, edits_of
+from wakeline.agents.approvals import decide_approval, edits_of, require_may_decide
 from wakeline.agents.context import from_client
 from wakeline.agents.threads import BusyPolicy, cancel_turn, queue_turn
 from wakeline.errors import Invalid, NotFound, about
@@ -48,12 +48,16 @@ class TurnMutations:
         """With no message, goes on from the history. With wait, answers when the turn has finished or waits for
         approval, or is queued behind one that does."""
         reader, runtime = Reader(info), info.context.runtime
+        if when_busy is BusyPolicy.ROLLBACK:
+            reader.principal.require("entities:write")
         with about("threadId"):
             journal = await reader.own_journal(thread_id)
             accepted = definition_of(runtime.app.agent(journal.thread.agent)).client_context
             (await reader.view(journal.thread.branch_id)).require_open()
         if message is not None and not message.strip():
             raise Invalid("The message is empty. Send some text, or none to go on from the history", ["message"])
+        if idempotency_key not in journal.transcript.turns_by_key:
+            runtime.scheduler.require_room(journal)
         given = from_client(accepted, context, journal.transcript.settings.context)
         entry = await queue_turn(journal, reader.main.principal, message, idempotency_key, when_busy, context=given)
         return await _settled(Turn(reader=reader, journal=journal, entry=entry), wait)
@@ -86,13 +90,19 @@ class TurnMutations:
         if (approval := await Approval.load(reader, approval_id)) is None:
             with about("approvalId"):
                 raise NotFound(f"There is no approval {approval_id[:100]!r}")
-        with about("approvalId"):
-            journal, entry = await reader.own_journal(approval.journal.thread.id), approval.entry
+        journal, entry = approval.journal, approval.entry
+        require_may_decide(reader.principal, journal, entry)
+        if journal.thread.parent_call_id:
+            raise Invalid(
+                "This is a sub-agent's copy of an approval. Decide the one of its caller's turn", ["approvalId"]
+            )
         if approve and arguments is not None:
             tools = reader.runtime.app.agent(journal.thread.agent).tools
-            edits = await edits_of(entry, arguments, tools, await reader.view(journal.thread.branch_id), journal)
+            # They are checked as the tool will see them, which is as its requester.
+            view = await reader.runtime.view(entry.call.step.turn.queued.principal).on(journal.thread.branch_id)
+            edits = await edits_of(entry, arguments, tools, view, journal)
         try:
-            await decide_approval(journal, entry, reader.main.principal.user, approve, reason, edits)
+            await decide_approval(journal, entry, reader.principal, approve, reason, edits)
         finally:
             reader.runtime.scheduler.wake(journal)  # It may have expired instead.
         return await _settled(Turn(reader=reader, journal=journal, entry=entry.call.step.turn), wait)

@@ -5,28 +5,17 @@ from collections import deque
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 
+from wakeline.agents.access import may_decide, waiting_for
 from wakeline.agents.entries import ApprovalEntry, thread_id_of
 from wakeline.agents.journal import Journal
 from wakeline.records.approvals import PendingApproval
 from wakeline.records.principal import Principal
-from wakeline.records.threads import Thread
 from wakeline.runtime.hub import POLL_SECONDS, Hub
 from wakeline.runtime.inbox import inbox_of
-from wakeline.storage.store import Query, Store, Where
+from wakeline.storage.store import Store
 
 _PAGE = 100
 Found = tuple[Journal, ApprovalEntry]
-
-
-def may_decide(principal: Principal, thread: Thread) -> bool:
-    """Whether the approvals of a thread are this caller's to decide."""
-    return principal.user == thread.owner or "admin" in principal.scopes
-
-
-def waiting_for(principal: Principal) -> Query:
-    """The pending approvals that a caller may decide, oldest first."""
-    where = [] if "admin" in principal.scopes else [Where("owner", "eq", principal.user)]
-    return Query(principal.tenant, where, ordered=True)
 
 
 async def approvals_by_id(hub: Hub, tenant: str, ids: Sequence[str]) -> dict[str, Found]:
@@ -51,7 +40,9 @@ async def approval_changes(hub: Hub, store: Store, principal: Principal) -> Asyn
                 found = await approvals_by_id(hub, principal.tenant, page := ids[start : start + _PAGE])
                 pending -= set(page) - found.keys()
                 for id, (journal, entry) in found.items():
-                    if may_decide(principal, journal.thread) and id not in (pending if entry.pending else decided):
+                    if may_decide(principal, journal.thread, entry.approval) and id not in (
+                        pending if entry.pending else decided
+                    ):
                         if entry.pending:
                             pending.add(id)
                         else:

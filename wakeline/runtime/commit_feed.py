@@ -14,7 +14,7 @@ from wakeline.runtime.inbox import Inbox, inbox_of
 
 async def _take(inbox: Inbox, view: View) -> list[Commit]:
     ids = inbox.take()
-    found = await view.store.get(Commit, view.tenant, ids) if ids else {}
+    found = await view.commits(ids) if ids else {}
     return [found[id] for id in ids if id in found]
 
 

@@ -9,10 +9,12 @@ from wakeline.agents.thread_state import StateSaving
 from wakeline.entities.catalog import stored_name
 from wakeline.entities.entity import Entity
 from wakeline.errors import DefinitionError, NotFound
+from wakeline.records.principal import Principal
 from wakeline.registry.registry import catalog_of, view_of
 from wakeline.registry.unit import Entities
 from wakeline.tools.callables import CallableRegistry, ToolSource
 from wakeline.tools.calling import INJECTED
+from wakeline.tools.injection import Signature
 
 
 class Declaration:
@@ -26,6 +28,7 @@ class Declaration:
         tools: Iterable[ToolSource] = (),
         seed: Callable[[Entities], Awaitable[None]] | None = None,
         state_saving: StateSaving = "explicit",
+        authenticate: Callable[[str], Awaitable[Principal | None]] | None = None,
     ) -> None:
         if seed is not None and not inspect.iscoroutinefunction(seed):
             raise DefinitionError("seed must be an async function that takes Entities")
@@ -34,7 +37,9 @@ class Declaration:
                 raise DefinitionError(f"{name} must be a list, even of one: App({name}=[...])")
         if state_saving not in ("explicit", "implicit"):
             raise DefinitionError(f'state_saving must be "explicit" or "implicit", not {state_saving!r}')
-        self.seed, self.state_saving = seed, state_saving
+        if authenticate is not None and not Signature(authenticate).is_async:
+            raise DefinitionError("authenticate must be an async function that takes a token and returns a Principal")
+        self.seed, self.state_saving, self.authenticate = seed, state_saving, authenticate
         listed = list(entities)
         self.agents: dict[str, Agent] = {}
         self.tools = CallableRegistry(tools)

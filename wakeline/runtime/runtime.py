@@ -1,6 +1,7 @@
 """An app at work on a store."""
 
 import asyncio
+import contextvars
 import logging
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -13,6 +14,7 @@ from wakeline.agents.model import LanguageModel
 from wakeline.agents.running import Runner
 from wakeline.agents.turn_log import TurnLog
 from wakeline.errors import SetupError, Unavailable
+from wakeline.limits import LIMITS, Limits
 from wakeline.records.commits import Commit, CommitKind
 from wakeline.records.principal import LOCAL, Principal
 from wakeline.records.threads import Lease
@@ -45,15 +47,19 @@ class Runtime:
         model: LanguageModel,
         lease_seconds: float = LEASE_SECONDS,
         local: Principal = LOCAL,
+        limits: Limits | None = None,
     ) -> None:
         self.app, self.store, self.model, self.lease_seconds = app, store, model, lease_seconds
+        self.limits = limits or Limits()
         self.local = local
         """Who seeds the data, and who every caller is when there is no authentication."""
         self.registry = EntityRegistry(store, app.types, principal=local)
         self.hub = Hub(store, lease_seconds)
         self.metrics = Metrics()
         self.metrics.gauge("followed_threads", "Threads that run or are watched here.", lambda: self.hub.followed)
-        self.scheduler = Scheduler(self.view(local), self.hub, self.metrics, app.agents, self._run, lease_seconds)
+        self.scheduler = Scheduler(
+            self.view(local), self.hub, self.metrics, app.agents, self._run, lease_seconds, self.limits
+        )
 
     def view(self, principal: Principal) -> View:
         """The main data as a caller sees it."""
@@ -73,15 +79,15 @@ class Runtime:
         return runner
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Run turns and deliver events until the block ends."""
+    async def running(self, *, sweeping: bool = True) -> AsyncIterator[None]:
+        """Run turns and deliver events until the block ends. Without `sweeping`, only turns that are started here."""
         await self.store.ping()
         await create_indexes(view_of(self.registry))
-        await self._seed()
-        tasks = [
-            asyncio.create_task(_for_ever(job))
-            for job in (self.hub.listen, self.hub.read, self.scheduler.keep_leases, self.scheduler.sweep)
-        ]
+        context = contextvars.Context()
+        context.run(LIMITS.set, self.limits)
+        await asyncio.create_task(self._seed(), context=context.copy())
+        jobs = [self.hub.listen, self.hub.read, self.scheduler.keep_leases, *([self.scheduler.sweep] * sweeping)]
+        tasks = [asyncio.create_task(_for_ever(job), context=context.copy()) for job in jobs]
         try:
             await self.app.connect()
             await self.hub.listening.wait()

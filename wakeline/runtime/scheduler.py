@@ -16,6 +16,7 @@ from wakeline.agents.journal import Journal
 from wakeline.agents.resuming import end_turn
 from wakeline.agents.turn_log import Deposed, TurnLog
 from wakeline.errors import NotFound, Unavailable
+from wakeline.limits import LIMITS, Limits, require_within
 from wakeline.records.approvals import PendingApproval
 from wakeline.records.executions import StopReason
 from wakeline.records.record import now
@@ -43,7 +44,14 @@ class Scheduler:
     """
 
     def __init__(
-        self, view: View, hub: Hub, metrics: Metrics, agents: Collection[str], run: RunTurn, lease_seconds: float
+        self,
+        view: View,
+        hub: Hub,
+        metrics: Metrics,
+        agents: Collection[str],
+        run: RunTurn,
+        lease_seconds: float,
+        limits: Limits,
     ) -> None:
         self._view, self._store, self._hub, self._metrics = view, view.store, hub, metrics
         self._agents, self._run, self._lease_seconds = list(agents), run, lease_seconds
@@ -51,7 +59,7 @@ class Scheduler:
         self._woken: dict[Journal, bool] = {}
         self._renewed: dict[Journal, float] = {}
         """For each thread whose turn is held here, when its lease was last renewed."""
-        self._wary_until = 0.0
+        self._limits, self._wary_until = limits, 0.0
         self.stopping = False
         metrics.gauge("running_turns", "Turns that this server holds.", lambda: len(self._renewed))
 
@@ -59,11 +67,23 @@ class Scheduler:
         """Run the thread's turns, unless another holder is at it."""
         if journal in self._tasks:
             self._woken[journal] = take_over and journal not in self._renewed
-        else:
+        elif self._has_room:  # Otherwise its lease lapses, and a server with room takes it up.
             work, name = self._work(journal, take_over), f"thread {journal.thread.id}"
             self._tasks[journal] = asyncio.create_task(work, name=name, context=contextvars.Context())
 
+    @property
+    def _has_room(self) -> bool:
+        return len(self._tasks) < self._limits.max_running_turns
+
+    def require_room(self, journal: Journal) -> None:
+        """Raise `LimitExceeded` if a new turn of a thread would be one too many to run here."""
+        if not journal.transcript.open_turns and journal not in self._tasks:
+            require_within(
+                "max_running_turns", len(self._tasks) + 1, "This server would run {} turns", "Try again shortly"
+            )
+
     async def _work(self, journal: Journal, take_over: bool) -> None:
+        LIMITS.set(self._limits)
         PATIENCE.set(OUTAGE_SECONDS)
         OBSERVER.set(self._metrics.observe)
         with logging_about(tenant=journal.thread.tenant, thread_id=journal.thread.id):
@@ -134,8 +154,10 @@ class Scheduler:
         if time.monotonic() - began > self._lease_seconds / 2:
             self._wary_until = time.monotonic() + self._lease_seconds
         for lease in lapsed if time.monotonic() >= self._wary_until else ():
-            if not self.stopping and await self._lease(
-                Address.of(lease), self._lease_seconds, expires_at=lease.expires_at
+            if (
+                not self.stopping
+                and self._has_room
+                and await self._lease(Address.of(lease), self._lease_seconds, expires_at=lease.expires_at)
             ):
                 await self._take_up(lease)
 

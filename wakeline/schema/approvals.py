@@ -6,10 +6,10 @@ from datetime import datetime
 
 from strawberry import ID, Private
 
-from wakeline.agents.entries import ApprovalEntry, thread_id_of
+from wakeline.agents.access import may_decide
+from wakeline.agents.entries import ApprovalEntry
 from wakeline.agents.journal import Journal
 from wakeline.records.approvals import ApprovalStatus
-from wakeline.runtime.approval_feed import may_decide
 from wakeline.schema import commits, links, steps
 from wakeline.schema.describe import about, enums, field, object_type
 from wakeline.schema.reader import Reader
@@ -29,6 +29,7 @@ class Approval:
     resolved_arguments: JSON = about("With what each reference stood for. An entity past 64 KiB stays a reference.")
     status: ApprovalStatus = about("What was decided.")
     requested_by: str = about("The user whose turn made the call.")
+    approver: str | None = about("The scope whose holders decide it. Null if its thread's creator does.")
     decided_by: str | None = about("The user who decided it.")
     reason: str | None = about("Why, if they said.")
     created_at: datetime = about("When it was requested.")
@@ -37,7 +38,7 @@ class Approval:
     @classmethod
     def of(cls, reader: Reader, journal: Journal, entry: ApprovalEntry) -> Approval:
         """An approval in a thread."""
-        names = "id resolved_arguments status requested_by decided_by reason created_at expires_at"
+        names = "id resolved_arguments status requested_by approver decided_by reason created_at expires_at"
         return cls(
             reader=reader, journal=journal, entry=entry, **{n: getattr(entry.approval, n) for n in names.split()}
         )
@@ -45,7 +46,7 @@ class Approval:
     @classmethod
     async def load(cls, reader: Reader, id: str) -> Approval | None:
         """The approval with an id, if there is one."""
-        journal = await reader.journals.load(thread_id_of(id))
+        journal, _ = await reader.turn(id) or (None, None)
         entry = journal.transcript.approvals.get(id) if journal else None
         return cls.of(reader, journal, entry) if journal and entry else None
 
@@ -70,5 +71,5 @@ class Approval:
         return (
             self.entry.pending
             and not self.journal.thread.parent_call_id
-            and may_decide(self.reader.main.principal, self.journal.thread)
+            and may_decide(self.reader.principal, self.journal.thread, self.entry.approval)
         )

@@ -123,7 +123,7 @@ class Commit:
     async def changes(self) -> list[Change]:
         """What it changed."""
         found = net_changes(await self.reader.changesets([self.record]), self.reader.catalog)
-        return Change.all(self.reader, self.record.branch_id, found)
+        return Change.all(self.reader, await self.reader.readable_branch(self.record.branch_id), found)
 
     @field
     async def branch(self) -> Branch | None:

@@ -8,7 +8,8 @@ from typing import Any, Generic, TypeVar
 
 import strawberry
 
-from wakeline.errors import Invalid, LimitExceeded
+from wakeline.errors import Invalid
+from wakeline.limits import limits, require_within
 from wakeline.records.record import OrderedRecord
 from wakeline.schema.describe import about, field, object_type
 from wakeline.storage.store import Query, Store
@@ -16,7 +17,6 @@ from wakeline.storage.store import Query, Store
 T = TypeVar("T")
 Item = TypeVar("Item")
 R = TypeVar("R", bound=OrderedRecord)
-MAX_PAGE, DEFAULT_PAGE = 500, 50
 _POSITION = re.compile(r"([0-9]{1,19}) ([ -~]{1,200})")
 
 
@@ -70,8 +70,7 @@ def page_size(size: int, name: str = "first") -> int:
     """A page size that is within bounds."""
     if size < 0:
         raise Invalid(f"{name} must be 0 or more, not {size}")
-    if size > MAX_PAGE:
-        raise LimitExceeded(f"A page holds at most {MAX_PAGE} nodes, and {name} is {size}. Page with a cursor")
+    require_within("max_page_size", size, f"{name} is {{}}", "Page with a cursor")
     return size
 
 
@@ -130,7 +129,7 @@ def of_list(
     last: int | None = None,
     before: str | None = None,
 ) -> Connection[T]:
-    """A page of a list, from its start or its end. With neither `first` nor `last`, the first 500."""
+    """A page of a list, from its start or its end. With neither `first` nor `last`, as many as a page can hold."""
 
     def index(cursor: str) -> int:
         place = _place(cursor)
@@ -144,7 +143,7 @@ def of_list(
 
     start, end = 0 if after is None else index(after) + 1, len(items) if before is None else index(before)
     if first is not None or last is None:
-        end = min(end, start + page_size(MAX_PAGE if first is None else first))
+        end = min(end, start + page_size(limits().max_page_size if first is None else first))
     if last is not None:
         start = max(start, end - page_size(last, "last"))
     page = items[start:end]

@@ -94,14 +94,17 @@ class Lineage:
             nodes = await self.reader.nodes.load_many([version.id for version in found])
             return [Version.of(self.reader, self.branch_id, node) if node else None for node in nodes]
 
-        view = await self.reader.view(self.branch_id)
+        view = await self.reader.view(await self.reader.readable_branch(self.branch_id))
         query = await versions_query(view, self.lineage_id, standing.root_id)
         return await connections.of_query(view.store, records.Version, query, first, after, make)
 
     @field
     async def at(self, time: datetime) -> Version | None:
         """The version that was current at a time. Null if it did not exist then."""
-        standing, view = await self._standing(), await self.reader.view(self.branch_id)
+        standing, view = (
+            await self._standing(),
+            await self.reader.view(await self.reader.readable_branch(self.branch_id)),
+        )
         node = await version_at(view, self.lineage_id, standing.root_id, time) if standing else None
         return Version.of(self.reader, self.branch_id, node) if node else None
 
@@ -190,14 +193,15 @@ class Version:
 
     @field
     async def blame(self, path: str) -> Blame | None:
-        """For a JSON Pointer into data. Null where there is no such value."""
-        if (found := attribute(self.node, path)) is None:
+        """For a JSON Pointer into data. Null where there is no such value, or it was set in someone else's root."""
+        found = attribute(self.node, path)
+        if found is None or (commit := await commits.Commit.load(self.reader, found.commit_id)) is None:
             return None
         version = await Version.load(self.reader, self.branch_id, found.source.ecs_id) if found.source else None
         return Blame(
             path=path,
             value=JSON(to_json(found.value, self.reader.catalog)),
-            commit=await commits.Commit.require(self.reader, found.commit_id),
+            commit=commit,
             source=Source(version=version, path=found.source.path) if version and found.source else None,
         )
 

@@ -1,4 +1,4 @@
-"""Batched reads for one answer."""
+"""Batched reads for one answer, of what exists for its caller."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
@@ -9,12 +9,15 @@ from typing import Any, TypeVar
 import strawberry
 from strawberry.dataloader import DataLoader
 
+from wakeline.agents.access import may_read
+from wakeline.agents.entries import TurnEntry, thread_id_of
 from wakeline.agents.journal import Journal
 from wakeline.entities.node import Node
 from wakeline.errors import Invalid, NotFound
 from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.principal import Principal
+from wakeline.records.versions import MAIN
 from wakeline.registry.changeset import Changeset
 from wakeline.registry.lookup import Standing, standings
 from wakeline.registry.net_effect import changeset_of, version_ids_of
@@ -31,7 +34,9 @@ class Caller:
     """The context of a request or a socket."""
 
     runtime: Runtime
-    principal: Principal
+    principal: Principal | None = None
+    """None on a socket that has not been initialised, on which nothing can run."""
+    connection_params: Any = None
 
 
 Info = strawberry.Info[Caller, None]
@@ -53,16 +58,36 @@ class Reader:
 
     def __init__(self, info: Info) -> None:
         self.runtime = info.context.runtime
-        self.main = self.runtime.view(info.context.principal)
+        assert info.context.principal is not None
+        self.principal = info.context.principal
+        self.main = self.runtime.view(self.principal)
         self.catalog = self.main.catalog
 
     async def view(self, branch_id: str | None) -> View:
         """The caller's view of a branch. Raises `NotFound`."""
         return await self._views.load(branch_id) if branch_id else self.main
 
+    async def readable_branch(self, branch_id: str) -> str:
+        """A branch if it is the caller's, and otherwise the main data, on which to read what came from it."""
+        try:
+            return (await self.view(branch_id)).branch_id
+        except NotFound:
+            return MAIN
+
+    async def turn(self, id: str) -> tuple[Journal, TurnEntry] | None:
+        """The turn that an id names or is within, if the caller may read it. Its journal may be someone else's."""
+        journal = await self._journals.load(thread_id_of(id))
+        turn = journal.transcript.turns.get(".".join(id.split(".", 2)[:2])) if journal else None
+        return (journal, turn) if journal and turn and may_read(self.principal, journal.thread, turn) else None
+
+    async def find_journal(self, thread_id: str) -> Journal | None:
+        """The journal of a thread of the caller's."""
+        journal = await self._journals.load(thread_id)
+        return journal if journal and self.principal.owns(journal.thread.owner) else None
+
     async def journal(self, thread_id: str) -> Journal:
         """A thread's journal. Raises `NotFound`."""
-        if journal := await self.journals.load(thread_id):
+        if journal := await self.find_journal(thread_id):
             return journal
         raise NotFound(f"There is no thread {thread_id[:100]!r}")
 
@@ -95,11 +120,10 @@ class Reader:
     @cached_property
     def commits(self) -> DataLoader[str, Commit | None]:
         """Commits by id."""
-        return _loader(lambda ids: self.main.store.get(Commit, self.main.tenant, ids))
+        return _loader(self.main.commits)
 
     @cached_property
-    def journals(self) -> DataLoader[str, Journal | None]:
-        """Journals by thread id."""
+    def _journals(self) -> DataLoader[str, Journal | None]:
         return _loader(lambda ids: self.runtime.hub.journals(self.main.tenant, ids))
 
     @cached_property
@@ -115,7 +139,8 @@ class Reader:
             hints: dict[str, dict[str, str | None]] = defaultdict(dict)
             for branch_id, lineage_id, hint in keys:
                 hints[branch_id][lineage_id] = hint
-            found = {id: await standings(await self.view(id), wanted) for id, wanted in hints.items()}
+            views = {id: await self.view(await self.readable_branch(id)) for id in hints}
+            found = {id: await standings(views[id], wanted) for id, wanted in hints.items()}
             return {key: found[key[0]].get(key[1]) for key in keys}
 
         return _loader(read)

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from strawberry import ID, Private
 
+from wakeline.agents.access import may_decide
 from wakeline.agents.entries import CallEntry, StepEntry, thread_id_of
 from wakeline.agents.journal import Journal
 from wakeline.records import executions as records
@@ -128,12 +129,9 @@ class ToolExecution:
         if thread_id_of(id) == id:
             found = await reader.invocations.load(id)
             return cls.alone(reader, *found) if found else None
-        journal = await reader.journals.load(thread_id_of(id))
-        return (
-            cls.of(reader, journal, journal.transcript.calls[id])
-            if journal and id in journal.transcript.calls
-            else None
-        )
+        within = await reader.turn(id)
+        entry = within[0].transcript.calls.get(id) if within else None
+        return cls.of(reader, within[0], entry) if within and entry else None
 
     async def _versions(self, ecs_ids: list[str]) -> list[links.Version]:
         nodes = await self.reader.nodes.load_many(ecs_ids)
@@ -156,7 +154,18 @@ class ToolExecution:
     @field
     async def inputs(self) -> list[links.Version]:
         """The root versions that it read."""
-        return await self._versions([each.ecs_id for each in self.record.outcome.inputs] if self.record.outcome else [])
+        asked = self.within[1].approvals[-1] if self.within and self.within[1].approvals else None
+        read = self.record.outcome.inputs if self.record.outcome else ()
+        ids = [each.ecs_id for each in read or (asked.request.inputs if asked else ())]
+        if (
+            self.within
+            and asked
+            and asked.approval.approver
+            and may_decide(self.reader.principal, self.within[0].thread, asked.approval)
+        ):
+            nodes = await self.reader.main.unrestricted.versions(ids)  # Only these: each hop from them is checked.
+            return [lineages.Version.of(self.reader, self.branch_id, nodes[id]) for id in ids if id in nodes]
+        return await self._versions(ids)
 
     @field
     async def outputs(self) -> list[links.Version]:
@@ -181,5 +190,5 @@ class ToolExecution:
     async def child_thread(self) -> links.Thread | None:
         """For a call of a sub-agent, the thread that answered it."""
         child = self.within[1].child if self.within else None
-        journal = await self.reader.journals.load(child.thread_id) if child else None
+        journal = await self.reader.find_journal(child.thread_id) if child else None
         return threads.Thread.of(self.reader, journal.thread, journal) if journal else None

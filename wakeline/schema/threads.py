@@ -104,6 +104,8 @@ class Thread:
         shown = {name: getattr(record, name) for name in ("id", "title", "agent", "created_at")}
         if journal and (renamed := journal.transcript.settings.renamed):
             shown["title"] = renamed.title
+        if not reader.principal.owns(record.owner):  # An approver comes here from a turn, and sees no more of it.
+            shown["title"], journal = None, None
         return cls(
             reader=reader, record=record, opened=(journal, journal.transcript.last_seq) if journal else None, **shown
         )
@@ -184,7 +186,7 @@ class Thread:
     @field
     async def forked_from(self) -> Thread | None:
         """The thread that it goes on from, unless that was deleted."""
-        journal = await self.reader.journals.load(self.record.ancestors[-1]) if self.record.ancestors else None
+        journal = await self.reader.find_journal(self.record.ancestors[-1]) if self.record.ancestors else None
         return Thread.of(self.reader, journal.thread, journal) if journal else None
 
     @field

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from strawberry import ID, Private
 
-from wakeline.agents.entries import StepEntry, TurnEntry, thread_id_of
+from wakeline.agents.entries import StepEntry, TurnEntry
 from wakeline.agents.journal import Journal
 from wakeline.errors import NotFound
 from wakeline.records.commits import Commit as CommitRecord
@@ -33,9 +33,8 @@ class Turn:
     @classmethod
     async def load(cls, reader: Reader, id: str) -> Turn | None:
         """The turn with an id, if there is one."""
-        journal = await reader.journals.load(thread_id_of(id))
-        entry = journal.transcript.turns.get(id) if journal else None
-        return cls(reader=reader, journal=journal, entry=entry) if journal and entry else None
+        found = await reader.turn(id)
+        return cls(reader=reader, journal=found[0], entry=found[1]) if found and found[1].id == id else None
 
     @classmethod
     async def require(cls, reader: Reader, id: str) -> Turn:
@@ -117,7 +116,7 @@ class Turn:
     async def reverted_by(self) -> links.Commit | None:
         """The commit that undid it. Null while any of its commits stands."""
         records = await self.commit_records()
-        if not all(record.reverted_by for record in records):
+        if len(records) < len(self.entry.commit_ids) or not all(record.reverted_by for record in records):
             return None
         undoings = await self.reader.commits.load_many([record.reverted_by or "" for record in records])
         last = max(filter(None, undoings), key=lambda each: each.order, default=None)

@@ -1,57 +1,43 @@
 """The routes of a server."""
 
 import asyncio
-import json
-from typing import Any
+import re
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route, WebSocketRoute
-from starlette.websockets import WebSocket
-from strawberry.asgi import GraphQL
-from strawberry.subscriptions import GRAPHQL_TRANSPORT_WS_PROTOCOL
 
-from wakeline.errors import Unavailable
+from wakeline.errors import SetupError, Unavailable
 from wakeline.resolvers.assembly import build_schema
+from wakeline.runtime.declaration import Declaration
 from wakeline.runtime.runtime import Runtime
-from wakeline.schema.reader import Caller
-from wakeline.server.graphiql import graphiql_page
+from wakeline.server.auth import HOW_TO, Authenticator
+from wakeline.server.endpoint import Endpoint
+from wakeline.server.guard import Guard
 from wakeline.server.local_only import LocalOnly
+from wakeline.server.settings import Settings
 
 _READY_SECONDS = 2
+_LOOPBACK_PAGES = r"https?://(([a-z0-9-]+\.)*localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
 
 
-class _Endpoint(GraphQL[Caller, None]):
-    def __init__(self, runtime: Runtime, local_only: bool) -> None:
-        # `LocalOnly` has vetted the origin, and lets a dev server on another port through.
-        origins = ["*"] if local_only else []
-        super().__init__(
-            build_schema(), subscription_protocols=[GRAPHQL_TRANSPORT_WS_PROTOCOL], allowed_origins=origins
-        )
-        self._runtime = runtime
-
-    async def get_context(self, request: Request | WebSocket, response: Response | WebSocket) -> Caller:
-        return Caller(self._runtime, self._runtime.local)
-
-    async def render_graphql_ide(self, request: Request) -> Response:
-        return HTMLResponse(graphiql_page(self._runtime.app))
-
-    def decode_json(self, data: str | bytes) -> Any:
-        try:
-            value = json.loads(data)
-        except (RecursionError, ValueError) as error:  # Too deep, too many digits, or not UTF-8.
-            raise json.JSONDecodeError(str(error), "", 0) from None
-        # Strawberry takes whatever it is given for an object. Some clients send null for no variables.
-        if not isinstance(value, dict | None):
-            raise json.JSONDecodeError("Expected an object", "", 0)
-        return value or {}
+def authenticator_for(app: Declaration, settings: Settings) -> Authenticator:
+    """How callers are identified. Raises `SetupError` for settings that would leave a server open by mistake."""
+    authenticator = Authenticator(app, settings)
+    for origin in settings.origins:
+        if origin == "*" and not authenticator.enabled:
+            raise SetupError(f"--cors-origins * would let any web page read and change all the data. {HOW_TO}")
+        if origin != "*" and not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/*?#]+", origin):
+            raise SetupError(f"--cors-origins: {origin!r} is not an origin. Write it like https://app.example.com")
+    return authenticator
 
 
-def create_asgi(runtime: Runtime, *, local_only: bool = True) -> Starlette:
+def create_asgi(runtime: Runtime, settings: Settings, authenticator: Authenticator) -> Starlette:
     """The ASGI application for a runtime that is running."""
-    endpoint = _Endpoint(runtime, local_only)
+    endpoint = Guard(Endpoint(build_schema(), runtime), runtime, authenticator)
 
     async def ready(_: Request) -> Response:
         try:
@@ -72,4 +58,13 @@ def create_asgi(runtime: Runtime, *, local_only: bool = True) -> Starlette:
         Route("/readyz", ready),
         Route("/metrics", metrics),
     ]
-    return Starlette(routes=routes, middleware=[Middleware(LocalOnly)] if local_only else [])
+    cors = Middleware(
+        CORSMiddleware,
+        allow_origins=settings.origins,
+        allow_origin_regex=None if authenticator.enabled else _LOOPBACK_PAGES,
+        allow_methods=["GET", "POST"],
+        allow_headers=["*"],
+    )
+    return Starlette(
+        routes=routes, middleware=[cors] if authenticator.enabled else [Middleware(LocalOnly, settings.origins), cors]
+    )

@@ -1,6 +1,8 @@
 """The `wakeline` command. Each command imports what it needs, so that `--help` is quick."""
 
+import inspect
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +10,9 @@ from typing import Annotated
 import typer
 
 from wakeline.errors import WakelineError
+from wakeline.limits import Limits
+from wakeline.server.app_file import DEMO, load_app
+from wakeline.server.settings import Settings, read_settings
 
 cli = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -33,29 +38,32 @@ def wakeline(
     """Run LLM agents over typed, versioned data. Every flag is also a WAKELINE_* variable, and can stand in .env."""
 
 
+def _with_a_flag_for_each_setting(command: Callable[..., None]) -> Callable[..., None]:
+    """Put the settings in place of a command's `**flags`. They arrive as text, which `read_settings` checks."""
+    signature = inspect.signature(command)
+    parameters = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+    for name, field in sorted(Settings.model_fields.items(), key=lambda item: item[0] in Limits.model_fields):
+        if field.description:
+            panel = "Limits" if name in Limits.model_fields else "Authentication" if name.startswith("jw") else None
+            default = False if field.default in (None, "") else str(field.default)
+            option = typer.Option(help=field.description, show_default=default, rich_help_panel=panel, metavar="VALUE")
+            command.__annotations__[name] = annotation = Annotated[str | None, option]
+            parameters.append(
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            )
+    command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return command
+
+
 @cli.command()
-def serve(
-    app: AppArgument = None,
-    host: Annotated[str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
-    port: Annotated[int | None, typer.Option(help="The port to listen on; 0 for any.", show_default="8000")] = None,
-    data_dir: DataDir = None,
-    mongo_url: MongoUrl = None,
-    model: Annotated[str | None, typer.Option(help="The model of agents that name none, as provider:name.")] = None,
-    lease_seconds: Annotated[
-        float | None, typer.Option(help="How long a dead server's turns wait for another.", show_default="15")
-    ] = None,
-    mongo_driver: Annotated[str | None, typer.Option(help="motor or pymongo.", show_default="motor")] = None,
-    log_level: Annotated[
-        str | None, typer.Option(help="debug, info, warning or error.", show_default="warning")
-    ] = None,
-    log_format: Annotated[str | None, typer.Option(help="text, or json lines.", show_default="text")] = None,
-) -> None:
-    """Serve an app's GraphQL API at /graphql."""
-    flags = {name: value for name, value in locals().items() if name != "app"}
+@_with_a_flag_for_each_setting
+def serve(app: AppArgument = None, **flags: str | None) -> None:
+    """Serve an app: its GraphQL API at /graphql, and the inspector at /.
+
+    Authentication is on once WAKELINE_API_KEYS, WAKELINE_JWT_SECRET, --jwks-url or the app's own function is set.
+    """
     from wakeline.server import serving
-    from wakeline.server.app_file import DEMO, load_app
     from wakeline.server.observing import log_to_stderr
-    from wakeline.server.settings import read_settings
 
     settings = read_settings(**flags)
     declaration = load_app(app or DEMO)
@@ -67,9 +75,7 @@ def serve(
 def verify(app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None) -> None:
     """Check that every head, version, commit and log is whole. Servers may go on running."""
     from wakeline.server import maintenance
-    from wakeline.server.app_file import DEMO, load_app
     from wakeline.server.database import on_database
-    from wakeline.server.settings import read_settings
 
     settings, declaration = read_settings(data_dir=data_dir, mongo_url=mongo_url), load_app(app or DEMO)
     if not on_database(settings, lambda store: maintenance.verify(declaration, store, print), demo=app is None):

@@ -15,7 +15,8 @@ from wakeline.agents.model import NO_MODEL, LanguageModel
 from wakeline.errors import SetupError
 from wakeline.runtime.declaration import Declaration
 from wakeline.runtime.runtime import GRACE_SECONDS, Runtime
-from wakeline.server.asgi import create_asgi
+from wakeline.server.asgi import authenticator_for, create_asgi
+from wakeline.server.auth import HOW_TO
 from wakeline.server.database import database
 from wakeline.server.local_only import is_loopback
 from wakeline.server.observing import exporting_traces
@@ -23,15 +24,16 @@ from wakeline.server.settings import Settings
 from wakeline.tools.isolation.sandbox import require_unseen
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-MAX_FRAME_BYTES = 32 * 2**20
 
 
 class HttpServer(uvicorn.Server):
     """Uvicorn, leaving signals to its owner."""
 
-    def __init__(self, app: Any) -> None:
+    def __init__(self, app: Any, frame_bytes: int) -> None:
         options: dict[str, Any] = {"log_config": None, "access_log": False, "lifespan": "off"}
-        super().__init__(uvicorn.Config(app, timeout_graceful_shutdown=2, ws_max_size=MAX_FRAME_BYTES, **options))
+        # A frame just past the limit gets through to where its refusal can name that limit.
+        options |= {"ws_max_size": frame_bytes + 2**16, "ws_per_message_deflate": False}
+        super().__init__(uvicorn.Config(app, timeout_graceful_shutdown=2, **options))
 
     def capture_signals(self) -> Any:
         return nullcontext()
@@ -47,13 +49,16 @@ def serve(app: Declaration, settings: Settings, say: Callable[[str], None], *, d
         signal.signal(each, signal.default_int_handler)
     if not settings.mongo_url and any(tool.isolation == "sandbox" for tool in app.tools.values()):
         require_unseen(settings.data_dir)
-    model = LanguageModel(settings.model)
+    model, authenticator = LanguageModel(settings.model), authenticator_for(app, settings)
     with _bound(settings.host, settings.port) as listener:
+        if not (authenticator.enabled or is_loopback(listener.getsockname()[0])):
+            raise SetupError(f"Whoever can reach {settings.host} could read and change all the data. {HOW_TO}")
         asyncio.run(_check_models([model, *(definition_of(agent).model for agent in app.agents.values())]))
         with exporting_traces(), database(settings, demo=demo) as store:
             try:
-                runtime = Runtime(app, store, model, settings.lease_seconds)
-                asyncio.run(_run(runtime, listener, signals, lambda: say(_banner(app, settings, listener))))
+                runtime = Runtime(app, store, model, settings.lease_seconds, limits=settings)
+                server = HttpServer(create_asgi(runtime, settings, authenticator), settings.max_request_bytes)
+                asyncio.run(_run(runtime, server, listener, signals, lambda: say(_banner(app, settings, listener))))
             finally:
                 for each in signals:  # The embedded mongod is being stopped, and must not be left half way.
                     signal.signal(each, signal.SIG_IGN)
@@ -92,11 +97,14 @@ async def _check_models(models: list[LanguageModel]) -> None:
 
 
 async def _run(
-    runtime: Runtime, listener: socket.socket, signals: list[signal.Signals], ready: Callable[[], None]
+    runtime: Runtime,
+    server: HttpServer,
+    listener: socket.socket,
+    signals: list[signal.Signals],
+    ready: Callable[[], None],
 ) -> None:
     try:
         async with runtime.running():
-            server = HttpServer(create_asgi(runtime, local_only=is_loopback(listener.getsockname()[0])))
             asked: asyncio.Queue[None] = asyncio.Queue()
             for each in signals:
                 asyncio.get_running_loop().add_signal_handler(each, asked.put_nowait, None)
@@ -128,6 +136,4 @@ def _banner(app: Declaration, settings: Settings, listener: socket.socket) -> st
         lines.append(f"Model: {settings.model}")
     elif any(definition_of(agent).model.model is None for agent in app.agents.values()):
         lines.append(NO_MODEL)
-    if not is_loopback(host):
-        lines.append("There is no authentication: whoever can reach this address can read and change all the data.")
     return "\n".join([*lines, "Press Ctrl-C to stop."])

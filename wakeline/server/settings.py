@@ -4,28 +4,43 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dotenv import load_dotenv
-from pydantic import Field, ValidationError
+from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from wakeline.entities.validation import misfit_of
 from wakeline.errors import SetupError
+from wakeline.limits import Limits, flag
 from wakeline.runtime.runtime import LEASE_SECONDS
 
 
-class Settings(BaseSettings):
-    """How a server runs."""
+class Settings(BaseSettings, Limits):
+    """How a server runs. `wakeline serve` has a flag for each but the secrets, which a flag would show to all."""
 
     model_config = SettingsConfigDict(env_prefix="WAKELINE_", env_ignore_empty=True)
 
-    host: str = "127.0.0.1"
-    port: int = Field(8000, ge=0, le=65535)
-    data_dir: Path = Path(".wakeline")
-    mongo_url: str | None = None
-    mongo_driver: Literal["motor", "pymongo"] = "motor"
-    log_level: Literal["debug", "info", "warning", "error"] = "warning"
-    log_format: Literal["text", "json"] = "text"
-    model: str | None = None
-    lease_seconds: float = Field(LEASE_SECONDS, gt=0, le=3600)
+    host: str = Field("127.0.0.1", description="The address to listen on. Any but loopback needs authentication.")
+    port: int = Field(8000, ge=0, le=65535, description="The port to listen on; 0 for any.")
+    data_dir: Path = Field(Path(".wakeline"), description="Where the embedded MongoDB keeps its data.")
+    mongo_url: str | None = Field(None, description="Your own replica set or cluster, instead of the embedded MongoDB.")
+    mongo_driver: Literal["motor", "pymongo"] = Field("motor", description="motor or pymongo.")
+    model: str | None = Field(None, description="The model of agents that name none, as provider:name.")
+    lease_seconds: float = Field(LEASE_SECONDS, gt=0, le=3600, description="How long a dead server's turns wait.")
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "warning", description="debug, info, warning or error."
+    )
+    log_format: Literal["text", "json"] = Field("text", description="text, or json lines.")
+    cors_origins: str = Field("", description="The origins whose pages may call this server, between commas.")
+    api_keys: SecretStr | None = None
+    jwt_secret: SecretStr | None = None
+    jwks_url: str | None = Field(None, description="Where the keys that sign JWTs are published.")
+    jwt_issuer: str | None = Field(None, description="The iss that a JWT must have.")
+    jwt_audience: str | None = Field(None, description="The aud that a JWT must have.")
+    jwt_tenant_claim: str | None = Field(None, description="A claim that every JWT must have, which names its tenant.")
+
+    @property
+    def origins(self) -> list[str]:
+        """`cors_origins` as browsers send them."""
+        return [each.rstrip("/").lower() for each in self.cors_origins.replace(",", " ").split()]
 
 
 def read_settings(**flags: Any) -> Settings:
@@ -34,9 +49,12 @@ def read_settings(**flags: Any) -> Settings:
         load_dotenv(".env", encoding="utf-8-sig")  # Into the environment, where the providers look for their keys.
     except (OSError, UnicodeError) as error:
         raise SetupError(f".env cannot be read ({error}). Save it as UTF-8") from None
+    for unknown in flags.keys() - Settings.model_fields.keys():
+        raise SetupError(f"There is no setting {unknown}. The settings are: {', '.join(Settings.model_fields)}")
+    if isinstance(flags.get("cors_origins"), list | tuple):
+        flags["cors_origins"] = ",".join(flags["cors_origins"])
     try:
         return Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         name = str(error.errors()[0]["loc"][0])
-        flag = f"--{name.replace('_', '-')} (WAKELINE_{name.upper()})"
-        raise SetupError(f"{flag}: {misfit_of(error, None).reason}") from None
+        raise SetupError(f"{flag(name)} (WAKELINE_{name.upper()}): {misfit_of(error, None).reason}") from None

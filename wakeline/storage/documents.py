@@ -49,6 +49,7 @@ INDEXES: dict[type[Record], list[IndexModel]] = {
         _index("tenant", "branch_id", "type", "order", "_id"),
         _index("tenant", "type", "key"),
         _index("tenant", "type", "shape"),
+        _index("tenant", "owners", "order", "_id"),
         _index("lineage_id"),
     ],
     Commit: [

@@ -103,7 +103,9 @@ def _holds(condition: Condition, record: Record) -> bool:
     if condition.op == "ne":
         return not _holds(condition._replace(op="eq"), record)
     name, _, key = condition.field.partition(".")
-    value = getattr(record, name).get(key) if key else getattr(record, name)
+    value = getattr(record, name)
+    if key:
+        value = [getattr(item, key) for item in value] if isinstance(value, list) else value.get(key)
     return any(_passes(condition.op, item, condition.value) for item in (value if isinstance(value, list) else [value]))
 
 

@@ -24,7 +24,7 @@ class Stale(Exception):
 
 
 class Where(NamedTuple):
-    """A condition on a field, or on a key of a dict field as `field.key`.
+    """A condition on a field, or as `field.key` on a key of a dict or on a field of the items of a list.
 
     A list matches if one of its items does. `text` looks for a substring. `ne` and `in` treat a missing key as None,
     and the ordering operators match only values of their operand's kind.

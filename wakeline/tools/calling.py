@@ -118,7 +118,7 @@ class _Attempt:
         if ended := await self.guarded(self.bind):
             return ended
         if self.request and self.tool.approval == "call":
-            return _within_limit(self.request)
+            return self.asking()
         await self.recorder.begin(self.tool.external)
         if ended := await self.guarded(self.execute):
             return ended
@@ -129,8 +129,14 @@ class _Attempt:
             changes = tuple(replace(c, **well_formed({name: getattr(c, name) for name in _SHOWN})) for c in found)
             if changes and not (self.approved and same_changes(changes, self.approved.changes)):
                 proposal = Proposal(dump_changeset(changeset, catalog), self.success(changeset.proposed))
-                return _within_limit(replace(self.request, changes=changes, proposal=proposal))
+                return self.asking(changes=changes, proposal=proposal)
         return await self.commit(changeset, self.success) if changeset else self.success({})
+
+    def asking(self, **more: Any) -> Request:
+        assert self.request is not None
+        request = replace(self.request, approver=self.tool.approver, inputs=self.inputs, **more)
+        require_size("What this call asks to have approved", len(adapter_of(Request).dump_json(request)))
+        return request
 
     async def land(self, proposal: Proposal) -> Outcome:
         def outcome_of(stored: Forest) -> Outcome:
@@ -212,8 +218,3 @@ class _Attempt:
         await commit(self.site.view, [changeset], cause, write=write)
         self.stored = outcomes[-1]
         return self.stored
-
-
-def _within_limit(request: Request) -> Request:
-    require_size("What this call asks to have approved", len(adapter_of(Request).dump_json(request)))
-    return request

@@ -73,9 +73,13 @@ class _Recorder:
 
 
 async def invocations(view: View, ids: Iterable[str]) -> dict[str, tuple[ToolExecution, str]]:
-    """Recorded calls by id, each with its branch."""
+    """The caller's recorded calls by id, each with its branch."""
     found = await view.store.get(Invocation, view.tenant, ids)
-    return {id: (_execution_of(record), record.branch_id) for id, record in found.items()}
+    return {
+        id: (_execution_of(record), record.branch_id)
+        for id, record in found.items()
+        if view.principal.owns(record.user)
+    }
 
 
 def _execution_of(record: Invocation) -> ToolExecution:

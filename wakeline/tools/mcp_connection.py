@@ -20,7 +20,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from wakeline.errors import WakelineError
-from wakeline.records.text import MAX_BYTES
+from wakeline.limits import limits
 
 if TYPE_CHECKING:
     from wakeline.tools.mcp import MCPTools
@@ -162,7 +162,10 @@ class Connection:
         if source.url:
             # Kept open, or else one call's network error would end the other threads' calls.
             return streamable_http_client(
-                source.url, http_client=http, keep_open_on_network_error=True, max_sse_event_size=4 * MAX_BYTES
+                source.url,
+                http_client=http,
+                keep_open_on_network_error=True,
+                max_sse_event_size=4 * limits().max_value_bytes,
             )
         program, *arguments = source.command
         cwd = str(source.cwd) if source.cwd else None

@@ -12,8 +12,9 @@ from wakeline.entities.entity import Entity, identity_of
 from wakeline.entities.node import COLLECTIONS, Node, Value, children_of, map_children
 from wakeline.entities.references import Reference, parse_reference
 from wakeline.entities.render import to_json
+from wakeline.limits import limits
 from wakeline.records.approvals import Request
-from wakeline.records.text import MODEL_BYTES, well_formed
+from wakeline.records.text import well_formed
 from wakeline.registry.resolving import Handle, resolve
 from wakeline.registry.unit import Workspace
 from wakeline.tools.binding import Bound
@@ -51,7 +52,7 @@ def shown_arguments(tool: Tool[..., Any], bound: Bound) -> dict[str, Any]:
         return identity_of(entity).node or Drafter(tool.results, validate=False).node(entity)
 
     def brief(node: Node) -> Any:
-        small = len(dump_json(well_formed(to_json(node, tool.results)))) <= MODEL_BYTES
+        small = len(dump_json(well_formed(to_json(node, tool.results)))) <= limits().max_model_bytes
         return node if small or not node.stamp else f"@{node.ecs_id}"
 
     try:

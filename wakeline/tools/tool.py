@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     external: bool
     approval: Literal["call", "changes"] | None
     approval_when: Callable[..., Any]
+    approver: str
     approval_timeout: float | None
     parallel: bool
     timeout: float | None
@@ -69,6 +70,7 @@ class Tool(Generic[P, T]):
         self.external = options.get("external", False)
         self.approval_when = options.get("approval_when")
         self.approval = options.get("approval", "call" if self.approval_when else None)
+        self.approver = options.get("approver")
         self.approval_timeout = options.get("approval_timeout")
         self.parallel = options.get("parallel", False)
         self.timeout = options.get("timeout", 60)
@@ -99,8 +101,12 @@ class Tool(Generic[P, T]):
                 raise DefinitionError(f"{self.name}: {name} must be a number of seconds above 0, or None for no limit")
         if self.approval not in (None, "call", "changes"):
             raise DefinitionError(f'{self.name}: approval must be "call" or "changes", not {self.approval!r}')
-        if self.approval is None and (needless := [name for name in self.options if name.startswith("approval_")]):
+        if self.approval is None and (
+            needless := [name for name in self.options if name.startswith(("approval_", "approver"))]
+        ):
             raise DefinitionError(f'{self.name}: {needless[0]} needs approval="call" or approval="changes"')
+        if self.approver is not None and not (isinstance(self.approver, str) and len(self.approver.split()) == 1):
+            raise DefinitionError(f'{self.name}: approver must be one scope, such as "refunds", not {self.approver!r}')
         if self.external and self.approval == "changes":
             raise DefinitionError(
                 f'{self.name} is external, so it cannot run before it is approved. Use approval="call"'
@@ -188,6 +194,7 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         external: It acts outside the data. It is refused on a branch, and listed when its turn is reverted.
         approval: `"call"` waits for a person before it runs; `"changes"` runs it, and waits with its diff.
         approval_when: Ask only if this says so. It takes any of the tool's arguments by name, or all as `arguments`.
+        approver: A scope. Only its holders may decide, and not the user whose turn made the call.
         approval_timeout: Seconds after which an approval expires, as a rejection.
         parallel: It may run beside its neighbours in a step.
         timeout: Seconds before the call fails; 60 unless given, and None for no limit.

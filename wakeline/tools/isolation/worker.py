@@ -15,10 +15,11 @@ from types import ModuleType
 from typing import Any, BinaryIO
 
 from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import MAX_DEPTH, Encoder, Misfit, too_deep
+from wakeline.entities.codec import Encoder, Misfit, too_deep
 from wakeline.entities.entity import Entity, identity_of, model_values
 from wakeline.entities.node import Node
 from wakeline.errors import Invalid, ToolError, WakelineError
+from wakeline.limits import limits
 from wakeline.tools.isolation.sandbox import SCRATCH
 from wakeline.tools.isolation.source import function_in
 from wakeline.tools.isolation.supervisor import adopt_orphans, has_children
@@ -121,7 +122,7 @@ def _returned(call: Call, result: Any) -> Reply:
         number = numbers.setdefault(id(entity), len(numbers))
         if number in holders:
             raise Misfit(f"this {type(entity).__name__} holds itself. Link to it with a Ref field instead")
-        if len(holders) >= MAX_DEPTH:
+        if len(holders) >= limits().max_nesting:
             raise too_deep()
         if number not in states:
             seen.append(entity)

@@ -1,0 +1,154 @@
+"""`/graphql` over HTTP, SSE, multipart and WebSocket."""
+
+import asyncio
+import json
+from contextlib import suppress
+from typing import Any
+
+from cross_web import HTTPException
+from graphql import GraphQLError
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.websockets import WebSocket
+from strawberry import Schema
+from strawberry.asgi import GraphQL
+from strawberry.exceptions import ConnectionRejectionError
+from strawberry.http.exceptions import WebSocketDisconnected
+from strawberry.subscriptions import (
+    GRAPHQL_SSE_PROTOCOL,
+    GRAPHQL_TRANSPORT_WS_PROTOCOL,
+    MULTIPART_SUBSCRIPTION_PROTOCOL,
+)
+from strawberry.subscriptions.protocols.graphql_transport_ws.handlers import BaseGraphQLTransportWSHandler
+from strawberry.types import ExecutionResult
+
+from wakeline.errors import LimitExceeded, Unavailable
+from wakeline.limits import require_within
+from wakeline.resolvers.admitting import TooManyRequests
+from wakeline.runtime.runtime import Runtime
+from wakeline.schema.reader import Caller
+from wakeline.server.auth import Unauthenticated
+from wakeline.server.graphiql import graphiql_page
+from wakeline.server.guard import Visit
+
+GRAPHQL_RESPONSE = "application/graphql-response+json"
+PING_SECONDS = 15
+
+
+class _Socket(BaseGraphQLTransportWSHandler[Caller, None]):
+    async def handle(self) -> None:
+        pinging = asyncio.create_task(self._ping())
+        try:
+            await super().handle()
+        finally:
+            pinging.cancel()
+
+    async def _ping(self) -> None:
+        """A browser cannot see the WebSocket's own pings, and some proxies do not count them."""
+        with suppress(WebSocketDisconnected, RuntimeError):
+            while True:
+                await asyncio.sleep(PING_SECONDS)
+                await self.send_message({"type": "ping"})
+
+    async def handle_message(self, message: Any) -> None:
+        payload = message.get("payload")
+        if message.get("type") == "connection_init" and payload is None:
+            message = {**message, "payload": {}}
+        if message.get("type") in ("subscribe", "complete") and not isinstance(message.get("id"), str):
+            return await self.handle_invalid_message("A message's id must be text")
+        if message.get("type") == "subscribe" and not (isinstance(payload, dict) and _is_operation(payload)):
+            return await self.handle_invalid_message("The payload must have a query, and any variables as an object")
+        if message.get("type") == "subscribe" and self.connection_acknowledged:
+            try:
+                what, fix = "This socket would have {} operations open", "End one, or open another socket"
+                require_within("max_subscriptions", len(self.operations) + 1, what, fix)
+            except LimitExceeded as error:
+                refusal = GraphQLError(str(error), extensions={"code": error.code})
+                return await self.send_message({"id": message["id"], "type": "error", "payload": [refusal.formatted]})
+        return await super().handle_message(message)
+
+
+def _is_operation(payload: dict[str, Any]) -> bool:
+    kinds = {"query": str, "variables": dict | None, "operationName": str | None}
+    return all(isinstance(payload.get(name), kind) for name, kind in kinds.items())
+
+
+class Endpoint(GraphQL[Caller, None]):
+    """Strawberry's view, behind a `Guard`."""
+
+    graphql_transport_ws_handler_class = _Socket
+
+    def __init__(self, schema: Schema, runtime: Runtime) -> None:
+        protocols = [GRAPHQL_TRANSPORT_WS_PROTOCOL, GRAPHQL_SSE_PROTOCOL, MULTIPART_SUBSCRIPTION_PROTOCOL]
+        # A page on any origin may open a socket: it gets nowhere without a token, or else `LocalOnly` has vetted it.
+        super().__init__(
+            schema, subscription_protocols=protocols, allowed_origins=["*"], max_subscriptions_per_connection=None
+        )
+        self._runtime = runtime
+
+    async def get_context(self, request: Request | WebSocket, response: Response | WebSocket) -> Caller:
+        visit: Visit = request.scope["wakeline"]
+        if isinstance(request, Request) and not self.should_render_graphql_ide(request):  # type: ignore[arg-type]
+            await visit.sign_in(request.headers.get("authorization"))
+        return visit
+
+    async def on_ws_connect(self, context: Caller) -> Any:
+        assert isinstance(context, Visit)
+        given = {str(name).lower(): value for name, value in context.connection_params.items()}
+        if isinstance(headers := given.get("headers"), dict):
+            given |= {str(name).lower(): value for name, value in headers.items()}
+        try:
+            await context.sign_in(given.get("authorization") or given.get("token") or context.authorization)
+        except (Unauthenticated, Unavailable):
+            raise ConnectionRejectionError from None
+        return await super().on_ws_connect(context)
+
+    async def render_graphql_ide(self, request: Request) -> Response:
+        return HTMLResponse(graphiql_page(self._runtime.app))
+
+    def decode_json(self, data: str | bytes) -> Any:
+        try:
+            value = json.loads(data)
+        except (RecursionError, ValueError) as error:  # Too deep, too many digits, or not UTF-8.
+            raise json.JSONDecodeError(str(error), "", 0) from None
+        # Strawberry takes whatever it is given for an object. Some clients send null for no variables.
+        if not isinstance(value, dict | None):
+            raise json.JSONDecodeError("Expected an object", "", 0)
+        return value or {}
+
+    async def execute_single(self, *arguments: Any, **options: Any) -> ExecutionResult:
+        request, response = options["request"], options["sub_response"]
+        if not isinstance(options["request_data"].operation_name, str | None):
+            raise HTTPException(400, "The GraphQL operation's `operationName` must be a string or null, if provided.")
+        try:
+            result = await super().execute_single(*arguments, **options)
+        except HTTPException as error:
+            wrong_method = error.reason.startswith("mutations") and request.method == "GET"
+            raise HTTPException(405 if wrong_method else error.status_code, error.reason) from None
+        modern = _prefers_graphql_response(request.headers.get("accept", ""))
+        response.headers["content-type"] = f"{GRAPHQL_RESPONSE if modern else 'application/json'}; charset=utf-8"
+        if any(isinstance(error.original_error, TooManyRequests) for error in result.errors or ()):
+            response.status_code, response.headers["retry-after"] = 429, "1"
+        elif modern and _never_ran(result):
+            response.status_code = 400
+        return result
+
+    async def process_result(self, request: Request, result: ExecutionResult) -> Any:
+        answer = await super().process_result(request, result)
+        return {key: value for key, value in answer.items() if key != "data"} if _never_ran(result) else answer
+
+    def create_response(self, response_data: Any, sub_response: Response) -> Response:
+        return Response(self.encode_json(response_data), sub_response.status_code or 200, sub_response.headers)
+
+
+def _never_ran(result: ExecutionResult) -> bool:
+    return result.data is None and not any(error.path for error in result.errors or ())
+
+
+def _prefers_graphql_response(accept: str) -> bool:
+    weights: dict[str, float] = {}
+    for kind, *options in (each.lower().replace(" ", "").split(";") for each in accept.split(",")):
+        with suppress(ValueError):
+            weights.setdefault(kind, next((float(each[2:]) for each in options if each.startswith("q=")), 1))
+    known = [kind for kind in weights if kind in (GRAPHQL_RESPONSE, "application/json") and weights[kind] > 0]
+    return max(known, key=weights.__getitem__, default=None) == GRAPHQL_RESPONSE

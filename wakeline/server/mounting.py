@@ -1,0 +1,62 @@
+"""An app as an ASGI application, alone or inside another."""
+
+import asyncio
+import contextvars
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from starlette.applications import Starlette
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from wakeline.runtime.declaration import Declaration
+from wakeline.server.asgi import authenticator_for, create_asgi
+from wakeline.server.opening import running
+from wakeline.server.settings import Settings
+from wakeline.storage.store import Store
+
+
+class AsgiApp:
+    """Runs for the length of its `lifespan`. A mount gets none of its own, so pass that to the application around it.
+
+    Without one it starts at the first request, and stops without handing its turns over when the event loop does.
+    """
+
+    def __init__(self, app: Declaration, settings: Settings, store: Store | None) -> None:
+        self._app, self._settings, self._store = app, settings, store
+        self._authenticator = authenticator_for(app, settings)
+        self._started: asyncio.Future[ASGIApp] | None = None
+        self._running: asyncio.Task[None] | None = None
+        self._stopping = asyncio.Event()
+
+    @asynccontextmanager
+    async def lifespan(self, _: object = None) -> AsyncIterator[None]:
+        """For `Starlette(lifespan=...)` or `FastAPI(lifespan=...)`, or to enter inside a lifespan of your own."""
+        await self._start()
+        try:
+            yield
+        finally:
+            self._stopping.set()
+            if self._running:
+                await self._running
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = Starlette(lifespan=self.lifespan) if scope["type"] == "lifespan" else await self._start()
+        await app(scope, receive, send)
+
+    async def _start(self) -> ASGIApp:
+        if self._started is None:
+            self._started, self._stopping = asyncio.get_running_loop().create_future(), asyncio.Event()
+            self._running = asyncio.create_task(self._run(self._started), context=contextvars.Context())
+        return await asyncio.shield(self._started)
+
+    async def _run(self, started: "asyncio.Future[ASGIApp]") -> None:
+        try:
+            async with running(self._app, self._settings, self._store, sweeping=True) as runtime:
+                started.set_result(create_asgi(runtime, self._settings, self._authenticator))
+                await self._stopping.wait()
+        except Exception as error:
+            if started.done():
+                raise
+            started.set_exception(error)
+        finally:
+            self._started = None

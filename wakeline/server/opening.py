@@ -1,0 +1,112 @@
+"""An app at work inside another program."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from wakeline.agents.model import LanguageModel
+from wakeline.limits import LIMITS
+from wakeline.records.principal import LOCAL, Principal
+from wakeline.registry.registry import EntityRegistry, registry_on
+from wakeline.registry.unit import Entities
+from wakeline.runtime.declaration import Declaration
+from wakeline.runtime.runtime import Runtime
+from wakeline.server.database import database
+from wakeline.server.settings import Settings
+from wakeline.storage.store import Store
+
+if TYPE_CHECKING:
+    from strawberry import Schema
+
+
+@asynccontextmanager
+async def running(
+    app: Declaration, settings: Settings, store: Store | None = None, *, sweeping: bool, demo: bool = False
+) -> AsyncIterator[Runtime]:
+    """A runtime for a block, on a store of the caller's or else on the database that the settings name."""
+    async with AsyncExitStack() as stack:
+        if store is None:
+            opened = database(settings, demo=demo)  # Starting and stopping the embedded one block.
+            store = await asyncio.to_thread(opened.__enter__)
+            stack.push_async_callback(asyncio.to_thread, opened.__exit__, None, None, None)
+            stack.push_async_callback(store.close)
+        runtime = Runtime(app, store, LanguageModel(settings.model), settings.lease_seconds, limits=settings)
+        stack.callback(runtime.hub.close)
+        await stack.enter_async_context(runtime.running(sweeping=sweeping))
+        yield runtime
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """The answer to a GraphQL operation, as a client would get it."""
+
+    data: Any
+    errors: list[dict[str, Any]]
+    """Those of the operation itself. A mutation's expected failures are in its payload."""
+
+
+class Wakeline:
+    """What `app.open()` gives. Each method acts as a `principal`, by default one who may do anything."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def entities(self, principal: Principal = LOCAL) -> EntityRegistry:
+        """The app's data, with its history. It hides others' roots, and checks no scope."""
+        return registry_on(self._runtime.view(principal))
+
+    @asynccontextmanager
+    async def edit(
+        self, principal: Principal = LOCAL, *, author: str | None = None, message: str | None = None
+    ) -> AsyncIterator[Entities]:
+        """A unit of work, which leaving the block commits."""
+        token = LIMITS.set(self._runtime.limits)
+        try:
+            async with self.entities(principal).edit(author=author, message=message) as entities:
+                yield entities
+        finally:
+            LIMITS.reset(token)
+
+    async def execute(
+        self, query: str, variables: Mapping[str, Any] | None = None, *, principal: Principal = LOCAL
+    ) -> Result:
+        """Run a query or a mutation."""
+        async with aclosing(self.subscribe(query, variables, principal=principal)) as results:
+            return await anext(results)
+
+    async def subscribe(
+        self, query: str, variables: Mapping[str, Any] | None = None, *, principal: Principal = LOCAL
+    ) -> AsyncGenerator[Result, None]:
+        """Each result of a subscription. Close the generator to end it."""
+        from wakeline.schema.reader import Caller
+
+        queue: asyncio.Queue[Result | None] = asyncio.Queue(1)
+
+        async def run() -> None:  # In a task of its own, so that what it sets for its task is not the caller's.
+            LIMITS.set(self._runtime.limits)
+            try:
+                stream: Any = await self._schema.stream(query, dict(variables or {}), Caller(self._runtime, principal))
+                async with aclosing(stream):
+                    async for each in stream:
+                        await queue.put(Result(each.data, [error.formatted for error in each.errors or ()]))
+            finally:
+                if not task.cancelling():
+                    await queue.put(None)
+
+        task = asyncio.create_task(run())
+        try:
+            while result := await queue.get():
+                yield result
+            await task
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+    @cached_property
+    def _schema(self) -> "Schema":
+        from wakeline.resolvers.assembly import build_schema
+
+        return build_schema()
