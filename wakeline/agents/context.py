@@ -14,6 +14,7 @@ from wakeline.tools.injection import Lazy, MissingContext
 
 if TYPE_CHECKING:
     from wakeline.agents.agent import Agent
+    from wakeline.agents.definition import Definition
     from wakeline.agents.setup import Setup
 
 
@@ -69,16 +70,18 @@ class AgentContext(MutableMapping[str, Any]):
         return len(self._setup.context)
 
 
-def from_client(model: type[BaseModel] | None, given: Any, earlier: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def from_client(
+    model: type[BaseModel] | None, given: Any, earlier: Mapping[str, Any] | None = None, field: str = "context"
+) -> dict[str, Any]:
     """A client's context as it is stored. With what came `earlier`, it must be complete. Raises `Invalid`."""
     if not isinstance(given := {} if given is None else given, dict):
-        raise Invalid(f"The context must be a JSON object, not {brief(given)}", ["context"])
+        raise Invalid(f"The context must be a JSON object, not {brief(given)}", [field])
     allowed = list(model.model_fields) if model else []
     for key in given.keys() - allowed:
         fix = f"It can set {', '.join(allowed)}" if allowed else "Its agent declares no client_context"
-        raise Invalid(f"A client cannot set the context value {brief(key)}. {fix}", ["context", key])
-    stored: dict[str, Any] = plain_json(given, "context")
-    require_size("The context", len(to_json(stored)), "context")
+        raise Invalid(f"A client cannot set the context value {brief(key)}. {fix}", [field, key])
+    stored: dict[str, Any] = plain_json(given, field)
+    require_size("The context", len(to_json(stored)), field)
     try:
         client_values(model, {**(earlier or {}), **stored})
     except ValidationError as error:
@@ -87,8 +90,25 @@ def from_client(model: type[BaseModel] | None, given: Any, earlier: Mapping[str,
             misfit = misfit_of(error, given) if earlier is not None else None
             path = misfit.path if misfit else faults[0]["loc"]
             reason = misfit.reason if misfit else faults[0]["msg"]
-            raise Invalid(f"context.{'.'.join(map(str, path))}: {reason}", ["context", *path]) from None
+            raise Invalid(f"{'.'.join(map(str, [field, *path]))}: {reason}", [field, *path]) from None
     return stored
+
+
+def require_settable(definition: "Definition", mode: str, parameters: Mapping[str, Any]) -> None:
+    """Raise `Invalid` unless a client may give a mode these parameters, which would hide the agent's own values.
+
+    It may give those that the handler asks for and the agent has no value for, and the fields of `client_context`.
+    """
+    asked = {marker.key for _, marker in definition.modes[mode].injected.values()}
+    free = asked - definition.context.keys() - definition.providers.keys()
+    others = {key: value for key, value in parameters.items() if key not in free}
+    for key in others.keys() - (definition.client_context.model_fields if definition.client_context else ()):
+        raise Invalid(
+            f"A client cannot give the mode {mode} the parameter {brief(key)}. It can give the fields of "
+            "client_context, and what the handler asks for with Context() if the agent has no such value of its own",
+            ["parameters", key],
+        )
+    from_client(definition.client_context, others, field="parameters")
 
 
 def client_values(model: type[BaseModel] | None, stored: Mapping[str, Any]) -> dict[str, Any]:

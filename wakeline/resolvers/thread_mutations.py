@@ -5,7 +5,7 @@ from dataclasses import replace
 from strawberry import ID, UNSET
 
 from wakeline.agents.agent import definition_of
-from wakeline.agents.context import from_client
+from wakeline.agents.context import from_client, require_settable
 from wakeline.agents.deleting import delete_thread
 from wakeline.agents.entries import message_id
 from wakeline.agents.forking import fork_thread
@@ -124,6 +124,8 @@ class ThreadMutations:
             modes.checked(mode, {})
         with about("parameters"):
             given = modes.checked(None, {} if parameters is None else parameters)
+        if mode is not None:
+            require_settable(definition_of(reader.runtime.app.agent(journal.thread.agent)), mode, given)
         await journal.append(lambda transcript: transcript.settings.switching(mode, given, replacing=False))
         return await _updated(reader, journal)
 
