@@ -92,9 +92,21 @@ class Executor:
         if self._handles:
             prompt = with_entities(prompt, await self._handles.attached(self._view), self._view.catalog)
             specs = [_Spec(each.name, each.description, admitting_references(each.input_schema)) for each in specs]
-        start_text = partial(self._log.stream, _next_message_id(state)) if stream else None
-        reply = await self._setup.ask(prompt, list(state.messages if messages is None else messages), specs, start_text)
-        self._streamed = reply.text if stream else None
+        pieces: list[str] = []
+
+        def start_text() -> Callable[[str], None]:
+            send = self._log.stream(_next_message_id(state))
+            pieces.clear()
+
+            def take(piece: str) -> None:
+                pieces.append(piece)
+                send(piece)
+
+            return take
+
+        shown = list(state.messages if messages is None else messages)
+        reply = await self._setup.ask(prompt, shown, specs, start_text if stream else None)
+        self._streamed = "".join(pieces) if stream else None
         return reply
 
     async def execute_tool(self, state: AgentState, call: ToolCall) -> AgentState:
