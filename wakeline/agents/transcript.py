@@ -288,8 +288,8 @@ class Transcript:
     def _answer(self, turn: TurnEntry) -> Message | None:
         """The turn's last word, as hooks have left it."""
         for message in reversed(self.history):
-            if message.role is Role.ASSISTANT and self.origins[message.id].turn_id == turn.id:
-                return None if message.calls else message
-            if self.origins[message.id].turn_id != turn.id:
+            if (origin := self.origins[message.id]).turn_id != turn.id:
                 break
+            if message.role is Role.ASSISTANT and not (isinstance(origin, log.Replied) and origin.direct):
+                return None if message.calls else message
         return None
