@@ -181,7 +181,9 @@ class Executor:
 
     async def _as_json(self, arguments: Any) -> Any:
         try:
-            return await as_given(arguments, self._view) if isinstance(arguments, dict) else well_formed(arguments)
+            if isinstance(arguments, dict):
+                return await as_given(arguments, self._setup.entities)
+            return well_formed(arguments)
         except LimitExceeded as error:
             return f"<{error}>"  # As text, it fails the call like any other arguments that are not an object.
 

@@ -86,7 +86,7 @@ class Runner:
             return []
         if run := self.setup.run:
             return await run.invoke(calls, tools)
-        stored = [ToolCall(call.tool, await as_given(call.arguments, self._conversation.view)) for call in calls]
+        stored = [ToolCall(call.tool, await as_given(call.arguments, self.setup.entities)) for call in calls]
         turn, _ = await self._new_turn(None, tools, calls=tuple(stored))
         return [self._conversation.transcript.calls[call.id].execution for call in turn.steps[0].replies[0].calls]
 
@@ -101,7 +101,7 @@ class Runner:
                 raise NotFound(f"This agent has no approval {approval.id}")
             if approve and arguments is not None:
                 tools = {**self.setup.tools, **self._invoked}
-                edits = await edits_of(entry, await as_given(arguments, view), tools, view, journal)
+                edits = await edits_of(entry, await as_given(arguments, self.setup.entities), tools, view, journal)
             try:
                 await decide_approval(journal, entry, view.principal, approve, reason, edits)
             except AlreadyDecided:

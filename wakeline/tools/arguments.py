@@ -9,11 +9,10 @@ from wakeline.entities.entity import Entity
 from wakeline.entities.node import Node, map_children
 from wakeline.entities.render import to_json
 from wakeline.records.text import well_formed
-from wakeline.registry.registry import registry_on
-from wakeline.registry.view import View
+from wakeline.registry.registry import EntityRegistry
 
 
-async def as_given(arguments: Mapping[str, Any], view: View) -> Any:
+async def as_given(arguments: Mapping[str, Any], registry: EntityRegistry) -> Any:
     """JSON arguments, with each entity as a reference to its version. One with unsaved edits is committed first."""
     catalog = Catalog(open=True)
     entities: dict[str, Entity] = {}
@@ -27,6 +26,6 @@ async def as_given(arguments: Mapping[str, Any], view: View) -> Any:
     except Misfit as misfit:
         raise misfit.within("arguments") from None
     for entity in entities.values():
-        await registry_on(view).register(entity)
+        await registry.register(entity)
     referring = map_children(encoded, lambda node: f"@{entities[node.lineage_id].ecs_id}")
     return well_formed({name: to_json(value, catalog) for name, value in referring.items()})

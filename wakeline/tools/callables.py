@@ -91,7 +91,7 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
         await self.connect()
         called, view = self.named(name), view_of(self.entities)
         called.contract.signature.check(INJECTED)
-        return await invoke(called, await as_given(arguments, view), CallSite(view))
+        return await invoke(called, await as_given(arguments, self.entities), CallSite(view))
 
     def __getitem__(self, name: str) -> Tool[..., Any]:
         return self._tools[name]
