@@ -75,12 +75,13 @@ class Runner:
 
     async def invoke(self, given: Sequence[tuple[str | Callable[..., Any], Mapping[str, Any]]]) -> list[ToolExecution]:
         """Make calls in the turn that this task is part of, or else in a turn of their own."""
-        calls, tools = [], {}
+        calls, tools = [], Tools()
         for each, arguments in given:
             if not isinstance(each, str):
                 known = [it for it in self.setup.definition.tools.values() if it.function is each]
                 each = self.setup.usable(tool(known[0] if known else each))
-                tools[each.name] = each
+                if tools.setdefault(each.name, each).function != each.function:
+                    raise DefinitionError(f'Two tools are named {each.name}. Give one tool(function, name="...")')
             calls.append(ToolCall(each if isinstance(each, str) else each.name, dict(arguments)))
         if not calls:
             return []
