@@ -26,7 +26,7 @@ from wakeline.agents.policy import ErrorPolicy
 from wakeline.agents.prompts import compact
 from wakeline.agents.router import Event, EventRouter, Route
 from wakeline.agents.running import Runner
-from wakeline.agents.scopes import Layer, Scope, layers_of
+from wakeline.agents.scopes import Layer, Scope, layers_of, values_of
 from wakeline.agents.setup import Setup
 from wakeline.agents.tasks import Tasks
 from wakeline.agents.thread_state import StateSaving
@@ -42,7 +42,7 @@ from wakeline.records.approvals import Approval
 from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
-from wakeline.records.text import require_size, require_text
+from wakeline.records.text import plain_copy, require_size, require_text
 from wakeline.registry.merging import MergeReport
 from wakeline.registry.registry import EntityRegistry, view_of
 from wakeline.tools.callables import CallableRegistry, ToolSource
@@ -124,8 +124,8 @@ class Agent(EventRouter):
     @property
     def _runner(self) -> Runner:
         """Inside a turn, even the prototype stands for that turn's copy, so code that names it leaks nothing."""
-        place = self._own.setup.place
-        return place.run.setup.agent._own if place else self._own
+        key, setups = self._own.setup.key, (place.run.setup for place in reversed(values_of("place")))
+        return next((each.agent._own for each in setups if key is each.key or key in each.stands_for), self._own)
 
     @property
     def _setup(self) -> Setup:
@@ -295,19 +295,11 @@ class Agent(EventRouter):
 
     def fork_context(self) -> "Scope[Self]":
         """For a block, an agent that goes on from here and of which nothing remains: no message, state or edit."""
-        setup = self._setup
-        turn = [Layer(None, "context", _values(setup.context))] if setup.place else []
-        scopes = [
-            each for each in (*setup.inherited, *layers_of(setup.key)) if each.kind in ("config", "context", "tools")
-        ]
-        scratch = setup.conversation.scratch(self.messages, self.name)
-        return Scope(
-            self._copy(scratch, inherited=turn + scopes, plain=bool(setup.place) or setup.plain), nullcontext()
-        )
+        return Scope(self._forked(self._setup.conversation.scratch(self.messages, self.name)), nullcontext())
 
     def fork(self) -> Self:
         """An agent that goes on from here with a thread of its own, and edits entities on a branch of its own."""
-        return self._copy(self._setup.conversation.fork(self.messages), plain=bool(self._setup.place))
+        return self._forked(self._setup.conversation.fork(self.messages))
 
     def copy(self) -> Self:
         """An agent with the same configuration and data, and no messages. Each can be changed apart from the other."""
@@ -330,6 +322,18 @@ class Agent(EventRouter):
         about = description or self.description or f"Ask {self.name}, another agent, to do something."
         return SubAgent(self.name, run, name=name or self.name, description=about, parallel=parallel)
 
+    def _forked(self, conversation: Conversation) -> Self:
+        setup = self._setup
+        turn = [Layer(None, "context", _values(setup.context))] if setup.place else []
+        kept = ("config", "context", "tools")
+        scopes = [each for each in (*setup.inherited, *layers_of(setup.key)) if each.kind in kept]
+        return self._copy(
+            conversation,
+            stands_for=(*setup.stands_for, setup.key),
+            inherited=[each._replace(value=plain_copy(each.value)) for each in scopes + turn],
+            plain=bool(setup.place) or setup.plain,
+        )
+
     def _copy(self, conversation: Conversation, **options: Any) -> Self:
         setup, other = self._setup, copy.copy(self)
         options = {"default_model": setup.default_model} | options
@@ -338,7 +342,7 @@ class Agent(EventRouter):
 
 
 def _values(context: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in context.items() if not isinstance(value, Lazy)}
+    return {key: plain_copy(value) for key, value in context.items() if not isinstance(value, Lazy)}
 
 
 def definition_of(agent: Agent) -> Definition:
@@ -349,5 +353,6 @@ def definition_of(agent: Agent) -> Definition:
 def bound(prototype: Agent, conversation: Conversation, default_model: LanguageModel, key: object = None) -> Runner:
     """What runs a copy of an agent on a conversation."""
     own, agent = prototype._own.setup, copy.copy(prototype)
-    agent._bind(Setup(agent, own.definition.copy(), conversation, key or own.key, default_model=default_model))
+    setup = Setup(agent, own.definition.copy(), conversation, key or own.key, (own.key,), default_model=default_model)
+    agent._bind(setup)
     return agent._own

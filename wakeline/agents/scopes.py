@@ -26,6 +26,11 @@ def layers_of(owner: object) -> list[Layer]:
     return [layer for layer in _LAYERS.get() if layer.owner is owner]
 
 
+def values_of(kind: Kind) -> list[Any]:
+    """What the layers of a kind set in this task for any agent, outermost first."""
+    return [layer.value for layer in _LAYERS.get() if layer.kind == kind]
+
+
 @contextmanager
 def layered(owner: object, kind: Kind, value: Any) -> Iterator[None]:
     """One more layer for the length of a block."""

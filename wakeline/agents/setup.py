@@ -53,6 +53,8 @@ class Setup:
     conversation: Conversation
     key: object = field(default_factory=object)
     """Whose scopes apply. A turn's copy shares it with the prototype, so that code which names either finds both."""
+    stands_for: tuple[object, ...] = ()
+    """For a fork or a sub-agent, the keys of the agents that it comes from. In its turns, naming one means it."""
     inherited: Sequence[Layer] = ()
     default_model: LanguageModel | None = None
     plain: bool = False
