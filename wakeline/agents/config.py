@@ -63,7 +63,7 @@ class AgentConfig(Mapping[str, Any]):
         return self._setup.config[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._setup.definition.config |= checked({name: value})
+        [self._setup.definition.config, *self._setup.scoped("config")][-1].update(checked({name: value}))
 
     def __getattr__(self, name: str) -> Any:
         if name not in _OWN + _FOR_THE_MODEL and not name.startswith(_PROVIDERS):

@@ -124,7 +124,7 @@ class Setup:
     @property
     def innermost_context(self) -> dict[str, Any]:
         """The layer that a value is set in."""
-        scopes: list[dict[str, Any]] = [layer.value for layer in layers_of(self.key) if layer.kind == "context"]
+        scopes: list[dict[str, Any]] = self.scoped("context")
         return scopes[-1] if scopes else run.context if (run := self.run) else self.definition.context
 
     async def _provided(self, key: str) -> Any:
