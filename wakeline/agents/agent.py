@@ -96,7 +96,7 @@ class Agent(EventRouter):
         if not (isinstance(name, str) and name):
             raise DefinitionError(f'An agent\'s name must be text, as in Agent("planner"), not {name!r}')
         self.name, self.description, self.examples = name, description, tuple(examples)
-        components = tuple(components)
+        components, config = tuple(components), config if model is None else config | {"model": model}
         definition = Definition(
             config=checked({"instructions": instructions, "max_steps": max_steps, **config}),
             context=dict(context or {}),
