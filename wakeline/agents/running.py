@@ -11,6 +11,7 @@ from wakeline.agents.dispatch import Dispatcher
 from wakeline.agents.entries import TurnEntry
 from wakeline.agents.journal import Journal, read_journal
 from wakeline.agents.router import Event
+from wakeline.agents.scopes import values_of
 from wakeline.agents.setup import Setup
 from wakeline.agents.threads import BusyPolicy, cancel_turn, queue_turn
 from wakeline.agents.toolset import Tools
@@ -31,6 +32,7 @@ from wakeline.tools.arguments import as_given
 from wakeline.tools.tool import tool
 
 logger = logging.getLogger("wakeline")
+_MOST_NESTED = 10
 
 
 class Runner:
@@ -130,6 +132,10 @@ class Runner:
     async def _new_turn(self, prompt: str | None, tools: Tools, **details: Any) -> tuple[TurnEntry, Message]:
         if self.setup.place:
             raise DefinitionError("This code was started by a turn that is over, and cannot start another. Use a mode")
+        if len({place.run for place in values_of("place")}) >= _MOST_NESTED:
+            raise DefinitionError(
+                f"Turns are nested {_MOST_NESTED} deep. Does a hook or handler call a fork that has it?"
+            )
         conversation = self._conversation
         async with conversation.turn_lock:
             conversation.note("state", *await self.setup.states._save_all())
