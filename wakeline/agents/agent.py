@@ -239,8 +239,7 @@ class Agent(EventRouter):
 
     async def call(self, prompt: str | None = None, *, __skip_mode_handler__: bool = False) -> Message:
         """Run the loop and return its answer. Raises `TurnFailed`, or `ApprovalNeeded` if it waits for a person."""
-        run = self._setup.run
-        return await (run.call(prompt) if run else self._runner.call(prompt, plain=__skip_mode_handler__))
+        return await self._runner.call(prompt, plain=__skip_mode_handler__)
 
     def append(self, text: str, role: Role | str = Role.SYSTEM) -> Message:
         """Add a message without running the loop."""

@@ -72,7 +72,10 @@ class Runner:
         return answer
 
     async def call(self, prompt: str | None, *, plain: bool) -> Message:
-        """Run a new turn."""
+        """Run the loop in the turn that this task is part of, or else in a new one."""
+        if run := self.setup.run:
+            await self._conversation.open()  # Its forks are stored before it changes what they read.
+            return await run.call(prompt)
         return (await self._new_turn(prompt, {}, plain=plain or self.setup.plain))[1]
 
     async def invoke(self, given: Sequence[tuple[str | Callable[..., Any], Mapping[str, Any]]]) -> list[ToolExecution]:
@@ -88,6 +91,7 @@ class Runner:
         if not calls:
             return []
         if run := self.setup.run:
+            await self._conversation.open()
             return await run.invoke(calls, tools)
         stored = [ToolCall(call.tool, await as_given(call.arguments, self.setup.entities)) for call in calls]
         turn, _ = await self._new_turn(None, tools, calls=tuple(stored))
