@@ -9,6 +9,8 @@ from wakeline.records.record import Record
 from wakeline.storage.memory import MemoryStore
 from wakeline.storage.store import Address, Batch, Query, R, Store
 
+_LATER_THAN_ANY = 2**63 - 2**32
+
 
 class ScratchStore(MemoryStore):
     """Reads through to another store, and keeps every write in memory. It starts with some records of its own."""
@@ -16,7 +18,7 @@ class ScratchStore(MemoryStore):
     def __init__(self, below: Store, *records: Record) -> None:
         super().__init__()
         self._below = below
-        self._orders = itertools.count(2**63 - 2**32)  # Later than anything below.
+        self._orders = below._orders if isinstance(below, ScratchStore) else itertools.count(_LATER_THAN_ANY)
         self._written: set[Address] = set()
         self._adopt(records)
 
