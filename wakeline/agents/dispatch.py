@@ -31,7 +31,7 @@ class Dispatcher:
 
     async def drain(self) -> None:
         """Wait for the handlers, unless this is one of them."""
-        while self._task and not self._task.done() and not _handling.get():
+        while self._task and not self._task.done() and self not in _handling.get():
             await asyncio.wait([self._task])
 
     def cancel(self) -> None:
@@ -40,14 +40,14 @@ class Dispatcher:
             self._task.cancel()
 
     async def _run(self, transcript: Transcript) -> None:
-        _handling.set(True)
+        _handling.set(_handling.get() | {self})
         for self.seq, record in transcript.events_after(self.seq):  # noqa: B020
             name = type(record).__name__
             if name != "CustomEvent" and any(route.name == name for route in self._routes):
                 await self._handle(Event(name, _data(transcript, record) | {"seq": self.seq}))
 
 
-_handling = contextvars.ContextVar("wakeline_handling", default=False)
+_handling = contextvars.ContextVar("wakeline_handling", default=frozenset[Dispatcher]())
 
 
 def _data(transcript: Transcript, record: log.Event) -> dict[str, Any]:
