@@ -118,8 +118,8 @@ class Agent(EventRouter):
         for component in components:
             component.install(self)
 
-    def _bind(self, setup: Setup) -> None:
-        self._own = Runner(setup, self._handle)
+    def _bind(self, setup: Setup, *, lasting: bool = True) -> None:
+        self._own = Runner(setup, self._handle, lasting=lasting)
 
     @property
     def _runner(self) -> Runner:
@@ -353,5 +353,5 @@ def bound(prototype: Agent, conversation: Conversation, default_model: LanguageM
     """What runs a copy of an agent on a conversation."""
     own, agent = prototype._own.setup, copy.copy(prototype)
     setup = Setup(agent, own.definition.copy(), conversation, key or own.key, (own.key,), default_model=default_model)
-    agent._bind(setup)
+    agent._bind(setup, lasting=False)
     return agent._own

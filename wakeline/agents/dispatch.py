@@ -17,10 +17,18 @@ _INTERNAL = {"holder", "request", "shown", "outcome", "calls", "plain", "failed"
 class Dispatcher:
     """Follows a transcript in a task of its own, so that a slow handler holds up no step."""
 
-    def __init__(self, routes: Sequence[Route], handle: Callable[[Event], Awaitable[object]]) -> None:
+    def __init__(self, routes: Sequence[Route], handle: Callable[[Event], Awaitable[object]], *, lasting: bool) -> None:
         self._routes, self._handle = routes, handle
         self.seq = 0
+        self._lasting = lasting
+        """False if each holder of the thread has a dispatcher of its own, which leaves later events to the next."""
+        self._began = 0
         self._task: asyncio.Task[None] | None = None
+
+    def begin(self, transcript: Transcript) -> None:
+        """Go on from where the last holder of the thread left off."""
+        self._began = transcript.handled_seq
+        self.seq = max(self.seq, self._began)
 
     def wake(self, transcript: Transcript, context: contextvars.Context | None = None) -> None:
         """Pass on what is new."""
@@ -41,8 +49,10 @@ class Dispatcher:
 
     async def _run(self, transcript: Transcript) -> None:
         _handling.set(_handling.get() | {self})
-        for self.seq, record in transcript.events_after(self.seq):  # noqa: B020
-            name = type(record).__name__
+        for seq, record in transcript.events_after(self.seq):
+            if not self._lasting and self._began < transcript.handled_seq < seq:
+                return
+            self.seq, name = seq, type(record).__name__
             if name != "CustomEvent" and any(route.name == name for route in self._routes):
                 await self._handle(Event(name, _data(transcript, record) | {"seq": self.seq}))
 

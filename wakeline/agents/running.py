@@ -38,9 +38,9 @@ _MOST_NESTED = 10
 class Runner:
     """Starts and steers the turns of one agent's conversation. On a server, the scheduler claims them instead."""
 
-    def __init__(self, setup: Setup, handle: Callable[[Event], Awaitable[object]]) -> None:
+    def __init__(self, setup: Setup, handle: Callable[[Event], Awaitable[object]], *, lasting: bool) -> None:
         self.setup, self._conversation = setup, setup.conversation
-        self._dispatcher = Dispatcher(setup.definition.routes, handle)
+        self._dispatcher = Dispatcher(setup.definition.routes, handle, lasting=lasting)
         self._invoked: Tools = {}
         """The tools of the latest direct calls, which may have to wait for approval."""
         self._conversation.flushed = self._dispatch
@@ -51,7 +51,7 @@ class Runner:
 
     async def run(self, turn_log: TurnLog, hand_over: Callable[[], bool] = lambda: False) -> Message | None:
         """Run a turn that was claimed. Returns its answer if that has more to it than the log keeps."""
-        self._dispatcher.seq = max(self._dispatcher.seq, turn_log.journal.transcript.handled_seq)
+        self._dispatcher.begin(turn_log.journal.transcript)
         run = TurnRun(self.setup, turn_log, self._dispatcher, hand_over)
         turn, thread = turn_log.turn, turn_log.journal.thread
         with (
