@@ -176,7 +176,7 @@ class Agent(EventRouter):
     @property
     def tasks(self) -> Tasks:
         """Its background work."""
-        return self._setup.writer.tasks
+        return place.run.tasks if (place := self._setup.place) else self._setup.conversation.tasks
 
     @property
     def entities(self) -> EntityRegistry:

@@ -78,6 +78,7 @@ class TurnRun:
                     await self._loop.pause(waiting.approval_ids)
                 self.closed = True
                 await self._dispatcher.drain()
+                await self.tasks.wait(only_awaited=True)
             finally:
                 self.closed = True
                 journal.listeners.discard(wake)
