@@ -1,8 +1,10 @@
 """`Agent`: a configuration and a conversation."""
 
+import asyncio
 import copy
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from pydantic import BaseModel
@@ -246,8 +248,17 @@ class Agent(EventRouter):
         if role not in (Role.SYSTEM, Role.USER, Role.ASSISTANT) or not isinstance(text, str):
             raise Invalid('append takes text, and the role "system", "user" or "assistant". For a result, use invoke')
         require_text(text, "text")
-        self._setup.writer.append(message := Message(Role(role), text, message_id(self.thread_id)))
+        message = Message(Role(role), text, message_id(self.thread_id))
+        self._setup.on_loop(lambda: self._setup.writer.append(message))
         return message
+
+    def do(self, event: str, /, **data: Any) -> None:
+        """Start an event's handlers without waiting for them."""
+        self._setup.on_loop(partial(super().do, event, **data))
+
+    def create_task(self, work: Coroutine[Any, Any, T], *, name: str | None = None) -> "asyncio.Task[T]":
+        """Start background work. What is started in a turn is cancelled when the turn ends or waits."""
+        return self._setup.on_loop(partial(super().create_task, work, name=name))
 
     async def invoke(self, tool: ToolOrName, /, **arguments: Any) -> ToolExecution:
         """Call a tool, recorded as if the model had. A call that fails does not raise: see its `status`."""

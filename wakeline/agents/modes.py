@@ -58,7 +58,8 @@ class Modes:
 
     def schedule(self, name: str | None, /, **parameters: Any) -> None:
         """At the next call, put this mode in the place of the one on top. None only leaves that one."""
-        self._setup.writer.note("mode", log.ModeScheduled(mode=name, parameters=self.checked(name, parameters)))
+        record = log.ModeScheduled(mode=name, parameters=self.checked(name, parameters))
+        self._setup.on_loop(lambda: self._setup.writer.note("mode", record))
 
     def checked(self, name: str | None, parameters: Any) -> dict[str, Any]:
         """A mode's parameters as they are stored. Raises `NotFound` or `Invalid`."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from wakeline.agents.config import model_settings
 from wakeline.agents.context import AgentContext
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from wakeline.agents.agent import Agent
     from wakeline.agents.turn_run import TurnRun
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True, slots=True)
 class Place:
@@ -42,6 +44,7 @@ class Place:
     run: "TurnRun"
     in_handler: bool = False
     """In a mode's handler itself, and not in a step or an event handler."""
+    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
 
 
 @dataclass(eq=False)
@@ -87,6 +90,16 @@ class Setup:
     def run(self) -> "TurnRun | None":
         """The turn that this task is part of, while that is held."""
         return place.run if (place := self.place) and not place.run.closed else None
+
+    def on_loop(self, function: Callable[[], T]) -> T:
+        """Call a function on the turn's event loop, even from the thread of a sync tool."""
+        if (place := self.place) is None or asyncio._get_running_loop() is place.loop:
+            return function()
+
+        async def call() -> T:
+            return function()
+
+        return asyncio.run_coroutine_threadsafe(call(), place.loop).result()
 
     @property
     def writer(self) -> "TurnRun | Conversation":
