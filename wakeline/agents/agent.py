@@ -29,7 +29,7 @@ from wakeline.agents.prompts import compact
 from wakeline.agents.router import Event, EventRouter, Route
 from wakeline.agents.running import Runner
 from wakeline.agents.scopes import Layer, Scope, layers_of, values_of
-from wakeline.agents.setup import Setup
+from wakeline.agents.setup import Place, Setup
 from wakeline.agents.tasks import Tasks
 from wakeline.agents.thread_state import StateSaving
 from wakeline.agents.toolset import AgentTools
@@ -143,12 +143,18 @@ class Agent(EventRouter):
     def _supplies(self) -> Supplies:
         return self._setup.supplies
 
-    def _publish(self, event: Event) -> None:
-        if event.name not in BUILT_IN:
-            require_text(event.name, "event")
-            data = as_json(dict(event.data))
-            require_size(f"The event {event.name}", len(compact(data).encode()))
-            self._setup.writer.note("event", log.CustomEvent(name=event.name, data=data))
+    def _publish(self, event: Event) -> bool:
+        if event.name in BUILT_IN:
+            return True
+        require_text(event.name, "event")
+        data = as_json(dict(event.data))
+        require_size(f"The event {event.name}", len(compact(data).encode()))
+        return self._setup.writer.note("event", log.CustomEvent(name=event.name, data=data))
+
+    async def _handle_apart(self, event: Event) -> None:
+        """Handlers that nobody awaits act at no fixed position, so they cannot be replayed as part of a mode's."""
+        with self._setup.placed(Place(run)) if (run := self._setup.run) else nullcontext():
+            await self._handle(event)
 
     @property
     def config(self) -> AgentConfig:

@@ -136,9 +136,10 @@ class Conversation:
             raise Busy("The messages cannot be reverted from outside a turn that has not finished. Finish it first")
         self._unwritten.append(messages)
 
-    def note(self, kind: str, *records: log.LogRecord) -> None:
-        """Add records that bring no message."""
+    def note(self, kind: str, *records: log.LogRecord) -> bool:
+        """Add records that bring no message. True, since nothing is replayed outside a turn."""
         self._unwritten += records
+        return True
 
     async def open(self) -> Journal:
         """Its journal, once it and its forks are stored."""

@@ -60,8 +60,9 @@ class EventRouter:
     def _supplies(self) -> Supplies:
         return Supplies().including(self)
 
-    def _publish(self, event: Event) -> None:
-        """Called with each event that is given to `apply` or `do`."""
+    def _publish(self, event: Event) -> bool:
+        """Called with each event that is given to `apply` or `do`. False if it was sent before."""
+        return True
 
     def on(
         self, event: str, *, priority: int = 0, predicate: Callable[[Event], bool] | None = None
@@ -86,8 +87,8 @@ class EventRouter:
 
     def do(self, event: str, /, **data: Any) -> None:
         """Start an event's handlers without waiting for them."""
-        self._publish(Event(event, data))
-        self.tasks.create(self._handle(Event(event, data)), f"event {event}", awaited=True)
+        if self._publish(Event(event, data)):
+            self.tasks.create(self._handle_apart(Event(event, data)), f"event {event}", awaited=True)
 
     def create_task(self, work: Coroutine[Any, Any, T], *, name: str | None = None) -> "asyncio.Task[T]":
         """Start background work. What an agent starts in a turn is cancelled when the turn ends or waits."""
@@ -96,6 +97,9 @@ class EventRouter:
     async def wait_for_tasks(self) -> None:
         """Wait until no background work is left. What failed is in `tasks.failed`."""
         await self.tasks.wait()
+
+    async def _handle_apart(self, event: Event) -> None:
+        await self._handle(event)
 
     async def _handle(self, event: Event) -> list[Any]:
         results = []

@@ -239,11 +239,12 @@ class TurnRun:
         if self._first_time("revert_to"):
             self._log.restore(messages)
 
-    def note(self, kind: str, *records: log.LogRecord) -> None:
-        """Add records that bring no message."""
-        if self._first_time(kind):
+    def note(self, kind: str, *records: log.LogRecord) -> bool:
+        """Add records that bring no message. False if they were added before, by a handler that is being replayed."""
+        if first_time := self._first_time(kind):
             for record in records:
                 self._log.add(record)
+        return first_time
 
     async def flush(self) -> None:
         """Write what was done."""
