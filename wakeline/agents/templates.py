@@ -21,7 +21,10 @@ def template_of(text: str) -> "tuple[Template, frozenset[str]] | None":
 
     environment = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
     try:
-        return environment.from_string(text), frozenset(meta.find_undeclared_variables(environment.parse(text)))
+        template = environment.from_string(text)
+        environment = environment.overlay()
+        environment.globals = {}  # A context value may be named like one of them, such as `range`.
+        return template, frozenset(meta.find_undeclared_variables(environment.parse(text)))
     except TemplateSyntaxError as error:
         raise DefinitionError(
             f"The instructions are a Jinja template, and line {error.lineno} is not valid: {error.message} "
