@@ -97,6 +97,9 @@ class Agent(EventRouter):
     ) -> None:
         if not (isinstance(name, str) and name):
             raise DefinitionError(f'An agent\'s name must be text, as in Agent("planner"), not {name!r}')
+        for argument, given in (("tools", tools), ("examples", examples), ("components", components)):
+            if isinstance(given, str) or not isinstance(given, Iterable):
+                raise DefinitionError(f"{name}: {argument} must be a list, even of one: Agent({argument}=[...])")
         self.name, self.description, self.examples = name, description, tuple(examples)
         components, config = tuple(components), config if model is None else config | {"model": model}
         definition = Definition(

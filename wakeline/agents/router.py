@@ -1,6 +1,7 @@
 """Events and their handlers."""
 
 import asyncio
+import inspect
 import logging
 from collections.abc import Callable, Collection, Coroutine, Mapping
 from dataclasses import dataclass
@@ -70,6 +71,8 @@ class EventRouter:
         """Register a handler. A parameter named as an item of the event's data gets that, and any other the `Event`."""
         if not (isinstance(event, str) and event):
             raise DefinitionError('Name the event, as in @agent.on("ToolCallCompleted")')
+        if predicate is not None and inspect.iscoroutinefunction(predicate):
+            raise DefinitionError(f"{predicate.__name__} is a predicate, which is not awaited. Make it a plain def")
 
         def register(function: F) -> F:
             signature = Signature(function)
