@@ -187,6 +187,7 @@ class TurnRun:
         await self._quiet_down()
         await self._loop.wind_up()
         end = await self._loop.conclude(self._ending)
+        self.closed = True  # Whatever a handler does from here on would miss the last append, so it follows the turn.
         self._log.append()
         if self._called_within or self.turn.take_overs:
             await self._log.flush()
