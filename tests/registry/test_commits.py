@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from tests.entities.models import Box, Folder, Span, Stop, Trip, cities, copy, japan
 from tests.entities.strategies import any_edits, apply, assert_nothing_lost, growth, walk
 from wakeline import ConflictError, EntityRegistry, LimitExceeded, MemoryStore, NotFound, Principal, Unavailable, diff
+from wakeline.limits import limits
 from wakeline.records.commits import Commit
 from wakeline.records.versions import Version
 from wakeline.registry import commits
@@ -252,11 +253,11 @@ async def test_an_entitys_own_values_are_limited(registry, cold, stored):
 
 
 async def test_entities_in_a_root_and_roots_in_a_commit_are_limited(registry, stored, monkeypatch):
-    monkeypatch.setattr(commits, "MAX_ENTITIES", 3)
-    monkeypatch.setattr(commits, "MAX_ROOTS", 2)
-    with pytest.raises(LimitExceeded, match=r"One root can hold 3 entities, and this Trip holds 4\. Make some"):
+    monkeypatch.setattr(limits(), "max_root_entities", 3)
+    monkeypatch.setattr(limits(), "max_commit_roots", 2)
+    with pytest.raises(LimitExceeded, match=r"Trip would hold 4 entities, and the limit is 3 \(--max-root-ent"):
         await registry.register(japan())
-    with pytest.raises(LimitExceeded, match=r"One commit can change 2 roots, not 3\. Split it up"):
+    with pytest.raises(LimitExceeded, match=r"would change 3 roots, and the limit is 2 \(--max-commit-roots"):
         async with registry.edit() as entities:
             for _ in range(3):
                 entities.add(Box())

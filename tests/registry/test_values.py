@@ -174,10 +174,10 @@ def looped():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: {"a": [object()]}, r"Box.value.a\[0\]: an? object cannot be stored. Use a built-in type"),
+        (lambda: {"a": [object()]}, r"Box.value.a\[0\]: values of type object cannot be stored. Use a built-in type"),
         (Stranger, "Box.value: Stranger is not one of the app's classes.* Name it in the field's annotation"),
         (lambda: {Box(): 1}, r"Box.value: an entity cannot be a dict key. Use entity.ref\(\)"),
-        (looped, "nested more than 64 deep, or holds itself"),
+        (looped, "nested more than 64 deep .--max-nesting., or holds itself"),
     ],
 )
 async def test_a_value_that_cannot_be_stored_is_refused(registry, stored, make, message):
