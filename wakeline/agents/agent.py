@@ -339,7 +339,8 @@ class Agent(EventRouter):
             await child.run_open_turns()
 
         about = description or self.description or f"Ask {self.name}, another agent, to do something."
-        return SubAgent(self.name, run, name=name or self.name, description=about, parallel=parallel)
+        types = self._setup.conversation.view.catalog.entity_types().values()
+        return SubAgent(self.name, types, run, name=name or self.name, description=about, parallel=parallel)
 
     def _forked(self, conversation: Conversation) -> Self:
         setup = self._setup

@@ -1,7 +1,7 @@
 """An agent as another's tool."""
 
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import replace
 
 from wakeline.agents.calls import Delegate
@@ -11,6 +11,7 @@ from wakeline.agents.resuming import report_of
 from wakeline.agents.setup import Setup
 from wakeline.agents.threads import queue_turn
 from wakeline.agents.turn_log import TurnLog
+from wakeline.entities.entity import Entity
 from wakeline.errors import ErrorKind, Invalid, NotFound, ToolError
 from wakeline.records import log
 from wakeline.records.executions import Outcome, StopReason, ToolStatus
@@ -33,12 +34,17 @@ class SubAgent(Delegate):
     That thread's id follows from the call's, so after a crash or an approval the same turn goes on.
     """
 
-    def __init__(self, agent: str, run: RunChild, *, name: str, description: str, parallel: bool) -> None:
+    def __init__(
+        self, agent: str, types: Iterable[type[Entity]], run: RunChild, *, name: str, description: str, parallel: bool
+    ) -> None:
         def ask(prompt: str) -> str:
             raise ToolError(f"{name} is an agent, and only another agent's turn can call it")
 
         super().__init__(ask, name=name, description=description, parallel=parallel, timeout=None)
-        self._agent, self._run = agent, run
+        self._agent, self._types, self._run = agent, list(types), run
+
+    def entity_types(self) -> Iterator[type[Entity]]:
+        return iter(self._types)
 
     async def delegate(
         self, call: ToolCall, site: CallSite, setup: Setup, turn_log: TurnLog, decided: ApprovalEntry | None
