@@ -331,9 +331,11 @@ class Agent(EventRouter):
 
         async def run(caller: Setup, journal: Journal, turn_id: str) -> None:
             default = caller.default_model if caller.default_model and caller.default_model.model else caller.model
-            child = bound(self, Conversation.of(caller.conversation.view, journal), default, key=object())
+            key = object() if self._own.setup.place else None  # An agent that calls itself leaves its scopes behind.
+            child = bound(self, Conversation.of(caller.conversation.view, journal), default, key)
             definition, parents = child.setup.definition, (*caller.parent_turn_ids, turn_id)
             definition.context, child.setup.parent_turn_ids = _values(caller.context) | definition.context, parents
+            definition.state_saving = definition.state_saving or caller.definition.state_saving
             for each in definition.tools.values():
                 child.setup.usable(each)
             await child.run_open_turns()
