@@ -138,6 +138,9 @@ class TurnRun:
         try:
             async with self._log.interruptible():
                 await asyncio.wait([task])
+        except asyncio.CancelledError as stopping:  # The server is going down.
+            self._unwinding = stopping
+            raise
         except (Interrupted, Deposed):
             async with self._stepping:
                 raise
@@ -203,11 +206,17 @@ class TurnRun:
     def _in_handler(self) -> bool:
         return bool((place := self.setup.place) and place.in_handler)
 
+    def _next(self, kind: str) -> tuple[int, OperationEntry | None]:
+        # A handler that is to run again must leave no trace on its way out, such as from a `finally` block.
+        if self._unwinding and not isinstance(self._unwinding, Interrupted | _Stopped):
+            raise self._unwinding
+        return self._replay.next(kind)
+
     def _first_time(self, kind: str) -> bool:
         """False if the handler that is being replayed has done this already."""
         if not self._in_handler:
             return True
-        position, recorded = self._replay.next(kind)
+        position, recorded = self._next(kind)
         if recorded is None:
             self._replay.start(position, kind)
         return recorded is None
@@ -253,7 +262,7 @@ class TurnRun:
 
     async def commit(self, changeset: Changeset, cause: Cause) -> Forest:
         """Commit edits that no tool call made, as part of this turn."""
-        position, recorded = self._replay.next("edit") if self._in_handler else (None, None)
+        position, recorded = self._next("edit") if self._in_handler else (None, None)
         marker = (
             [] if position is None else [log.OperationStarted(turn_id=self.turn.id, position=position, kind="edit")]
         )
