@@ -22,18 +22,23 @@ async def check_answer(setup: Setup, turn_log: TurnLog, state: AgentState) -> No
     if stored and stored.number == step.number and stored.output:
         return
     answer = next(message for message in reversed(state.messages) if message.role is Role.ASSISTANT)
-    await record_output(setup, turn_log, parsed(output_type, answer.text))
+    if isinstance(value := parsed(output_type, answer.text), Entity):
+        await store_output(setup, value)
+    turn_log.add(answered(value))
 
 
-async def record_output(setup: Setup, turn_log: TurnLog, value: Any) -> None:
-    """Record a value as the turn's output. An entity is stored first, as a commit of the turn."""
-    if isinstance(value, Entity):
-        setup.know([type(value)])
-        try:
-            await setup.entities.register(value)
-        except ConflictError as error:
-            raise Invalid("; ".join(conflict.message for conflict in error.conflicts)) from None
-    turn_log.add(log.Answered(output=as_json(value), ecs_id=value.ecs_id if isinstance(value, Entity) else None))
+async def store_output(setup: Setup, entity: Entity) -> None:
+    """Store an answer as a commit of the turn. Raises `Invalid`."""
+    setup.know([type(entity)])
+    try:
+        await setup.entities.register(entity)
+    except ConflictError as error:
+        raise Invalid("; ".join(conflict.message for conflict in error.conflicts)) from None
+
+
+def answered(value: Any) -> log.Answered:
+    """The record that makes a value the turn's output."""
+    return log.Answered(output=as_json(value), ecs_id=value.ecs_id if isinstance(value, Entity) else None)
 
 
 async def answer_of(setup: Setup, step: StepEntry) -> Message:

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from wakeline.agents.answers import answer_of, record_output
+from wakeline.agents.answers import answer_of, answered, store_output
 from wakeline.agents.context import client_values
 from wakeline.agents.continuation import strongest
 from wakeline.agents.dispatch import Dispatcher
@@ -25,6 +25,7 @@ from wakeline.agents.tasks import Tasks
 from wakeline.agents.toolset import Tools
 from wakeline.agents.turn_log import Deposed, Interrupted, TurnLog, Waiting
 from wakeline.agents.undoing import roll_back
+from wakeline.entities.entity import Entity
 from wakeline.entities.node import Forest
 from wakeline.errors import DefinitionError, Invalid, NotFound, TurnFailed, Unavailable
 from wakeline.records import log
@@ -163,15 +164,24 @@ class TurnRun:
                 answer = Message(
                     Role.ASSISTANT, answer if text else compact(as_json(answer)), output=None if text else answer
                 )
-        last = next((each for each in reversed(self._log.history) if each.role is Role.ASSISTANT), None)
-        if answer.text and not (last and (last.id, last.text) == (answer.id, answer.text)):
-            require_text(answer.text, "answer")
-            self._log.append(Message(Role.ASSISTANT, answer.text, message_id(self.turn.id)))
-            if answer.output is not None or self.turn.output:
-                await record_output(self.setup, self._log, answer.output)
+            await self._give(answer)
         self.answer = answer
         if self._ending.stop_reason in (StopReason.ERROR, StopReason.RETRY_LIMIT):  # The handler has recovered.
             self._ending = Continuation(False, StopReason.COMPLETED)
+
+    async def _give(self, answer: Message) -> None:
+        """Make a handler's answer the turn's last word and its output, unless its last call did that."""
+        require_text(answer.text, "answer")
+        if isinstance(answer.output, Entity) and not answer.id:
+            await store_output(self.setup, answer.output)
+        if not self._first_time("answer"):
+            return
+        last = next((each for each in reversed(self._log.history) if each.role is Role.ASSISTANT), None)
+        said = last and (last.id, last.text) == (answer.id, answer.text)
+        if answer.text and not said:
+            self._log.append(Message(Role.ASSISTANT, answer.text, message_id(self.turn.id)))
+        if answer.output is not None or self.turn.output:
+            self._log.add(answered(answer.output))
 
     async def _quiet_down(self) -> None:
         if self.setup.definition.routes:
