@@ -32,7 +32,7 @@ from wakeline.records import log
 from wakeline.records.executions import Continuation, StopReason, ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.records.record import now
-from wakeline.records.text import require_text
+from wakeline.records.text import require_text, well_formed
 from wakeline.records.threads import ThreadState
 from wakeline.registry.changeset import Cause, Changeset
 from wakeline.registry.commits import Landing, commit
@@ -308,7 +308,8 @@ class TurnRun:
     async def invoke(self, calls: Sequence[ToolCall], tools: Tools) -> list[ToolExecution]:
         """Make calls: as a step of their own for a mode's handler, and within the latest step for any other code."""
         if self._in_handler:
-            step = (await self._operate("invoke", [], partial(self._loop.invoke, calls, tools))).steps[-1]
+            kind = well_formed(f"invoke of {', '.join(call.tool for call in calls)}"[:200])
+            step = (await self._operate(kind, [], partial(self._loop.invoke, calls, tools))).steps[-1]
             if not step.replies:
                 raise TurnFailed(self._ending.message or "The calls were not made")
             return [self._log.journal.transcript.calls[call.id].execution for call in step.replies[0].calls]
@@ -329,6 +330,8 @@ class TurnRun:
         """Take the steps of one of a handler's operations, or those that it has left."""
         position, operation = self._replay.next(kind)
         async with self._stepping:
+            if operation:  # Steps let the handler's other tasks start their operations, so their replay must too.
+                await asyncio.sleep(0)
             if self._unwinding:
                 raise self._unwinding
             try:
