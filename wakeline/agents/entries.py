@@ -99,6 +99,8 @@ class OperationEntry:
     kind: str
     history: History
     """The messages before it."""
+    modes: tuple[log.ModeEntered, ...]
+    """The thread's modes before it."""
     state: ThreadState | None
     """The thread's state after it."""
     steps: list[StepEntry] = field(default_factory=list)

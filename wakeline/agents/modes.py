@@ -46,7 +46,8 @@ class Modes:
     @property
     def stack(self) -> list[str]:
         """The modes that the thread is in. The last is on top."""
-        return [each.mode for each in self._setup.conversation.transcript.settings.modes]
+        modes = run.modes if (run := self._setup.run) else self._setup.conversation.transcript.settings.modes
+        return [each.mode for each in modes]
 
     async def enter(self, name: str, /, **parameters: Any) -> None:
         """Put a mode on top. Its handler, and the tools under it, get the parameters through `Context("name")`."""

@@ -124,7 +124,7 @@ class Setup:
     def context(self) -> Mapping[str, Any]:
         """The context's values, with those of providers as `Lazy`."""
         place, providers = self.place, self.definition.providers
-        modes = (*(place.run.turn.modes if place else ()), *self.conversation.transcript.settings.modes)
+        modes = (*place.run.modes, *place.run.turn.modes) if place else self.conversation.transcript.settings.modes
         return ChainMap(
             *reversed(self.scoped("context")),
             *(plain_copy(mode.parameters) for mode in reversed(modes)),

@@ -232,14 +232,23 @@ class TurnRun:
         return recorded is None
 
     @property
+    def _ahead(self) -> OperationEntry | None:
+        return self._replay.ahead if self._in_handler else None
+
+    @property
     def messages(self) -> History:
         """The messages, as they were at this point for a handler that is being replayed."""
-        return past[0] if self._in_handler and (past := self._replay.past) else self._log.messages
+        return ahead.history if (ahead := self._ahead) else self._log.messages
 
     @property
     def state(self) -> ThreadState | None:
         """The thread's state, likewise."""
-        return past[1] if self._in_handler and (past := self._replay.past) else self.setup.conversation.state
+        return self._replay.state if self._ahead else self.setup.conversation.state
+
+    @property
+    def modes(self) -> Sequence[log.ModeEntered]:
+        """The thread's modes, likewise."""
+        return ahead.modes if (ahead := self._ahead) else self.setup.conversation.transcript.settings.modes
 
     @property
     def versions(self) -> list[History]:
