@@ -108,12 +108,8 @@ class Transcript:
             self.events.append((self.last_seq, record))
         match record:
             case _ if self.settings.apply(record):
-                if (
-                    isinstance(record, log.StateSet)
-                    and record.turn_id
-                    and (done := self.turns[record.turn_id].operations)
-                ):
-                    next(reversed(done.values())).state = record.state
+                if isinstance(record, log.StateSet) and (turn := self.started_turn) and turn.operations:
+                    next(reversed(turn.operations.values())).state = record.state
             case log.CustomEvent() | log.TurnReverted():
                 pass
             case log.Detached(handle=handle):
