@@ -4,7 +4,7 @@ import json
 import logging
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from wakeline.agents.journal import Journal, read_journal
 from wakeline.errors import Invalid, NotFound
@@ -51,6 +51,22 @@ def config_record(config: ThreadConfig) -> log.ConfigSet:
 
 def _snapshot(state: ThreadState | None) -> str | None:
     return None if state is None else json.dumps([state.data, state.version], sort_keys=True)
+
+
+def _become(held: Any, fresh: Any, used: set[int]) -> Any:
+    """The fresh value, in the lists and dicts of the held one, so that code which holds those still edits the state."""
+    if id(held) in used:  # It was in the state twice.
+        return fresh
+    used.add(id(held))
+    if isinstance(held, dict) and isinstance(fresh, dict):
+        items = {key: _become(held.get(key), value, used) for key, value in fresh.items()}
+        held.clear()
+        held.update(items)
+    elif isinstance(held, list) and isinstance(fresh, list):
+        held[:] = [*(_become(a, b, used) for a, b in zip(held, fresh, strict=False)), *fresh[len(held) :]]
+    else:
+        return fresh
+    return held
 
 
 class StateManager:
@@ -108,15 +124,11 @@ class StateManager:
     def _refresh(self, thread_id: str, state: ThreadState | None) -> None:
         if thread_id in self._kept:
             context, fresh = self._kept[thread_id][0], deepcopy(state)
-            if (
-                context.state
-                and fresh
-                and isinstance(data := context.state.data, dict)
-                and isinstance(fresh.data, dict)
-            ):
-                data.clear()  # In place, for the code that holds it.
-                data.update(fresh.data)
-                context.state.version = fresh.version
+            if context.state and fresh:
+                context.state.data, context.state.version = (
+                    _become(context.state.data, fresh.data, set()),
+                    fresh.version,
+                )
             else:
                 context.state = fresh
             self._kept[thread_id] = context, _snapshot(state)
