@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from wakeline.agents.journal import Journal, read_journal
+from wakeline.agents.journal import Journal, catch_up, read_journal
 from wakeline.errors import Invalid, NotFound
 from wakeline.records import log
 from wakeline.records.text import plain_json, require_size, require_text
@@ -83,7 +83,10 @@ class StateManager:
     async def load_thread_context(self, thread_id: str) -> ThreadContext:
         """A thread's config and state. Raises `NotFound`."""
         if thread_id not in self._kept:
-            settings = (await self._journal(thread_id)).transcript.settings
+            journal = await self._journal(thread_id)
+            if self._is_own(thread_id) and self._setup.definition.state_saving != "implicit":
+                await catch_up([journal])
+            settings = journal.transcript.settings
             state = self._setup.writer.state if self._is_own(thread_id) else settings.state
             context = ThreadContext(thread_id, settings.config, deepcopy(state))
             if self._setup.definition.state_saving != "implicit":
