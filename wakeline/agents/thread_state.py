@@ -45,6 +45,8 @@ def config_record(config: ThreadConfig) -> log.ConfigSet:
         require_text(getattr(config, name) or "", name)
     if config.history_limit is not None and not (type(config.history_limit) is int and config.history_limit > 0):
         raise Invalid(f"The history limit must be 1 or more, not {config.history_limit!r}", ["historyLimit"])
+    if isinstance(config.enabled_tools, str):
+        raise Invalid('enabled_tools must be a list of names, even of one: ["search"]', ["enabledTools"])
     tools = None if config.enabled_tools is None else tuple(config.enabled_tools)
     return log.ConfigSet(config=ThreadConfig(config.model, config.instructions, tools, config.history_limit))
 
