@@ -346,6 +346,8 @@ class TurnRun:
             try:
                 if operation is None:
                     await self._begin(position, kind, asked)
+                    if self._hand_over():
+                        raise Waiting(())
                 if operation is None or operation is self.turn.stepping:
                     if operation:
                         self.setup.states._refresh(self.setup.conversation.thread_id, operation.state)
