@@ -360,6 +360,11 @@ class TurnRun:
             except (Waiting, _Stopped, Interrupted, Deposed, Unavailable) as error:
                 self._unwinding = error
                 raise
+            except asyncio.CancelledError:  # As by a timeout. The calls get their results before the handler goes on.
+                if not self._unwinding:
+                    with self.setup.placed(Place(self)):
+                        await self._loop.wind_up()
+                raise
         return self.turn.operations[position]
 
     async def _begin(self, position: int, kind: str, asked: list[Message]) -> None:
