@@ -104,6 +104,7 @@ class AgentLoop:
             decided = any(id in transcript.approvals and not transcript.approvals[id].pending for id in approval_ids)
             return [replace(paused, waiting=bool(approval_ids) and not decided and not self._turn.cancel_requested)]
 
+        self._log.append()
         with suppress(Invalid):  # The step fails on it once the turn goes on.
             await self.save_state(self.state)
         await self._log.flush(decide)
