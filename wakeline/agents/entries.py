@@ -104,6 +104,8 @@ class OperationEntry:
     state: ThreadState | None
     """The thread's state after it."""
     steps: list[StepEntry] = field(default_factory=list)
+    commit_id: str | None = None
+    """Of an edit."""
 
 
 @dataclass(slots=True, eq=False)

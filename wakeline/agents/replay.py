@@ -2,8 +2,13 @@
 
 from wakeline.agents.entries import OperationEntry
 from wakeline.agents.turn_log import TurnLog
+from wakeline.entities.node import Forest
 from wakeline.errors import DefinitionError
 from wakeline.records import log
+from wakeline.registry.changeset import Changeset
+from wakeline.registry.net_effect import changeset_of, version_ids_of
+from wakeline.registry.reverting import commits_by_id
+from wakeline.registry.view import View
 
 
 class Replay:
@@ -36,3 +41,15 @@ class Replay:
     def ahead(self) -> OperationEntry | None:
         """Until the handler has caught up with the log, the next operation, which knows what it saw at this point."""
         return next((each for at, each in self._recorded.items() if at >= self._position), None)
+
+
+async def committed_before(view: View, edit: OperationEntry, again: Changeset) -> Forest:
+    """The roots that an edit stored, by the lineages that they have in its replay, where new ones have other ids."""
+    if edit.commit_id is None:
+        return {}
+    (commit,) = await commits_by_id(view, [edit.commit_id])
+    first = changeset_of(commit, await view.versions(version_ids_of([commit])))
+    made = (root for id, root in first.proposed.items() if id not in first.base and id not in again.proposed)
+    remade = (root for id, root in again.proposed.items() if id not in again.base and id not in first.proposed)
+    pairs = zip(remade, made, strict=False)
+    return {**first.proposed, **{new.lineage_id: old for new, old in pairs if new.type == old.type}}

@@ -157,6 +157,7 @@ class Transcript:
                 turn.rollback_by = record.rollback_by or turn.rollback_by
             case log.OperationStarted(position=position, kind=kind):
                 turn.operations[position] = OperationEntry(kind, self.history, self.settings.modes, self.settings.state)
+                turn.operations[position].commit_id = record.commit_id
                 turn.stepping = turn.operations[position] if kind.startswith(("call", "invoke")) else turn.stepping
             case log.Committed(commit_id=id):
                 self._committed(turn, [id])

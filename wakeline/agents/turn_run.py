@@ -18,7 +18,7 @@ from wakeline.agents.history import History
 from wakeline.agents.loop import CANCELLED, AgentLoop, failure_of
 from wakeline.agents.output import as_json
 from wakeline.agents.prompts import compact
-from wakeline.agents.replay import Replay
+from wakeline.agents.replay import Replay, committed_before
 from wakeline.agents.resuming import cancelled, close_calls
 from wakeline.agents.setup import Place, Setup
 from wakeline.agents.tasks import Tasks
@@ -282,19 +282,21 @@ class TurnRun:
     async def commit(self, changeset: Changeset, cause: Cause) -> Forest:
         """Commit edits that no tool call made, as part of this turn."""
         position, recorded = self._next("edit") if self._in_handler else (None, None)
-        marker = (
-            [] if position is None else [log.OperationStarted(turn_id=self.turn.id, position=position, kind="edit")]
-        )
 
         async def write(landing: Landing) -> None:
             def decide(_: object) -> list[log.LogRecord]:
                 self._log.check()
-                made = [log.Committed(turn_id=self.turn.id, commit_id=landing.commit.id)] if landing.commit else []
-                return [*marker, *made]
+                id, turn_id = landing.commit.id if landing.commit else None, self.turn.id
+                made: list[log.LogRecord] = [log.Committed(turn_id=turn_id, commit_id=id)] if id else []
+                if position is None:
+                    return made
+                return [log.OperationStarted(turn_id=turn_id, position=position, kind="edit", commit_id=id), *made]
 
             await self._log.flush(decide, landing.batch)
 
-        if recorded or not (changeset or marker):
+        if recorded:
+            return await committed_before(self.setup.conversation.view, recorded, changeset)
+        if position is None and not changeset:
             return {}
         await self.setup.conversation.open()
         cause = replace(cause, turn_id=next(iter(self.setup.parent_turn_ids), self.turn.id))

@@ -26,6 +26,8 @@ def rebind(stored: Forest, proposed: Mapping[str, Node], drafter: Drafter, binde
     `proposed` holds by lineage every node that was sent to be committed. Returns the roots' objects.
     """
     rebinder = _Rebinder(binder, drafter, proposed)
+    for lineage_id in stored.keys() & rebinder.objects.keys():  # A root may have been stored under another lineage.
+        rebinder.objects.setdefault(stored[lineage_id].lineage_id, rebinder.objects[lineage_id])
     return {lineage_id: rebinder.entity(root) for lineage_id, root in stored.items()}
 
 

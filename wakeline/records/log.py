@@ -158,6 +158,7 @@ class OperationStarted(LogRecord):
 
     position: int
     kind: str
+    commit_id: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
