@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from wakeline.agents.history import History
@@ -83,7 +84,7 @@ class _Budget:
 
 
 async def window(messages: History, setup: "Setup", turn_log: TurnLog) -> tuple[History, Usage]:
-    """The messages for a request, and what it took to summarise the rest. The turn's input is always among them."""
+    """The messages for a request, and what it took to summarise the rest. What the user asked is always there."""
     config, messages = setup.config, without(messages, setup.scoped("hidden"))
     if config.get("history_limit") is None and config.get("history_tokens") is None:
         return messages, Usage()
@@ -109,10 +110,18 @@ async def window(messages: History, setup: "Setup", turn_log: TurnLog) -> tuple[
         summary = log.Summarised(through=dropped[-1].id, text=text, usage=used)
         turn_log.add(summary)
         await turn_log.flush()
-    asked = turn_log.turn.input
-    lost = asked and asked not in kept and not any(asked.id in ids for ids in setup.scoped("hidden"))
+    lost = [each for each in _asked(messages, turn_log.turn.input) if each not in kept]
     lead = [Message(Role.USER, _LEAD + summary.text)] if summary else []
-    return History().add(*lead, *([asked] if asked and lost else []), *kept), used
+    return History().add(*lead, *lost, *kept), used
+
+
+def _asked(messages: History, given: Message | None) -> list[Message]:
+    """The turn's input as hooks have left it, and the latest user message."""
+    by_user = (message for message in reversed(messages) if message.role is Role.USER)
+    latest = [*islice(by_user, 1)]
+    if given is None or any(message.id == given.id for message in latest):
+        return latest
+    return [*islice((message for message in by_user if message.id == given.id), 1), *latest]
 
 
 async def _summary(setup: "Setup", messages: list[Message]) -> tuple[str, Usage]:
