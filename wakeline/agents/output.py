@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +14,8 @@ from wakeline.agents.prompts import compact
 from wakeline.entities.validation import misfit_of
 from wakeline.errors import DefinitionError, Invalid
 from wakeline.records.text import well_formed
+
+_OPENING = re.compile(r'\{\s*["}]|\[\s*(?:[]["{\d-]|true|false|null)')
 
 
 @lru_cache(maxsize=256)
@@ -26,19 +30,26 @@ def adapter_for(output_type: Any) -> tuple[TypeAdapter[Any], str]:
 
 
 def parsed(output_type: Any, text: str) -> Any:
-    """The value in an answer. Raises `Invalid`."""
-    try:
+    """The value in an answer: the first JSON in it that fits. Raises `Invalid`."""
+    misfits = []
+    for size, data in _json_in(text):
         try:
-            data = json.loads(text)
-        except ValueError:  # Models wrap JSON in prose and code fences.
-            start = re.search(r"[{\[]", text)
-            data = json.JSONDecoder().raw_decode(text, start.start() if start else 0)[0]
-    except (ValueError, RecursionError):
-        raise Invalid("The answer is not JSON") from None
-    try:
-        return adapter_for(output_type)[0].validate_json(compact(well_formed(data)))
-    except ValidationError as error:
-        raise misfit_of(error, data).within("answer") from None
+            return adapter_for(output_type)[0].validate_json(compact(well_formed(data)))
+        except ValidationError as error:
+            misfits.append((size, misfit_of(error, data).within("answer")))
+    raise max(misfits, key=lambda misfit: misfit[0])[1] if misfits else Invalid("The answer is not JSON")
+
+
+def _json_in(text: str) -> Iterator[tuple[int, Any]]:
+    """The outermost JSON values with their lengths. Models wrap them in prose and code fences."""
+    with suppress(ValueError, RecursionError):
+        yield len(text), json.loads(text)
+        return
+    end = 0
+    with suppress(ValueError, RecursionError):  # What lies inside broken JSON is not the answer.
+        while opening := _OPENING.search(text, end):
+            data, end = json.JSONDecoder().raw_decode(text, opening.start())
+            yield end - opening.start(), data
 
 
 def as_json(value: Any) -> Any:
