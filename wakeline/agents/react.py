@@ -27,7 +27,8 @@ class _Decision(BaseModel):
     thought: str = ""
     action: str | None = None
     arguments: dict[str, Any] | None = None
-    answer: str | None = None
+    answer: Any = None
+    """Text, or the JSON that an `output_type` asks for."""
 
 
 class ReActDriver:
@@ -71,7 +72,8 @@ class ReActDriver:
         if (decision.action is None) == (decision.answer is None):
             raise Invalid('it must have either an "action" or an "answer"')
         if decision.action is None:
-            return Reply(decision.answer or "", reasoning=decision.thought)
+            text = decision.answer if isinstance(decision.answer, str) else compact(decision.answer)
+            return Reply(text, reasoning=decision.thought)
         if decision.action not in self._tools:
             raise Invalid(f"there is no tool {decision.action!r}. The tools are: {', '.join(self._tools)}")
         return Reply(calls=[ToolCall(decision.action, decision.arguments or {})], reasoning=decision.thought)
