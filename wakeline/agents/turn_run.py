@@ -2,7 +2,8 @@
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -55,6 +56,7 @@ class TurnRun:
         self._dispatcher, self._hand_over = dispatcher, hand_over
         self._loop, self._replay = AgentLoop(setup, turn_log), Replay(turn_log)
         self._stepping = asyncio.Lock()
+        self._operating: set[asyncio.Task[Any] | None] = set()
         self._ending = Continuation(False, StopReason.COMPLETED)
         self._unwinding: BaseException | None = None
         self.tasks = Tasks()
@@ -156,10 +158,13 @@ class TurnRun:
 
     async def _handle(self, handler: Signature) -> None:
         with self.setup.placed(Place(self, in_handler=True)):
-            answer = await handler.call(self.setup.supplies)
-            if answer is None:
-                answer = await self.call(None)
-            elif not isinstance(answer, Message):
+            try:
+                if (answer := await handler.call(self.setup.supplies)) is None:
+                    answer = await self.call(None)
+            finally:  # `gather` leaves the other tasks running when one raises.
+                if strays := [task for task in self._operating if task and task.cancel()]:
+                    await asyncio.wait(strays, timeout=_TASK_SECONDS)
+            if not isinstance(answer, Message):
                 text = isinstance(answer, str)
                 answer = Message(
                     Role.ASSISTANT, answer if text else compact(as_json(answer)), output=None if text else answer
@@ -335,12 +340,21 @@ class TurnRun:
             _nested.reset(token)
         return sorted(executions, key=lambda execution: int(execution.id.rpartition(".")[2]))
 
+    @asynccontextmanager
+    async def _steps_to_itself(self) -> AsyncIterator[None]:
+        self._operating.add(task := asyncio.current_task())
+        try:
+            async with self._stepping:
+                yield
+        finally:
+            self._operating.discard(task)
+
     async def _operate(
         self, kind: str, asked: list[Message], take: Callable[[], Awaitable[Continuation]]
     ) -> OperationEntry:
         """Take the steps of one of a handler's operations, or those that it has left."""
         position, operation = self._replay.next(kind)
-        async with self._stepping:
+        async with self._steps_to_itself():
             if operation:  # Steps let the handler's other tasks start their operations, so their replay must too.
                 await asyncio.sleep(0)
             if self._unwinding:
