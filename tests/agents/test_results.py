@@ -42,8 +42,7 @@ async def test_edited_copies_that_disagree_are_refused():
         assert (execution.status, stored) == (ToolStatus.FAILED, 0) and "Edit only one" in execution.error
 
 
-@pytest.mark.parametrize("approval", [None, "changes"])
-async def test_a_result_whose_computed_field_raises_fails_that_call_alone(approval):
+async def test_a_computed_field_that_raises_is_left_out_of_a_result():
     class Ratio(Entity):
         parts: int = 0
 
@@ -51,11 +50,9 @@ async def test_a_result_whose_computed_field_raises_fails_that_call_alone(approv
         def share(self) -> float:
             return 1 / self.parts
 
-    @tool(approval=approval)
     def make() -> Ratio:
         return Ratio()
 
     agent = playing([Reply(calls=[("make", {}), ("echo", {"text": "hi"})]), DONE], [make, echo])
     assert (await agent.call("Go")).text == "Done."
-    assert "ZeroDivisionError" in results(agent)[0] and results(agent)[1] == "hi"
-    assert await agent.entities.commits() == []
+    assert results(agent) == ['{"@handle":"@ratio1","parts":0}', "hi"]

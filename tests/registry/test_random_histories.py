@@ -34,6 +34,7 @@ class Made:
     line: Line
     before: dict
     after: dict
+    stands_on: Line
     undid: "Made | None" = None
     undone_by: "Made | None" = None
 
@@ -81,7 +82,7 @@ class History:
         before, after = ({name: side[name] for name in names & side.keys()} for side in (before, after))
         line.model.commit(before, after)
         self.root_ids |= {name: after[name][name].lineage_id for name in sorted(after)}
-        self.commits.append(Made(commit.id, line, before, after))
+        self.commits.append(Made(commit.id, line, before, after, line))
         for each in self.lines:
             each.moments += [] if each.model.uncertain() else [(commit.order, each.model.roots())]
         return self.commits[-1]
@@ -159,16 +160,18 @@ class History:
         report = await line.registry.merge(on_conflict=(policy := self.policy()))
         if report.ok:
             line.model.empty()
+        for made in self.commits if report.commit else ():
+            made.stands_on = line.parent if made.stands_on is line else made.stands_on
         await self.merged("merge", line.parent, base, incoming, policy, report)
         await self.check(line, blames=0)
         return line.parent
 
     async def revert(self, _):
         made = self.random.choice(self.commits[-6:])
-        line = made.line
+        line = made.stands_on
         if line.model.tangled() or repeats(made.after, line.model.roots(), made.before):
             return line
-        report = await line.registry.revert(made.id, on_conflict=(policy := self.policy()))
+        report = await made.line.registry.revert(made.id, on_conflict=(policy := self.policy()))
         if made.undone_by:
             assert (report.ok, report.commit) == (True, None)
         elif undo := await self.merged("revert", line, made.after, made.before, policy, report):

@@ -2,8 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -124,8 +123,7 @@ class _Attempt:
             return ended
         changeset, catalog = self.prepared.changeset, self.site.view.catalog
         if self.request:
-            with self.showing("changes"):
-                found = diff_trees(changeset.base.values(), changeset.proposed.values(), catalog)
+            found = diff_trees(changeset.base.values(), changeset.proposed.values(), catalog)
             changes = tuple(replace(c, **well_formed({name: getattr(c, name) for name in _SHOWN})) for c in found)
             if changes and not (self.approved and same_changes(changes, self.approved.changes)):
                 proposal = Proposal(dump_changeset(changeset, catalog), self.success(changeset.proposed))
@@ -140,8 +138,7 @@ class _Attempt:
 
     async def land(self, proposal: Proposal) -> Outcome:
         def outcome_of(stored: Forest) -> Outcome:
-            with self.showing("result"):
-                return as_landed(proposal.outcome, stored, self.site.view.catalog)
+            return as_landed(proposal.outcome, stored, self.site.view.catalog)
 
         return await self.commit(await load_changeset(proposal.changeset, self.site.view), outcome_of)
 
@@ -193,18 +190,8 @@ class _Attempt:
                 kind, text = ErrorKind.TOOL, masked(error, f"the tool {name}")
         return Outcome(status, error=cut_for_model(well_formed(text)), inputs=self.inputs, error_kind=kind)
 
-    @contextmanager
-    def showing(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except WakelineError:
-            raise
-        except Exception as error:  # From a serialiser or computed field of the user's.
-            raise Invalid(masked(error, f"showing the {what} of {self.tool.name}")) from None
-
     def success(self, roots: Forest) -> Outcome:
-        with self.showing("result"):
-            result, outputs = self.result.shown(self.prepared.drafter, roots)
+        result, outputs = self.result.shown(self.prepared.drafter, roots)
         return Outcome(ToolStatus.SUCCEEDED, result, None, self.inputs, outputs)
 
     async def commit(self, changeset: Changeset, outcome_of: Callable[[Forest], Outcome]) -> Outcome:
