@@ -29,6 +29,7 @@ from wakeline.records.text import cut_for_model, require_size, well_formed
 from wakeline.telemetry import span
 from wakeline.tools.arguments import as_given
 from wakeline.tools.calling import CallSite, failure
+from wakeline.tools.injection import Supplies
 from wakeline.tools.schemas import admitting_references
 
 T = TypeVar("T")
@@ -134,15 +135,13 @@ class Executor:
 
     async def run_hooks(self, name: HookName, state: AgentState, context: HookContext | None = None) -> AgentState:
         """The state after the hooks of a name, with what they did to the messages recorded."""
-        state, hooks = (
-            self.settled(replace(state, hook_context=context) if context else state),
-            self._setup.definition.hooks,
-        )
+        hooks = self._setup.definition.hooks
         if hooks.has(name):
-            supplies = self._setup.supplies
-            state = await hooks.run(
-                name, state, supplies.including(context.call) if context and context.call else supplies
+            given = self.settled(replace(state, hook_context=context) if context else state)
+            supplies = (
+                self._setup.supplies.including(context.call) if context and context.call else self._setup.supplies
             )
+            state = await hooks.run(name, given, supplies)
         self.kept = state.execution
         return self.settled(state)
 
@@ -161,14 +160,15 @@ class Executor:
         step, text, calls = _step(state), well_formed(reply.text), []
         for index, call in enumerate(reply.tool_calls, len(step.calls)):
             calls.append(ToolCall(well_formed(call.tool), await self._as_json(call.arguments), f"{step.id}.{index}"))
-        message = Message(Role.ASSISTANT, text, _next_message_id(state), tuple(calls))
-        message = replace(message, reasoning=reply.reasoning, provider_data=reply.provider_data)
+        said = {"reasoning": reply.reasoning, "provider_data": reply.provider_data}
+        message = Message(Role.ASSISTANT, text, _next_message_id(state), tuple(calls), **said)
         require_size("The model's reply", len(to_json(message)))
         state = self.settled(state)
         if text != self._streamed and not self._within_step:
             self._log.stream(message.id)(text)
         self._streamed = None
         record = log.Replied(
+            turn_id=self._log.turn.id,
             message=replace(message, text=""),
             usage=reply.usage,
             cut_off=reply.cut_off,
@@ -181,7 +181,7 @@ class Executor:
 
     async def _as_json(self, arguments: Any) -> Any:
         try:
-            if isinstance(arguments, dict):
+            if isinstance(arguments, dict) and not all(type(each) in (str, int, bool) for each in arguments.values()):
                 return await as_given(arguments, self._setup.entities)
             return well_formed(arguments)
         except LimitExceeded as error:
@@ -212,15 +212,11 @@ class Executor:
 
     async def _plan(self, state: AgentState, run: CallRun) -> tuple[AgentState, Outcome | None]:
         """Let the hooks rewrite a call. The outcome is set if they block it."""
-        if run.planned:
-            return state, None
+        if run.planned or not self._setup.definition.hooks.has("before_tool"):
+            return self.settled(state), None
         call = run.call
         # A hook that edits the arguments in place must not change the record of what the model said.
-        given = (
-            replace(call, arguments=deepcopy(call.arguments))
-            if self._setup.definition.hooks.has("before_tool")
-            else call
-        )
+        given = replace(call, arguments=deepcopy(call.arguments))
         state = await self.run_hooks("before_tool", state, HookContext(given))
         context = state.hook_context
         if context.blocked is not None:
@@ -241,7 +237,12 @@ class Executor:
         self._log.running_calls += 1
         try:
             with span("tool", tool.name, {"gen_ai.tool.call.id": run.call.id}) as traced:
-                site = CallSite(self._view, self._handles, self._setup.supplies, turn_id)
+                site = CallSite(
+                    self._view,
+                    self._handles,
+                    self._setup.supplies if tool.contract.signature.injected else Supplies(),
+                    turn_id,
+                )
                 execution = await run.run(tool, site, self._setup)
                 traced.outcome = execution.status.value if execution else "waiting"
             return execution

@@ -20,9 +20,14 @@ class Journal:
     """Reads and appends to one thread. Its transcript holds only what is durable."""
 
     def __init__(
-        self, store: Store, thread: Thread, lease_seconds: float = 0, transcript: Transcript | None = None
+        self,
+        store: Store,
+        thread: Thread,
+        lease_seconds: float = 0,
+        transcript: Transcript | None = None,
+        writer: str = "",
     ) -> None:
-        self.store, self.thread = store, thread
+        self.store, self.thread, self._writer = store, thread, writer
         self.transcript = transcript or Transcript()
         self.size = 0
         """Bytes of log that the transcript was folded from."""
@@ -43,7 +48,7 @@ class Journal:
             while records := decide(self.transcript):
                 if self.transcript.deleted:
                     raise NotFound(f"Thread {self.thread.id} was deleted")
-                first_seq, nonce = self.transcript.last_seq + 1, secrets.token_hex(6)
+                first_seq, nonce = self.transcript.last_seq + 1, self._writer + secrets.token_hex(6)
                 appends = self._appends(records, first_seq, nonce)
                 beside = bookkeeping(self.thread, self.transcript, records, self._lease) + (batch or Batch())
                 try:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from wakeline.agents.answers import check_answer
 from wakeline.agents.continuation import TurnLimits, evaluate, strongest
@@ -165,7 +166,7 @@ class AgentLoop:
 
     async def _start_step(self) -> None:
         number = self.state.execution.step_count + 1
-        started = log.StepStarted(step_number=number, shown=await self._executor.show_entities())
+        started = log.StepStarted(turn_id=self._turn.id, step_number=number, shown=await self._executor.show_entities())
         self._log.add(started)
         step = Step(f"{self._turn.id}.{number}", number, started.at)
         self.state = replace(self.state, current_step=step, current_step_execution=None, current_tool_executions=())
@@ -175,9 +176,10 @@ class AgentLoop:
     def _complete(self, state: AgentState, execution: StepExecution, continuation: Continuation) -> None:
         number, error = execution.step.number, execution.failure.message if execution.failure else None
         failed = bool(state.execution.failed_steps)
-        self._log.add(log.ContinuationEvaluated(step_number=number, continuation=continuation))
-        self._log.add(log.StateUpdated(step_count=number, usage=state.usage))
-        self._log.add(log.StepCompleted(step_number=number, kind=execution.kind, error=error, failed=failed))
+        shared: dict[str, Any] = {"turn_id": self._turn.id, "at": now()}
+        self._log.add(log.ContinuationEvaluated(**shared, step_number=number, continuation=continuation))
+        self._log.add(log.StateUpdated(**shared, step_count=number, usage=state.usage))
+        self._log.add(log.StepCompleted(**shared, step_number=number, kind=execution.kind, error=error, failed=failed))
         self.state, self._signals = state.with_(current_step_execution=execution, continuation_requested=False), []
 
     async def _before_turn(self, state: AgentState) -> AgentState:
@@ -210,7 +212,7 @@ class AgentLoop:
         signals += [StopSignal(StopReason.ERROR, failure.message, "hook") for failure in self._failures]
         signals += [CANCELLED] if self._turn.cancel_requested else []
         if by_model:
-            return evaluate(state.with_(signals=signals), self._limits, self._seconds)
+            return evaluate(state.with_(signals=signals) if signals else state, self._limits, self._seconds)
         return strongest(signals) or Continuation(False, StopReason.COMPLETED)
 
     async def _hooks(self, name: HookName, state: AgentState, context: HookContext | None = None) -> AgentState:

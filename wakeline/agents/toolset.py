@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from wakeline.agents.scopes import Scope
 from wakeline.errors import DefinitionError
+from wakeline.registry.registry import EntityRegistry
 from wakeline.tools.callables import CallableRegistry, ToolSource
 from wakeline.tools.mcp import MCPTools
 from wakeline.tools.tool import Options, Tool
@@ -20,7 +21,12 @@ class AgentTools(CallableRegistry):
     """The tools that the model is offered, by name."""
 
     def __init__(self, setup: "Setup") -> None:
-        self._setup, self.entities = setup, setup.entities
+        self._setup = setup
+
+    @property
+    def entities(self) -> EntityRegistry:  # type: ignore[override]
+        """The data that they work on."""
+        return self._setup.entities
 
     @property
     def _tools(self) -> Tools:  # type: ignore[override]

@@ -57,6 +57,7 @@ class TurnLog:
         self._streaming: str | None = None
         self._offset = 0
         self._timer: asyncio.TimerHandle | None = None
+        self._due: float | None = None
         self._completing = asyncio.Lock()
         self._flushes: set[asyncio.Task[None]] = set()
 
@@ -250,13 +251,21 @@ class TurnLog:
         self._text.clear()
 
     def _flush_soon(self) -> None:
-        if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(LINGER, self._start_flush)
+        if self._due is None:
+            loop = asyncio.get_running_loop()
+            self._due = loop.time() + LINGER
+            self._timer = self._timer or loop.call_at(self._due, self._flush_if_due, self._due)
+
+    def _flush_if_due(self, set_for: float) -> None:
+        """One timer serves many flushes, since most come before it does."""
+        self._timer = None
+        if self._due == set_for:
+            self._start_flush()
+        elif self._due is not None:
+            self._timer = asyncio.get_running_loop().call_at(self._due, self._flush_if_due, self._due)
 
     def _start_flush(self, decide: Decide | None = None, batch: Batch | None = None) -> "asyncio.Task[None]":
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+        self._due = None
         task = asyncio.create_task(self._flush(decide, batch))
         self._flushes.add(task)
         task.add_done_callback(self._flushed)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import AsyncGenerator, Callable, Collection, Iterator
 from contextlib import aclosing, contextmanager
@@ -15,8 +16,8 @@ from wakeline.records.threads import Append, Thread, split_append_id
 from wakeline.storage.store import Address, Store
 
 logger = logging.getLogger("wakeline")
-CACHE_BYTES = 32 * 2**20
-_THREAD_OVERHEAD = 2_000
+# About what a thread takes in memory: this much when empty, and so many times its log.
+_THREAD_BYTES, _GROWTH = 6_000, 4
 POLL_SECONDS = 2.0
 
 
@@ -27,8 +28,8 @@ class Hub:
     wake-ups that are missed.
     """
 
-    def __init__(self, store: Store, lease_seconds: float) -> None:
-        self._store, self._lease_seconds = store, lease_seconds
+    def __init__(self, store: Store, lease_seconds: float, cache_bytes: int) -> None:
+        self._store, self._lease_seconds, self._cache_bytes = store, lease_seconds, cache_bytes
         self._journals: WeakValueDictionary[tuple[str, str], Journal] = WeakValueDictionary()
         self._recent: OrderedDict[Journal, int] = OrderedDict()
         self._recent_bytes = 0
@@ -36,9 +37,11 @@ class Hub:
         self._behind: dict[Journal, int] = {}
         self._wake = asyncio.Event()
         self._closed = False
+        self._writer = secrets.token_hex(4)
+        """Marks the appends of these journals, which need no waking up for their own."""
         self.listening = asyncio.Event()
         self.listeners: set[Callable[[Address | None], None]] = set()
-        """Called with the address of each commit and approval that comes or goes. None says that some were missed."""
+        """Called with the address of each commit and approval that comes or goes, and with None after a gap."""
 
     async def journals(self, tenant: str, thread_ids: Collection[str]) -> dict[str, Journal]:
         """The journals of those of these threads that exist, up to date."""
@@ -46,7 +49,7 @@ class Hub:
         if missing := set(thread_ids) - found.keys():
             for id, thread in (await self._store.get(Thread, tenant, missing)).items():
                 if not thread.deleted:
-                    journal = Journal(self._store, thread, self._lease_seconds)
+                    journal = Journal(self._store, thread, self._lease_seconds, writer=self._writer)
                     found[id] = self._journals.setdefault((tenant, id), journal)
         await catch_up(list(found.values()))
         for journal in found.values():
@@ -59,12 +62,12 @@ class Hub:
         return len(self._followed)
 
     def _keep(self, journal: Journal) -> None:
-        size = journal.size + _THREAD_OVERHEAD
+        size = _THREAD_BYTES + _GROWTH * journal.size
         self._recent_bytes += size - self._recent.pop(journal, 0)
         self._recent[journal] = size
         if journal.transcript.deleted:
             self._recent_bytes -= self._recent.pop(journal)
-        while self._recent_bytes > CACHE_BYTES and len(self._recent) > 1:
+        while self._recent_bytes > self._cache_bytes and len(self._recent) > 1:
             self._recent_bytes -= self._recent.popitem(last=False)[1]
 
     @contextmanager
@@ -99,11 +102,21 @@ class Hub:
 
     async def until(self, journal: Journal, condition: Callable[[], object]) -> None:
         """Wait until something is true of a thread, or the server stops. Raises `NotFound` if it is deleted."""
+        over = asyncio.Event()
+
+        def look() -> None:
+            if condition() or self._closed or journal.transcript.deleted:
+                over.set()
+
         with self.following(journal):
-            while not (condition() or self._closed):
-                if journal.transcript.deleted:
-                    raise NotFound(f"Thread {journal.thread.id} was deleted")
-                await journal.changed()
+            journal.listeners.add(look)
+            try:
+                look()
+                await over.wait()
+            finally:
+                journal.listeners.discard(look)
+        if journal.transcript.deleted:
+            raise NotFound(f"Thread {journal.thread.id} was deleted")
 
     def close(self) -> None:
         """Let go of those who wait `until` something."""
@@ -113,7 +126,7 @@ class Hub:
 
     async def listen(self) -> None:
         """Pass on the store's wake-ups, for as long as the server runs."""
-        async with aclosing(self._store.watch()) as wake_ups:
+        async with aclosing(self._store.watch(self._writer)) as wake_ups:
             async for address in wake_ups:
                 if address is None or address.kind is not Append:
                     self.listening.set()

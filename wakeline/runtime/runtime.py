@@ -34,6 +34,7 @@ from wakeline.tools.injection import Supplies
 logger = logging.getLogger("wakeline")
 LEASE_SECONDS = 15.0
 GRACE_SECONDS = 20.0
+THREAD_CACHE_MB = 64
 _PROBE_SECONDS = 5
 
 
@@ -48,13 +49,14 @@ class Runtime:
         lease_seconds: float = LEASE_SECONDS,
         local: Principal = LOCAL,
         limits: Limits | None = None,
+        thread_cache_mb: int = THREAD_CACHE_MB,
     ) -> None:
         self.app, self.store, self.model, self.lease_seconds = app, store, model, lease_seconds
         self.limits = limits or Limits()
         self.local = local
         """Who seeds the data, and who every caller is when there is no authentication."""
         self.registry = EntityRegistry(store, app.types, principal=local)
-        self.hub = Hub(store, lease_seconds)
+        self.hub = Hub(store, lease_seconds, thread_cache_mb * 2**20)
         self.metrics = Metrics()
         self.metrics.gauge("followed_threads", "Threads that run or are watched here.", lambda: self.hub.followed)
         self.scheduler = Scheduler(

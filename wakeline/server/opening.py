@@ -33,7 +33,14 @@ async def running(
             store = await asyncio.to_thread(opened.__enter__)
             stack.push_async_callback(asyncio.to_thread, opened.__exit__, None, None, None)
             stack.push_async_callback(store.close)
-        runtime = Runtime(app, store, LanguageModel(settings.model), settings.lease_seconds, limits=settings)
+        runtime = Runtime(
+            app,
+            store,
+            LanguageModel(settings.model),
+            settings.lease_seconds,
+            limits=settings,
+            thread_cache_mb=settings.thread_cache_mb,
+        )
         stack.callback(runtime.hub.close)
         await stack.enter_async_context(runtime.running(sweeping=sweeping))
         yield runtime

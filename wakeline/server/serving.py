@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 import signal
 import socket
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import uvicorn
+from uvicorn.loops.auto import auto_loop_factory
 
 from wakeline.agents.agent import definition_of
 from wakeline.agents.model import NO_MODEL, LanguageModel
@@ -56,12 +58,22 @@ def serve(app: Declaration, settings: Settings, say: Callable[[str], None], *, d
         asyncio.run(_check_models([model, *(definition_of(agent).model for agent in app.agents.values())]))
         with exporting_traces(), database(settings, demo=demo) as store:
             try:
-                runtime = Runtime(app, store, model, settings.lease_seconds, limits=settings)
+                runtime = Runtime(
+                    app, store, model, settings.lease_seconds, limits=settings, thread_cache_mb=settings.thread_cache_mb
+                )
                 server = HttpServer(create_asgi(runtime, settings, authenticator), settings.max_request_bytes)
-                asyncio.run(_run(runtime, server, listener, signals, lambda: say(_banner(app, settings, listener))))
+                _spare_the_collector()
+                with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
+                    runner.run(_run(runtime, server, listener, signals, lambda: say(_banner(app, settings, listener))))
             finally:
                 for each in signals:  # The embedded mongod is being stopped, and must not be left half way.
                     signal.signal(each, signal.SIG_IGN)
+
+
+def _spare_the_collector() -> None:
+    """Threads and versions are many small objects in no cycle, which the default would go through far too often."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 @contextmanager

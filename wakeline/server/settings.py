@@ -10,7 +10,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from wakeline.entities.validation import misfit_of
 from wakeline.errors import SetupError
 from wakeline.limits import Limits, flag
-from wakeline.runtime.runtime import LEASE_SECONDS
+from wakeline.runtime.runtime import LEASE_SECONDS, THREAD_CACHE_MB
 
 
 class Settings(BaseSettings, Limits):
@@ -25,6 +25,7 @@ class Settings(BaseSettings, Limits):
     mongo_driver: Literal["motor", "pymongo"] = Field("motor", description="motor or pymongo.")
     model: str | None = Field(None, description="The model of agents that name none, as provider:name.")
     lease_seconds: float = Field(LEASE_SECONDS, gt=0, le=3600, description="How long a dead server's turns wait.")
+    thread_cache_mb: int = Field(THREAD_CACHE_MB, ge=0, description="Memory for threads that are not in use.")
     log_level: Literal["debug", "info", "warning", "error"] = Field(
         "warning", description="debug, info, warning or error."
     )

@@ -34,8 +34,8 @@ class DeferredStore:
     async def index(self, value_keys: Iterable[str]) -> None:
         await self._store.index(value_keys)
 
-    def watch(self) -> AsyncGenerator[Address | None, None]:
-        return self._store.watch()
+    def watch(self, writer: str = "") -> AsyncGenerator[Address | None, None]:
+        return self._store.watch(writer)
 
     async def ping(self) -> None:
         await self._store.ping()

@@ -71,7 +71,7 @@ class MemoryStore:
     async def index(self, value_keys: Iterable[str]) -> None:
         """Every search here is a scan."""
 
-    async def watch(self) -> AsyncGenerator[Address | None, None]:
+    async def watch(self, writer: str = "") -> AsyncGenerator[Address | None, None]:
         queue: asyncio.Queue[Address] = asyncio.Queue()
         self._watchers.add(queue)
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import re
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -187,11 +188,12 @@ class MongoStore:
         if indexes := [*map(documents.value_index, value_keys)]:
             await self.run(lambda it: it[COLLECTIONS[Head]].create_indexes(indexes))
 
-    async def watch(self) -> AsyncGenerator[Address | None, None]:
+    async def watch(self, writer: str = "") -> AsyncGenerator[Address | None, None]:
         kinds = {COLLECTIONS[kind]: kind for kind in WATCHED}
         # Ids only: a stream that carried documents would break on the first large one.
         pipeline: list[Document] = [
             {"$match": {"operationType": {"$in": ["insert", "delete"]}, "ns.coll": {"$in": list(kinds)}}},
+            {"$match": {"fullDocument.nonce": {"$not": re.compile(f"^{re.escape(writer)}")}} if writer else {}},
             {"$project": {"ns.coll": 1, "documentKey._id": 1}},
         ]
         await self.open()

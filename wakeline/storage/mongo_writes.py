@@ -36,6 +36,10 @@ class Writer:
         self._log = database[COLLECTIONS[Append]]
         self._queued: list[tuple[Document, asyncio.Future[None]]] = []
         self._senders = 0
+        self._sessions: set[Any] = set()
+        self._began: dict[object, float] = {}
+        """When each write that is under way began, oldest first."""
+        self._watchdog: asyncio.TimerHandle | None = None
         self._idle_since: dict[tuple[Any, Any], float] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._unblocking: asyncio.Task[None] | None = None
@@ -43,16 +47,8 @@ class Writer:
     async def write(self, batch: Batch) -> None:
         """Make one attempt. Raises `Stale`, or the driver's exceptions."""
         loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
-
-        def slow() -> None:
-            nonlocal timer
-            timer = loop.call_later(_SLOW_SECONDS, slow)
-            self._send_soon(_SENDERS + 8)
-            if self._unblocking is None or self._unblocking.done():
-                self._unblocking = self._start(self._end_stalled_transactions())
-
-        timer = loop.call_later(_SLOW_SECONDS, slow)
+        self._began[key := object()] = loop.time()
+        self._watchdog = self._watchdog or loop.call_later(_SLOW_SECONDS, self._look_for_slow_writes)
         try:
             if len(batch) == 1 and batch.inserts and type(batch.inserts[0]) is Append:
                 self._queued.append((to_document(batch.inserts[0]), done := loop.create_future()))
@@ -64,7 +60,15 @@ class Writer:
                 # A transaction that was dropped half way would go on locking its documents.
                 await asyncio.shield(self._start(self._transact(self._operations(batch))))
         finally:
-            timer.cancel()
+            del self._began[key]
+
+    def _look_for_slow_writes(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._watchdog = loop.call_later(_SLOW_SECONDS, self._look_for_slow_writes) if self._began else None
+        if loop.time() - next(iter(self._began.values()), loop.time()) >= _SLOW_SECONDS:
+            self._send_soon(_SENDERS + 8)
+            if self._unblocking is None or self._unblocking.done():
+                self._unblocking = self._start(self._end_stalled_transactions())
 
     def _start(self, work: Any) -> "asyncio.Task[None]":
         self._tasks.add(task := asyncio.create_task(work))
@@ -88,7 +92,8 @@ class Writer:
                 queued, self._queued = self._queued, []
                 faults: dict[int, Exception] = {}
                 try:
-                    await self._log.insert_many([document for document, _ in queued], ordered=False)
+                    many = [document for document, _ in queued]
+                    await (self._log.insert_many(many, ordered=False) if many[1:] else self._log.insert_one(many[0]))
                 except Exception as error:
                     faults = _faults(error, len(queued))
                 for index, (_, done) in enumerate(queued):
@@ -100,6 +105,7 @@ class Writer:
     async def _transact(self, operations: dict[str, list[Operation]]) -> None:
         deadline, pause = time.monotonic() + self._timeout, 0.002
         session = await awaited(self._database.client.start_session())
+        self._sessions.add(own := session.session_id["id"])
         try:
             committing = False
             while True:
@@ -121,6 +127,7 @@ class Writer:
                 await asyncio.sleep(random.uniform(0, pause))
                 pause = min(2 * pause, 0.25)
         finally:
+            self._sessions.discard(own)
             await session.end_session()
 
     async def _apply(self, operations: dict[str, list[Operation]], session: AsyncClientSession | None) -> None:
@@ -165,6 +172,7 @@ class Writer:
         pipeline: list[Document] = [{"$currentOp": {"idleSessions": True}}, {"$match": idle}]
         with suppress(errors.PyMongoError):
             found = await (await awaited(admin.aggregate(pipeline))).to_list(None)
+            found = [each for each in found if each["lsid"]["id"] not in self._sessions]
             # One that has done no work between two looks has been idle all that time.
             states = {(each["lsid"]["id"], each["transaction"].get("timeActiveMicros")) for each in found}
             self._idle_since = {state: self._idle_since.get(state, time.monotonic()) for state in states}

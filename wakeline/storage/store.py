@@ -123,8 +123,11 @@ class Store(Protocol):
     async def index(self, value_keys: Iterable[str]) -> None:
         """Make conditions on these keys of `Head.values` fast."""
 
-    def watch(self) -> AsyncGenerator[Address | None, None]:
-        """None once it is listening, then the address of each `WATCHED` record that anyone inserts or deletes."""
+    def watch(self, writer: str = "") -> AsyncGenerator[Address | None, None]:
+        """None once it is listening, then the address of each `WATCHED` record that anyone inserts or deletes.
+
+        Appends whose nonce starts with `writer` may be left out.
+        """
 
     async def ping(self) -> None:
         """Return if writes can be taken."""

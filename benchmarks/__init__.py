@@ -1,0 +1,1 @@
+"""Wakeline beside LangGraph, on one mongod and in one run. See docs/performance.md."""
