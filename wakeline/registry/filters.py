@@ -26,11 +26,11 @@ from wakeline.entities.validation import brief, misfit_of
 from wakeline.errors import Invalid
 from wakeline.storage.store import AnyOf, Condition, Where
 
-_UNKNOWN = "\0"
+UNKNOWN = "\0"
 """Stands for a value that has no approximation, and passes every narrowing."""
 _LEFT_OUT = Entity, SecretStr, SecretBytes
 _NUMBERS = int, float, Decimal
-_LONGEST_TEXT, _LONGEST_LIST = 256, 32
+LONGEST_TEXT, _LONGEST_LIST = 256, 32
 _TESTS: dict[str, Callable[[Any, Any], Any]] = {
     "eq": operator.eq,
     "gt": operator.gt,
@@ -56,7 +56,7 @@ def head_values(fields: Fields, within: Path = ()) -> dict[str, Any]:
             continue
         if tag in COLLECTIONS:
             values[value_key(path)] = (
-                [*map(_approximate_encoded, value[1])] if len(value[1]) <= _LONGEST_LIST else _UNKNOWN
+                [*map(_approximate_encoded, value[1])] if len(value[1]) <= _LONGEST_LIST else UNKNOWN
             )
         else:
             values[value_key(path)] = _approximate_encoded(value)
@@ -79,12 +79,12 @@ def _approximate(value: Any) -> Any:
         case Enum():
             return _approximate(value.value)
         case str():
-            return str(value) if len(value) <= _LONGEST_TEXT and value.isprintable() else _UNKNOWN
+            return str(value) if len(value) <= LONGEST_TEXT and value.isprintable() else UNKNOWN
         case int() | float() | Decimal():
             try:
-                return _UNKNOWN if math.isnan(value) else float(value)
+                return UNKNOWN if math.isnan(value) else float(value)
             except (OverflowError, ValueError):
-                return _UNKNOWN
+                return UNKNOWN
         case datetime():
             return (value.replace(tzinfo=value.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)).total_seconds()
         case date():
@@ -95,7 +95,7 @@ def _approximate(value: Any) -> Any:
             return str(value)
         case Ref():
             return value.lineage_id
-    return _UNKNOWN
+    return UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -116,15 +116,15 @@ class _Test:
     def narrowing(self) -> Iterator[Condition]:
         field = f"values.{value_key(self.path)}"
         operands = [*map(_approximate, self.operand if self.op == "one_of" else [self.operand])]
-        if not self.on_heads or _UNKNOWN in operands or (self.op == "contains" and isinstance(self.operand, Flag)):
+        if not self.on_heads or UNKNOWN in operands or (self.op == "contains" and isinstance(self.operand, Flag)):
             return
         if self.op == "contains" and isinstance(operands[0], str):
-            yield AnyOf([[Where(field, "text", operands[0])], [Where(field, "eq", _UNKNOWN)]])
+            yield AnyOf([[Where(field, "text", operands[0])], [Where(field, "eq", UNKNOWN)]])
         elif self.op in ("eq", "one_of", "contains"):
-            yield Where(field, "in", [*operands, _UNKNOWN])
+            yield Where(field, "in", [*operands, UNKNOWN])
         else:
             yield AnyOf(
-                [[Where(field, "gte" if "g" in self.op else "lte", operands[0])], [Where(field, "eq", _UNKNOWN)]]
+                [[Where(field, "gte" if "g" in self.op else "lte", operands[0])], [Where(field, "eq", UNKNOWN)]]
             )
 
 

@@ -16,7 +16,7 @@ from wakeline.registry.filters import head_values
 from wakeline.registry.loading import Loader
 from wakeline.registry.locks import RootLocks
 from wakeline.registry.visibility import READ_ALL, hides, owners_of, seen_commits, seen_heads, unseen_roots
-from wakeline.storage.store import Address, AnyOf, Batch, Condition, Query, Stale, Store, Update, Where
+from wakeline.storage.store import Address, AnyOf, Batch, Condition, Query, Sort, Stale, Store, Update, Where
 
 LIVE = Where("ecs_id", "ne", None)
 Position = tuple[int, str]
@@ -207,19 +207,24 @@ class View:
         return sorted(found, key=lambda head: self.chain.index(head.branch_id))
 
     async def scan(
-        self, where: Sequence[Condition], after: Position | None = None, page_size: int | None = None
+        self,
+        where: Sequence[Condition],
+        after: Position | None = None,
+        page_size: int | None = None,
+        by: Sort | None = None,
     ) -> AsyncIterator[list[Head]]:
-        """Pages of the heads of live roots that meet these conditions, oldest first."""
+        """Pages of the heads of live roots that meet these conditions, oldest first or else `by` a value."""
         conditions = [Where("branch_id", "in", self.chain), LIVE, *where, *await self._seen()]
         while True:
             page = await self.store.find(
-                Head, Query(self.tenant, conditions, ordered=True, after=after, limit=page_size)
+                Head, Query(self.tenant, conditions, ordered=True, after=after, limit=page_size, by=by)
             )
             in_force = await self.heads(head.lineage_id for head in page) if self.branch else None
             yield [head for head in page if in_force is None or _is(in_force.get(head.lineage_id, head), head)]
             if page_size is None or len(page) < page_size:
                 return
             after = page[-1].order, page[-1].id
+            by = by and by._replace(after=page[-1].values.get(by.field.removeprefix("values.")))
 
     async def _seen(self) -> list[Condition]:
         if not self.principal.may(READ_ALL) and (owned := self.catalog.owned_types()):

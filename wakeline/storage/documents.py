@@ -133,7 +133,9 @@ def to_filter(query: Query, *, paged: bool = True) -> Document:
     parts = [_condition(condition, query.tenant) for condition in query.where]
     if query.tenant is not None:
         parts.append(equalities({"tenant": query.tenant}))
-    if query.after and paged:
+    if query.after and paged and query.by:
+        parts.append(_condition(query.by.following(*query.after), query.tenant))
+    elif query.after and paged:
         order, op = stored("order", query.after[0]), "$lt" if query.descending else "$gt"
         last = document_id(query.tenant or "", query.after[1])
         parts += [{"order": {f"{op}e": order}}, {"$or": [{"order": {op: order}}, {"_id": {op: last}}]}]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from wakeline.records.record import OrderedRecord, Record
-from wakeline.storage.store import WATCHED, Address, AnyOf, Batch, Condition, Query, R, Stale
+from wakeline.storage.store import WATCHED, Address, AnyOf, Batch, Condition, Query, R, Stale, kind_of
 
 _TESTS = {"eq": operator.eq, "in": lambda value, options: value in options, "text": operator.contains}
 _TESTS |= {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
@@ -54,6 +54,11 @@ class MemoryStore:
         return {id: table[tenant, id] for id in ids if (tenant, id) in table}
 
     async def find(self, kind: type[R], query: Query) -> list[R]:
+        if by := query.by:
+            where = [*query.where, by.following(*query.after)] if query.after else query.where
+            found = await self.find(kind, Query(query.tenant, where, ordered=True, descending=by.descending))
+            found.sort(key=lambda each: (kind_of(value := _value(each, by.field)), value), reverse=by.descending)
+            return found[: query.limit]
         key = operator.attrgetter("order", "id") if query.ordered else operator.attrgetter("tenant", "id")
         found = sorted(self._matching(kind, query), key=key, reverse=query.descending)
         if query.after:
@@ -102,11 +107,16 @@ def _holds(condition: Condition, record: Record) -> bool:
         return any(all(_holds(each, record) for each in alternative) for alternative in condition.alternatives)
     if condition.op == "ne":
         return not _holds(condition._replace(op="eq"), record)
-    name, _, key = condition.field.partition(".")
+    value = _value(record, condition.field)
+    return any(_passes(condition.op, item, condition.value) for item in (value if isinstance(value, list) else [value]))
+
+
+def _value(record: Record, field: str) -> Any:
+    name, _, key = field.partition(".")
     value = getattr(record, name)
     if key:
         value = [getattr(item, key) for item in value] if isinstance(value, list) else value.get(key)
-    return any(_passes(condition.op, item, condition.value) for item in (value if isinstance(value, list) else [value]))
+    return value
 
 
 def _passes(op: str, value: Any, operand: Any) -> bool:

@@ -174,6 +174,8 @@ class MongoStore:
         if query.limit == 0:  # To MongoDB that means no limit.
             return []
         sort = [(name, -1 if query.descending else 1) for name in (["order", "_id"] if query.ordered else ["_id"])]
+        if query.by:
+            sort = [(name, -1 if query.by.descending else 1) for name in (query.by.field, "order", "_id")]
         options: dict[str, Any] = {"sort": sort, "limit": query.limit or 0, "batch_size": _WHOLE_BATCH}
         found = await self.run(lambda it: it[COLLECTIONS[kind]].find(to_filter(query), **options).to_list(None))
         return [from_document(kind, document) for document in found]

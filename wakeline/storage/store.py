@@ -1,5 +1,6 @@
 """The `Store` protocol: documents by class, tenant and id, with one atomic write."""
 
+import math
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -44,6 +45,30 @@ class AnyOf(NamedTuple):
 Condition = Where | AnyOf
 
 
+class Sort(NamedTuple):
+    """A field to sort by ahead of `order`. None comes first, then numbers, then strings."""
+
+    field: str
+    descending: bool = False
+    after: Any = None
+    """Its value in the record that `Query.after` names."""
+
+    def following(self, order: int, id: str) -> Condition:
+        """Holds for the records that come after that one."""
+        op: Literal["lt", "gt"] = "lt" if self.descending else "gt"
+        kinds = [Where(self.field, "eq", None), Where(self.field, "gte", -math.inf), Where(self.field, "gte", "")]
+        kind, same = kind_of(self.after), Where(self.field, "eq", self.after)
+        later = kinds[:kind] if self.descending else kinds[kind + 1 :]
+        later += [] if self.after is None else [Where(self.field, op, self.after)]
+        ties = [[same, Where("order", op, order)], [same, Where("order", "eq", order), Where("id", op, id)]]
+        return AnyOf([*ties, *([condition] for condition in later)])
+
+
+def kind_of(value: Any) -> int:
+    """Where a `Sort` puts values of this kind."""
+    return 0 if value is None else 2 if isinstance(value, str) else 1
+
+
 @dataclass(frozen=True, slots=True)
 class Query:
     """Records of one tenant, or of all with None, sorted by id or else `ordered` by `order` and then id."""
@@ -55,6 +80,8 @@ class Query:
     after: tuple[int, str] | None = None
     """For an ordered query, the order and id of the last record of the previous page."""
     limit: int | None = None
+    by: Sort | None = None
+    """For an ordered query. Its direction counts in place of `descending`."""
 
 
 class Address(NamedTuple):
