@@ -15,6 +15,7 @@ from types import ModuleType
 import graphql
 import pytest
 
+from wakeline.demo import app
 from wakeline.resolvers.assembly import build_schema
 
 ROOT = Path(__file__).parents[1]
@@ -38,7 +39,7 @@ def pages_with(language):
 
 @pytest.fixture(scope="module")
 def schema():
-    return graphql.build_schema(build_schema().as_str())
+    return graphql.build_schema(build_schema(app).as_str())
 
 
 @pytest.mark.parametrize("page", pages_with("python"))

@@ -18,7 +18,7 @@ from wakeline.agents.versioning import HistoryVersion
 from wakeline.app import App
 from wakeline.entities.compare import MergeResult, diff, merge
 from wakeline.entities.diff import Change, ChangeKind
-from wakeline.entities.entity import Entity, Indexed, Key, Owner, Ref
+from wakeline.entities.entity import BigInt, Entity, Indexed, Key, Owner, Ref
 from wakeline.entities.merge import Conflict, ConflictPolicy
 from wakeline.entities.tree import ContainerKind, EntityEdge, EntityTree
 from wakeline.errors import (
@@ -78,6 +78,7 @@ __all__ = [
     "Approval",
     "ApprovalNeeded",
     "ApprovalStatus",
+    "BigInt",
     "Blame",
     "Branch",
     "Busy",

@@ -241,6 +241,11 @@ class Catalog:
             self._add_subclasses()
         return self._classes.get(name)
 
+    def classes(self) -> list[type]:
+        """Every class that has a stored name."""
+        self._add_subclasses()
+        return list(self._classes.values())
+
     def entity_types(self, base: type[Entity] = Entity) -> dict[str, type[Entity]]:
         """The entity classes that are this one or inherit from it, by stored name."""
         self._add_subclasses()

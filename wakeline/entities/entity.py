@@ -37,6 +37,10 @@ class Owner:
     """`Annotated[str, Owner]`, or a list of users, makes a root exist only for them and for `entities:read_all`."""
 
 
+class BigInt:
+    """`Annotated[int, BigInt]` makes an integer a string in the typed schema, so that it can be of any size."""
+
+
 class Ref(Generic[E_co]):
     """A link to another lineage that does not own it. Make one with `order.ref()`; in JSON it is the lineage's id."""
 

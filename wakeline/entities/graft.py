@@ -27,15 +27,16 @@ def from_json(cls: type[Entity], data: Any, catalog: Catalog, replacing: Node | 
     then by position. Raises `Invalid`, also for a field that the class does not have."""
     if replacing and (stored := catalog.named(replacing.type)) and issubclass(stored, cls):
         cls = stored
-    return _grafted(cls, Paired(data, Stored.of(replacing, catalog) if replacing else None), catalog, replacing)
+    return grafted(cls, Paired(data, Stored.of(replacing, catalog) if replacing else None), catalog, replacing)
 
 
 def from_patch(node: Node, patch: Any, catalog: Catalog) -> Entity:
     """A validated entity: a stored one after an RFC 6902 patch of its JSON. Raises `Invalid`."""
-    return _grafted(catalog.entity_type(node.type), patched(node, patch, catalog), catalog, node)
+    return grafted(catalog.entity_type(node.type), patched(node, patch, catalog), catalog, node)
 
 
-def _grafted(cls: type[Entity], paired: Paired, catalog: Catalog, replacing: Node | None) -> Entity:
+def grafted(cls: type[Entity], paired: Paired, catalog: Catalog, replacing: Node | None) -> Entity:
+    """A validated entity from JSON that is paired already. Raises `Invalid`."""
     grafter = _Grafter(catalog, fits=not (replacing and replacing.problem))
     try:
         if not isinstance(parts := paired.parts(), dict):
@@ -86,7 +87,7 @@ class _Grafter:
                 model = _model(cls, fields)
             except Misfit:
                 # Another member of a union may fit. But the base of an undeclared subclass would drop its fields.
-                if cls in options:
+                if cls in options and not paired.cls:
                     return fields
                 raise
             return _in_place_of(old, model) if type(old) is Node else model
@@ -104,7 +105,7 @@ class _Grafter:
     def fields(self, paired: Paired, parts: dict[str, Paired], options: list[Any], depth: int) -> dict[str, Any]:
         parts = _as_stored(paired, parts)
         if own := _own_class(paired, parts):
-            options = [own, *options]
+            options = [own] if paired.cls else [own, *options]
         classes = [cls for cls in map(class_of, options) if cls is not type(None)]
         models = [cls for cls in classes if cls and declared_fields(cls) is not None]
         for key in parts if models and len(models) == len(classes) else ():
@@ -126,7 +127,7 @@ class _Grafter:
 
 def _own_class(paired: Paired, keys: Iterable[str]) -> type | None:
     """The class of a stored model, if data with these keys could be of that class too."""
-    cls = paired.stored.content.cls if paired.stored else None
+    cls = paired.cls or (paired.stored.content.cls if paired.stored else None)
     return cls if cls and all(_takes(cls, key) for key in keys) else None
 
 

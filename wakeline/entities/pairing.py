@@ -156,6 +156,8 @@ class Paired:
     rivals: Rivals | None = None
     opened: "dict[str, Paired] | list[Paired] | None" = field(default=None, repr=False)
     """The parts, once a patch has reached inside. They then count instead of `data`."""
+    cls: type | None = None
+    """The class of an object, where the client has said which."""
 
     def unchanged(self) -> Stored | None:
         """The stored value that the JSON merely repeats. Raises `Misfit` if it could repeat several."""

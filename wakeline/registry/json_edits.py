@@ -1,5 +1,6 @@
 """Edits that arrive as JSON, as changesets."""
 
+from collections.abc import Callable
 from typing import Any
 
 from wakeline.entities.annotations import field_named
@@ -7,6 +8,7 @@ from wakeline.entities.catalog import plan_of, stored_name
 from wakeline.entities.entity import Entity
 from wakeline.entities.graft import from_json, from_patch
 from wakeline.entities.node import Node
+from wakeline.entities.overlay import Given, overlaid
 from wakeline.entities.validation import brief
 from wakeline.errors import Invalid, NotFound, about
 from wakeline.limits import require_within
@@ -60,11 +62,30 @@ async def importing(view: View, cls: type[Entity], records: list[Any]) -> Change
 
 async def patching(view: View, lineage_id: str, patch: Any, base_version: str | None) -> Changeset:
     """An RFC 6902 patch of an entity, applied to a version or else to its head."""
+    return await _editing(view, lineage_id, base_version, "patch", lambda node: from_patch(node, patch, view.catalog))
+
+
+async def building(view: View, given: Given) -> Changeset:
+    """A new root from typed input."""
+    space = Workspace(view)
+    with about("input"):
+        Entities(space).add(overlaid(given, None, view.catalog))
+        return (await prepare(space)).changeset
+
+
+async def updating(view: View, lineage_id: str, given: Given, base_version: str | None) -> Changeset:
+    """Typed input laid over an entity, in a version or else at its head."""
+    return await _editing(view, lineage_id, base_version, "input", lambda node: overlaid(given, node, view.catalog))
+
+
+async def _editing(
+    view: View, lineage_id: str, base_version: str | None, argument: str, edit: Callable[[Node], Entity]
+) -> Changeset:
     space = Workspace(view)
     with about("baseVersion" if base_version else "lineageId"):
         checkout, node = await _find(space, lineage_id, base_version)
-    with about("patch"):
-        edited = from_patch(node, patch, view.catalog)
+    with about(argument):
+        edited = edit(node)
         if node is checkout.node:
             space.tracked.append(edited)
         else:

@@ -1,5 +1,6 @@
 """The served schema."""
 
+from functools import cache
 from typing import Any
 
 import strawberry
@@ -11,13 +12,17 @@ from wakeline.errors import WakelineError, masked
 from wakeline.resolvers.admitting import Admission, Counting
 from wakeline.resolvers.entity_mutations import EntityMutations
 from wakeline.resolvers.entity_queries import EntityQueries
+from wakeline.resolvers.generated import Operations
 from wakeline.resolvers.history_mutations import HistoryMutations
 from wakeline.resolvers.subscriptions import Subscription
 from wakeline.resolvers.thread_mutations import ThreadMutations
 from wakeline.resolvers.thread_queries import ThreadQueries
 from wakeline.resolvers.turn_mutations import TurnMutations
+from wakeline.runtime.declaration import Declaration
 from wakeline.schema.describe import object_type
 from wakeline.schema.events import EVENT_TYPES
+from wakeline.schema.generated.scalars import FIELD_SCALARS
+from wakeline.schema.glossary import describe_the_rest
 from wakeline.schema.scalars import SCALARS
 
 _MOST_ERRORS = 100
@@ -57,15 +62,25 @@ def _is_about_variables(error: GraphQLError) -> bool:
     return error.path is None and any(node.kind == "variable_definition" for node in error.nodes or ())
 
 
-def build_schema() -> strawberry.Schema:
-    """The schema of an app."""
+@cache
+def _core() -> strawberry.Schema:
+    """What every app's schema has, built only to learn which names are taken."""
     config = StrawberryConfig(scalar_map=SCALARS)
-    return _Schema(
-        Query,
-        Mutation,
-        Subscription,
-        types=list(EVENT_TYPES.values()),
+    return strawberry.Schema(Query, Mutation, Subscription, types=EVENT_TYPES.values(), config=config)
+
+
+def build_schema(app: Declaration) -> strawberry.Schema:
+    """The schema of an app. Raises `DefinitionError` for names that clash."""
+    own = Operations(app, _core())
+    config = StrawberryConfig(scalar_map=SCALARS | FIELD_SCALARS)
+    schema = _Schema(
+        own.query,
+        own.mutation,
+        own.subscription,
+        types=[*EVENT_TYPES.values(), *own.types],
         config=config,
         extensions=[Admission()],
         execution_context_class=Counting,
     )
+    describe_the_rest(schema)
+    return schema

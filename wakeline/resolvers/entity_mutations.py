@@ -23,7 +23,8 @@ from wakeline.tools.calling import CallSite
 from wakeline.tools.invoking import invoke
 
 
-async def _view(info: Info, branch_id: str | None, scope: str = "entities:write") -> View:
+async def view_to_write(info: Info, branch_id: str | None, scope: str = "entities:write") -> View:
+    """The caller's view of a branch, for a mutation. Raises `Forbidden` without the scope."""
     reader = Reader(info)
     reader.principal.require(scope)
     with about("branchId"):
@@ -35,7 +36,7 @@ def _type(view: View, name: str) -> type[Entity]:
         return view.catalog.entity_type(name)
 
 
-async def _edit(
+async def edit(
     info: Info,
     view: View,
     lineage_id: str | None,
@@ -43,6 +44,7 @@ async def _edit(
     operation: str,
     key: str | None,
 ) -> LineagePayload:
+    """Commit a change to one entity, once for each idempotency key."""
     reader = Reader(info)
     try:
         record = await commit_once(view, make, Cause(), operation, key)
@@ -63,9 +65,9 @@ class EntityMutations:
         self, info: Info, type: str, data: JSON, branch_id: ID | None = None, idempotency_key: str | None = None
     ) -> LineagePayload:
         """Stores a new root."""
-        view = await _view(info, branch_id)
+        view = await view_to_write(info, branch_id)
         cls = _type(view, type)
-        return await _edit(
+        return await edit(
             info, view, None, lambda: json_edits.creating(view, cls, data), f"create {type}", idempotency_key
         )
 
@@ -74,7 +76,7 @@ class EntityMutations:
         self, info: Info, type: str, records: list[JSON], branch_id: ID | None = None
     ) -> CommitPayload:
         """All or nothing. A record whose key exists replaces that root's data."""
-        view = await _view(info, branch_id)
+        view = await view_to_write(info, branch_id)
         landing = await commit(
             view, [await json_edits.importing(view, _type(view, type), records)], Cause(CommitKind.IMPORT)
         )
@@ -91,25 +93,25 @@ class EntityMutations:
         idempotency_key: str | None = None,
     ) -> LineagePayload:
         """An RFC 6902 patch, applied to baseVersion (default: the head) and merged onto the head."""
-        view = await _view(info, branch_id)
+        view = await view_to_write(info, branch_id)
 
         def make() -> Awaitable[Changeset]:
             return json_edits.patching(view, lineage_id, patch, base_version)
 
-        return await _edit(info, view, lineage_id, make, f"patch {lineage_id}", idempotency_key)
+        return await edit(info, view, lineage_id, make, f"patch {lineage_id}", idempotency_key)
 
     @mutation
     async def entity_delete(self, info: Info, lineage_id: ID, branch_id: ID | None = None) -> LineagePayload:
         """Deletes a root, or takes a child out of its parent. History keeps it."""
-        view = await _view(info, branch_id)
-        return await _edit(info, view, lineage_id, lambda: json_edits.deleting(view, lineage_id), "delete", None)
+        view = await view_to_write(info, branch_id)
+        return await edit(info, view, lineage_id, lambda: json_edits.deleting(view, lineage_id), "delete", None)
 
     @mutation
     async def tool_invoke(
         self, info: Info, name: str, arguments: JSON, branch_id: ID | None = None, idempotency_key: str | None = None
     ) -> ToolExecutionPayload:
         """Calls a tool outside any thread. How the call went is in its status."""
-        runtime, view = info.context.runtime, await _view(info, branch_id, "tools:invoke")
+        runtime, view = info.context.runtime, await view_to_write(info, branch_id, "tools:invoke")
         if name not in runtime.app.tools:
             await runtime.app.connect()  # Its MCP server may have been down.
         with about("name"):

@@ -53,9 +53,10 @@ class Connection(Generic[T]):
         return await self.count()
 
 
-def _connection(
+def of_places(
     nodes: list[T], places: list[str], count: Callable[[], Awaitable[int]], *, earlier: bool, later: bool
 ) -> Connection[T]:
+    """A page of nodes, each with the text that its cursor is to hold."""
     cursors = [base64.urlsafe_b64encode(place.encode()).decode() for place in places]
     first, last = (cursors[0], cursors[-1]) if cursors else (None, None)
     return Connection(
@@ -74,24 +75,26 @@ def page_size(size: int, name: str = "first") -> int:
     return size
 
 
-def _not_a_cursor(cursor: str) -> Invalid:
+def not_a_cursor(cursor: str) -> Invalid:
+    """The error for a cursor that came from elsewhere."""
     return Invalid(f"{cursor[:100]!r} is not a cursor of this list. Take one from its pageInfo or edges")
 
 
-def _place(cursor: str) -> str:
+def place_in(cursor: str) -> str:
+    """The text in a cursor."""
     try:
         return base64.urlsafe_b64decode(cursor).decode()
     except ValueError:
-        raise _not_a_cursor(cursor) from None
+        raise not_a_cursor(cursor) from None
 
 
 def position(cursor: str | None) -> tuple[int, str] | None:
     """The order and id in the cursor of a stored record."""
     if cursor is None:
         return None
-    if match := _POSITION.fullmatch(_place(cursor)):
+    if match := _POSITION.fullmatch(place_in(cursor)):
         return int(match[1]), match[2]
-    raise _not_a_cursor(cursor)
+    raise not_a_cursor(cursor)
 
 
 async def of_records(
@@ -104,7 +107,7 @@ async def of_records(
     """A page from up to `first` + 1 records. `make` gives a node for each, or None to leave it out."""
     kept = [(node, f"{r.order} {r.id}") for r, node in zip(records, await make(records[:first]), strict=False) if node]
     nodes, places = [node for node, _ in kept], [place for _, place in kept]
-    return _connection(nodes, places, count, earlier=after is not None, later=len(records) > first)
+    return of_places(nodes, places, count, earlier=after is not None, later=len(records) > first)
 
 
 async def of_query(
@@ -132,10 +135,10 @@ def of_list(
     """A page of a list, from its start or its end. With neither `first` nor `last`, as many as a page can hold."""
 
     def index(cursor: str) -> int:
-        place = _place(cursor)
+        place = place_in(cursor)
         found = next((at for at in reversed(range(len(items))) if id_of(items[at]) == place), None)
         if found is None:
-            raise _not_a_cursor(cursor)
+            raise not_a_cursor(cursor)
         return found
 
     async def count() -> int:
@@ -147,7 +150,7 @@ def of_list(
     if last is not None:
         start = max(start, end - page_size(last, "last"))
     page = items[start:end]
-    return _connection([*map(make, page)], [*map(id_of, page)], count, earlier=start > 0, later=end < len(items))
+    return of_places([*map(make, page)], [*map(id_of, page)], count, earlier=start > 0, later=end < len(items))
 
 
 def empty() -> Connection[Any]:

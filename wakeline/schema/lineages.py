@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
+from typing import cast
 
 from strawberry import ID, Private
 
@@ -20,6 +21,7 @@ from wakeline.registry.lookup import Standing
 from wakeline.schema import commits, connections, links
 from wakeline.schema.connections import Connection
 from wakeline.schema.describe import about, enums, field, object_type
+from wakeline.schema.held import Entity, Held
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 
@@ -74,7 +76,7 @@ class Lineage:
     async def head(self) -> Version | None:
         """The current version. Null once deleted."""
         standing = await self._standing()
-        return Version.of(self.reader, self.branch_id, standing.node) if standing and standing.node else None
+        return Version.at_head(self.reader, self.branch_id, standing.node) if standing and standing.node else None
 
     @field
     async def root(self) -> Lineage:
@@ -117,6 +119,7 @@ class Version:
     branch_id: Private[str]
     node: Private[Node]
     stamp: Private[Stamp]
+    live: Private[bool] = False
 
     @classmethod
     def of(cls, reader: Reader, branch_id: str, node: Node, holder: Stamp | None = None) -> Version:
@@ -126,6 +129,17 @@ class Version:
         return cls(
             reader=reader, branch_id=branch_id, node=node if node.stamp else replace(node, stamp=stamp), stamp=stamp
         )
+
+    @classmethod
+    def at_head(cls, reader: Reader, branch_id: str, node: Node) -> Version:
+        """A version that was read as the current one, and not as history."""
+        return replace(cls.of(reader, branch_id, node), live=True)
+
+    def child(self, node: Node) -> Version:
+        """A version inside this one."""
+        child = Version.of(self.reader, self.branch_id, node, self.stamp)
+        child.live = self.live
+        return child
 
     @classmethod
     async def load(cls, reader: Reader, branch_id: str, ecs_id: str | None) -> Version | None:
@@ -153,6 +167,11 @@ class Version:
         """The whole tree as model_dump(mode='json') gives it; bytes as base64, floats that are not finite as strings.
         Data that no longer fits its class is given as it was stored."""
         return JSON(to_json(self.node, self.reader.catalog))
+
+    @field
+    def entity(self) -> Entity | None:
+        """The same data, typed. Null if it no longer fits its class."""
+        return None if self.node.problem else cast(Entity, Held.entity(self))
 
     @field
     def problem(self) -> str | None:
@@ -186,8 +205,7 @@ class Version:
         """The entities directly inside it."""
 
         def edge(place: Place) -> EntityEdge:
-            child = Version.of(self.reader, self.branch_id, place.node, self.stamp)
-            return EntityEdge(path=pointer(place.step), container=container_of(place), child=child)
+            return EntityEdge(path=pointer(place.step), container=container_of(place), child=self.child(place.node))
 
         return connections.of_list(Place(self.node).children(), lambda place: place.node.lineage_id, edge, first, after)
 

@@ -37,7 +37,7 @@ def authenticator_for(app: Declaration, settings: Settings) -> Authenticator:
 
 def create_asgi(runtime: Runtime, settings: Settings, authenticator: Authenticator) -> Starlette:
     """The ASGI application for a runtime that is running."""
-    endpoint = Guard(Endpoint(build_schema(), runtime), runtime, authenticator)
+    endpoint = Guard(Endpoint(build_schema(runtime.app), runtime), runtime, authenticator)
 
     async def ready(_: Request) -> Response:
         try:

@@ -72,6 +72,15 @@ def serve(app: AppArgument = None, **flags: str | None) -> None:
 
 
 @cli.command()
+def schema(app: AppArgument = None) -> None:
+    """Print an app's GraphQL schema. It needs no database."""
+    from wakeline.resolvers.assembly import build_schema
+    from wakeline.server.app_file import DEMO, load_app
+
+    print(build_schema(load_app(app or DEMO)).as_str())
+
+
+@cli.command()
 def verify(app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None) -> None:
     """Check that every head, version, commit and log is whole. Servers may go on running."""
     from wakeline.server import maintenance

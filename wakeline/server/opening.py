@@ -116,4 +116,4 @@ class Wakeline:
     def _schema(self) -> "Schema":
         from wakeline.resolvers.assembly import build_schema
 
-        return build_schema()
+        return build_schema(self._runtime.app)

@@ -1,0 +1,1 @@
+"""The types that are made at start-up from an app's classes."""
