@@ -90,6 +90,12 @@ async def commit(
     raise Contended
 
 
+async def rehearse(view: View, changeset: Changeset, cause: Cause) -> Landing:
+    """What a commit would store now. It raises what that would, and writes nothing."""
+    rebased = await rebase(view, [changeset], ConflictPolicy.FAIL, undoing=False, trust_fresh=True)
+    return _Plan(view, changeset, cause, rebased, keep_ids=True).landing
+
+
 async def back_off(attempt: int) -> None:
     """Pause before trying again, so that writers who clashed do not meet again."""
     await asyncio.sleep(random.uniform(0, 0.002 * min(attempt, 25)))

@@ -13,6 +13,7 @@ from wakeline.errors import WakelineError
 from wakeline.limits import Limits
 from wakeline.server.app_file import DEMO, load_app
 from wakeline.server.settings import Settings, read_settings
+from wakeline.transfer.formats import DateOrder, DecimalMark, Delimiter, Dialect, Format
 
 cli = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -89,6 +90,55 @@ def verify(app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUr
     settings, declaration = read_settings(data_dir=data_dir, mongo_url=mongo_url), load_app(app or DEMO)
     if not on_database(settings, lambda store: maintenance.verify(declaration, store, print), demo=app is None):
         raise typer.Exit(1)
+
+
+NamedApp = Annotated[str, typer.Argument(metavar="APP", help="file.py or module:name.")]
+TypeName = Annotated[str, typer.Argument(metavar="TYPE", help="The name of an entity class.")]
+Tenant = Annotated[str | None, typer.Option(help="Whose data.", show_default="default")]
+
+
+@cli.command("import")
+def import_(
+    app: NamedApp,
+    type_name: TypeName,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="JSON, JSON Lines or CSV; - for standard input.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and count, and write nothing.")] = False,
+    format: Annotated[Format | None, typer.Option(help="If the file's name does not say.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Windows-1252.")] = None,
+    delimiter: Annotated[Delimiter | None, typer.Option(help="If the header does not show it.")] = None,
+    decimal: Annotated[DecimalMark | None, typer.Option(help="The decimal mark, which settles 1,234.")] = None,
+    date_order: Annotated[DateOrder | None, typer.Option(help="What settles 03/04/2026.")] = None,
+    ignore_unknown: Annotated[bool, typer.Option("--ignore-unknown", help="Pass over unknown columns.")] = False,
+    append: Annotated[bool, typer.Option("--append", help="Add to the stored roots of a type with no key.")] = False,
+    skip: Annotated[int, typer.Option(min=0, help="Leave out this many records at the start.")] = 0,
+    tenant: Tenant = None,
+    data_dir: DataDir = None,
+    mongo_url: MongoUrl = None,
+) -> None:
+    """Check a whole file, then store its records. One whose key exists replaces that root's data."""
+    from wakeline.server.transferring import Transfer
+
+    transfer = Transfer(app, type_name, tenant, read_settings(data_dir=data_dir, mongo_url=mongo_url))
+    dialect = Dialect(format, encoding, delimiter, decimal, date_order, ignore_unknown)
+    transfer.load(file, dialect, dry_run=dry_run, append=append, skip=skip)
+
+
+@cli.command()
+def export(
+    app: NamedApp,
+    type_name: TypeName,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A file, instead of standard output.")] = None,
+    format: Annotated[Format | None, typer.Option(help="If the file's name does not say.", show_default="json")] = None,
+    bom: Annotated[bool, typer.Option("--bom", help="Start with the mark by which Excel knows UTF-8.")] = False,
+    tenant: Tenant = None,
+    data_dir: DataDir = None,
+    mongo_url: MongoUrl = None,
+) -> None:
+    """Write every root of a type, with secrets masked."""
+    from wakeline.server.transferring import Transfer
+
+    transfer = Transfer(app, type_name, tenant, read_settings(data_dir=data_dir, mongo_url=mongo_url))
+    transfer.save(output, format, bom=bom)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Entities to and from files of JSON, JSON Lines and CSV."""
