@@ -17,6 +17,13 @@ RUN python -c "from wakeline.storage.mongod_install import find_mongod; find_mon
     && useradd --uid 1000 --create-home wakeline \
     && install -d -o wakeline -g wakeline /data /app
 
+# The same for GraphiQL's files. npm is needed only to fetch them.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends npm \
+    && python -c "from wakeline.server.graphiql_install import install; install()" \
+    && apt-get purge -y --auto-remove npm \
+    && rm -rf /var/lib/apt/lists/* /root/.npm
+
 USER 1000
 WORKDIR /app
 VOLUME /data

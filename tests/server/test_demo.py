@@ -53,7 +53,7 @@ async def test_a_command_that_cannot_be_done_says_why_and_changes_nothing(server
 
 
 async def test_the_examples_that_graphiql_opens_on_run(server):
-    page = await server.http.get("/", headers={"Accept": "text/html"}, follow_redirects=True)
+    page = await server.http.get("/graphql", headers={"Accept": "text/html"})
     text, _ = json.JSONDecoder().raw_decode(page.text.partition("const EXAMPLE_QUERY = ")[2])
     examples = {match[1]: match[0] for match in re.finditer(r"^\w+ (\w+).*?^}", text, re.MULTILINE | re.DOTALL)}
     unused = set(examples)

@@ -7,13 +7,14 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
 from wakeline.errors import SetupError, Unavailable
 from wakeline.resolvers.assembly import build_schema
 from wakeline.runtime.declaration import Declaration
 from wakeline.runtime.runtime import Runtime
+from wakeline.server import pages
 from wakeline.server.auth import HOW_TO, Authenticator
 from wakeline.server.endpoint import Endpoint
 from wakeline.server.guard import Guard
@@ -51,7 +52,7 @@ def create_asgi(runtime: Runtime, settings: Settings, authenticator: Authenticat
         return PlainTextResponse(runtime.metrics.text(), media_type="text/plain; version=0.0.4")
 
     routes = [
-        Route("/", RedirectResponse("graphql")),
+        *pages.routes(),
         Route("/graphql", endpoint),
         WebSocketRoute("/graphql", endpoint),
         Route("/healthz", PlainTextResponse("ok")),

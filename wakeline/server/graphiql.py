@@ -7,6 +7,7 @@ import uuid
 from strawberry.http.ides import get_graphql_ide_html
 
 from wakeline.runtime.declaration import Declaration
+from wakeline.server import graphiql_install
 
 _DATA = """# Press the run button and pick an operation.
 
@@ -89,6 +90,34 @@ mutation Fork {
 }
 """
 
+_PAGE = """<!doctype html>
+<html lang="en">
+  <head>
+    <meta charset="utf-8" />
+    <meta name="viewport" content="width=device-width, initial-scale=1" />
+    <title>Wakeline GraphiQL</title>
+    <link rel="icon" href="inspector/icon.svg" />
+    <style>body { margin: 0; } #graphiql { height: 100dvh; }</style>
+  </head>
+  <body>
+    <div id="graphiql"></div>
+    FILES
+    <script>
+      const EXAMPLE_QUERY = ``;
+      const url = location.origin + location.pathname;
+      // A socket has no headers, so those from the editor, such as Authorization, go in its init payload.
+      function fetcher(operation, options) {
+        const wsClient = graphqlWs.createClient({ url: url.replace("http", "ws"), connectionParams: options?.headers });
+        return GraphiQL.createFetcher({ url, wsClient, enableIncrementalDelivery: false })(operation, options);
+      }
+      ReactDOM.createRoot(document.getElementById("graphiql")).render(
+        React.createElement(GraphiQL, { fetcher, defaultQuery: EXAMPLE_QUERY, defaultEditorToolsVisibility: true }),
+      );
+    </script>
+  </body>
+</html>
+"""
+
 
 def examples(app: Declaration) -> str:
     """Operations for a newcomer to run."""
@@ -102,8 +131,16 @@ def examples(app: Declaration) -> str:
 
 
 def graphiql_page(app: Declaration) -> str:
-    """Strawberry's page, with our examples in place of its own."""
+    """GraphiQL from our own origin once its files are fetched, and until then Strawberry's page, which uses a CDN."""
+    page = _own_page() if graphiql_install.folder().exists() else get_graphql_ide_html()
     literal = json.dumps(examples(app)).replace("<", "\\u003c")
-    return re.sub(
-        r"(?<=const EXAMPLE_QUERY = )`.*?`", lambda _: literal, get_graphql_ide_html(), count=1, flags=re.DOTALL
-    )
+    return re.sub(r"(?<=const EXAMPLE_QUERY = )`.*?`", lambda _: literal, page, count=1, flags=re.DOTALL)
+
+
+def _own_page() -> str:
+    urls = [f"graphiql/{graphiql_install.EDITION}/{name}" for name in graphiql_install.FILES]
+    tags = [
+        f'<link rel="stylesheet" href="{url}" />' if url.endswith(".css") else f'<script src="{url}"></script>'
+        for url in urls
+    ]
+    return _PAGE.replace("FILES", "\n    ".join(tags))

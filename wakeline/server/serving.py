@@ -143,7 +143,8 @@ async def _first(task: "asyncio.Task[Any]", rival: "asyncio.Task[Any]") -> None:
 def _banner(app: Declaration, settings: Settings, listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     data = "your MongoDB" if settings.mongo_url else settings.data_dir.resolve()
-    lines = [f"Wakeline is serving http://{f'[{host}]' if ':' in host else host}:{port}/graphql", f"Data: {data}"]
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    lines = [f"Wakeline is serving {url}/graphql", f"Inspector: {url}/", f"Data: {data}"]
     if settings.model:
         lines.append(f"Model: {settings.model}")
     elif any(definition_of(agent).model.model is None for agent in app.agents.values()):

@@ -15,7 +15,7 @@ SERIES = "8.0"
 
 def find_mongod() -> Path:
     """The cached `mongod`, installed now if it is missing; failing that, the one on PATH."""
-    prefix = _cache_dir() / f"mongodb-{SERIES}"
+    prefix = cache_dir() / f"mongodb-{SERIES}"
     binary = prefix / "bin" / "mongod"
     try:
         if not binary.exists():
@@ -32,7 +32,8 @@ def find_mongod() -> Path:
     return binary
 
 
-def _cache_dir() -> Path:
+def cache_dir() -> Path:
+    """The folder for what Wakeline downloads."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "wakeline"
     return Path(os.path.expanduser(os.environ.get("WAKELINE_CACHE_DIR") or default)).absolute()
 

@@ -1,0 +1,60 @@
+"""Chromium for tests: `page` is a fresh tab that can reach only this machine, and `npm` is npm's path.
+
+Where either program is missing its tests are skipped, or fail if `WAKELINE_TEST_NO_SKIP` is set.
+"""
+
+import os
+import shutil
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from tests.serving import PATIENCE
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+def _program(*names):
+    if path := next(filter(None, map(shutil.which, names)), None):
+        return path
+    reason = f"{names[0]} is not on PATH"
+    return pytest.fail(reason) if os.environ.get("WAKELINE_TEST_NO_SKIP") else pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def npm():
+    return _program("npm")
+
+
+@pytest.fixture(scope="package")
+async def browser():
+    path = _program("chromium", "chromium-browser", "google-chrome")
+    # Unlike a route, this also stops sockets and Chromium's own requests.
+    arguments = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost", "--no-proxy-server"]
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=path, args=[*arguments, "--disable-gpu"])
+        yield browser
+        await browser.close()
+
+
+@pytest.fixture
+async def page(browser):
+    """Its test fails on an uncaught exception, a breach of the page's security policy, or a request to another host."""
+    problems = []
+
+    def requested(request):
+        if urlsplit(request.url).hostname not in ("127.0.0.1", "localhost", None):
+            problems.append(f"Asked for {request.url}")
+
+    def logged(message):
+        if message.type == "error" and "Content Security Policy" in message.text:
+            problems.append(message.text)
+
+    async with await browser.new_context(viewport={"width": 1280, "height": 800}, reduced_motion="reduce") as context:
+        context.set_default_timeout(PATIENCE * 1000)
+        context.on("request", requested)
+        context.on("console", logged)
+        context.on("weberror", lambda event: problems.append(event.error.stack or event.error.message))
+        yield await context.new_page()
+    assert not problems

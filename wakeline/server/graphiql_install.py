@@ -1,0 +1,124 @@
+"""Fetches GraphiQL's files into the user's cache, with their own `npm` and so from their own registry."""
+
+import base64
+import hashlib
+import logging
+import shutil
+import subprocess
+import tarfile
+import threading
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from wakeline.errors import SetupError
+from wakeline.storage.file_lock import open_held
+from wakeline.storage.mongod_install import cache_dir
+
+_log = logging.getLogger(__name__)
+_NPM_SECONDS = 300
+
+
+class _Package(NamedTuple):
+    name: str
+    version: str
+    sha512: str
+    files: dict[str, str]
+    """By the name that we serve it under, a file's path in the package."""
+
+
+_PACKAGES = [
+    _Package(
+        "react",
+        "18.3.1",
+        "wS+hAgJShR0KhEvPJArfuPVN1+Hz1t0Y6n5jLrGQbkb4urgPE/0Rve+1kMB1v/oWgHgm4WIcV+i7F2pTVj+2iQ==",
+        {"react.js": "umd/react.production.min.js"},
+    ),
+    _Package(
+        "react-dom",
+        "18.3.1",
+        "5m4nQKp+rZRb09LNH59GM4BxTh9251/ylbKIbpe7TpGxfJ+9kv6BLkLBXIjjspbgbnIBNqlI23tRnTWT0snUIw==",
+        {"react-dom.js": "umd/react-dom.production.min.js"},
+    ),
+    _Package(
+        "graphql-ws",
+        "6.4.3",
+        "wdnv6+iQF0U3rPeaoCALqyFHLE7zansTAqBnsrbwyzgj/Iu0kaglAsA8k3nGDHu9AmeGOQI3uH6C+ojz3DO9AA==",
+        {"graphql-ws.js": "umd/graphql-ws.min.js"},
+    ),
+    _Package(
+        "graphiql",
+        "4.1.2",
+        "rNlzQIAzm6i2KBXmVQWBgLvt0TloxFVB2d18bukvdsvjEuFDHsKx5IVOomL1W1o5WW+tE54+ioHb2AEKzO2cUg==",
+        {"graphiql.js": "dist/index.umd.js", "graphiql.css": "graphiql.min.css"},
+    ),
+]
+FILES = [name for package in _PACKAGES for name in package.files]
+"""In the order in which a page loads them."""
+EDITION = hashlib.sha256(repr(_PACKAGES).encode()).hexdigest()[:12]
+"""Changes with the pins, so that neither our cache nor a browser's goes stale."""
+
+
+def folder() -> Path:
+    """Where the files are. It appears whole or not at all."""
+    return cache_dir() / f"graphiql-{EDITION}"
+
+
+def install() -> None:
+    """Fetch the files unless they are there. Raises `SetupError`."""
+    if (target := folder()).exists():
+        return
+    if (npm := shutil.which("npm")) is None:
+        raise SetupError("GraphiQL's files are fetched with npm, which is not on PATH")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with open_held(target.parent / "graphiql.lock"):
+            if not target.exists():
+                _fetch(npm, target)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SetupError(f"Could not fetch GraphiQL into {target.parent}: {error}") from error
+
+
+def install_in_background() -> None:
+    """Start to fetch the files, if they are missing and there is an npm. A process tries once."""
+    if not folder().exists() and shutil.which("npm"):
+        _start_once()
+
+
+@cache
+def _start_once() -> None:
+    def attempt() -> None:
+        try:
+            install()
+        except SetupError as error:
+            _log.warning("%s. Browsers will load it from a CDN. The next start tries again.", error)
+
+    threading.Thread(target=attempt, name="graphiql-install", daemon=True).start()
+
+
+def _fetch(npm: str, target: Path) -> None:
+    staging = target.with_name(f"{target.name}.partial")
+    shutil.rmtree(staging, ignore_errors=True)
+    (staging / "files").mkdir(parents=True)
+    try:
+        # `pack` only downloads: no dependency is resolved, and nothing from a package is run.
+        command = [npm, "pack", "--ignore-scripts", "--loglevel=error", *(f"{p.name}@{p.version}" for p in _PACKAGES)]
+        done = subprocess.run(command, cwd=staging, stdin=subprocess.DEVNULL, capture_output=True, timeout=_NPM_SECONDS)
+        if done.returncode:
+            said = " ".join(done.stderr.decode(errors="replace").split())[:300]
+            raise OSError(f"npm ended with status {done.returncode}: {said}")
+        for package in _PACKAGES:
+            _unpack(package, staging / f"{package.name}-{package.version}.tgz", staging / "files")
+        (staging / "files").rename(target)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _unpack(package: _Package, archive: Path, into: Path) -> None:
+    if hashlib.sha512(archive.read_bytes()).digest() != base64.b64decode(package.sha512):
+        raise OSError(f"{archive.name} does not have the pinned checksum")
+    with tarfile.open(archive) as tar:
+        for name, path in package.files.items():
+            member = tar.extractfile(f"package/{path}")
+            assert member is not None
+            (into / name).write_bytes(member.read())
