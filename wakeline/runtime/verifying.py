@@ -123,22 +123,27 @@ class Verifier:
     async def _threads(self) -> AsyncIterator[str]:
         async for page in self._pages(Thread):
             for thread in (thread for thread in page if not thread.deleted):
-                journal = Journal(self._store, thread)
-                last = await self._store.find(
-                    Append, Query(self._tenant, log_range(thread.id), descending=True, limit=1)
-                )
-                try:
-                    await catch_up([journal])
-                except Unavailable:
-                    raise
-                except Exception as error:
-                    yield f"The log of thread {thread.id} cannot be read: {error!r}"
-                    continue
-                if last and last[0].id > append_id(thread.id, journal.transcript.last_seq):
-                    yield f"The log of thread {thread.id} has a gap after seq {journal.transcript.last_seq}"
-                elif not journal.transcript.deleted:
-                    async for problem in self._log(journal):
-                        yield f"Thread {thread.id}: {problem}"
+                found = [problem async for problem in self._thread(thread)]
+                # A log that is being erased looks broken.
+                if found and not (await self._store.get(Thread, self._tenant, [thread.id]))[thread.id].deleted:
+                    for problem in found:
+                        yield problem
+
+    async def _thread(self, thread: Thread) -> AsyncIterator[str]:
+        journal = Journal(self._store, thread)
+        last = await self._store.find(Append, Query(self._tenant, log_range(thread.id), descending=True, limit=1))
+        try:
+            await catch_up([journal])
+        except Unavailable:
+            raise
+        except Exception as error:
+            yield f"The log of thread {thread.id} cannot be read: {error!r}"
+            return
+        if last and last[0].id > append_id(thread.id, journal.transcript.last_seq):
+            yield f"The log of thread {thread.id} has a gap after seq {journal.transcript.last_seq}"
+        else:
+            async for problem in self._log(journal):
+                yield f"Thread {thread.id}: {problem}"
 
     async def _log(self, journal: Journal) -> AsyncIterator[str]:
         thread, transcript = journal.thread, journal.transcript
