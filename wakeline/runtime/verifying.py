@@ -90,7 +90,7 @@ class Verifier:
             for claim in page:
                 head = heads.get(claim.lineage_id)
                 held = head and head.ecs_id and key_id(MAIN, head.type, head.key or "") == claim.id
-                if not held and await self._unchanged(claim):
+                if not held and await self._unchanged(claim, *filter(None, [head])):
                     yield f"The key {claim.id!r} is claimed for {claim.lineage_id}, which does not have it"
 
     async def _versions(self) -> AsyncIterator[str]:
