@@ -102,7 +102,8 @@ class Verifier:
             for version in real:
                 if version.commit_id in lost:
                     yield f"Version {version.id} names the commit {version.commit_id}, which is missing"
-                if version.id in broken and not await self._purged(version.root_id):
+                # An attempt at a commit that failed takes back what it wrote ahead, and a later one has the same id.
+                if version.id in broken and not await self._purged(version.root_id) and await self._unchanged(version):
                     yield f"Version {version.id} cannot be read: {broken[version.id]}"
 
     async def _commits(self) -> AsyncIterator[str]:
