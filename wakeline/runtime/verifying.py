@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 
+from pydantic import ValidationError
+
 from wakeline.agents.entries import thread_id_of
 from wakeline.agents.journal import Journal, catch_up, log_range, read_journal
 from wakeline.errors import NotFound, Unavailable
@@ -31,8 +33,12 @@ class Verifier:
         """What is wrong, each thing in a line."""
         checks = [self._heads(), self._keys(), self._versions(), self._commits(), self._threads(), self._approvals()]
         for check in checks:
-            async for problem in check:
-                yield problem
+            try:
+                async for problem in check:
+                    yield problem
+            except ValidationError as error:
+                why = f"{error.title}.{'.'.join(map(str, error.errors()[0]['loc']))}: {error.errors()[0]['msg']}"
+                yield f"A record is malformed, and cut a check short: {why}"
 
     async def _pages(self, kind: type[R], size: int = _PAGE) -> AsyncIterator[list[R]]:
         after: list[Where] = []
@@ -172,7 +178,12 @@ class Verifier:
     async def _approvals(self) -> AsyncIterator[str]:
         async for page in self._pages(PendingApproval):
             for listed in page:
-                journal = await read_journal(self._store, self._tenant, thread_id_of(listed.id))
+                try:
+                    journal = await read_journal(self._store, self._tenant, thread_id_of(listed.id))
+                except Unavailable:
+                    raise
+                except Exception:  # The check of its thread has said so.
+                    continue
                 entry = journal.transcript.approvals.get(listed.id) if journal else None
                 if not (entry and entry.pending) and await self._unchanged(listed):
                     yield f"The approval {listed.id} is listed as pending, and its thread says otherwise"
