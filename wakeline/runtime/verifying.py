@@ -119,6 +119,9 @@ class Verifier:
             for commit, root, id in sides:
                 if id in versions and not await self._purged(root.lineage_id):
                     yield f"Commit {commit.id} names the version {id}, which is missing"
+            roots = {head_id(MAIN, root.lineage_id): (c, root) for c in page if not c.branch_id for root in c.roots}
+            for commit, root in map(roots.__getitem__, await self._absent(Head, roots)):
+                yield f"Commit {commit.id} changed {root.type} {root.lineage_id}, which has no head"
             for id in await self._absent(Commit, (id for c in page for id in (c.reverted_by, *c.reverts))):
                 yield f"Commit {id} is missing, and a revert names it"
             for commit in page:
@@ -135,6 +138,8 @@ class Verifier:
                 if found and not (await self._store.get(Thread, self._tenant, [thread.id]))[thread.id].deleted:
                     for problem in found:
                         yield problem
+        for id in await self._absent(Thread, self._in_turns):
+            yield f"Thread {id} is missing, and commits were made in it"
 
     async def _thread(self, thread: Thread) -> AsyncIterator[str]:
         journal = Journal(self._store, thread)
