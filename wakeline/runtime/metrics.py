@@ -8,6 +8,7 @@ from wakeline.telemetry import Span
 
 _BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
 _SUBJECTS = {"turn": "agent", "step": "agent", "model": "model", "tool": "tool"}
+_MOST_MODELS = 100
 
 
 class Metrics:
@@ -16,6 +17,7 @@ class Metrics:
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        self._models: set[str] = set()
         self._seconds = {
             kind: Histogram(
                 f"wakeline_{kind}_seconds",
@@ -35,9 +37,12 @@ class Metrics:
 
     def observe(self, span: Span) -> None:
         """Count a piece of work that has ended."""
-        self._seconds[span.kind].labels(span.name, span.outcome).observe(span.seconds)
+        if span.kind == "model" and len(self._models) < _MOST_MODELS:  # A client can name any model for its thread.
+            self._models.add(span.name)
+        name = span.name if span.kind != "model" or span.name in self._models else "other"
+        self._seconds[span.kind].labels(name, span.outcome).observe(span.seconds)
         for direction in ("input", "output") if span.kind == "model" else ():
-            self._tokens.labels(span.name, direction).inc(span.attributes.get(f"gen_ai.usage.{direction}_tokens", 0))
+            self._tokens.labels(name, direction).inc(span.attributes.get(f"gen_ai.usage.{direction}_tokens", 0))
 
     def text(self) -> bytes:
         """All of them, in Prometheus's format."""
