@@ -19,6 +19,14 @@ NO_MODEL = (
     "No model is set. Name one with `--model` or `WAKELINE_MODEL`, such as `openai:gpt-6.1-terra` with its key in "
     "`OPENAI_API_KEY`, or with `Agent(model=...)`."
 )
+_TRACED_AS = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "google": "gcp.gemini",
+    "google-cloud": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
 _MOST_OTHERS = 100
 
 
@@ -45,11 +53,13 @@ class LanguageModel(AgentComponent):
 
     @property
     def names(self) -> tuple[str, str]:
-        """Its provider and its model's name."""
+        """Its provider, as OpenTelemetry's conventions call it, and its model's name."""
         if self.model is None or isinstance(self.model, str):
             provider, _, name = (self.model or "").partition(":")
-            return provider.removesuffix("-chat").removesuffix("-responses"), name or provider
-        return self.model.system, self.model.model_name
+            provider, name = provider.removesuffix("-chat").removesuffix("-responses"), name or provider
+        else:
+            provider, name = self.model.system, self.model.model_name
+        return _TRACED_AS.get(provider, provider), name
 
     def using(self, model: "str | Model") -> Self:
         """This component with another model. It is kept for the next use, and closed with this one."""
