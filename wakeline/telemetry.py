@@ -58,8 +58,10 @@ def span(kind: Kind, name: str, attributes: Mapping[str, Any]) -> Iterator[Span]
         try:
             yield work
         except BaseException as error:
-            work.outcome = "error" if isinstance(error, Exception) else "interrupted"
-            work.attributes |= {"error.type": type(error).__name__} if isinstance(error, Exception) else {}
+            if isinstance(error, Exception):
+                work.outcome, work.attributes["error.type"] = "error", type(error).__name__
+            elif work.outcome == "ok":
+                work.outcome = "interrupted"
             raise
         finally:
             work.seconds = time.perf_counter() - began

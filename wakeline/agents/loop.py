@@ -128,7 +128,11 @@ class AgentLoop:
         with span(
             "step", self._setup.agent.name, {"wakeline.step.number": self.state.execution.step_count + 1}
         ) as traced:
-            continuation = await self._take_step(act, by_model)
+            try:
+                continuation = await self._take_step(act, by_model)
+            except Waiting:
+                traced.outcome = "waiting"
+                raise
             done = self.state.current_step_execution
             traced.outcome = "failed" if done and done.failure else "ok"
         return continuation
