@@ -6,11 +6,22 @@ from dataclasses import replace
 
 import pytest
 
+from wakeline import MemoryStore, MongoStore
 from wakeline.records.commits import Branch, BranchStatus, Commit, CommitKind, RootChange
 from wakeline.records.record import now
 from wakeline.records.threads import Append, Lease, Thread
 from wakeline.records.versions import Chunk, Head, KeyClaim, Version
 from wakeline.storage.store import Address, AnyOf, Batch, Query, Stale, Update, Where
+
+
+@pytest.fixture(params=["memory", "motor", "pymongo", "without bulkWrite"])
+async def store(request, mongo_url, monkeypatch):
+    if request.param == "without bulkWrite":  # As MongoDB 7 is.
+        monkeypatch.setattr("wakeline.storage.mongo._WIRE_VERSION_8", 1000)
+    driver = "pymongo" if request.param == "pymongo" else "motor"
+    store = MemoryStore() if request.param == "memory" else MongoStore(mongo_url, driver=driver)
+    yield store
+    await store.close()
 
 
 def head(tenant, id, **fields):
