@@ -141,6 +141,36 @@ def export(
     transfer.save(output, format, bom=bom)
 
 
+@cli.command()
+def shard(app: AppArgument = None, mongo_url: MongoUrl = None) -> None:
+    """Give every collection its shard key, on a sharded cluster. It is safe to repeat."""
+    from wakeline.server.database import on_database_of
+    from wakeline.storage import sharding
+
+    name = on_database_of(app, sharding.shard, mongo_url=mongo_url, embedded=False)
+    print(f"The collections of the database {name} are sharded by ranges of _id.")
+
+
+@cli.command()
+def backup(file: Path, app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None) -> None:
+    """Write the database as it is at one moment to FILE. Servers may go on running."""
+    from wakeline.server.database import on_database_of
+    from wakeline.storage import backups
+
+    done = on_database_of(app, lambda store: backups.back_up(store, file), data_dir=data_dir, mongo_url=mongo_url)
+    print(f"Wrote {done.records:,} records of the database {done.database} to {file}.")
+
+
+@cli.command()
+def restore(file: Path, app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None) -> None:
+    """Fill an empty database from the backup in FILE. Start servers on it afterwards."""
+    from wakeline.server.database import on_database_of
+    from wakeline.storage import backups
+
+    done = on_database_of(app, lambda store: backups.restore(store, file), data_dir=data_dir, mongo_url=mongo_url)
+    print(f"Restored {done.records:,} records into the database {done.database}.")
+
+
 def main() -> None:
     """Run the command line. An error of ours is one message, with no traceback."""
     try:

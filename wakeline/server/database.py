@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from wakeline.server.settings import Settings
+from wakeline.errors import SetupError
+from wakeline.server.app_file import load_app
+from wakeline.server.settings import Settings, read_settings
 from wakeline.storage.mongo import MongoStore
 
 T = TypeVar("T")
@@ -38,3 +40,15 @@ def on_database(settings: Settings, work: Callable[[MongoStore], Awaitable[T]], 
 
     with database(settings, demo=demo) as store:
         return asyncio.run(run(store))
+
+
+def on_database_of(
+    app: str | None, work: Callable[[MongoStore], Awaitable[T]], *, embedded: bool = True, **flags: Any
+) -> T:
+    """The same for a command's APP and flags. `embedded` says whether the embedded MongoDB will do."""
+    settings = read_settings(**flags)
+    if not (embedded or settings.mongo_url):
+        raise SetupError("The embedded MongoDB has no shards. Give --mongo-url the address of a cluster's mongos")
+    if app:
+        load_app(app)  # Only to catch a mistake, such as FILE and APP the wrong way round.
+    return on_database(settings, work, demo=app is None)

@@ -62,7 +62,7 @@ class MongoStore:
         self._opening = asyncio.Lock()
         self._warned_at = 0.0
 
-    async def open(self) -> None:
+    async def open(self, *, to_restore: bool = False) -> None:
         """Connect, check the server and the stored format, and create the indexes. Raises `SetupError`."""
         async with self._opening:
             if self._database is not None:
@@ -75,7 +75,7 @@ class MongoStore:
                 consistency = {"w": "majority", "readConcernLevel": "majority", "readPreference": "primary"}
                 client = new_client(self._url, self._driver, tz_aware=True, **consistency, **self._options)
                 database = client[client.get_default_database("wakeline").name + self._suffix]
-                await self._persist(lambda: self._prepare(database), self._timeout, warn=False)
+                await self._persist(lambda: self._prepare(database, to_restore), self._timeout, warn=False)
                 self._database = database
             except (errors.ConfigurationError, errors.InvalidName, ValueError) as error:
                 # The driver quotes what it could not parse, which may be a piece of the password.
@@ -92,7 +92,7 @@ class MongoStore:
                 if client is not None and self._database is None:
                     await close_client(client)
 
-    async def _prepare(self, database: Database) -> None:
+    async def _prepare(self, database: Database, to_restore: bool) -> None:
         hello = await database.command("hello")
         if "setName" not in hello and hello.get("msg") != "isdbgrid":
             raise SetupError(
@@ -106,6 +106,10 @@ class MongoStore:
             raise SetupError(
                 f"The database {database.name} is in format {found['version']}, and this Wakeline reads up to "
                 f"{documents.FORMAT}. Upgrade Wakeline"
+            )
+        if found and found.get("restoring") and not to_restore:
+            raise SetupError(
+                f"A restore into the database {database.name} has not finished. Wait for it, or run it again"
             )
 
         async def create(kind: type[Record]) -> None:

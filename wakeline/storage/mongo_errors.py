@@ -60,6 +60,12 @@ def cause_of(error: Exception) -> str:
     return re.split(r" \(configured timeouts|, Timeout: ", str(error))[0]
 
 
+def refusal_of(error: errors.OperationFailure) -> str:
+    """The server's reason, without the documents that the driver would quote."""
+    details = error.details or {}
+    return str((details.get("writeErrors") or [details])[0].get("errmsg", "no reason given")).rstrip(".")
+
+
 def without_secrets(url: str) -> str:
     """A URL's scheme, hosts and database, however malformed the rest is."""
     scheme, rest = url.split("://", 1) if re.match(r"[\w+]+://", url) else ("", url)

@@ -1,0 +1,113 @@
+"""Copying a database as it was at one moment into a file, or back out of one."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import bson
+from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS, RawBSONDocument
+from pymongo import errors
+
+from wakeline.errors import SetupError
+from wakeline.storage import backup_file
+from wakeline.storage.documents import COLLECTIONS
+from wakeline.storage.mongo import Database, MongoStore
+from wakeline.storage.mongo_driver import awaited
+from wakeline.storage.mongo_errors import refusal_of
+from wakeline.storage.store import Stale
+
+_SNAPSHOT_TOO_OLD = 239
+_MOST_SECONDS_BEHIND = 10
+_RIVAL = "Something else is writing to this database. Stop it, and restore again"
+
+
+class Copied(NamedTuple):
+    """What a backup or a restore did."""
+
+    database: str
+    records: int
+
+
+async def back_up(store: MongoStore, path: Path) -> Copied:
+    """Write every record from one snapshot, while others go on writing. Raises `SetupError`."""
+
+    async def copy(database: Database) -> Copied:
+        count = 0
+        async with await awaited(database.client.start_session(snapshot=True)) as session:
+            meta = await database["meta"].find_one({"_id": "format"}, session=session)  # This read picks the moment.
+            assert meta is not None
+            with backup_file.writing(path, {"format": meta["version"], "time": session.operation_time}) as write:
+                try:
+                    for name in COLLECTIONS.values():
+                        async for batch in cast(AsyncIterator[bytes], database[name].find_raw_batches(session=session)):
+                            write(name, batch)
+                            count += len(_documents(batch))
+                except errors.OperationFailure as error:
+                    if error.code != _SNAPSHOT_TOO_OLD:
+                        raise
+                    raise SetupError(
+                        "The backup took longer than MongoDB keeps a snapshot, so none was made. "
+                        "Raise its minSnapshotHistoryWindowInSeconds (300 by default) on every node"
+                    ) from None
+                if not count:  # It would take the place of a good backup.
+                    raise SetupError(f"The database {database.name} is empty. Check APP, --data-dir and --mongo-url")
+        return Copied(database.name, count)
+
+    return await store.run(copy)
+
+
+async def restore(store: MongoStore, path: Path) -> Copied:
+    """Fill a database that is empty, or that a restore left unfinished. Raises `SetupError`."""
+    frames = backup_file.frames(path)
+    header = next(frames)
+    for _ in frames:  # A bad file is refused before anything is written.
+        pass
+
+    async def copy(database: Database) -> Copied:
+        await _outlast(database, header["time"])
+        mark, count = await _claim(database), 0
+        for frame in backup_file.frames(path):
+            if documents := _documents(frame.get("documents", b"")):
+                await database[frame["collection"]].insert_many(documents, ordered=False)
+                count += len(documents)
+        done = {"$unset": {"restoring": ""}, "$set": {"version": header["format"]}}
+        if not (await database["meta"].update_one({"_id": "format", "restoring": mark}, done)).matched_count:
+            raise SetupError(_RIVAL)
+        return Copied(database.name, count)
+
+    await store.open(to_restore=True)
+    try:
+        return await store.run(copy)
+    except Stale:
+        raise SetupError(_RIVAL) from None
+    except errors.OperationFailure as error:
+        raise SetupError(f"The restore broke off: {refusal_of(error)}. Run it again once that is mended") from None
+
+
+def _documents(batch: bytes) -> list[RawBSONDocument]:
+    return bson.decode_all(batch, DEFAULT_RAW_BSON_OPTIONS)
+
+
+async def _outlast(database: Database, time: bson.Timestamp) -> None:
+    """`order` starts from MongoDB's clock, so that must be past the backup's, or new records would sort before old."""
+    behind = time.time + 1 - (await database.command("hello"))["localTime"].timestamp()
+    if behind > _MOST_SECONDS_BEHIND:
+        raise SetupError(f"By this MongoDB's clock the backup is {behind:,.0f} s in the future. Set the clock, or wait")
+    await asyncio.sleep(max(behind, 0))
+
+
+async def _claim(database: Database) -> str:
+    """Leave the database empty, under a mark that keeps any store from opening it."""
+    if not (unfinished := await database["meta"].find_one({"restoring": {"$exists": True}})):
+        for name in COLLECTIONS.values():
+            if await database[name].find_one({}, ["_id"]):
+                raise SetupError(
+                    f"The database {database.name} is not empty. Restore into a new --data-dir, "
+                    "or name a new database in --mongo-url"
+                )
+    await database["meta"].update_one({"_id": "format"}, {"$set": {"restoring": (mark := secrets.token_hex(8))}})
+    for name in COLLECTIONS.values() if unfinished else ():
+        await database[name].delete_many({})
+    return mark
