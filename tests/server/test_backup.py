@@ -105,11 +105,11 @@ async def test_a_backup_holds_one_moment_and_what_is_written_after_its_restore_s
     assert [each.id for each in await copy.find(Head, Query("acme", ordered=True))][-2:] == ["b299", "a"]
 
 
-async def test_without_an_app_it_is_the_demos_database_that_is_restored(new_store, file, client):
-    demo, plain = new_store("shop_demo"), new_store("shop")
-    done = await run_command("restore", file, "--mongo-url", plain.url, cwd=file.parent)
-    assert done == (0, "Restored 2 records into the database shop_demo.\n", "")
-    assert await demo.count(KeyClaim, Query("acme")) == 2 and client.shop.list_collection_names() == []
+async def test_the_database_in_a_url_is_the_one_that_is_restored_even_without_an_app(new_store, file):
+    store = new_store("shop")
+    done = await run_command("restore", file, "--mongo-url", store.url, cwd=file.parent)
+    assert done == (0, "Restored 2 records into the database shop.\n", "")
+    assert await store.count(KeyClaim, Query("acme")) == 2
 
 
 async def test_a_backup_that_fails_leaves_the_last_one_as_it_was(new_store, client, file):

@@ -17,7 +17,10 @@ class OrderedRecord(Record):
     """A record that can be listed in the order of writing."""
 
     order: int = 0
-    """Inserted as 0, and set by the store to a number above that of every earlier insert. No clock has a say."""
+    """Inserted as 0, and set by the store to a number above that of every earlier insert. No clock has a say.
+
+    Across shards that holds only for the inserts that its writer has made or read.
+    """
 
 
 def now() -> datetime:

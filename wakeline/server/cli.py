@@ -76,7 +76,6 @@ def serve(app: AppArgument = None, **flags: str | None) -> None:
 def schema(app: AppArgument = None) -> None:
     """Print an app's GraphQL schema. It needs no database."""
     from wakeline.resolvers.assembly import build_schema
-    from wakeline.server.app_file import DEMO, load_app
 
     print(build_schema(load_app(app or DEMO)).as_str())
 

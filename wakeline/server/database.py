@@ -17,16 +17,15 @@ T = TypeVar("T")
 def database(settings: Settings, *, demo: bool = False) -> Iterator[MongoStore]:
     """A store on the user's MongoDB, or on the embedded one, which runs for the block. Close it in its event loop.
 
-    The demo's data stays apart from any app's, in a database of its own.
+    In the embedded one the demo has a database of its own, since a newcomer runs it and their app in one folder.
     """
-    suffix = "_demo" if demo else ""
     if settings.mongo_url:
-        yield MongoStore(settings.mongo_url, suffix=suffix, driver=settings.mongo_driver)
+        yield MongoStore(settings.mongo_url, driver=settings.mongo_driver)
     else:
         from wakeline.storage.embedded import embedded_mongod  # It needs POSIX, which --mongo-url does not.
 
         with embedded_mongod(settings.data_dir) as url:
-            yield MongoStore(url, suffix=suffix, driver=settings.mongo_driver)
+            yield MongoStore(url, suffix="_demo" if demo else "", driver=settings.mongo_driver)
 
 
 def on_database(settings: Settings, work: Callable[[MongoStore], Awaitable[T]], *, demo: bool = False) -> T:
