@@ -171,6 +171,19 @@ async def test_a_short_outage_is_ridden_out(client, fragile, tenant):
         assert await fragile.get(Head, tenant, ["a"]) == {}
 
 
+@pytest.mark.parametrize("driver", ["motor", "pymongo"])
+async def test_a_connection_that_was_opened_during_a_step_down_is_replaced(mongo_url, tenant, driver):
+    store = MongoStore(mongo_url, timeout=5, driver=driver)
+    await store.open()
+    client = store._database.client
+    for server in (client.delegate if driver == "motor" else client)._topology._servers.values():
+        for connection in server.pool.conns:
+            connection.supports_sessions = False  # What the driver concludes from a node that has no role.
+    await store.write(Batch(inserts=[KeyClaim(tenant=tenant, id=id, lineage_id=id) for id in "ab"]))
+    assert await store.count(KeyClaim, Query(tenant)) == 2
+    await store.close()
+
+
 async def test_a_long_outage_is_unavailable_and_passes(client, fragile, tenant):
     fragile._timeout = 0.1
     with failing(client, "find", "alwaysOn", closeConnection=True), pytest.raises(Unavailable, match="Try again"):

@@ -39,6 +39,13 @@ async def awaited(result: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
+async def renew_connections(client: Client) -> None:
+    """Have a client open new connections, as each that it has falls idle. The drivers have no public way to."""
+    inner: Any = client if isinstance(client, AsyncMongoClient) else client.delegate
+    for server in list(inner._topology._servers.values()):
+        await awaited(await asyncio.to_thread(server.pool.reset_without_pause))
+
+
 async def close_client(client: Client) -> None:
     """Close a client without blocking the event loop."""
     await awaited(await asyncio.to_thread(client.close))

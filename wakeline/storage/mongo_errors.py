@@ -22,6 +22,11 @@ def unwrapped(error: Exception) -> Exception:
     return inner if isinstance(inner, Exception) else error
 
 
+def is_sessionless(error: Exception) -> bool:
+    """The driver says so of a connection for as long as it lasts, if its node was changing roles when it was opened."""
+    return isinstance(error, errors.ConfigurationError) and "Sessions are not supported" in str(error)
+
+
 def is_outage(error: Exception) -> bool:
     """Whether the same command may get through in a moment."""
     if not isinstance(error, errors.PyMongoError):
@@ -34,6 +39,7 @@ def is_outage(error: Exception) -> bool:
         lost
         or unconfirmed
         or error.timeout
+        or is_sessionless(error)
         or any(map(error.has_error_label, _LABELS))
         or bool(_codes(error) & _PASSING)
     )

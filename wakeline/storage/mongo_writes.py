@@ -16,8 +16,8 @@ from pymongo.read_concern import ReadConcern
 from wakeline.records.threads import Append
 from wakeline.storage import documents
 from wakeline.storage.documents import COLLECTIONS, Document, document_id, to_document
-from wakeline.storage.mongo_driver import awaited
-from wakeline.storage.mongo_errors import DUPLICATE_KEY, unwrapped
+from wakeline.storage.mongo_driver import awaited, renew_connections
+from wakeline.storage.mongo_errors import DUPLICATE_KEY, is_sessionless, unwrapped
 from wakeline.storage.store import Batch, Stale
 
 logger = logging.getLogger("wakeline")
@@ -116,6 +116,8 @@ class Writer:
                     committing = True
                     return await session.commit_transaction()
                 except errors.PyMongoError as caught:
+                    if is_sessionless(unwrapped(caught)):  # Otherwise the next attempt gets the same connection.
+                        await renew_connections(self._database.client)
                     if session.in_transaction:
                         await session.abort_transaction()
                     if not isinstance(error := unwrapped(caught), errors.PyMongoError):
