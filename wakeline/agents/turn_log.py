@@ -273,9 +273,8 @@ class TurnLog:
 
     def _flushed(self, task: "asyncio.Task[None]") -> None:
         self._flushes.discard(task)
-        # After an unknown outcome, writing the same records again could store them twice.
-        if not task.cancelled() and isinstance(task.exception(), Unavailable):
-            self._holder = ""
+        if not task.cancelled():
+            task.exception()  # Nobody waits for one that the timer started.
 
     async def _flush(self, decide: Decide | None, batch: Batch | None) -> None:
         count = 0
@@ -288,5 +287,9 @@ class TurnLog:
                 raise Deposed
             return [*self._pending, *(decide(transcript) if decide else ())]
 
-        await self.journal.append(records, batch)
+        try:
+            await self.journal.append(records, batch)
+        except Unavailable:  # After an unknown outcome, writing the same records again could store them twice.
+            self._holder = ""
+            raise
         del self._pending[:count]
