@@ -119,6 +119,7 @@ class TurnEntry:
     holder: str | None = None
     """Who may write its steps. None while nobody runs it."""
     held_seq: int | None = None
+    held_at: datetime | None = None
     paused: log.TurnPaused | None = None
     take_overs: int = 0
     cancel_requested: bool = False

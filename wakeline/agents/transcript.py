@@ -140,7 +140,8 @@ class Transcript:
     def _apply_to_turn(self, turn: TurnEntry, record: log.LogRecord) -> None:
         match record:
             case log.TurnStarted(holder=holder):
-                turn.status, turn.holder, turn.held_seq = TurnStatus.RUNNING, holder, self.last_seq
+                turn.status = TurnStatus.RUNNING
+                turn.holder, turn.held_seq, turn.held_at = holder, self.last_seq, record.at
                 turn.started_seq, turn.modes, turn.state = self.last_seq, self.settings.modes, self.settings.state
                 self.settings.scheduled = self.settings.scheduled if turn.queued.calls else None
                 if turn.input:
@@ -151,7 +152,7 @@ class Transcript:
             case log.TurnResumed(holder=holder):
                 if turn.holder is not None:
                     turn.take_overs, self.handled_seq = turn.take_overs + 1, self.last_seq
-                turn.holder, turn.held_seq = holder, self.last_seq
+                turn.holder, turn.held_seq, turn.held_at = holder, self.last_seq, record.at
             case log.CancelRequested():
                 turn.status, turn.cancel_requested = TurnStatus.RUNNING, True
                 turn.rollback_by = record.rollback_by or turn.rollback_by

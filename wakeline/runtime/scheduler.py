@@ -163,7 +163,10 @@ class Scheduler:
 
     async def _take_up(self, lease: Lease) -> None:
         if journal := (await self._hub.journals(lease.tenant, [lease.id])).get(lease.id):
-            self.wake(journal, take_over=True)
+            # A claim leaves the lease as it was, even lapsed, until the new holder's first renewal.
+            recently = now() - timedelta(seconds=self._lease_seconds / 2)
+            claims = [turn.held_at for turn in journal.transcript.open_turns[:1] if turn.holder and turn.held_at]
+            self.wake(journal, take_over=all(at < recently for at in claims))
             return
         view = replace(self._view, principal=replace(self._view.principal, tenant=lease.tenant))
         for deleted in (await self._store.get(Thread, lease.tenant, [lease.id])).values():
