@@ -33,6 +33,8 @@ MAX_TAKE_OVERS = 3
 OUTAGE_SECONDS = 300
 """How long a running turn, or a subscription, waits for the database."""
 _SWEEP_SIZE = 100
+_RECONNECT_SECONDS = 2
+"""How much later than this server another may notice that an outage is over."""
 
 RunTurn = Callable[[TurnLog, Callable[[], bool]], Awaitable[None]]
 
@@ -59,7 +61,8 @@ class Scheduler:
         self._woken: dict[Journal, bool] = {}
         self._renewed: dict[Journal, float] = {}
         """For each thread whose turn is held here, when its lease was last renewed."""
-        self._limits, self._wary_until = limits, 0.0
+        self._limits, self._sweep_seconds = limits, min(lease_seconds / 4, 1)
+        self._swept_at = self._wary_until = 0.0
         self.stopping = False
         metrics.gauge("running_turns", "Turns that this server holds.", lambda: len(self._renewed))
 
@@ -131,13 +134,12 @@ class Scheduler:
 
     async def sweep(self) -> None:
         """See to lapsed leases and approvals whose time is up, for as long as the server runs."""
+        self._swept_at = time.monotonic()
         while True:
-            try:
+            with suppress(Unavailable):
                 await self._take_up_lapsed()
                 await self._expire()
-            except Unavailable:
-                self._wary_until = time.monotonic() + self._lease_seconds
-            await asyncio.sleep(min(self._lease_seconds / 4, 1))
+            await asyncio.sleep(self._sweep_seconds)
 
     async def _lease(self, address: Address, seconds: float, **expected: object) -> bool:
         expires_at = now() + timedelta(seconds=seconds)
@@ -148,11 +150,11 @@ class Scheduler:
         return True
 
     async def _take_up_lapsed(self) -> None:
-        began = time.monotonic()
         lapsed = await self._store.find(Lease, self._due())
+        late, self._swept_at = time.monotonic() - self._swept_at - self._sweep_seconds, time.monotonic()
         # After an outage every lease has lapsed, so the servers that are alive get the time to renew theirs.
-        if time.monotonic() - began > self._lease_seconds / 2:
-            self._wary_until = time.monotonic() + self._lease_seconds
+        if late > self._lease_seconds / 2:
+            self._wary_until = self._swept_at + self._lease_seconds + min(late, _RECONNECT_SECONDS)
         for lease in lapsed if time.monotonic() >= self._wary_until else ():
             if (
                 not self.stopping
