@@ -1,6 +1,8 @@
 import asyncio
 from contextlib import AsyncExitStack
 
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
 from tests.server.library import UNKNOWN, create, new_thread, read, replace, send
 from tests.serving import serving, until
 
@@ -100,6 +102,20 @@ async def test_s3_sockets_that_close_abruptly_leave_nothing_behind(server, gate)
         gate.set()
         await watcher.through("TurnFinished")
     assert await read(server, "turn", turn, "status") == {"status": "COMPLETED"}
+
+
+async def test_a_client_that_leaves_while_an_event_is_being_sent_is_no_error(server, monkeypatch, caplog):
+    async def disconnected(self, text):
+        sent.append(text)
+        if len(sent) > 1:  # After the acknowledgement.
+            raise WebSocketDisconnect
+        await send_text(self, text)
+
+    shelf, sent, send_text = await create(server), [], WebSocket.send_text
+    monkeypatch.setattr(WebSocket, "send_text", disconnected)
+    async with server.subscribe(SHELF, id=shelf):
+        await until(lambda: len(sent) > 2)
+    assert caplog.records == []
 
 
 async def test_s4_each_edit_gives_a_fresh_payload_and_a_deletion_a_null_head(server):

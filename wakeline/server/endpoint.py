@@ -50,6 +50,10 @@ class _Socket(BaseGraphQLTransportWSHandler[Caller, None]):
                 await asyncio.sleep(PING_SECONDS)
                 await self.send_message({"type": "ping"})
 
+    async def handle_task_exception(self, error: Exception) -> None:
+        if not isinstance(error, WebSocketDisconnected):  # A client may leave while an event is on its way.
+            await super().handle_task_exception(error)
+
     async def handle_message(self, message: Any) -> None:
         payload = message.get("payload")
         if message.get("type") == "connection_init" and payload is None:
