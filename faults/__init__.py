@@ -1,0 +1,1 @@
+"""The fault harness: servers on a replica set move money while they are killed, frozen and cut off."""
