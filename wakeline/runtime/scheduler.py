@@ -153,7 +153,7 @@ class Scheduler:
         lapsed = await self._store.find(Lease, self._due())
         late, self._swept_at = time.monotonic() - self._swept_at - self._sweep_seconds, time.monotonic()
         # After an outage every lease has lapsed, so the servers that are alive get the time to renew theirs.
-        if late > self._lease_seconds / 2:
+        if late > max(self._lease_seconds / 2, 1):  # With a very short lease, a busy server is always a little late.
             self._wary_until = self._swept_at + self._lease_seconds + min(late, _RECONNECT_SECONDS)
         for lease in lapsed if time.monotonic() >= self._wary_until else ():
             if (
