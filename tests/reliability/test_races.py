@@ -1,0 +1,98 @@
+"""Moments too short to hit with real processes."""
+
+import asyncio
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from tests.reliability.inside import Wrapped, journal_of, running
+from tests.serving import until
+from wakeline import Agent, App, DeterministicDriver, MemoryStore, Unavailable
+from wakeline.agents.journal import Journal, catch_up, read_journal
+from wakeline.agents.threads import create_thread, queue_turn
+from wakeline.agents.turn_log import Deposed, TurnLog
+from wakeline.records import log
+from wakeline.records.approvals import PendingApproval
+from wakeline.records.record import now
+from wakeline.records.threads import Lease
+from wakeline.storage.store import Batch
+
+APP = App(agents=[Agent("idle", driver=DeterministicDriver.playing([]))])
+
+
+class Watched(Wrapped):
+    """Counts the sweeps, and can hold up the second read of one."""
+
+    def __init__(self, store):
+        super().__init__(store)
+        self.sweeps, self.up, self.blocked = 0, asyncio.Event(), False
+        self.up.set()
+
+    async def find(self, kind, query):
+        if kind is PendingApproval:
+            self.sweeps, self.blocked = self.sweeps + 1, not self.up.is_set()
+            await self.up.wait()
+        return await self.store.find(kind, query)
+
+    async def swept(self):
+        """Wait for a sweep from its start to its end."""
+        wanted = self.sweeps + 2
+        await until(lambda: self.sweeps >= wanted)
+
+
+async def held_elsewhere(runtime, store):
+    """A turn that another server has just claimed."""
+    journal = Journal(store, await create_thread(runtime.view(runtime.local), "idle"), 3600)
+    await queue_turn(journal, runtime.local, "Go")
+    return await TurnLog.claim(journal)
+
+
+async def lapse(store, thread):
+    lease = (await store.get(Lease, thread.tenant, [thread.id]))[thread.id]
+    await store.write(Batch(puts=[replace(lease, expires_at=now() - timedelta(seconds=1))]))
+
+
+async def test_a_turn_that_was_just_claimed_is_not_taken_over_for_the_lease_that_its_last_holder_let_go(tenant):
+    store = Watched(MemoryStore())
+    async with running(APP, store, tenant, 60) as runtime:
+        thread = (await held_elsewhere(runtime, store)).journal.thread
+        await lapse(store, thread)
+        await store.swept()
+        (turn,) = (await journal_of(runtime, thread.id)).transcript.turns.values()
+    assert turn.take_overs == 0
+
+
+async def test_after_an_outage_a_holder_gets_the_time_to_renew_whichever_read_it_held_up(tenant):
+    store, lease = Watched(MemoryStore()), 1
+    async with running(APP, store, tenant, lease) as runtime:
+        thread = (await held_elsewhere(runtime, store)).journal.thread
+        store.up.clear()
+        await until(lambda: store.blocked)
+        await asyncio.sleep(1.5 * lease)  # The outage.
+        await lapse(store, thread)
+        store.up.set()
+        await store.swept()
+        (turn,) = (await journal_of(runtime, thread.id)).transcript.turns.values()
+    assert turn.take_overs == 0
+
+
+async def test_records_whose_write_was_never_confirmed_are_not_written_again_by_the_next_flush(tenant):
+    class Unconfirmed(Wrapped):
+        async def write(self, batch):
+            await self.store.write(batch)
+            await catch_up([turn_log.journal])  # As the hub does, when it is woken.
+            raise Unavailable("No answer")
+
+    store = MemoryStore()
+    async with running(APP, store, tenant, 60) as runtime:
+        turn_log = await held_elsewhere(runtime, store)
+        turn_log.journal.store = Unconfirmed(store)
+        turn_log.add(log.StepStarted(step_number=1, shown={}))
+        first, second = (asyncio.create_task(turn_log.flush()) for _ in range(2))
+        with pytest.raises(Unavailable):
+            await first
+        with pytest.raises(Deposed):
+            await second
+    transcript = (await read_journal(store, tenant, turn_log.journal.thread.id)).transcript
+    assert len(transcript.open_turns[0].steps) == 1
