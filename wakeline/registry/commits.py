@@ -210,7 +210,8 @@ class _Plan:
         if head and head.revision:  # The first change on a branch, which keeps the root's place in lists.
             # What is a child here may have become a root of the parent's, and the branch does not take that over.
             base = _ecs_id(self.landing.before.get(node.lineage_id))
-            values = {"order": head.order, "key": head.key, "base_ecs_id": base, **values}
+            kept = {name: getattr(head, name) for name in ("order", "key", "owners", "shape")}
+            values = {**kept, "base_ecs_id": base, **values}
             self.batch.updates += unpurged([head])
         values |= {"branch_id": view.branch_id, "lineage_id": node.lineage_id, "type": node.type}
         self.batch.inserts.append(Head(tenant=view.tenant, id=head_id(view.branch_id, node.lineage_id), **values))
