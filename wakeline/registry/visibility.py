@@ -29,7 +29,11 @@ def owners_of(root: Node, catalog: Catalog) -> list[str] | None:
 
 def hides(view: "View", head: Head) -> bool:
     """Whether a head keeps its root from the caller. One that does not name its owners yet hides it from all."""
-    if head.root_id != head.lineage_id or view.principal.may(READ_ALL):
+    return head.root_id == head.lineage_id and _is_anothers(view, head)
+
+
+def _is_anothers(view: "View", head: Head) -> bool:
+    if view.principal.may(READ_ALL):
         return False
     cls = view.catalog.named(head.type)
     owned = bool(plan_of(cls).owners) if cls else head.owners is not None
@@ -51,7 +55,9 @@ async def unseen_roots(view: "View", roots: Iterable[tuple[str, str]]) -> set[tu
     branches = {each: {MAIN} if view.principal.may(READ_ALL) else {MAIN, each[1]} for each in roots}
     ids = {each: [head_id(branch_id, each[0]) for branch_id in branches[each]] for each in branches}
     heads = await view.current_heads({id for each in ids.values() for id in each})
-    unseen = {id for id, head in heads.items() if head.purged or hides(view, head)}
+    # A root that has become a child leaves its earlier history with its last owners.
+    heads = {id: head for id, head in heads.items() if head.root_id == head.lineage_id or head.shape}
+    unseen = {id for id, head in heads.items() if head.purged or _is_anothers(view, head)}
     return {each for each in ids if unseen.intersection(ids[each])}
 
 
