@@ -58,7 +58,13 @@ async def unseen_roots(view: "View", roots: Iterable[tuple[str, str]]) -> set[tu
     # A root that has become a child leaves its earlier history with its last owners.
     heads = {id: head for id, head in heads.items() if head.root_id == head.lineage_id or head.shape}
     unseen = {id for id, head in heads.items() if head.purged or _is_anothers(view, head)}
-    return {each for each in ids if unseen.intersection(ids[each])}
+    found = {each for each in ids if unseen.intersection(ids[each])}
+    # A root that came and went on a branch has no head after the merge, and so stays with that branch's owner.
+    headless = {each for each in ids if each[1] and not heads.keys() & ids[each]}
+    if headless and not view.principal.may(READ_ALL) and view.catalog.owned_types():
+        own = await view.on_each({branch_id for _, branch_id in headless})
+        found |= {each for each in headless if each[1] not in own}
+    return found
 
 
 async def seen_commits(view: "View", commits: Iterable[Commit]) -> list[Commit]:
