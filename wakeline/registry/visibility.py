@@ -99,4 +99,5 @@ async def touching_seen_roots(view: "View") -> list[Condition]:
     heads = await view.heads(head.lineage_id for head in await view.store.find(Head, Query(view.tenant, mine)))
     ids = [id for id, head in heads.items() if head.root_id == id and not head.purged]
     others = [name for name in view.catalog.entity_types() if name not in owned]
-    return [AnyOf([[Where("roots.type", "in", others)], [Where("lineage_ids", "in", ids)]])]
+    as_roots = [Where("lineage_ids", "in", ids), Where("roots.lineage_id", "in", ids)]  # The first has the index.
+    return [AnyOf([[Where("roots.type", "in", others)], as_roots])]
