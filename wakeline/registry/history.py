@@ -8,7 +8,7 @@ from wakeline.records.commits import Commit
 from wakeline.records.versions import Head, Version, head_id
 from wakeline.registry.lookup import standings
 from wakeline.registry.view import View
-from wakeline.registry.visibility import touching_seen_roots
+from wakeline.registry.visibility import touching_seen_roots, unseen_roots
 from wakeline.storage.store import AnyOf, Condition, Query, Where
 
 
@@ -53,7 +53,19 @@ async def versions_query(view: View, lineage_id: str, root_id: str) -> Query:
     _, lost = await _early_commits(view, lineage_id)
     where: list[Condition] = [Where("lineage_id", "eq", lineage_id), await _visible(view, lineage_id, root_id)]
     where += [Where("commit_id", "ne", id) for id in lost]
+    where += await _outside_others_roots(view, where, root_id)
     return Query(view.tenant, where, ordered=True, descending=True)
+
+
+async def _outside_others_roots(view: View, where: list[Condition], root_id: str) -> list[Condition]:
+    """Conditions that leave out those of some versions that were written in a root which the caller cannot see."""
+    if view.unrestricted is view or not view.catalog.owned_types():
+        return []
+    rest, former = [*where, Where("root_id", "ne", root_id)], list[tuple[str, str]]()
+    while found := await view.store.find(Version, Query(view.tenant, rest, limit=1)):
+        former.append((found[0].root_id, found[0].branch_id))
+        rest.append(Where("root_id", "ne", found[0].root_id))
+    return [Where("root_id", "ne", id) for id, _ in await unseen_roots(view, former)]
 
 
 async def commits_query(view: View, lineage_id: str | None = None, author: str | None = None) -> Query:
