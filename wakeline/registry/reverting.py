@@ -55,6 +55,9 @@ async def revert(
             return None
         cause = Cause(CommitKind.REVERT, author, reverts=[each.id for each in commits], commit_id=revert_id)
         versions = await view.versions(version_ids_of(commits))
+        hidden = set(version_ids_of(commits)) - versions.keys()
+        if hidden and view.unrestricted is not view and await view.unrestricted.versions(hidden):
+            raise NotFound("This also changed a root that is not yours, so you cannot revert it. Nothing was changed")
         done = [changeset_of(each, versions) for each in commits]
         purged = {
             root.lineage_id: root.type
@@ -72,16 +75,7 @@ async def revert(
 
         marks = [Update(Address.of(c), {"reverted_by": c.reverted_by}, {"reverted_by": by}) for c, by in flips]
         gone = [
-            Conflict(
-                id,
-                type,
-                id,
-                "",
-                f"{type} {id} was purged or is not yours, and cannot be brought back",
-                None,
-                None,
-                None,
-            )
+            Conflict(id, type, id, "", f"{type} {id} was purged, and cannot be brought back", None, None, None)
             for id, type in purged.items()
         ]
         return MergePlan([Changeset(c.proposed, c.base) for c in done], cause, Batch(updates=marks), write, gone)
