@@ -143,8 +143,10 @@ class Version:
 
     @classmethod
     async def load(cls, reader: Reader, branch_id: str, ecs_id: str | None) -> Version | None:
-        """The version that a record names, unless it was purged."""
+        """The version that a record names, unless it was purged or is in someone else's root or branch."""
         node = await reader.nodes.load(ecs_id) if ecs_id else None
+        if node and node.stamp and node.stamp.branch_id and not await reader.commits.load(node.stamp.commit_id):
+            return None
         return cls.of(reader, branch_id, node) if node else None
 
     @field
