@@ -191,7 +191,8 @@ def _own_fields(reader: Reader, journal: Journal, record: log.Event) -> dict[str
         case log.ContinuationEvaluated():
             return {"step_number": record.step_number, "continuation": Continuation.of(record.continuation)}
         case log.StateUpdated():
-            state = ThreadState.of(transcript.settings.state)
+            own = reader.principal.owns(journal.thread.owner)  # An approver follows only the turn.
+            state = ThreadState.of(transcript.settings.state) if own else None
             return {"step_count": record.step_count, "usage": Usage.of(record.usage), "state": state}
         case log.ModeEntered() | log.ModeExited():
             return {"mode": record.mode}
