@@ -22,7 +22,8 @@ def may_decide(principal: Principal, thread: Thread, approval: Approval) -> bool
     """The thread's creator or an admin decides, unless the tool names a scope. Then its other holders do."""
     if approval.approver is None:
         return principal.owns(thread.owner)
-    return principal.may(approval.approver) and (principal.local or principal.user != approval.requested_by)
+    involved = principal.user in (approval.requested_by, thread.owner) and not principal.local
+    return principal.may(approval.approver) and not involved
 
 
 def waiting_for(principal: Principal) -> Query:
@@ -30,6 +31,6 @@ def waiting_for(principal: Principal) -> Query:
     scoped = (
         Where("approver", "ne", None) if principal.may("admin") else Where("approver", "in", list(principal.scopes))
     )
-    others = [] if principal.local else [Where("requested_by", "ne", principal.user)]
+    others = [] if principal.local else [Where(name, "ne", principal.user) for name in ("requested_by", "owner")]
     either = AnyOf([[Where("approver", "eq", None), *threads_of(principal)], [scoped, *others]])
     return Query(principal.tenant, [either], ordered=True)

@@ -80,7 +80,8 @@ def require_may_decide(principal: Principal, journal: Journal, entry: ApprovalEn
     """Raise `Forbidden` unless an approval is this caller's to decide."""
     if not may_decide(principal, journal.thread, entry.approval):
         scope = entry.approval.approver
-        who = f"someone with the scope {scope}, other than its requester" if scope else "its thread's creator"
+        who = "its thread's creator"
+        who = f"someone with the scope {scope}, other than its requester and {who}," if scope else who
         raise Forbidden(f"This approval is for {who} to decide")
 
 
