@@ -1,6 +1,7 @@
 """Deciding approvals, for scripts and servers alike."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -20,6 +21,7 @@ from wakeline.records.record import now
 from wakeline.records.text import require_size, require_text, well_formed
 from wakeline.registry.unit import Workspace
 from wakeline.registry.view import View
+from wakeline.registry.visibility import READ_ALL
 from wakeline.tools.binding import bind
 from wakeline.tools.requests import shown_arguments
 from wakeline.tools.tool import Tool
@@ -34,11 +36,17 @@ class Edits(NamedTuple):
 
 
 async def edits_of(
-    entry: ApprovalEntry, arguments: Any, tools: Mapping[str, Tool[..., Any]], view: View, journal: Journal
+    entry: ApprovalEntry,
+    arguments: Any,
+    tools: Mapping[str, Tool[..., Any]],
+    view: View,
+    journal: Journal,
+    approver: Principal | None = None,
 ) -> Edits | None:
     """Those of an approver's arguments that differ from the call's. Raises `Invalid` or `NotFound` if they do not fit.
 
-    A client may send back all that it was shown, in which an entity is spelled out and a secret is masked.
+    A client may send back all that it was shown, in which an entity is spelled out and a secret is masked. `view` is
+    the requester's, so naming a root that the `approver` has not been shown and cannot read raises `Forbidden`.
     """
     if not isinstance(arguments, Mapping):
         raise Invalid(f"The arguments must be a JSON object, not {brief(arguments)}", ["arguments"])
@@ -53,13 +61,30 @@ async def edits_of(
     if entry.request.changes:
         raise Invalid("This tool has already run, so its arguments cannot change. Reject it instead", ["arguments"])
     require_size("The arguments", len(to_json(edits)), "arguments")
+    theirs = replace(view, principal=approver or view.principal)
+    limited = theirs.principal.user != view.principal.user and theirs.unrestricted is not theirs
     if not entry.pending or entry.request.relayed or (tool := tools.get(entry.call.call.tool)) is None:
+        if entry.pending and limited and view.catalog.owned_types():
+            theirs.principal.require(READ_ALL)
         # A sub-agent's tool, or one that a scope added, checks them when it runs.
         return Edits(edits, {name: MASK for name in edits if _hides_secret(shown[0].get(name), edits[name])})
+    space = Workspace(view)
     with about("arguments"):
-        bound = await bind(tool, entry.request.pinned_arguments | edits, Workspace(view), Handles(journal.transcript))
+        try:
+            bound = await bind(tool, entry.request.pinned_arguments | edits, space, Handles(journal.transcript))
+        finally:  # An error can quote what a reference stood for.
+            if limited:
+                await _require_readable(space, entry, theirs)
     after = shown_arguments(tool, bound)
     return Edits(edits, {name: after[name] for name in edits if _hides_secret(after[name], edits[name])})
+
+
+async def _require_readable(space: Workspace, entry: ApprovalEntry, approver: View) -> None:
+    shown = entry.request.inputs
+    read = {each.node.ecs_id for id, each in space.heads.items() if all(id != it.lineage_id for it in shown)}
+    read |= space.history.keys() - {each.ecs_id for each in shown}
+    if read - (await approver.versions(read)).keys():
+        raise Forbidden("The arguments name an entity that you cannot read. Leave it out, or reject the call")
 
 
 def _hides_secret(shown: Any, given: Any) -> bool:

@@ -100,7 +100,7 @@ class TurnMutations:
             tools = reader.runtime.app.agent(journal.thread.agent).tools
             # They are checked as the tool will see them, which is as its requester.
             view = await reader.runtime.view(entry.call.step.turn.queued.principal).on(journal.thread.branch_id)
-            edits = await edits_of(entry, arguments, tools, view, journal)
+            edits = await edits_of(entry, arguments, tools, view, journal, reader.principal)
         try:
             await decide_approval(journal, entry, reader.principal, approve, reason, edits)
         finally:
