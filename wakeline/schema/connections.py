@@ -92,7 +92,7 @@ def position(cursor: str | None) -> tuple[int, str] | None:
     """The order and id in the cursor of a stored record."""
     if cursor is None:
         return None
-    if match := _POSITION.fullmatch(place_in(cursor)):
+    if (match := _POSITION.fullmatch(place_in(cursor))) and int(match[1]) < 2**63:
         return int(match[1]), match[2]
     raise not_a_cursor(cursor)
 
