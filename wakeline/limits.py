@@ -25,7 +25,7 @@ class Limits(BaseModel):
     max_query_tokens: int = Field(
         default=20_000, ge=100, description="Tokens in a query's text. Variables do not count."
     )
-    max_page_size: int = Field(default=500, ge=1, description="Nodes in one page.")
+    max_page_size: int = Field(default=500, ge=100, description="Nodes in one page.")
     max_answer_objects: int = Field(
         default=500_000, ge=1, description="Objects in one answer, estimated and then counted."
     )
