@@ -9,7 +9,7 @@ from wakeline.errors import Invalid
 Segment = str | int
 Path = tuple[Segment, ...]
 
-_POINTER = re.compile(r"(/([^/~]|~[01])*)*")
+_POINTER = re.compile(r"(?:/(?:[^~]++|~[01])*+)?")  # Possessive, or matching takes memory for each character.
 _INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
 
 

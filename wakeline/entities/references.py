@@ -12,7 +12,7 @@ from wakeline.errors import NotFound
 
 HANDLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
-_STEP = re.compile(r"""\.([\w-]+)|\[(-?[0-9]{1,18})\]|\[("(?:[^"\\]|\\.)*")\]|\['([^'\\]*)'\]""")
+_STEP = re.compile(r"""\.([\w-]+)|\[(-?[0-9]{1,18})\]|\[("(?:[^"\\]++|\\.)*+")\]|\['([^'\\]*)'\]""")
 
 
 @dataclass(frozen=True, slots=True)
