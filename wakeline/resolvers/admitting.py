@@ -105,6 +105,8 @@ def _parsed(text: str) -> DocumentNode | None:
     except RecursionError:
         raise _too_deep() from None
     except GraphQLSyntaxError as error:
+        if "nested too deeply" in error.message:
+            raise _too_deep() from None
         if "Parsing aborted" not in error.message:
             return None
     most = f"{limits().max_query_tokens:,} tokens ({flag('max_query_tokens')})"
