@@ -4,7 +4,7 @@ from enum import Flag
 from typing import Annotated, Any, Literal
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, FutureDate, PastDatetime, PositiveInt, SecretStr
 
 from tests.entities.models import Colour, Stop, Trip, japan
 from wakeline import Entity, Indexed, Invalid, Ref
@@ -111,6 +111,26 @@ async def test_every_filter_finds_the_same_before_and_after_the_commit(cold):
     for where, expected in FILTERS:
         async with registry.edit() as entities:
             assert await names(entities, where) == expected, where
+
+
+async def test_an_operand_need_not_meet_the_constraints_of_its_field(cold):
+    class Loan(Entity):
+        due: FutureDate
+        signed: list[PastDatetime]
+        rates: list[PositiveInt]
+
+    await cold(Loan).register(Loan(due=date(2999, 1, 1), signed=[datetime(2000, 1, 1)], rates=[1]))
+    async with cold(Loan).edit() as entities:
+        for where, count in [
+            ({"due": {"gt": date(2000, 1, 1)}}, 1),
+            ({"due": {"one_of": ["2000-01-01", "2999-01-01"]}}, 1),
+            ({"due": {"lt": "2000-01-01"}}, 0),
+            ({"signed": {"contains": "2999-01-01T00:00:00"}}, 0),
+            ({"rates": {"gt": [0]}}, 1),
+        ]:
+            assert len(await entities.find(Loan, where)) == count, where
+        with pytest.raises(Invalid, match="on due: expected a valid date"):
+            await entities.find(Loan, {"due": "soon"})
 
 
 async def test_find_sees_the_units_own_edits_in_their_place(cold):

@@ -3,12 +3,14 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from enum import Enum
+from typing import Any, get_args
 
 from pydantic import BaseModel, RootModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from wakeline.entities.annotations import adapter_of, declared_fields
+from wakeline.entities.annotations import adapter_of, alternatives, declared_fields, inside, subclasses_among
 from wakeline.entities.codec import Misfit, values_of
 from wakeline.entities.entity import Entity
 from wakeline.entities.paths import Segment, spelled
@@ -28,7 +30,32 @@ def validated(cls: type, values: Mapping[str, Any], *, strict: bool | None = Non
 
 def revalidated(model: Any) -> Any:
     """A validated copy of a model and of the plain models in it, which Pydantic itself would take on trust."""
-    return validated(type(model), _each(values_of(model).items()))
+    cls, values = type(model), _each(values_of(model).items())
+    config = cls.model_config if isinstance(model, BaseModel) else getattr(cls, "__pydantic_config__", {})
+    if config.get("use_enum_values"):
+        fields = declared_fields(cls) or {}
+        values = {name: _with_members(value, alternatives(fields.get(name, Any))) for name, value in values.items()}
+    return validated(cls, values)
+
+
+def _with_members(value: Any, options: list[Any]) -> Any:
+    """The enum members that `use_enum_values` has replaced by their values, which strict validation would refuse."""
+    cls = type(value)
+    if cls in options or Any in options:
+        return value
+    members = [each for option in options for each in get_args(option) if isinstance(each, Enum)]
+    for enum in subclasses_among(options, Enum):
+        with suppress(ValueError, TypeError):
+            members.append(enum(value))
+    for member in members:
+        if type(member.value) is cls and member.value == value:
+            return member
+    if cls is dict:
+        keys = alternatives(*(key for option in options for key in get_args(option)[:1]))
+        return {_with_members(key, keys): _with_members(item, inside(options, key)) for key, item in value.items()}
+    if cls in (list, tuple, set, frozenset):
+        return cls(_with_members(item, inside(options, at)) for at, item in enumerate(value))
+    return value
 
 
 def _each(items: Any) -> dict[Any, Any]:

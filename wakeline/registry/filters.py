@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum, Flag
-from typing import Any, Union, get_args
+from functools import cached_property
+from typing import Any, Union, get_args, get_origin
 from uuid import UUID
 
+import pydantic
 from pydantic import BaseModel, PydanticUserError, SecretBytes, SecretStr, TypeAdapter, ValidationError
 
 from wakeline.entities.annotations import alternatives, class_of, declared_fields, inside, subclasses_among
@@ -30,6 +32,14 @@ UNKNOWN = "\0"
 """Stands for a value that has no approximation, and passes every narrowing."""
 _LEFT_OUT = Entity, SecretStr, SecretBytes
 _NUMBERS = int, float, Decimal
+_CONSTRAINED: dict[Any, type] = {
+    pydantic.FutureDate: date,
+    pydantic.PastDate: date,
+    pydantic.FutureDatetime: datetime,
+    pydantic.PastDatetime: datetime,
+    pydantic.EmailStr: str,
+}
+"""Not `AwareDatetime` or `NaiveDatetime`: an operand of the other kind could not be compared."""
 LONGEST_TEXT, _LONGEST_LIST = 256, 32
 _TESTS: dict[str, Callable[[Any, Any], Any]] = {
     "eq": operator.eq,
@@ -98,6 +108,10 @@ def _approximate(value: Any) -> Any:
     return UNKNOWN
 
 
+def _enum_value(operand: Any) -> Any:
+    return operand.value if isinstance(operand, Enum) else operand
+
+
 @dataclass(frozen=True)
 class _Test:
     path: tuple[str, ...]
@@ -108,8 +122,18 @@ class _Test:
     def matches(self, value: Any) -> bool:
         for name in self.path:
             value = (value if isinstance(value, Mapping) else values_of(value)).get(name, ABSENT)
+        return value is not ABSENT and any(self._holds(value, operand) for operand in self._operands)
+
+    @cached_property
+    def _operands(self) -> list[Any]:
+        """A model with `use_enum_values` holds a member's value in its place."""
+        plain = [*map(_enum_value, self.operand)] if self.op == "one_of" else _enum_value(self.operand)
+        given = self.operand if self.op == "one_of" else [self.operand]
+        return [self.operand, plain] if any(isinstance(each, Enum) for each in given) else [self.operand]
+
+    def _holds(self, value: Any, operand: Any) -> bool:
         try:
-            return value is not ABSENT and bool(_TESTS[self.op](value, self.operand))
+            return bool(_TESTS[self.op](value, operand))
         except (TypeError, ArithmeticError):
             return False
 
@@ -202,11 +226,25 @@ def _converted(operand: Any, options: list[Any]) -> Any:
     if operand is None or type(operand) in options:
         return operand
     try:
-        union: Any = Union[tuple(options)]  # noqa: UP007
-        return TypeAdapter(union).validate_python(operand)
+        return TypeAdapter(_union(options)).validate_python(operand)
     except PydanticUserError:
         return operand
     except ValidationError:
         if isinstance(operand, _NUMBERS) and any(option in _NUMBERS for option in options):
             return operand  # An integer can be greater than 2.5.
-        raise
+    return TypeAdapter(_union(_unconstrained(*options))).validate_python(operand)
+
+
+def _unconstrained(*annotations: Any, depth: int = 8) -> list[Any]:
+    """The alternatives without their limits on what may be stored, since a bound may well lie outside those."""
+    found: list[Any] = []
+    for option in alternatives(*annotations):
+        origin, arguments = get_origin(option), get_args(option)
+        if origin in (list, set, frozenset, tuple, dict) and arguments and depth:  # An alias may be recursive.
+            option = origin[tuple(_union(_unconstrained(each, depth=depth - 1)) for each in arguments)]
+        found.append(_CONSTRAINED.get(class_of(option), option))
+    return found
+
+
+def _union(options: list[Any]) -> Any:
+    return options[0] if len(options) == 1 else Union[tuple(options)]  # noqa: UP007

@@ -3,11 +3,11 @@ from typing import Generic, Literal, TypeVar
 
 import graphql
 import pytest
-from pydantic import BaseModel, create_model, model_serializer
+from pydantic import BaseModel, ConfigDict, FutureDate, create_model, model_serializer
 
 from tests.server.typed import models
 from tests.serving import run_command, serving
-from wakeline import App, DefinitionError, Entity
+from wakeline import App, DefinitionError, Entity, EntityRegistry, Invalid, MemoryStore
 from wakeline.resolvers.assembly import build_schema
 
 T = TypeVar("T")
@@ -91,6 +91,38 @@ async def test_data_that_no_longer_fits_has_no_entity_and_says_why(server, mongo
         }
         assert "no longer fits" in (await later.raw("{ petList { nodes { name } } }"))["errors"][0]["message"]
         assert (await models.update(later, "Pet", id, {"age": 3}, "name age"))["it"] == {"name": "Tom", "age": 3}
+
+
+async def test_a_strict_model_that_keeps_enum_values_is_written_and_stays_strict(mongo_store, tenant):
+    class Size(Enum):
+        SMALL = "s"
+        LARGE = "l"
+
+    class Shirt(Entity):
+        model_config = ConfigDict(strict=True, use_enum_values=True)
+        size: Size
+        others: list[Size | None] = []
+        stock: dict[Size, int] = {}
+        price: int = 0
+
+    async with serving(App(entities=[Shirt]), mongo_store, tenant) as server:
+        id = await models.new(server, "Shirt", size="SMALL", others=["LARGE", None], stock={"l": 2})
+        updated = await models.update(server, "Shirt", id, {"size": "LARGE"}, "size others stock")
+        assert updated["it"] == {"size": "LARGE", "others": ["LARGE", None], "stock": {"l": 2}}
+        for where in ["size: {eq: LARGE}", "size: {oneOf: [LARGE]}", "others: {contains: LARGE}"]:
+            assert await server.one(f"{{ shirtList(where: {{{where}}}) {{ totalCount }} }}") == {"totalCount": 1}
+
+    for field, value in [("price", "5"), ("size", "xl")]:
+        with pytest.raises(Invalid, match=f"Shirt.{field}: expected"):
+            await EntityRegistry(MemoryStore(), [Shirt]).register(
+                Shirt(size=Size.SMALL).model_copy(update={field: value})
+            )
+
+
+async def test_a_list_is_filtered_by_a_date_that_its_field_could_not_hold(mongo_store, tenant):
+    async with serving(App(entities=[entity("Loan", due=FutureDate)]), mongo_store, tenant) as server:
+        await models.new(server, "Loan", due="2999-01-01")
+        assert await server.one('{ loanList(where: {due: {gt: "2000-01-01"}}) { totalCount } }') == {"totalCount": 1}
 
 
 async def test_the_command_prints_the_schema_without_a_database(tmp_path):
