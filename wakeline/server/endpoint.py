@@ -33,6 +33,7 @@ from wakeline.server.guard import Visit
 
 GRAPHQL_RESPONSE = "application/graphql-response+json"
 PING_SECONDS = 15
+_REASON_BYTES = 123  # All that a close frame holds.
 
 
 class _Socket(BaseGraphQLTransportWSHandler[Caller, None]):
@@ -70,6 +71,15 @@ class _Socket(BaseGraphQLTransportWSHandler[Caller, None]):
                 refusal = GraphQLError(str(error), extensions={"code": error.code})
                 return await self.send_message({"id": message["id"], "type": "error", "payload": [refusal.formatted]})
         return await super().handle_message(message)
+
+    async def handle_invalid_message(self, error_message: str) -> None:
+        await super().handle_invalid_message(
+            error_message.encode(errors="replace")[:_REASON_BYTES].decode(errors="ignore")
+        )
+
+    @staticmethod
+    def _get_pre_execution_close_reason(error: GraphQLError) -> None:
+        """A bad operation gets an error of its own. Strawberry would close the socket, with all else that is on it."""
 
 
 def _is_operation(payload: dict[str, Any]) -> bool:
