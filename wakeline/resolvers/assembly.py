@@ -5,7 +5,9 @@ from typing import Any
 
 import strawberry
 from graphql import GraphQLError
+from strawberry.exceptions import MissingQueryError
 from strawberry.schema.config import StrawberryConfig
+from strawberry.schema.exceptions import CannotGetOperationTypeError, InvalidOperationTypeError
 from strawberry.types.graphql import OperationType
 
 from wakeline.errors import WakelineError, masked
@@ -53,6 +55,8 @@ class _Schema(strawberry.Schema):
                 cause = cause.original_error
             if isinstance(cause, WakelineError):
                 error.extensions = {"code": cause.code}
+            elif isinstance(cause, MissingQueryError | CannotGetOperationTypeError | InvalidOperationTypeError):
+                continue  # The client's own mistake, which streaming transports report in this way.
             elif cause is not None and "code" not in (error.extensions or {}) and not _is_about_variables(error):
                 error.message = masked(cause, ".".join(map(str, error.path or ["the request"])))
                 error.extensions = {"code": "INTERNAL"}
