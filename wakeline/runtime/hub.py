@@ -36,7 +36,7 @@ class Hub:
         self._followed: Counter[Journal] = Counter()
         self._behind: dict[Journal, int] = {}
         self._wake = asyncio.Event()
-        self._closed = False
+        self.closed = asyncio.Event()
         self._writer = secrets.token_hex(4)
         """Marks the appends of these journals, which need no waking up for their own."""
         self.listening = asyncio.Event()
@@ -105,7 +105,7 @@ class Hub:
         over = asyncio.Event()
 
         def look() -> None:
-            if condition() or self._closed or journal.transcript.deleted:
+            if condition() or self.closed.is_set() or journal.transcript.deleted:
                 over.set()
 
         with self.following(journal):
@@ -120,7 +120,7 @@ class Hub:
 
     def close(self) -> None:
         """Let go of those who wait `until` something."""
-        self._closed = True
+        self.closed.set()
         for journal in self._followed:
             journal.notify()
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, suppress
 from typing import Any
 
 from cross_web import HTTPException
@@ -30,6 +31,7 @@ from wakeline.schema.reader import Caller
 from wakeline.server.auth import Unauthenticated
 from wakeline.server.graphiql import graphiql_page
 from wakeline.server.guard import Visit
+from wakeline.server.streaming import Stream
 
 GRAPHQL_RESPONSE = "application/graphql-response+json"
 PING_SECONDS = 15
@@ -153,6 +155,21 @@ class Endpoint(GraphQL[Caller, None]):
 
     def create_response(self, response_data: Any, sub_response: Response) -> Response:
         return Response(self.encode_json(response_data), sub_response.status_code or 200, sub_response.headers)
+
+    def _stream_result(self, request: Request, result: Any, transport: Any) -> Any:
+        merged = super()._stream_result(request, result, transport)
+
+        async def chunks() -> AsyncGenerator[str, None]:  # Strawberry closes neither.
+            async with aclosing(result), aclosing(merged()) as stream:
+                async for chunk in stream:
+                    yield chunk
+
+        return chunks
+
+    async def create_streaming_response(
+        self, request: Request | WebSocket, stream: Any, sub_response: Response, headers: Mapping[str, str]
+    ) -> Response:
+        return Stream(stream(), headers, self._runtime.hub.closed)
 
 
 def _never_ran(result: ExecutionResult) -> bool:
