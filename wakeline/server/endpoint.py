@@ -8,8 +8,8 @@ from typing import Any
 
 from cross_web import HTTPException
 from graphql import GraphQLError
-from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.websockets import WebSocket
 from strawberry import Schema
 from strawberry.asgi import GraphQL
@@ -35,6 +35,10 @@ from wakeline.server.streaming import Stream
 
 GRAPHQL_RESPONSE = "application/graphql-response+json"
 PING_SECONDS = 15
+_HOW_TO_SUBSCRIBE = (
+    "A subscription needs a WebSocket with the protocol graphql-transport-ws, or the header Accept: text/event-stream "
+    "or Accept: multipart/mixed;subscriptionSpec=1.0"
+)
 _REASON_BYTES = 123  # All that a close frame holds.
 
 
@@ -132,15 +136,29 @@ class Endpoint(GraphQL[Caller, None]):
             raise json.JSONDecodeError("Expected an object", "", 0)
         return value or {}
 
+    async def run(self, request: Any, *arguments: Any, **options: Any) -> Any:
+        try:
+            return await super().run(request, *arguments, **options)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        except HTTPException as error:
+            if error.status_code == 405 or error.reason.startswith("mutations"):
+                return PlainTextResponse(
+                    error.reason, 405, {"allow": "POST" if request.method == "GET" else "GET, POST"}
+                )
+            if error.reason.startswith("subscriptions"):
+                return PlainTextResponse(_HOW_TO_SUBSCRIBE, 400)
+            raise
+
+    async def parse_http_body(self, request: Any) -> Any:
+        data = await super().parse_http_body(request)
+        if not isinstance(getattr(data, "operation_name", None), str | None):
+            raise HTTPException(400, "The GraphQL operation's `operationName` must be a string or null, if provided.")
+        return data
+
     async def execute_single(self, *arguments: Any, **options: Any) -> ExecutionResult:
         request, response = options["request"], options["sub_response"]
-        if not isinstance(options["request_data"].operation_name, str | None):
-            raise HTTPException(400, "The GraphQL operation's `operationName` must be a string or null, if provided.")
-        try:
-            result = await super().execute_single(*arguments, **options)
-        except HTTPException as error:
-            wrong_method = error.reason.startswith("mutations") and request.method == "GET"
-            raise HTTPException(405 if wrong_method else error.status_code, error.reason) from None
+        result = await super().execute_single(*arguments, **options)
         modern = _prefers_graphql_response(request.headers.get("accept", ""))
         response.headers["content-type"] = f"{GRAPHQL_RESPONSE if modern else 'application/json'}; charset=utf-8"
         if any(isinstance(error.original_error, TooManyRequests) for error in result.errors or ()):
