@@ -65,6 +65,7 @@ def create_asgi(runtime: Runtime, settings: Settings, authenticator: Authenticat
         allow_origin_regex=None if authenticator.enabled else _LOOPBACK_PAGES,
         allow_methods=["GET", "POST"],
         allow_headers=["*"],
+        expose_headers=["Retry-After"],
     )
     return Starlette(
         routes=routes, middleware=[cors] if authenticator.enabled else [Middleware(LocalOnly, settings.origins), cors]

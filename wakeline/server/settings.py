@@ -41,7 +41,8 @@ class Settings(BaseSettings, Limits):
     @property
     def origins(self) -> list[str]:
         """`cors_origins` as browsers send them."""
-        return [each.rstrip("/").lower() for each in self.cors_origins.replace(",", " ").split()]
+        given = [each.rstrip("/").lower() for each in self.cors_origins.replace(",", " ").split()]
+        return [each.removesuffix(":443" if each.startswith("https:") else ":80") for each in given]
 
 
 def read_settings(**flags: Any) -> Settings:
