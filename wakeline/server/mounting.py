@@ -31,13 +31,17 @@ class AsgiApp:
     @asynccontextmanager
     async def lifespan(self, _: object = None) -> AsyncIterator[None]:
         """For `Starlette(lifespan=...)` or `FastAPI(lifespan=...)`, or to enter inside a lifespan of your own."""
-        await self._start()
         try:
+            await self._start()
             yield
         finally:
             self._stopping.set()
             if self._running:
-                await self._running
+                if self._started and not self._started.done():
+                    self._running.cancel()
+                    await asyncio.wait([self._running])
+                else:
+                    await self._running
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = Starlette(lifespan=self.lifespan) if scope["type"] == "lifespan" else await self._start()
@@ -59,4 +63,5 @@ class AsgiApp:
                 raise
             started.set_exception(error)
         finally:
+            started.cancel()  # If it is still open, so that no request waits for ever.
             self._started = None
