@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from wakeline.runtime.declaration import Declaration
 from wakeline.server.asgi import authenticator_for, create_asgi
 from wakeline.server.opening import running
+from wakeline.server.preflight import check_models
 from wakeline.server.settings import Settings
 from wakeline.storage.store import Store
 
@@ -55,6 +56,7 @@ class AsgiApp:
 
     async def _run(self, started: "asyncio.Future[ASGIApp]") -> None:
         try:
+            await check_models(self._app, self._settings)
             async with running(self._app, self._settings, self._store, sweeping=True) as runtime:
                 started.set_result(create_asgi(runtime, self._settings, self._authenticator))
                 await self._stopping.wait()

@@ -15,6 +15,7 @@ from wakeline.registry.unit import Entities
 from wakeline.runtime.declaration import Declaration
 from wakeline.runtime.runtime import Runtime
 from wakeline.server.database import database
+from wakeline.server.preflight import check_data_dir
 from wakeline.server.settings import Settings
 from wakeline.storage.store import Store
 
@@ -29,6 +30,7 @@ async def running(
     """A runtime for a block, on a store of the caller's or else on the database that the settings name."""
     async with AsyncExitStack() as stack:
         if store is None:
+            check_data_dir(app, settings)
             opened = database(settings, demo=demo)  # Starting and stopping the embedded one block.
             store = await asyncio.to_thread(opened.__enter__)
             stack.push_async_callback(asyncio.to_thread, opened.__exit__, None, None, None)

@@ -22,8 +22,8 @@ from wakeline.server.auth import HOW_TO
 from wakeline.server.database import database
 from wakeline.server.local_only import is_loopback
 from wakeline.server.observing import exporting_traces
+from wakeline.server.preflight import check_data_dir, check_models
 from wakeline.server.settings import Settings
-from wakeline.tools.isolation.sandbox import require_unseen
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -49,13 +49,12 @@ def serve(app: Declaration, settings: Settings, say: Callable[[str], None], *, d
     ]
     for each in signals:
         signal.signal(each, signal.default_int_handler)
-    if not settings.mongo_url and any(tool.isolation == "sandbox" for tool in app.tools.values()):
-        require_unseen(settings.data_dir)
+    check_data_dir(app, settings)
     model, authenticator = LanguageModel(settings.model), authenticator_for(app, settings)
     with _bound(settings.host, settings.port) as listener:
         if not (authenticator.enabled or is_loopback(listener.getsockname()[0])):
             raise SetupError(f"Whoever can reach {settings.host} could read and change all the data. {HOW_TO}")
-        asyncio.run(_check_models([model, *(definition_of(agent).model for agent in app.agents.values())]))
+        asyncio.run(check_models(app, settings))
         with exporting_traces(), database(settings, demo=demo) as store:
             try:
                 runtime = Runtime(
@@ -99,13 +98,6 @@ def _port_errors(host: str, port: int) -> Iterator[None]:
         if error.errno == errno.EADDRINUSE:
             raise SetupError(f"Port {port} is taken. Stop what is using it, or choose another with --port") from None
         raise SetupError(f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port") from None
-
-
-async def _check_models(models: list[LanguageModel]) -> None:
-    for model in models:
-        if model.model:
-            await model.check()
-            await model.close()
 
 
 async def _run(

@@ -1,0 +1,22 @@
+"""What is checked before the database is started."""
+
+from wakeline.agents.agent import definition_of
+from wakeline.agents.model import LanguageModel
+from wakeline.runtime.declaration import Declaration
+from wakeline.server.settings import Settings
+from wakeline.tools.isolation.sandbox import require_unseen
+
+
+def check_data_dir(app: Declaration, settings: Settings) -> None:
+    """Raise `SetupError` if a sandboxed tool could reach the embedded MongoDB."""
+    if not settings.mongo_url and any(tool.isolation == "sandbox" for tool in app.tools.values()):
+        require_unseen(settings.data_dir)
+
+
+async def check_models(app: Declaration, settings: Settings) -> None:
+    """Raise `ModelError` if a model's provider, package or key is missing."""
+    for name in [settings.model, *(definition_of(agent).model.model for agent in app.agents.values())]:
+        if name:
+            model = LanguageModel(name)  # Not the agent's own, which may be in use.
+            await model.check()
+            await model.close()
