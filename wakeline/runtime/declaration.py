@@ -2,7 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 
 from wakeline.agents.agent import Agent, definition_of
 from wakeline.agents.thread_state import StateSaving
@@ -40,6 +41,7 @@ class Declaration:
         if authenticate is not None and not Signature(authenticate).is_async:
             raise DefinitionError("authenticate must be an async function that takes a token and returns a Principal")
         self.seed, self.state_saving, self.authenticate = seed, state_saving, authenticate
+        self._users = 0
         listed = list(entities)
         self.agents: dict[str, Agent] = {}
         self.tools = CallableRegistry(tools)
@@ -64,6 +66,20 @@ class Declaration:
     async def connect(self) -> None:
         """Add the tools of the MCP servers that have not listed theirs yet, to the app and to its agents."""
         await asyncio.gather(self.tools.connect(), *(agent.tools.connect() for agent in self.agents.values()))
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        """Use the app's MCP servers and models for a block. The last block to end closes them."""
+        self._users += 1
+        try:
+            await self.connect()
+            yield
+        finally:
+            self._users -= 1
+            if not self._users:
+                for agent in self.agents.values():
+                    await definition_of(agent).model.close()
+                await self.tools.close()
 
     def agent(self, name: str) -> Agent:
         """The agent with this name. Raises `NotFound` with the names that there are."""

@@ -5,10 +5,10 @@ import contextvars
 import logging
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 
-from wakeline.agents.agent import bound, definition_of
+from wakeline.agents.agent import bound
 from wakeline.agents.conversation import Conversation
 from wakeline.agents.model import LanguageModel
 from wakeline.agents.running import Runner
@@ -90,8 +90,9 @@ class Runtime:
         await asyncio.create_task(self._seed(), context=context.copy())
         jobs = [self.hub.listen, self.hub.read, self.scheduler.keep_leases, *([self.scheduler.sweep] * sweeping)]
         tasks = [asyncio.create_task(_for_ever(job), context=context.copy()) for job in jobs]
+        connection = AsyncExitStack()
         try:
-            await self.app.connect()
+            await connection.enter_async_context(self.app.connected())
             await self.hub.listening.wait()
             yield
         finally:
@@ -99,9 +100,8 @@ class Runtime:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            for model in (self.model, *(definition_of(agent).model for agent in self.app.agents.values())):
-                await model.close()
-            await self.app.tools.close()
+            await self.model.close()
+            await connection.aclose()
 
     @asynccontextmanager
     async def unless_down(self) -> AsyncIterator[None]:
