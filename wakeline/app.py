@@ -1,7 +1,7 @@
 """`App`: what `wakeline serve` serves."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 from wakeline.runtime.declaration import Declaration
@@ -37,5 +37,8 @@ class App(Declaration):
 
         It runs the turns that are started through it, and leaves those that are unfinished at its end to a server.
         """
-        async with running(self, read_settings(**settings), store, sweeping=False) as runtime:
-            yield Wakeline(runtime)
+        async with (
+            running(self, read_settings(**settings), store, sweeping=False) as runtime,
+            aclosing(Wakeline(runtime)) as wakeline,
+        ):
+            yield wakeline

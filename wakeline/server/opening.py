@@ -1,13 +1,17 @@
 """An app at work inside another program."""
 
 import asyncio
+import json
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from pydantic_core import to_jsonable_python
+
 from wakeline.agents.model import LanguageModel
+from wakeline.errors import Unavailable
 from wakeline.limits import LIMITS
 from wakeline.records.principal import LOCAL, Principal
 from wakeline.registry.registry import EntityRegistry, registry_on
@@ -21,6 +25,8 @@ from wakeline.storage.store import Store
 
 if TYPE_CHECKING:
     from strawberry import Schema
+
+_CLOSED = "This app is closed. Use it inside the block of app.open()"
 
 
 @asynccontextmanager
@@ -61,7 +67,15 @@ class Wakeline:
     """What `app.open()` gives. Each method acts as a `principal`, by default one who may do anything."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+        self._runtime, self._closed = runtime, False
+        self._operations: set[asyncio.Task[None]] = set()
+
+    async def aclose(self) -> None:
+        """End the operations that are still open. Leaving the block of `app.open()` does this."""
+        self._closed = True
+        for task in self._operations:
+            task.cancel()
+        await asyncio.gather(*self._operations, return_exceptions=True)
 
     def entities(self, principal: Principal = LOCAL) -> EntityRegistry:
         """The app's data, with its history. It hides others' roots, and checks no scope."""
@@ -83,33 +97,50 @@ class Wakeline:
         self, query: str, variables: Mapping[str, Any] | None = None, *, principal: Principal = LOCAL
     ) -> Result:
         """Run a query or a mutation."""
-        async with aclosing(self.subscribe(query, variables, principal=principal)) as results:
-            return await anext(results)
+        async with aclosing(self._stream(query, variables, principal, "query", "mutation")) as results:
+            async for result in results:
+                return result
+        raise Unavailable(_CLOSED)
 
-    async def subscribe(
+    def subscribe(
         self, query: str, variables: Mapping[str, Any] | None = None, *, principal: Principal = LOCAL
     ) -> AsyncGenerator[Result, None]:
-        """Each result of a subscription. Close the generator to end it."""
+        """Each result of a subscription, until it ends, the generator is closed, or the app is."""
+        return self._stream(query, variables, principal, "query", "mutation", "subscription")
+
+    async def _stream(
+        self, query: str, variables: Mapping[str, Any] | None, principal: Principal, *kinds: str
+    ) -> AsyncGenerator[Result, None]:
+        from strawberry.types.graphql import OperationType
+
         from wakeline.schema.reader import Caller
 
-        queue: asyncio.Queue[Result | None] = asyncio.Queue(1)
+        if self._closed:
+            raise Unavailable(_CLOSED)
+        values, caller = to_jsonable_python(dict(variables or {})), Caller(self._runtime, principal)
+        queue: asyncio.Queue[Result | None] = asyncio.Queue()
 
         async def run() -> None:  # In a task of its own, so that what it sets for its task is not the caller's.
             LIMITS.set(self._runtime.limits)
-            try:
-                stream: Any = await self._schema.stream(query, dict(variables or {}), Caller(self._runtime, principal))
-                async with aclosing(stream):
-                    async for each in stream:
-                        await queue.put(Result(each.data, [error.formatted for error in each.errors or ()]))
-            finally:
-                if not task.cancelling():
-                    await queue.put(None)
+            allowed = [*map(OperationType, kinds)]
+            stream: Any = await self._schema.stream(query, values, caller, allowed_operation_types=allowed)
+            async with aclosing(stream):
+                async for each in stream:
+                    # A copy, since JSON values in an answer can be the very objects of a cached thread.
+                    queue.put_nowait(
+                        Result(json.loads(json.dumps(each.data)), [error.formatted for error in each.errors or ()])
+                    )
+                    await queue.join()
 
-        task = asyncio.create_task(run())
+        self._operations.add(task := asyncio.create_task(run()))
+        task.add_done_callback(self._operations.discard)
+        task.add_done_callback(lambda _: queue.put_nowait(None))
         try:
             while result := await queue.get():
                 yield result
-            await task
+                queue.task_done()
+            if not task.cancelled():
+                task.result()
         finally:
             task.cancel()
             await asyncio.wait([task])
