@@ -81,6 +81,14 @@ def schema(app: AppArgument = None) -> None:
 
 
 @cli.command()
+def init(folder: Annotated[Path, typer.Argument(help="It is created if need be.")] = Path()) -> None:
+    """Write a starter app with a test. No file is overwritten."""
+    from wakeline.server.starting import write_starter
+
+    write_starter(folder, print)
+
+
+@cli.command()
 def verify(app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None) -> None:
     """Check that every head, version, commit and log is whole. Servers may go on running."""
     from wakeline.server import maintenance
