@@ -1,6 +1,7 @@
 """The `wakeline` command. Each command imports what it needs, so that `--help` is quick."""
 
 import inspect
+import os
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
@@ -86,6 +87,24 @@ def init(folder: Annotated[Path, typer.Argument(help="It is created if need be."
     from wakeline.server.starting import write_starter
 
     write_starter(folder, print)
+
+
+@cli.command()
+def chat(
+    app: AppArgument = None,
+    agent: Annotated[str | None, typer.Option(help="The agent to talk to.", show_default="the first")] = None,
+    model: Annotated[str | None, typer.Option(help=Settings.model_fields["model"].description)] = None,
+    data_dir: DataDir = None,
+    mongo_url: MongoUrl = None,
+) -> None:
+    """Talk to an agent in the terminal. See its calls and diffs, approve them, and undo them."""
+    from wakeline.server import chatting
+    from wakeline.server.observing import log_to_stderr
+
+    settings, declaration = read_settings(model=model, data_dir=data_dir, mongo_url=mongo_url), load_app(app or DEMO)
+    log_to_stderr(settings.log_level, settings.log_format)
+    if not chatting.chat(declaration, settings, agent or os.environ.get("WAKELINE_AGENT"), demo=app is None):
+        raise typer.Exit(1)
 
 
 @cli.command()

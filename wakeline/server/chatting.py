@@ -1,0 +1,214 @@
+"""`wakeline chat`: a conversation in a terminal, as a client of the GraphQL API.
+
+The app's event loop has a thread of its own, so it goes on while the main thread waits for a line or gets Ctrl-C.
+"""
+
+import asyncio
+import re
+import signal
+import sys
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from queue import SimpleQueue
+from typing import Any
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from wakeline.errors import SetupError, WakelineError
+from wakeline.runtime.declaration import Declaration
+from wakeline.server.chat_screen import Screen
+from wakeline.server.database import database
+from wakeline.server.opening import Result, Wakeline, running
+from wakeline.server.preflight import check_data_dir, check_models
+from wakeline.server.settings import Settings
+from wakeline.storage.store import Store
+
+_HELP = "/undo takes back the last turn that changed data. Ctrl-C cancels a turn. /quit or Ctrl-D leaves."
+_CHANGES = "changes { kind path fromPath before after lineage { root { type key } } }"
+_OPEN = "mutation($agent: String!) { threadCreate(agent: $agent) { thread { id } errors { message } } }"
+_SEND = """mutation($thread: ID!, $text: String!) {
+  turnStart(threadId: $thread, message: $text) { turn { id } errors { message } } }"""
+_CANCEL = "mutation($turn: ID!) { turnCancel(turnId: $turn) { errors { message } } }"
+_DECIDE = """mutation($id: ID!, $approve: Boolean!, $reason: String) {
+  approvalDecide(approvalId: $id, approve: $approve, reason: $reason) { errors { message } } }"""
+_UNDO = """mutation($turn: ID!) { turnRevert(turnId: $turn) {
+  CHANGES conflicts { message } irreversible { tool } errors { message } } }""".replace("CHANGES", _CHANGES)
+_FOLLOW = """subscription($turn: ID!) { turnEvents(turnId: $turn) {
+  __typename
+  ... on TextDelta { messageId offset delta }
+  ... on ToolCallStarted { toolExecution { tool arguments } }
+  ... on ToolCallCompleted { toolExecution {
+    tool status result error commit { CHANGES } approval { changes { kind } } } }
+  ... on ApprovalRequested { approval { id resolvedArguments toolExecution { tool } CHANGES } }
+  ... on TurnFinished { turn { status stopReason reply error commits { id } } }
+} }""".replace("CHANGES", _CHANGES)
+
+
+def chat(app: Declaration, settings: Settings, agent: str | None, *, demo: bool = False) -> bool:
+    """Talk to an agent, by default the first, until the input ends. False if piped input met with a failure."""
+    if not app.agents:
+        raise SetupError("This app has no agent to talk to. Add one: App(agents=[Agent(...)])")
+    chosen, screen = app.agent(agent or next(iter(app.agents))), Screen()
+    check_data_dir(app, settings)
+    asyncio.run(check_models(app, settings))
+    for each in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(each) is not signal.SIG_IGN:
+            signal.signal(each, _leave)
+    with (
+        database(settings, demo=demo) as store,
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(_opened(app, settings, store)) as wakeline,
+    ):
+        conversation = _Conversation(portal, wakeline, screen, chosen.name)
+        if screen.interactive:
+            screen.say(f"Talking to {chosen.name}. {_HELP}", "dim")
+            for example in chosen.examples[:3]:
+                screen.say(f"Try: {example}", "dim")
+        conversation.run()
+        return screen.interactive or not conversation.failed
+
+
+def _leave(number: int, _: object) -> None:
+    """Exit in good order, so that the embedded mongod is stopped. A terminal that closes can signal twice."""
+    signal.signal(number, signal.SIG_IGN)
+    sys.exit(128 + number)
+
+
+@asynccontextmanager
+async def _opened(app: Declaration, settings: Settings, store: Store) -> AsyncIterator[Wakeline]:
+    try:
+        async with running(app, settings, store, sweeping=False) as runtime, aclosing(Wakeline(runtime)) as wakeline:
+            try:
+                yield wakeline
+            finally:
+                await runtime.scheduler.stop(1)  # Nobody is left to wait for a step.
+    finally:
+        await store.close()
+
+
+def _value_of(result: Result) -> Any:
+    """The root field's value. Raises `WakelineError` for an error, be it the operation's or the payload's."""
+    value = next(iter((result.data or {}).values()), None) or {}
+    for error in result.errors or value.get("errors", ()):
+        raise WakelineError(error["message"])
+    return value
+
+
+class _Conversation:
+    def __init__(self, portal: BlockingPortal, wakeline: Wakeline, screen: Screen, agent: str) -> None:
+        self._portal, self._wakeline, self._screen, self._agent = portal, wakeline, screen, agent
+        self._thread: str | None = None
+        self._undoable: list[tuple[str, str]] = []
+        """The id and message of each turn that made commits."""
+        self._message, self._said, self._cancelled, self.failed = "", "", False, False
+
+    def run(self) -> None:
+        while (line := self._read()) not in (None, "/quit", "/exit"):
+            try:
+                if line == "/undo":
+                    self._undo()
+                elif line and re.fullmatch(r"/\w+", line):
+                    self._screen.say(_HELP if line == "/help" else f"There is no command {line}. {_HELP}", "dim")
+                elif line:
+                    self._send(line)
+            except WakelineError as error:
+                self._fail(str(error))
+
+    def _read(self) -> str | None:
+        try:
+            return self._screen.ask("> ")
+        except KeyboardInterrupt:
+            if not self._screen.interactive:
+                raise
+            self._screen.say("/quit or Ctrl-D leaves.", "dim")
+            return ""
+
+    def _execute(self, operation: str, **variables: Any) -> Any:
+        return _value_of(self._portal.call(self._wakeline.execute, operation, variables))
+
+    def _fail(self, why: str) -> None:
+        self.failed = True
+        self._screen.say(why, "red")
+
+    def _send(self, text: str) -> None:
+        self._thread = self._thread or self._execute(_OPEN, agent=self._agent)["thread"]["id"]
+        turn = self._execute(_SEND, thread=self._thread, text=text)["turn"]["id"]
+        self._said, self._cancelled = "", False
+        results: SimpleQueue[Result | None] = SimpleQueue()
+
+        async def follow() -> None:
+            try:
+                async for result in self._wakeline.subscribe(_FOLLOW, {"turn": turn}):
+                    results.put(result)
+            finally:
+                results.put(None)
+
+        try:
+            self._portal.start_task_soon(follow)
+            self._show_all(results, turn, text)
+        except (KeyboardInterrupt, EOFError, WakelineError, SystemExit) as error:
+            self._cancelled = True
+            self._execute(_CANCEL, turn=turn)
+            if isinstance(error, WakelineError | SystemExit):
+                raise
+            self._show_all(results, turn, text)
+
+    def _show_all(self, results: "SimpleQueue[Result | None]", turn: str, text: str) -> None:
+        while result := results.get():
+            match event := _value_of(result):
+                case {"__typename": "TextDelta"}:
+                    if event["offset"] == 0:
+                        self._screen.end_line()
+                        if self._said and event["messageId"] == self._message:
+                            self._screen.say("(The model starts again.)", "dim")
+                        self._message, self._said = event["messageId"], ""
+                    self._said += event["delta"]
+                    self._screen.write(event["delta"])
+                case {"__typename": "ToolCallStarted", "toolExecution": call}:
+                    self._screen.call(call["tool"], call["arguments"])
+                case {"__typename": "ToolCallCompleted", "toolExecution": call}:
+                    self._screen.outcome(call, with_changes=not (call["approval"] and call["approval"]["changes"]))
+                case {"__typename": "ApprovalRequested"} if not self._cancelled:
+                    self._decide(event["approval"])
+                case {"__typename": "TurnFinished"}:
+                    if event["turn"]["commits"]:
+                        self._undoable.append((turn, text))
+                    self._finish(event["turn"])
+
+    def _decide(self, approval: dict[str, Any]) -> None:
+        self._screen.say(f"{approval['toolExecution']['tool']} needs your approval:", "bold yellow")
+        if approval["changes"]:
+            self._screen.changes(approval["changes"], whole=True)
+        else:
+            self._screen.call(approval["toolExecution"]["tool"], approval["resolvedArguments"], whole=True)
+        if (answer := self._screen.ask("Approve? [y/N, or say why not] ")) is None:
+            raise EOFError
+        approve = answer.lower() in ("y", "yes")
+        reason = None if approve or answer.lower() in ("", "n", "no") else answer
+        try:
+            self._execute(_DECIDE, id=approval["id"], approve=approve, reason=reason)
+        except WakelineError as error:  # It has expired, or was decided elsewhere.
+            self._screen.say(str(error), "yellow")
+
+    def _finish(self, turn: dict[str, Any]) -> None:
+        if turn["reply"] and turn["reply"].strip() != self._said.strip():  # A hook or a handler gave it.
+            self._screen.say(turn["reply"])
+        if turn["status"] == "FAILED":
+            self._fail(f"Failed: {turn['error']}")
+        elif turn["status"] == "STOPPED":
+            why = turn["stopReason"].lower().replace("_", " ")
+            self._screen.say("Cancelled." if self._cancelled else f"Stopped: {why}.", "yellow")
+        self._screen.say("")
+
+    def _undo(self) -> None:
+        if not self._undoable:
+            return self._screen.say("There is nothing to undo.", "dim")
+        turn, text = self._undoable.pop()
+        undone = self._execute(_UNDO, turn=turn)
+        if undone["conflicts"]:
+            return self._fail("\n".join([f"Cannot undo: {text}", *(each["message"] for each in undone["conflicts"])]))
+        self._screen.say(f"Undid: {text}")
+        self._screen.changes(undone["changes"])
+        for call in undone["irreversible"]:
+            self._screen.say(f"What {call['tool']} did elsewhere stays done.", "yellow")
+        return None
