@@ -15,12 +15,7 @@ DEMO = "wakeline.demo:app"
 
 def load_app(target: str) -> Declaration:
     """The app in `file.py`, `file.py:name`, `module` or `module:name`. Raises `SetupError`."""
-    source, _, name = (
-        target.rpartition(":") if target.rpartition(":")[2].isidentifier() and ":" in target else (target, "", "")
-    )
-    is_file = source.endswith(".py") or "/" in source
-    if is_file and not Path(source).is_file():
-        raise SetupError(f"There is no file {source}. Give the path of the Python file that makes your App")
+    source, name, is_file = _parts(target)
     try:
         module = _run_file(Path(source).resolve()) if is_file else _import(source)
     except (Exception, SystemExit) as error:
@@ -31,6 +26,31 @@ def load_app(target: str) -> Declaration:
     if apps:
         raise SetupError(f"{source} has the apps {', '.join(apps)}. Name one, as in {source}:{next(iter(apps))}")
     raise SetupError(f"{source} has no App. Add one: app = App(entities=[...], agents=[...])")
+
+
+def folders_of(target: str) -> list[Path]:
+    """Where an app's code is, found without running any of it. Raises `SetupError`."""
+    source, _, is_file = _parts(target)
+    if is_file:
+        return [Path(source).resolve().parent]
+    sys.path.insert(0, str(Path.cwd()))
+    top = source.partition(".")[0]
+    if not (spec := top and importlib.util.find_spec(top)):
+        raise SetupError(f"There is no module {source}. Give your app as file.py or module:name")
+    folders = [Path(each) for each in spec.submodule_search_locations or ()] or [
+        Path(spec.origin or ".").resolve().parent
+    ]
+    return [Path.cwd(), *(folder for folder in folders if not folder.is_relative_to(Path.cwd()))]
+
+
+def _parts(target: str) -> tuple[str, str, bool]:
+    source, _, name = (
+        target.rpartition(":") if target.rpartition(":")[2].isidentifier() and ":" in target else (target, "", "")
+    )
+    is_file = source.endswith(".py") or "/" in source
+    if is_file and not Path(source).is_file():
+        raise SetupError(f"There is no file {source}. Give the path of the Python file that makes your App")
+    return source, name, is_file
 
 
 def _import(name: str) -> ModuleType:

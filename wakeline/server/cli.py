@@ -25,6 +25,7 @@ DataDir = Annotated[
     Path | None, typer.Option(help="Where the embedded MongoDB keeps its data.", show_default=".wakeline")
 ]
 MongoUrl = Annotated[str | None, typer.Option(help="Your own replica set or cluster, instead of the embedded MongoDB.")]
+Reload = Annotated[bool, typer.Option("--reload", help="Restart when the app's Python files or .env change.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -59,7 +60,7 @@ def _with_a_flag_for_each_setting(command: Callable[..., None]) -> Callable[...,
 
 @cli.command()
 @_with_a_flag_for_each_setting
-def serve(app: AppArgument = None, **flags: str | None) -> None:
+def serve(app: AppArgument = None, reload: Reload = False, **flags: str | None) -> None:
     """Serve an app: its GraphQL API at /graphql, and the inspector at /.
 
     Authentication is on once WAKELINE_API_KEYS, WAKELINE_JWT_SECRET, --jwks-url or the app's own function is set.
@@ -67,7 +68,13 @@ def serve(app: AppArgument = None, **flags: str | None) -> None:
     from wakeline.server import serving
     from wakeline.server.observing import log_to_stderr
 
+    environment = os.environ | {f"WAKELINE_{name.upper()}": value for name, value in flags.items() if value is not None}
     settings = read_settings(**flags)
+    if reload or settings.reload:
+        from wakeline.server.reloading import serve_reloading
+
+        serve_reloading(app, settings, environment, lambda text: print(text, flush=True))
+        return
     declaration = load_app(app or DEMO)
     log_to_stderr(settings.log_level, settings.log_format)
     serving.serve(declaration, settings, lambda text: print(text, flush=True), demo=app is None)

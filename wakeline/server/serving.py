@@ -41,17 +41,19 @@ class HttpServer(uvicorn.Server):
         return nullcontext()
 
 
+def stop_signals() -> list[signal.Signals]:
+    """Those that stop a server. One that the parent has us ignore, as nohup does, stays ignored."""
+    return [each for each in _STOP_SIGNALS if each is not signal.SIGHUP or signal.getsignal(each) is not signal.SIG_IGN]
+
+
 def serve(app: Declaration, settings: Settings, say: Callable[[str], None], *, demo: bool = False) -> None:
     """Serve until a signal says stop. What is likely to fail is tried before the database is started."""
-    # A signal that the parent has us ignore, as nohup does, stays ignored.
-    signals = [
-        each for each in _STOP_SIGNALS if each is not signal.SIGHUP or signal.getsignal(each) is not signal.SIG_IGN
-    ]
+    signals = stop_signals()
     for each in signals:
         signal.signal(each, signal.default_int_handler)
     check_data_dir(app, settings)
     model, authenticator = LanguageModel(settings.model), authenticator_for(app, settings)
-    with _bound(settings.host, settings.port) as listener:
+    with bound(settings.host, settings.port) as listener:
         if not (authenticator.enabled or is_loopback(listener.getsockname()[0])):
             raise SetupError(f"Whoever can reach {settings.host} could read and change all the data. {HOW_TO}")
         asyncio.run(check_models(app, settings))
@@ -76,7 +78,8 @@ def _spare_the_collector() -> None:
 
 
 @contextmanager
-def _bound(host: str, port: int) -> Iterator[socket.socket]:
+def bound(host: str, port: int) -> Iterator[socket.socket]:
+    """A socket that has the address, and does not listen yet. Raises `SetupError`."""
     try:
         family, kind, protocol, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
     except (OSError, UnicodeError):

@@ -31,6 +31,7 @@ class Settings(BaseSettings, Limits):
     )
     log_format: Literal["text", "json"] = Field("text", description="text, or json lines.")
     cors_origins: str = Field("", description="The origins whose pages may call this server, between commas.")
+    reload: bool = False
     api_keys: SecretStr | None = None
     jwt_secret: SecretStr | None = None
     jwks_url: str | None = Field(None, description="Where the keys that sign JWTs are published.")
