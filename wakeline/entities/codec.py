@@ -2,18 +2,19 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from enum import Enum
+from operator import countOf
 from typing import Any
 
 from pydantic import BaseModel, Secret, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from wakeline.entities.annotations import declared_fields
+from wakeline.entities.annotations import declared_fields, per_class
 from wakeline.entities.catalog import Catalog, is_named, rebuilders
 from wakeline.entities.entity import Entity, Identity, model_values, with_identity
-from wakeline.entities.node import Fields, Node, Value, canonical, children_of, key_text
+from wakeline.entities.node import Children, Fields, Node, Value, canonical, children_of, gaps, key_text
 from wakeline.entities.paths import Segment, spelled
 from wakeline.entities.scalars import BY_CLASS, BY_TAG, scalar_of
 from wakeline.errors import Invalid, LimitExceeded
@@ -58,6 +59,8 @@ class Encoder:
     def __init__(self, catalog: Catalog, child: Callable[[Entity], Node]) -> None:
         self._catalog = catalog
         self._child = child
+        self.known: Mapping[int, Node] = {}
+        """The nodes of entities that need no encoding, by the `id` of the object."""
 
     def fields(self, values: Mapping[str, Any], depth: int = 0) -> Fields:
         """Encode the fields of one model."""
@@ -77,7 +80,7 @@ class Encoder:
         if scalar := BY_CLASS.get(cls):
             return [scalar.tag, scalar.encode(value)]
         if Entity in cls.__mro__:  # isinstance on a Pydantic class is several times slower.
-            return self._child(value)
+            return self.known.get(id(value)) or self._child(value)
         if depth >= limits().max_nesting:
             raise too_deep()
         if is_named(cls):
@@ -89,20 +92,24 @@ class Encoder:
         if isinstance(value, set | frozenset):
             return ["set" if isinstance(value, set) else "frozenset", sorted(self._items(value, depth), key=canonical)]
         if isinstance(value, Mapping):
-            keys = [self.value(key, depth + 1) for key in value]
-            if children_of(["list", keys]):
-                raise Misfit("an entity cannot be a dict key. Use entity.ref() or its key")
+            keys = list(value)
+            if countOf(map(type, keys), str) < len(keys):
+                keys = [self.value(key, depth + 1) for key in keys]
+                if children_of(["list", keys]):
+                    raise Misfit("an entity cannot be a dict key. Use entity.ref() or its key")
             return ["dict", keys, self._items(value.values(), depth, keys)]
         return self._other(value, depth)
 
-    def _items(self, items: Iterable[Any], depth: int, keys: list[Value] | None = None) -> list[Value]:
-        encoded: list[Value] = []
+    def _items(self, items: Collection[Any], depth: int, keys: list[Value] | None = None) -> list[Value]:
+        given, at = items if type(items) is list else list(items), 0
+        encoded: list[Value] = Children(map(self.known.get, map(id, given)))
+        unknown = list(gaps(encoded))
         try:
-            for item in items:
-                encoded.append(self.value(item, depth + 1))
+            for at in unknown:
+                encoded[at] = self.value(given[at], depth + 1)
         except Misfit as misfit:
-            raise misfit.at(key_text(keys[len(encoded)]) if keys else len(encoded)) from None
-        return encoded
+            raise misfit.at(key_text(keys[at]) if keys else at) from None
+        return encoded if len(encoded) > 16 and all(type(encoded[at]) is Node for at in unknown) else list(encoded)
 
     def _other(self, value: Any, depth: int) -> Value:
         if isinstance(value, str | int):
@@ -131,6 +138,8 @@ class Decoder:
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
+        self.ran_user_code = False
+        """Whether some model had a `model_post_init` or private attributes."""
 
     def entity(self, node: Node, root: Entity | None = None) -> Entity:
         """A new object for a node, and for each of its children. Raises `Invalid` if it no longer fits its class."""
@@ -141,7 +150,14 @@ class Decoder:
         entity: Entity = with_identity(cls.__new__(cls), identity)
         self.loaded(entity, identity)
         inner = entity if root is None else root
-        _fill(entity, {name: self.value(value, inner) for name, value in node.data.items()})
+        values = node.data.copy()
+        for name, value in node.data.items():
+            if type(value) is list:
+                scalar = BY_TAG.get(value[0])
+                values[name] = scalar.decode(value[1]) if scalar else self.value(value, inner)
+            elif type(value) is Node:
+                values[name] = self.entity(value, inner)
+        self._fill(entity, values)
         return entity
 
     def loaded(self, entity: Entity, identity: Identity) -> None:
@@ -155,12 +171,16 @@ class Decoder:
         if scalar := BY_TAG.get(tag):
             return scalar.decode(value[1])
         if tag == "dict":
-            return {self.value(key): self.value(item, root) for key, item in zip(value[1], value[2], strict=True)}
+            return dict(zip(self.items(value[1], None), self.items(value[2], root), strict=True))
         if tag == "enum":
             return self.member(value[1], self.value(value[2]))
         if tag == "model":
             return self.model(value[1], {name: self.value(item, root) for name, item in value[2].items()})
-        return _COLLECTIONS[tag]([self.value(item, root) for item in value[1]])
+        return _COLLECTIONS[tag](self.items(value[1], root))
+
+    def items(self, values: list[Value], root: Entity | None) -> list[Any]:
+        """The Python values of a container's items."""
+        return [item if type(item) is str else self.value(item, root) for item in values]
 
     def member(self, name: str, value: Any) -> Any:
         """The member of a stored enum."""
@@ -176,8 +196,35 @@ class Decoder:
             for field, value in _rebuilt(type(model), values).items():
                 object.__setattr__(model, field, value)
         else:
-            _fill(model, values)
+            self._fill(model, values)
         return model
+
+    def _fill(self, model: BaseModel, values: dict[str, Any]) -> None:
+        """What `model_construct` does, at a fraction of its cost: every field is there, so there are no defaults."""
+        cls, extra = type(model), None
+        plain = _is_plain(cls)
+        if not plain:
+            if cls.model_config.get("extra") == "allow":
+                extra = {name: values.pop(name) for name in list(values) if name not in cls.__pydantic_fields__}
+            _rebuilt(cls, values)
+        _put_dict(model, values)
+        _put_fields_set(model, set(values))
+        _put_extra(model, extra)
+        _put_private(model, None)
+        if not plain and cls.__pydantic_post_init__:
+            self.ran_user_code = True
+            model.model_post_init(None)
+
+
+_put_dict, _put_fields_set, _put_extra, _put_private = (
+    vars(BaseModel)[name].__set__
+    for name in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
+
+
+@per_class
+def _is_plain(cls: type[BaseModel]) -> bool:
+    return not (cls.model_config.get("extra") == "allow" or rebuilders(cls) or cls.__pydantic_post_init__)
 
 
 def put_fields(model: BaseModel, values: dict[str, Any]) -> None:
@@ -197,17 +244,3 @@ def _rebuilt(cls: type, values: dict[str, Any]) -> dict[str, Any]:
                 cause = error.errors()[0]["msg"]
                 raise Invalid(f"{cls.__name__}.{name} cannot be loaded from its JSON: {cause}", [name]) from None
     return values
-
-
-def _fill(model: BaseModel, values: dict[str, Any]) -> None:
-    """What `model_construct` does, at a fraction of its cost: every field is there, so there are no defaults."""
-    cls, put = type(model), object.__setattr__
-    extra = None
-    if cls.model_config.get("extra") == "allow":
-        extra = {name: values.pop(name) for name in list(values) if name not in cls.__pydantic_fields__}
-    put(model, "__dict__", _rebuilt(cls, values))
-    put(model, "__pydantic_fields_set__", set(values))
-    put(model, "__pydantic_extra__", extra)
-    put(model, "__pydantic_private__", None)
-    if cls.__pydantic_post_init__:
-        model.model_post_init(None)

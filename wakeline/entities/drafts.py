@@ -3,23 +3,33 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import cast
+from operator import is_
+from typing import Any, cast
 
 from wakeline.entities.catalog import Catalog
 from wakeline.entities.codec import Decoder, Encoder, Misfit, too_deep
 from wakeline.entities.entity import Entity, Identity, T, identity_of, model_values, new_id, with_identity
-from wakeline.entities.node import Fields, Forest, Node, Place, children_of, places
+from wakeline.entities.node import Children, Fields, Forest, Node, Place, Value, children_of, places
 from wakeline.entities.paths import Path
+from wakeline.entities.sharing import lineage_of, nodes_of
+from wakeline.entities.snapshot import Snapshot
 from wakeline.entities.validation import revalidated
 from wakeline.limits import limits
 
 
 class Drafter:
-    """Encodes live entities. One that has not changed gives the very node that it was loaded from."""
+    """Encodes live entities. One that has not changed gives the very node that it was loaded from.
 
-    def __init__(self, catalog: Catalog, *, validate: bool = True) -> None:
-        self._validate = validate
+    If it `skips`, it passes over the objects that their root's snapshot vouches for, which are then not drafted.
+    """
+
+    def __init__(self, catalog: Catalog, *, validate: bool = True, skips: bool = False) -> None:
+        self._validate, self.skips = validate, skips
         self._encoder = Encoder(catalog, self._node)
+        self._watched: tuple[Entity, Snapshot] | None = None
+        self.skipped: dict[str, Entity] = {}
+        """The objects that snapshots vouched for, by lineage."""
+        self._skipped_count = 0
         self._open: dict[int, list[Entity]] = {}
         self._drafted: dict[int, tuple[Entity, Node]] = {}
         self.seen_as: dict[int, Fields] = {}
@@ -30,11 +40,29 @@ class Drafter:
     def node(self, entity: Entity) -> Node:
         """The node of an entity. Raises `Invalid`."""
         try:
+            if self.skips and id(entity) not in self._drafted and (snapshot := identity_of(entity).snapshot):
+                snapshot.check()
+                self._skipped_count += len(snapshot.objects)
+                self.skipped |= snapshot.objects
+                self._watched, self._encoder.known = (entity, snapshot), snapshot.nodes
             return self._node(entity)
         except Misfit as misfit:
             raise misfit.within(type(entity).__name__) from None
         except RecursionError:
             raise too_deep().within(type(entity).__name__) from None
+        finally:
+            self._watched, self._encoder.known = None, {}
+
+    def met_twins(self) -> bool:
+        """Whether two of the objects that were drafted or skipped have one lineage."""
+        return self._skipped_count > len(self.skipped) or any(
+            len(group) > 1 or self.skipped.get(lineage_id, group[0]) is not group[0]
+            for lineage_id, group in self.objects().items()
+        )
+
+    def clear(self) -> None:
+        """Let go of every object now, and not whenever the garbage collector comes by."""
+        self._drafted, self.held, self.seen_as, self.skipped = {}, {}, {}, {}
 
     def objects(self) -> dict[str, list[Entity]]:
         """The objects that were drafted, by lineage."""
@@ -65,15 +93,18 @@ class Drafter:
         name = self._encoder.name_of(type(entity))
         data = self._encoder.fields(model_values(entity))
         base = identity.node
-        if base and base.holds(data, children_of(data) if base.children else ()):
+        children = children_of(data)
+        if base and base.holds(data, children):
+            if self._watched and identity.root is self._watched[0] and not identity.copied:
+                self._watched[1].watch([(entity, base)])
             return base
         self.seen_as[id(entity)] = data
-        if self._validate:
-            data = self._settled(entity, data)
+        if self._validate and (settled := self._settled(entity, data)) is not data:
+            data, children = settled, children_of(settled)
         if base:  # Data that no longer fitted its class has been replaced by data that does.
-            return replace(base.edited(data), problem=None) if base.problem else base.edited(data)
-        lineage_id, children = identity.lineage_id, children_of(data)
-        return Node(name, lineage_id, data, children, identity.ecs_id, None, identity.fresh, identity.source)
+            draft = base.edited(data, children)
+            return replace(draft, problem=None) if base.problem else draft
+        return Node(name, identity.lineage_id, data, children, identity.ecs_id, None, identity.fresh, identity.source)
 
     def _settled(self, entity: Entity, data: Fields) -> Fields:
         """Validated fields. What a validator converts is kept only if a second run leaves it alone.
@@ -81,11 +112,28 @@ class Drafter:
         Every commit validates, so one that hashes or increments would otherwise be applied again and again.
         """
         once = revalidated(entity)
-        converted = self._encoder.fields(model_values(once))
+        given, values = model_values(entity), model_values(once)
+        kept = {
+            name: data[name]
+            for name in data.keys() & values.keys()
+            if _same_children(data[name], given[name], values[name])
+        }
+        converted = self._encoder.fields(values | dict.fromkeys(kept)) | kept
         if converted == data:
             return data
         again = self._encoder.fields(model_values(revalidated(once)))
         return {name: value if value == again.get(name) else data.get(name, value) for name, value in converted.items()}
+
+
+def _same_children(encoded: Value, given: Any, validated: Any) -> bool:
+    """Whether validation has left a long list or dict of entities as it was, so that it needs no second encoding."""
+    if type(encoded) is not list or type(encoded[-1]) is not Children or type(given) is not type(validated):
+        return False
+    if type(given) not in (list, tuple, dict) or given is validated or len(given) != len(validated):
+        return False
+    return all(map(is_, given, validated)) and (
+        type(given) is not dict or all(map(is_, given.values(), validated.values()))
+    )
 
 
 def cloned(node: Node) -> Node:
@@ -97,7 +145,7 @@ def cloned(node: Node) -> Node:
 def with_one_parent(roots: Iterable[Node], before: Forest) -> list[Node]:
     """The trees with clones wherever a lineage stands for a second time. The place that it had before keeps it."""
     roots = list(roots)
-    lineages = [node.lineage_id for root in roots for node in root.walk()]
+    lineages = [*map(lineage_of, nodes_of(roots))]
     if len(set(lineages)) == len(lineages):
         return roots
     earlier = places(before.values())

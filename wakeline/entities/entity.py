@@ -1,7 +1,7 @@
 """`Entity`, a Pydantic model with an identity, and what its fields can be marked with."""
 
 import uuid
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -14,6 +14,7 @@ from wakeline.errors import DefinitionError
 
 if TYPE_CHECKING:
     from wakeline.entities.node import Node
+    from wakeline.entities.snapshot import Snapshot
 
 Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 T = TypeVar("T")
@@ -97,6 +98,8 @@ class Identity:
     fresh: bool = False
     copied: bool = False
     source: "Node | None" = None
+    snapshot: "Snapshot | None" = None
+    """For a root, which of the objects below it are unchanged."""
 
 
 class Entity(BaseModel):
@@ -239,6 +242,11 @@ def identity_of(entity: Entity) -> Identity:
     return identity
 
 
+def identities_of(entities: Iterable[Entity]) -> list[Identity]:
+    """The identities of entities that were loaded or stored."""
+    return list(map(_SLOT.__get__, entities))
+
+
 def with_identity(entity: E, identity: Identity) -> E:
     """Give an entity this identity."""
     _SLOT.__set__(entity, identity)
@@ -262,7 +270,7 @@ def model_values(model: BaseModel) -> dict[str, Any]:
 def _copied_identity(entity: Entity) -> Identity:
     identity = identity_of(entity)
     identity.fresh = False
-    return replace(identity, live_id=None, copied=True)
+    return replace(identity, live_id=None, copied=True, snapshot=None)
 
 
 def _holds_entity(value: Any) -> bool:

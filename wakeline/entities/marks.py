@@ -10,13 +10,25 @@ A mark mirrors the value that it describes, and only as deep as the answers diff
 Child entities carry their own marks, which is how blame follows them when they move.
 """
 
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from wakeline.entities.align import Pair, pairs, same_kind
-from wakeline.entities.node import ABSENT, CONTAINERS, Node, Value, children_of, entries, fingerprint, tag_of
+from wakeline.entities.align import pairs, same_kind
+from wakeline.entities.node import (
+    ABSENT,
+    CONTAINERS,
+    Children,
+    Node,
+    Value,
+    children_of,
+    entries,
+    fingerprint,
+    only_nodes,
+    tag_of,
+)
 from wakeline.entities.paths import Segment, pointer
+from wakeline.entities.sharing import lineage_of
 
 Mark = Any
 
@@ -57,10 +69,13 @@ class Marked(NamedTuple):
 
     def parts(self, edited: Value) -> dict[Segment, "Marked"]:
         """The parts of this value, by the segment that each has in an edited one."""
-        matched: list[Pair] = list(pairs(self.value, edited)) if same_kind(self.value, edited) else []
+        if not same_kind(self.value, edited):
+            return {}
+        if type(edited) is dict and type(self.value) is dict:
+            return {name: Marked(old, part_mark(self.mark, name)) for name, old in self.value.items() if name in edited}
         return {
             pair.new_segment: Marked(pair.old, part_mark(self.mark, pair.old_segment))
-            for pair in matched
+            for pair in pairs(self.value, edited)
             if pair.new_segment is not None and pair.old_segment is not None
         }
 
@@ -75,13 +90,14 @@ class Marker:
     commit_id: str
     sources: Mapping[Hashable, Source]
     """The values that reached the commit through references, by fingerprint."""
-    touched: Container[str]
+    touched: Set[str]
     """The lineages in which the commit changes anything."""
 
     def mark(self, value: Value, old: Marked = NOTHING, donor: Marked = NOTHING, origin: Source | None = None) -> Mark:
         """The mark of a value that replaces `old`. What equals the `donor`, a clone's original or a branch's
         version, takes the donor's mark."""
-        if value == old.value and not any(child.lineage_id in self.touched for child in children_of(value)):
+        # An entity's own fields come here only if something in them has changed.
+        if type(value) is not dict and value == old.value and self.touched.isdisjoint(map(lineage_of, _held(value))):
             return old.mark
         donated = value == donor.value
         # Parts that are as they were keep their marks, which can be newer than the donor's.
@@ -92,7 +108,7 @@ class Marker:
         commit_id, origin = (commit_of(donor.mark), source_of(donor.mark)) if donated else (self.commit_id, origin)
         whole = [commit_id, list(origin)] if origin else commit_id
         plain = old is NOTHING and donor is NOTHING and (origin or not self.sources)
-        if plain or tag_of(value) not in CONTAINERS:
+        if plain or (tag := tag_of(value)) not in CONTAINERS or (tag != "model" and only_nodes(value[-1])):
             return whole
         olds, donors = old.parts(value), donor.parts(value)
         rest = whole if not olds else old.mark if isinstance(old.mark, str) or len(old.mark) == 2 else old.mark[2]
@@ -104,6 +120,10 @@ class Marker:
                 if mark != part_mark(rest, segment):
                     parts[str(segment)] = mark
         return [commit_id, origin and list(origin), rest, parts] if parts or rest != whole else whole
+
+
+def _held(value: Value) -> Iterable[Node]:
+    return value[-1] if type(value) is list and type(value[-1]) is Children else children_of(value)
 
 
 def renamed(mark: Mark, old: Mapping[str, Value], new: Mapping[str, Value]) -> Mark:

@@ -11,8 +11,10 @@ Nothing changes a node or an encoded value once it is built, so versions share t
 """
 
 import json
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice, repeat
+from operator import countOf, is_, is_not, length_hint
 from typing import Any, Final, NamedTuple
 
 from wakeline.entities.paths import Path, Segment, as_index
@@ -27,6 +29,20 @@ COLLECTIONS: Final = SEQUENCES | SETS
 CONTAINERS: Final = COLLECTIONS | {"dict", "model"}
 
 
+class Children(list[Any]):
+    """The items of a container, known to be child entities alone. It only saves `only_nodes` from looking."""
+
+
+class Packed(NamedTuple):
+    """The data of a version as it is stored."""
+
+    data: bytes
+    depth: int
+    chunks: Mapping[bytes, str]
+    """Every chunk that it needs, as ids by content."""
+    size: int
+
+
 @dataclass(frozen=True, slots=True)
 class Stamp:
     """What a node gains by being stored."""
@@ -39,8 +55,8 @@ class Stamp:
     """Who set each value: see `marks`."""
     size: int
     """Stored bytes of the whole subtree."""
-    chunks: Mapping[bytes, str]
-    """The stored pieces of a long list of children, which the next version can use again."""
+    packed: Packed | None = None
+    """For a version that is stored in chunks and was not upgraded, what the next version can use again."""
 
 
 @dataclass(slots=True, eq=False, repr=False, weakref_slot=True)
@@ -87,15 +103,16 @@ class Node:
             return self is other
         return self.ecs_id == other.ecs_id
 
-    def holds(self, data: Fields, children: Iterable["Node"]) -> bool:
+    def holds(self, data: Fields, children: Sequence["Node"]) -> bool:
         """Whether this node has just these values and these very children."""
-        return self.data == data and all(
-            a is b or a.is_version(b) for a, b in zip(self.children, children, strict=True)
-        )
+        if self.data != data:
+            return False
+        others = mismatches(children, self.children) if children else ()
+        return all(self.children[at].is_version(children[at]) for at in others)
 
-    def edited(self, data: Fields) -> "Node":
+    def edited(self, data: Fields, children: tuple["Node", ...] | None = None) -> "Node":
         """This node if the data is its own, and otherwise a draft of its lineage."""
-        children = children_of(data)
+        children = children_of(data) if children is None else children
         if self.holds(data, children):
             return self
         if self.stamp is None:
@@ -212,6 +229,29 @@ def slots(value: Value, path: Path = ()) -> Iterator[tuple[Path, Node]]:
             yield from slots(item, (*path, segment))
 
 
+def mismatches(ours: Sequence[Any], theirs: Iterable[Any]) -> Iterator[int]:
+    """The positions at which two sequences, of which the second is no shorter, do not hold the very same object."""
+    rest = iter(ours)
+    differences = map(is_not, rest, theirs)
+    while any(differences):  # Several times faster than counting along.
+        yield len(ours) - length_hint(rest) - 1
+
+
+def gaps(items: Sequence[Any]) -> Iterator[int]:
+    """The positions that hold None."""
+    rest = iter(items)
+    found = map(is_, rest, repeat(None))
+    while any(found):
+        yield len(items) - length_hint(rest) - 1
+
+
+def only_nodes(items: Sequence[Value]) -> bool:
+    """Whether there are items and all are child entities, which lets a long list be handled whole."""
+    if type(items) is Children:
+        return True
+    return bool(items) and type(items[0]) is Node and countOf(map(type, items), Node) == len(items)
+
+
 def children_of(value: Value) -> tuple[Node, ...]:
     """The child entities in a value, or the value itself if it is one."""
     if type(value) is Node:
@@ -219,6 +259,8 @@ def children_of(value: Value) -> tuple[Node, ...]:
     tag = tag_of(value)
     if tag not in CONTAINERS:
         return ()
+    if tag != "model" and only_nodes(value[-1]):
+        return tuple(value[-1])
     found: list[Node] = []
     for item in fields_of(value).values() if tag == "model" else value[-1]:
         if type(item) is Node:
@@ -244,6 +286,21 @@ def map_children(value: Value, change: Callable[[Node], Value]) -> Value:
     if tag == "dict":
         return [tag, [key for key, item in zip(value[1], items, strict=True) if item is not ABSENT], kept]
     return [tag, sorted(kept, key=canonical) if tag in SETS else kept]
+
+
+def with_children(value: Value, children: Iterator[Node]) -> Value:
+    """A value with other versions of the same children, which are given in order."""
+    if type(value) is Node:
+        return next(children)
+    tag = tag_of(value)
+    if tag not in CONTAINERS:
+        return value
+    if tag == "model":
+        fields = {name: with_children(item, children) for name, item in fields_of(value).items()}
+        return fields if type(value) is dict else ["model", value[1], fields]
+    if only_nodes(value[-1]):
+        return [*value[:-1], Children(islice(children, len(value[-1])))]
+    return [*value[:-1], [with_children(item, children) for item in value[-1]]]
 
 
 def canonical(value: Value) -> str:

@@ -1,12 +1,15 @@
 """Bringing a caller's objects up to date with what a commit stored."""
 
 from collections.abc import Mapping, MutableMapping
+from itertools import compress
 
 from wakeline.entities.catalog import Catalog
 from wakeline.entities.codec import Decoder, put_fields
 from wakeline.entities.drafts import Drafter
 from wakeline.entities.entity import Entity, Identity, identity_of, with_identity
 from wakeline.entities.node import ABSENT, Forest, Node, children_of
+from wakeline.entities.sharing import lineage_of, unmatched
+from wakeline.entities.snapshot import Snapshot
 
 
 class Binder(Decoder):
@@ -58,7 +61,7 @@ class _Rebinder(Decoder):
 
     def entity(self, node: Node, root: Entity | None = None) -> Entity:
         if node.lineage_id not in self.bound:
-            held = self.objects.get(node.lineage_id)
+            held = self.objects.get(node.lineage_id, self.drafter.skipped.get(node.lineage_id))
             self.bound[node.lineage_id] = super().entity(node, root) if held is None else self.renew(held, node, root)
         return self.bound[node.lineage_id]
 
@@ -66,15 +69,28 @@ class _Rebinder(Decoder):
         was = identity_of(entity)
         if was.node is node and was.root is root and id(entity) not in self.drafter.seen_as:
             return entity
-        seen = self.drafter.seen_as.get(id(entity)) or self.drafter.node(entity).data
+        skipped = id(entity) not in self.drafter.held
+        draft = was.node if skipped and was.node else self.drafter.node(entity)
+        seen = self.drafter.seen_as.get(id(entity)) or draft.data
+        if was.root is not None and (snapshot := identity_of(was.root).snapshot):
+            snapshot.forget([was.lineage_id])
         identity = Identity(node.lineage_id, node.ecs_id, node, root, self.binder.live, was.live_id)
+        if root is None and node.children:
+            identity.snapshot = was.snapshot or Snapshot()
         with_identity(entity, identity)
         if identity.live_id and self.binder.live is not None:
             self.binder.live[identity.live_id] = entity
         inner = entity if root is None else root
-        for child in node.children:
+        drafts = [(child, self.drafter.node(child)) for child in self.drafter.held.get(id(entity), ())]
+        unbound = {
+            each.lineage_id
+            for child, each in drafts
+            if identity_of(child).root is not inner
+            or identity_of(child).node is not each
+            or id(child) in self.drafter.seen_as
+        }
+        for child in _unsettled(node, draft, unbound) if was.root is root else node.children:
             self.entity(child, inner)
-        drafts = [(child, self.drafter.node(child)) for child in self.drafter.held[id(entity)]]
         swapped = {draft for child, draft in drafts if self.objects.get(draft.lineage_id) is not child}
         changed = {
             name: self.value(value, inner)
@@ -83,3 +99,11 @@ class _Rebinder(Decoder):
         }
         put_fields(entity, changed)
         return entity
+
+
+def _unsettled(node: Node, draft: Node, unbound: set[str]) -> list[Node]:
+    """Those of a version's children that are not as they were drafted, or that have one of these lineages."""
+    found = [node.children[at] for at in unmatched(draft.children, node.children)[1]]
+    if others := unbound.difference(map(lineage_of, found)):
+        found += compress(node.children, map(others.__contains__, map(lineage_of, node.children)))
+    return found

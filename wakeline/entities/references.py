@@ -6,8 +6,9 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from wakeline.entities.node import ABSENT, COLLECTIONS, Node, Place, Value, entries, entry, tag_of
+from wakeline.entities.node import ABSENT, COLLECTIONS, Node, Value, entries, entry, tag_of
 from wakeline.entities.paths import Path, Segment, as_index, spelled
+from wakeline.entities.sharing import node_in
 from wakeline.errors import NotFound
 
 HANDLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
@@ -85,10 +86,9 @@ def follow(reference: Reference, start: Node, root: Node, seen: Node | None = No
             if type(then.value) is not Node:
                 now = then
                 continue
-            place = next((place for place in Place(root).walk() if place.node == then.value), None)
-            if place is None:
+            if (node := node_in(root, then.value.lineage_id)) is None:
                 raise NotFound(f"{spelled(walked, [segment])} is no longer there: it was removed since you last saw it")
-            now = Found(place.node, place.node)
+            now = Found(node, node)
         elif following := now.step(_from_end(now.value, segment)):
             now = following
             then = then if then and type(then.value) is type(now.value) and then.holder == now.holder else None

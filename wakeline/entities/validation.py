@@ -72,6 +72,10 @@ def _inner(value: Any) -> Any:
     cls = type(value)
     if cls is str or cls is int or Entity in cls.__mro__:
         return value
+    if cls in (dict, list, tuple) and len(value) > 8:
+        kinds = set(map(type, value.values() if cls is dict else value))
+        if all(kind is str or kind is int or Entity in kind.__mro__ for kind in kinds):
+            return cls(value)
     if cls is dict:
         return _each(value.items())
     if cls is list or cls is tuple:

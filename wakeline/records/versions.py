@@ -30,6 +30,23 @@ class Version(OrderedRecord):
     """How many levels of chunks lie between `data` and the values."""
     early: bool = False
     """Written ahead of a large commit's transaction, so it counts only if that commit exists."""
+    bundle: str = ""
+    """The name of the bundles that hold a copy of it, if any do."""
+    bundled: int = 0
+    """How many versions those hold."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Bundle(Record):
+    """Copies of versions of one root and type that one commit wrote. Its id is a name, a slash and a number."""
+
+    root_id: str
+    branch_id: str
+    commit_id: str
+    type: str
+    type_version: int
+    shape: str
+    data: bytes
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,11 +1,16 @@
 """Versions in memory. They never change, so they are never out of date."""
 
 from collections import OrderedDict
-from weakref import WeakValueDictionary
+from collections.abc import Collection, Iterable
+from itertools import repeat
+from operator import attrgetter
+from weakref import ref
 
 from wakeline.entities.node import Node
+from wakeline.records.versions import MAIN, Head
 
 DEFAULT_BYTES = 64 * 2**20
+_FEWEST_SWEPT = 1024
 
 
 class VersionCache:
@@ -15,15 +20,23 @@ class VersionCache:
         self._most_bytes = most_bytes
         self._bytes = 0
         self._kept: OrderedDict[tuple[str, str], Node] = OrderedDict()
-        self._alive: WeakValueDictionary[tuple[str, str], Node] = WeakValueDictionary()
+        self._heads: dict[tuple[str, str], Head] = {}
+        # Not a WeakValueDictionary, which takes longer to add a node than the node takes to build.
+        self._alive: dict[tuple[str, str], ref[Node]] = {}
+        self._sweep_at = _FEWEST_SWEPT
 
-    def get(self, tenant: str, ecs_id: str) -> Node | None:
-        """A version, if it is in memory."""
-        return self._alive.get((tenant, ecs_id))
+    def find(self, tenant: str, ecs_ids: Iterable[str]) -> dict[str, Node]:
+        """Those of these versions that are in memory."""
+        links = filter(None, map(self._alive.get, zip(repeat(tenant), ecs_ids)))
+        return {node.ecs_id: node for link in links if (node := link())}
 
-    def add(self, tenant: str, node: Node) -> None:
-        """Make a version findable for as long as something holds it."""
-        self._alive[tenant, node.ecs_id] = node
+    def add(self, tenant: str, nodes: Collection[Node]) -> None:
+        """Make versions findable for as long as something holds them."""
+        if len(self._alive) > self._sweep_at:
+            for key in [key for key, link in self._alive.items() if link() is None]:
+                del self._alive[key]
+            self._sweep_at = max(_FEWEST_SWEPT, 2 * len(self._alive))
+        self._alive.update(zip(zip(repeat(tenant), map(attrgetter("ecs_id"), nodes)), map(ref, nodes), strict=True))
 
     def keep(self, tenant: str, node: Node) -> None:
         """Hold on to a tree, and let go of the least recently used ones."""
@@ -33,7 +46,22 @@ class VersionCache:
             self._bytes += _size(node)
         self._kept.move_to_end(key)
         while self._bytes > self._most_bytes and len(self._kept) > 1:
-            self._bytes -= _size(self._kept.popitem(last=False)[1])
+            key, node = self._kept.popitem(last=False)
+            self._bytes -= _size(node)
+            self._heads.pop(key, None)
+
+    def note(self, head: Head) -> None:
+        """Remember a head of the main data for as long as its tree is kept."""
+        if head.branch_id == MAIN and head.ecs_id and (head.tenant, head.ecs_id) in self._kept:
+            self._heads[head.tenant, head.ecs_id] = head
+
+    def replaced(self, tenant: str, ecs_id: str) -> None:
+        """Forget the head that named a version."""
+        self._heads.pop((tenant, ecs_id), None)
+
+    def last_head(self, tenant: str, ecs_id: str) -> Head | None:
+        """The head that named a root's version when it was last seen. Only a write can tell whether it still does."""
+        return self._heads.get((tenant, ecs_id))
 
 
 def _size(node: Node) -> int:

@@ -2,14 +2,16 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from wakeline.entities.entity import new_id
 from wakeline.entities.marks import Source
 from wakeline.entities.node import Forest
+from wakeline.entities.sharing import Unshared, unshared
 from wakeline.records.commits import CommitKind
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Changeset:
     """Some roots as they were read and as they should become. One that is only in `base` is to be deleted."""
 
@@ -19,6 +21,11 @@ class Changeset:
     """The versions of roots, by lineage, that must still be current."""
     sources: Mapping[Hashable, Source] = field(default_factory=dict)
     """Where the values that came through references are from, by fingerprint."""
+
+    @cached_property
+    def changes(self) -> Unshared:
+        """The nodes that `base` and `proposed` do not share."""
+        return unshared(self.base.values(), self.proposed.values())
 
     def __bool__(self) -> bool:
         return bool(self.base or self.proposed)

@@ -2,25 +2,43 @@
 
 from collections.abc import MutableMapping
 from functools import cached_property
+from operator import attrgetter
+from typing import Any
+from weakref import ref
 
 from wakeline.entities.catalog import Catalog
-from wakeline.entities.entity import Entity, Identity
-from wakeline.entities.node import Node
+from wakeline.entities.collector import collector_paused
+from wakeline.entities.entity import Entity, Identity, identities_of, identity_of
+from wakeline.entities.node import Node, Value, gaps, only_nodes
 from wakeline.entities.rebind import Binder
+from wakeline.entities.sharing import by_lineage, lineage_of, unshared
+from wakeline.entities.snapshot import Snapshot
+from wakeline.registry.spares import SpareCopies
 
 
 class Checkout(Binder):
-    """One version of a root. Its objects are built only when one is asked for."""
+    """One version of a root. Its objects are built only when one is asked for.
 
-    def __init__(self, node: Node, catalog: Catalog, live: MutableMapping[str, Entity] | None) -> None:
+    `spares` says where to take objects over from and to leave them, and for which tenant.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        catalog: Catalog,
+        live: MutableMapping[str, Entity] | None,
+        spares: tuple[SpareCopies, str] | None = None,
+    ) -> None:
         super().__init__(catalog, live)
-        self.node = node
+        self.node, self._spares = node, spares
         self.objects: dict[str, Entity] = {}
+        self._built: list[tuple[Entity, Node]] = []
+        self._reusable = False
 
     @cached_property
     def nodes(self) -> dict[str, Node]:
         """The nodes of the tree, by lineage."""
-        return {node.lineage_id: node for node in self.node.walk()}
+        return by_lineage({"": self.node})
 
     def holds(self, lineage_id: str) -> Node | None:
         """The node of an entity in this tree."""
@@ -29,7 +47,9 @@ class Checkout(Binder):
     def object(self, lineage_id: str) -> Entity:
         """The one object for an entity in this tree."""
         if not self.objects:
-            self.entity(self.node)
+            with collector_paused():
+                if not self._take_over():
+                    self._build(Snapshot() if self.node.children else None)
         return self.objects[lineage_id]
 
     @property
@@ -37,6 +57,72 @@ class Checkout(Binder):
         """The object for the root."""
         return self.object(self.node.lineage_id)
 
+    def release(self) -> None:
+        """Leave the objects for a later unit of work, and let go of them."""
+        if self._spares and self._reusable and identity_of(self.root).node is self.node:
+            copies, tenant = self._spares
+            copies.put(tenant, self.node, self.objects)
+        self.objects, self._spares = {}, None
+
+    def _build(self, snapshot: Snapshot | None) -> None:
+        """Make the objects that a snapshot does not have."""
+        self.objects, self.ran_user_code = dict(snapshot.objects) if snapshot else {}, False
+        try:
+            root = self.entity(self.node)
+        except BaseException:
+            self.objects = {}
+            raise
+        finally:
+            built, self._built = self._built, []
+        identity_of(root).snapshot = snapshot
+        # `model_post_init` may have changed any value, and may keep state that a snapshot does not see.
+        if snapshot and not self.ran_user_code:
+            snapshot.watch(built[:0:-1])
+        self._reusable = snapshot is not None and len(snapshot.objects) == len(self.objects) - 1
+
+    def _take_over(self) -> bool:
+        """Build only what differs from a spare copy. False if there is none, or if anything else can reach it."""
+        if self._spares is None:
+            return False
+        copies, tenant = self._spares
+        if not (spare := copies.take(tenant, self.node.lineage_id)):
+            return False
+        former = identity_of(spare[self.node.lineage_id])
+        if former.snapshot is None or former.node is None or former.live is not self.live:
+            return False  # A tool kept it, and has given it to a registry since.
+        snapshot, former.snapshot = former.snapshot, None
+        snapshot.forget(unshared([former.node], [self.node]).old)
+        dropped = [ref(spare[id]) for id in spare.keys() - snapshot.objects.keys()]
+        self._build(snapshot)
+        root, identities = self.root, identities_of(spare.values())
+        for identity in identities:
+            identity.root = root
+        former.root = None
+        spare.clear()
+        self.objects = {}
+        # In this order: once nothing else holds the objects, nothing can change them after the check.
+        private = self._reusable and all(link() is None for link in dropped) and snapshot.is_private(self.node)
+        if not (private and snapshot.check()):
+            return False
+        for identity in filter(attrgetter("live_id"), identities):
+            identity.live_id = None
+        self.objects = {**snapshot.objects, self.node.lineage_id: root}
+        return True
+
+    def entity(self, node: Node, root: Entity | None = None) -> Entity:
+        found = self.objects.get(node.lineage_id)
+        return super().entity(node, root) if found is None else found
+
+    def items(self, values: list[Value], root: Entity | None) -> list[Any]:
+        if len(values) < 16 or not only_nodes(values):
+            return super().items(values, root)
+        found = list(map(self.objects.get, map(lineage_of, values)))
+        for at in gaps(found):
+            found[at] = super().entity(values[at], root)
+        return found
+
     def loaded(self, entity: Entity, identity: Identity) -> None:
-        super().loaded(entity, identity)
+        assert identity.node is not None
+        identity.live = self.live
         self.objects[identity.lineage_id] = entity
+        self._built.append((entity, identity.node))

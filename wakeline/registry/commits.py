@@ -6,16 +6,20 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from wakeline.entities.collector import collector_paused
 from wakeline.entities.merge import Conflict, ConflictPolicy
 from wakeline.entities.node import Forest, Node
+from wakeline.entities.sharing import lineage_of, nodes_of, unshared
 from wakeline.errors import Unavailable
 from wakeline.limits import limits, require_within
 from wakeline.records.commits import Branch, Commit, CommitKind, RootChange
 from wakeline.records.record import Record, now
-from wakeline.records.versions import MAIN, Chunk, Head, KeyClaim, Version, head_id, key_id
+from wakeline.records.versions import MAIN, Bundle, Chunk, Head, KeyClaim, Version, head_id, key_id
+from wakeline.registry.bundles import with_bundles
 from wakeline.registry.changeset import Cause, Changeset
+from wakeline.registry.loading import VERSION_OVERHEAD
 from wakeline.registry.rebasing import Rebased, keys_of, rebase
-from wakeline.registry.stamping import Stamper, by_lineage
+from wakeline.registry.stamping import Stamper
 from wakeline.registry.view import View, searchable
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
@@ -62,8 +66,12 @@ async def commit(
         for attempt in range(attempts):
             view = await view.on(view.branch_id)
             view.require_open()
-            rebased = await rebase(view, changesets, policy, undoing=undoing, trust_fresh=ids_unused)
-            plan = _Plan(view, changesets[-1], cause, rebased, keep_ids=ids_unused)
+            presumed = _presumed_heads(view, changesets) if attempt == 0 and attempts > 1 else None
+            rebased = await rebase(view, changesets, policy, undoing=undoing, trust_fresh=ids_unused, presumed=presumed)
+            with collector_paused():
+                plan = _Plan(view, changesets[-1], cause, rebased, keep_ids=ids_unused)
+            if presumed and not plan.landing.commit:  # With nothing to write, nothing would check the heads.
+                continue
             try:
                 for part in _parts(plan.early):
                     await view.store.write(Batch(inserts=part))
@@ -76,16 +84,15 @@ async def commit(
                     return await _landed(view, stored[cause.commit_id], plan.landing)
                 if isinstance(error, Unavailable):
                     raise
+                for head in (presumed or {}).values():
+                    view.loader.cache.replaced(view.tenant, head.ecs_id or "")
                 # Writing ahead uses up the ids that new entities came with, and so does a commit of the same objects.
                 ids = [node.ecs_id for node in plan.nodes]
                 ids_unused = ids_unused and not plan.early and not await view.store.get(Version, view.tenant, ids)
                 await _erase(view, cause.commit_id, plan.early)
                 await back_off(attempt)
                 continue
-            for node in plan.nodes:
-                view.loader.cache.add(view.tenant, node)
-            for root in plan.landing.after.values():
-                view.loader.cache.keep(view.tenant, root)
+            _remember(view, plan)
             return plan.landing
     raise Contended
 
@@ -94,6 +101,28 @@ async def rehearse(view: View, changeset: Changeset, cause: Cause) -> Landing:
     """What a commit would store now. It raises what that would, and writes nothing."""
     rebased = await rebase(view, [changeset], ConflictPolicy.FAIL, undoing=False, trust_fresh=True)
     return _Plan(view, changeset, cause, rebased, keep_ids=True).landing
+
+
+def _presumed_heads(view: View, changesets: Sequence[Changeset]) -> dict[str, Head] | None:
+    """The heads as they were last seen, for an edit inside one root. The write checks their revisions."""
+    changeset = changesets[0]
+    if len(changesets) > 1 or len(changeset.base) != 1 or changeset.base.keys() != changeset.proposed.keys():
+        return None
+    if not all(node.fresh for node in changeset.changes.arrivals):
+        return None
+    versions = {*changeset.reads.values(), *(root.ecs_id for root in changeset.base.values())}
+    heads = {head.lineage_id: head for head in map(view.last_head, versions) if head}
+    return heads if len(heads) == len(versions) else None
+
+
+def _remember(view: View, plan: "_Plan") -> None:
+    cache = view.loader.cache
+    cache.add(view.tenant, plan.nodes)
+    for root in plan.landing.after.values():
+        cache.keep(view.tenant, root)
+    for was, head in plan.moved:
+        cache.replaced(view.tenant, was.ecs_id or "")
+        cache.note(head)
 
 
 async def back_off(attempt: int) -> None:
@@ -108,7 +137,7 @@ async def _landed(view: View, stored: Commit, tried: Landing) -> Landing:
 
 
 def _size(record: Record) -> int:
-    return len(record.data) if isinstance(record, Version | Chunk) else 0
+    return len(record.data) if isinstance(record, Version | Chunk | Bundle) else 0
 
 
 def _parts(records: list[Record]) -> list[list[Record]]:
@@ -128,6 +157,7 @@ async def _erase(view: View, commit_id: str, early: list[Record]) -> None:
         ids = Where("id", "in", [record.id for record in part])
         await view.store.erase(Version, Query(view.tenant, [ids, Where("commit_id", "eq", commit_id)]))
         await view.store.erase(Chunk, Query(view.tenant, [ids]))
+        await view.store.erase(Bundle, Query(view.tenant, [ids]))
 
 
 class _Plan:
@@ -135,21 +165,26 @@ class _Plan:
 
     def __init__(self, view: View, changeset: Changeset, cause: Cause, rebased: Rebased, *, keep_ids: bool) -> None:
         self.view, self.heads, self.batch = view, rebased.heads, Batch()
-        before, earlier = rebased.current, by_lineage(rebased.current)
-        stamper = Stamper(view.catalog, view.tenant, view.branch_id, cause, changeset, earlier, keep_ids=keep_ids)
+        before = rebased.current
+        as_proposed = _same(before, changeset.base) and _same(rebased.result, changeset.proposed)
+        changes = changeset.changes if as_proposed else unshared(before.values(), rebased.result.values())
+        stamper = Stamper(view.catalog, view.tenant, view.branch_id, cause, changeset, changes, keep_ids=keep_ids)
         after = {id: stamper.stamp(root, id) for id, root in rebased.result.items()}
         self.nodes = stamper.nodes
         self.early: list[Record] = []
+        self.moved: list[tuple[Head, Head]] = []
+        """The heads that it updates, before and after."""
         self.landing = Landing(None, before, after, rebased.conflicts, self.batch)
         changed = {id: root for id, root in {**after, **before}.items() if before.get(id) is not after.get(id)}
         if not changed:
             return
-        later = by_lineage(after)
-        _check_limits(changed, after, len(later))
-        if len(_parts(stamper.records)) > 1:
-            self.early = [replace(r, early=True) if isinstance(r, Version) else r for r in stamper.records]
+        earlier, later = changes.old, changes.new | {node.lineage_id: node for node in self.nodes}
+        _check_limits(changed, after)
+        records = with_bundles(stamper.records)
+        if len(_parts(records)) > 1:
+            self.early = [replace(r, early=True) if isinstance(r, Version) else r for r in records]
         else:
-            self.batch.inserts += stamper.records
+            self.batch.inserts += records
 
         written = self.move_heads(changed, after, earlier, later)
         self.batch.updates += [
@@ -161,8 +196,10 @@ class _Plan:
         else:
             self.claim_keys(changed, after)
 
-        removed = [child.lineage_id for id in earlier.keys() & later.keys() for child in earlier[id].children]
-        lineage_ids = [*changed, *(id for id in removed if id not in later)]
+        lineage_ids = [*changed]
+        if gone := earlier.keys() - later.keys():
+            held = (map(lineage_of, earlier[id].children) for id in earlier.keys() & later.keys())
+            lineage_ids += [id for ids in held for id in gone.intersection(ids)]
         record = Commit(
             tenant=view.tenant,
             id=cause.commit_id,
@@ -205,7 +242,9 @@ class _Plan:
         view, head = self.view, self.heads.get(node.lineage_id)
         if head and head.revision and head.branch_id == view.branch_id:
             values["revision"] = head.revision + 1
-            self.batch.updates.append(Update(Address.of(head), {"revision": head.revision}, values))
+            expected = {"revision": head.revision, "shape": head.shape}
+            self.batch.updates.append(Update(Address.of(head), expected, values))
+            self.moved.append((head, replace(head, **values)))
             return
         if head and head.revision:  # The first change on a branch, which keeps the root's place in lists.
             # What is a child here may have become a root of the parent's, and the branch does not take that over.
@@ -241,8 +280,14 @@ def _ecs_id(node: Node | None) -> str | None:
     return node.ecs_id if node else None
 
 
-def _check_limits(changed: Forest, after: Forest, entity_count: int) -> None:
+def _same(ours: Forest, theirs: Forest) -> bool:
+    return len(ours) == len(theirs) and all(root is theirs.get(id) for id, root in ours.items())
+
+
+def _check_limits(changed: Forest, after: Forest) -> None:
     require_within("max_commit_roots", len(changed), "This commit would change {} roots", "Split it up")
-    for root in after.values() if entity_count > limits().max_root_entities else ():
+    for root in after.values():
+        if root.stamp and root.stamp.size // VERSION_OVERHEAD <= limits().max_root_entities:
+            continue  # Too few bytes for that many.
         what, fix = f"This {root.type} would hold {{}} entities", "Make some of them roots, and link to them with Ref"
-        require_within("max_root_entities", sum(1 for _ in root.walk()), what, fix)
+        require_within("max_root_entities", len(nodes_of([root])), what, fix)

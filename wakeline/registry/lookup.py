@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from wakeline.entities.node import Node
+from wakeline.entities.sharing import by_lineage
 from wakeline.registry.view import View
 
 
@@ -34,7 +35,7 @@ async def standings(view: View, hints: Mapping[str, str | None]) -> dict[str, St
         node = roots.get(head.root_id)
         if node and id != head.root_id:
             if head.root_id not in children:
-                children[head.root_id] = {each.lineage_id: each for each in node.walk()}
+                children[head.root_id] = by_lineage({head.root_id: node})
             node = children[head.root_id].get(id)
         found[id] = Standing(
             id, node.type if node else head.type, head.root_id, head.key if id == head.root_id else None, node

@@ -1,17 +1,19 @@
 """The edits of a unit of work as a changeset."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wakeline.entities.codec import Decoder, put_fields
+from wakeline.entities.collector import collector_paused
 from wakeline.entities.drafts import Drafter, cloned, with_one_parent
-from wakeline.entities.entity import Entity, root_of
+from wakeline.entities.entity import Entity, identity_of, root_of
 from wakeline.entities.node import ABSENT, Fields, Forest, Node, fields_of, map_children
 from wakeline.entities.rebind import Binder, rebind
+from wakeline.entities.sharing import by_lineage, lineage_of, nodes_of
 from wakeline.errors import Invalid
+from wakeline.limits import limits
 from wakeline.registry.changeset import Changeset
 from wakeline.registry.rebasing import root_hint
-from wakeline.registry.stamping import by_lineage
 from wakeline.registry.unit import Workspace, stored_root
 
 
@@ -26,7 +28,16 @@ class Prepared:
     def renew(self, stored: Forest) -> None:
         """Bring those objects up to date with the roots as they were committed."""
         proposed, binder = self.changeset.proposed, Binder(self.space.view.catalog, self.space.live)
-        rebind({id: root for id, root in stored.items() if id in proposed}, by_lineage(proposed), self.drafter, binder)
+        changes, drafter = self.changeset.changes, self.drafter
+        if drafter.skips:
+            nodes = {id: drafter.node(group[0]) for id, group in drafter.objects().items()} | changes.new
+        else:
+            nodes = by_lineage(proposed)
+        with collector_paused():
+            roots = rebind({id: root for id, root in stored.items() if id in proposed}, nodes, drafter, binder)
+        for root in roots.values():
+            if snapshot := identity_of(root).snapshot:
+                snapshot.forget(changes.old.keys() - changes.new.keys())
 
 
 async def prepare(space: Workspace, *, guard_reads: bool = False) -> Prepared:
@@ -36,11 +47,40 @@ async def prepare(space: Workspace, *, guard_reads: bool = False) -> Prepared:
     copies = [each.root for each in (*space.heads.values(), *space.history.values()) if each.objects]
     roots = _distinct([*copies, *outside, *space.added])
     _take_out(space, roots)
-    drafter = Drafter(space.view.catalog)
+    absent = await _not_stored_here(space)
+    drafter = Drafter(space.view.catalog, skips=not absent)
+    base, drafts = _drafts(space, roots, absent, drafter)
+    reads = {id: each.node.ecs_id for id, each in space.heads.items()} if guard_reads and (base or drafts) else {}
+    changeset = Changeset(base, {root.lineage_id: root for root in drafts}, reads, space.sources)
+    if (len(roots) > 1 and drafter.met_twins()) or len(changeset.proposed) < len(drafts) or not _is_plain(changeset):
+        if drafter.skipped:  # Telling originals from their copies and clones takes every object.
+            drafter.clear()
+            drafter = Drafter(space.view.catalog)
+            base, drafts = _drafts(space, roots, absent, drafter)
+        drafter.skips = False
+        drafts = await _clone_those_held_elsewhere(space, with_one_parent(drafts, base), base)
+        changeset = replace(changeset, base=base, proposed={root.lineage_id: root for root in drafts})
+    return Prepared(changeset, drafter, space)
+
+
+def _is_plain(changeset: Changeset) -> bool:
+    """Whether each lineage stands once, is either new or was in these roots, and has not moved too deep."""
+    arrivals = changeset.changes.arrivals
+    if changeset.changes.repeats or not all(node.fresh for node in arrivals):
+        return False
+    if changeset.changes.depth > limits().max_nesting:
+        return False
+    # An object that a tool keeps is never told that it was stored, so it may come again as new.
+    return not arrivals or {*map(lineage_of, arrivals)}.isdisjoint(map(lineage_of, nodes_of(changeset.base.values())))
+
+
+@collector_paused()
+def _drafts(
+    space: Workspace, roots: list[Entity], absent: dict[str, bool], drafter: Drafter
+) -> tuple[dict[str, Node], list[Node]]:
+    """The roots that have changed or were given, as they were read and as they are."""
     roots = _distinct([*roots, *_left_behind(roots, drafter, space)])
     given = {id(root) for root in (*space.tracked, *space.added)}
-    absent = await _not_stored_here(space)
-
     base: dict[str, Node] = {}
     drafts: list[Node] = []
     for root in roots:
@@ -53,9 +93,7 @@ async def prepare(space: Workspace, *, guard_reads: bool = False) -> Prepared:
             raise Invalid(f"Two copies of one {stored.type} were edited together. Edit one, and commit it first")
         base |= {root.lineage_id: stored} if stored else {}
         drafts += [draft] if draft else []
-    drafts = await _clone_those_held_elsewhere(space, with_one_parent(drafts, base), base)
-    reads = {id: each.node.ecs_id for id, each in space.heads.items()} if guard_reads and (base or drafts) else {}
-    return Prepared(Changeset(base, {root.lineage_id: root for root in drafts}, reads, space.sources), drafter, space)
+    return base, drafts
 
 
 def _distinct(entities: Iterable[Entity]) -> list[Entity]:
@@ -109,8 +147,9 @@ def _left_behind(roots: list[Entity], drafter: Drafter, space: Workspace) -> lis
 
 async def _not_stored_here(space: Workspace) -> dict[str, bool]:
     """Roots with a history that are new all the same, and whether it is from elsewhere or ended in a deletion."""
-    given = {root.lineage_id for root in (*space.tracked, *space.added) if stored_root(root)}
-    heads = await space.view.heads(given)
+    unseen = (root for root in space.tracked if not space.view.last_head(root.ecs_id))
+    given = {root.lineage_id for root in (*unseen, *space.added) if stored_root(root)}
+    heads = await space.view.heads(given) if given else {}
     added = {root.lineage_id for root in space.added}
     return {id: id not in heads for id in given if id not in heads or (id in added and heads[id].ecs_id is None)}
 

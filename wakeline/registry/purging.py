@@ -6,7 +6,7 @@ from typing import Any
 from wakeline.entities.validation import brief
 from wakeline.errors import Invalid, NotFound
 from wakeline.records.executions import Invocation
-from wakeline.records.versions import ERASED, MAIN, Chunk, Head, KeyClaim, Version, head_id, key_id
+from wakeline.records.versions import ERASED, MAIN, Bundle, Chunk, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.view import View
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
@@ -19,7 +19,7 @@ async def purge(view: View, lineage_id: str) -> None:
             await store.write(batch)
     # The heads go first: without one, no commit on a branch can add a version behind the erasing.
     await store.erase(Head, Query(tenant, [Where("lineage_id", "eq", lineage_id), Where("branch_id", "ne", MAIN)]))
-    for kind, field in ((Version, "root_id"), (Chunk, "root_id"), (Invocation, "root_ids")):
+    for kind, field in ((Bundle, "root_id"), (Version, "root_id"), (Chunk, "root_id"), (Invocation, "root_ids")):
         await store.erase(kind, Query(tenant, [Where(field, "eq", lineage_id)]))
 
 

@@ -7,6 +7,7 @@ from wakeline.entities.catalog import plan_of
 from wakeline.entities.diff import differing
 from wakeline.entities.merge import Conflict, ConflictPolicy, merge_trees
 from wakeline.entities.node import ABSENT, Forest, Node, Place, places
+from wakeline.entities.sharing import unshared
 from wakeline.errors import ConflictError, Invalid, LimitExceeded, NotFound
 from wakeline.records.text import well_formed
 from wakeline.records.versions import MAIN, Head
@@ -45,14 +46,16 @@ async def rebase(
     *,
     undoing: bool = False,
     trust_fresh: bool = True,
+    presumed: dict[str, Head] | None = None,
 ) -> Rebased:
     """Merge changesets one after the other. Raises `ConflictError`, `ReadsMoved`, and `NotFound` after a purge.
 
-    Without `trust_fresh`, even entities that were just made are looked for in other roots.
+    Without `trust_fresh`, even entities that were just made are looked for in other roots. `presumed` heads stand in
+    for reading them, and it is for the write to check them.
     """
     root_ids = {id for changeset in changesets for id in (*changeset.base, *changeset.proposed)}
     reads = {id: ecs_id for changeset in changesets for id, ecs_id in changeset.reads.items()}
-    heads = await view.heads([*root_ids, *reads])
+    heads = presumed or await view.heads([*root_ids, *reads])
     if any(id not in heads or heads[id].ecs_id != ecs_id for id, ecs_id in reads.items()):
         raise ReadsMoved
     if purged := next((head for head in heads.values() if head.purged), None):
@@ -74,7 +77,8 @@ async def rebase(
         if merged is None:
             raise ConflictError(conflicts)
         result = merged
-    heads |= await view.heads(_crossing(current, result) - heads.keys())
+    if crossing := _crossing(current, result) - heads.keys():
+        heads |= await view.heads(crossing)
     if clashes := await _repeated_keys(view, current, result):
         raise ConflictError(conflicts + clashes, "use another key, or edit the entity that has this one")
     if clashes := await _held_twice(view, current, result, heads):
@@ -90,6 +94,9 @@ async def _follow(
     """The other roots that now hold entities which the changesets touch. Adds what it reads to `heads`."""
     touched: dict[str, Node] = {}
     for changeset in changesets:
+        in_date = all(root.is_version(current.get(id)) for id, root in changeset.base.items())
+        if in_date and all(node.fresh and trust_fresh for node in changeset.changes.arrivals):
+            continue
         old, new = differing(changeset.base.values(), changeset.proposed.values())
         for side, other in ((old, new), (new, old)):
             touched |= {
@@ -133,9 +140,12 @@ def _crossing(current: Forest, result: Forest) -> set[str]:
     """The entities that go from one root to another."""
     if len(current.keys() | result.keys()) == 1:
         return set()
-    was = {node.lineage_id: id for id, root in current.items() if root is not result.get(id) for node in root.walk()}
-    changed = (root for id, root in result.items() if root is not current.get(id))
-    now = {node.lineage_id: root.lineage_id for root in changed for node in root.walk()}
+    was: dict[str, str] = {}
+    now: dict[str, str] = {}
+    for id in current.keys() | result.keys():
+        changes = unshared(*([side[id]] if id in side else [] for side in (current, result)))
+        was |= dict.fromkeys(changes.old, id)
+        now |= dict.fromkeys(changes.new, id)
     return {id for id, root_id in now.items() if was.get(id, root_id) != root_id}
 
 

@@ -1,13 +1,14 @@
 """Drafts as new versions. Only what changed, with its ancestors, gets one."""
 
-from collections.abc import Mapping
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from wakeline.entities.catalog import Catalog, shape_of
 from wakeline.entities.entity import new_id
 from wakeline.entities.marks import NOTHING, Marked, Marker, Source
-from wakeline.entities.node import Forest, Node, Stamp, children_of, map_children
+from wakeline.entities.node import Node, Packed, Stamp, map_children, with_children
+from wakeline.entities.sharing import Unshared, by_lineage, lineage_of
 from wakeline.errors import Invalid, LimitExceeded
 from wakeline.limits import limits
 from wakeline.records.commits import CommitKind
@@ -15,12 +16,10 @@ from wakeline.records.record import Record
 from wakeline.records.versions import Chunk, Version
 from wakeline.registry.changeset import Cause, Changeset
 from wakeline.registry.loading import VERSION_OVERHEAD
-from wakeline.registry.packing import CHILD_BYTES, pack, to_bytes
+from wakeline.registry.packing import CHILD_BYTES, pack, repack, successor, to_bytes
 
-
-def by_lineage(forest: Forest) -> dict[str, Node]:
-    """Every node of some trees."""
-    return {node.lineage_id: node for root in forest.values() for node in root.walk()}
+_MOST_PATCHED = 8
+_size_of = attrgetter("stamp.size")
 
 
 class Stamper:
@@ -33,12 +32,12 @@ class Stamper:
         branch_id: str,
         cause: Cause,
         changeset: Changeset,
-        current: Mapping[str, Node],
+        changes: Unshared,
         *,
         keep_ids: bool,
     ) -> None:
         self._catalog, self._tenant, self._branch_id, self._cause = catalog, tenant, branch_id, cause
-        self._current, self._keep_ids = current, keep_ids
+        self._current, self._positions, self._keep_ids = changes.old, changes.positions, keep_ids
         self._changeset = changeset
         self._touched: set[str] = set()
         self._marker = Marker(cause.commit_id, changeset.sources, self._touched)
@@ -66,24 +65,40 @@ class Stamper:
         here = current if current and current.stamp and current.stamp.root_id == root_id else None
         if here and node.is_version(here):
             return here
-        data = map_children(node.data, lambda child: self.stamp(child, root_id)) if node.children else node.data
-        children = children_of(data) if node.children else ()
+        data, children = node.data, node.children
+        if children:
+            stamped = list(children)
+            for at in self._positions.get(node.lineage_id, range(len(children))):
+                stamped[at] = self.stamp(children[at], root_id)
+            data, children = with_children(data, iter(stamped)), tuple(stamped)
         if here and here.holds(data, children):
             return here
         if node.problem:
             raise Invalid(node.problem)
         # What comes from a branch starts a history of its own here; anything else goes on from its last version.
         previous = current.origin if current else None if self._cause.kind is CommitKind.MERGE else node.origin
-        ecs_id = node.ecs_id if self._keeps_id(node) else new_id()
+        ecs_id = node.ecs_id if self._keeps_id(node) else successor(here.ecs_id, new_id()) if here else new_id()
         stored = Node(node.type, node.lineage_id, data, children, ecs_id)
         marks = self._marks(node, None if current is None and self._cause.kind is CommitKind.REVERT else previous)
-        self._record(stored, root_id, previous, marks, here.stamp.chunks if here and here.stamp else {})
+        self._record(stored, root_id, previous, marks, here)
         return stored
+
+    def _packed(self, node: Node, here: Node | None) -> tuple[Packed, int]:
+        """A version's data for storing, and the size of its children's subtrees."""
+        before, edited = here and here.stamp and here.stamp.packed, self._positions.get(node.lineage_id)
+        if here and before and edited and len(edited) <= _MOST_PATCHED and here.data == node.data:
+            swaps = [(here.children[at], node.children[at]) for at in edited]
+            if all(old == new for old, new in swaps) and (packed := repack(before, swaps)):
+                grown = sum(_size_of(new) - _size_of(old) for old, new in swaps)
+                return packed, _size_of(here) - VERSION_OVERHEAD - before.size + grown
+        return pack(node, before.chunks if before else {}), sum(map(_size_of, node.children))
 
     def _marks(self, node: Node, previous: Node | None) -> Any:
         old = Marked(previous.data, previous.stamp.marks) if previous and previous.stamp else NOTHING
-        if node.data != old.value or any(child.lineage_id in self._touched for child in node.children):
-            self._touched.add(node.lineage_id)
+        restamped = (node.children[at] for at in self._positions.get(node.lineage_id, range(len(node.children))))
+        if node.data == old.value and self._touched.isdisjoint(map(lineage_of, restamped)):
+            return old.mark
+        self._touched.add(node.lineage_id)
         donor, origin = NOTHING, None
         if (
             self._cause.kind is CommitKind.MERGE
@@ -97,8 +112,9 @@ class Stamper:
                 origin = Source(source.ecs_id, "")
         return self._marker.mark(node.data, old, donor, origin)
 
-    def _record(self, node: Node, root_id: str, previous: Node | None, marks: Any, chunks: Mapping[bytes, str]) -> None:
-        packed, commit_id = pack(node, chunks), self._cause.commit_id
+    def _record(self, node: Node, root_id: str, previous: Node | None, marks: Any, here: Node | None) -> None:
+        (packed, below), commit_id = self._packed(node, here), self._cause.commit_id
+        chunks = here.stamp.packed.chunks if here and here.stamp and here.stamp.packed else {}
         if (own := packed.size - CHILD_BYTES * len(node.children)) > (most := limits().max_value_bytes):
             largest = max(node.data, key=lambda name: len(to_bytes(node.data[name])))
             raise LimitExceeded(
@@ -108,8 +124,10 @@ class Stamper:
                 [largest],
             )
         previous_id = previous.ecs_id if previous and previous.stamp else None
-        size = VERSION_OVERHEAD + packed.size + sum(child.stamp.size for child in node.children if child.stamp)
-        node.stamp = Stamp(previous_id, root_id, self._branch_id, commit_id, marks, size, packed.chunks)
+        size = VERSION_OVERHEAD + packed.size + below
+        node.stamp = Stamp(
+            previous_id, root_id, self._branch_id, commit_id, marks, size, packed if packed.depth else None
+        )
         cls = self._catalog.entity_type(node.type)
         self.nodes.append(node)
         self.records += [

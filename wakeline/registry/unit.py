@@ -26,10 +26,14 @@ def stored_root(entity: Entity) -> Node | None:
 
 
 class Workspace:
-    """What a unit of work has read and been given. `preparing` turns it into a changeset."""
+    """What a unit of work has read and been given. `preparing` turns it into a changeset.
 
-    def __init__(self, view: View, live: MutableMapping[str, Entity] | None = None) -> None:
+    One that is `reusing` takes over the copies that earlier ones released, where it can.
+    """
+
+    def __init__(self, view: View, live: MutableMapping[str, Entity] | None = None, *, reusing: bool = False) -> None:
         self.view, self.live = view, live
+        self._spares = (view.loader.spares, view.tenant) if reusing else None
         self.heads: dict[str, Checkout] = {}
         """By lineage."""
         self._holders: dict[str, Checkout] = {}
@@ -49,8 +53,18 @@ class Workspace:
     def checkout(self, root: Node) -> Checkout:
         """The copy of a root's head. Whichever version was read first stands for the whole unit."""
         if root.lineage_id not in self.heads:
-            self.heads[root.lineage_id] = Checkout(root, self.view.catalog, self.live)
+            self.heads[root.lineage_id] = self.copy_of(root)
         return self.heads[root.lineage_id]
+
+    def copy_of(self, root: Node) -> Checkout:
+        """A copy of a root's head that does not count as read yet."""
+        return Checkout(root, self.view.catalog, self.live, self._spares)
+
+    def release(self) -> None:
+        """Leave the copies for later units to take over. Only for a unit whose user has certainly finished."""
+        for checkout in self.heads.values():
+            checkout.release()
+        self._spares = None
 
     def root_objects(self) -> list[Entity]:
         """The roots that the unit can have edited, added or removed, apart from earlier versions."""
@@ -70,7 +84,9 @@ class Workspace:
             return None
         roots = await (self.view.trees([head]) if head.root_id == lineage_id else self.view.roots([head.root_id]))
         root = roots.get(head.root_id)
-        return self.checkout(root) if root and any(node.lineage_id == lineage_id for node in root.walk()) else None
+        if root is None or not (copy := self.copy_of(root)).holds(lineage_id):
+            return None
+        return self.heads.setdefault(root.lineage_id, copy)
 
     async def by_id(self, id: str) -> tuple[Checkout, Node] | None:
         """The head of the lineage with this id, or else the version with it, in the tree that holds it."""
@@ -139,7 +155,7 @@ class Entities:
                 if len(found) == limit:
                     break
                 # Only what is returned counts as read.
-                copy = space.heads.get(id) or Checkout(trees[id], self._view.catalog, space.live)
+                copy = space.heads.get(id) or space.copy_of(trees[id])
                 if wanted.matches(own.get(id, copy.root)):
                     found[id] = own[id] if id in own else space.heads.setdefault(id, copy).root
             if len(found) == limit:

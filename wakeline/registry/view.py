@@ -75,7 +75,7 @@ class View:
     async def on(self, branch_id: str | None) -> "View":
         """The same caller's view of a branch as it is now. Raises `NotFound`."""
         if not branch_id:
-            return replace(self, branch=None)
+            return replace(self, branch=None) if self.branch else self
         if view := (await self.on_each([branch_id])).get(branch_id):
             return view
         raise NotFound(f"There is no branch {branch_id[:100]!r}")
@@ -123,8 +123,19 @@ class View:
 
     async def trees(self, heads: Iterable[Head]) -> dict[str, Node]:
         """The current trees of those heads that are live roots, by lineage."""
-        loaded = await self.loader.load(self.tenant, [head.ecs_id for head in heads if head.ecs_id])
+        live = {head.ecs_id: head for head in heads if head.ecs_id}
+        loaded = await self.loader.load(self.tenant, live)
+        for head in live.values():
+            self.loader.cache.note(head)
         return {node.lineage_id: node for node in loaded.values()}
+
+    def last_head(self, ecs_id: str) -> Head | None:
+        """The head that last named a version of a root of the caller's, for a write that will check it."""
+        head = None if self.branch else self.loader.cache.last_head(self.tenant, ecs_id)
+        # A head from another form of its class can get another key and other owners without a new revision.
+        if head and (cls := self.catalog.named(head.type)) and head.shape == shape_of(cls) and not hides(self, head):
+            return head
+        return None
 
     async def roots(self, lineage_ids: Iterable[str]) -> dict[str, Node]:
         """The current trees of those lineages that are live roots."""

@@ -13,7 +13,8 @@ from wakeline.records.approvals import PendingApproval
 from wakeline.records.commits import Commit
 from wakeline.records.record import Record
 from wakeline.records.threads import Append, Lease, Thread, append_id
-from wakeline.records.versions import MAIN, Head, KeyClaim, Version, head_id, key_id
+from wakeline.records.versions import MAIN, Bundle, Head, KeyClaim, Version, head_id, key_id
+from wakeline.registry.bundles import is_copy, rows_of
 from wakeline.registry.view import View
 from wakeline.storage.store import Query, R, Where
 
@@ -31,8 +32,8 @@ class Verifier:
 
     async def problems(self) -> AsyncIterator[str]:
         """What is wrong, each thing in a line."""
-        checks = [self._heads(), self._keys(), self._versions(), self._commits(), self._threads(), self._approvals()]
-        for check in checks:
+        of_entities = [self._heads(), self._keys(), self._versions(), self._bundles(), self._commits()]
+        for check in (*of_entities, self._threads(), self._approvals()):
             try:
                 async for problem in check:
                     yield problem
@@ -111,6 +112,26 @@ class Verifier:
                 # An attempt at a commit that failed takes back what it wrote ahead, and a later one has the same id.
                 if version.id in broken and not await self._purged(version.root_id) and await self._unchanged(version):
                     yield f"Version {version.id} cannot be read: {broken[version.id]}"
+
+    async def _bundles(self) -> AsyncIterator[str]:
+        async for page in self._pages(Bundle, 4):
+            lost = await self._absent(Commit, (bundle.commit_id for bundle in page))
+            for bundle in (bundle for bundle in page if bundle.commit_id not in lost):
+                try:
+                    rows = {row[0]: row for row in rows_of(bundle)}
+                    versions = await self._store.get(Version, self._tenant, rows)
+                    problems = [
+                        f"Version {id} differs from its copy in bundle {bundle.id}"
+                        if id in versions
+                        else f"Version {id} is missing, though bundle {bundle.id} has a copy"
+                        for id, row in rows.items()
+                        if id not in versions or not is_copy(row, bundle, versions[id])
+                    ]
+                except (ValueError, LookupError, TypeError) as error:
+                    problems = [f"Bundle {bundle.id} cannot be read: {error}"]
+                if problems and await self._unchanged(bundle) and not await self._purged(bundle.root_id):
+                    for problem in problems:
+                        yield problem
 
     async def _commits(self) -> AsyncIterator[str]:
         async for page in self._pages(Commit):

@@ -15,7 +15,7 @@ from wakeline.records.commits import Branch, Commit
 from wakeline.records.executions import Invocation
 from wakeline.records.record import Record
 from wakeline.records.threads import Append, Lease, Thread
-from wakeline.records.versions import Chunk, Head, KeyClaim, Version
+from wakeline.records.versions import Bundle, Chunk, Head, KeyClaim, Version
 from wakeline.storage.store import AnyOf, Condition, Query, R
 
 FORMAT = 1
@@ -24,6 +24,7 @@ Document = dict[str, Any]
 COLLECTIONS: dict[type[Record], str] = {
     Version: "versions",
     Chunk: "chunks",
+    Bundle: "bundles",
     Head: "heads",
     KeyClaim: "keys",
     Commit: "commits",
@@ -44,6 +45,7 @@ def _index(*names: str, **options: Any) -> IndexModel:
 INDEXES: dict[type[Record], list[IndexModel]] = {
     Version: [_index("lineage_id", "branch_id", "order", "_id"), _index("root_id")],
     Chunk: [_index("root_id")],
+    Bundle: [_index("root_id")],
     Head: [
         _index("tenant", "branch_id", "order", "_id"),
         _index("tenant", "branch_id", "type", "order", "_id"),

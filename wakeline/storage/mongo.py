@@ -14,6 +14,7 @@ from pymongo import errors
 from pymongo.asynchronous.database import AsyncDatabase
 from pymongo.read_concern import ReadConcern
 
+from wakeline.entities.collector import collector_paused
 from wakeline.errors import SetupError, Unavailable
 from wakeline.records.commits import Commit
 from wakeline.records.record import Record
@@ -172,7 +173,9 @@ class MongoStore:
                 found += await collection.find(where, batch_size=_WHOLE_BATCH).to_list(None)
             return found
 
-        return {record.id: record for record in (from_document(kind, document) for document in await self.run(read))}
+        found = await self.run(read)
+        with collector_paused():
+            return {record.id: record for record in (from_document(kind, document) for document in found)}
 
     async def find(self, kind: type[R], query: Query) -> list[R]:
         if query.limit == 0:  # To MongoDB that means no limit.

@@ -102,7 +102,7 @@ class _Attempt:
         self, tool: Tool[..., Any], call: ToolCall, site: CallSite, recorder: Recorder, approved: Request | None
     ) -> None:
         self.tool, self.call, self.site, self.recorder, self.approved = tool, call, site, recorder, approved
-        self.space = Workspace(site.view)
+        self.space = Workspace(site.view, reusing=True)
         self.request: Request | None = None
         """Set if this call needs approval."""
         self.stored: Outcome | None = None
@@ -128,7 +128,11 @@ class _Attempt:
             if changes and not (self.approved and same_changes(changes, self.approved.changes)):
                 proposal = Proposal(dump_changeset(changeset, catalog), self.success(changeset.proposed))
                 return self.asking(changes=changes, proposal=proposal)
-        return await self.commit(changeset, self.success) if changeset else self.success({})
+        outcome = await self.commit(changeset, self.success) if changeset else self.success({})
+        self.prepared.drafter.clear()
+        self.space.release()
+        del self.arguments, self.result
+        return outcome
 
     def asking(self, **more: Any) -> Request:
         assert self.request is not None

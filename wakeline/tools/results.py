@@ -16,11 +16,11 @@ from wakeline.entities.drafts import Drafter
 from wakeline.entities.entity import Entity, identity_of
 from wakeline.entities.node import Forest, Node, Value, slots
 from wakeline.entities.render import to_json
+from wakeline.entities.sharing import by_lineage, unshared
 from wakeline.entities.validation import misfit_of
 from wakeline.errors import Invalid
 from wakeline.records.executions import Outcome, Output
 from wakeline.records.text import require_size, well_formed
-from wakeline.registry.stamping import by_lineage
 from wakeline.registry.unit import Entities, Workspace
 from wakeline.tools.tool import Tool
 
@@ -51,7 +51,7 @@ class Result:
 
     def adopt(self, space: Workspace) -> None:
         """Make roots of the returned entities that are in no tree, and count an edited copy as an edit."""
-        if not self._entities:
+        if not self._entities or self._all_in_place(space):
             return
         drafter = Drafter(space.view.catalog, validate=False)
         for root in (
@@ -69,6 +69,22 @@ class Result:
                 self._take_edits(entity, originals, drafter)
             elif entity.lineage_id not in inner:
                 Entities(space).add(entity)
+        drafter.clear()
+
+    def _all_in_place(self, space: Workspace) -> bool:
+        """Whether each returned entity is the very object that stands for its lineage in one of the unit's trees."""
+        drafter = Drafter(space.view.catalog, validate=False, skips=True)
+        copies = [each for each in space.heads.values() if each.objects]
+        changes = unshared([each.node for each in copies], [drafter.node(each.root) for each in copies])
+        drafted, skipped, gone = drafter.objects(), drafter.skipped, changes.old.keys() - changes.new.keys()
+        drafter.clear()
+
+        def stands(entity: Entity) -> bool:
+            if objects := drafted.get(entity.lineage_id):
+                return all(each is entity for each in objects)
+            return skipped.get(entity.lineage_id) is entity
+
+        return all(entity.lineage_id not in gone and stands(entity) for entity in self._entities)
 
     def _take_edits(self, copy: Entity, originals: list[Entity], drafter: Drafter) -> None:
         draft, original = drafter.node(copy), drafter.node(originals[0])
