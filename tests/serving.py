@@ -140,7 +140,7 @@ async def serving(app, store, tenant, *, model=None, lease_seconds=LEASE_SECONDS
             http.main_loop = leaving.wait  # Its own looks for the end only ten times a second.
             task = asyncio.create_task(http.serve([listener]))
             server = Client(listener.getsockname()[1])
-            server.runtime = runtime
+            server.runtime, server.uvicorn = runtime, http
             try:
                 async with server.http:
                     await until(lambda: http.started)

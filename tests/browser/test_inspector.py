@@ -151,7 +151,7 @@ async def test_markup_in_messages_and_values_stays_text(server, page):
     await turn.locator(".diff-root").click()
     await value(page, "/title").click()
     await expect(value(page, "/title")).to_contain_text(SCRIPT)
-    await expect(page.get_by_label("Who set this").locator("pre")).to_contain_text(SCRIPT)
+    await expect(page.get_by_label("Who set this").locator("pre")).to_contain_text([SCRIPT, SCRIPT])
     await expect(page.locator("#app script, img[src=x]")).to_have_count(0)
     assert await page.evaluate("window.ran") is None
 
@@ -183,7 +183,7 @@ async def test_a_token_is_asked_for_and_sent_on_both_transports(server, page):
 
 async def test_it_works_under_a_prefix_on_a_narrow_screen(mongo_store, tenant, page, monkeypatch):
     http_server = servers.HttpServer
-    monkeypatch.setattr(servers, "HttpServer", lambda asgi: http_server(Router([Mount("/a/b", asgi)])))
+    monkeypatch.setattr(servers, "HttpServer", lambda asgi, most: http_server(Router([Mount("/a/b", asgi)]), most))
     await page.set_viewport_size({"width": 375, "height": 700})
     async with servers.serving(app, mongo_store, tenant) as server:
         await visit(page, server, "a/b")

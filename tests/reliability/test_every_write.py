@@ -14,6 +14,7 @@ from wakeline import Agent, App, DeterministicDriver, Entity, Key, Reply, ToolSt
 from wakeline.agents.approvals import decide_approval
 from wakeline.agents.journal import read_journal
 from wakeline.agents.threads import create_thread, queue_turn
+from wakeline.records.principal import Principal
 from wakeline.records.threads import Append, Lease
 from wakeline.storage.store import Query
 
@@ -81,7 +82,7 @@ async def see_through(runtime, thread_id):
     turn = await queue_turn(journal, runtime.local, "Go", "key")
     await runtime.hub.until(journal, lambda: turn.end or journal.transcript.waiting)
     for approval in turn.pending_approvals:
-        await decide_approval(journal, approval, "ana", True, None)
+        await decide_approval(journal, approval, Principal(journal.thread.owner, journal.thread.tenant), True, None)
         runtime.scheduler.wake(journal)
     await runtime.hub.until(journal, lambda: turn.end)
     return journal.transcript

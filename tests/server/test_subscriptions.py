@@ -2,6 +2,7 @@ import asyncio
 from contextlib import AsyncExitStack
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
+from websockets.asyncio.client import connect
 
 from tests.server.library import UNKNOWN, create, new_thread, read, replace, send
 from tests.serving import serving, until
@@ -52,7 +53,7 @@ async def test_s1_a_subscriber_resumes_on_another_server_and_misses_nothing(serv
 
 
 async def test_s2_events_arrive_when_wake_ups_are_missed(server, app, mongo_store, tenant, monkeypatch):
-    async def deaf():
+    async def deaf(writer):
         yield None
         await asyncio.Event().wait()
 
@@ -162,3 +163,12 @@ async def test_subscribing_to_nothing_is_a_not_found_error(server):
             message = await events.raw()
         assert message["type"] == "error", message
         assert [error["extensions"] for error in message["payload"]] == [{"code": "NOT_FOUND"}]
+
+
+async def test_a_server_stops_while_a_socket_is_half_closed(app, mongo_store, tenant):
+    async with serving(app, mongo_store, tenant) as server:
+        socket = await connect(f"ws://127.0.0.1:{server.port}/graphql", subprotocols=["graphql-transport-ws"])
+        (connection,) = server.uvicorn.server_state.connections
+        connection.conn.send_close()
+    await socket.wait_closed()
+    assert not server.uvicorn.server_state.connections

@@ -11,6 +11,7 @@ from typing import Any
 
 import uvicorn
 from uvicorn.loops.auto import auto_loop_factory
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from wakeline.agents.agent import definition_of
 from wakeline.agents.model import NO_MODEL, LanguageModel
@@ -39,6 +40,12 @@ class HttpServer(uvicorn.Server):
 
     def capture_signals(self) -> Any:
         return nullcontext()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for each in self.server_state.connections:
+            if isinstance(each, WebSocketsSansIOProtocol) and each.conn.state.name == "CLOSING":
+                each.close_sent = True  # Or Uvicorn tries to close what its client is closing, and raises.
+        await super().shutdown(sockets)
 
 
 def stop_signals() -> list[signal.Signals]:
