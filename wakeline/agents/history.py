@@ -5,18 +5,20 @@ from itertools import takewhile
 from typing import overload
 
 from wakeline.records import log
-from wakeline.records.messages import Message
+from wakeline.records.messages import Message, Role
 
 
 class History(Sequence[Message]):
     """An immutable sequence of messages. Each points to the one before it, so adding one copies nothing."""
 
-    __slots__ = ("_last", "_length", "_parent")
+    __slots__ = ("_asked", "_last", "_length", "_parent")
 
     def __init__(self) -> None:
         self._parent: History = self
         self._last: Message | None = None
         self._length = 0
+        self._asked: History = self
+        """The history up to the latest user message before the last message."""
 
     def add(self, *messages: Message) -> "History":
         """This history with more messages after it."""
@@ -24,8 +26,19 @@ class History(Sequence[Message]):
         for message in messages:
             longer = History.__new__(History)
             longer._parent, longer._last, longer._length = history, message, history._length + 1
+            longer._asked = history._through_user()
             history = longer
         return history
+
+    def _through_user(self) -> "History":
+        return self if self._last and self._last.role is Role.USER else self._asked
+
+    def by_user(self) -> Iterator[Message]:
+        """The user's messages, newest first, at a cost that does not grow with the others."""
+        history = self._through_user()
+        while history._last is not None:
+            yield history._last
+            history = history._asked
 
     def first(self, count: int) -> "History":
         """The history as it was when it had so many messages."""

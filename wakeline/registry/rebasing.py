@@ -125,7 +125,8 @@ async def _held_twice(view: View, current: Forest, result: Forest, heads: dict[s
         return []
     # The branch has one of these roots only if a rival has just taken it over, and then this commit is tried again.
     ours = {root.lineage_id for root in taken}
-    ids = [id for head in await view.overlay() if head.lineage_id not in ours for id in (head.ecs_id, head.base_ecs_id) if id]
+    others = [head for head in await view.overlay() if head.lineage_id not in ours]
+    ids = [id for head in others for id in (head.ecs_id, head.base_ecs_id) if id]
     held = {node.lineage_id for root in (await view.loader.load(view.tenant, ids)).values() for node in root.walk()}
     reason = "was moved here from a root that this branch has changed"
     return [Conflict.at(p, (), reason, ABSENT, p.node, ABSENT) for id, p in places(taken).items() if id in held]
