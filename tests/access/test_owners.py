@@ -9,7 +9,7 @@ from pydantic import create_model
 from tests.access.shop import PRIVATE, READ_ALL, WRITE, authenticate, invoke, order, signed_in, stored
 from tests.server.history.bank import Enum, call, calls, draft, edit, fork, mutate, refusal, run, thread
 from tests.server.library import read
-from tests.serving import serving
+from tests.serving import serving, until
 from wakeline import App, Entity, Owner
 
 CHANGES = "changes { before after lineage { key head { data } root { key } } }"
@@ -223,6 +223,17 @@ async def test_a_commit_to_two_owners_roots_shows_each_their_part_and_neither_ca
     refused = await mutate(bob, "commitRevert", fields, commitId=id, onConflict=Enum("OVERWRITE"))
     assert [each["code"] for each in refused["errors"]] == ["NOT_FOUND"] and hers["lineage"] not in json.dumps(refused)
     assert (await mutate(admin, "commitRevert", "commit { id }", commitId=id))["commit"]
+
+
+async def test_a_commit_is_not_announced_for_the_type_of_a_hidden_root(server, alice, bob):
+    _, branch = await draft(alice)
+    await order(alice, "A", "alice", branch)
+    await mutate(alice, "entityCreate", type="Notice", data={}, branchId=branch)
+    async with bob.subscribe('subscription { commitAdded(type: "Order") { id } }') as events:
+        await until(lambda: server.runtime.hub.listeners)
+        assert await mutate(alice, "branchMerge", branchId=branch) == {"errors": []}
+        his = await order(bob, "B", "bob")
+        assert (await events.next())["id"] == his["commit"]
 
 
 @pytest.mark.parametrize(

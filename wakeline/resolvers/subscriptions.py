@@ -9,7 +9,9 @@ from strawberry import ID
 from wakeline.agents.entries import TurnEntry
 from wakeline.agents.journal import Journal
 from wakeline.errors import NotFound
+from wakeline.records import commits as commit_records
 from wakeline.records import log
+from wakeline.registry.visibility import unseen_roots
 from wakeline.resolvers.entity_queries import type_names
 from wakeline.runtime.approval_feed import approval_changes
 from wakeline.runtime.commit_feed import new_commits, standing_changes
@@ -86,10 +88,14 @@ class Subscription:
         view = await Reader(info).view(branch_id)
         names = None if type is None else type_names(view, type)
 
+        async def wanted(record: commit_records.Commit) -> bool:
+            roots = {(root.lineage_id, record.branch_id) for root in record.roots if root.type in (names or ())}
+            return names is None or bool(roots and roots - await unseen_roots(view, roots))
+
         async def commits() -> AsyncGenerator[Commit, None]:
             async with aclosing(new_commits(info.context.runtime.hub, view)) as records:
                 async for record in records:
-                    if names is None or any(root.type in names for root in record.roots):
+                    if await wanted(record):
                         yield Commit.of(Reader(info), record)
 
         return commits()
