@@ -16,7 +16,7 @@ from pydantic_ai.models.function import FunctionModel
 from tests.serving import PATIENCE, run_command, serving, until
 from wakeline.demo import app
 from wakeline.storage.file_lock import locked, open_lock
-from wakeline.storage.mongod_install import _cache_dir
+from wakeline.storage.mongod_install import cache_dir
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "web"
 START = "One \N{WATER WAVE} two"
@@ -31,7 +31,7 @@ def run(*command, cwd, **env):
 def installed(npm):
     """The example's node_modules, installed into the user's cache once for each package.json."""
     manifest = (EXAMPLE / "package.json").read_bytes()
-    folder = _cache_dir() / f"web-example-{hashlib.sha256(manifest).hexdigest()[:16]}"
+    folder = cache_dir() / f"web-example-{hashlib.sha256(manifest).hexdigest()[:16]}"
     folder.mkdir(parents=True, exist_ok=True)
     with open_lock(folder / "lock") as lock, locked(lock):
         if not (folder / "installed").exists():

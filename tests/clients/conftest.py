@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from wakeline.storage.file_lock import locked, open_lock
-from wakeline.storage.mongod_install import _cache_dir
+from wakeline.storage.mongod_install import cache_dir
 
 HERE = Path(__file__).parent
 
@@ -21,7 +21,7 @@ def node_modules():
         give_up = pytest.fail if os.environ.get("WAKELINE_TEST_NO_SKIP") else pytest.skip
         give_up("The tests of the JavaScript clients need npm and Node.js 20 or newer on PATH")
     manifest = (HERE / "package.json").read_bytes()
-    folder = _cache_dir() / f"test-clients-{hashlib.sha256(manifest).hexdigest()[:12]}"
+    folder = cache_dir() / f"test-clients-{hashlib.sha256(manifest).hexdigest()[:12]}"
     folder.mkdir(parents=True, exist_ok=True)
     with open_lock(folder / "install.lock") as lock, locked(lock):
         if not (folder / "installed").exists():

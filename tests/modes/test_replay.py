@@ -253,7 +253,7 @@ async def test_a_stopping_server_hands_a_handler_over_between_its_calls(chat):
     assert await chat.value() == 1
     await chat.restart()
     assert ((await chat.ended()).reply, await chat.value(), await chat.state()) == ("Over.", 3, ThreadState(3))
-    assert len(set(runs)) == 2
+    assert len(runs) == 2
 
 
 @on_server

@@ -68,7 +68,7 @@ async def test_piped_input_edits_approves_rejects_and_undoes_in_the_database_of_
         _, found, rest = rest.partition(part)
         assert found, (part, done.stdout)
     assert not set("\x1b\x07\x9b\u202e") & set(done.stdout) and "Mail to" not in done.stdout
-    store = MongoStore(url, suffix="_demo")
+    store = MongoStore(url)
     trips = await EntityRegistry(store, [Trip]).of_type(Trip)
     await store.close()
     stays = {trip.title: [(stop.city, stop.nights) for stop in trip.stops] for trip in trips}

@@ -36,7 +36,7 @@ async def test_it_restarts_on_a_change_outlives_a_broken_file_and_stops_whole(tm
     (tmp_path / ".env").write_text("ABOUT=old")
     (tmp_path / "env").mkdir()
     (tmp_path / "env/pyvenv.cfg").touch()
-    async with serve_process("my_app.py", "--reload", "--max-page-size", 77, cwd=tmp_path) as server:
+    async with serve_process("my_app.py", "--reload", "--max-page-size", 177, cwd=tmp_path) as server:
         mongod, first = mongod_of(tmp_path), pid_in(server.banner)
         for ignored in ("env/library.py", "a.txt", ".#my_app.py"):
             (tmp_path / ignored).touch()
@@ -52,7 +52,7 @@ async def test_it_restarts_on_a_change_outlives_a_broken_file_and_stops_whole(tm
         (tmp_path / "next").replace(tmp_path / "names.py")
         last = pid_in(await said(server, "to stop.\n"))
         assert await server.one("{ agents { name description } }") == [{"name": "two", "description": "new"}]
-        assert "77" in (await server.raw("{ threads(first: 78) { totalCount } }"))["errors"][0]["message"]
+        assert "177" in (await server.raw("{ threads(first: 178) { totalCount } }"))["errors"][0]["message"]
         assert mongod_of(tmp_path) == mongod
 
         server.process.send_signal(signal.SIGINT)

@@ -84,7 +84,8 @@ class _Load:
                 self.cache.add(self.tenant, [self.nodes[id] for id in missing if id in self.nodes])
             parents = {id: self.parents[id] for id in filter(self.parents.__contains__, missing)}
             await self.read_chunks(parents)
-            level, sampling = [child for parent in parents.values() for child in parent.children], True
+            level = [child for parent in parents.values() for child in parent.children]
+            sampling = len(level) >= bundles.FEWEST * len(wanted)  # Many small trees have no bundles.
         with collector_paused():
             return {id: self.tree(id) for id in wanted if id in self.nodes or id in self.parents}
 
