@@ -266,3 +266,16 @@ async def test_a_branch_whose_edits_cancel_out_merges_to_nothing(registry):
         async with branch.edit() as entities:
             (await entities.get(Trip, "Japan")).stops[0].nights = nights
     assert (await branch.merge()).commit is None and await registry.get(trip.lineage_id) == trip
+
+
+async def test_a_long_list_stays_whole_when_one_of_the_edited_children_is_as_it_was(memory):
+    registry = memory()
+    root = await registry.register(Folder(name="root", items=[Folder(name=str(n)) for n in range(200)]))
+    branch = await registry.branch()
+    root = await branch.get(root.lineage_id)
+    root.items[0].size = root.items[-1].size = 1
+    await branch.register(root)
+    root.items[0].size = 0
+    await branch.register(root)
+    await branch.merge()
+    assert [item.size for item in (await memory().get(root.lineage_id)).items] == [0] * 199 + [1]

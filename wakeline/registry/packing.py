@@ -70,10 +70,12 @@ def successor(id: str, fresh: str) -> str:
 
 
 def repack(packed: Packed, swaps: Iterable[tuple[Node, Node]]) -> Packed | None:
-    """The same data with other versions of a few children, touching only their chunks. None if a cut is in the way."""
+    """The same data with other versions of a few children, touching only their chunks. None if it needs packing."""
     data, chunks = packed.data, dict(packed.chunks)
     for before, after in swaps:
         old, new = to_bytes(before), to_bytes(after)
+        if old == new:  # A chunk with the same content is not written again, so it cannot take a new id.
+            return None
         for level in range(packed.depth):
             # Above the first level, only a list of chunks can hold it, and those end in a comma.
             piece = next((each for each in chunks if (not level or each[-1:] == b",") and old in each), None)
