@@ -115,6 +115,30 @@ async def test_a_copy_that_a_tool_kept_and_registered_is_not_taken_over(run, reg
     assert (await run(dump, project="shed")).result["phases"] == [] and reused == [False, False]
 
 
+@pytest.mark.parametrize("keeps_root", [False, True])
+@pytest.mark.parametrize("at", [0, 1], ids=["outdated", "current"])
+async def test_a_child_that_a_tool_kept_stays_in_its_tree_after_a_later_call(run, registry, project, at, keeps_root):
+    kept = []
+
+    async def hoard(project: Project) -> None:
+        kept.extend([project.phases[0].tasks[at], project if keeps_root else None])
+
+    await run(hoard, project="shed")
+    async with registry.edit() as entities:
+        await extend(await entities.get(Project, "shed"))
+    await run(dump, project="shed")
+    task, root = kept
+    task.title = "late"
+    if keeps_root:
+        root.budget = 5
+    assert task.root_ecs_id == project.ecs_id
+    await registry.register(task)
+    stored = await registry.get(project.lineage_id)
+    assert (stored.phases[0].tasks[at].title, stored.budget) == ("late", 5 if keeps_root else 100)
+    assert stored.phases[0].tasks[0].hours == project.phases[0].tasks[0].hours + 1
+    assert await registry.of_type(Task) == []
+
+
 async def test_a_unit_of_work_that_a_tool_keeps_cannot_reach_the_next_calls_copy(run, registry, project):
     kept = []
 

@@ -93,6 +93,7 @@ class Checkout(Binder):
         snapshot, former.snapshot = former.snapshot, None
         snapshot.forget(unshared([former.node], [self.node]).old)
         dropped = [ref(spare[id]) for id in spare.keys() - snapshot.objects.keys()]
+        unchanged = list(snapshot.objects)
         self._build(snapshot)
         root, identities = self.root, identities_of(spare.values())
         for identity in identities:
@@ -102,12 +103,23 @@ class Checkout(Binder):
         self.objects = {}
         # In this order: once nothing else holds the objects, nothing can change them after the check.
         private = self._reusable and all(link() is None for link in dropped) and snapshot.is_private(self.node)
+        if not private:
+            alive = (entity for link in dropped if (entity := link()) is not None)
+            self._give_back(former.node, [*alive, *map(snapshot.objects.get, unchanged)])
         if not (private and snapshot.check()):
             return False
         for identity in filter(attrgetter("live_id"), identities):
             identity.live_id = None
         self.objects = {**snapshot.objects, self.node.lineage_id: root}
         return True
+
+    def _give_back(self, node: Node, entities: list[Entity | None]) -> None:
+        """Put what is left of a spare copy under a root of its own version again, for whoever still holds any of it."""
+        former = Checkout(node, self.catalog, self.live)
+        former.objects = {entity.lineage_id: entity for entity in entities if entity is not None}
+        root = former.entity(node)
+        for entity in former.objects.values():
+            identity_of(entity).root = None if entity is root else root
 
     def entity(self, node: Node, root: Entity | None = None) -> Entity:
         found = self.objects.get(node.lineage_id)
