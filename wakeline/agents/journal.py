@@ -7,12 +7,13 @@ from datetime import timedelta
 
 from wakeline.agents.bookkeeping import bookkeeping
 from wakeline.agents.transcript import Transcript
-from wakeline.errors import LimitExceeded, NotFound
+from wakeline.errors import LimitExceeded, NotFound, Unavailable
 from wakeline.records import log
 from wakeline.records.threads import Append, Thread, append_id, split_append_id
 from wakeline.storage.store import AnyOf, Batch, Query, Stale, Store, Where
 
 _APPEND_BYTES = 15 * 2**20
+_REPLICATION_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 0)
 Decide = Callable[[Transcript], Sequence[log.LogRecord]]
 
 
@@ -54,9 +55,7 @@ class Journal:
                 try:
                     await self.store.write(Batch(inserts=[*appends]) + beside)
                 except Stale:
-                    found = await self.store.find(
-                        Append, Query(self.thread.tenant, log_range(self.thread.id, first_seq))
-                    )
+                    found = await self._appends_from(first_seq, expected=not batch)
                     self._fold(found)
                     if not found:
                         raise
@@ -65,6 +64,15 @@ class Journal:
                 else:
                     self._fold(appends)
                     return
+
+    async def _appends_from(self, seq: int, *, expected: bool) -> list[Append]:
+        """An append takes its seq at once, but can be read only when a majority has it, which may never happen."""
+        for pause in _REPLICATION_PAUSES:
+            found = await self.store.find(Append, Query(self.thread.tenant, log_range(self.thread.id, seq)))
+            if found or not expected:
+                return found
+            await asyncio.sleep(pause)
+        raise Unavailable("The database has not confirmed this thread's latest write. Try again shortly")
 
     def beginning(self, records: Sequence[log.LogRecord]) -> Batch:
         """The write that stores a new thread with its first records."""
