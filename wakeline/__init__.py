@@ -6,12 +6,11 @@ from wakeline.agents.context import AgentContext
 from wakeline.agents.drivers import DeterministicDriver, Driver, ToolCallingDriver
 from wakeline.agents.executor import Executor
 from wakeline.agents.history import History
-from wakeline.agents.loop import AgentLoop
-from wakeline.agents.model import NO_MODEL, LanguageModel
+from wakeline.agents.model import LanguageModel, ToolSpec
 from wakeline.agents.policy import ErrorPolicy
 from wakeline.agents.react import ReActDriver
 from wakeline.agents.router import Event, EventRouter
-from wakeline.agents.state import AgentState, ExecutionState, HookContext, StepExecution
+from wakeline.agents.state import AgentState, ExecutionState, Failure, HookContext, Step, StepExecution
 from wakeline.agents.thread_state import StateManager, ThreadContext
 from wakeline.agents.turns import Trace, Turn
 from wakeline.agents.versioning import HistoryVersion
@@ -67,11 +66,9 @@ from wakeline.tools.mcp import MCPTools
 from wakeline.tools.tool import Tool, tool
 
 __all__ = [
-    "NO_MODEL",
     "Agent",
     "AgentComponent",
     "AgentContext",
-    "AgentLoop",
     "AgentState",
     "AlreadyDecided",
     "App",
@@ -107,6 +104,7 @@ __all__ = [
     "EventRouter",
     "ExecutionState",
     "Executor",
+    "Failure",
     "Forbidden",
     "History",
     "HistoryVersion",
@@ -134,6 +132,7 @@ __all__ = [
     "Role",
     "SetupError",
     "StateManager",
+    "Step",
     "StepExecution",
     "StepKind",
     "StopReason",
@@ -147,6 +146,7 @@ __all__ = [
     "ToolCallingDriver",
     "ToolError",
     "ToolExecution",
+    "ToolSpec",
     "ToolStatus",
     "Trace",
     "Turn",

@@ -172,5 +172,5 @@ def test_histories_share_their_past_and_never_change():
     past = History().add(a)
     left, right = past.add(b), past.add(c)
     assert (past, left, right) == ([a], [a, b], [a, c])
-    assert left.first(1) is right.first(1) is left.becoming([a, c, b]).first(1) is past
+    assert left._first(1) is right._first(1) is left._becoming([a, c, b])._first(1) is past
     assert (left[-1], left[0], left[1:], list(reversed(left))) == (b, a, [b], [b, a])

@@ -63,7 +63,7 @@ def result(id):
 
 def stored(reply, **changes):
     data = json.loads(json.dumps(reply.provider_data))
-    fields = {"text": reply.text, "calls": reply.tool_calls, "reasoning": reply.reasoning, "provider_data": data}
+    fields = {"text": reply.text, "calls": reply._tool_calls, "reasoning": reply.reasoning, "provider_data": data}
     return Message(Role.ASSISTANT, **{**fields, **changes})
 
 

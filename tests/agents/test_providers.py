@@ -86,8 +86,8 @@ async def test_only_the_error_policy_retries_and_it_hears_of_retry_after(served,
     seen = []
 
     class Policy(ErrorPolicy):
-        def pause(self, error, retries):
-            seen.append((error.kind, super().pause(error, retries)))
+        def _pause(self, error, retries):
+            seen.append((error.kind, super()._pause(error, retries)))
             return 0
 
     failure = Failure(status, headers={"Retry-After": "7"})

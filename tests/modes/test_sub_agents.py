@@ -162,5 +162,5 @@ async def test_parallel_sub_agents_run_at_once():
 
 async def test_a_caller_knows_the_entity_types_of_its_sub_agent_from_the_start():
     parent = family()
-    assert Counter in App(agents=[parent]).types
+    assert Counter in App(agents=[parent])._types
     await parent.entities.register(Counter(name="c"))

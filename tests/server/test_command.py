@@ -8,7 +8,8 @@ import pytest
 
 from tests.server.library import new_thread, send
 from tests.serving import run_command, serve_process
-from wakeline import NO_MODEL, SetupError
+from wakeline import SetupError
+from wakeline.agents.model import NO_MODEL
 from wakeline.server.app_file import load_app
 from wakeline.server.settings import read_settings
 

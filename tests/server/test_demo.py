@@ -5,7 +5,6 @@ import pytest
 
 from tests.server.library import new_thread, send
 from tests.serving import serving
-from wakeline import NO_MODEL
 from wakeline.demo import app
 
 
@@ -38,7 +37,7 @@ async def test_every_suggested_command_works_and_says_that_no_model_is_set(serve
 
 async def test_anything_else_gets_the_advice_and_the_commands(server):
     reply = await say(server, "Where should I go?")
-    assert NO_MODEL in reply and "- add Osaka to Japan for 2 nights" in reply
+    assert "No model is set" in reply and "- add Osaka to Japan for 2 nights" in reply
 
 
 async def test_a_command_that_cannot_be_done_says_why_and_changes_nothing(server):

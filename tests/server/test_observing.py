@@ -178,7 +178,7 @@ async def test_spans_have_the_attributes_of_the_genai_conventions(seen):
     "prefix", ["anthropic", "google", "google-cloud", "bedrock", "mistral", "xai", "azure", "groq"]
 )
 def test_a_provider_goes_by_its_name_in_the_conventions(prefix):
-    provider, _ = LanguageModel(f"{prefix}:some").names
+    provider, _ = LanguageModel(f"{prefix}:some")._names
     assert provider in {each.value for each in gen_ai.GenAiProviderNameValues}
 
 

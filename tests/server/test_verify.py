@@ -22,7 +22,7 @@ from wakeline.storage.store import Address, Batch, Query, Where
 
 
 async def problems(store, tenant):
-    view = view_of(EntityRegistry(store, app.types, principal=Principal("ana", tenant)))
+    view = view_of(EntityRegistry(store, app._types, principal=Principal("ana", tenant)))
     return [each async for each in Verifier(view, app.agents, Counter()).problems()]
 
 

@@ -137,7 +137,7 @@ async def test_a_stdio_server_that_dies_fails_at_most_the_call_that_it_had(mcp):
     assert first.result["pid"] != second.result["pid"]
 
     os.kill(second.result["pid"], 9)
-    await until(agent.tools.servers[0]._server._connections[-1]._exited)  # Nothing public shows that it was noticed.
+    await until(agent.tools._servers[0]._server._connections[-1]._exited)  # Nothing public shows that it was noticed.
     assert (await agent.tools.execute("add", a=1)).result == {"sum": 101}
 
 

@@ -92,7 +92,7 @@ app = App(entities=[Product, Sample, Account, Note])
 
 class Shop(EntityRegistry):
     def __init__(self, store=None):
-        super().__init__(store or MemoryStore(), app.types)
+        super().__init__(store or MemoryStore(), app._types)
 
     async def load(self, content, cls=Product, *, dialect=None, name="file", **options):
         file = io.BytesIO(content.encode() if isinstance(content, str) else content)

@@ -60,7 +60,7 @@ class Definition:
             self,
             config=dict(self.config),
             context=plain_copy(self.context),
-            tools=self.tools.copy(),
+            tools=self.tools._copy(),
             routes=list(self.routes),
             modes=dict(self.modes),
             providers=dict(self.providers),

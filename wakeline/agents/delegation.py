@@ -43,7 +43,7 @@ class SubAgent(Delegate):
         super().__init__(ask, name=name, description=description, parallel=parallel, timeout=None)
         self._agent, self._types, self._run = agent, list(types), run
 
-    def entity_types(self) -> Iterator[type[Entity]]:
+    def _entity_types(self) -> Iterator[type[Entity]]:
         return iter(self._types)
 
     async def delegate(

@@ -52,7 +52,7 @@ class Executor:
         self._streamed: str | None = None
         self._given = turn_log.history
         """The messages of the latest state that was handed out."""
-        self.kept = ExecutionState()
+        self._kept = ExecutionState()
         """As the latest hooks left it, for the loop to go on with if the step breaks off."""
 
     @property
@@ -65,12 +65,12 @@ class Executor:
 
         The function's state has the messages that a request is to carry, within the agent's history limits.
         """
-        state = await self.run_hooks("before_model", state)
+        state = await self._run_hooks("before_model", state)
         shown, used = await window(state.messages, self._setup, self._log)
         self._streamed = None
         reply = await produce(state if shown is state.messages else replace(state, messages=shown))
         state = await self._record(replace(state, usage=state.usage + used), reply)
-        return await self.run_hooks("after_model", state)
+        return await self._run_hooks("after_model", state)
 
     async def ask_model(
         self,
@@ -126,31 +126,31 @@ class Executor:
             state = await self._run_group(state, group, {})
         return state
 
-    async def invoke(self, state: AgentState, calls: Sequence[ToolCall], tools: Tools) -> AgentState:
+    async def _invoke(self, state: AgentState, calls: Sequence[ToolCall], tools: Tools) -> AgentState:
         """Run calls of the app's own together, recorded as if the model had made them. `tools` add to the agent's."""
         if not _step(state).replies:
             state = await self._record(state, Reply(calls=calls))
         answered = {execution.id for execution in state.current_tool_executions}
         return await self._run_group(state, [call for call in _step(state).calls if call.id not in answered], tools)
 
-    async def run_hooks(self, name: HookName, state: AgentState, context: HookContext | None = None) -> AgentState:
+    async def _run_hooks(self, name: HookName, state: AgentState, context: HookContext | None = None) -> AgentState:
         """The state after the hooks of a name, with what they did to the messages recorded."""
         hooks = self._setup.definition.hooks
         if hooks.has(name):
-            given = self.settled(replace(state, hook_context=context) if context else state)
+            given = self._settled(replace(state, hook_context=context) if context else state)
             supplies = (
                 self._setup.supplies.including(context.call) if context and context.call else self._setup.supplies
             )
             state = await hooks.run(name, given, supplies)
-        self.kept = state.execution
-        return self.settled(state)
+        self._kept = state.execution
+        return self._settled(state)
 
-    def settled(self, state: AgentState, *, from_log: bool = False) -> AgentState:
+    def _settled(self, state: AgentState, *, from_log: bool = False) -> AgentState:
         """A state with what was done to its messages recorded, and with whatever was appended through the agent."""
         self._given = self._log.history if from_log else self._log.follow(state.messages, self._given)
         return state if state.messages is self._given else replace(state, messages=self._given)
 
-    async def show_entities(self) -> dict[str, str]:
+    async def _show_entities(self) -> dict[str, str]:
         """Look at the attachments for a new step, and return the versions that are new to the model."""
         return await self._handles.look(self._view)
 
@@ -158,12 +158,12 @@ class Executor:
         if not isinstance(reply, Reply):
             raise DefinitionError(f"A driver's reply must be a Reply, not a {type(reply).__name__}")
         step, text, calls = _step(state), well_formed(reply.text), []
-        for index, call in enumerate(reply.tool_calls, len(step.calls)):
+        for index, call in enumerate(reply._tool_calls, len(step.calls)):
             calls.append(ToolCall(well_formed(call.tool), await self._as_json(call.arguments), f"{step.id}.{index}"))
         said = {"reasoning": reply.reasoning, "provider_data": reply.provider_data}
         message = Message(Role.ASSISTANT, text, _next_message_id(state), tuple(calls), **said)
         require_size("The model's reply", len(to_json(message)))
-        state = self.settled(state)
+        state = self._settled(state)
         if text != self._streamed and not self._within_step:
             self._log.stream(message.id)(text)
         self._streamed = None
@@ -177,7 +177,7 @@ class Executor:
         )
         self._log.say(message, record)
         step = replace(step, replies=(*step.replies, message), usage=step.usage + reply.usage, cut_off=reply.cut_off)
-        return self.settled(replace(state, usage=state.usage + reply.usage, current_step=step))
+        return self._settled(replace(state, usage=state.usage + reply.usage, current_step=step))
 
     async def _as_json(self, arguments: Any) -> Any:
         try:
@@ -205,19 +205,19 @@ class Executor:
             state = replace(state, usage=self._log.turn.usage)
         for run, execution in zip(runs, executions, strict=True):
             if execution:
-                state = await self.run_hooks("after_tool", state, HookContext(run.call, tool_execution=execution))
+                state = await self._run_hooks("after_tool", state, HookContext(run.call, tool_execution=execution))
         if waits := [run.approval_id or "" for run, execution in zip(runs, executions, strict=True) if not execution]:
             raise Waiting(waits)
-        return self.settled(replace(state, hook_context=HookContext()))
+        return self._settled(replace(state, hook_context=HookContext()))
 
     async def _plan(self, state: AgentState, run: CallRun) -> tuple[AgentState, Outcome | None]:
         """Let the hooks rewrite a call. The outcome is set if they block it."""
         if run.planned or not self._setup.definition.hooks.has("before_tool"):
-            return self.settled(state), None
+            return self._settled(state), None
         call = run.call
         # A hook that edits the arguments in place must not change the record of what the model said.
         given = replace(call, arguments=deepcopy(call.arguments))
-        state = await self.run_hooks("before_tool", state, HookContext(given))
+        state = await self._run_hooks("before_tool", state, HookContext(given))
         context = state.hook_context
         if context.blocked is not None:
             return state, Outcome(ToolStatus.BLOCKED, error=cut_for_model(well_formed(str(context.blocked))))
@@ -230,7 +230,7 @@ class Executor:
         if ended:
             return await run.end(ended)
         try:
-            tool = tools.get(run.call.tool) or self._setup.tools.named(run.call.tool)
+            tool = tools.get(run.call.tool) or self._setup.tools._named(run.call.tool)
         except NotFound as error:
             return await run.end(failure(str(error)))
         turn_id = next(iter(self._setup.parent_turn_ids), self._log.turn.id)
@@ -240,7 +240,7 @@ class Executor:
                 site = CallSite(
                     self._view,
                     self._handles,
-                    self._setup.supplies if tool.contract.signature.injected else Supplies(),
+                    self._setup.supplies if tool._contract.signature.injected else Supplies(),
                     turn_id,
                 )
                 execution = await run.run(tool, site, self._setup)

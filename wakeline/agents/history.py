@@ -33,38 +33,38 @@ class History(Sequence[Message]):
     def _through_user(self) -> "History":
         return self if self._last and self._last.role is Role.USER else self._asked
 
-    def by_user(self) -> Iterator[Message]:
+    def _by_user(self) -> Iterator[Message]:
         """The user's messages, newest first, at a cost that does not grow with the others."""
         history = self._through_user()
         while history._last is not None:
             yield history._last
             history = history._asked
 
-    def first(self, count: int) -> "History":
+    def _first(self, count: int) -> "History":
         """The history as it was when it had so many messages."""
         history = self
         for _ in range(self._length - max(count, 0)):
             history = history._parent
         return history
 
-    def becoming(self, messages: Iterable[Message]) -> "History":
+    def _becoming(self, messages: Iterable[Message]) -> "History":
         """A history of these messages that shares as much of this one as it can."""
-        if isinstance(messages, History) and messages.shared_length(self):
+        if isinstance(messages, History) and messages._shared_length(self):
             return messages
         messages = list(messages)
         same = next(
             (at for at, (a, b) in enumerate(zip(self, messages, strict=False)) if a != b), min(len(self), len(messages))
         )
-        return self.first(same).add(*messages[same:])
+        return self._first(same).add(*messages[same:])
 
-    def shared_length(self, other: "History") -> int:
+    def _shared_length(self, other: "History") -> int:
         """How many messages the two had when they parted."""
-        ours, theirs = self.first(len(other)), other.first(len(self))
+        ours, theirs = self._first(len(other)), other._first(len(self))
         while ours is not theirs and ours._length:
             ours, theirs = ours._parent, theirs._parent
         return ours._length
 
-    def after(self, count: int) -> list[Message]:
+    def _after(self, count: int) -> list[Message]:
         """The messages that follow the first `count`, at a cost that does not grow with those."""
         backwards = reversed(self)
         return [next(backwards) for _ in range(self._length - max(count, 0))][::-1]
@@ -79,7 +79,7 @@ class History(Sequence[Message]):
             history = history._parent
 
     def __iter__(self) -> Iterator[Message]:
-        return iter(self.after(0))
+        return iter(self._after(0))
 
     @overload
     def __getitem__(self, index: int) -> Message: ...
@@ -87,8 +87,8 @@ class History(Sequence[Message]):
     def __getitem__(self, index: slice) -> list[Message]: ...
     def __getitem__(self, index: int | slice) -> Message | list[Message]:
         if isinstance(index, slice):
-            return self.after(0)[index]
-        return next(reversed(self.first(range(self._length)[index] + 1)))
+            return self._after(0)[index]
+        return next(reversed(self._first(range(self._length)[index] + 1)))
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, History | list | tuple) and list(self) == list(other))
@@ -99,8 +99,8 @@ class History(Sequence[Message]):
 
 def rewriting(history: History, target: History, known: Mapping[str, Message]) -> list[log.LogRecord]:
     """The records that turn one history into another, naming by id the messages that a log has already."""
-    shared = target.shared_length(history)
-    rest = target.after(shared)
+    shared = target._shared_length(history)
+    rest = target._after(shared)
     old = [*takewhile(lambda message: known.get(message.id) == message, rest)]
     rewound = [log.HistoryRewound(length=shared, then=tuple(message.id for message in old))]
     added = [log.MessageAdded(message=message) for message in rest[len(old) :]]

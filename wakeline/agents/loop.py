@@ -55,7 +55,7 @@ class AgentLoop:
 
         async def act(state: AgentState) -> AgentState:
             await self._setup.tools.connect()
-            return await self._executor.invoke(await self._before_turn(state), calls, tools)
+            return await self._executor._invoke(await self._before_turn(state), calls, tools)
 
         return await self._step(act, by_model=False)
 
@@ -63,8 +63,8 @@ class AgentLoop:
         """Make calls as part of the latest step, for a tool, hook or event handler."""
         assert self.state.current_step is not None
         step = Step(f"{self.state.current_step.id}.{secrets.token_hex(4)}i", self.state.current_step.number, now())
-        state = AgentState(self._log.history, self.state.usage, replace(self._executor.kept, signals=()), step)
-        state = await Executor(self._setup, self._log, within_step=True).invoke(state, calls, tools)
+        state = AgentState(self._log.history, self.state.usage, replace(self._executor._kept, signals=()), step)
+        state = await Executor(self._setup, self._log, within_step=True)._invoke(state, calls, tools)
         self._signals += state.execution.signals
         return list(state.current_tool_executions)
 
@@ -144,7 +144,7 @@ class AgentLoop:
         try:
             state = await self._guarded(self.state, act, interruptible=True)
         except Waiting:
-            self.state = replace(self.state, execution=self._executor.kept)
+            self.state = replace(self.state, execution=self._executor._kept)
             raise
         step = state.current_step
         assert step is not None
@@ -155,7 +155,7 @@ class AgentLoop:
         state = state.with_(current_step_execution=execution, step_count=step.number)
         # Whoever made a call directly is handed its failure, and the policy has no say in that.
         state, self._failures = (
-            (self._setup.definition.policy.apply(state, failures), []) if by_model else (state, broken)
+            (self._setup.definition.policy._apply(state, failures), []) if by_model else (state, broken)
         )
         for failure in failures:
             state = await self._hooks("on_error", state, HookContext(failure=failure))
@@ -170,7 +170,9 @@ class AgentLoop:
 
     async def _start_step(self) -> None:
         number = self.state.execution.step_count + 1
-        started = log.StepStarted(turn_id=self._turn.id, step_number=number, shown=await self._executor.show_entities())
+        started = log.StepStarted(
+            turn_id=self._turn.id, step_number=number, shown=await self._executor._show_entities()
+        )
         self._log.add(started)
         step = Step(f"{self._turn.id}.{number}", number, started.at)
         self.state = replace(self.state, current_step=step, current_step_execution=None, current_tool_executions=())
@@ -189,26 +191,26 @@ class AgentLoop:
     async def _before_turn(self, state: AgentState) -> AgentState:
         assert state.current_step is not None
         first = state.current_step.number == 1 and not state.current_step.replies
-        return await self._executor.run_hooks("before_turn", state) if first else state
+        return await self._executor._run_hooks("before_turn", state) if first else state
 
     async def _ask(self, state: AgentState) -> AgentState:
         assert state.current_step is not None
         await self._setup.tools.connect()
         if not state.current_step.replies:  # A reply that was stored is not asked for again.
-            state = await self._executor.run_hooks("before_step", await self._before_turn(state))
+            state = await self._executor._run_hooks("before_step", await self._before_turn(state))
             if state.execution.signals:
                 return state
             state = await self._setup.definition.driver(self._setup.tools, self._executor).use_tools(state)
             if not isinstance(state, AgentState) or state.current_step is None:
                 raise DefinitionError("A driver's use_tools must return the state that the executor gave it")
         # Every call gets a result, even if the driver left some out.
-        state = self._executor.settled(await self._executor.execute_tools(state))
+        state = self._executor._settled(await self._executor.execute_tools(state))
         try:
             await check_answer(self._setup, self._log, state)
         except Invalid as error:
             self._failures.append(Failure(ErrorKind.VALIDATION, cut_for_model(str(error))))
             advice = f"{self._failures[-1].message}. Answer again, with JSON that fits the schema."
-            return self._executor.settled(state.add_message(advice, Role.USER))
+            return self._executor._settled(state.add_message(advice, Role.USER))
         return state
 
     def _evaluate(self, state: AgentState, by_model: bool) -> Continuation:
@@ -220,12 +222,12 @@ class AgentLoop:
         return strongest(signals) or Continuation(False, StopReason.COMPLETED)
 
     async def _hooks(self, name: HookName, state: AgentState, context: HookContext | None = None) -> AgentState:
-        after = await self._guarded(state, lambda state: self._executor.run_hooks(name, state, context))
+        after = await self._guarded(state, lambda state: self._executor._run_hooks(name, state, context))
         return replace(after, hook_context=HookContext()) if context else after
 
     async def _guarded(self, state: AgentState, work: Work, *, interruptible: bool = False) -> AgentState:
         """The state after some of the user's code. If that fails or is cancelled, the log says how far it got."""
-        self._executor.kept = state.execution
+        self._executor._kept = state.execution
         try:
             if not interruptible:
                 return await work(state)
@@ -241,8 +243,8 @@ class AgentLoop:
             self._failures.append(failure_of(error, "the agent's step"))
             why = "The step failed before this call finished."
         await close_step(self._log, cancelled(why))
-        state = with_progress(replace(state, execution=self._executor.kept), self._log)
-        return self._executor.settled(state, from_log=True)
+        state = with_progress(replace(state, execution=self._executor._kept), self._log)
+        return self._executor._settled(state, from_log=True)
 
 
 def failure_of(error: BaseException, where: str) -> Failure:

@@ -51,7 +51,7 @@ class Modes:
 
     async def enter(self, name: str, /, **parameters: Any) -> None:
         """Put a mode on top. Its handler, and the tools under it, get the parameters through `Context("name")`."""
-        await self._switch(name, self.checked(name, parameters))
+        await self._switch(name, self._checked(name, parameters))
 
     async def exit(self) -> None:
         """Leave the mode that is on top, if there is one."""
@@ -59,10 +59,10 @@ class Modes:
 
     def schedule(self, name: str | None, /, **parameters: Any) -> None:
         """At the next call, put this mode in the place of the one on top. None only leaves that one."""
-        record = log.ModeScheduled(mode=name, parameters=self.checked(name, parameters))
+        record = log.ModeScheduled(mode=name, parameters=self._checked(name, parameters))
         self._setup.on_loop(lambda: self._setup.writer.note("mode", record))
 
-    def checked(self, name: str | None, parameters: Any) -> dict[str, Any]:
+    def _checked(self, name: str | None, parameters: Any) -> dict[str, Any]:
         """A mode's parameters as they are stored. Raises `NotFound` or `Invalid`."""
         if name is not None and name not in self._handlers:
             raise NotFound(f"There is no mode {brief(name)}. The modes are: {', '.join(self._handlers) or 'none'}")

@@ -39,17 +39,17 @@ class ErrorPolicy:
 
     def __post_init__(self) -> None:
         for kind in ErrorKind:
-            if self.action(kind) not in get_args(Action):
-                raise DefinitionError(f'ErrorPolicy({kind}={self.action(kind)!r}): use "retry", "ignore" or "stop"')
+            if self._action(kind) not in get_args(Action):
+                raise DefinitionError(f'ErrorPolicy({kind}={self._action(kind)!r}): use "retry", "ignore" or "stop"')
 
-    def action(self, kind: ErrorKind) -> Action:
+    def _action(self, kind: ErrorKind) -> Action:
         """The action for a kind of error."""
         action: Action = getattr(self, kind)
         return action
 
-    def pause(self, error: ModelError, retries: int) -> float:
+    def _pause(self, error: ModelError, retries: int) -> float:
         """Seconds to wait before repeating a request that was already retried so often. Raises if it is not to be."""
-        if self.action(error.kind) != "retry":
+        if self._action(error.kind) != "retry":
             raise error
         if retries >= self.max_retries or (error.retry_after or 0) > self.max_backoff:
             raise OutOfRetries(f"{error} (tried {retries + 1} times)" if retries else str(error), error.kind) from error
@@ -57,14 +57,14 @@ class ErrorPolicy:
             error.retry_after or 0, min(self.backoff * 2.0**retries * random.uniform(0.75, 1.25), self.max_backoff)
         )
 
-    def apply(self, state: AgentState, failures: list[Failure]) -> AgentState:
+    def _apply(self, state: AgentState, failures: list[Failure]) -> AgentState:
         """The state after a step with these failures, which may be none."""
-        counted = [failure for failure in failures if self.action(failure.kind) != "ignore"]
+        counted = [failure for failure in failures if self._action(failure.kind) != "ignore"]
         if not (failures or state.execution.failed_steps):
             return state
         state = state.with_(failed_steps=state.execution.failed_steps + 1 if counted else 0)
         for failure in counted:
-            if self.action(failure.kind) == "stop":
+            if self._action(failure.kind) == "stop":
                 return state.add_signal(StopSignal(StopReason.ERROR, failure.message, "error_policy"))
             if isinstance(failure.exception, OutOfRetries):
                 return state.add_signal(StopSignal(StopReason.RETRY_LIMIT, failure.message, "error_policy"))

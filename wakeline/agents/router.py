@@ -91,15 +91,15 @@ class EventRouter:
     def do(self, event: str, /, **data: Any) -> None:
         """Start an event's handlers without waiting for them."""
         if self._publish(Event(event, data)):
-            self.tasks.create(self._handle_apart(Event(event, data)), f"event {event}", awaited=True)
+            self.tasks._create(self._handle_apart(Event(event, data)), f"event {event}", awaited=True)
 
     def create_task(self, work: Coroutine[Any, Any, T], *, name: str | None = None) -> "asyncio.Task[T]":
         """Start background work. What an agent starts in a turn is cancelled when the turn ends or waits."""
-        return self.tasks.create(work, name)
+        return self.tasks._create(work, name)
 
     async def wait_for_tasks(self) -> None:
         """Wait until no background work is left. What failed is in `tasks.failed`."""
-        await self.tasks.wait()
+        await self.tasks._wait()
 
     async def _handle_apart(self, event: Event) -> None:
         await self._handle(event)

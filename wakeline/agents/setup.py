@@ -159,7 +159,7 @@ class Setup:
             if self.default_model:
                 return self.default_model
             wanted = os.environ.get("WAKELINE_MODEL")
-        return own.using(wanted) if wanted else own
+        return own._using(wanted) if wanted else own
 
     async def instructions(self) -> str:
         """The instructions in force, filled in."""
@@ -180,14 +180,14 @@ class Setup:
         while True:
             try:
                 model, on_text = self.model, start_text() if start_text else None
-                provider, name = model.names
+                provider, name = model._names
                 with span("model", name, {"gen_ai.provider.name": provider}) as traced:
                     reply = await model.request(instructions, messages, tools, on_text=on_text, settings=settings)
                     traced.attributes["gen_ai.usage.input_tokens"] = reply.usage.input_tokens
                     traced.attributes["gen_ai.usage.output_tokens"] = reply.usage.output_tokens
                 return reply
             except ModelError as error:
-                await asyncio.sleep(self.definition.policy.pause(error, next(retries)))
+                await asyncio.sleep(self.definition.policy._pause(error, next(retries)))
 
     @property
     def injectable(self) -> list[type]:
@@ -197,8 +197,8 @@ class Setup:
 
     def usable(self, tool: Tool[..., Any]) -> Tool[..., Any]:
         """A tool, once it is known that this agent can run it. Raises `DefinitionError`."""
-        tool.contract.signature.check([*self.injectable, *INJECTED])
-        self.know(tool.entity_types())
+        tool._contract.signature.check([*self.injectable, *INJECTED])
+        self.know(tool._entity_types())
         return tool
 
     def know(self, types: Iterable[Any]) -> None:

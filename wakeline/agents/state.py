@@ -111,7 +111,7 @@ class AgentState:
         In a `before_tool` hook it also takes `arguments` and `blocked`.
         """
         if "messages" in changes and not isinstance(changes["messages"], History):
-            changes["messages"] = self.messages.becoming(changes["messages"])
+            changes["messages"] = self.messages._becoming(changes["messages"])
         if inner := {name: changes.pop(name) for name in _EXECUTION & changes.keys()}:
             inner |= {"signals": tuple(inner["signals"])} if "signals" in inner else {}
             inner |= (

@@ -32,14 +32,14 @@ class Tasks:
         for task in self.running:
             task.cancel()
 
-    def create(self, work: Coroutine[Any, Any, T], name: str | None, *, awaited: bool = False) -> "asyncio.Task[T]":
+    def _create(self, work: Coroutine[Any, Any, T], name: str | None, *, awaited: bool = False) -> "asyncio.Task[T]":
         """Start one. The end of a turn waits for one that is `awaited`, and cancels any other."""
         task = asyncio.create_task(work, name=name)
         self._running[task] = awaited
         task.add_done_callback(self._ended)
         return task
 
-    async def wait(self, *, only_awaited: bool = False) -> None:
+    async def _wait(self, *, only_awaited: bool = False) -> None:
         """Wait for them, and for those that they start."""
         me = asyncio.current_task()
         while tasks := [t for t, awaited in self._running.items() if t is not me and (awaited or not only_awaited)]:

@@ -42,9 +42,9 @@ class AgentTools(CallableRegistry):
         return [self._setup.definition.tools, *(given for given, _ in self._setup.scoped("tools"))]
 
     @property
-    def servers(self) -> list[MCPTools]:  # type: ignore[override]
+    def _servers(self) -> list[MCPTools]:  # type: ignore[override]
         """The MCP servers among them."""
-        return [server for each in self._registries for server in each.servers]
+        return [server for each in self._registries for server in each._servers]
 
     async def connect(self) -> None:
         """Add the tools of the MCP servers."""

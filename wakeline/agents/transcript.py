@@ -123,7 +123,7 @@ class Transcript:
             case log.MessageAdded(message=message):
                 self._say(message, record)
             case log.HistoryRewound(length=length):
-                self.versions.append(self.history.first(length).add(*map(self.said.__getitem__, record.then)))
+                self.versions.append(self.history._first(length).add(*map(self.said.__getitem__, record.then)))
             case log.TurnQueued(turn_id=str(id)):
                 turn = self.turns[id] = TurnEntry(id, record, self.last_seq)
                 self.open_turns.append(turn)

@@ -132,7 +132,7 @@ class TurnLog:
             self.add(record)
             rewound = record if isinstance(record, log.HistoryRewound) else None
             self._versions.append(
-                target.first(rewound.length + len(rewound.then) if rewound else len(self.history) + 1)
+                target._first(rewound.length + len(rewound.then) if rewound else len(self.history) + 1)
             )
 
     async def complete(self, call_id: str, outcome: Outcome, batch: Batch) -> Outcome:
@@ -165,13 +165,13 @@ class TurnLog:
     def follow(self, messages: History, base: History) -> History:
         """Record what a hook or driver made of the messages in `base`, keeping what has been said since."""
         if messages is not base:
-            messages = base.becoming(messages)
-            shared = messages.shared_length(base)
-            added = [*map(self._storable, messages.after(shared))]
+            messages = base._becoming(messages)
+            shared = messages._shared_length(base)
+            added = [*map(self._storable, messages._after(shared))]
             if shared == len(base):
                 self.append(*added)
             else:
-                self.restore(base.first(shared).add(*added, *self.history.after(self.history.shared_length(base))))
+                self.restore(base._first(shared).add(*added, *self.history._after(self.history._shared_length(base))))
         return self.history
 
     def _storable(self, message: Message) -> Message:

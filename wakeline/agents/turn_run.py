@@ -81,7 +81,7 @@ class TurnRun:
                     await self._loop.pause(waiting.approval_ids)
                 self.closed = True
                 await self._dispatcher.drain()
-                await self.tasks.wait(only_awaited=True)
+                await self.tasks._wait(only_awaited=True)
             finally:
                 self.closed = True
                 journal.listeners.discard(wake)
@@ -194,7 +194,7 @@ class TurnRun:
         try:
             async with self._log.interruptible():
                 await self._dispatcher.drain()
-                await self.tasks.wait(only_awaited=True)
+                await self.tasks._wait(only_awaited=True)
         except Interrupted:
             pass
         self.tasks.cancel_all()

@@ -117,7 +117,7 @@ async def window(messages: History, setup: "Setup", turn_log: TurnLog) -> tuple[
 
 def _asked(messages: History, given: Message | None) -> list[Message]:
     """The turn's input as hooks have left it, and the latest user message."""
-    by_user = messages.by_user()
+    by_user = messages._by_user()
     latest = [*islice(by_user, 1)]
     if given is None or any(message.id == given.id for message in latest):
         return latest

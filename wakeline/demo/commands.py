@@ -3,7 +3,7 @@
 import json
 import re
 
-from wakeline import NO_MODEL, AgentState, Reply, Role
+from wakeline import AgentState, Reply, Role
 
 _COMMANDS = [
     (
@@ -22,7 +22,13 @@ _COMMANDS = [
     ("list trips", "list_trips", r"(?:list|show)(?: trips)?"),
 ]
 EXAMPLES = [example for example, _, _ in _COMMANDS]
-_HELP = "\n".join([NO_MODEL, "Until then I understand only commands like these:", *(f"- {each}" for each in EXAMPLES)])
+_HELP = "\n".join(
+    [
+        "No model is set: name one with `--model` or `WAKELINE_MODEL`.",
+        "Until then I understand only commands like these:",
+        *(f"- {each}" for each in EXAMPLES),
+    ]
+)
 
 
 def obey(state: AgentState) -> Reply:

@@ -60,7 +60,7 @@ class Conflict:
     incoming: Any
 
     @classmethod
-    def at(cls, place: Place, path: Path, reason: str, *values: Value, catalog: Catalog | None = None) -> "Conflict":
+    def _at(cls, place: Place, path: Path, reason: str, *values: Value, catalog: Catalog | None = None) -> "Conflict":
         """A conflict over a value of the entity at this place, given its base, current and incoming encodings."""
         node, root, path = place.node, place.root, (*place.path, *path)
         message = f"{spelled(root.type, path)} {reason}"
@@ -154,7 +154,7 @@ class _Merger:
 
     def about(self, lineage_id: str, reason: str) -> Conflict:
         nodes = (side.node(lineage_id) for side in (self.base, self.ours, self.theirs))
-        return Conflict.at(self.place(lineage_id), (), reason, *nodes, catalog=self.catalog)
+        return Conflict._at(self.place(lineage_id), (), reason, *nodes, catalog=self.catalog)
 
     def moves(self) -> list[Conflict]:
         """The conflicts over entities that each side took somewhere else."""
@@ -249,7 +249,7 @@ class _Merger:
             self.conflicts.append(self.about(base.lineage_id, reason))
         else:
             assert owner is not None
-            self.conflicts.append(Conflict.at(owner, path, reason, base, ours, theirs, catalog=self.catalog))
+            self.conflicts.append(Conflict._at(owner, path, reason, base, ours, theirs, catalog=self.catalog))
         return ours if self.winner is self.ours else theirs
 
     def container(self, base: Value, ours: Value, theirs: Value, owner: Place | None, path: Path) -> Value:
@@ -266,7 +266,7 @@ class _Merger:
         order, clash = weave(list(old), list(mine), list(yours), ours_win=self.winner is self.ours)
         if clash and tag in SEQUENCES and owner:
             reason = "was reordered in two ways"
-            self.conflicts.append(Conflict.at(owner, path, reason, base, ours, theirs, catalog=self.catalog))
+            self.conflicts.append(Conflict._at(owner, path, reason, base, ours, theirs, catalog=self.catalog))
         merged = {}
         for key in [*order, *(key for key in old if key not in mine and key not in yours)]:
             segment = (mine.get(key) or old.get(key) or yours[key])[0]

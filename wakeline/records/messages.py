@@ -89,6 +89,6 @@ class Reply:
     provider_data: Any = None
 
     @property
-    def tool_calls(self) -> tuple[ToolCall, ...]:
+    def _tool_calls(self) -> tuple[ToolCall, ...]:
         """`calls`, each as a `ToolCall`."""
         return tuple(call if isinstance(call, ToolCall) else ToolCall(*call) for call in self.calls)

@@ -68,7 +68,7 @@ def _held_twice(roots: Forest) -> list[Conflict]:
     conflicts = []
     for place in (place for root in roots.values() for place in Place(root).walk()):
         if place.node.lineage_id in seen:
-            conflicts.append(Conflict.at(place, (), "is in two roots on this branch", ABSENT, ABSENT, place.node))
+            conflicts.append(Conflict._at(place, (), "is in two roots on this branch", ABSENT, ABSENT, place.node))
         seen.add(place.node.lineage_id)
     return conflicts
 

@@ -129,14 +129,16 @@ async def _held_twice(view: View, current: Forest, result: Forest, heads: dict[s
     ids = [id for head in others for id in (head.ecs_id, head.base_ecs_id) if id]
     held = {node.lineage_id for root in (await view.loader.load(view.tenant, ids)).values() for node in root.walk()}
     reason = "was moved here from a root that this branch has changed"
-    return [Conflict.at(p, (), reason, ABSENT, p.node, ABSENT) for id, p in places(taken).items() if id in held]
+    return [Conflict._at(p, (), reason, ABSENT, p.node, ABSENT) for id, p in places(taken).items() if id in held]
 
 
 def _purged_children(result: Forest, heads: dict[str, Head]) -> list[Conflict]:
     """A root that was purged cannot come back inside another one."""
     purged = {id for id, head in heads.items() if head.purged}
     found = [place for id, place in places(result.values()).items() if id in purged] if purged else []
-    return [Conflict.at(place, (), "was purged, and cannot be brought back", ABSENT, ABSENT, ABSENT) for place in found]
+    return [
+        Conflict._at(place, (), "was purged, and cannot be brought back", ABSENT, ABSENT, ABSENT) for place in found
+    ]
 
 
 def _crossing(current: Forest, result: Forest) -> set[str]:
@@ -180,6 +182,6 @@ async def _repeated_keys(view: View, current: Forest, result: Forest) -> list[Co
             root, field = result[id], str(plan_of(view.catalog.entity_type(key[0])).key)
             now = current[id].data[field] if id in current else ABSENT
             reason = f"must be unique, and another {key[0]} has {key[1]!r}"
-            conflicts.append(Conflict.at(Place(root), (field,), reason, now, now, root.data[field]))
+            conflicts.append(Conflict._at(Place(root), (field,), reason, now, now, root.data[field]))
         taken.add(key)
     return conflicts

@@ -113,9 +113,9 @@ class EntityMutations:
         """Calls a tool outside any thread. How the call went is in its status."""
         runtime, view = info.context.runtime, await view_to_write(info, branch_id, "tools:invoke")
         if name not in runtime.app.tools:
-            await runtime.app.connect()  # Its MCP server may have been down.
+            await runtime.app._connect()  # Its MCP server may have been down.
         with about("name"):
-            tool = runtime.app.tools.named(name)
+            tool = runtime.app.tools._named(name)
         site = CallSite(view, supplies=runtime.supplies_for(name, view))
         execution = await invoke(tool, arguments, site, id_for(view, f"invoke {name}", idempotency_key))
         return ToolExecutionPayload(tool_execution=ToolExecution.alone(Reader(info), execution, view.branch_id))

@@ -83,13 +83,13 @@ class Operations:
         reserved = {*known, *_BUILT_IN, *(scalar.name for scalar in FIELD_SCALARS.values())}
         roots = [known[name].implementation for name in ("Query", "Mutation", "Subscription")]
         operations = {name for root in roots if isinstance(root, GraphQLObjectType) for name in root.fields}
-        listed = list(app.roots.values())
+        listed = list(app._roots.values())
 
         def clashes(name: str, cls: type) -> bool:
             return name in reserved or (cls in listed and uncapitalised(name) in operations)
 
         self._definitions = Definitions(reserved)
-        types = AppTypes(catalog_of(app.types), self._definitions, clashes)
+        types = AppTypes(catalog_of(app._types), self._definitions, clashes)
         self._searching = searching.Searching(self._definitions)
         self.query, self.mutation, self.subscription = map(
             self._extended, (core.query, core.mutation, core.subscription)

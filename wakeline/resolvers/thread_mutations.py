@@ -45,16 +45,16 @@ async def _updated(reader: Reader, journal: Journal, *records: log.LogRecord) ->
 
 
 async def _configuring(reader: Reader, journal: Journal, given: ThreadConfigInput) -> log.LogRecord:
-    agent = reader.runtime.app.agent(journal.thread.agent)
+    agent = reader.runtime.app._agent(journal.thread.agent)
     changes = {name: value for name, value in vars(given).items() if value is not UNSET}
     with about("config"):
         with about("enabledTools"):
             for name in changes.get("enabled_tools") or ():
-                agent.tools.named(name)
+                agent.tools._named(name)
         record = config_record(replace(journal.transcript.settings.config, **changes))
         try:
             if changes.get("model") is not None:
-                await definition_of(agent).model.using(changes["model"]).check()
+                await definition_of(agent).model._using(changes["model"]).check()
         except ModelError as error:
             raise Invalid(str(error), ["model"]) from None
     return record
@@ -78,7 +78,7 @@ class ThreadMutations:
         """With draft, it works on a new branch. A client may choose its id, a UUID, and then safely ask twice."""
         reader = Reader(info)
         with about("agent"):
-            accepted = definition_of(reader.runtime.app.agent(agent)).client_context
+            accepted = definition_of(reader.runtime.app._agent(agent)).client_context
         given = from_client(accepted, context)
         thread = await create_thread(reader.main, agent, title, _by_handle(attach), id, draft, given)
         return ThreadPayload(thread=Thread.of(reader, thread))
@@ -119,13 +119,13 @@ class ThreadMutations:
     ) -> ThreadPayload:
         """Puts a mode on top, for the turns that start from now on. Null leaves the current mode."""
         reader, journal = await _open(info, thread_id, configuring=True)
-        modes = reader.runtime.app.agent(journal.thread.agent).modes
+        modes = reader.runtime.app._agent(journal.thread.agent).modes
         with about("mode"):
-            modes.checked(mode, {})
+            modes._checked(mode, {})
         with about("parameters"):
-            given = modes.checked(None, {} if parameters is None else parameters)
+            given = modes._checked(None, {} if parameters is None else parameters)
         if mode is not None:
-            require_settable(definition_of(reader.runtime.app.agent(journal.thread.agent)), mode, given)
+            require_settable(definition_of(reader.runtime.app._agent(journal.thread.agent)), mode, given)
         await journal.append(lambda transcript: transcript.settings.switching(mode, given, replacing=False))
         return await _updated(reader, journal)
 

@@ -27,13 +27,13 @@ class ThreadQueries:
     @field
     async def agents(self, info: Info) -> list[Agent]:
         """The app's agents."""
-        await info.context.runtime.app.connect()
+        await info.context.runtime.app._connect()
         return [*map(Agent.of, info.context.runtime.app.agents.values())]
 
     @field
     async def tools(self, info: Info) -> list[Tool]:
         """The app's tools, which toolInvoke can call."""
-        await info.context.runtime.app.connect()
+        await info.context.runtime.app._connect()
         return [*map(Tool.of, info.context.runtime.app.tools.values())]
 
     @field

@@ -52,7 +52,7 @@ class TurnMutations:
             reader.principal.require("entities:write")
         with about("threadId"):
             journal = await reader.own_journal(thread_id)
-            accepted = definition_of(runtime.app.agent(journal.thread.agent)).client_context
+            accepted = definition_of(runtime.app._agent(journal.thread.agent)).client_context
             (await reader.view(journal.thread.branch_id)).require_open()
         if message is not None and not message.strip():
             raise Invalid("The message is empty. Send some text, or none to go on from the history", ["message"])
@@ -97,7 +97,7 @@ class TurnMutations:
                 "This is a sub-agent's copy of an approval. Decide the one of its caller's turn", ["approvalId"]
             )
         if approve and arguments is not None:
-            tools = reader.runtime.app.agent(journal.thread.agent).tools
+            tools = reader.runtime.app._agent(journal.thread.agent).tools
             # They are checked as the tool will see them, which is as its requester.
             view = await reader.runtime.view(entry.call.step.turn.queued.principal).on(journal.thread.branch_id)
             edits = await edits_of(entry, arguments, tools, view, journal, reader.principal)

@@ -40,13 +40,13 @@ class Declaration:
             raise DefinitionError(f'state_saving must be "explicit" or "implicit", not {state_saving!r}')
         if authenticate is not None and not Signature(authenticate).is_async:
             raise DefinitionError("authenticate must be an async function that takes a token and returns a Principal")
-        self.seed, self.state_saving, self.authenticate = seed, state_saving, authenticate
+        self._seed, self._state_saving, self._authenticate = seed, state_saving, authenticate
         self._users = 0
         listed = list(entities)
         self.agents: dict[str, Agent] = {}
         self.tools = CallableRegistry(tools)
         for tool in self.tools.values():
-            tool.contract.signature.check(INJECTED)
+            tool._contract.signature.check(INJECTED)
         for agent in agents:
             if not isinstance(agent, Agent):
                 raise DefinitionError(f"{agent!r} is listed among the app's agents, but is not an Agent")
@@ -55,24 +55,26 @@ class Declaration:
             for name, tool in definition_of(agent).tools.items():
                 if name not in self.tools or self.tools[name].function is not tool.function:
                     self.tools.register(name, tool)
-            for server in agent.tools.servers:
+            for server in agent.tools._servers:
                 self.tools.add(server)
-        self.types = [*listed, *(cls for tool in self.tools.values() for cls in tool.entity_types())]
-        self.types += [cls for a in self.agents.values() for cls in view_of(a.entities).catalog.entity_types().values()]
+        self._types = [*listed, *(cls for tool in self.tools.values() for cls in tool._entity_types())]
+        self._types += [
+            cls for a in self.agents.values() for cls in view_of(a.entities).catalog.entity_types().values()
+        ]
         """Those that were listed, then those that tools and agents take or give."""
-        catalog_of(self.types)
-        self.roots = {stored_name(cls): cls for cls in listed}
+        catalog_of(self._types)
+        self._roots = {stored_name(cls): cls for cls in listed}
 
-    async def connect(self) -> None:
+    async def _connect(self) -> None:
         """Add the tools of the MCP servers that have not listed theirs yet, to the app and to its agents."""
         await asyncio.gather(self.tools.connect(), *(agent.tools.connect() for agent in self.agents.values()))
 
     @asynccontextmanager
-    async def connected(self) -> AsyncIterator[None]:
+    async def _connected(self) -> AsyncIterator[None]:
         """Use the app's MCP servers and models for a block. The last block to end closes them."""
         self._users += 1
         try:
-            await self.connect()
+            await self._connect()
             yield
         finally:
             self._users -= 1
@@ -81,7 +83,7 @@ class Declaration:
                     await definition_of(agent).model.close()
                 await self.tools.close()
 
-    def agent(self, name: str) -> Agent:
+    def _agent(self, name: str) -> Agent:
         """The agent with this name. Raises `NotFound` with the names that there are."""
         if name not in self.agents:
             raise NotFound(f"There is no agent {name[:100]!r}. The agents are: {', '.join(self.agents) or 'none'}")

@@ -55,7 +55,7 @@ class Runtime:
         self.limits = limits or Limits()
         self.local = local
         """Who seeds the data, and who every caller is when there is no authentication."""
-        self.registry = EntityRegistry(store, app.types, principal=local)
+        self.registry = EntityRegistry(store, app._types, principal=local)
         self.hub = Hub(store, lease_seconds, thread_cache_mb * 2**20)
         self.metrics = Metrics()
         self.metrics.gauge("followed_threads", "Threads that run or are watched here.", lambda: self.hub.followed)
@@ -75,9 +75,9 @@ class Runtime:
         return self._bound(agent.name, Conversation.new(view, agent.name), object()).setup.supplies
 
     def _bound(self, agent: str, conversation: Conversation, key: object = None) -> Runner:
-        runner = bound(self.app.agent(agent), conversation, self.model, key)
+        runner = bound(self.app._agent(agent), conversation, self.model, key)
         definition = runner.setup.definition
-        definition.state_saving = definition.state_saving or self.app.state_saving
+        definition.state_saving = definition.state_saving or self.app._state_saving
         return runner
 
     @asynccontextmanager
@@ -92,7 +92,7 @@ class Runtime:
         tasks = [asyncio.create_task(_for_ever(job), context=context.copy()) for job in jobs]
         connection = AsyncExitStack()
         try:
-            await connection.enter_async_context(self.app.connected())
+            await connection.enter_async_context(self.app._connected())
             await self.hub.listening.wait()
             yield
         finally:
@@ -131,7 +131,7 @@ class Runtime:
                 each.cancel()
 
     async def _seed(self) -> None:
-        view, seed = view_of(self.registry), self.app.seed
+        view, seed = view_of(self.registry), self.app._seed
         if seed is None or await self.store.find(Commit, Query(view.tenant, limit=1)):
             return
 

@@ -36,7 +36,7 @@ class Authenticator:
 
     def __init__(self, app: Declaration, settings: Settings) -> None:
         self._keys = _api_keys(settings.api_keys.get_secret_value()) if settings.api_keys else {}
-        self._function, self._jwts = app.authenticate, None
+        self._function, self._jwts = app._authenticate, None
         if settings.jwt_secret or settings.jwks_url:
             from wakeline.server.jwts import Jwts
 

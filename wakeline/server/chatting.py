@@ -48,7 +48,7 @@ def chat(app: Declaration, settings: Settings, agent: str | None, *, demo: bool 
     """Talk to an agent, by default the first, until the input ends. False if piped input met with a failure."""
     if not app.agents:
         raise SetupError("This app has no agent to talk to. Add one: App(agents=[Agent(...)])")
-    chosen, screen = app.agent(agent or next(iter(app.agents))), Screen()
+    chosen, screen = app._agent(agent or next(iter(app.agents))), Screen()
     check_data_dir(app, settings)
     asyncio.run(check_models(app, settings))
     for each in (signal.SIGTERM, signal.SIGHUP):

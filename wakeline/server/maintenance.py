@@ -14,8 +14,8 @@ from wakeline.storage.mongo import MongoStore
 async def verify(app: Declaration, store: MongoStore, say: Callable[[str], None]) -> bool:
     """Say what is wrong in a database, and whether it is whole."""
     counts: Counter[str] = Counter()
-    view, problems = view_of(EntityRegistry(store, app.types)), 0
-    for tenant in await store.tenants():
+    view, problems = view_of(EntityRegistry(store, app._types)), 0
+    for tenant in await store._tenants():
         verifier = Verifier(replace(view, principal=replace(LOCAL, tenant=tenant)), app.agents, counts)
         async for problem in verifier.problems():
             problems += 1

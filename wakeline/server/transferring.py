@@ -40,7 +40,7 @@ class Transfer:
 
     def __init__(self, app: str, type_name: str, tenant: str | None, settings: Settings) -> None:
         self.app: Declaration = load_app(app)
-        self.cls: type[Entity] = catalog_of(self.app.types).entity_type(type_name)
+        self.cls: type[Entity] = catalog_of(self.app._types).entity_type(type_name)
         self.principal = replace(LOCAL, tenant=tenant or os.environ.get("WAKELINE_TENANT") or LOCAL.tenant)
         self.settings, self.demo = settings, app in (DEMO, DEMO.partition(":")[0])
 
@@ -66,7 +66,7 @@ class Transfer:
     def _run(self, work: Callable[[View, Progress], Awaitable[T]], *, quiet: bool = False) -> T:
         async def run(store: Store) -> T:
             LIMITS.set(self.settings)
-            view = view_of(EntityRegistry(store, self.app.types, principal=self.principal))
+            view = view_of(EntityRegistry(store, self.app._types, principal=self.principal))
             view.loader.cache = VersionCache(0)  # No root is read twice in a row, so a cache would only grow.
             with _progress_bar(quiet) as progress:
                 return await work(view, progress)

@@ -55,7 +55,7 @@ async def back_up(store: MongoStore, path: Path) -> Copied:
                     raise SetupError(f"The database {database.name} is empty. Check APP, --data-dir and --mongo-url")
         return Copied(database.name, count)
 
-    return await store.run(copy)
+    return await store._run(copy)
 
 
 async def restore(store: MongoStore, path: Path) -> Copied:
@@ -77,9 +77,9 @@ async def restore(store: MongoStore, path: Path) -> Copied:
             raise SetupError(_RIVAL)
         return Copied(database.name, count)
 
-    await store.open(to_restore=True)
+    await store._open(to_restore=True)
     try:
-        return await store.run(copy)
+        return await store._run(copy)
     except Stale:
         raise SetupError(_RIVAL) from None
     except errors.OperationFailure as error:

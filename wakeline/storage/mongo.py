@@ -63,8 +63,11 @@ class MongoStore:
         self._opening = asyncio.Lock()
         self._warned_at = 0.0
 
-    async def open(self, *, to_restore: bool = False) -> None:
+    async def open(self) -> None:
         """Connect, check the server and the stored format, and create the indexes. Raises `SetupError`."""
+        await self._open(to_restore=False)
+
+    async def _open(self, *, to_restore: bool) -> None:
         async with self._opening:
             if self._database is not None:
                 return
@@ -140,7 +143,7 @@ class MongoStore:
             await asyncio.sleep(random.uniform(pause / 2, pause))
             pause = min(2 * pause, 1)
 
-    async def run(self, work: Callable[[Database], Awaitable[T]], *, seconds: float | None = None) -> T:
+    async def _run(self, work: Callable[[Database], Awaitable[T]], *, seconds: float | None = None) -> T:
         """Do something on the database, again for as long as an outage is to be ridden out."""
         if self._database is None:
             await self.open()
@@ -158,7 +161,7 @@ class MongoStore:
             raise
 
     async def write(self, batch: Batch) -> None:
-        await self.run(lambda _: self._writer.write(batch))
+        await self._run(lambda _: self._writer.write(batch))
 
     async def get(self, kind: type[R], tenant: str, ids: Iterable[str]) -> dict[str, R]:
         keys = [document_id(tenant, id) for id in ids]
@@ -173,7 +176,7 @@ class MongoStore:
                 found += await collection.find(where, batch_size=_WHOLE_BATCH).to_list(None)
             return found
 
-        found = await self.run(read)
+        found = await self._run(read)
         with collector_paused():
             return {record.id: record for record in (from_document(kind, document) for document in found)}
 
@@ -184,18 +187,18 @@ class MongoStore:
         if query.by:
             sort = [(name, -1 if query.by.descending else 1) for name in (query.by.field, "order", "_id")]
         options: dict[str, Any] = {"sort": sort, "limit": query.limit or 0, "batch_size": _WHOLE_BATCH}
-        found = await self.run(lambda it: it[COLLECTIONS[kind]].find(to_filter(query), **options).to_list(None))
+        found = await self._run(lambda it: it[COLLECTIONS[kind]].find(to_filter(query), **options).to_list(None))
         return [from_document(kind, document) for document in found]
 
     async def count(self, kind: type[Record], query: Query) -> int:
-        return await self.run(lambda it: it[COLLECTIONS[kind]].count_documents(to_filter(query, paged=False)))
+        return await self._run(lambda it: it[COLLECTIONS[kind]].count_documents(to_filter(query, paged=False)))
 
     async def erase(self, kind: type[Record], query: Query) -> None:
-        await self.run(lambda it: it[COLLECTIONS[kind]].delete_many(to_filter(query, paged=False)))
+        await self._run(lambda it: it[COLLECTIONS[kind]].delete_many(to_filter(query, paged=False)))
 
     async def index(self, value_keys: Iterable[str]) -> None:
         if indexes := [*map(documents.value_index, value_keys)]:
-            await self.run(lambda it: it[COLLECTIONS[Head]].create_indexes(indexes))
+            await self._run(lambda it: it[COLLECTIONS[Head]].create_indexes(indexes))
 
     async def watch(self, writer: str = "") -> AsyncGenerator[Address | None, None]:
         kinds = {COLLECTIONS[kind]: kind for kind in WATCHED}
@@ -227,13 +230,13 @@ class MongoStore:
                 token = None if getattr(error, "code", None) in _NO_RESUME else token
                 await asyncio.sleep(0.5)
 
-    async def tenants(self) -> list[str]:
+    async def _tenants(self) -> list[str]:
         """Those that have any entity or thread."""
-        found = [await self.run(partial(_tenants, kind)) for kind in (Commit, Head, Thread)]
+        found = [await self._run(partial(_tenants, kind)) for kind in (Commit, Head, Thread)]
         return sorted({tenant for each in found for tenant in each})
 
     async def ping(self) -> None:
-        await self.run(lambda database: database.command("ping"), seconds=0)
+        await self._run(lambda database: database.command("ping"), seconds=0)
 
     async def close(self) -> None:
         if self._database is not None:

@@ -30,4 +30,4 @@ async def shard(store: MongoStore) -> str:
                 raise SetupError(f"MongoDB refused to shard {name}: {cause}. Mend that, and run this again") from None
         return database.name
 
-    return await store.run(apply)
+    return await store._run(apply)

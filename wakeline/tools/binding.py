@@ -29,7 +29,7 @@ class Bound(NamedTuple):
 
 async def bind(tool: Tool[..., Any], arguments: Any, space: Workspace, handles: Mapping[str, Handle]) -> Bound:
     """The arguments for a tool. Raises `Invalid`, or `NotFound` for something that names nothing."""
-    contract = tool.contract
+    contract = tool._contract
     annotations = {parameter.name: parameter.annotation for parameter in contract.signature.given}
     takes = f"{tool.name} takes {', '.join(annotations) or 'no arguments'}"
     if not isinstance(arguments, dict):

@@ -25,7 +25,7 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
     def __init__(self, tools: Iterable[ToolSource] = (), *, entities: EntityRegistry | None = None) -> None:
         self.entities = entities or EntityRegistry(MemoryStore())
         self._tools: dict[str, Tool[..., Any]] = {}
-        self.servers: list[MCPTools] = []
+        self._servers: list[MCPTools] = []
         """Their tools are here after `connect`."""
         self._unlisted: list[MCPTools] = []
         for each in tools:
@@ -36,15 +36,17 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
         if not isinstance(source, MCPTools):
             added = tool(source)
             self.register(added.name, added)
-        elif source not in self.servers:
-            self.servers.append(source)
+        elif source not in self._servers:
+            self._servers.append(source)
             self._unlisted.append(source)
 
     async def connect(self) -> None:
         """Add the tools of the MCP servers. One that is down is a warning, and is asked again the next time."""
         if not (servers := [*self._unlisted]):
             return
-        for server, listed in zip(servers, await asyncio.gather(*(each.tools() for each in servers)), strict=True):
+        for server, listed in zip(
+            servers, await asyncio.gather(*(each._list_tools() for each in servers)), strict=True
+        ):
             if listed is None or server not in self._unlisted:
                 continue
             for each in listed:
@@ -58,7 +60,7 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
 
     async def close(self) -> None:
         """Disconnect from the MCP servers, and end those that were started. A later call connects again."""
-        await asyncio.gather(*(server.close() for server in self.servers))
+        await asyncio.gather(*(server.close() for server in self._servers))
 
     def register(self, name: str, function: Callable[..., Any], /, **options: Unpack[Options]) -> Tool[..., Any]:
         """Add a function or tool under a name, with the options of `@tool`. Raises `DefinitionError`."""
@@ -67,20 +69,20 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
         added = tool(function, **options)
         if self._tools.get(name, added) is not added:
             raise DefinitionError(f'Two tools are named {name}. Rename one, or give it @tool(name="...")')
-        if added.isolated:
-            added.isolated.check_runnable()
-        for cls in added.entity_types():
+        if added._isolated:
+            added._isolated.check_runnable()
+        for cls in added._entity_types():
             view_of(self.entities).catalog.add(cls)
         self._tools[name] = added
         return added
 
-    def copy(self) -> "CallableRegistry":
+    def _copy(self) -> "CallableRegistry":
         """The same tools, in a registry that can be added to apart from this one."""
         other = copy.copy(self)
-        other._tools, other.servers, other._unlisted = dict(self._tools), [*self.servers], [*self._unlisted]
+        other._tools, other._servers, other._unlisted = dict(self._tools), [*self._servers], [*self._unlisted]
         return other
 
-    def named(self, name: str) -> Tool[..., Any]:
+    def _named(self, name: str) -> Tool[..., Any]:
         """The tool with this name. Raises `NotFound` with the names that there are."""
         if name not in self._tools:
             raise NotFound(f"There is no tool {name[:100]!r}. The tools are: {', '.join(self._tools) or 'none'}")
@@ -89,8 +91,8 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
     async def execute(self, name: str, /, **arguments: Any) -> ToolExecution:
         """Call a tool as a model would. A call that fails does not raise: see the answer's `status` and `error`."""
         await self.connect()
-        called, view = self.named(name), view_of(self.entities)
-        called.contract.signature.check(INJECTED)
+        called, view = self._named(name), view_of(self.entities)
+        called._contract.signature.check(INJECTED)
         return await invoke(called, await as_given(arguments, self.entities), CallSite(view))
 
     def __getitem__(self, name: str) -> Tool[..., Any]:

@@ -150,9 +150,9 @@ class _Attempt:
         tool, space, handles = self.tool, self.space, self.site.handles
         bound = await bind(tool, self.call.arguments, space, handles)
         supplies = self.site.supplies.including(Entities(space), space.view.principal, self.call)
-        self.arguments = bound.values | await tool.contract.signature.inject(supplies)
+        self.arguments = bound.values | await tool._contract.signature.inject(supplies)
         asks = tool.approval == "changes" or (tool.approval == "call" and not self.approved)
-        if asks and (not (condition := tool.contract.approval_when) or await condition.holds(self.arguments)):
+        if asks and (not (condition := tool._contract.approval_when) or await condition.holds(self.arguments)):
             self.request = await request_for(tool, self.call.arguments, bound, space, handles)
 
     async def execute(self) -> None:

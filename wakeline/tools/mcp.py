@@ -97,7 +97,7 @@ class MCPTools:
             # A condition's parameters can be checked only once the server has said what its tools take.
             Tool(stand_in, **given | ({"approval_when": stand_in} if callable(given.get("approval_when")) else {}))
 
-    async def tools(self) -> list[Tool[..., Any]] | None:
+    async def _list_tools(self) -> list[Tool[..., Any]] | None:
         """The tools as first listed, or None while the server is down. Raises `DefinitionError`."""
         if self._tools is not None:
             return self._tools

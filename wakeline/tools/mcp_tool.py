@@ -67,7 +67,7 @@ def _as_text(block: types.ContentBlock) -> str:
 
 class _RemoteTool(Tool[..., Any]):
     @cached_property
-    def contract(self) -> Contract:
+    def _contract(self) -> Contract:
         async def named_freely() -> Any: ...  # Python could not spell a parameter such as `from` or `page-size`.
 
         listed, signature = cast(_Call, self.function).listed, Signature(named_freely)
@@ -88,11 +88,11 @@ class _RemoteTool(Tool[..., Any]):
 
     def _validated(self, given: dict[str, Any]) -> dict[str, Any]:
         def stored(entity: Entity) -> Node:
-            self.results.name_of(type(entity))
+            self._results.name_of(type(entity))
             return cast(Node, identity_of(entity).node)
 
-        encoded = Encoder(self.results, stored).fields(given)
-        arguments = {name: to_json(value, self.results) for name, value in encoded.items()}
+        encoded = Encoder(self._results, stored).fields(given)
+        arguments = {name: to_json(value, self._results) for name, value in encoded.items()}
         with suppress(Unresolvable, re.error):
             if self._validator and (error := best_match(self._validator.iter_errors(arguments))):
                 where = error.json_path.removeprefix("$").removeprefix(".") or "arguments"

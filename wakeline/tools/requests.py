@@ -48,18 +48,18 @@ def shown_arguments(tool: Tool[..., Any], bound: Bound) -> dict[str, Any]:
     """A call's arguments as JSON, with entities spelled out and secrets masked."""
 
     def shown(entity: Entity) -> Node:
-        tool.results.name_of(type(entity))
-        return identity_of(entity).node or Drafter(tool.results, validate=False).node(entity)
+        tool._results.name_of(type(entity))
+        return identity_of(entity).node or Drafter(tool._results, validate=False).node(entity)
 
     def brief(node: Node) -> Any:
-        small = len(dump_json(well_formed(to_json(node, tool.results)))) <= limits().max_model_bytes
+        small = len(dump_json(well_formed(to_json(node, tool._results)))) <= limits().max_model_bytes
         return node if small or not node.stamp else f"@{node.ecs_id}"
 
     try:
-        encoded = map_children(Encoder(tool.results, shown).fields(bound.values), brief)
+        encoded = map_children(Encoder(tool._results, shown).fields(bound.values), brief)
     except Misfit as misfit:
         raise misfit.within("arguments") from None
-    return {name: well_formed(to_json(value, tool.results)) for name, value in encoded.items()}
+    return {name: well_formed(to_json(value, tool._results)) for name, value in encoded.items()}
 
 
 def _only_entities(value: Value) -> bool:

@@ -31,7 +31,7 @@ class Result:
     def __init__(self, tool: Tool[..., Any], value: Any) -> None:
         self._tool = tool
         try:
-            self._value = tool.contract.result.validate_python(value)
+            self._value = tool._contract.result.validate_python(value)
         except ValidationError as error:
             raise misfit_of(error, value).within(f"The result of {tool.name}") from None
         self._entities: list[Entity] = []
@@ -45,7 +45,7 @@ class Result:
 
     def _encoded(self, child: Callable[[Entity], Node]) -> Value:
         try:
-            return Encoder(self._tool.results, child).value(self._value)
+            return Encoder(self._tool._results, child).value(self._value)
         except Misfit as misfit:
             raise misfit.within(f"The result of {self._tool.name}") from None
 
@@ -108,12 +108,12 @@ class Result:
         earlier = {id(drafter.node(each)) for each in self._entities if id(each) in self._as_loaded}
 
         def child(entity: Entity) -> Node:
-            self._tool.results.name_of(type(entity))
+            self._tool._results.name_of(type(entity))
             stored = None if id(entity) in self._as_loaded else nodes.get(entity.lineage_id)
             return stored or drafter.node(entity)
 
         encoded = self._encoded(child)
-        data = well_formed(to_json(encoded, self._tool.results))
+        data = well_formed(to_json(encoded, self._tool._results))
         require_size(f"The result of {self._tool.name}", len(dump_json(data)))
         found = [((), encoded)] if type(encoded) is Node else slots(encoded)
         known = [(path, n) for path, n in found if n.origin or n.lineage_id in nodes]

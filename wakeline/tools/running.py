@@ -16,15 +16,15 @@ class TimedOut(Exception):
 
 async def run(tool: Tool[..., Any], arguments: Mapping[str, Any], view: View) -> Any:
     """What a tool returns, or raises. Raises `TimedOut`."""
-    if tool.isolated:
+    if tool._isolated:
         try:
-            return await tool.isolated.call(tool.contract.signature, arguments, view, tool.timeout)
+            return await tool._isolated.call(tool._contract.signature, arguments, view, tool.timeout)
         except TimeoutError:
             raise TimedOut from None
     limit = asyncio.timeout(tool.timeout)
     try:
         async with limit:
-            if tool.contract.signature.is_async:
+            if tool._contract.signature.is_async:
                 result = await tool.function(**arguments)
             else:
                 result = await in_thread(lambda: tool.function(**arguments))

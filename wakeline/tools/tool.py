@@ -62,7 +62,7 @@ class Tool(Generic[P, T]):
         if not callable(function) or isinstance(function, type):
             raise DefinitionError(f"A tool must be a function, not {function!r}. Options go by name: @tool(name=...)")
         update_wrapper(self, function, updated=())
-        self.function, self.options = function, options
+        self.function, self._options = function, options
         self.name = options.get("name") or str(getattr(function, "__name__", ""))
         summary, self._descriptions = schemas.split_docstring(function.__doc__)
         self.description = options.get("description", summary)
@@ -74,14 +74,14 @@ class Tool(Generic[P, T]):
         self.approval_timeout = options.get("approval_timeout")
         self.parallel = options.get("parallel", False)
         self.timeout = options.get("timeout", 60)
-        self.results = Catalog(open=True)
+        self._results = Catalog(open=True)
         """The classes that its results have held, which need not be among the app's."""
         self.isolation, memory_mb = options.get("isolation"), options.get("memory_mb")
         isolated = self.isolation is not None or memory_mb is not None
-        self.isolated = Isolated(self.name, function, self.isolation, memory_mb) if isolated else None
+        self._isolated = Isolated(self.name, function, self.isolation, memory_mb) if isolated else None
         self._check_options()
         with suppress(UndefinedName):  # A class further down the module is there by the time an agent takes the tool.
-            _ = self.contract
+            _ = self._contract
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         return self.function(*args, **kwargs)
@@ -90,7 +90,7 @@ class Tool(Generic[P, T]):
         return f"<tool {self.name}>"
 
     def _check_options(self) -> None:
-        for unknown in self.options.keys() - Options.__annotations__.keys():
+        for unknown in self._options.keys() - Options.__annotations__.keys():
             raise DefinitionError(
                 f"{self.name}: @tool has no option {unknown}. It has {', '.join(Options.__annotations__)}"
             )
@@ -102,7 +102,7 @@ class Tool(Generic[P, T]):
         if self.approval not in (None, "call", "changes"):
             raise DefinitionError(f'{self.name}: approval must be "call" or "changes", not {self.approval!r}')
         if self.approval is None and (
-            needless := [name for name in self.options if name.startswith(("approval_", "approver"))]
+            needless := [name for name in self._options if name.startswith(("approval_", "approver"))]
         ):
             raise DefinitionError(f'{self.name}: {needless[0]} needs approval="call" or approval="changes"')
         if self.approver is not None and not (isinstance(self.approver, str) and len(self.approver.split()) == 1):
@@ -113,7 +113,7 @@ class Tool(Generic[P, T]):
             )
 
     @cached_property
-    def contract(self) -> Contract:
+    def _contract(self) -> Contract:
         """Raises `DefinitionError` for a mistake in the function's signature."""
         signature = Signature(self.function)
         self._check_signature(signature)
@@ -134,8 +134,8 @@ class Tool(Generic[P, T]):
             raise DefinitionError(f"{self.name} has no return annotation. Give it one, such as -> None")
         if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
             raise DefinitionError(f"{self.name} is a generator, and a tool has one result. Return a list")
-        if self.isolated:
-            self.isolated.check_signature(signature)
+        if self._isolated:
+            self._isolated.check_signature(signature)
         signature.check_can_await()
 
     def _unfit(self, signature: Signature, error: PydanticUserError) -> DefinitionError:
@@ -153,16 +153,16 @@ class Tool(Generic[P, T]):
     @property
     def input_schema(self) -> dict[str, Any]:
         """The JSON Schema of its arguments."""
-        return self.contract.input_schema
+        return self._contract.input_schema
 
     @property
     def output_schema(self) -> dict[str, Any]:
         """The JSON Schema of its result."""
-        return self.contract.output_schema
+        return self._contract.output_schema
 
-    def entity_types(self) -> Iterator[type[Entity]]:
+    def _entity_types(self) -> Iterator[type[Entity]]:
         """The entity classes that it takes or gives."""
-        signature = self.contract.signature
+        signature = self._contract.signature
         pending = [
             cls for each in (*(p.annotation for p in signature.given), signature.returns) for cls in classes_in(each)
         ]
@@ -205,5 +205,5 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
     if function is None:
         return lambda function: tool(function, **options)
     if isinstance(function, Tool):
-        return type(function)(function.function, **(function.options | options)) if options else function
+        return type(function)(function.function, **(function._options | options)) if options else function
     return Tool(function, **options)

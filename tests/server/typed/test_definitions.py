@@ -22,7 +22,7 @@ def types_of(*entities):
 
 
 def test_everything_in_the_schema_has_a_description():
-    types = types_of(*models.app.roots.values())
+    types = types_of(*models.app._roots.values())
     described = {}
     for name, kind in types.items():
         if not name.startswith("__"):

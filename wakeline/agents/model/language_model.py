@@ -52,7 +52,7 @@ class LanguageModel(AgentComponent):
         self._others: dict[str | int, Self] = {}
 
     @property
-    def names(self) -> tuple[str, str]:
+    def _names(self) -> tuple[str, str]:
         """Its provider, as OpenTelemetry's conventions call it, and its model's name."""
         if self.model is None or isinstance(self.model, str):
             provider, _, name = (self.model or "").partition(":")
@@ -61,7 +61,7 @@ class LanguageModel(AgentComponent):
             provider, name = self.model.system, self.model.model_name
         return _TRACED_AS.get(provider, provider), name
 
-    def using(self, model: "str | Model") -> Self:
+    def _using(self, model: "str | Model") -> Self:
         """This component with another model. It is kept for the next use, and closed with this one."""
         key = model if isinstance(model, str) else id(model)
         if model != self.model and key not in self._others:
