@@ -29,6 +29,7 @@ class Limits(BaseModel):
     max_answer_objects: int = Field(
         default=500_000, ge=1, description="Objects in one answer, estimated and then counted."
     )
+    max_answer_bytes: int = Field(default=256 * _MIB, ge=_KIB, description="The texts and JSON values in one answer.")
     max_queued_turns: int = Field(default=100, ge=1, description="Turns that wait in one thread.")
     max_running_turns: int = Field(default=1_000, ge=1, description="Turns that run on one server.")
     max_subscriptions: int = Field(default=100, ge=1, description="Operations that are open on one WebSocket.")

@@ -252,3 +252,14 @@ async def test_the_local_user_has_no_rate(mongo_store, tenant, clock):
     async with serving(Shop(authenticate=None).app, mongo_store, tenant, max_requests_per_second=1) as server:
         for _ in range(3):
             await server.query("{ __typename }")
+
+
+async def test_an_answer_has_only_so_many_bytes_of_text_and_json(under):
+    alice = await under(max_answer_bytes=2500)
+    data = {"code": "é" * 500, "owner": "alice"}
+    id = (await mutate(alice, "entityCreate", "lineage { id }", type="Order", data=data))["lineage"]
+    for value in ("key", "head { data }"):
+        for count in (2, 3):
+            fields = " ".join(f"a{n}: {value}" for n in range(count))
+            answer = await alice.raw(f"query($id: ID) {{ lineage(id: $id) {{ {fields} }} }}", **id)
+            assert refused(answer, "max_answer_bytes") == (count == 3)

@@ -99,12 +99,13 @@ async def test_mistakes_in_graphql_itself_are_not_masked(server):
     for text, variables, said in [
         ("{ agents {", {}, "Syntax Error"),
         (f'mutation {{ entityCreate(type: "Note", data: {{body: {"9" * 5000}}}) {{ {ERRORS} }} }}', {}, "many digits"),
+        ("{ shelfList(orderBy: {name: ASC, room: ASC}) { totalCount } }", {}, "exactly one"),
         ("{ agent }", {}, "Did you mean 'agents'"),
         ("query($n: Int!) { commits(first: $n) { totalCount } }", {"n": "two"}, "$n"),
         ("query($id: ID!) { commit(id: $id) { id } }", {"id": {"$ne": None}}, "$id"),
     ]:
         (error,) = (await server.raw(text, **variables))["errors"]
-        assert said in error["message"]
+        assert said in error["message"] and error["extensions"] == {"code": "INVALID"}
 
 
 async def test_a_body_that_is_not_a_query_or_a_mutation_gets_400(server, subtests):

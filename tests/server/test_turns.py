@@ -195,3 +195,16 @@ async def test_t8_a_turn_whose_lease_lapsed_is_resumed_without_repeating_its_too
     async with serving(app, mongo_store, tenant, lease_seconds=0.5) as second:
         steps = [{"toolExecutions": [{"status": "UNKNOWN"}]}, {"toolExecutions": []}]
         assert await finished(second, turn) == {"status": "COMPLETED", "steps": {"nodes": steps}}
+
+
+async def test_a_turn_has_its_own_messages_from_the_moment_it_is_queued(server, gate):
+    thread, fields = await new_thread(server), "messages { nodes { role text } }"
+    await send(server, thread, "Hi")
+    turn = await send(server, thread, "wait {}", wait=False)
+    queued = await send(server, thread, "Next", fields, wait=False)
+    assert queued["messages"]["nodes"] == [{"role": "USER", "text": "Next"}]
+    gate.set()
+    await send(server, thread, "Last")
+    messages = (await read(server, "turn", turn["id"], fields))["messages"]["nodes"]
+    assert [each["role"] for each in messages] == ["USER", "ASSISTANT", "TOOL", "ASSISTANT"]
+    assert (messages[0]["text"], messages[-1]["text"]) == ("wait {}", "Done: wait")

@@ -1,14 +1,12 @@
-"""What every operation goes through before and while it runs, on any transport."""
+"""What every operation goes through before it runs, on any transport."""
 
 import time
 from collections import OrderedDict
 from collections.abc import Iterator
-from typing import Any
 
 import graphql
 from graphql import DocumentNode, GraphQLError, GraphQLSyntaxError
 from strawberry.extensions import SchemaExtension
-from strawberry.schema.schema import StrawberryGraphQLCoreExecutionContext
 
 from wakeline.errors import LimitExceeded
 from wakeline.limits import flag, limits, require_within
@@ -124,20 +122,3 @@ def _stand_in(name: str | None) -> DocumentNode:
         selection_set=graphql.SelectionSetNode(selections=()),
     )
     return DocumentNode(definitions=(operation,))
-
-
-class Counting(StrawberryGraphQLCoreExecutionContext):
-    """Stops building an answer that has turned out larger than was estimated. Each event is counted afresh."""
-
-    _objects = 0
-
-    def complete_object_value(self, *arguments: Any, **options: Any) -> Any:
-        self._objects += 1
-        if self._objects > limits().max_answer_objects:
-            require_within(
-                "max_answer_objects",
-                limits().max_answer_objects + 1,
-                "The answer has reached {} objects",
-                "Ask for less",
-            )
-        return super().complete_object_value(*arguments, **options)

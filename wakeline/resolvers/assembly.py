@@ -10,8 +10,9 @@ from strawberry.schema.config import StrawberryConfig
 from strawberry.schema.exceptions import CannotGetOperationTypeError, InvalidOperationTypeError
 from strawberry.types.graphql import OperationType
 
-from wakeline.errors import WakelineError, masked
-from wakeline.resolvers.admitting import Admission, Counting
+from wakeline.errors import Invalid, WakelineError, masked
+from wakeline.resolvers.admitting import Admission
+from wakeline.resolvers.counting import Counting
 from wakeline.resolvers.entity_mutations import EntityMutations
 from wakeline.resolvers.entity_queries import EntityQueries
 from wakeline.resolvers.generated import Operations
@@ -28,6 +29,8 @@ from wakeline.schema.glossary import describe_the_rest
 from wakeline.schema.scalars import SCALARS
 
 _MOST_ERRORS = 100
+_NO_OPERATION = MissingQueryError, CannotGetOperationTypeError, InvalidOperationTypeError
+"""How streaming transports report that a request has no operation that can run."""
 
 
 @object_type
@@ -47,7 +50,7 @@ class _Schema(strawberry.Schema):
         return await super().execute(*args, **{**options, "allowed_operation_types": allowed})
 
     def process_errors(self, errors: list[GraphQLError], execution_context: Any = None) -> None:
-        """Strawberry passes every error of every transport through here before it is sent."""
+        """Strawberry passes every error of every transport through here before it is sent. Each gets a code."""
         del errors[_MOST_ERRORS:]
         for error in errors:
             cause: BaseException | None = error.original_error
@@ -55,9 +58,9 @@ class _Schema(strawberry.Schema):
                 cause = cause.original_error
             if isinstance(cause, WakelineError):
                 error.extensions = {"code": cause.code}
-            elif isinstance(cause, MissingQueryError | CannotGetOperationTypeError | InvalidOperationTypeError):
-                continue  # The client's own mistake, which streaming transports report in this way.
-            elif cause is not None and "code" not in (error.extensions or {}) and not _is_about_variables(error):
+            elif cause is None or isinstance(cause, _NO_OPERATION) or _is_about_variables(error):
+                error.extensions = {"code": Invalid.code}
+            elif "code" not in (error.extensions or {}):
                 error.message = masked(cause, ".".join(map(str, error.path or ["the request"])))
                 error.extensions = {"code": "INTERNAL"}
 

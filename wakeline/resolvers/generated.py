@@ -24,23 +24,16 @@ from wakeline.runtime.commit_feed import standing_changes
 from wakeline.runtime.declaration import Declaration
 from wakeline.schema import connections
 from wakeline.schema.commits import Commit, Conflict
-from wakeline.schema.describe import about as plain
-from wakeline.schema.describe import description_of, object_type
+from wakeline.schema.describe import description_of, object_type, plain
 from wakeline.schema.generated import searching
 from wakeline.schema.generated.app_types import AppTypes
-from wakeline.schema.generated.definitions import (
-    Definitions,
-    add,
-    definition_of,
-    plain_field,
-    resolved_field,
-    uncapitalised,
-)
+from wakeline.schema.generated.definitions import Definitions, add, definition_of, plain_field, resolved_field
 from wakeline.schema.generated.models import Choice, Model
 from wakeline.schema.generated.scalars import FIELD_SCALARS
 from wakeline.schema.generated.shapes import Spot, list_of, optional
 from wakeline.schema.held import Held
 from wakeline.schema.lineages import Version
+from wakeline.schema.names import uncapitalised
 from wakeline.schema.payloads import Payload, mutation
 from wakeline.schema.reader import Info, Reader
 

@@ -11,7 +11,7 @@ from wakeline.agents.entries import ApprovalEntry
 from wakeline.agents.journal import Journal
 from wakeline.records.approvals import ApprovalStatus
 from wakeline.schema import commits, links, steps
-from wakeline.schema.describe import about, enums, field, object_type
+from wakeline.schema.describe import enums, field, object_type, plain
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 
@@ -25,15 +25,15 @@ class Approval:
     reader: Private[Reader]
     journal: Private[Journal]
     entry: Private[ApprovalEntry]
-    id: ID = about("Its id.")
-    resolved_arguments: JSON = about("With what each reference stood for. An entity past 64 KiB stays a reference.")
-    status: ApprovalStatus = about("What was decided.")
-    requested_by: str = about("The user whose turn made the call.")
-    approver: str | None = about("The scope whose holders decide it. Null if its thread's creator does.")
-    decided_by: str | None = about("The user who decided it.")
-    reason: str | None = about("Why, if they said.")
-    created_at: datetime = about("When it was requested.")
-    expires_at: datetime | None = about("When it expires unless it is decided.")
+    id: ID = plain("Its id.")
+    resolved_arguments: JSON = plain("With what each reference stood for. An entity past 64 KiB stays a reference.")
+    status: ApprovalStatus = plain("What was decided.")
+    requested_by: str = plain("The user whose turn made the call.")
+    approver: str | None = plain("The scope whose holders decide it. Null if its thread's creator does.")
+    decided_by: str | None = plain("The user who decided it.")
+    reason: str | None = plain("Why, if they said.")
+    created_at: datetime = plain("When it was requested.")
+    expires_at: datetime | None = plain("When it expires unless it is decided.")
 
     @classmethod
     def of(cls, reader: Reader, journal: Journal, entry: ApprovalEntry) -> Approval:

@@ -17,7 +17,7 @@ from wakeline.registry.branches import branch_changes
 from wakeline.registry.net_effect import net_changes
 from wakeline.registry.view import View
 from wakeline.schema import lineages, links, steps, turns
-from wakeline.schema.describe import about, enums, field, object_type
+from wakeline.schema.describe import enums, field, object_type, plain
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 
@@ -28,12 +28,12 @@ enums(BranchStatus, ChangeKind, CommitKind, ConflictPolicy)
 class Change:
     """One difference. Paths start at the root, or at the version that was asked."""
 
-    kind: ChangeKind = about("What happened.")
-    lineage: links.Lineage = about("The entity that was added, removed or moved, or whose own value changed.")
-    path: str = about("A JSON Pointer to the value: where it is now, or where it was if it was removed.")
-    from_path: str | None = about("Where something that moved was before.")
-    before: JSON | None = about("The earlier value.")
-    after: JSON | None = about("The later value.")
+    kind: ChangeKind = plain("What happened.")
+    lineage: links.Lineage = plain("The entity that was added, removed or moved, or whose own value changed.")
+    path: str = plain("A JSON Pointer to the value: where it is now, or where it was if it was removed.")
+    from_path: str | None = plain("Where something that moved was before.")
+    before: JSON | None = plain("The earlier value.")
+    after: JSON | None = plain("The later value.")
 
     @classmethod
     def all(cls, reader: Reader, branch_id: str, changes: Iterable[diff.Change]) -> list[Change]:
@@ -55,12 +55,12 @@ class Change:
 class Conflict:
     """Something that two sides changed. The path starts at the root's head."""
 
-    lineage: links.Lineage = about("The entity that it is about.")
-    path: str = about("A JSON Pointer to the value.")
-    message: str = about("What clashes, in words.")
-    base: JSON | None = about("The value that both started from.")
-    current: JSON | None = about("The value now.")
-    incoming: JSON | None = about("The value that was to be written.")
+    lineage: links.Lineage = plain("The entity that it is about.")
+    path: str = plain("A JSON Pointer to the value.")
+    message: str = plain("What clashes, in words.")
+    base: JSON | None = plain("The value that both started from.")
+    current: JSON | None = plain("The value now.")
+    incoming: JSON | None = plain("The value that was to be written.")
 
     @classmethod
     def all(cls, reader: Reader, branch_id: str, conflicts: Iterable[merge.Conflict]) -> list[Conflict]:
@@ -84,11 +84,11 @@ class Commit:
 
     reader: Private[Reader]
     record: Private[records.Commit]
-    id: ID = about("Its id.")
-    kind: CommitKind = about("What made it.")
-    author: str = about("The user who made it, or on whose behalf a tool did.")
-    message: str | None = about("Why, if its author said.")
-    created_at: datetime = about("When it was made.")
+    id: ID = plain("Its id.")
+    kind: CommitKind = plain("What made it.")
+    author: str = plain("The user who made it, or on whose behalf a tool did.")
+    message: str | None = plain("Why, if its author said.")
+    created_at: datetime = plain("When it was made.")
 
     @classmethod
     def of(cls, reader: Reader, record: records.Commit) -> Commit:
@@ -149,8 +149,8 @@ class Branch:
 
     reader: Private[Reader]
     view: Private[View]
-    id: ID = about("Pass it as branchId to read or write on it.")
-    status: BranchStatus = about("Whether it can still be changed and merged.")
+    id: ID = plain("Pass it as branchId to read or write on it.")
+    status: BranchStatus = plain("Whether it can still be changed and merged.")
 
     @classmethod
     async def load(cls, reader: Reader, id: str) -> Branch | None:

@@ -11,7 +11,7 @@ import strawberry
 from wakeline.errors import Invalid
 from wakeline.limits import limits, require_within
 from wakeline.records.record import OrderedRecord
-from wakeline.schema.describe import about, field, object_type
+from wakeline.schema.describe import field, object_type, plain
 from wakeline.storage.store import Query, Store
 
 T = TypeVar("T")
@@ -24,27 +24,27 @@ _POSITION = re.compile(r"([0-9]{1,19}) ([ -~]{1,200})")
 class PageInfo:
     """Where a page stands in its list."""
 
-    has_next_page: bool = about("Whether anything follows this page.")
-    has_previous_page: bool = about("Whether anything comes before this page.")
-    start_cursor: str | None = about("The cursor of the first node.")
-    end_cursor: str | None = about("The cursor of the last node. Pass it as `after` for the next page.")
+    has_next_page: bool = plain("Whether anything follows this page.")
+    has_previous_page: bool = plain("Whether anything comes before this page.")
+    start_cursor: str | None = plain("The cursor of the first node.")
+    end_cursor: str | None = plain("The cursor of the last node. Pass it as `after` for the next page.")
 
 
 @object_type
 class Edge(Generic[T]):
     """A node with its cursor."""
 
-    cursor: str = about("Its place in the list.")
-    node: T = about("The node.")
+    cursor: str = plain("Its place in the list.")
+    node: T = plain("The node.")
 
 
 @object_type
 class Connection(Generic[T]):
     """A page of a list."""
 
-    nodes: list[T] = about("The nodes of this page.")
-    edges: list[Edge[T]] = about("The nodes of this page with their cursors.")
-    page_info: PageInfo = about("Where this page stands.")
+    nodes: list[T] = plain("The nodes of this page.")
+    edges: list[Edge[T]] = plain("The nodes of this page with their cursors.")
+    page_info: PageInfo = plain("Where this page stands.")
     count: strawberry.Private[Callable[[], Awaitable[int]]]
 
     @field

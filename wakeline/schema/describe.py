@@ -15,8 +15,8 @@ def description_of(thing: object) -> str:
     return "\n\n".join(" ".join(part.split()) for part in inspect.cleandoc(thing.__doc__ or "").split("\n\n"))
 
 
-def about(description: str, **options: Any) -> Any:
-    """A plain field."""
+def plain(description: str, **options: Any) -> Any:
+    """A field without a resolver."""
     return strawberry.field(description=description, **options)
 
 

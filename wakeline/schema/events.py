@@ -9,7 +9,7 @@ from wakeline.agents.journal import Journal
 from wakeline.records import log
 from wakeline.schema.approvals import Approval
 from wakeline.schema.commits import Commit
-from wakeline.schema.describe import about, field, interface, object_type
+from wakeline.schema.describe import field, interface, object_type, plain
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.steps import StepExecution, ToolExecution
@@ -22,106 +22,106 @@ from wakeline.schema.values import Continuation, ThreadState, Usage
 class ThreadEvent:
     """Something that happened in a thread. The objects inside it are as they are now."""
 
-    seq: int = about("Rises within the thread. Subscribe with it as `after` to go on from here.")
-    at: datetime = about("When it happened.")
-    thread_id: ID = about("Its thread.")
-    turn_id: ID | None = about("Its turn, if it is part of one.")
+    seq: int = plain("Rises within the thread. Subscribe with it as `after` to go on from here.")
+    at: datetime = plain("When it happened.")
+    thread_id: ID = plain("Its thread.")
+    turn_id: ID | None = plain("Its turn, if it is part of one.")
 
 
 @object_type
 class TurnQueued(ThreadEvent):
     """A turn was accepted."""
 
-    turn: Turn = about("The turn.")
+    turn: Turn = plain("The turn.")
 
 
 @object_type
 class TurnStarted(ThreadEvent):
     """A turn began to run."""
 
-    turn: Turn = about("The turn.")
+    turn: Turn = plain("The turn.")
 
 
 @object_type
 class StepStarted(ThreadEvent):
     """A step began."""
 
-    step_number: int = about("From 1 within its turn.")
+    step_number: int = plain("From 1 within its turn.")
 
 
 @object_type
 class TextDelta(ThreadEvent):
     """More text of a message. Keep the text before `offset`, and put `delta` after it."""
 
-    message_id: ID = about("The message.")
-    offset: int = about("Counts UTF-16 code units, as JavaScript does. 0 starts the message again after a retry.")
-    delta: str = about("The text.")
+    message_id: ID = plain("The message.")
+    offset: int = plain("Counts UTF-16 code units, as JavaScript does. 0 starts the message again after a retry.")
+    delta: str = plain("The text.")
 
 
 @object_type
 class MessageAdded(ThreadEvent):
     """A message that is neither a turn's input nor part of a step."""
 
-    message: Message = about("The message.")
+    message: Message = plain("The message.")
 
 
 @object_type
 class ToolCallStarted(ThreadEvent):
     """A tool call began."""
 
-    tool_execution: ToolExecution = about("The call.")
+    tool_execution: ToolExecution = plain("The call.")
 
 
 @object_type
 class ToolCallCompleted(ThreadEvent):
     """A tool call ended, and whatever it changed is committed."""
 
-    tool_execution: ToolExecution = about("The call.")
+    tool_execution: ToolExecution = plain("The call.")
 
 
 @object_type
 class ApprovalRequested(ThreadEvent):
     """A tool call waits for a person."""
 
-    approval: Approval = about("The approval.")
+    approval: Approval = plain("The approval.")
 
 
 @object_type
 class ApprovalDecided(ThreadEvent):
     """An approval is no longer pending."""
 
-    approval: Approval = about("The approval.")
+    approval: Approval = plain("The approval.")
 
 
 @object_type
 class ContinuationEvaluated(ThreadEvent):
     """The loop decided whether to go on after a step."""
 
-    step_number: int = about("From 1 within its turn.")
-    continuation: Continuation = about("The decision.")
+    step_number: int = plain("From 1 within its turn.")
+    continuation: Continuation = plain("The decision.")
 
 
 @object_type
 class StateUpdated(ThreadEvent):
     """A turn's totals after a step."""
 
-    step_count: int = about("Its steps so far.")
-    usage: Usage = about("Its tokens so far.")
-    state: ThreadState | None = about("The thread's state.")
+    step_count: int = plain("Its steps so far.")
+    usage: Usage = plain("Its tokens so far.")
+    state: ThreadState | None = plain("The thread's state.")
 
 
 @object_type
 class StepCompleted(ThreadEvent):
     """A step ended."""
 
-    step: StepExecution = about("The step.")
+    step: StepExecution = plain("The step.")
 
 
 @object_type
 class TurnFinished(ThreadEvent):
     """A turn ended."""
 
-    turn: Turn = about("The turn.")
+    turn: Turn = plain("The turn.")
 
 
 @object_type
@@ -141,22 +141,22 @@ class TurnReverted(ThreadEvent):
 class ModeEntered(ThreadEvent):
     """A mode was put on top of the thread's stack."""
 
-    mode: str = about("Its name.")
+    mode: str = plain("Its name.")
 
 
 @object_type
 class ModeExited(ThreadEvent):
     """A mode was taken off the thread's stack."""
 
-    mode: str = about("Its name.")
+    mode: str = plain("Its name.")
 
 
 @object_type
 class CustomEvent(ThreadEvent):
     """An event of the app's own."""
 
-    name: str = about("Its name.")
-    data: JSON | None = about("What it was given.")
+    name: str = plain("Its name.")
+    data: JSON | None = plain("What it was given.")
 
 
 EVENT_TYPES: dict[str, type[ThreadEvent]] = {cls.__name__: cls for cls in ThreadEvent.__subclasses__()}

@@ -49,7 +49,7 @@ ARGUMENTS = {
     "orderBy": "The value to sort by. Default: oldest first.",
     "parameters": "The mode's parameters by name.",
     "patch": "A list of RFC 6902 operations.",
-    "path": "A JSON Pointer into data.",
+    "path": "A JSON Pointer into data. A field can have its name there, or the one in the typed schema.",
     "reason": "Why it was decided this way.",
     "records": "The fields of each root, by their Python names.",
     "reference": "@, then an id or a handle, then a path such as .stops[0].city.",

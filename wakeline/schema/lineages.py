@@ -20,8 +20,9 @@ from wakeline.registry.history import version_at, versions_query
 from wakeline.registry.lookup import Standing
 from wakeline.schema import commits, connections, links
 from wakeline.schema.connections import Connection
-from wakeline.schema.describe import about, enums, field, object_type
+from wakeline.schema.describe import enums, field, object_type, plain
 from wakeline.schema.held import Entity, Held
+from wakeline.schema.names import data_pointer
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 
@@ -36,8 +37,8 @@ class Lineage:
     branch_id: Private[str]
     root_hint: Private[str | None]
     known: Private[Standing | None] = None
-    lineage_id: ID = about("The same on every branch and in every version.")
-    type: str = about("The name of its entity type.")
+    lineage_id: ID = plain("The same on every branch and in every version.")
+    type: str = plain("The name of its entity type.")
 
     @classmethod
     def of(cls, reader: Reader, branch_id: str, standing: Standing) -> Lineage:
@@ -214,6 +215,7 @@ class Version:
     @field
     async def blame(self, path: str) -> Blame | None:
         """For a JSON Pointer into data. Null where there is no such value, or it was set in someone else's root."""
+        path = data_pointer(self.node, path)
         found = attribute(self.node, path)
         if found is None or (commit := await commits.Commit.load(self.reader, found.commit_id)) is None:
             return None
@@ -230,24 +232,24 @@ class Version:
 class EntityEdge:
     """How a version holds a child."""
 
-    path: str = about("The JSON Pointer from the parent to the child.")
-    container: ContainerKind = about("What holds the child.")
-    child: Version = about("The child.")
+    path: str = plain("The JSON Pointer from the parent to the child.")
+    container: ContainerKind = plain("What holds the child.")
+    child: Version = plain("The child.")
 
 
 @object_type
 class Source:
     """Where a value was copied from."""
 
-    version: Version = about("The version that held it.")
-    path: str = about("The JSON Pointer to it in that version.")
+    version: Version = plain("The version that held it.")
+    path: str = plain("The JSON Pointer to it in that version.")
 
 
 @object_type
 class Blame:
     """Who set a value."""
 
-    path: str = about("The JSON Pointer that was asked about.")
-    value: JSON | None = about("The value there.")
-    commit: links.Commit = about("The commit that last changed it, or anything inside it.")
-    source: Source | None = about("Where it came from, if it arrived through a reference or a clone.")
+    path: str = plain("The JSON Pointer that was asked about, as data spells it.")
+    value: JSON | None = plain("The value there.")
+    commit: links.Commit = plain("The commit that last changed it, or anything inside it.")
+    source: Source | None = plain("Where it came from, if it arrived through a reference or a clone.")

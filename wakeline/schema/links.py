@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from wakeline.schema.lineages import Version as Version
     from wakeline.schema.steps import StepExecution as StepExecution
     from wakeline.schema.steps import ToolExecution as ToolExecution
+    from wakeline.schema.threads import Message as Message
     from wakeline.schema.threads import Thread as Thread
     from wakeline.schema.turns import Turn as Turn
 else:
@@ -22,5 +23,5 @@ else:
     StepExecution, ToolExecution = (
         LazyType(name, "wakeline.schema.steps") for name in ("StepExecution", "ToolExecution")
     )
-    Thread = LazyType("Thread", "wakeline.schema.threads")
+    Message, Thread = (LazyType(name, "wakeline.schema.threads") for name in ("Message", "Thread"))
     Turn = LazyType("Turn", "wakeline.schema.turns")

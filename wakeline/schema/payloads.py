@@ -9,7 +9,7 @@ import strawberry
 
 from wakeline.errors import WakelineError
 from wakeline.schema.commits import Change, Commit, Conflict
-from wakeline.schema.describe import about, description_of, enums, object_type
+from wakeline.schema.describe import description_of, enums, object_type, plain
 from wakeline.schema.lineages import Lineage
 from wakeline.schema.steps import ToolExecution
 from wakeline.schema.threads import Thread
@@ -24,9 +24,9 @@ enums(ErrorCode)
 class UserError:
     """Why a mutation did nothing."""
 
-    code: ErrorCode = about("Its kind.")
-    message: str = about("What is wrong, and what to do.")
-    field: list[str] | None = about("The path to the input at fault, from the argument's name.")
+    code: ErrorCode = plain("Its kind.")
+    message: str = plain("What is wrong, and what to do.")
+    field: list[str] | None = plain("The path to the input at fault, from the argument's name.")
 
 
 def errors_of(error: WakelineError) -> list[UserError]:
@@ -38,33 +38,33 @@ def errors_of(error: WakelineError) -> list[UserError]:
 class Payload:
     """What every payload has."""
 
-    errors: list[UserError] = about("Empty if it succeeded.", default_factory=list)
+    errors: list[UserError] = plain("Empty if it succeeded.", default_factory=list)
 
 
 @object_type
 class LineagePayload(Payload):
     """The result of changing one entity."""
 
-    lineage: Lineage | None = about("The entity.", default=None)
-    commit: Commit | None = about("Null if nothing changed.", default=None)
-    conflicts: list[Conflict] = about("What kept it from being written.", default_factory=list)
+    lineage: Lineage | None = plain("The entity.", default=None)
+    commit: Commit | None = plain("Null if nothing changed.", default=None)
+    conflicts: list[Conflict] = plain("What kept it from being written.", default_factory=list)
 
 
 @object_type
 class CommitPayload(Payload):
     """The result of changing many entities."""
 
-    commit: Commit | None = about("Null if nothing changed.", default=None)
+    commit: Commit | None = plain("Null if nothing changed.", default=None)
 
 
 @object_type
 class MergePayload(Payload):
     """The result of a revert or a merge, or of its dry run."""
 
-    commit: Commit | None = about("Null in a dry run, and if nothing changed.", default=None)
-    changes: list[Change] = about("What it changed, or would change.", default_factory=list)
-    conflicts: list[Conflict] = about("What is in its way, or what its policy settled.", default_factory=list)
-    irreversible: list[ToolExecution] = about(
+    commit: Commit | None = plain("Null in a dry run, and if nothing changed.", default=None)
+    changes: list[Change] = plain("What it changed, or would change.", default_factory=list)
+    conflicts: list[Conflict] = plain("What is in its way, or what its policy settled.", default_factory=list)
+    irreversible: list[ToolExecution] = plain(
         "Calls of external tools, whose effects a revert leaves as they are.", default_factory=list
     )
 
@@ -73,28 +73,28 @@ class MergePayload(Payload):
 class DeletePayload(Payload):
     """The result of deleting something."""
 
-    deleted_id: strawberry.ID | None = about("Its id.", default=None)
+    deleted_id: strawberry.ID | None = plain("Its id.", default=None)
 
 
 @object_type
 class ToolExecutionPayload(Payload):
     """The result of calling a tool."""
 
-    tool_execution: ToolExecution | None = about("The call, whatever its status.", default=None)
+    tool_execution: ToolExecution | None = plain("The call, whatever its status.", default=None)
 
 
 @object_type
 class ThreadPayload(Payload):
     """The result of creating or changing a thread."""
 
-    thread: Thread | None = about("The thread.", default=None)
+    thread: Thread | None = plain("The thread.", default=None)
 
 
 @object_type
 class TurnPayload(Payload):
     """The result of starting or steering a turn."""
 
-    turn: Turn | None = about("The turn.", default=None)
+    turn: Turn | None = plain("The turn.", default=None)
 
 
 def mutation(resolver: Callable[..., Any]) -> Any:

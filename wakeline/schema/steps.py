@@ -12,7 +12,7 @@ from wakeline.agents.journal import Journal
 from wakeline.records import executions as records
 from wakeline.records.executions import StepKind, ToolStatus
 from wakeline.schema import approvals, commits, lineages, links, threads, turns
-from wakeline.schema.describe import about, enums, field, object_type
+from wakeline.schema.describe import enums, field, object_type, plain
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.values import Continuation, Usage
@@ -97,14 +97,14 @@ class ToolExecution:
     branch_id: Private[str]
     record: Private[records.ToolExecution]
     within: Private[tuple[Journal, CallEntry] | None]
-    id: ID = about("Its id.")
-    tool: str = about("The tool's name.")
-    arguments: JSON | None = about("As given, references unresolved.")
-    status: ToolStatus = about("How it went, or how far it is.")
-    result: JSON | None = about("What the tool returned.")
-    error: str | None = about("Why it did not succeed.")
-    started_at: datetime | None = about("When it began.")
-    completed_at: datetime | None = about("When it ended.")
+    id: ID = plain("Its id.")
+    tool: str = plain("The tool's name.")
+    arguments: JSON | None = plain("As given, references unresolved.")
+    status: ToolStatus = plain("How it went, or how far it is.")
+    result: JSON | None = plain("What the tool returned.")
+    error: str | None = plain("Why it did not succeed.")
+    started_at: datetime | None = plain("When it began.")
+    completed_at: datetime | None = plain("When it ended.")
 
     @classmethod
     def alone(cls, reader: Reader, record: records.ToolExecution, branch_id: str) -> ToolExecution:

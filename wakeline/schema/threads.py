@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime
+from typing import Any
 
 from strawberry import ID, UNSET, Private
 
@@ -13,7 +14,7 @@ from wakeline.records import threads as records
 from wakeline.records.messages import MessageStatus, Role
 from wakeline.schema import commits, connections, lineages, links, steps, turns
 from wakeline.schema.connections import Connection
-from wakeline.schema.describe import about, enums, field, input_type, object_type
+from wakeline.schema.describe import enums, field, input_type, object_type, plain
 from wakeline.schema.reader import Reader
 from wakeline.schema.values import ThreadConfig, ThreadState, Usage
 
@@ -24,26 +25,26 @@ enums(MessageStatus, Role)
 class AttachmentInput:
     """An entity to show the model at every step."""
 
-    handle: str = about("The name by which references reach it, without the @.")
-    lineage_id: ID = about("The entity.")
+    handle: str = plain("The name by which references reach it, without the @.")
+    lineage_id: ID = plain("The entity.")
 
 
 @input_type
 class ThreadConfigInput:
     """Changes to a thread's config. A field that is left out stays, and null goes back to the agent's setting."""
 
-    model: str | None = about("As provider:name.", default=UNSET)
-    instructions: str | None = about("Plain text, never a template.", default=UNSET)
-    enabled_tools: list[str] | None = about("Those of the agent's tools that its model is offered.", default=UNSET)
-    history_limit: int | None = about("How many messages a request carries at most.", default=UNSET)
+    model: str | None = plain("As provider:name.", default=UNSET)
+    instructions: str | None = plain("Plain text, never a template.", default=UNSET)
+    enabled_tools: list[str] | None = plain("Those of the agent's tools that its model is offered.", default=UNSET)
+    history_limit: int | None = plain("How many messages a request carries at most.", default=UNSET)
 
 
 @object_type
 class Attachment:
     """An entity that the model is shown at every step."""
 
-    handle: str = about("The name by which references reach it, without the @.")
-    lineage: links.Lineage = about("The entity.")
+    handle: str = plain("The name by which references reach it, without the @.")
+    lineage: links.Lineage = plain("The entity.")
 
 
 @object_type
@@ -53,11 +54,11 @@ class Message:
     reader: Private[Reader]
     journal: Private[Journal]
     record: Private[message_records.Message]
-    id: ID = about("Its id, which text deltas name.")
-    role: Role = about("Who it is from.")
-    text: str | None = about("Its text, or as much as there is so far.")
-    status: MessageStatus = about("Whether its text is whole.")
-    created_at: datetime = about("When it began.")
+    id: ID = plain("Its id, which text deltas name.")
+    role: Role = plain("Who it is from.")
+    text: str | None = plain("Its text, or as much as there is so far.")
+    status: MessageStatus = plain("Whether its text is whole.")
+    created_at: datetime = plain("When it began.")
 
     @classmethod
     def of(cls, reader: Reader, journal: Journal, record: message_records.Message) -> Message:
@@ -72,6 +73,13 @@ class Message:
             status=record.status,
             created_at=journal.transcript.origins[record.id].at,
         )
+
+    @classmethod
+    def page(
+        cls, reader: Reader, journal: Journal, found: list[message_records.Message], *bounds: Any
+    ) -> Connection[Message]:
+        """A page of a thread's messages, within `first`, `after`, `last` and `before`."""
+        return connections.of_list(found, lambda each: each.id, lambda each: cls.of(reader, journal, each), *bounds)
 
     @field
     async def turn(self) -> links.Turn | None:
@@ -93,10 +101,10 @@ class Thread:
     reader: Private[Reader]
     record: Private[records.Thread]
     opened: Private[tuple[Journal, int] | None]
-    id: ID = about("Its id.")
-    title: str | None = about("What to call it in a list.")
-    agent: str = about("The name of its agent.")
-    created_at: datetime = about("When it was created.")
+    id: ID = plain("Its id.")
+    title: str | None = plain("What to call it in a list.")
+    agent: str = plain("The name of its agent.")
+    created_at: datetime = plain("When it was created.")
 
     @classmethod
     def of(cls, reader: Reader, record: records.Thread, journal: Journal | None = None) -> Thread:
@@ -147,10 +155,7 @@ class Thread:
     ) -> Connection[Message]:
         """Oldest first, with the one that is being streamed and those of queued turns."""
         journal, _ = await self._open()
-        found = journal.transcript.messages()
-        return connections.of_list(
-            found, lambda m: m.id, lambda m: Message.of(self.reader, journal, m), first, after, last, before
-        )
+        return Message.page(self.reader, journal, journal.transcript.messages(), first, after, last, before)
 
     @field
     async def attachments(self) -> list[Attachment]:

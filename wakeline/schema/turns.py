@@ -97,6 +97,15 @@ class Turn:
         return connections.of_list(self.entry.steps, lambda entry: entry.id, make, first, after)
 
     @field
+    def messages(
+        self, first: int | None = None, after: str | None = None, last: int | None = None, before: str | None = None
+    ) -> Connection[links.Message]:
+        """Those of its thread's messages that are part of it, oldest first."""
+        transcript = self.journal.transcript
+        found = [each for each in transcript.messages() if transcript.origins[each.id].turn_id == self.entry.id]
+        return threads.Message.page(self.reader, self.journal, found, first, after, last, before)
+
+    @field
     async def commits(self) -> list[links.Commit]:
         """What it committed, sub-agents included, oldest first."""
         return [commits.Commit.of(self.reader, record) for record in await self.commit_records()]

@@ -7,7 +7,7 @@ from wakeline.entities.catalog import plan_of, stored_name
 from wakeline.entities.entity import Entity
 from wakeline.records import executions, messages, threads
 from wakeline.records.executions import StopReason
-from wakeline.schema.describe import about, description_of, enums, object_type
+from wakeline.schema.describe import description_of, enums, object_type, plain
 from wakeline.schema.scalars import JSON, SafeInt
 from wakeline.tools import tool as tools
 
@@ -18,8 +18,8 @@ enums(StopReason)
 class Usage:
     """Tokens that a model read and wrote."""
 
-    input_tokens: SafeInt = about("Read.")
-    output_tokens: SafeInt = about("Written.")
+    input_tokens: SafeInt = plain("Read.")
+    output_tokens: SafeInt = plain("Written.")
 
     @classmethod
     def of(cls, usage: messages.Usage) -> Self:
@@ -31,10 +31,10 @@ class Usage:
 class Continuation:
     """Whether a turn goes on after a step."""
 
-    should_continue: bool = about("Whether another step follows.")
-    stop_reason: StopReason | None = about("Why not.")
-    message: str | None = about("The reason in words.")
-    source: str | None = about("The hook, limit or policy that gave the reason.")
+    should_continue: bool = plain("Whether another step follows.")
+    stop_reason: StopReason | None = plain("Why not.")
+    message: str | None = plain("The reason in words.")
+    source: str | None = plain("The hook, limit or policy that gave the reason.")
 
     @classmethod
     def of(cls, it: executions.Continuation) -> Self:
@@ -46,10 +46,10 @@ class Continuation:
 class ThreadConfig:
     """What a thread has in place of its agent's settings. Null leaves a setting as the agent has it."""
 
-    model: str | None = about("As provider:name.")
-    instructions: str | None = about("Plain text, never a template.")
-    enabled_tools: list[str] | None = about("Those of the agent's tools that its model is offered.")
-    history_limit: int | None = about("How many messages a request carries at most.")
+    model: str | None = plain("As provider:name.")
+    instructions: str | None = plain("Plain text, never a template.")
+    enabled_tools: list[str] | None = plain("Those of the agent's tools that its model is offered.")
+    history_limit: int | None = plain("How many messages a request carries at most.")
 
     @classmethod
     def of(cls, it: threads.ThreadConfig) -> Self:
@@ -62,8 +62,8 @@ class ThreadConfig:
 class ThreadState:
     """An app's own data for a thread."""
 
-    data: JSON | None = about("Any JSON.")
-    version: int | None = about("A label of the app's own.")
+    data: JSON | None = plain("Any JSON.")
+    version: int | None = plain("A label of the app's own.")
 
     @classmethod
     def of(cls, state: threads.ThreadState | None) -> Self | None:
@@ -75,10 +75,10 @@ class ThreadState:
 class Tool:
     """A function that a model can call."""
 
-    name: str = about("What it is called by.")
-    description: str | None = about("What the model reads about it.")
-    input_schema: JSON = about("The JSON Schema of its arguments.")
-    output_schema: JSON | None = about("The JSON Schema of its result.")
+    name: str = plain("What it is called by.")
+    description: str | None = plain("What the model reads about it.")
+    input_schema: JSON = plain("The JSON Schema of its arguments.")
+    output_schema: JSON | None = plain("The JSON Schema of its result.")
 
     @classmethod
     def of(cls, tool: tools.Tool[..., Any]) -> Self:
@@ -91,11 +91,11 @@ class Tool:
 class Agent:
     """Instructions and tools that a thread can talk to."""
 
-    name: str = about("What threadCreate asks for.")
-    description: str | None = about("What it is for.")
-    examples: list[str] = about("Messages to suggest to a new user.")
-    tools: list[Tool] = about("The tools that it can call.")
-    modes: list[str] = about("The modes that its threads can be in.")
+    name: str = plain("What threadCreate asks for.")
+    description: str | None = plain("What it is for.")
+    examples: list[str] = plain("Messages to suggest to a new user.")
+    tools: list[Tool] = plain("The tools that it can call.")
+    modes: list[str] = plain("The modes that its threads can be in.")
 
     @classmethod
     def of(cls, agent: agents.Agent) -> Self:
@@ -114,10 +114,10 @@ class Agent:
 class EntityType:
     """One of the app's entity classes."""
 
-    name: str = about("Its stored name.")
-    description: str | None = about("Its docstring.")
-    key: str | None = about("The field that is its business key.")
-    json_schema: JSON = about("The JSON Schema of its data.")
+    name: str = plain("Its stored name.")
+    description: str | None = plain("Its docstring.")
+    key: str | None = plain("The field that is its business key.")
+    json_schema: JSON = plain("The JSON Schema of its data.")
 
     @classmethod
     def of(cls, entity: type[Entity]) -> Self:

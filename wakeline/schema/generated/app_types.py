@@ -17,19 +17,11 @@ from wakeline.entities.entity import Entity, Ref
 from wakeline.errors import DefinitionError
 from wakeline.schema import held
 from wakeline.schema.generated import shapes
-from wakeline.schema.generated.definitions import (
-    Definitions,
-    add,
-    add_placeholder,
-    capitalised,
-    definition_of,
-    field_name,
-    plain_field,
-    spellable,
-)
+from wakeline.schema.generated.definitions import Definitions, add, add_placeholder, definition_of, plain_field
 from wakeline.schema.generated.members import Member, marks_big_int
 from wakeline.schema.generated.models import AnyModel, Choice, Model, described, positions
 from wakeline.schema.generated.shapes import ANYTHING, EQUALITY, LEAVES, Leaf, Nullable, Shape
+from wakeline.schema.names import capitalised, field_name, spellable
 
 _DEEPEST = 8
 """Containers within one annotation. Only an alias that holds itself goes past it."""

@@ -1,6 +1,5 @@
 """Strawberry types that start empty and get their fields later, so that they can refer to each other."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from typing import Any
@@ -11,28 +10,7 @@ from strawberry.types.field import StrawberryField
 from strawberry.utils.str_converters import to_camel_case
 
 from wakeline.errors import DefinitionError
-
-
-def spellable(text: str) -> str:
-    """A text as a GraphQL name."""
-    name = re.sub(r"[^\w]+", "_", text)
-    name = re.sub(r"[^\x00-\x7f]", lambda match: f"u{ord(match[0]):04x}", name)
-    return re.sub(r"^(__+|(?=[0-9])|$)", "_", name)
-
-
-def field_name(name: str) -> str:
-    """The GraphQL name of a Python field."""
-    return spellable(to_camel_case(name))
-
-
-def capitalised(name: str) -> str:
-    """`lineItems` as `LineItems`."""
-    return name[:1].upper() + name[1:]
-
-
-def uncapitalised(name: str) -> str:
-    """`LineItem` as `lineItem`, and `HTTPCheck` as `httpCheck`."""
-    return re.sub(r"^[A-Z]+?(?=[A-Z][a-z]|[^A-Z]|$)", lambda match: match[0].lower(), name)
+from wakeline.schema.names import spellable
 
 
 def definition_of(cls: Any) -> StrawberryObjectDefinition:

@@ -12,19 +12,12 @@ from wakeline.entities.node import Node, Value
 from wakeline.entities.overlay import Given
 from wakeline.schema import held
 from wakeline.schema.describe import description_of
-from wakeline.schema.generated.definitions import (
-    Definitions,
-    add,
-    definition_of,
-    field_name,
-    plain_field,
-    resolved_field,
-    uncapitalised,
-)
+from wakeline.schema.generated.definitions import Definitions, add, definition_of, plain_field, resolved_field
 from wakeline.schema.generated.members import Member, marks_big_int, members_of
 from wakeline.schema.generated.shapes import BIG_INT, LEAVES, Parts, Positions, Shape, Spot, optional, read, show
 from wakeline.schema.held import Held
 from wakeline.schema.lineages import Version
+from wakeline.schema.names import field_name, uncapitalised
 from wakeline.schema.scalars import JSON
 
 _LINEAGE_ID = "The child that this stands for, which then keeps its history. In a list, one without it is new."

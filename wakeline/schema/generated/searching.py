@@ -6,7 +6,7 @@ from typing import Any
 
 from wakeline.entities.catalog import is_named
 from wakeline.registry.listing import Order
-from wakeline.schema.generated.definitions import Definitions, add, field_name, plain_field
+from wakeline.schema.generated.definitions import Definitions, add, plain_field
 from wakeline.schema.generated.models import Choice, Model
 from wakeline.schema.generated.shapes import (
     LINEAGE_ID,
@@ -21,6 +21,7 @@ from wakeline.schema.generated.shapes import (
     optional,
     read,
 )
+from wakeline.schema.names import field_name
 
 _OPERATORS = {
     "eq": "Equal to this. Null finds those that have no value.",

@@ -20,9 +20,9 @@ from wakeline.entities.render import to_json
 from wakeline.entities.validation import brief
 from wakeline.errors import Invalid
 from wakeline.schema.generated import scalars
-from wakeline.schema.generated.definitions import field_name
 from wakeline.schema.held import Held
 from wakeline.schema.lineages import Version
+from wakeline.schema.names import field_name
 from wakeline.schema.scalars import JSON, SafeInt
 
 EQUALITY = "eq", "one_of"

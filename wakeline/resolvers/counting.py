@@ -1,0 +1,39 @@
+"""Stopping an answer that turns out larger than was estimated."""
+
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
+from strawberry.schema.schema import StrawberryGraphQLCoreExecutionContext
+
+from wakeline.limits import limits, require_within
+
+
+class Counting(StrawberryGraphQLCoreExecutionContext):
+    """Counts an answer's objects and the bytes of its values as it is built. Each event is counted afresh."""
+
+    _objects = _bytes = 0
+
+    def complete_object_value(self, *arguments: Any, **options: Any) -> Any:
+        self._objects += 1
+        if self._objects > limits().max_answer_objects or self._bytes > limits().max_answer_bytes:
+            self._refuse()
+        return super().complete_object_value(*arguments, **options)
+
+    def complete_leaf_value(self, return_type: Any, result: Any) -> Any:  # type: ignore[override]
+        value = super().complete_leaf_value(return_type, result)
+        if isinstance(value, str | list | dict):  # The others are small, so the count of objects bounds them.
+            self._bytes += len(value) if isinstance(value, str) and value.isascii() else _size(value)
+            if self._bytes > limits().max_answer_bytes:
+                self._refuse()
+        return value
+
+    def _refuse(self) -> None:
+        require_within("max_answer_objects", self._objects, "The answer has reached {} objects", "Ask for less")
+        require_within("max_answer_bytes", self._bytes, "The answer has reached {} bytes", "Ask for smaller pages")
+
+
+def _size(value: Any) -> int:
+    try:
+        return len(to_json(value))
+    except PydanticSerializationError:  # It holds half of a surrogate pair.
+        return len(repr(value))
