@@ -161,6 +161,9 @@ async def test_a_function_that_fails_lets_nobody_in_and_tells_nothing(mongo_stor
 
     async with serving(Shop(authenticate=authenticate).app, mongo_store, tenant) as server:
         response = await Bearer(server, "token").post("{ __typename }")
+        async with server.socket() as socket:
+            await socket.send(json.dumps({"type": "connection_init", "payload": {"authorization": "token"}}))
+            assert await closing_code(socket) == 1013 and "hunter2" not in socket.close_reason
     assert response.status_code == 503 and "hunter2" not in response.text
 
 

@@ -40,6 +40,9 @@ def create_asgi(runtime: Runtime, settings: Settings, authenticator: Authenticat
     """The ASGI application for a runtime that is running."""
     endpoint = Guard(Endpoint(build_schema(runtime.app), runtime), runtime, authenticator)
 
+    async def alive(_: Request) -> Response:
+        return PlainTextResponse("ok")
+
     async def ready(_: Request) -> Response:
         try:
             async with asyncio.timeout(_READY_SECONDS):
@@ -55,7 +58,7 @@ def create_asgi(runtime: Runtime, settings: Settings, authenticator: Authenticat
         *pages.routes(),
         Route("/graphql", endpoint),
         WebSocketRoute("/graphql", endpoint),
-        Route("/healthz", PlainTextResponse("ok")),
+        Route("/healthz", alive),
         Route("/readyz", ready),
         Route("/metrics", metrics),
     ]

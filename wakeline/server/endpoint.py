@@ -1,102 +1,48 @@
 """`/graphql` over HTTP, SSE, multipart and WebSocket."""
 
-import asyncio
 import json
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from typing import Any
 
 from cross_web import HTTPException
-from graphql import GraphQLError
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.websockets import WebSocket
 from strawberry import Schema
 from strawberry.asgi import GraphQL
-from strawberry.exceptions import ConnectionRejectionError
-from strawberry.http.exceptions import WebSocketDisconnected
+from strawberry.http.streaming import SSETransport
 from strawberry.subscriptions import (
     GRAPHQL_SSE_PROTOCOL,
     GRAPHQL_TRANSPORT_WS_PROTOCOL,
     MULTIPART_SUBSCRIPTION_PROTOCOL,
 )
-from strawberry.subscriptions.protocols.graphql_transport_ws.handlers import BaseGraphQLTransportWSHandler
 from strawberry.types import ExecutionResult
 
-from wakeline.errors import LimitExceeded, Unavailable
-from wakeline.limits import require_within
 from wakeline.resolvers.admitting import TooManyRequests
 from wakeline.runtime.runtime import Runtime
 from wakeline.schema.reader import Caller
-from wakeline.server.auth import Unauthenticated
 from wakeline.server.graphiql import graphiql_page
 from wakeline.server.guard import Visit
-from wakeline.server.streaming import Stream
+from wakeline.server.sockets import Socket, SocketHandler
+from wakeline.server.streaming import Multipart, Stream
 
 GRAPHQL_RESPONSE = "application/graphql-response+json"
-PING_SECONDS = 15
 _HOW_TO_SUBSCRIBE = (
     "A subscription needs a WebSocket with the protocol graphql-transport-ws, or the header Accept: text/event-stream "
     "or Accept: multipart/mixed;subscriptionSpec=1.0"
 )
-_REASON_BYTES = 123  # All that a close frame holds.
-
-
-class _Socket(BaseGraphQLTransportWSHandler[Caller, None]):
-    async def handle(self) -> None:
-        pinging = asyncio.create_task(self._ping())
-        try:
-            await super().handle()
-        finally:
-            pinging.cancel()
-
-    async def _ping(self) -> None:
-        """A browser cannot see the WebSocket's own pings, and some proxies do not count them."""
-        with suppress(WebSocketDisconnected, RuntimeError):
-            while True:
-                await asyncio.sleep(PING_SECONDS)
-                await self.send_message({"type": "ping"})
-
-    async def handle_task_exception(self, error: Exception) -> None:
-        if not isinstance(error, WebSocketDisconnected):  # A client may leave while an event is on its way.
-            await super().handle_task_exception(error)
-
-    async def handle_message(self, message: Any) -> None:
-        payload = message.get("payload")
-        if message.get("type") == "connection_init" and payload is None:
-            message = {**message, "payload": {}}
-        if message.get("type") in ("subscribe", "complete") and not isinstance(message.get("id"), str):
-            return await self.handle_invalid_message("A message's id must be text")
-        if message.get("type") == "subscribe" and not (isinstance(payload, dict) and _is_operation(payload)):
-            return await self.handle_invalid_message("The payload must have a query, and any variables as an object")
-        if message.get("type") == "subscribe" and self.connection_acknowledged:
-            try:
-                what, fix = "This socket would have {} operations open", "End one, or open another socket"
-                require_within("max_subscriptions", len(self.operations) + 1, what, fix)
-            except LimitExceeded as error:
-                refusal = GraphQLError(str(error), extensions={"code": error.code})
-                return await self.send_message({"id": message["id"], "type": "error", "payload": [refusal.formatted]})
-        return await super().handle_message(message)
-
-    async def handle_invalid_message(self, error_message: str) -> None:
-        await super().handle_invalid_message(
-            error_message.encode(errors="replace")[:_REASON_BYTES].decode(errors="ignore")
-        )
-
-    @staticmethod
-    def _get_pre_execution_close_reason(error: GraphQLError) -> None:
-        """A bad operation gets an error of its own. Strawberry would close the socket, with all else that is on it."""
-
-
-def _is_operation(payload: dict[str, Any]) -> bool:
-    kinds = {"query": str, "variables": dict | None, "operationName": str | None}
-    return all(isinstance(payload.get(name), kind) for name, kind in kinds.items())
 
 
 class Endpoint(GraphQL[Caller, None]):
     """Strawberry's view, behind a `Guard`."""
 
-    graphql_transport_ws_handler_class = _Socket
+    graphql_transport_ws_handler_class = SocketHandler
+    websocket_adapter_class = Socket
+    stream_transport_classes_by_protocol = {
+        GRAPHQL_SSE_PROTOCOL: SSETransport,
+        MULTIPART_SUBSCRIPTION_PROTOCOL: Multipart,
+    }
 
     def __init__(self, schema: Schema, runtime: Runtime) -> None:
         protocols = [GRAPHQL_TRANSPORT_WS_PROTOCOL, GRAPHQL_SSE_PROTOCOL, MULTIPART_SUBSCRIPTION_PROTOCOL]
@@ -117,10 +63,8 @@ class Endpoint(GraphQL[Caller, None]):
         given = {str(name).lower(): value for name, value in context.connection_params.items()}
         if isinstance(headers := given.get("headers"), dict):
             given |= {str(name).lower(): value for name, value in headers.items()}
-        try:
-            await context.sign_in(given.get("authorization") or given.get("token") or context.authorization)
-        except (Unauthenticated, Unavailable):
-            raise ConnectionRejectionError from None
+        # The guard turns a refusal into a close code.
+        await context.sign_in(given.get("authorization") or given.get("token") or context.authorization)
         return await super().on_ws_connect(context)
 
     async def render_graphql_ide(self, request: Request) -> Response:
@@ -175,12 +119,16 @@ class Endpoint(GraphQL[Caller, None]):
         return Response(self.encode_json(response_data), sub_response.status_code or 200, sub_response.headers)
 
     def _stream_result(self, request: Request, result: Any, transport: Any) -> Any:
-        merged = super()._stream_result(request, result, transport)
+        merged, last = super()._stream_result(request, result, transport), transport.encode_complete()
 
         async def chunks() -> AsyncGenerator[str, None]:  # Strawberry closes neither.
             async with aclosing(result), aclosing(merged()) as stream:
+                if isinstance(transport, Multipart):
+                    yield transport.opening
                 async for chunk in stream:
                     yield chunk
+                    if chunk == last:  # A keep-alive could still follow.
+                        return
 
         return chunks
 

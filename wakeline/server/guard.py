@@ -13,10 +13,12 @@ from wakeline.limits import LIMITS, require_within
 from wakeline.runtime.runtime import Runtime
 from wakeline.schema.reader import Caller
 from wakeline.server.auth import Authenticator, Identity, Unauthenticated
+from wakeline.server.sockets import close_reason
 
 RECHECK_SECONDS = 30
 """How often the token of an open subscription is checked again, in case it was revoked."""
-_STATUSES = {Unauthenticated: 401, LimitExceeded: 413, Unavailable: 503}
+_REFUSALS = {Unauthenticated: (401, 4403), LimitExceeded: (413, 1009), Unavailable: (503, 1013)}
+"""The status of a response, and the close code of a WebSocket."""
 
 
 class Visit(Caller):
@@ -98,10 +100,10 @@ def _require_small(size: int) -> None:
 
 
 async def _refuse(error: WakelineError, answering: bool, scope: Scope, receive: Receive, send: Send) -> None:
-    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+    status, code = next(numbers for kind, numbers in _REFUSALS.items() if isinstance(error, kind))
     if scope["type"] == "websocket":
         with suppress(RuntimeError, OSError):  # The client may have closed it first.
-            await send({"type": "websocket.close", "code": 1009 if status == 413 else 4403, "reason": str(error)[:120]})
+            await send({"type": "websocket.close", "code": code, "reason": close_reason(str(error))})
     elif answering:
         await send({"type": "http.response.body", "body": b""})
     else:

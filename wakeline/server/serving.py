@@ -5,6 +5,7 @@ import errno
 import gc
 import signal
 import socket
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -27,6 +28,8 @@ from wakeline.server.preflight import check_data_dir, check_models
 from wakeline.server.settings import Settings
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+DROPPED_FIELDS = r"coroutine '(Executor\.|GraphQLCoreConverter\.|Link\.show').*was never awaited"
+"""When a client leaves in mid-answer, graphql-core drops the fields that it had not begun. Nothing is lost."""
 
 
 class HttpServer(uvicorn.Server):
@@ -36,7 +39,8 @@ class HttpServer(uvicorn.Server):
         options: dict[str, Any] = {"log_config": None, "access_log": False, "lifespan": "off"}
         # A frame just past the limit gets through to where its refusal can name that limit.
         options |= {"ws_max_size": frame_bytes + 2**16, "ws_per_message_deflate": False}
-        super().__init__(uvicorn.Config(app, timeout_graceful_shutdown=2, **options))
+        # A proxy that keeps idle connections for longer than we do, often for 60 s, sends requests into closed ones.
+        super().__init__(uvicorn.Config(app, timeout_graceful_shutdown=2, timeout_keep_alive=75, **options))
 
     def capture_signals(self) -> Any:
         return nullcontext()
@@ -71,6 +75,7 @@ def serve(app: Declaration, settings: Settings, say: Callable[[str], None], *, d
                 )
                 server = HttpServer(create_asgi(runtime, settings, authenticator), settings.max_request_bytes)
                 _spare_the_collector()
+                warnings.filterwarnings("ignore", DROPPED_FIELDS, RuntimeWarning)
                 with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
                     runner.run(_run(runtime, server, listener, signals, lambda: say(_banner(app, settings, listener))))
             finally:

@@ -1,4 +1,4 @@
-"""The response that carries a subscription over HTTP."""
+"""How a subscription is carried over HTTP."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
@@ -6,8 +6,28 @@ from contextlib import aclosing, suppress
 
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
+from strawberry.http.streaming import MultipartSubscriptionTransport
 
 _UNBUFFERED = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
+
+
+class Multipart(MultipartSubscriptionTransport):
+    """Apollo's protocol as well-formed MIME, for the clients that parse it strictly.
+
+    Strawberry's has no first boundary, an empty last part, and a list in place of its media type.
+    """
+
+    opening = "\r\n--graphql"
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        return {"Content-Type": "multipart/mixed;boundary=graphql;subscriptionSpec=1.0"}
+
+    def accepts(self, accept: str) -> bool:
+        return any(map(super().accepts, map(str.strip, accept.split(","))))
+
+    def encode_complete(self) -> str:
+        return "--\r\n"  # Each part ends with a boundary, which this makes the last.
 
 
 class Stream(StreamingResponse):

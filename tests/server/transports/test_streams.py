@@ -1,8 +1,12 @@
 """What holds on every transport for subscriptions."""
 
 import asyncio
+import email
 import gc
+import itertools
 import json
+import re
+import warnings
 
 import pytest
 from strawberry.http.streaming import MultipartSubscriptionTransport, SSETransport
@@ -11,6 +15,9 @@ from tests.server.library import SECRET, UNKNOWN, create, new_thread, read, repl
 from tests.server.transports.wires import COMPLETE, CUT, KEEP_ALIVE, MULTIPART, multipart, sse, websocket
 from tests.serving import Client, serving, until
 from wakeline import MemoryStore
+from wakeline.resolvers.assembly import build_schema
+from wakeline.schema.reader import Caller
+from wakeline.server.serving import DROPPED_FIELDS
 
 TURN = """subscription($id: ID!, $after: Int! = 0) { turnEvents(turnId: $id, after: $after) {
   __typename seq ... on TextDelta { delta } ... on TurnFinished { turn { status } } } }"""
@@ -34,7 +41,7 @@ async def test_a_turn_is_followed_live_and_resumed_with_after(server, follow, ga
 
 
 async def test_s2_keep_alives_flow_while_nothing_happens(app, tenant, follow, monkeypatch):
-    monkeypatch.setattr("wakeline.server.endpoint.PING_SECONDS", 0.01)
+    monkeypatch.setattr("wakeline.server.sockets.PING_SECONDS", 0.01)
     monkeypatch.setattr(MultipartSubscriptionTransport, "heartbeat_interval", 0.01)
     monkeypatch.setattr(SSETransport.__init__, "__defaults__", (0.01,))
     async with serving(app, MemoryStore(), tenant) as server:
@@ -162,6 +169,7 @@ async def test_a_bad_operation_gets_an_error_and_completes(server, follow, subte
             async with follow(server, text) as wire:
                 (error,) = (await wire.result())["errors"]
                 assert said in error["message"] and await wire.result() == COMPLETE
+                assert error["extensions"] == {"code": "NOT_FOUND" if said == "no thread" else "INVALID"}
     assert not caplog.text
 
 
@@ -189,3 +197,49 @@ async def test_a_socket_that_breaks_the_protocol_is_closed_with_4400(server, sub
 async def test_a_stream_tells_proxies_not_to_hold_it_back(server, follow):
     async with follow(server, THREAD, id=await new_thread(server)) as wire:
         assert wire.headers["x-accel-buffering"] == "no" and "no-cache" in wire.headers["cache-control"]
+
+
+@pytest.mark.parametrize(
+    "accept",
+    [
+        'multipart/mixed;subscriptionSpec="1.0", application/json',
+        'application/json, multipart/mixed; subscriptionSpec=1.0; boundary="graphql", */*',
+    ],
+)
+async def test_a_multipart_answer_is_well_formed_mime(server, accept):
+    turn = (await send(server, await new_thread(server), "Hi"))["id"]
+    body = {"query": TURN, "variables": {"id": turn}}
+    response = await server.http.post("/graphql", json=body, headers={"accept": accept})
+    message = email.message_from_string(f"Content-Type: {response.headers['content-type']}\r\n\r\n{response.text}")
+    assert message.get_param("subscriptionSpec") == "1.0"
+    assert not (message.defects or message.preamble or message.epilogue)
+    parts = [json.loads(part.get_payload()) for part in message.get_payload()]
+    kinds = [part["payload"]["data"]["turnEvents"]["__typename"] for part in parts if part]
+    assert (parts[0], kinds[0], kinds[-1]) == ({}, "TurnQueued", "TurnFinished")
+
+
+async def test_an_id_that_is_used_twice_closes_the_socket_with_4409_however_long_it_is(server, caplog):
+    payload = {"query": DATA, "variables": {"id": await create(server)}}
+    async with server.subscribe(DATA, **payload["variables"]) as events:
+        for _ in range(2):
+            await events.socket.send(json.dumps({"type": "subscribe", "id": "é" * 200, "payload": payload}))
+        await events.socket.wait_closed()
+    assert events.socket.close_code == 4409 and not caplog.text
+
+
+async def test_the_fields_that_a_leaving_client_drops_warn_only_in_words_that_a_server_ignores(server):
+    await create(server)
+    text = "{ lineages { nodes { key head { commit { id } previous { ecsId } entity { ... on Shelf { name } } } } } }"
+    schema, caller = build_schema(server.runtime.app), Caller(server.runtime, server.runtime.local)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for ticks in itertools.count():
+            task = asyncio.create_task(schema.execute(text, context_value=caller))
+            for _ in range(ticks):
+                await asyncio.sleep(0)
+            if not task.cancel():
+                break
+            await asyncio.wait([task])
+        gc.collect()
+    dropped = [str(each.message) for each in caught if "never awaited" in str(each.message)]
+    assert dropped and all(re.match(DROPPED_FIELDS, message) for message in dropped), set(dropped)
