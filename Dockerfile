@@ -1,4 +1,6 @@
-FROM python:3.13-slim
+# Debian keeps only the newest version of a package, so a pinned one would soon fail to install.
+# hadolint global ignore=DL3008
+FROM python:3.13-slim-trixie
 
 ENV PYTHONUNBUFFERED=1 \
     WAKELINE_CACHE_DIR=/opt/wakeline \
@@ -10,10 +12,10 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /src
-RUN pip install --no-cache-dir -c /src/constraints.txt /src
 
 # Installing mongod now lets a container start with no network.
-RUN python -c "from wakeline.storage.mongod_install import find_mongod; find_mongod()" \
+RUN pip install --no-cache-dir -c /src/constraints.txt /src \
+    && python -c "from wakeline.storage.mongod_install import find_mongod; find_mongod()" \
     && useradd --uid 1000 --create-home wakeline \
     && install -d -o wakeline -g wakeline /data /app
 
@@ -24,13 +26,17 @@ RUN apt-get update \
     && apt-get purge -y --auto-remove npm \
     && rm -rf /var/lib/apt/lists/* /root/.npm
 
+# The server listens on this address only with authentication, such as WAKELINE_API_KEYS.
+ENV WAKELINE_HOST=0.0.0.0 \
+    WAKELINE_PORT=8000
+
 USER 1000
 WORKDIR /app
 VOLUME /data
 EXPOSE 8000
 
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
-    CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000, timeout=4); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
+    CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ['WAKELINE_PORT']), timeout=4); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
 
-# This address needs authentication, such as WAKELINE_API_KEYS. Arguments to `docker run` follow it: APP and flags.
-ENTRYPOINT ["wakeline", "serve", "--host", "0.0.0.0", "--port", "8000"]
+ENTRYPOINT ["wakeline"]
+CMD ["serve"]

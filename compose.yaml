@@ -1,4 +1,4 @@
-# Two servers on a replica set of three. See docs/operations.md.
+# Two servers on a replica set of three. See docs/deployment.md.
 name: wakeline
 
 # MongoDB asks for no password here, so it publishes no port.
@@ -29,11 +29,6 @@ x-server: &server
   init: true
   # A server gives its running steps 20 s to finish.
   stop_grace_period: 30s
-  healthcheck:
-    test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8000/readyz', timeout=4)"]
-    interval: 10s
-    timeout: 5s
-    start_period: 60s
 
 services:
   mongo1: {<<: *mongo, volumes: ["mongo1:/data/db"]}
