@@ -1,9 +1,15 @@
 """`App`: what `wakeline serve` serves."""
 
+import copy
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
+from wakeline.agents.agent import bound
+from wakeline.agents.conversation import Conversation
+from wakeline.agents.drivers import DriverFactory
+from wakeline.agents.model import LanguageModel
+from wakeline.registry.registry import view_of
 from wakeline.runtime.declaration import Declaration
 from wakeline.server.opening import Wakeline, running
 from wakeline.server.settings import read_settings
@@ -24,6 +30,21 @@ class App(Declaration):
         state_saving: How thread state is saved, for agents that do not say. See `StateManager`.
         authenticate: An async function from a client's token to its `Principal`, or to None if it is not valid.
     """
+
+    def with_driver(self, driver: DriverFactory) -> Self:
+        """A copy whose agents all use this driver, such as `DeterministicDriver.playing(script)` in a test.
+
+        An agent that another calls as a tool keeps its own.
+        """
+        other = copy.copy(self)
+        other.agents = {}
+        for name, agent in self.agents.items():
+            # Bound, and not just copied, so that a tool or hook that names the original agent still finds its turn.
+            setup = bound(agent, Conversation.new(view_of(agent.entities), name), LanguageModel(None)).setup
+            setup.definition.driver = driver
+            setup.definition.check(name)
+            other.agents[name] = setup.agent
+        return other
 
     def asgi(self, *, store: Store | None = None, **settings: Any) -> "AsgiApp":
         """The server as an ASGI application. `settings` are those of `wakeline serve`, such as `mongo_url=`."""
