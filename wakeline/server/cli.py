@@ -19,7 +19,7 @@ from wakeline.transfer.formats import DateOrder, DecimalMark, Delimiter, Dialect
 cli = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 AppArgument = Annotated[
-    str | None, typer.Argument(metavar="[APP]", help="file.py or module:name. Without one, a demo trip planner.")
+    str | None, typer.Argument(metavar="APP", help="file.py or module:name. Without one, a demo trip planner.")
 ]
 DataDir = Annotated[
     Path | None, typer.Option(help="Where the embedded MongoDB keeps its data.", show_default=".wakeline")
@@ -38,7 +38,10 @@ def _show_version(asked: bool) -> None:
 def wakeline(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None:
-    """Run LLM agents over typed, versioned data. Every flag is also a WAKELINE_* variable, and can stand in .env."""
+    """Run LLM agents over typed, versioned data.
+
+    Each flag of serve is also a WAKELINE_* variable, read from .env too.
+    """
 
 
 def _with_a_flag_for_each_setting(command: Callable[..., None]) -> Callable[..., None]:
@@ -127,6 +130,7 @@ def verify(app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUr
 
 NamedApp = Annotated[str, typer.Argument(metavar="APP", help="file.py or module:name.")]
 TypeName = Annotated[str, typer.Argument(metavar="TYPE", help="The name of an entity class.")]
+Backup = Annotated[Path, typer.Argument(metavar="FILE", help="The backup, one compressed file.")]
 Tenant = Annotated[str | None, typer.Option(help="Whose data.", show_default="default")]
 
 
@@ -185,7 +189,7 @@ def shard(app: AppArgument = None, mongo_url: MongoUrl = None) -> None:
 
 
 @cli.command()
-def backup(file: Path, app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None) -> None:
+def backup(file: Backup, app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None) -> None:
     """Write the database as it is at one moment to FILE. Servers may go on running."""
     from wakeline.server.database import on_database_of
     from wakeline.storage import backups
@@ -195,7 +199,7 @@ def backup(file: Path, app: AppArgument = None, data_dir: DataDir = None, mongo_
 
 
 @cli.command()
-def restore(file: Path, app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None) -> None:
+def restore(file: Backup, app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None) -> None:
     """Fill an empty database from the backup in FILE. Start servers on it afterwards."""
     from wakeline.server.database import on_database_of
     from wakeline.storage import backups
