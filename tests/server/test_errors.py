@@ -82,6 +82,9 @@ async def test_a_mistake_in_a_query_is_one_error_with_a_code(server, subtests):
     id, thread = await create(server), await new_thread(server)
     for text, code, said in [
         ('lineage(type: "Shelf") { id }', "INVALID", "by type and key"),
+        (f'lineage(id: "{id}", key: "B") {{ id }}', "INVALID", "by type and key"),
+        (f'lineage(id: "{id}") {{ at(time: "0001-01-01T00:00:00+14:00") {{ ecsId }} }}', "INVALID", "1 to 9999"),
+        (f'lineage(id: "{id}") {{ at(time: "9999-12-31T23:00:00-14:00") {{ ecsId }} }}', "INVALID", "1 to 9999"),
         ('lineages(type: "Shelve") { totalCount }', "NOT_FOUND", "Shelve"),
         ("lineages(first: -1) { totalCount }", "INVALID", "0 or more"),
         ("commits(first: 501) { totalCount }", "LIMIT_EXCEEDED", "500"),

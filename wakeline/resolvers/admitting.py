@@ -56,10 +56,11 @@ class _Admitting(SchemaExtension):
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
         self._refusal: LimitExceeded | None = None
-        self._known = False
+        self._known = self._named = False
 
     def on_parse(self) -> Iterator[None]:
         context = self.execution_context
+        self._named = context.operation_name is not None  # Once it has the document, Strawberry names the first.
         try:
             if not context.context.principal.local:
                 self._admission.count(context.context.principal)
@@ -86,6 +87,8 @@ class _Admitting(SchemaExtension):
         try:
             if not self._known and (errors := graphql.validate(schema, document, context.validation_rules)):
                 return errors
+            if not self._named and graphql.get_operation_ast(document) is None:
+                return [GraphQLError("This document has several operations. Name one as operationName")]
             size = measure(schema, document, context.operation_name, context.variables)
         except RecursionError:
             raise _too_deep() from None

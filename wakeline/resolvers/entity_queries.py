@@ -64,7 +64,7 @@ class EntityQueries:
         branch_id: ID | None = None,
     ) -> Lineage | None:
         """By id, or by type and key."""
-        if (id is None) == (type is None or key is None):
+        if (id is None) == (key is None) or (key is not None and type is None):
             raise Invalid("Ask for a lineage either by id, or by type and key")
         reader = Reader(info)
         lineage_id, _, branch_in_id = (id or "").partition("/")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import cast
 
 from strawberry import ID, Private
@@ -14,6 +14,7 @@ from wakeline.entities.node import Node, Place, Stamp
 from wakeline.entities.paths import pointer
 from wakeline.entities.render import to_json
 from wakeline.entities.tree import ContainerKind, container_of
+from wakeline.errors import Invalid
 from wakeline.records import versions as records
 from wakeline.registry.blame import attribute
 from wakeline.registry.history import version_at, versions_query
@@ -26,6 +27,7 @@ from wakeline.schema.names import data_pointer
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 
+_EARLIEST, _LATEST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 enums(ContainerKind)
 
 
@@ -104,10 +106,10 @@ class Lineage:
     @field
     async def at(self, time: datetime) -> Version | None:
         """The version that was current at a time. Null if it did not exist then."""
-        standing, view = (
-            await self._standing(),
-            await self.reader.view(await self.reader.readable_branch(self.branch_id)),
-        )
+        if not _EARLIEST <= time.replace(tzinfo=time.tzinfo or UTC) <= _LATEST:
+            raise Invalid("The time must fall in the years 1 to 9999 in UTC")
+        standing = await self._standing()
+        view = await self.reader.view(await self.reader.readable_branch(self.branch_id))
         node = await version_at(view, self.lineage_id, standing.root_id, time) if standing else None
         return Version.of(self.reader, self.branch_id, node) if node else None
 

@@ -92,6 +92,8 @@ class Endpoint(GraphQL[Caller, None]):
                 )
             if error.reason.startswith("subscriptions"):
                 return PlainTextResponse(_HOW_TO_SUBSCRIBE, 400)
+            if error.reason.startswith("Unable to parse request body"):
+                return PlainTextResponse('Send one JSON object, like {"query": "…"}. There is no batching', 400)
             raise
 
     async def parse_http_body(self, request: Any) -> Any:

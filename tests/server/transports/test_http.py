@@ -121,3 +121,17 @@ async def test_a_page_can_read_why_it_was_refused(app, tenant):
 def test_an_origin_that_is_unsafe_or_malformed_is_refused_at_the_start(origins, said):
     with pytest.raises(SetupError, match=said):
         App().asgi(cors_origins=[origins])
+
+
+async def test_of_several_operations_none_runs_unless_it_is_named(server):
+    text = 'mutation A { entityCreate(type: "Note", data: {}) { commit { id } } } query B { commits { totalCount } }'
+    for _ in range(2):  # The second time it is known to be valid.
+        (error,) = (await server.raw(text))["errors"]
+        assert "operationName" in error["message"] and error["extensions"] == {"code": "INVALID"}
+        named = await server.http.post("/graphql", json={"query": text, "operationName": "B"})
+        assert named.json() == {"data": {"commits": {"totalCount": 0}}}
+
+
+async def test_a_batch_is_told_that_there_is_no_batching(server):
+    response = await server.http.post("/graphql", json=[{"query": "{ __typename }"}])
+    assert response.status_code == 400 and "no batching" in response.text

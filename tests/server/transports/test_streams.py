@@ -163,6 +163,7 @@ async def test_a_bad_operation_gets_an_error_and_completes(server, follow, subte
         (f"subscription {{ a }} {'é' * 200}", "Syntax Error"),
         ("x" * 200, "Syntax Error"),
         ("fragment F on Query { __typename }", "operation"),
+        ("subscription A { commitAdded { id } } subscription B { commitAdded { id } }", "operationName"),
         ("", "query"),
     ]:
         with subtests.test(said):
