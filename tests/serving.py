@@ -43,6 +43,14 @@ async def until(condition):
             await asyncio.sleep(0.01)
 
 
+def is_running(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
 class Events:
     """One subscription. An event is the value of its root field; `async for` runs until the server completes it."""
 

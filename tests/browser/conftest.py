@@ -38,6 +38,34 @@ async def browser():
         await browser.close()
 
 
+class Line:
+    """Carries a page's WebSockets to the server."""
+
+    def __init__(self):
+        self._sockets, self._up = [], True
+
+    async def carry(self, socket):
+        if self._up:
+            self._sockets.append(socket)
+            socket.connect_to_server()
+        else:
+            await socket.close()
+
+    async def cut(self):
+        """Drop the socket, and refuse new ones."""
+        self._up = False
+        await self._sockets[-1].close()
+
+    def mend(self):
+        self._up = True
+
+
+@pytest.fixture
+async def line(page):
+    await page.route_web_socket("**/graphql", (line := Line()).carry)
+    return line
+
+
 @pytest.fixture
 async def page(browser):
     """Its test fails on an uncaught exception, a breach of the page's security policy, or a request to another host."""

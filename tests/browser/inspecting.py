@@ -2,6 +2,8 @@
 
 from playwright.async_api import expect
 
+from tests.serving import until
+
 
 def button(within, name):
     return within.get_by_role("button", name=name, exact=True)
@@ -31,3 +33,13 @@ async def confirm(page, verb):
     """Press the open dialog's main button, and wait for it to succeed."""
     await button(page.get_by_role("dialog"), verb).click()
     await expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+async def stored(server, ending):
+    """Wait until the newest thread's last message ends in some text."""
+
+    async def arrived():
+        threads = await server.one("{ threads { nodes { messages { nodes { text } } } } }")
+        return threads["nodes"][0]["messages"]["nodes"][-1]["text"].endswith(ending)
+
+    await until(arrived)

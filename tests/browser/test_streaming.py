@@ -4,8 +4,8 @@ import pytest
 from playwright.async_api import expect
 from pydantic_ai.models.function import FunctionModel
 
-from tests.browser.inspecting import button, say, visit
-from tests.serving import serving, until
+from tests.browser.inspecting import button, say, stored, visit
+from tests.serving import serving
 from wakeline import Agent, App
 
 START = "One \N{WATER WAVE} two"
@@ -49,29 +49,14 @@ async def test_a_reload_in_mid_answer_shows_the_text_whole_and_once(server, page
     await expect(page.locator(".said")).to_have_text(["Count", f"{START} three four"])
 
 
-async def test_text_goes_on_after_a_dropped_socket(server, page, pieces):
-    sockets, online = [], True
-
-    async def connect(socket):
-        if online:
-            sockets.append(socket)
-            socket.connect_to_server()
-        else:
-            await socket.close()
-
-    async def stored():
-        threads = await server.one("{ threads { nodes { messages { nodes { text } } } } }")
-        return threads["nodes"][0]["messages"]["nodes"][-1]["text"].endswith("three")
-
-    await page.route_web_socket("**/graphql", connect)
+async def test_text_goes_on_after_a_dropped_socket(server, page, line, pieces):
     answer = await begin(page, server, pieces)
     await expect(page.locator(".connection")).to_have_text("Live")
-    online = False
-    await sockets[-1].close()
+    await line.cut()
     await expect(page.locator(".connection")).to_have_text("Reconnecting")
     pieces.put_nowait(" three")
-    await until(stored)
-    online = True
+    await stored(server, "three")
+    line.mend()
     await expect(answer).to_have_text([f"{START} three"])
     pieces.put_nowait(" four")
     await expect(answer).to_have_text([f"{START} three four"])

@@ -13,7 +13,8 @@ import pytest
 from playwright.async_api import expect
 from pydantic_ai.models.function import FunctionModel
 
-from tests.serving import PATIENCE, run_command, serving, until
+from tests.browser.inspecting import button, stored
+from tests.serving import PATIENCE, run_command, serving
 from wakeline.demo import app
 from wakeline.storage.file_lock import locked, open_lock
 from wakeline.storage.mongod_install import cache_dir
@@ -82,10 +83,6 @@ def demo(built, mongo_store, tenant, page):
     return opened
 
 
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
-
-
 def trip(page, title):
     return page.get_by_role("article", name=title, exact=True)
 
@@ -109,25 +106,13 @@ async def edit(page, city, label, value):
     await page.get_by_label(label, exact=True).fill(value)
 
 
-async def test_an_answer_is_whole_and_shown_once_through_a_reload_and_a_dropped_socket(demo, page):
-    pieces, sockets, online = asyncio.Queue(), [], True
+async def test_an_answer_is_whole_and_shown_once_through_a_reload_and_a_dropped_socket(demo, page, line):
+    pieces = asyncio.Queue()
 
     async def stream(*_):
         while (piece := await pieces.get()) is not None:
             yield piece
 
-    async def connect(socket):
-        if online:
-            sockets.append(socket)
-            socket.connect_to_server()
-        else:
-            await socket.close()
-
-    async def stored():
-        threads = await server.one("{ threads { nodes { messages { nodes { text } } } } }")
-        return threads["nodes"][0]["messages"]["nodes"][-1]["text"].endswith("five")
-
-    await page.route_web_socket("**/graphql", connect)
     async with demo(FunctionModel(stream_function=stream)) as server:
         turn = await say(page, "Count")
         answer = turn.locator(".assistant")
@@ -140,13 +125,12 @@ async def test_an_answer_is_whole_and_shown_once_through_a_reload_and_a_dropped_
         pieces.put_nowait(" four")
         await expect(answer).to_have_text([f"{START} three four"])
 
-        online = False
-        await sockets[-1].close()
+        await line.cut()
         await expect(page.get_by_role("status")).to_have_text("Connecting")
         pieces.put_nowait(" five")
-        await until(stored)
+        await stored(server, "five")
         await server.query('mutation { tripCreate(input: {title: "Peru"}) { errors { code } } }')
-        online = True
+        line.mend()
         await expect(answer).to_have_text([f"{START} three four five"])
         await expect(trip(page, "Peru")).to_be_visible()
 

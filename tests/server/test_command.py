@@ -7,21 +7,13 @@ import sys
 import pytest
 
 from tests.server.library import new_thread, send
-from tests.serving import run_command, serve_process
+from tests.serving import is_running, run_command, serve_process
 from wakeline import SetupError
 from wakeline.agents.model import NO_MODEL
 from wakeline.server.app_file import load_app
 from wakeline.server.settings import read_settings
 
 APP = "from wakeline import Agent, App\napp = App(agents=[Agent('helper')])\n"
-
-
-def is_running(pid):
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    return True
 
 
 async def refusal(*arguments, cwd):

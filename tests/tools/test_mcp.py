@@ -11,7 +11,7 @@ import pytest
 
 from tests.agents import inside
 from tests.agents.scripts import DONE, Counter, bump, echo, playing, results
-from tests.serving import PATIENCE, serving, until
+from tests.serving import PATIENCE, is_running, serving, until
 from tests.tools import mcp_server
 from wakeline import (
     App,
@@ -89,14 +89,6 @@ async def mcp():
 
 def calling(tool, **arguments):
     return Reply(calls=[(tool, arguments)])
-
-
-def is_running(pid):
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    return True
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
