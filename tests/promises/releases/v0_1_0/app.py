@@ -1,0 +1,239 @@
+"""The app that wrote the database in this folder. It stands for a user's code, so it is never edited."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from enum import Enum
+from typing import Annotated, Any, NamedTuple
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, HttpUrl, SecretBytes, SecretStr
+from pydantic_ai.models.function import FunctionModel
+
+from wakeline import (
+    Agent,
+    App,
+    Context,
+    DeterministicDriver,
+    Entity,
+    Indexed,
+    Key,
+    Owner,
+    Ref,
+    Reply,
+    Role,
+    StopSignal,
+    ToolError,
+    Usage,
+    tool,
+)
+
+STUCK = set()
+"""The names for which `stall` does not return."""
+
+
+class Card(Entity):
+    label: str
+
+
+class Account(Entity):
+    name: Annotated[str, Key]
+    balance: Annotated[int, Indexed] = 100
+    memo: str = ""
+    pin: SecretStr = SecretStr("")
+    cards: list[Card] = []
+
+
+class Diary(Entity, name="Journal", version=2):
+    user: Annotated[str, Owner]
+
+
+@Diary.upgrade(from_version=1)
+def rename_author(data):
+    return {"user": data["author"]}
+
+
+class Verdict(Entity):
+    stars: int
+
+
+class Colour(Enum):
+    RED = "red"
+
+
+class Place(BaseModel):
+    city: str
+
+
+@dataclass
+class Size:
+    width: int
+
+
+class Point(NamedTuple):
+    x: int
+
+
+class Sample(Entity):
+    """Its defaults are one value of every kind."""
+
+    name: Annotated[str, Key] = "every/kind"
+    nothing: None = None
+    text: str = 'é \N{WATER WAVE} "\n\0'
+    flag: bool = True
+    integers: list[int] = [0, -(2**63), 2**63, -(2**70)]
+    floats: list[float] = [1.0, 0.1, -0.0, float("inf"), float("nan")]
+    price: Decimal = Decimal("1.50")
+    blob: bytes = b"\x00\xff"
+    moments: list[datetime] = [
+        datetime(2020, 1, 2, 3, 4, 5, 678901),
+        datetime(2020, 1, 2, tzinfo=UTC),
+        datetime(2020, 1, 2, tzinfo=timezone(timedelta(hours=5, minutes=30))),
+        datetime(2020, 10, 25, 2, 30, tzinfo=ZoneInfo("Europe/Oslo"), fold=1),
+    ]
+    day: date = date(2020, 2, 29)
+    clock: time = time(23, 59, 59, 1)
+    span: timedelta = timedelta(-1, 2, 3)
+    uuid: UUID = UUID(int=7)
+    secret: SecretStr = SecretStr("sesame")
+    secret_blob: SecretBytes = SecretBytes(b"\xfe")
+    colour: Colour = Colour.RED
+    place: Place = Place(city="Oslo")
+    size: Size = Size(3)
+    point: Point = Point(4)
+    url: HttpUrl = HttpUrl("https://example.com/a")
+    pair: tuple[int, str] = (1, "a")
+    tags: set[int] = {1, 2}
+    frozen: frozenset[int] = frozenset({3})
+    by_day: dict[date, int] = {date(2020, 1, 1): 1}
+    anything: Any = {"a": [1, 1.0, True, None]}
+
+
+class Wallet(Entity):
+    """Holds children in every kind of container, and a link."""
+
+    account: Ref[Account]
+    main: Card
+    pair: tuple[Card, ...]
+    loose: set[Card]
+    named: dict[str, Card]
+
+
+class Visitor(BaseModel):
+    language: str = "English"
+
+
+def deposit(account: Account, amount: int) -> Account:
+    account.balance += amount
+    return account
+
+
+def write_memo(account: Account, memo: str) -> None:
+    account.memo = memo
+
+
+async def refuse(agent: Agent = Context()) -> None:
+    await agent.invoke("mail", text="Refusing")
+    raise ToolError("Not today")
+
+
+def crash() -> None:
+    raise RuntimeError("Broken")
+
+
+@tool(external=True)
+def mail(text: str) -> str:
+    return f"Sent {text}"
+
+
+@tool(approval="changes")
+def charge(account: Account, amount: int) -> Account:
+    account.balance -= amount
+    account.cards.append(Card(label="receipt"))
+    return account
+
+
+@tool(approval="call", approver="manager")
+def set_pin(account: Account, pin: SecretStr) -> None:
+    account.pin = pin
+
+
+@tool(approval="call", approval_timeout=0.01)
+def hurry() -> None:
+    pass
+
+
+@tool(idempotent=True)
+async def stall(name: str) -> str:
+    while name in STUCK:
+        await asyncio.sleep(0.01)
+    return name
+
+
+def obey(state):
+    """A message that is a JSON list spells a step each: a call, or the final text."""
+    text = next(message.text for message in reversed(state.messages) if message.role is Role.USER)
+    step, *_ = [*(json.loads(text) if text.startswith("[") else [])[state.execution.step_count :], "Done"]
+    if step == "Cut":
+        return Reply(step, cut_off="length")
+    if isinstance(step, str):
+        return Reply(step, usage=Usage(3, 2))
+    return Reply(calls=[tuple(step)], reasoning="As told", provider_data={"signature": "abc"}, usage=Usage(5, 1))
+
+
+async def count(*_):
+    yield "One \N{WATER WAVE}"
+    await asyncio.sleep(0.2)  # Long enough to be stored by itself.
+    yield " two"
+
+
+obeying = DeterministicDriver.playing(obey)
+helper = Agent("helper", tools=[deposit, charge, mail], driver=obeying)
+teller = Agent(
+    "teller",
+    tools=[deposit, write_memo, refuse, crash, mail, charge, set_pin, hurry, stall, helper.as_tool()],
+    driver=obeying,
+    client_context=Visitor,
+)
+critic = Agent("critic", driver=obeying, output_type=Verdict)
+talker = Agent("talker", model=FunctionModel(stream_function=count), history_limit=2, summarize=True)
+
+
+@teller.hook("before_tool")
+def check(state):
+    call = state.hook_context.call
+    if call.arguments.get("amount") == 13:
+        return state.with_(arguments=call.arguments | {"amount": 12})
+    if call.arguments.get("amount") == 666:
+        return state.with_(blocked="Too much")
+    if call.arguments.get("amount") == 77:
+        state = state.with_(metadata={"lucky": True}, continuation_requested=True)
+        return state.add_signal(StopSignal(message="Enough luck"))
+    return None
+
+
+@teller.modes("tidy")
+async def tidy(agent: Agent = Context()):
+    agent.append("Kept")
+    kept = agent.versioning.current
+    agent.versioning.revert_to(0)
+    agent.append("Dropped")
+    agent.versioning.revert_to(kept)
+    await agent.apply("tidied", shelves=2)
+    await agent.entities.register(Account(name="tidied"))
+    agent.modes.schedule("till", amount=4)
+    return {"tidy": True}
+
+
+@teller.modes("till")
+async def till(agent: Agent = Context(), amount: int = Context("amount")):
+    await agent.invoke(deposit, account="till", amount=10)
+    charged = await agent.invoke(charge, account="till", amount=amount)
+    await agent.modes.exit()
+    return f"The charge {charged.status}"
+
+
+app = App(entities=[Account, Diary, Sample, Wallet], agents=[teller, critic, talker])

@@ -1,0 +1,192 @@
+"""The database of every release must open whole. If one no longer does, mend the code and leave its folder alone."""
+
+import json
+import re
+from dataclasses import fields
+from functools import partial
+
+import pytest
+from pymongo import MongoClient
+
+from tests.promises.asking import results_of
+from tests.promises.release import Release, documents_in
+from tests.server.history.bank import calls, decide, edit, finished, mutate, refusal
+from tests.serving import serving
+from tests.storage.test_mongo import in_database
+from wakeline import ApprovalStatus, CommitKind, MongoStore
+from wakeline.entities.node import CONTAINERS
+from wakeline.entities.scalars import BY_TAG
+from wakeline.records import log
+from wakeline.records.commits import BranchStatus
+from wakeline.server.maintenance import verify
+from wakeline.storage.backups import restore
+from wakeline.storage.documents import COLLECTIONS, from_document, to_document
+
+pytestmark = pytest.mark.xdist_group("stored format")
+
+ONLY_IN_SCRIPTS = {"TurnQueued.calls", "TurnQueued.plain"}
+"""Fields that no server stores."""
+
+
+@pytest.fixture(scope="module", params=Release.all(), ids=str)
+def release(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def database(release, mongo_url):
+    with MongoClient(mongo_url, tz_aware=True) as client:
+        release.create_indexes(database := client[str(release)])
+        yield database
+        client.drop_database(database)
+
+
+@pytest.fixture
+async def old_store(release, database, mongo_url):
+    release.load(database)
+    store = MongoStore(in_database(mongo_url, database.name))
+    yield store
+    await store.close()
+
+
+@pytest.fixture
+async def server(release, old_store):
+    """Whatever a test does on it must leave the database whole."""
+    async with serving(release.module.app, old_store, "default") as server:
+        yield server
+    await assert_whole(release, old_store)
+
+
+@pytest.fixture
+def account(release, server):
+    return partial(get, server, release.module.Account)
+
+
+async def assert_whole(release, store):
+    said = []
+    assert await verify(release.module.app, store, said.append), said
+
+
+async def get(server, cls, key):
+    async with server.runtime.registry.edit() as entities:
+        return await entities.get(cls, key)
+
+
+def lines_of(documents):
+    """Each log record, as its name and its JSON."""
+    lines = (line.partition(b" ") for append in documents["log"] for line in append["records"].split(b"\n"))
+    return [(name.decode(), json.loads(values)) for name, _, values in lines]
+
+
+def holds(new, old):
+    """Whether some JSON has all that older JSON had. It may have gained fields."""
+    if isinstance(old, dict):
+        return isinstance(new, dict) and all(name in new and holds(new[name], old[name]) for name in old)
+    if isinstance(old, list):
+        return isinstance(new, list) and len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def test_the_releases_hold_every_kind_of_record_and_value_that_the_code_has():
+    """When this fails, add what is new to story.py and the app, and write the coming release's database."""
+    stored = {}
+    for release in Release.all():
+        for name, documents in release.documents.items():
+            stored.setdefault(name, []).extend(documents)
+    assert stored.keys() == {*COLLECTIONS.values(), "meta"}
+
+    kinds = [kind for kind in vars(log).values() if isinstance(kind, type) and issubclass(kind, log.LogRecord)]
+    wanted = {f"{kind.__name__}.{each.name}" for kind in kinds if not kind.__subclasses__() for each in fields(kind)}
+    found = {f"{name}.{field}" for name, values in lines_of(stored) for field in values}
+    assert {each for each in wanted - found if not each.endswith(".turn_id")} == ONLY_IN_SCRIPTS
+
+    for kind, name in COLLECTIONS.items():
+        assert {each.name for each in fields(kind)} - {"id"} <= {field for each in stored[name] for field in each}, name
+    for field in ("early", "depth", "bundle", "marks"):
+        assert any(version[field] for version in stored["versions"]), field
+
+    tags = {tag.decode() for version in stored["versions"] for tag in re.findall(rb'\["(\w+)",', version["data"])}
+    assert {*BY_TAG, *CONTAINERS, "enum"} <= tags
+    assert {each["kind"] for each in stored["commits"]} == set(CommitKind)
+    assert {each["status"] for each in stored["branches"]} == set(BranchStatus)
+    decisions = {values["status"] for name, values in lines_of(stored) if name == "ApprovalDecided"}
+    assert decisions == set(ApprovalStatus) - {ApprovalStatus.PENDING}
+
+
+def test_reading_a_record_loses_none_of_its_fields(release):
+    """A renamed field that has a default would be read without any error."""
+    documents = release.documents
+    for kind, name in COLLECTIONS.items():
+        for document in documents.get(name, ()):
+            document.pop("writes", None)  # Raised only to make transactions collide, and never read.
+            assert holds(to_document(from_document(kind, dict(document))), document), document
+    for name, values in lines_of(documents):
+        record = log.decode_record(f"{name} {json.dumps(values)}".encode())
+        assert holds(json.loads(log.encode_record(record).partition(b" ")[2]), values), (name, values)
+
+
+async def test_it_is_whole_and_gives_the_answers_that_it_gave(release, old_store, database):
+    await assert_whole(release, old_store)
+    async with release.module.app.open(store=old_store) as wakeline:
+        ask = partial(results_of, wakeline, release)
+        for each in release.answers:
+            results = await ask(each["query"], each["tenant"], each["variables"], len(each["results"]))
+            assert results == each["results"], (each["query"], each["variables"])
+    assert database["commits"].count_documents({}) == len(release.documents["commits"])
+    assert database["log"].count_documents({}) == len(release.documents["log"])
+
+
+async def test_values_load_exactly_and_old_roots_are_found_and_edited(release, server, account):
+    app, ids = release.module, release.ids
+    written, loaded = app.Sample(), await get(server, app.Sample, "every/kind")
+    for name in ("secret", "secret_blob"):
+        assert getattr(loaded, name) == getattr(written, name)
+    assert [repr(getattr(loaded, name)) for name in app.Sample.model_fields] == [
+        repr(getattr(written, name)) for name in app.Sample.model_fields
+    ]
+    async with server.runtime.registry.edit() as entities:
+        assert [each.name for each in await entities.find(app.Account, {"balance": {"gt": 150}})] == ["drafted"]
+    assert (await refusal(server, "entityCreate", type="Account", data={"name": "main"}))[0] == "CONFLICT"
+
+    commit = await edit(server, ids["large"], **{"cards/3/label": "three"})
+    labels = [card.label for card in (await account("large")).cards]
+    assert labels == [{3: "three", 40: "forty"}.get(number, str(number)) for number in range(70)]
+    assert await server.one("{ commits(first: 1) { nodes { id } } }") == {"nodes": [{"id": commit}]}
+
+
+async def test_its_waiting_turns_are_approved_and_finish(release, server, account):
+    replies = {
+        name: (await decide(server, {"pendingApprovals": [{"id": id}]}))["reply"]
+        for name, id in release.ids["approvals"].items()
+    }
+    assert replies == {"plain": "Done", "till": "The charge succeeded", "delegated": "Done", "pinned": "Done"}
+    balances = [(await account(name)).balance for name in ("plain", "till", "delegated")]
+    assert balances == [100 - 3, 100 + 10 - 4, 100 - 5]
+    assert (await account("pinned")).pin.get_secret_value() == "3333"
+    assert (await finished(server, {"id": release.ids["queued turn"]}))["status"] == "COMPLETED"
+
+
+async def test_a_turn_whose_server_died_is_taken_over(release, server, account):
+    turn = await finished(server, {"id": release.ids["turn that was cut off"]})
+    assert (turn["status"], calls(turn)) == ("COMPLETED", ["SUCCEEDED", "SUCCEEDED"])
+    assert (await account("cut off")).balance == 101
+
+
+async def test_its_branch_merges_and_an_old_turn_is_undone(release, server, account):
+    assert await mutate(server, "branchMerge", branchId=release.ids["branch to merge"]) == {"errors": []}
+    drafted = await account("drafted")
+    assert (drafted.balance, drafted.memo) == (200, "From the draft")
+    assert (await account("born on a branch")).balance == 100
+
+    assert ((await account("main")).balance, (await account("small")).memo) == (112, "First")
+    report = await mutate(server, "turnRevert", "irreversible { tool }", turnId=release.ids["turn to undo"])
+    main, small = await account("main"), await account("small")
+    assert (report["irreversible"], main.balance, main.memo, small.memo) == ([{"tool": "mail"}], 100, "Later", "")
+
+
+async def test_its_backup_restores_the_same_documents(release, old_store, database):
+    for name in release.documents:
+        database[name].delete_many({})
+    await restore(old_store, release.backup)
+    assert documents_in(database).items() >= release.documents.items()
+    await assert_whole(release, old_store)
