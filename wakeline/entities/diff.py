@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from wakeline.entities.align import pairs, same_kind
 from wakeline.entities.catalog import Catalog
 from wakeline.entities.node import ABSENT, Node, Place, Value, children_of
 from wakeline.entities.paths import Path, pointer
-from wakeline.entities.render import to_json
+from wakeline.entities.render import to_json_at
 
 
 class ChangeKind(StrEnum):
@@ -65,6 +65,17 @@ def diff_trees(before: Iterable[Node], after: Iterable[Node], catalog: Catalog |
     return list(_Diff(*differing(before, after), catalog).changes())
 
 
+class _Side(NamedTuple):
+    """A value before or after a change, with the entity that holds it and its path from the root."""
+
+    place: Place
+    path: Path
+    value: Value
+
+    def shown(self, catalog: Catalog | None) -> Any:
+        return to_json_at(self.place.node, self.path[len(self.place.path) :], self.value, catalog)
+
+
 class _Diff:
     def __init__(self, old: Places, new: Places, catalog: Catalog | None) -> None:
         self.old, self.new, self.catalog = old, new, catalog
@@ -80,10 +91,12 @@ class _Diff:
             if old and old.node is not now.node:
                 yield from self.compare(old, old.path, old.node.data, now, now.path, now.node.data)
 
-    def change(self, kind: ChangeKind, place: Place, path: Path, old: Value, new: Value, origin: Path | None) -> Change:
-        subject = next((value for value in (new, old) if type(value) is Node), place.node)
-        from_path = None if origin is None else pointer(origin)
-        shown = to_json(old, self.catalog), to_json(new, self.catalog)
+    def change(self, kind: ChangeKind, old: _Side | None, new: _Side | None) -> Change:
+        sides = [side for side in (new, old) if side]
+        place, path, _ = sides[0]
+        subject = next((side.value for side in sides if type(side.value) is Node), place.node)
+        from_path = pointer(old.path) if old and kind is ChangeKind.MOVED else None
+        shown = (side and side.shown(self.catalog) for side in (old, new))
         return Change(kind, subject.lineage_id, subject.type, place.root.lineage_id, pointer(path), from_path, *shown)
 
     def compare(self, was: Place, old_path: Path, old: Value, now: Place, path: Path, new: Value) -> Iterator[Change]:
@@ -94,7 +107,7 @@ class _Diff:
                 came_from = old_path if pair.old_segment is None else (*old_path, pair.old_segment)
                 goes_to = path if pair.new_segment is None else (*path, pair.new_segment)
                 if pair.moved:
-                    yield self.change(ChangeKind.MOVED, now, goes_to, pair.old, pair.new, came_from)
+                    yield self.change(ChangeKind.MOVED, _Side(was, came_from, pair.old), _Side(now, goes_to, pair.new))
                 yield from self.compare(was, came_from, pair.old, now, goes_to, pair.new)
         elif old is ABSENT or new is ABSENT or type(old) is Node or type(new) is Node:
             # A field that gains or loses an entity is None otherwise, which is not a change of its own.
@@ -103,16 +116,16 @@ class _Diff:
             if new is not ABSENT and (new is not None or old is ABSENT):
                 yield from self.added(now, path, new)
         else:
-            yield self.change(ChangeKind.MODIFIED, now, path, old, new, None)
+            yield self.change(ChangeKind.MODIFIED, _Side(was, old_path, old), _Side(now, path, new))
             yield from self.arrivals(new)
 
     def removed(self, was: Place, path: Path, value: Value) -> Iterator[Change]:
         if type(value) is not Node or value.lineage_id not in self.new:
-            yield self.change(ChangeKind.REMOVED, was, path, value, ABSENT, None)
+            yield self.change(ChangeKind.REMOVED, _Side(was, path, value), None)
 
     def added(self, now: Place, path: Path, value: Value) -> Iterator[Change]:
         if type(value) is not Node or value.lineage_id not in self.old:
-            yield self.change(ChangeKind.ADDED, now, path, ABSENT, value, None)
+            yield self.change(ChangeKind.ADDED, None, _Side(now, path, value))
         yield from self.arrivals(value)
 
     def arrivals(self, value: Value) -> Iterator[Change]:
@@ -120,6 +133,6 @@ class _Diff:
         for node in children_of(value):
             if was := self.old.get(node.lineage_id):
                 now = self.new[node.lineage_id]
-                yield self.change(ChangeKind.MOVED, now, now.path, was.node, node, was.path)
+                yield self.change(ChangeKind.MOVED, _Side(was, was.path, was.node), _Side(now, now.path, node))
             else:
                 yield from self.arrivals(node.data)

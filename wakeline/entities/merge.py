@@ -27,7 +27,7 @@ from wakeline.entities.node import (
     tag_of,
 )
 from wakeline.entities.paths import Path, pointer, spelled
-from wakeline.entities.render import to_json
+from wakeline.entities.render import to_json_at
 from wakeline.entities.tracing import Trace, trace
 from wakeline.entities.validation import revalidated
 from wakeline.entities.weave import keyed_parts, weave
@@ -62,9 +62,9 @@ class Conflict:
     @classmethod
     def _at(cls, place: Place, path: Path, reason: str, *values: Value, catalog: Catalog | None = None) -> "Conflict":
         """A conflict over a value of the entity at this place, given its base, current and incoming encodings."""
+        shown = [to_json_at(place.node, path, value, catalog) for value in values]
         node, root, path = place.node, place.root, (*place.path, *path)
         message = f"{spelled(root.type, path)} {reason}"
-        shown = (to_json(value, catalog) for value in values)
         return cls(node.lineage_id, node.type, root.lineage_id, pointer(path), message, *shown)
 
 

@@ -1,14 +1,17 @@
 """Encoded values as JSON, for clients and models. Secrets are masked."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, RootModel
 
 from wakeline.entities.catalog import Catalog, plan_of
 from wakeline.entities.codec import Decoder
-from wakeline.entities.node import ABSENT, COLLECTIONS, Fields, Node, Value, key_text
-from wakeline.entities.scalars import BY_TAG
+from wakeline.entities.node import ABSENT, COLLECTIONS, SETS, Fields, Node, Value, entry, fields_of, key_text, tag_of
+from wakeline.entities.paths import Segment
+from wakeline.entities.scalars import BY_TAG, MASK
 
 logger = logging.getLogger("wakeline")
 _logged: set[type] = set()
@@ -29,6 +32,59 @@ def to_json(value: Value, catalog: Catalog | None = None) -> Any:
     if tag == "dict":
         return {key_text(key): to_json(item, catalog) for key, item in zip(value[1], value[2], strict=True)}
     return to_json(value[2]) if tag == "enum" else _model(value, value[1], value[2], catalog)
+
+
+def to_json_at(node: Node, path: Sequence[Segment], value: Value, catalog: Catalog | None) -> Any:
+    """A value of a tree as JSON that shows no more of it than its entity's JSON would, if it stood at this path.
+
+    `to_json` alone would miss the serialiser or `exclude` of a field that the value is in. What that leaves out is
+    masked, and so is a part of a field that it changes, since there is no telling what became of the part.
+    """
+    if catalog is None or value is ABSENT or type(value) is Node:
+        return to_json(value, catalog)
+    held, outermost = node, None
+    for at, segment in enumerate(path):
+        if type(held) is Node:  # A child is shown by its own class alone.
+            outermost = None
+        if outermost is None and _is_serialised(held, segment, catalog):
+            outermost = held, str(segment), at + 1 == len(path)
+        held = entry(held, segment)
+    if outermost is None:
+        return to_json(value, catalog)
+    model, field, is_whole = outermost
+    if is_whole:
+        return _field(_with_field(model, field, value), field, catalog)
+    whole = entry(model, field)
+    shown, plain = _field(model, field, catalog), to_json(whole, catalog)
+    if tag_of(whole) in SETS and isinstance(shown, list):
+        shown, plain = sorted(map(repr, shown)), sorted(map(repr, plain))
+    return to_json(value, catalog) if held == value and shown == plain else MASK
+
+
+def _class_of(value: Value, catalog: Catalog) -> Any:
+    if type(value) is Node:
+        return catalog.named(value.type)
+    return catalog.named(value[1]) if tag_of(value) == "model" else None
+
+
+def _is_serialised(value: Value, field: Segment, catalog: Catalog) -> bool:
+    cls = _class_of(value, catalog)
+    if cls is None or BaseModel not in cls.__mro__:
+        return False
+    return bool(cls.__pydantic_decorators__.model_serializers) or field in plan_of(cls).serialised
+
+
+def _with_field(model: Value, field: str, value: Value) -> Value:
+    if type(model) is Node:
+        return replace(model, data=model.data | {field: value})
+    return [*model[:2], fields_of(model) | {field: value}]
+
+
+def _field(model: Value, field: str, catalog: Catalog) -> Any:
+    shown = to_json(model, catalog)
+    if RootModel in _class_of(model, catalog).__mro__:
+        return shown
+    return shown.get(field, MASK) if isinstance(shown, dict) else MASK
 
 
 def _model(value: Value, name: str, fields: Fields, catalog: Catalog | None) -> Any:
