@@ -3,9 +3,10 @@ from pydantic import BaseModel
 
 from tests.agents import inside
 from tests.agents.scripts import BUMP, playing
-from tests.modes.chats import in_script
+from tests.modes.chats import Trap, in_script
 from tests.provider import Provider
 from wakeline import Agent, DefinitionError, Entity, ReActDriver, Reply, TurnFailed
+from wakeline.agents.turn_run import TurnRun
 
 
 class Score(BaseModel):
@@ -86,3 +87,17 @@ async def test_a_model_is_shown_the_schema(monkeypatch, options, text):
 def test_an_output_type_that_json_cannot_hold_is_refused():
     with pytest.raises(DefinitionError, match="output_type"):
         Agent(output_type=Agent)
+
+
+async def test_an_entity_answer_is_stored_once_if_the_server_dies_just_after_its_commit(chat, monkeypatch):
+    trap, commit = Trap(), TurnRun.commit
+
+    async def commit_and_linger(*arguments, **options):  # No hook runs this close to the commit.
+        roots = await commit(*arguments, **options)
+        await trap()
+        return roots
+
+    monkeypatch.setattr(TurnRun, "commit", commit_and_linger)
+    await chat.start(playing([Reply('{"text": "Hi"}')], output_type=Memo))
+    turn = await chat.crash_in(trap, "Go")
+    assert (turn.status, turn.output, turn.commits) == ("COMPLETED", {"text": "Hi"}, 1)

@@ -1,6 +1,8 @@
 """Recording a turn's final answer as a value, and reading that value back."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from wakeline.agents.entries import StepEntry
@@ -9,9 +11,14 @@ from wakeline.agents.setup import Setup
 from wakeline.agents.state import AgentState
 from wakeline.agents.turn_log import TurnLog
 from wakeline.entities.entity import Entity
+from wakeline.entities.node import Forest
 from wakeline.errors import ConflictError, Invalid
 from wakeline.records import log
 from wakeline.records.messages import Message, Role
+from wakeline.registry.registry import registry_on
+
+Beside = Callable[[Forest], list[log.LogRecord]]
+"""The records to store atomically with a commit, given the roots that it stores."""
 
 
 async def check_answer(setup: Setup, turn_log: TurnLog, state: AgentState) -> None:
@@ -23,22 +30,25 @@ async def check_answer(setup: Setup, turn_log: TurnLog, state: AgentState) -> No
         return
     answer = next(message for message in reversed(state.messages) if message.role is Role.ASSISTANT)
     if isinstance(value := parsed(output_type, answer.text), Entity):
-        await store_output(setup, value)
-    turn_log.add(answered(value))
+        # In one write, or a crash between the two would have the next holder store the answer again.
+        await store_output(setup, value, lambda roots: [answered(value, roots[value.lineage_id].ecs_id)])
+    else:
+        turn_log.add(answered(value))
 
 
-async def store_output(setup: Setup, entity: Entity) -> None:
+async def store_output(setup: Setup, entity: Entity, beside: Beside | None = None) -> None:
     """Store an answer as a commit of the turn. Raises `Invalid`."""
+    assert setup.run is not None
     setup.know([type(entity)])
     try:
-        await setup.entities.register(entity)
+        await registry_on(setup.conversation.view, partial(setup.run.commit, beside=beside)).register(entity)
     except ConflictError as error:
         raise Invalid("; ".join(conflict.message for conflict in error.conflicts)) from None
 
 
-def answered(value: Any) -> log.Answered:
-    """The record that makes a value the turn's output."""
-    return log.Answered(output=as_json(value), ecs_id=value.ecs_id if isinstance(value, Entity) else None)
+def answered(value: Any, ecs_id: str | None = None) -> log.Answered:
+    """The record that makes a value the turn's output. `ecs_id` is for an entity that is yet to be stored."""
+    return log.Answered(output=as_json(value), ecs_id=ecs_id or (value.ecs_id if isinstance(value, Entity) else None))
 
 
 async def answer_of(setup: Setup, step: StepEntry) -> Message:

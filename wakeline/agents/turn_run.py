@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from wakeline.agents.answers import answer_of, answered, store_output
+from wakeline.agents.answers import Beside, answer_of, answered, store_output
 from wakeline.agents.context import client_values
 from wakeline.agents.continuation import strongest
 from wakeline.agents.dispatch import Dispatcher
@@ -284,7 +284,7 @@ class TurnRun:
         """Write what was done."""
         await self._log.flush()
 
-    async def commit(self, changeset: Changeset, cause: Cause) -> Forest:
+    async def commit(self, changeset: Changeset, cause: Cause, beside: Beside | None = None) -> Forest:
         """Commit edits that no tool call made, as part of this turn."""
         position, recorded = self._next("edit") if self._in_handler else (None, None)
 
@@ -293,6 +293,7 @@ class TurnRun:
                 self._log.check()
                 id, turn_id = landing.commit.id if landing.commit else None, self.turn.id
                 made: list[log.LogRecord] = [log.Committed(turn_id=turn_id, commit_id=id)] if id else []
+                made += [replace(each, turn_id=turn_id) for each in beside(landing.after)] if beside else []
                 if position is None:
                     return made
                 return [log.OperationStarted(turn_id=turn_id, position=position, kind="edit", commit_id=id), *made]
