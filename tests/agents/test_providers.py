@@ -2,6 +2,7 @@
 
 import json
 import sys
+import threading
 
 import pytest
 
@@ -122,3 +123,18 @@ async def test_a_missing_extra_names_its_install_command(monkeypatch, extra, pac
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ModelError, match=rf'Run: pip install "wakeline\[{extra}\]"$'):
         await LanguageModel(f"{extra}:any").check()
+
+
+async def test_prompt_caching_can_be_turned_on(served):
+    agent, provider = served(["Done.", "Done."], Messages, instructions="Be brief.")
+    await agent.call("Go")
+    with agent.config(cache=True):
+        await agent.call("Go")
+    assert ["cache_control" in json.dumps(request) for request in provider.requests] == [False, True]
+
+
+async def test_a_request_that_outlasts_its_deadline_is_a_time_out(served):
+    endless = Answer("Still going", pause=threading.Event())
+    agent, _ = served(lambda _: endless, request_timeout=0.05, error_policy=ErrorPolicy(max_retries=1, backoff=0))
+    with pytest.raises(TurnFailed, match="tried 2 times"):
+        await agent.call("Go")

@@ -17,7 +17,8 @@ _NUMBERS = ("max_steps", "max_tokens", "max_seconds", "history_limit", "history_
 _OWN = ("model", "instructions", "enabled_tools", "output_type", "summarize", *_NUMBERS)
 _FOR_THE_MODEL = (
     *("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty", "logit_bias", "stop_sequences"),
-    *("max_output_tokens", "parallel_tool_calls", "thinking", "timeout", "extra_headers", "extra_body"),
+    *("max_output_tokens", "parallel_tool_calls", "thinking", "thinking_summary", "cache", "service_tier"),
+    *("timeout", "request_timeout", "first_event_timeout", "extra_headers", "extra_body"),
 )
 _PROVIDERS = ("openai_", "anthropic_", "google_", "groq_", "bedrock_", "mistral_", "openrouter_", "xai_")
 
