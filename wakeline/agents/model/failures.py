@@ -6,8 +6,8 @@ import re
 from pydantic_ai import exceptions
 from pydantic_ai.models import Model
 
-from wakeline.agents.model.wire import well_formed
 from wakeline.errors import ErrorKind, ModelError, masked
+from wakeline.records.text import well_formed
 
 
 def setup_failure(name: str, error: Exception) -> ModelError:
@@ -82,4 +82,4 @@ def _redacted(text: str, api_key: object = None) -> str:
         if isinstance(secret, str) and len(secret.strip()) >= 8:
             text = text.replace(secret.strip(), "***")
     text = re.sub(r"(?<=://)[^\s/]*@", "", text)
-    return well_formed(re.sub(r"(://[^\s?]*)\?\S+", r"\1", text))
+    return str(well_formed(re.sub(r"(://[^\s?]*)\?\S+", r"\1", text)))

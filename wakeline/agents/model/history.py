@@ -15,8 +15,9 @@ from pydantic_ai.messages import (
 )
 
 from wakeline.agents.model.provider_data import to_response
-from wakeline.agents.model.wire import to_json, well_formed
+from wakeline.agents.model.wire import to_json
 from wakeline.records.messages import Message, Role, ToolCall
+from wakeline.records.text import well_formed
 
 NO_RESULT = "This call has no result."
 NO_PROMPT = "(continue)"

@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic_ai.messages import ModelResponse, ModelResponsePart, TextPart, ThinkingPart, ToolCallPart
 
-from wakeline.agents.model.wire import to_json, well_formed
+from wakeline.agents.model.wire import to_json
 from wakeline.records.messages import Message
+from wakeline.records.text import well_formed
 
 REASONING_SEPARATOR = "\n\n"
 

@@ -9,9 +9,10 @@ from pydantic_ai.messages import PartDeltaEvent, PartStartEvent, TextPart, TextP
 from pydantic_ai.models import StreamedResponse
 
 from wakeline.agents.model.provider_data import REASONING_SEPARATOR, to_provider_data
-from wakeline.agents.model.wire import to_json, well_formed
+from wakeline.agents.model.wire import to_json
 from wakeline.errors import ErrorKind, ModelError
 from wakeline.records.messages import Reply, ToolCall, Usage
+from wakeline.records.text import well_formed
 
 
 async def read_reply(stream: StreamedResponse, on_text: Callable[[str], None] | None) -> Reply:
