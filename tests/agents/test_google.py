@@ -40,7 +40,9 @@ class Gemini(Handler):
         kind = "type.googleapis.com/google.rpc."
         details = [{"@type": f"{kind}RetryInfo", "retryDelay": delay} for delay in answer.headers.values()]
         details += [{"@type": f"{kind}ErrorInfo", "reason": answer.code}] if answer.code else []
-        status = {400: "INVALID_ARGUMENT", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}.get(answer.status, "UNAVAILABLE")
+        status = {400: "INVALID_ARGUMENT", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}.get(
+            answer.status, "UNAVAILABLE"
+        )
         error = {"code": answer.status, "message": answer.message, "status": status, "details": details}
         self._begin(answer.status, {"Content-Type": "application/json"})
         self.wfile.write(json.dumps({"error": error}).encode())

@@ -5,7 +5,17 @@ import pytest
 from tests.agents import inside
 from tests.agents.scripts import CRASH, DONE, ECHO, playing, results
 from tests.provider import Answer, Failure
-from wakeline import Context, DefinitionError, StopReason, StopSignal, ToolCall, ToolStatus, TurnFailed
+from wakeline import (
+    AgentState,
+    Context,
+    DefinitionError,
+    ExecutionState,
+    StopReason,
+    StopSignal,
+    ToolCall,
+    ToolStatus,
+    TurnFailed,
+)
 
 ORDER = [
     *("before_turn", "before_step", "before_model", "after_model", "before_tool", "after_tool", "on_error"),
@@ -167,3 +177,10 @@ def test_a_mistake_in_a_hook_is_refused_when_it_is_added():
     ):
         with pytest.raises(DefinitionError, match=advice):
             playing([]).hook(name)(function)
+
+
+def test_an_execution_state_changes_through_with_alone_or_inside_its_agent_state():
+    stop = StopSignal()
+    execution = ExecutionState().with_(signals=[stop], metadata={"seen": (1,)})
+    assert (execution.signals, execution.metadata) == ((stop,), {"seen": [1]})
+    assert AgentState().with_(execution=execution, step_count=2).execution == execution.with_(step_count=2)

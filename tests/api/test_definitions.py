@@ -1,7 +1,7 @@
 import pytest
 
 from tests.agents.scripts import echo
-from wakeline import Agent, AgentComponent, Context, DefinitionError, Entities, ToolCall
+from wakeline import Agent, AgentComponent, Context, DefinitionError, Entities, ErrorPolicy, ToolCall
 
 
 def unknown_type(state: int = 0, clock: float = Context()) -> None: ...
@@ -54,6 +54,9 @@ def test_a_mistake_in_injection_names_the_function_the_parameter_and_the_fix(pla
         (lambda: Agent(client_context={"locale": str}), "Pydantic model class"),
         (lambda: Agent().tools(mode="filter"), "filter_fn="),
         (lambda: Agent().tools([echo]), r"tools=\[...\]"),
+        (lambda: Agent(entities=[AgentComponent]), "must be an EntityRegistry"),
+        (lambda: Agent(error_policy="stop"), "like ErrorPolicy"),
+        (lambda: ErrorPolicy(max_retries=None), "max_retries=None.*a number"),
         (lambda: Agent().on(echo), "Name the event"),
         (lambda: Agent().on("ping", predicate=async_predicate), "async_predicate.*plain def"),
         (lambda: Agent().context_provider(echo), "Name the value"),

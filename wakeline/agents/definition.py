@@ -42,6 +42,8 @@ class Definition:
         """Raise `DefinitionError` for a part of the wrong kind."""
         if not callable(self.driver):
             raise DefinitionError(f"{name}: driver must be a class or function that takes the tools and the executor")
+        if not isinstance(self.policy, ErrorPolicy):
+            raise DefinitionError(f'{name}: error_policy must be like ErrorPolicy(tool="stop"), not {self.policy!r}')
         if self.state_saving not in (None, "explicit", "implicit"):
             raise DefinitionError(f'{name}: state_saving must be "explicit" or "implicit", not {self.state_saving!r}')
         if (model := self.client_context) is not None and not (

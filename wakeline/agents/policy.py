@@ -41,6 +41,9 @@ class ErrorPolicy:
         for kind in ErrorKind:
             if self._action(kind) not in get_args(Action):
                 raise DefinitionError(f'ErrorPolicy({kind}={self._action(kind)!r}): use "retry", "ignore" or "stop"')
+        for name in ("max_failed_steps", "max_retries", "backoff", "max_backoff"):
+            if not (isinstance(value := getattr(self, name), int | float) and value >= 0):
+                raise DefinitionError(f"ErrorPolicy({name}={value!r}): use a number of 0 or more")
 
     def _action(self, kind: ErrorKind) -> Action:
         """The action for a kind of error."""

@@ -27,6 +27,14 @@ class ExecutionState:
     metadata: Mapping[str, Any] = field(default_factory=lambda: MappingProxyType({}))
     """JSON that hooks and drivers keep for the length of the turn."""
 
+    def with_(self, **changes: Any) -> Self:
+        """A state with other values for these fields. Raises `Invalid` for metadata that is not JSON."""
+        if "signals" in changes:
+            changes["signals"] = tuple(changes["signals"])
+        if "metadata" in changes:
+            changes["metadata"] = MappingProxyType(plain_json(dict(changes["metadata"]), "metadata"))
+        return replace(self, **changes)
+
 
 @dataclass(frozen=True, slots=True)
 class Step:
@@ -113,13 +121,7 @@ class AgentState:
         if "messages" in changes and not isinstance(changes["messages"], History):
             changes["messages"] = self.messages._becoming(changes["messages"])
         if inner := {name: changes.pop(name) for name in _EXECUTION & changes.keys()}:
-            inner |= {"signals": tuple(inner["signals"])} if "signals" in inner else {}
-            inner |= (
-                {"metadata": MappingProxyType(plain_json(dict(inner["metadata"]), "metadata"))}
-                if "metadata" in inner
-                else {}
-            )
-            changes["execution"] = replace(self.execution, **inner)
+            changes["execution"] = changes.get("execution", self.execution).with_(**inner)
         if "arguments" in changes or "blocked" in changes:
             context = self.hook_context
             if context.call is None or context.tool_execution:

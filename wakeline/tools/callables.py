@@ -23,6 +23,11 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
     """Tools with their schemas. `execute` works on the given `EntityRegistry`, or on one in memory."""
 
     def __init__(self, tools: Iterable[ToolSource] = (), *, entities: EntityRegistry | None = None) -> None:
+        if not isinstance(entities, EntityRegistry | None):
+            raise DefinitionError(
+                f"entities must be an EntityRegistry(store, types), not {entities!r}. "
+                "The types that tools take or give need no listing, and others go in App(entities=[...])"
+            )
         self.entities = entities or EntityRegistry(MemoryStore())
         self._tools: dict[str, Tool[..., Any]] = {}
         self._servers: list[MCPTools] = []
