@@ -57,6 +57,7 @@ def test_a_mistake_in_injection_names_the_function_the_parameter_and_the_fix(pla
         (lambda: Agent(entities=[AgentComponent]), "must be an EntityRegistry"),
         (lambda: Agent(error_policy="stop"), "like ErrorPolicy"),
         (lambda: ErrorPolicy(max_retries=None), "max_retries=None.*a number"),
+        (lambda: Agent().config(driver=print), r"Agent\(driver=...\)"),
         (lambda: Agent().on(echo), "Name the event"),
         (lambda: Agent().on("ping", predicate=async_predicate), "async_predicate.*plain def"),
         (lambda: Agent().context_provider(echo), "Name the value"),

@@ -20,14 +20,18 @@ _FOR_THE_MODEL = (
     *("max_output_tokens", "parallel_tool_calls", "thinking", "thinking_summary", "cache", "service_tier"),
     *("timeout", "request_timeout", "first_event_timeout", "extra_headers", "extra_body"),
 )
+SETTINGS = _OWN + _FOR_THE_MODEL
+_FIXED = ("driver", "components", "client_context", "error_policy", "state_saving", "entities")
 _PROVIDERS = ("openai_", "anthropic_", "google_", "groq_", "bedrock_", "mistral_", "openrouter_", "xai_")
 
 
 def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Some settings as they are kept. Raises `DefinitionError`."""
     for name, value in settings.items():
-        if name not in (known := _OWN + _FOR_THE_MODEL) and not name.startswith(_PROVIDERS):
-            fix = next(iter(difflib.get_close_matches(name, known, 1)), f"one of {', '.join(known)}")
+        if name not in SETTINGS and not name.startswith(_PROVIDERS):
+            if name in _FIXED:
+                raise DefinitionError(f"{name} is no setting. Give it when the agent is made: Agent({name}=...)")
+            fix = next(iter(difflib.get_close_matches(name, SETTINGS, 1)), f"one of {', '.join(SETTINGS)}")
             raise DefinitionError(f"An agent has no setting {name}. Did you mean {fix}?")
         kind = float | int if name == "max_seconds" else int
         if name in _NUMBERS and value is not None and not (isinstance(value, kind) and value > 0):
@@ -67,7 +71,7 @@ class AgentConfig(Mapping[str, Any]):
         [self._setup.definition.config, *self._setup.scoped("config")][-1].update(checked({name: value}))
 
     def __getattr__(self, name: str) -> Any:
-        if name not in _OWN + _FOR_THE_MODEL and not name.startswith(_PROVIDERS):
+        if name not in SETTINGS and not name.startswith(_PROVIDERS):
             raise AttributeError(f"An agent has no setting {name}")
         return self._setup.config.get(name)
 

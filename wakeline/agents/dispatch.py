@@ -11,7 +11,7 @@ from wakeline.agents.turns import turn_of
 from wakeline.records import log
 
 BUILT_IN = frozenset(cls.__name__ for cls in log.Event.__subclasses__())
-_INTERNAL = {"holder", "request", "shown", "outcome", "calls", "plain", "failed", "external"}
+_INTERNAL = {"holder", "request", "shown", "outcome", "calls", "plain", "failed", "external", "masked"}
 
 
 class Dispatcher:
