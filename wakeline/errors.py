@@ -21,6 +21,7 @@ class WakelineError(Exception):
     """The base of every error that Wakeline raises on purpose."""
 
     code = "INVALID"
+    """The error code that a GraphQL client gets for it."""
     field: Sequence[str] = ()
     """The path to the input at fault, where there is one."""
 

@@ -1,0 +1,194 @@
+"""The Python API keeps what `python.txt` promises."""
+
+import importlib.util
+import inspect
+import os
+import sys
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+import wakeline
+from tests.promises import python_api
+from wakeline.agents import config, dispatch, hooks
+
+SNAPSHOT = Path(__file__).with_name("python.txt")
+RECORD = os.environ.get("WAKELINE_RECORD") == "1"  # Read now: each test runs without such variables.
+RECEIVED = {
+    *("AgentContext", "Approval", "ApprovalNeeded", "Blame", "Branch", "Change", "Commit", "Conflict", "ConflictError"),
+    *("Continuation", "Entities", "EntityEdge", "EntityTree", "Executor", "Failure", "HistoryVersion", "MergeReport"),
+    *("Result", "StateManager", "Step", "StepExecution", "ToolExecution", "Trace", "Turn", "Wakeline"),
+}
+"""Wakeline makes these, so their constructors are not promised."""
+
+
+def wakeline_api():
+    words = {"event": dispatch.BUILT_IN, "hook": get_args(hooks.HookName), "setting": config.SETTINGS}
+    named = {f"{kind} {word}": "name" for kind, each in words.items() for word in each}
+    return python_api.describe(wakeline, received=RECEIVED, opaque={"Address"}) | named
+
+
+def hold_to(snapshot, api, *, record):
+    promised = python_api.loads(snapshot.read_text(encoding="utf-8"))
+    if broken := python_api.breaks(promised, api):
+        pytest.fail("\n".join(["This would break users' code. Keep the old form working:", *broken]), pytrace=False)
+    if record:
+        snapshot.write_text(python_api.dumps(api), encoding="utf-8")
+    elif added := dict(api.items() - promised.items()):
+        pytest.fail(
+            f"{python_api.dumps(added)}is public and not promised yet. Start a name with an underscore to keep it "
+            "private, or promise it for good with: WAKELINE_RECORD=1 scripts/test tests/promises",
+            pytrace=False,
+        )
+
+
+def test_the_python_api_is_as_promised():
+    hold_to(SNAPSHOT, wakeline_api(), record=RECORD)
+
+
+def test_every_export_has_a_docstring_and_a_place_in_the_manual():
+    page = (Path(__file__).parents[2] / "docs/api.md").read_text(encoding="utf-8")
+    assert [name for name in wakeline.__all__ if f"`{name}`" not in page] == []
+    docstrings = {name: inspect.cleandoc(getattr(wakeline, name).__doc__ or "") for name in wakeline.__all__}
+    # A dataclass without one is given its signature.
+    assert [name for name, text in docstrings.items() if not text or text.startswith(f"{name}(")] == []
+
+
+SHOP = """
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, Protocol, TypedDict, Unpack
+
+from pydantic import BaseModel
+
+__all__ = ["Item", "Missing", "Pair", "Price", "Shelf", "Size", "Till", "sell"]
+
+class Options(TypedDict, total=False):
+    wrap: bool
+
+def sell(item, /, count=1, note="", *, rush=False, **options: Unpack[Options]): ...
+
+class Missing(KeyError):
+    code = "MISSING"
+
+class Size(StrEnum):
+    SMALL = "small"
+
+@dataclass
+class Price:
+    amount: int
+    unit: str = "EUR"
+
+class Pair(NamedTuple):
+    left: int
+
+class Shelf(Protocol):
+    def take(self, item): ...
+
+class Item(BaseModel):
+    def label(self, **more): ...
+
+class Receipt:
+    def __init__(self, printer): ...
+    def text(self): ...
+
+class Counter:
+    def wipe(self): ...
+
+class Till(Counter):
+    def __init__(self, size=Size.SMALL):
+        self.size, self._drawer = size, []
+    async def close(self) -> "list[Receipt]": ...
+    @property
+    def total(self): ...
+    @classmethod
+    def spare(cls): ...
+    def __len__(self): ...
+"""
+
+
+@pytest.fixture
+def shop(tmp_path, monkeypatch):
+    """The API of `SHOP` with one piece of its source replaced."""
+
+    def describe(old="", new=""):
+        assert old in SHOP
+        name = f"shop{len(list(tmp_path.glob('*.py')))}_{tmp_path.name}"
+        (path := tmp_path / f"{name}.py").write_text(SHOP.replace(old, new))
+        module = importlib.util.module_from_spec(spec := importlib.util.spec_from_file_location(name, path))
+        monkeypatch.setitem(sys.modules, name, module)
+        spec.loader.exec_module(module)
+        return python_api.describe(module)
+
+    return describe
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        (', "sell"]', "]", "sell"),
+        ("count=1", "number=1", "sell"),
+        ("count=1", "count=2", "sell"),
+        ("count=1", "count", "sell"),
+        ('count=1, note=""', 'note="", count=1', "sell"),
+        ('note="", *', '*, note=""', "sell"),
+        ("/, count=1", "count=1, /", "sell"),
+        ("rush=False", "hurry=False", "sell"),
+        ("rush=False", "rush=False, buyer", "sell"),
+        ("wrap: bool", "gift: bool", "sell"),
+        ("self, **more", "self", "Item.label"),
+        ("(KeyError)", "(LookupError)", "Missing<KeyError>"),
+        ('"MISSING"', '"GONE"', "Missing.code"),
+        ('"small"', '"s"', "Size.SMALL"),
+        ("amount: int", "cents: int", "Price.amount"),
+        ("amount: int", "amount: int\n    tax: int = 0", "Price.__init__"),
+        ("left: int", "left: int\n    right: int = 0", "Pair"),
+        ("item): ...", "item): ...\n    def put(self): ...", "Shelf"),
+        ("self, item", "self, item, count=1", "Shelf.take"),
+        ("def text", "def lines", "Receipt.text"),
+        ("Till(Counter)", "Till", "Till.wipe"),
+        ("self.size, ", "self._size, ", "Till.size"),
+        ("async def close", "def close", "Till.close"),
+        ("    @property\n", "", "Till.total"),
+        ("    @classmethod\n", "", "Till.spare"),
+        ("def __len__", "def _length", "Till.__len__"),
+    ],
+)
+def test_a_break_is_named_and_cannot_be_recorded(shop, tmp_path, old, new, named):
+    (snapshot := tmp_path / "api.txt").write_text(text := python_api.dumps(shop()))
+    with pytest.raises(pytest.fail.Exception, match=f"would break(.*\n)+{named} was"):
+        hold_to(snapshot, shop(old, new), record=True)
+    assert snapshot.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('note=""', 'note="", buyer=None'),
+        ("*, rush=False", "rush=False"),
+        ("item, /", "thing, /"),
+        ("wrap: bool", "wrap: bool\n    card: str"),
+        ("(KeyError)", "(KeyError, ValueError)"),
+        ('"small"', '"small"\n    LARGE = "large"'),
+        ('"EUR"', '"EUR"\n    tax: int = 0'),
+        ('"sell"]', '"sell", "Receipt"]'),
+        ("self._drawer", "self.drawer"),
+    ],
+)
+def test_an_addition_has_to_be_recorded_and_then_passes(shop, tmp_path, old, new):
+    (snapshot := tmp_path / "api.txt").write_text(python_api.dumps(shop()))
+    grown = shop(old, new)
+    with pytest.raises(pytest.fail.Exception, match="WAKELINE_RECORD=1"):
+        hold_to(snapshot, grown, record=False)
+    hold_to(snapshot, grown, record=True)
+    hold_to(snapshot, grown, record=False)
+
+
+@pytest.mark.parametrize(("old", "new"), [("_drawer", "_cash"), ("printer", "paper, ink"), ("Counter", "Desk")])
+def test_what_is_private_may_change(shop, old, new):
+    assert shop(old, new) == shop()
+
+
+def test_what_a_library_gives_a_class_is_left_out(shop):
+    assert {name for name in shop() if name.startswith("Item")} == {"Item", "Item.label", "Item<BaseModel>"}
