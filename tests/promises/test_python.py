@@ -1,8 +1,7 @@
-"""The Python API keeps what `python.txt` promises."""
+"""The Python API keeps what `python.txt` promises. To keep a new member out of it, start its name with `_`."""
 
 import importlib.util
 import inspect
-import os
 import sys
 from pathlib import Path
 from typing import get_args
@@ -10,11 +9,10 @@ from typing import get_args
 import pytest
 
 import wakeline
-from tests.promises import python_api
+from tests.promises import python_api, snapshots
 from wakeline.agents import config, dispatch, hooks
 
 SNAPSHOT = Path(__file__).with_name("python.txt")
-RECORD = os.environ.get("WAKELINE_RECORD") == "1"  # Read now: each test runs without such variables.
 RECEIVED = {
     *("AgentContext", "Approval", "ApprovalNeeded", "Blame", "Branch", "Change", "Commit", "Conflict", "ConflictError"),
     *("Continuation", "Entities", "EntityEdge", "EntityTree", "Executor", "Failure", "HistoryVersion", "MergeReport"),
@@ -29,22 +27,14 @@ def wakeline_api():
     return python_api.describe(wakeline, received=RECEIVED, opaque={"Address"}) | named
 
 
-def hold_to(snapshot, api, *, record):
+def hold_to(snapshot, api):
     promised = python_api.loads(snapshot.read_text(encoding="utf-8"))
-    if broken := python_api.breaks(promised, api):
-        pytest.fail("\n".join(["This would break users' code. Keep the old form working:", *broken]), pytrace=False)
-    if record:
-        snapshot.write_text(python_api.dumps(api), encoding="utf-8")
-    elif added := dict(api.items() - promised.items()):
-        pytest.fail(
-            f"{python_api.dumps(added)}is public and not promised yet. Start a name with an underscore to keep it "
-            "private, or promise it for good with: WAKELINE_RECORD=1 scripts/test tests/promises",
-            pytrace=False,
-        )
+    added = python_api.dumps(dict(api.items() - promised.items())).splitlines()
+    snapshots.hold({snapshot: python_api.dumps(api)}, python_api.breaks(promised, api), added)
 
 
 def test_the_python_api_is_as_promised():
-    hold_to(SNAPSHOT, wakeline_api(), record=RECORD)
+    hold_to(SNAPSHOT, wakeline_api())
 
 
 def test_every_export_has_a_docstring_and_a_place_in_the_manual():
@@ -155,10 +145,11 @@ def shop(tmp_path, monkeypatch):
         ("def __len__", "def _length", "Till.__len__"),
     ],
 )
-def test_a_break_is_named_and_cannot_be_recorded(shop, tmp_path, old, new, named):
+def test_a_break_is_named_and_cannot_be_recorded(shop, tmp_path, monkeypatch, old, new, named):
+    monkeypatch.setattr(snapshots, "RECORDING", True)
     (snapshot := tmp_path / "api.txt").write_text(text := python_api.dumps(shop()))
-    with pytest.raises(pytest.fail.Exception, match=f"would break(.*\n)+{named} was"):
-        hold_to(snapshot, shop(old, new), record=True)
+    with pytest.raises(pytest.fail.Exception, match=f"This breaks(.*\n)+{named} was"):
+        hold_to(snapshot, shop(old, new))
     assert snapshot.read_text() == text
 
 
@@ -176,13 +167,15 @@ def test_a_break_is_named_and_cannot_be_recorded(shop, tmp_path, old, new, named
         ("self._drawer", "self.drawer"),
     ],
 )
-def test_an_addition_has_to_be_recorded_and_then_passes(shop, tmp_path, old, new):
+def test_an_addition_has_to_be_recorded_and_then_passes(shop, tmp_path, monkeypatch, old, new):
+    monkeypatch.setattr(snapshots, "RECORDING", False)
     (snapshot := tmp_path / "api.txt").write_text(python_api.dumps(shop()))
     grown = shop(old, new)
     with pytest.raises(pytest.fail.Exception, match="WAKELINE_RECORD=1"):
-        hold_to(snapshot, grown, record=False)
-    hold_to(snapshot, grown, record=True)
-    hold_to(snapshot, grown, record=False)
+        hold_to(snapshot, grown)
+    for recording in (True, False):
+        monkeypatch.setattr(snapshots, "RECORDING", recording)
+        hold_to(snapshot, grown)
 
 
 @pytest.mark.parametrize(("old", "new"), [("_drawer", "_cash"), ("printer", "paper, ink"), ("Counter", "Desk")])
