@@ -100,6 +100,8 @@ class Agent(EventRouter):
         for argument, given in (("tools", tools), ("examples", examples), ("components", components)):
             if isinstance(given, str) or not isinstance(given, Iterable):
                 raise DefinitionError(f"{name}: {argument} must be a list, even of one: Agent({argument}=[...])")
+        if not isinstance(context, Mapping | None):
+            raise DefinitionError(f'{name}: context must be a dict, as in Agent(context={{"city": "Oslo"}})')
         self.name, self.description, self.examples = name, description, tuple(examples)
         components, config = tuple(components), config if model is None else config | {"model": model}
         definition = Definition(
@@ -250,6 +252,8 @@ class Agent(EventRouter):
 
     async def call(self, prompt: str | None = None, *, __skip_mode_handler__: bool = False) -> Message:
         """Run the loop and return its answer. Raises `TurnFailed`, or `ApprovalNeeded` if it waits for a person."""
+        if not isinstance(prompt, str | None):
+            raise Invalid(f"The prompt must be text, not a {type(prompt).__name__}", ["prompt"])
         return await self._runner.call(prompt, plain=__skip_mode_handler__)
 
     def append(self, text: str, role: Role | str = Role.SYSTEM) -> Message:
@@ -275,7 +279,10 @@ class Agent(EventRouter):
 
     async def invoke_many(self, calls: Iterable[tuple[ToolOrName, Mapping[str, Any]]]) -> list[ToolExecution]:
         """Make calls at the same time, and answer in their order. One that fails spares the rest."""
-        return await self._runner.invoke(list(calls))
+        for each in (calls := list(calls)):
+            if not _is_call(each):
+                raise Invalid(f'invoke_many takes pairs such as ("search", {{"text": "tea"}}), not {each!r}')
+        return await self._runner.invoke(calls)
 
     def invoke_func(self, tool: ToolOrName, /, **bound: Any) -> Callable[..., Awaitable[ToolExecution]]:
         """A function that invokes a tool with these arguments, and with any more that it is given."""
@@ -294,12 +301,16 @@ class Agent(EventRouter):
         arguments: Mapping[str, Any] | None = None,
     ) -> Message:
         """Approve or reject a call, and go on with its turn as `call` does. `arguments` replace its own by name."""
+        if not isinstance(approval, Approval):
+            raise Invalid(f"decide takes one of agent.approvals, not a {type(approval).__name__}", ["approval"])
         return await self._runner.decide(approval, approve, reason, arguments)
 
     async def revert(
         self, done: Turn | Commit, *, on_conflict: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False
     ) -> MergeReport:
         """Undo a turn or a commit, keeping later edits, and tell the model. To redo, revert the report's commit."""
+        if not isinstance(done, Turn | Commit):
+            raise Invalid(f"revert takes one of agent.turns or a Commit, not a {type(done).__name__}", ["done"])
         return await self._runner.revert(done, on_conflict, dry_run)
 
     def trace(self, commit: Commit) -> Trace | None:
@@ -361,6 +372,10 @@ class Agent(EventRouter):
         options = {"default_model": setup.default_model} | options
         other._bind(Setup(other, setup.definition.copy(), conversation, **options))
         return other
+
+
+def _is_call(given: object) -> bool:
+    return isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[1], Mapping)
 
 
 def _values(context: Mapping[str, Any]) -> dict[str, Any]:

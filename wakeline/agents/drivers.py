@@ -7,6 +7,7 @@ from typing import Protocol
 
 from wakeline.agents.executor import Executor
 from wakeline.agents.state import AgentState
+from wakeline.errors import DefinitionError
 from wakeline.records.messages import Reply
 from wakeline.tools.callables import CallableRegistry
 
@@ -45,6 +46,8 @@ class DeterministicDriver:
 
         A step past the end of the list gets an empty reply, which ends the turn.
         """
+        if not (callable(script) or (isinstance(script, Sequence) and all(isinstance(it, Reply) for it in script))):
+            raise DefinitionError('A script is a list such as [Reply("Done.")], or a function from state to Reply')
         return partial(cls, script=script)
 
     async def use_tools(self, state: AgentState) -> AgentState:

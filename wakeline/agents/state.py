@@ -7,8 +7,8 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from wakeline.agents.history import History
-from wakeline.errors import ErrorKind
-from wakeline.records.executions import Continuation, StepKind, StopSignal, ToolExecution
+from wakeline.errors import DefinitionError, ErrorKind
+from wakeline.records.executions import Continuation, StepKind, StopReason, StopSignal, ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall, Usage
 from wakeline.records.text import plain_json
 
@@ -30,10 +30,16 @@ class ExecutionState:
     def with_(self, **changes: Any) -> Self:
         """A state with other values for these fields. Raises `Invalid` for metadata that is not JSON."""
         if "signals" in changes:
-            changes["signals"] = tuple(changes["signals"])
+            changes["signals"] = tuple(map(_checked, changes["signals"]))
         if "metadata" in changes:
             changes["metadata"] = MappingProxyType(plain_json(dict(changes["metadata"]), "metadata"))
         return replace(self, **changes)
+
+
+def _checked(signal: StopSignal) -> StopSignal:
+    if not (isinstance(signal, StopSignal) and signal.reason in [*StopReason]):
+        raise DefinitionError(f'{signal!r} has no StopReason. Write StopSignal(message="why"), or give one first')
+    return replace(signal, reason=StopReason(signal.reason))
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from wakeline.errors import DefinitionError
+
 
 class Role(StrEnum):
     """Who a message is from."""
@@ -91,4 +93,6 @@ class Reply:
     @property
     def _tool_calls(self) -> tuple[ToolCall, ...]:
         """`calls`, each as a `ToolCall`."""
+        if not all(isinstance(it, ToolCall) or (isinstance(it, tuple | list) and len(it) == 2) for it in self.calls):
+            raise DefinitionError('A reply\'s calls are a list of pairs: Reply(calls=[("search", {"text": "tea"})])')
         return tuple(call if isinstance(call, ToolCall) else ToolCall(*call) for call in self.calls)

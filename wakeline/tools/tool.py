@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, update_wrapper
-from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from functools import cached_property, partial, update_wrapper
+from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
@@ -64,7 +64,7 @@ class Tool(Generic[P, T]):
         update_wrapper(self, function, updated=())
         self.function, self._options = function, options
         self.name = options.get("name") or str(getattr(function, "__name__", ""))
-        summary, self._descriptions = schemas.split_docstring(function.__doc__)
+        summary, self._descriptions = schemas.split_docstring(_docstring_of(function))
         self.description = options.get("description", summary)
         self.idempotent = options.get("idempotent", False)
         self.external = options.get("external", False)
@@ -128,6 +128,8 @@ class Tool(Generic[P, T]):
 
     def _check_signature(self, signature: Signature) -> None:
         for name, annotation, _ in signature.given:
+            if annotation is inspect.Parameter.empty and name == "self":
+                raise DefinitionError(f"{self.name} is a method. Make the tool from an object's: tool(it.{self.name})")
             if annotation is inspect.Parameter.empty:
                 raise DefinitionError(f"{self.name}({name}) has no annotation. Give it a type, such as {name}: str")
         if signature.returns is inspect.Parameter.empty:
@@ -174,6 +176,12 @@ class Tool(Generic[P, T]):
                     each for annotation in (declared_fields(cls) or {}).values() for each in classes_in(annotation)
                 )
                 pending += [each for each in inner if each not in pending]
+
+
+def _docstring_of(function: Callable[..., Any]) -> str | None:
+    """A partial that was not given one inherits that of its class, which says nothing of the tool."""
+    is_bare = isinstance(function, partial) and "__doc__" not in vars(function)
+    return _docstring_of(cast("partial[Any]", function).func) if is_bare else function.__doc__
 
 
 def _spelled(parameter: Parameter) -> str:

@@ -15,6 +15,7 @@ from wakeline.agents.model.failures import request_failure, setup_failure
 from wakeline.agents.model.history import to_history
 from wakeline.agents.model.language_model import ToolSpec
 from wakeline.agents.model.reply import read_reply
+from wakeline.errors import ModelError
 from wakeline.records.messages import Message, Reply
 
 
@@ -31,6 +32,8 @@ class Client:
         if isinstance(given, Model):
             await asyncio.to_thread(_warm_up, given)
             return cls(given)
+        if not isinstance(given, str):
+            raise ModelError(f"A model is a name such as `provider:name` or a pydantic-ai Model, not {type(given)}")
         try:
             client = cls(await asyncio.to_thread(lambda: _warm_up(infer_model(given))))
         except Exception as error:

@@ -58,7 +58,7 @@ class LanguageModel(AgentComponent):
             provider, _, name = (self.model or "").partition(":")
             provider, name = provider.removesuffix("-chat").removesuffix("-responses"), name or provider
         else:
-            provider, name = self.model.system, self.model.model_name
+            provider, name = getattr(self.model, "system", ""), getattr(self.model, "model_name", "")
         return _TRACED_AS.get(provider, provider), name
 
     def _using(self, model: "str | Model") -> Self:
