@@ -193,3 +193,13 @@ async def test_it_works_under_a_prefix_on_a_narrow_screen(mongo_store, tenant, p
         await button(page, "Menu").click()
         await expect(page.get_by_text("Live", exact=True)).to_be_visible()
         assert await page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+async def test_an_approval_goes_with_its_deleted_thread(server, page):
+    await visit(page, server)
+    await say(page, "remove Porto from Portugal")
+    await expect(waiting := page.get_by_role("link", name="Approvals 1")).to_be_visible()
+    await button(page, "Delete thread").click()
+    await confirm(page, "Delete")
+    await expect(page.get_by_text("No threads yet.")).to_be_visible()
+    await expect(waiting).to_have_count(0)

@@ -91,8 +91,11 @@ addEventListener("hashchange", () => {
   document.querySelector("dialog[open]")?.close();
   setMenu(menuOpen && section === "entities" && !id); // The list to choose from is in the menu.
 });
-// No subscription tells of new threads.
-addEventListener("focus", () => app.value?.threads.refresh());
+// No subscription tells of new threads, or of the approvals that went with a deleted one.
+addEventListener("focus", () => {
+  app.value?.threads.refresh();
+  app.value?.approvals.refresh();
+});
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
   const typing = event.target.matches("input, textarea, select");

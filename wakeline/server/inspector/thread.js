@@ -28,7 +28,7 @@ const CANCEL = `mutation($id: ID!) { turnCancel(turnId: $id) { ${ERRORS} } }`;
 export const threadTitle = (thread) => thread.title ?? "Untitled thread";
 export const threadBadge = ({ branch, forkedFrom }) => branch && badge(forkedFrom ? "Fork" : "Draft", "branch");
 
-export function threadView(signal, { agents, entityTypes, threads }, id) {
+export function threadView(signal, { agents, approvals, entityTypes, threads }, id) {
   let steps = null;
   let changes = null;
   let revealed = null;
@@ -76,7 +76,7 @@ export function threadView(signal, { agents, entityTypes, threads }, id) {
           "Its conversation is erased for good. ",
           thread.branch ? "Changes that have not been merged are discarded." : "The changes that it made stay.",
         ),
-      submit: async () => (await mutate(DELETE, { id }), threads.refresh(), go("threads")),
+      submit: async () => (await mutate(DELETE, { id }), threads.refresh(), approvals.refresh(), go("threads")),
     });
   const discard = (branch) =>
     dialog({
