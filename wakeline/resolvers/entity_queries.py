@@ -8,7 +8,7 @@ from strawberry import ID
 
 from wakeline.agents.handles import Handles
 from wakeline.entities.references import parse_reference
-from wakeline.entities.render import to_json
+from wakeline.entities.render import to_json_at
 from wakeline.entities.validation import brief
 from wakeline.errors import Invalid, NotFound
 from wakeline.records import commits as commit_records
@@ -131,7 +131,8 @@ class EntityQueries:
         space = Workspace(await reader.view(journal.thread.branch_id if journal else None))
         if parsed.start not in handles and await space.by_id(parsed.start) is None:
             return None
-        return JSON(to_json((await resolve(space, parsed, handles))[1].value, reader.catalog))
+        _, found = await resolve(space, parsed, handles)
+        return JSON(to_json_at(found.holder, found.path, found.value, reader.catalog))
 
     @field
     async def commit(self, info: Info, id: ID) -> Commit | None:

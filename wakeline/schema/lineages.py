@@ -11,8 +11,8 @@ from strawberry import ID, Private
 
 from wakeline.entities.diff import diff_trees
 from wakeline.entities.node import Node, Place, Stamp
-from wakeline.entities.paths import pointer
-from wakeline.entities.render import to_json
+from wakeline.entities.paths import parse_pointer, pointer
+from wakeline.entities.render import to_json, to_json_at
 from wakeline.entities.tree import ContainerKind, container_of
 from wakeline.errors import Invalid
 from wakeline.records import versions as records
@@ -224,7 +224,7 @@ class Version:
         version = await Version.load(self.reader, self.branch_id, found.source.ecs_id) if found.source else None
         return Blame(
             path=path,
-            value=JSON(to_json(found.value, self.reader.catalog)),
+            value=JSON(to_json_at(self.node, parse_pointer(path), found.value, self.reader.catalog)),
             commit=commit,
             source=Source(version=version, path=found.source.path) if version and found.source else None,
         )

@@ -5,6 +5,7 @@ from pydantic import BaseModel
 from tests.server.typed.models import get, new
 from tests.serving import serving
 from wakeline import App, Entity, MemoryStore
+from wakeline.entities.render import MASK
 
 
 class Card(BaseModel):
@@ -33,3 +34,11 @@ async def test_blame_takes_a_field_by_either_name_and_a_key_as_it_is(tenant):
         }.items():
             account = await get(server, "account", id, f'_version {{ blame(path: "{path}") {{ path value }} }}')
             assert account["_version"]["blame"] == expected, path
+
+
+async def test_a_path_shows_no_more_of_a_value_than_data_does(server):
+    id = await new(server, "Vault", name="Main", token="sesame", pin=4711, card="12345678")
+    for field, expected in {"name": "Main", "card": "…78", "pin": MASK, "token": MASK}.items():
+        vault = await get(server, "vault", id, f'_version {{ blame(path: "/{field}") {{ value }} }}')
+        resolved = await server.one(f'{{ resolve(reference: "@{id}.{field}") }}')
+        assert vault["_version"]["blame"]["value"] == resolved == expected
