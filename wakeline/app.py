@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 from wakeline.agents.agent import bound
@@ -60,6 +60,6 @@ class App(Declaration):
         """
         async with (
             running(self, read_settings(**settings), store, sweeping=False) as runtime,
-            aclosing(Wakeline(runtime)) as wakeline,
+            Wakeline._on(runtime) as wakeline,
         ):
             yield wakeline

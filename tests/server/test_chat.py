@@ -11,11 +11,15 @@ from tests.server.test_command import is_running
 from tests.serving import PATIENCE, until
 from wakeline import EntityRegistry, MongoStore
 from wakeline.demo.planner import Trip
+from wakeline.records.threads import Thread
+from wakeline.storage.store import Query
 
 CHAT = [sys.executable, "-c", "from wakeline.server.cli import main; main()", "chat"]
 SLOW = '''
 import asyncio
 from wakeline import Agent, App, DeterministicDriver, Reply, Role
+from wakeline.records.threads import Thread
+from wakeline.storage.store import Query
 from wakeline.demo.planner import Trip, remove_stop, seed, set_nights
 
 async def dawdle() -> None:
@@ -70,7 +74,9 @@ async def test_piped_input_edits_approves_rejects_and_undoes_in_the_database_of_
     assert not set("\x1b\x07\x9b\u202e") & set(done.stdout) and "Mail to" not in done.stdout
     store = MongoStore(url)
     trips = await EntityRegistry(store, [Trip]).of_type(Trip)
+    (thread,) = await store.find(Thread, Query("default"))
     await store.close()
+    assert thread.title == "set Kyoto in Japan to 5 nights"
     stays = {trip.title: [(stop.city, stop.nights) for stop in trip.stops] for trip in trips}
     assert stays == {"Japan": [("Tokyo", 4), ("Kyoto", 3), (odd, 1)], "Portugal": [("Lisbon", 3)]}
 

@@ -8,7 +8,7 @@ import re
 import signal
 import sys
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from queue import SimpleQueue
 from typing import Any
 
@@ -25,7 +25,8 @@ from wakeline.storage.store import Store
 
 _HELP = "/undo takes back the last turn that changed data. Ctrl-C cancels a turn. /quit or Ctrl-D leaves."
 _CHANGES = "changes { kind path fromPath before after lineage { root { type key } } }"
-_OPEN = "mutation($agent: String!) { threadCreate(agent: $agent) { thread { id } errors { message } } }"
+_OPEN = """mutation($agent: String!, $title: String!) {
+  threadCreate(agent: $agent, title: $title) { thread { id } errors { message } } }"""
 _SEND = """mutation($thread: ID!, $text: String!) {
   turnStart(threadId: $thread, message: $text) { turn { id } errors { message } } }"""
 _CANCEL = "mutation($turn: ID!) { turnCancel(turnId: $turn) { errors { message } } }"
@@ -77,7 +78,7 @@ def _leave(number: int, _: object) -> None:
 @asynccontextmanager
 async def _opened(app: Declaration, settings: Settings, store: Store) -> AsyncIterator[Wakeline]:
     try:
-        async with running(app, settings, store, sweeping=False) as runtime, aclosing(Wakeline(runtime)) as wakeline:
+        async with running(app, settings, store, sweeping=False) as runtime, Wakeline._on(runtime) as wakeline:
             try:
                 yield wakeline
             finally:
@@ -131,7 +132,7 @@ class _Conversation:
         self._screen.say(why, "red")
 
     def _send(self, text: str) -> None:
-        self._thread = self._thread or self._execute(_OPEN, agent=self._agent)["thread"]["id"]
+        self._thread = self._thread or self._execute(_OPEN, agent=self._agent, title=text[:60])["thread"]["id"]
         turn = self._execute(_SEND, thread=self._thread, text=text)["turn"]["id"]
         self._said, self._cancelled = "", False
         results: SimpleQueue[Result | None] = SimpleQueue()

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic_core import to_jsonable_python
 
@@ -70,12 +70,18 @@ class Wakeline:
         self._runtime, self._closed = runtime, False
         self._operations: set[asyncio.Task[None]] = set()
 
-    async def aclose(self) -> None:
-        """End the operations that are still open. Leaving the block of `app.open()` does this."""
-        self._closed = True
-        for task in self._operations:
-            task.cancel()
-        await asyncio.gather(*self._operations, return_exceptions=True)
+    @classmethod
+    @asynccontextmanager
+    async def _on(cls, runtime: Runtime) -> AsyncIterator[Self]:
+        """One for a block, at whose end the operations that are still open are ended."""
+        wakeline = cls(runtime)
+        try:
+            yield wakeline
+        finally:
+            wakeline._closed = True
+            for task in wakeline._operations:
+                task.cancel()
+            await asyncio.gather(*wakeline._operations, return_exceptions=True)
 
     def entities(self, principal: Principal = LOCAL) -> EntityRegistry:
         """The app's data, with its history. It hides others' roots, and checks no scope."""
