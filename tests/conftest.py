@@ -1,5 +1,9 @@
+import gc
 import itertools
 import os
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,6 +15,17 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 _numbers = itertools.count()
+_LONGEST = ("browser/", "reliability/", "storage/", "tools/test_isolation", "tools/test_mcp", "server/")
+
+
+def pytest_configure():
+    gc.set_threshold(20_000, 20, 20)  # As a server has it.
+
+
+def pytest_collection_modifyitems(items):
+    """The long files go first, so that the workers end together."""
+    items.sort(key=lambda item: [item.nodeid.startswith(f"tests/{each}") for each in _LONGEST], reverse=True)
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -30,9 +45,17 @@ def no_settings_from_the_shell():
 
 
 @pytest.fixture(scope="session")
-def mongo_url(tmp_path_factory):
+def data_dirs():
+    """A folder for databases. Where there is room it is in memory, so that no write waits for a disk."""
+    roomy = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 4 * 2**30
+    with tempfile.TemporaryDirectory(prefix="wakeline-tests-", dir="/dev/shm" if roomy else None) as folder:
+        yield Path(folder)
+
+
+@pytest.fixture(scope="session")
+def mongo_url(data_dirs):
     """A real mongod. Its one database is shared, so a test keeps apart from the others by its `tenant`."""
-    with embedded_mongod(tmp_path_factory.mktemp("mongo"), parameters={"enableTestCommands": "1"}) as url:
+    with embedded_mongod(data_dirs / "shared", parameters={"enableTestCommands": "1"}) as url:
         yield url
 
 

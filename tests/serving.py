@@ -16,6 +16,7 @@ import sys
 import tempfile
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from unittest.mock import patch
 
 import httpx2
 from websockets.asyncio.client import connect
@@ -23,6 +24,7 @@ from websockets.asyncio.client import connect
 from wakeline import LanguageModel
 from wakeline.records.principal import LOCAL
 from wakeline.records.threads import Lease
+from wakeline.resolvers.assembly import build_schema
 from wakeline.runtime.runtime import LEASE_SECONDS, Runtime
 from wakeline.server.asgi import authenticator_for, create_asgi
 from wakeline.server.serving import HttpServer
@@ -126,6 +128,19 @@ class Client:
             yield events
 
 
+_schemas = {}
+
+
+def _asgi(runtime, settings):
+    """Building a schema takes longer than most tests, so apps with the same classes and settings share one."""
+    app = runtime.app
+    key = (*app._roots.items(), *app._types, repr(settings))  # It remembers which queries were within the limits.
+    if key not in _schemas:
+        _schemas[key] = build_schema(app)
+    with patch("wakeline.server.asgi.build_schema", lambda _: _schemas[key]):
+        return create_asgi(runtime, settings, authenticator_for(app, settings))
+
+
 @asynccontextmanager
 async def serving(app, store, tenant, *, model=None, lease_seconds=LEASE_SECONDS, **settings):
     """A `Client`, with the `runtime` that it talks to. Servers with one tenant share their data and their turns."""
@@ -139,12 +154,7 @@ async def serving(app, store, tenant, *, model=None, lease_seconds=LEASE_SECONDS
         listener.bind(("127.0.0.1", 0))
         listener.listen()
         async with runtime.running():
-            http, leaving = (
-                HttpServer(
-                    create_asgi(runtime, settings, authenticator_for(app, settings)), settings.max_request_bytes
-                ),
-                asyncio.Event(),
-            )
+            http, leaving = HttpServer(_asgi(runtime, settings), settings.max_request_bytes), asyncio.Event()
             http.main_loop = leaving.wait  # Its own looks for the end only ten times a second.
             task = asyncio.create_task(http.serve([listener]))
             server = Client(listener.getsockname()[1])

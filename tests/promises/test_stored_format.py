@@ -22,8 +22,6 @@ from wakeline.server.maintenance import verify
 from wakeline.storage.backups import restore
 from wakeline.storage.documents import COLLECTIONS, from_document, to_document
 
-pytestmark = pytest.mark.xdist_group("stored format")
-
 ONLY_IN_SCRIPTS = {"TurnQueued.calls", "TurnQueued.plain"}
 """Fields that no server stores."""
 

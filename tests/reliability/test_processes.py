@@ -22,8 +22,8 @@ APPROVE = "mutation($id: ID!) { approvalDecide(approvalId: $id, approve: true) {
 
 
 @pytest.fixture(scope="module")
-async def fleet(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("fleet")
+async def fleet(data_dirs):
+    folder = data_dirs / "fleet"
     with embedded_mongod(folder, parameters={"enableTestCommands": "1"}) as url:
         fleet = Fleet(folder, f"{url}&heartbeatFrequencyMS=500&connectTimeoutMS=1500")  # To notice a freeze sooner.
         async with fleet.stack:

@@ -20,8 +20,6 @@ from tests.storage.test_mongo import in_database
 from wakeline import LanguageModel, telemetry
 from wakeline.runtime.metrics import Metrics
 
-pytestmark = pytest.mark.xdist_group("observing")
-
 APP = """
 import logging
 from wakeline import Agent, App, ErrorPolicy, tool

@@ -22,7 +22,6 @@ from wakeline.storage.documents import COLLECTIONS
 from wakeline.storage.sharding import shard
 from wakeline.storage.store import Batch, Query
 
-pytestmark = pytest.mark.xdist_group("sharded")
 globals().update({name: test for name, test in vars(test_store).items() if name.startswith("test_")})
 
 # Ids from "b" up to "w" are on the second shard, which parts the ids that the contract's tests use together.
@@ -31,8 +30,8 @@ FIRST, SECOND = "00000000-0000-4000-8000-000000000000", "c0000000-0000-4000-8000
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with sharded_cluster(tmp_path_factory.mktemp("cluster"), routers=2) as cluster:
+def cluster(data_dirs):
+    with sharded_cluster(data_dirs, routers=2) as cluster:
         yield cluster
 
 

@@ -1,21 +1,7 @@
-from functools import cache
-
 import pytest
 
 from tests.server.history.bank import Bank, account
 from tests.serving import serving
-from wakeline.resolvers.assembly import build_schema
-
-
-@cache
-def _built_once():
-    return build_schema(Bank().app)
-
-
-@pytest.fixture(autouse=True)
-def one_schema(monkeypatch):
-    """Building it takes longer than most of these tests."""
-    monkeypatch.setattr("wakeline.server.asgi.build_schema", lambda app: _built_once())
 
 
 @pytest.fixture
