@@ -32,8 +32,11 @@ async def browser():
     path = _program("chromium", "chromium-browser", "google-chrome")
     # Unlike a route, this also stops sockets and Chromium's own requests.
     arguments = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost", "--no-proxy-server"]
+    # The address bar's pop-ups cost each tab over a second. This list replaces Playwright's, whose others are needed.
+    off = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,AimEnabled,DestroyProfileOnBrowserClose,HttpsUpgrades,PaintHolding"
+    arguments += [f"--disable-features={off}", "--disable-gpu"]
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=path, args=[*arguments, "--disable-gpu"])
+        browser = await playwright.chromium.launch(executable_path=path, args=arguments)
         yield browser
         await browser.close()
 
