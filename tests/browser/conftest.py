@@ -1,35 +1,19 @@
-"""Chromium for tests: `page` is a fresh tab that can reach only this machine, and `npm` is npm's path.
+"""Chromium for tests: `page` is a fresh tab that can reach only this machine."""
 
-Where either program is missing its tests are skipped, or fail if `WAKELINE_TEST_NO_SKIP` is set.
-"""
-
-import os
-import shutil
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from tests.programs import program
 from tests.serving import PATIENCE
 
 expect.set_options(timeout=PATIENCE * 1000)
 
 
-def _program(*names):
-    if path := next(filter(None, map(shutil.which, names)), None):
-        return path
-    reason = f"{names[0]} is not on PATH"
-    return pytest.fail(reason) if os.environ.get("WAKELINE_TEST_NO_SKIP") else pytest.skip(reason)
-
-
-@pytest.fixture(scope="session")
-def npm():
-    return _program("npm")
-
-
 @pytest.fixture(scope="package")
 async def browser():
-    path = _program("chromium", "chromium-browser", "google-chrome")
+    path = program("chromium", "chromium-browser", "google-chrome")
     # Unlike a route, this also stops sockets and Chromium's own requests.
     arguments = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost", "--no-proxy-server"]
     # The address bar's pop-ups cost each tab over a second. This list replaces Playwright's, whose others are needed.

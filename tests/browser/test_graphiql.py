@@ -2,13 +2,15 @@ import asyncio
 
 from playwright.async_api import expect
 
+from tests.programs import program
 from tests.server.library import new_thread, send
 from tests.serving import serving
 from wakeline.demo import app
 from wakeline.server import graphiql_install
 
 
-async def test_graphiql_runs_a_query_and_a_subscription_offline(npm, page, mongo_store, tenant):
+async def test_graphiql_runs_a_query_and_a_subscription_offline(page, mongo_store, tenant):
+    program("npm")
     await asyncio.to_thread(graphiql_install.install)
     result = page.locator(".result-window")
     async with serving(app, mongo_store, tenant) as server:

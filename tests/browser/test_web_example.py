@@ -1,7 +1,6 @@
 """examples/web, built with its own scripts and used in Chromium on the demo."""
 
 import asyncio
-import hashlib
 import os
 import re
 import shutil
@@ -14,45 +13,25 @@ from playwright.async_api import expect
 from pydantic_ai.models.function import FunctionModel
 
 from tests.browser.inspecting import button, stored
+from tests.programs import node_modules, npm
 from tests.serving import PATIENCE, run_command, serving
 from wakeline.demo import app
-from wakeline.storage.file_lock import locked, open_lock
-from wakeline.storage.mongod_install import cache_dir
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "web"
 START = "One \N{WATER WAVE} two"
 SCRIPT = "<script>window.ran=1</script><img src=x onerror=window.ran=1>"
 
 
-def run(*command, cwd, **env):
-    done = subprocess.run(command, cwd=cwd, env=os.environ | env, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-def installed(npm):
-    """The example's node_modules, installed into the user's cache once for each package.json."""
-    manifest = (EXAMPLE / "package.json").read_bytes()
-    folder = cache_dir() / f"web-example-{hashlib.sha256(manifest).hexdigest()[:16]}"
-    folder.mkdir(parents=True, exist_ok=True)
-    with open_lock(folder / "lock") as lock, locked(lock):
-        if not (folder / "installed").exists():
-            shutil.rmtree(folder / "node_modules", ignore_errors=True)
-            (folder / "package.json").write_bytes(manifest)
-            run(npm, "install", "--ignore-scripts", "--no-audit", "--no-fund", "--no-package-lock", cwd=folder)
-            (folder / "installed").touch()
-    return folder / "node_modules"
-
-
 @pytest.fixture(scope="module")
-async def built(browser, npm, tmp_path_factory):
+async def built(browser, tmp_path_factory):
     """A copy of the example that has generated its types, passed the type check and been built."""
     folder = tmp_path_factory.mktemp("example") / "web"
     shutil.copytree(EXAMPLE, folder, ignore=shutil.ignore_patterns("node_modules", "dist", "gql"))
-    (folder / "node_modules").symlink_to(installed(npm))
+    (folder / "node_modules").symlink_to(node_modules(EXAMPLE))
     code, schema, stderr = await run_command("schema", cwd=folder)
     assert code == 0, stderr
     (folder / "schema.graphql").write_text(schema, encoding="utf-8")
-    run(npm, "run", "build", cwd=folder, SCHEMA="schema.graphql", npm_config_update_notifier="false")
+    npm("run", "build", cwd=folder, SCHEMA="schema.graphql")
     return folder
 
 
