@@ -2,6 +2,7 @@ import gc
 import itertools
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,10 @@ _LONGEST = ("browser/", "reliability/", "storage/", "tools/test_isolation", "too
 
 def pytest_configure():
     gc.set_threshold(20_000, 20, 20)  # As a server has it.
+    # Under nohup or `&` these are ignored, and the processes that tests signal would inherit that. A handler is not.
+    for each in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(each) is signal.SIG_IGN:
+            signal.signal(each, lambda *_: None)
 
 
 def pytest_collection_modifyitems(items):
@@ -37,7 +42,7 @@ def anyio_backend():
 def no_settings_from_the_shell():
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("WAKELINE_", "OPENAI_", "ANTHROPIC_")) and not name.startswith(
+            if name.startswith(("WAKELINE_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_")) and not name.startswith(
                 ("WAKELINE_CACHE", "WAKELINE_TEST")
             ):
                 patch.delenv(name)
