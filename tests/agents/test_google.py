@@ -8,8 +8,6 @@ from tests.agents.scripts import results
 from tests.provider import Answer, Failure, Handler
 from wakeline import ErrorKind, LanguageModel, Message, ModelError, Role, StopReason, Usage
 
-pytest.importorskip("google.genai")
-
 CALL = [("echo", {"text": "hi"})]
 ASKED = [Message(Role.USER, "Go")]
 
