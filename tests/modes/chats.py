@@ -167,9 +167,9 @@ class ServedChat:
         create = "mutation($agent: String!) { threadCreate(agent: $agent) { thread { id } } }"
         self.id = (await self.server.one(create, agent=agent.name))["thread"]["id"]
 
-    async def restart(self):
+    async def restart(self, **options):
         await self.stack.aclose()
-        self.server = await self.stack.enter_async_context(serving(self.app, self.store, self.tenant))
+        self.server = await self.stack.enter_async_context(serving(self.app, self.store, self.tenant, **options))
 
     async def send(self, text, wait=False):
         start = "mutation($id: ID!, $m: String, $w: Boolean!) {turnStart(threadId: $id, message: $m, wait: $w)"
@@ -200,7 +200,7 @@ class ServedChat:
         await asyncio.wait_for(trap.sprung.wait(), PATIENCE)
         await self.stack.aclose()
         await self.store.write(Batch(updates=[Update(Address(Lease, self.tenant, self.id), {}, {"expires_at": now()})]))
-        await self.restart()
+        await self.restart(lease_seconds=0.5)  # A turn is not taken over until half a lease after its claim.
         return await self.ended()
 
     async def mutate(self, name, arguments="", types="", **variables):
