@@ -37,12 +37,13 @@ PATIENCE = 30
 
 async def until(condition):
     """Wait until a function, plain or async, gives something true, and return that."""
+    pause = 0.005
     async with asyncio.timeout(PATIENCE):
         while True:
             result = condition()
             if result := await result if inspect.isawaitable(result) else result:
                 return result
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(pause := min(1.2 * pause, 0.05))  # A long wait should leave the cores to others.
 
 
 def is_running(pid):
