@@ -3,10 +3,10 @@ import pickle
 from uuid import UUID
 
 import pytest
-from pydantic import field_validator
+from pydantic import Field, field_serializer, field_validator
 
 from tests.entities.models import Cruise, Stop, Trip, cities, copy, japan
-from wakeline import Entity, EntityRegistry, Invalid, NotFound, Principal, diff, merge
+from wakeline import DefinitionError, Entity, EntityRegistry, Invalid, MemoryStore, NotFound, Principal, diff, merge
 from wakeline.records.commits import Commit
 from wakeline.storage.store import Query
 
@@ -193,3 +193,32 @@ async def test_only_entities_of_listed_types_can_be_registered(cold, stored):
     with pytest.raises(Invalid, match=r"Trip is not one of the app's classes.* List it among the entity types"):
         await cold(Stop).register(japan())
     assert not any(await stored())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fix"),
+    [
+        (([Trip],), "EntityRegistry(MemoryStore(), "),
+        ((MemoryStore, [Trip]), "EntityRegistry(MemoryStore(), "),
+        ((MemoryStore(), Trip), "even of one: [Trip]"),
+    ],
+)
+def test_a_registry_that_is_made_wrongly_shows_the_right_way(arguments, fix):
+    with pytest.raises(DefinitionError) as raised:
+        EntityRegistry(*arguments)
+    assert fix in str(raised.value)
+
+
+class Card(Entity):
+    number: str
+    pin: int = Field(exclude=True)
+
+    @field_serializer("number")
+    def masked(self, number):
+        return number[-4:]
+
+
+async def test_blame_shows_no_more_of_a_value_than_its_entity_does():
+    registry = EntityRegistry(MemoryStore(), [Card])
+    card = await registry.register(Card(number="41112222", pin=1234))
+    assert [(await registry.blame(card, path)).value for path in ("/number", "/pin")] == ["2222", "*" * 10]

@@ -11,8 +11,9 @@ from wakeline.entities.diff import Change
 from wakeline.entities.entity import E, Entity, root_of
 from wakeline.entities.merge import ConflictPolicy
 from wakeline.entities.node import Forest, Node
+from wakeline.entities.paths import parse_pointer
 from wakeline.entities.rebind import Binder
-from wakeline.entities.render import to_json
+from wakeline.entities.render import to_json_at
 from wakeline.entities.tree import EntityTree
 from wakeline.entities.validation import require_entity
 from wakeline.errors import DefinitionError, Invalid, NotFound
@@ -42,6 +43,8 @@ Committer = Callable[[Changeset, Cause], Awaitable[Forest]]
 
 def catalog_of(types: Iterable[type[Entity]]) -> Catalog:
     """The catalog of some entity classes. Raises `DefinitionError`."""
+    if isinstance(types, type):
+        raise DefinitionError(f"Entity types are given as a list, even of one: [{types.__name__}]")
     types = list(types)
     for cls in types:
         if not (isinstance(cls, type) and issubclass(cls, Entity)):
@@ -53,6 +56,8 @@ class EntityRegistry:
     """Stores and loads entities of these types, of the types inside them, and of their subclasses."""
 
     def __init__(self, store: Store, types: Iterable[type[Entity]] = (), *, principal: Principal = LOCAL) -> None:
+        if isinstance(store, type) or not hasattr(store, "write"):
+            raise DefinitionError(f"{store!r} is not a store. Write EntityRegistry(MemoryStore(), [YourEntity])")
         catalog = catalog_of(types)
         self._open(View(store, catalog, Loader(store, catalog), RootLocks(), principal))
 
@@ -117,7 +122,7 @@ class EntityRegistry:
         if (found := attribute(node, path)) is None:
             return None
         (made,) = await commits_by_id(self._view, [found.commit_id])
-        return Blame(path, to_json(found.value, self._view.catalog), made, found.source)
+        return Blame(path, to_json_at(node, parse_pointer(path), found.value, self._view.catalog), made, found.source)
 
     async def commits(
         self, lineage_id: str | None = None, *, author: str | None = None, limit: int | None = 50
