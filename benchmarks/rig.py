@@ -5,10 +5,10 @@ import json
 import os
 import re
 import sys
-from contextlib import asynccontextmanager
+import time
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
-import httpx2
 from websockets.asyncio.client import connect
 
 ROOT = Path(__file__).parents[1]
@@ -34,12 +34,27 @@ class Server:
 
     def __init__(self, pid, port):
         self.pid, self.port = pid, port
-        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
-        self.http = httpx2.AsyncClient(base_url=f"http://127.0.0.1:{port}", timeout=900, trust_env=False, limits=limits)
+        self._idle = []
+
+    async def _post(self, body):
+        """Plain HTTP/1.1, since a client library with 200 connections takes more of the two cores than a turn does."""
+        while self._idle and self._idle[-1][2] < time.monotonic() - 2:  # The server closes idle connections.
+            self._idle.pop()[1].close()
+        reader, writer, *_ = self._idle.pop() if self._idle else await asyncio.open_connection("127.0.0.1", self.port)
+        head = f"POST /graphql HTTP/1.1\r\nHost: 127.0.0.1:{self.port}\r\nContent-Type: application/json\r\n"
+        writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+        length = re.search(rb"content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))[1]
+        answer = await reader.readexactly(int(length))
+        self._idle.append((reader, writer, time.monotonic()))
+        return answer
+
+    def close(self):
+        for _, writer, _ in self._idle:
+            writer.close()
 
     async def ask(self, query, **variables):
         """The value of the one root field."""
-        body = (await self.http.post("/graphql", json={"query": query, "variables": variables})).json()
+        body = json.loads(await self._post(json.dumps({"query": query, "variables": variables})))
         assert not body.get("errors"), body
         (value,) = body["data"].values()
         assert not (isinstance(value, dict) and value.get("errors")), value
@@ -77,8 +92,7 @@ async def listening(*arguments):
     """A `Server` for a process that prints its address."""
     async with process(*arguments) as child:
         port = int(re.search(rb":(\d+)/graphql", await child.stdout.readline())[1])
-        server = Server(child.pid, port)
-        async with server.http:
+        with closing(Server(child.pid, port)) as server:
             yield server
 
 
