@@ -1,6 +1,7 @@
 """Moments too short to hit with real processes."""
 
 import asyncio
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import timedelta
 
@@ -15,7 +16,7 @@ from wakeline.agents.turn_log import Deposed, TurnLog
 from wakeline.records import log
 from wakeline.records.approvals import PendingApproval
 from wakeline.records.record import now
-from wakeline.records.threads import Lease
+from wakeline.records.threads import Append, Lease, append_id
 from wakeline.storage.store import Batch
 
 APP = App(agents=[Agent("idle", driver=DeterministicDriver.playing([]))])
@@ -96,3 +97,48 @@ async def test_records_whose_write_was_never_confirmed_are_not_written_again_by_
             await second
     transcript = (await read_journal(store, tenant, turn_log.journal.thread.id)).transcript
     assert len(transcript.open_turns[0].steps) == 1
+
+
+async def test_an_append_that_was_made_between_reading_a_thread_and_following_it_needs_no_poll(tenant, monkeypatch):
+    monkeypatch.setattr("wakeline.runtime.hub.POLL_SECONDS", 3600)
+    async with running(APP, store := MemoryStore(), tenant, 60) as runtime:
+        thread = await create_thread(runtime.view(runtime.local), "idle")
+        journal = await journal_of(runtime, thread.id)
+        await Journal(store, thread).append(lambda _: [log.Renamed(title="Elsewhere")])
+        await until(lambda: journal.is_behind)
+        async with asyncio.timeout(20):
+            await runtime.hub.until(journal, lambda: journal.transcript.last_seq)
+        assert journal.transcript.settings.renamed.title == "Elsewhere"
+
+
+async def damage(store, journal):
+    id = append_id(journal.thread.id, journal.transcript.last_seq + 1)
+    await store.write(Batch(inserts=[Append(tenant=journal.thread.tenant, id=id, nonce="", records=b"Renamed {")]))
+
+
+async def test_a_damaged_log_keeps_no_other_thread_from_its_events(tenant, caplog, monkeypatch):
+    monkeypatch.setattr("wakeline.runtime.hub.POLL_SECONDS", 3600)
+    async with running(APP, store := MemoryStore(), tenant, 60) as runtime:
+        threads = [await create_thread(runtime.view(runtime.local), "idle") for _ in range(4)]
+        bad, *good = [await journal_of(runtime, thread.id) for thread in threads]
+        await damage(store, bad)
+        for journal in good:
+            await Journal(store, journal.thread).append(lambda _: [log.Renamed(title="Elsewhere")])
+        await until(lambda: all(journal.is_behind for journal in (bad, *good)))
+        with ExitStack() as stack:
+            for journal in (bad, *good):
+                stack.enter_context(runtime.hub.following(journal))
+            await until(lambda: all(journal.transcript.last_seq for journal in good) and caplog.messages)
+    assert [message.split(":")[0] for message in caplog.messages] == [
+        f"The log of thread {bad.thread.id} cannot be read"
+    ]
+
+
+async def test_a_damaged_log_does_not_break_off_a_sweep(tenant, caplog):
+    store = Watched(MemoryStore())
+    async with running(APP, store, tenant, 0.2) as runtime:
+        journal = (await held_elsewhere(runtime, store)).journal
+        await damage(store, journal)
+        await lapse(store, journal.thread)
+        await store.swept()
+    assert {message.split(":")[0] for message in caplog.messages} == {f"Thread {journal.thread.id} cannot be taken up"}

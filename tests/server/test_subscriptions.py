@@ -53,7 +53,7 @@ async def test_s1_a_subscriber_resumes_on_another_server_and_misses_nothing(serv
 
 
 async def test_s2_events_arrive_when_wake_ups_are_missed(server, app, mongo_store, tenant, monkeypatch):
-    async def deaf(writer):
+    async def deaf(*_):
         yield None
         await asyncio.Event().wait()
 

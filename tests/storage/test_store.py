@@ -17,7 +17,7 @@ from wakeline.storage.store import Address, AnyOf, Batch, Query, Stale, Update, 
 @pytest.fixture(params=["memory", "motor", "pymongo", "without bulkWrite"])
 async def store(request, mongo_url, monkeypatch):
     if request.param == "without bulkWrite":  # As MongoDB 7 is.
-        monkeypatch.setattr("wakeline.storage.mongo._WIRE_VERSION_8", 1000)
+        monkeypatch.setattr("wakeline.storage.mongo_writes._WIRE_VERSION_8", 1000)
     driver = "pymongo" if request.param == "pymongo" else "motor"
     store = MemoryStore() if request.param == "memory" else MongoStore(mongo_url, driver=driver)
     yield store

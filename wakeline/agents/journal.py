@@ -7,13 +7,12 @@ from datetime import timedelta
 
 from wakeline.agents.bookkeeping import bookkeeping
 from wakeline.agents.transcript import Transcript
-from wakeline.errors import LimitExceeded, NotFound, Unavailable
+from wakeline.errors import LimitExceeded, NotFound
 from wakeline.records import log
 from wakeline.records.threads import Append, Thread, append_id, split_append_id
 from wakeline.storage.store import AnyOf, Batch, Query, Stale, Store, Where
 
 _APPEND_BYTES = 15 * 2**20
-_REPLICATION_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 0)
 Decide = Callable[[Transcript], Sequence[log.LogRecord]]
 
 
@@ -32,12 +31,19 @@ class Journal:
         self.transcript = transcript or Transcript()
         self.size = 0
         """Bytes of log that the transcript was folded from."""
+        self.heard_seq = 0
+        """Where the latest append that another writer is known to have made starts."""
         self.listeners: set[Callable[[], None]] = set()
         """Called after the transcript has grown."""
         self._lease = timedelta(seconds=lease_seconds)
         self._writing = asyncio.Lock()
         self._inheritance = list(zip(thread.ancestors, thread.fork_seqs, strict=True))
         """The parts of other logs that are yet to be read. They come before a fork's own."""
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether an append that was heard of is yet to be read."""
+        return self.heard_seq > self.transcript.last_seq
 
     async def append(self, decide: Decide, batch: Batch | None = None) -> None:
         """Store the records that `decide` returns, atomically with a batch.
@@ -55,24 +61,17 @@ class Journal:
                 try:
                     await self.store.write(Batch(inserts=[*appends]) + beside)
                 except Stale:
-                    found = await self._appends_from(first_seq, expected=not batch)
+                    found = await self.store.find(
+                        Append, Query(self.thread.tenant, log_range(self.thread.id, first_seq))
+                    )
                     self._fold(found)
                     if not found:
                         raise
                     if found[0].nonce == nonce:  # Our own write, whose acknowledgement was lost.
                         return
                 else:
-                    self._fold(appends)
+                    self._fold_own(appends, records)
                     return
-
-    async def _appends_from(self, seq: int, *, expected: bool) -> list[Append]:
-        """An append takes its seq at once, but can be read only when a majority has it, which may never happen."""
-        for pause in _REPLICATION_PAUSES:
-            found = await self.store.find(Append, Query(self.thread.tenant, log_range(self.thread.id, seq)))
-            if found or not expected:
-                return found
-            await asyncio.sleep(pause)
-        raise Unavailable("The database has not confirmed this thread's latest write. Try again shortly")
 
     def beginning(self, records: Sequence[log.LogRecord]) -> Batch:
         """The write that stores a new thread with its first records."""
@@ -117,6 +116,16 @@ class Journal:
             self._fold(found.get(id, ()), last_seq)
             self.transcript.start_fork()
         self._inheritance = []
+
+    def _fold_own(self, appends: list[Append], records: Sequence[log.LogRecord]) -> None:
+        """The same as `_fold`, with less decoding."""
+        if len(appends) > 1 or split_append_id(appends[0].id)[1] != self.transcript.last_seq + 1:
+            self._fold(appends)
+            return
+        for record in [*map(log.as_read, records, appends[0].records.split(b"\n"))]:
+            self.transcript.apply(record)
+        self.size += len(appends[0].records)
+        self.notify()
 
     def _fold(self, appends: Iterable[Append], last_seq: int | None = None) -> None:
         before = self.transcript.last_seq

@@ -5,7 +5,7 @@ Class and field names are part of the stored format: an append holds one record 
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 from wakeline.entities.annotations import adapter_of
 from wakeline.errors import SetupError
@@ -335,13 +335,13 @@ class ThreadDeleted(LogRecord):
 _KINDS: dict[bytes, type[LogRecord]] = {
     cls.__name__.encode(): cls for cls in (*LogRecord.__subclasses__(), *Event.__subclasses__())
 }
+_AT = {"at"}
 
 
 def encode_record(record: LogRecord) -> bytes:
     """One line of an append."""
-    adapter = adapter_of(type(record))
     # Pydantic would take a time of this very millisecond for the default, and leave it out.
-    rest = adapter.dump_json(record, exclude_defaults=True, exclude={"at"})[1:-1]
+    rest = adapter_of(type(record)).serializer.to_json(record, exclude_defaults=True, exclude=_AT)[1:-1]
     return b'%s {"at":"%s"%s}' % (type(record).__name__.encode(), record.at.isoformat().encode(), rest and b"," + rest)
 
 
@@ -350,4 +350,12 @@ def decode_record(line: bytes) -> LogRecord:
     name, _, fields = line.partition(b" ")
     if name not in _KINDS:
         raise SetupError(f"This thread holds a {name.decode()} record from a newer Wakeline. Upgrade this server")
-    return adapter_of(_KINDS[name]).validate_json(fields)
+    return cast(LogRecord, adapter_of(_KINDS[name]).validator.validate_json(fields))
+
+
+_PLAIN = {TurnStarted, TextDelta, ToolCallStarted, ContinuationEvaluated, StateUpdated, StepCompleted}
+
+
+def as_read(record: LogRecord, line: bytes) -> LogRecord:
+    """What a reader will make of a record's line: the record itself, if it holds nothing that JSON or anyone alters."""
+    return record if type(record) in _PLAIN else decode_record(line)

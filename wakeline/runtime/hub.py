@@ -3,14 +3,15 @@
 import asyncio
 import logging
 import secrets
+import time
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import AsyncGenerator, Callable, Collection, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from weakref import WeakValueDictionary
 
 from wakeline.agents.entries import TurnEntry
 from wakeline.agents.journal import Journal, catch_up
-from wakeline.errors import NotFound, Unavailable, WakelineError
+from wakeline.errors import NotFound, Unavailable
 from wakeline.records import log
 from wakeline.records.threads import Append, Thread, split_append_id
 from wakeline.storage.store import Address, Store
@@ -19,6 +20,7 @@ logger = logging.getLogger("wakeline")
 # About what a thread takes in memory: this much when empty, and so many times its log.
 _THREAD_BYTES, _GROWTH = 6_000, 4
 POLL_SECONDS = 2.0
+_URGENT_SECONDS = 10
 
 
 class Hub:
@@ -34,7 +36,8 @@ class Hub:
         self._recent: OrderedDict[Journal, int] = OrderedDict()
         self._recent_bytes = 0
         self._followed: Counter[Journal] = Counter()
-        self._behind: dict[Journal, int] = {}
+        self._behind: set[Journal] = set()
+        self._urgent_until = 0.0
         self._wake = asyncio.Event()
         self.closed = asyncio.Event()
         self._writer = secrets.token_hex(4)
@@ -73,8 +76,8 @@ class Hub:
     @contextmanager
     def following(self, journal: Journal) -> Iterator[None]:
         """Keep a journal up to date with what other servers append."""
-        if journal not in self._followed:  # Something may have been appended since it was read.
-            self._behind[journal] = 0
+        if journal.is_behind:
+            self._behind.add(journal)
             self._wake.set()
         self._followed[journal] += 1
         try:
@@ -126,7 +129,7 @@ class Hub:
 
     async def listen(self) -> None:
         """Pass on the store's wake-ups, for as long as the server runs."""
-        async with aclosing(self._store.watch(self._writer)) as wake_ups:
+        async with aclosing(self._store.watch(self._writer, self._is_urgent)) as wake_ups:
             async for address in wake_ups:
                 if address is None or address.kind is not Append:
                     self.listening.set()
@@ -135,9 +138,16 @@ class Hub:
                     continue
                 thread_id, seq = split_append_id(address.id)
                 journal = self._journals.get((address.tenant, thread_id))
-                if journal in self._followed and journal and seq > journal.transcript.last_seq:
-                    self._behind[journal] = seq
-                    self._wake.set()
+                if journal and seq > journal.transcript.last_seq:
+                    journal.heard_seq = seq
+                    if journal in self._followed:
+                        self._urgent_until = time.monotonic() + _URGENT_SECONDS
+                        self._behind.add(journal)
+                        self._wake.set()
+
+    def _is_urgent(self) -> bool:
+        """Whether anyone here waits for commits or approvals, or has lately waited for another server's append."""
+        return bool(self.listeners) or time.monotonic() < self._urgent_until
 
     async def read(self) -> None:
         """Catch up the journals that are behind, and now and then all that are followed."""
@@ -148,17 +158,26 @@ class Hub:
             await self._wake.wait()
             timer.cancel()
             self._wake.clear()
-            behind, self._behind = self._behind, {}
+            due, self._behind = [journal for journal in self._behind if journal.is_behind], set()
             if loop.time() >= next_poll:
-                behind, next_poll = dict.fromkeys(self._followed, 0), loop.time() + POLL_SECONDS
+                due, next_poll = list(self._followed), loop.time() + POLL_SECONDS
             by_tenant = defaultdict(list)
-            for journal, seq in behind.items():
-                if not 0 < seq <= journal.transcript.last_seq:
-                    by_tenant[journal.thread.tenant].append(journal)
-            for journals in by_tenant.values():
-                try:
-                    await catch_up(journals)
-                except Unavailable:
-                    break
-                except WakelineError as error:
-                    logger.error("%s", error)
+            for journal in due:
+                by_tenant[journal.thread.tenant].append(journal)
+            with suppress(Unavailable):
+                for journals in by_tenant.values():
+                    await _catch_up_each(journals)
+
+
+async def _catch_up_each(journals: list[Journal]) -> None:
+    """A log that cannot be read holds up no other."""
+    try:
+        await catch_up(journals)
+    except Unavailable:
+        raise
+    except Exception as error:
+        if len(journals) == 1:
+            logger.error("The log of thread %s cannot be read: %s", journals[0].thread.id, error)
+        else:
+            await _catch_up_each(journals[::2])
+            await _catch_up_each(journals[1::2])

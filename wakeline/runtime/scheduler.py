@@ -4,8 +4,8 @@ import asyncio
 import contextvars
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 
@@ -161,7 +161,8 @@ class Scheduler:
                 and self._has_room
                 and await self._lease(Address.of(lease), self._lease_seconds, expires_at=lease.expires_at)
             ):
-                await self._take_up(lease)
+                with _alone(lease.id):
+                    await self._take_up(lease)
 
     async def _take_up(self, lease: Lease) -> None:
         if journal := (await self._hub.journals(lease.tenant, [lease.id])).get(lease.id):
@@ -176,9 +177,10 @@ class Scheduler:
 
     async def _expire(self) -> None:
         for due in await self._store.find(PendingApproval, self._due()):
-            for journal in (await self._hub.journals(due.tenant, [thread_id_of(due.id)])).values():
-                await expire_approvals(journal)
-                self.wake(journal)
+            with _alone(thread_id := thread_id_of(due.id)):
+                for journal in (await self._hub.journals(due.tenant, [thread_id])).values():
+                    await expire_approvals(journal)
+                    self.wake(journal)
 
     def _due(self) -> Query:
         return Query(None, [Where("expires_at", "lte", now()), Where("agent", "in", self._agents)], limit=_SWEEP_SIZE)
@@ -191,6 +193,17 @@ class Scheduler:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=1)
+
+
+@contextmanager
+def _alone(thread_id: str) -> Iterator[None]:
+    """A thread whose log is damaged holds up no other."""
+    try:
+        yield
+    except Unavailable:
+        raise
+    except Exception as error:
+        logger.error("Thread %s cannot be taken up: %s", thread_id, error)
 
 
 def _lease_of(journal: Journal) -> Address:

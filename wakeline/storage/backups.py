@@ -13,8 +13,8 @@ from pymongo import errors
 from wakeline.errors import SetupError
 from wakeline.storage import backup_file
 from wakeline.storage.documents import COLLECTIONS
-from wakeline.storage.mongo import Database, MongoStore
-from wakeline.storage.mongo_driver import awaited
+from wakeline.storage.mongo import MongoStore
+from wakeline.storage.mongo_driver import Database, awaited
 from wakeline.storage.mongo_errors import refusal_of
 from wakeline.storage.store import Stale
 

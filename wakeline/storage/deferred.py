@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 
 from wakeline.records.record import Record
-from wakeline.storage.store import Address, Batch, Query, R, Store
+from wakeline.storage.store import Address, Batch, Query, R, Store, Urgent, always
 
 
 class DeferredStore:
@@ -34,8 +34,8 @@ class DeferredStore:
     async def index(self, value_keys: Iterable[str]) -> None:
         await self._store.index(value_keys)
 
-    def watch(self, writer: str = "") -> AsyncGenerator[Address | None, None]:
-        return self._store.watch(writer)
+    def watch(self, writer: str = "", urgent: Urgent = always) -> AsyncGenerator[Address | None, None]:
+        return self._store.watch(writer, urgent)
 
     async def ping(self) -> None:
         await self._store.ping()

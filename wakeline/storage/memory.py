@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from wakeline.records.record import OrderedRecord, Record
-from wakeline.storage.store import WATCHED, Address, AnyOf, Batch, Condition, Query, R, Stale, kind_of
+from wakeline.storage.store import WATCHED, Address, AnyOf, Batch, Condition, Query, R, Stale, Urgent, always, kind_of
 
 _TESTS = {"eq": operator.eq, "in": lambda value, options: value in options, "text": operator.contains}
 _TESTS |= {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
@@ -76,7 +76,7 @@ class MemoryStore:
     async def index(self, value_keys: Iterable[str]) -> None:
         """Every search here is a scan."""
 
-    async def watch(self, writer: str = "") -> AsyncGenerator[Address | None, None]:
+    async def watch(self, writer: str = "", urgent: Urgent = always) -> AsyncGenerator[Address | None, None]:
         queue: asyncio.Queue[Address] = asyncio.Queue()
         self._watchers.add(queue)
         try:

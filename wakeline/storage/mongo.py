@@ -3,15 +3,13 @@
 import asyncio
 import logging
 import random
-import re
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from pymongo import errors
-from pymongo.asynchronous.database import AsyncDatabase
 from pymongo.read_concern import ReadConcern
 
 from wakeline.entities.collector import collector_paused
@@ -22,18 +20,16 @@ from wakeline.records.threads import Thread
 from wakeline.records.versions import Head
 from wakeline.storage import documents
 from wakeline.storage.documents import COLLECTIONS, Document, document_id, from_document, to_filter
-from wakeline.storage.mongo_driver import Client, MongoDriver, awaited, close_client, new_client
+from wakeline.storage.mongo_changes import Pace, changes
+from wakeline.storage.mongo_driver import Client, Database, MongoDriver, awaited, close_client, in_one_hop, new_client
 from wakeline.storage.mongo_errors import FAULTS, cause_of, is_outage, translated, without_secrets
 from wakeline.storage.mongo_writes import Writer
-from wakeline.storage.store import PATIENCE, WATCHED, Address, Batch, Query, R
+from wakeline.storage.store import PATIENCE, Address, Batch, Query, R, Urgent, always
 
 logger = logging.getLogger("wakeline")
 T = TypeVar("T")
-Database = AsyncDatabase[Document]
 
 _NAMESPACE_EXISTS = 48
-_NO_RESUME = (280, 286)  # ChangeStreamFatalError, ChangeStreamHistoryLost
-_WIRE_VERSION_8 = 25
 _IDS_PER_READ = 50_000
 _WHOLE_BATCH = 1_000_000  # The default first batch of 101 documents would cost most reads a second round trip.
 # Waiting for a primary happens in `run`, where it holds no thread. The rest notices a frozen node in seconds.
@@ -104,7 +100,7 @@ class MongoStore:
                 "of one: start mongod with --replSet rs0, then run rs.initiate() in mongosh"
             )
         app_name = self._options.get("appname") or database.client.options.pool_options.appname or ""
-        self._writer = Writer(database, str(app_name), self._timeout, hello["maxWireVersion"] >= _WIRE_VERSION_8)
+        self._writer = Writer(database, hello, str(app_name), self._timeout)
         found = await database["meta"].find_one({"_id": "format"})
         if found and found["version"] > documents.FORMAT:
             raise SetupError(
@@ -173,10 +169,10 @@ class MongoStore:
             for start in range(0, len(keys), _IDS_PER_READ):
                 wanted = keys[start : start + _IDS_PER_READ]
                 where = {"_id": wanted[0] if len(wanted) == 1 else {"$in": wanted}}
-                found += await collection.find(where, batch_size=_WHOLE_BATCH).to_list(None)
+                found += await awaited(collection.find(where, batch_size=_WHOLE_BATCH).to_list(None))
             return found
 
-        found = await self._run(read)
+        found = await self._run(lambda database: in_one_hop(database, read))
         with collector_paused():
             return {record.id: record for record in (from_document(kind, document) for document in found)}
 
@@ -187,7 +183,11 @@ class MongoStore:
         if query.by:
             sort = [(name, -1 if query.by.descending else 1) for name in (query.by.field, "order", "_id")]
         options: dict[str, Any] = {"sort": sort, "limit": query.limit or 0, "batch_size": _WHOLE_BATCH}
-        found = await self._run(lambda it: it[COLLECTIONS[kind]].find(to_filter(query), **options).to_list(None))
+
+        async def read(database: Database) -> list[Document]:
+            return await awaited(database[COLLECTIONS[kind]].find(to_filter(query), **options).to_list(None))
+
+        found = await self._run(lambda database: in_one_hop(database, read))
         return [from_document(kind, document) for document in found]
 
     async def count(self, kind: type[Record], query: Query) -> int:
@@ -200,35 +200,14 @@ class MongoStore:
         if indexes := [*map(documents.value_index, value_keys)]:
             await self._run(lambda it: it[COLLECTIONS[Head]].create_indexes(indexes))
 
-    async def watch(self, writer: str = "") -> AsyncGenerator[Address | None, None]:
-        kinds = {COLLECTIONS[kind]: kind for kind in WATCHED}
-        # Ids only: a stream that carried documents would break on the first large one.
-        pipeline: list[Document] = [
-            {"$match": {"operationType": {"$in": ["insert", "delete"]}, "ns.coll": {"$in": list(kinds)}}},
-            {"$match": {"fullDocument.nonce": {"$not": re.compile(f"^{re.escape(writer)}")}} if writer else {}},
-            {"$project": {"ns.coll": 1, "documentKey._id": 1}},
-        ]
+    async def watch(self, writer: str = "", urgent: Urgent = always) -> AsyncGenerator[Address | None, None]:
         await self.open()
         database = self._database
         assert database is not None
-        token = None
-        while True:
-            try:
-                async with await awaited(database.watch(pipeline, resume_after=token, max_await_time_ms=500)) as stream:
-                    if token is None:
-                        yield None
-                    while stream.alive:
-                        token = stream.resume_token
-                        if change := await stream.try_next():
-                            tenant, id = documents.split_document_id(change["documentKey"]["_id"])
-                            yield Address(kinds[change["ns"]["coll"]], tenant, id)
-                    token = None
-            except errors.PyMongoError as error:
-                if self._database is not database:  # The store was closed.
-                    return
-                logger.info("The change stream broke, and is being resumed: %s", type(error).__name__)
-                token = None if getattr(error, "code", None) in _NO_RESUME else token
-                await asyncio.sleep(0.5)
+        pace = Pace(lambda: self._writer.count, urgent)
+        async with aclosing(changes(database, writer, pace, lambda: self._database is database)) as stream:
+            async for address in stream:
+                yield address
 
     async def _tenants(self) -> list[str]:
         """Those that have any entity or thread."""

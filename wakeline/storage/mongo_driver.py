@@ -3,10 +3,11 @@
 import asyncio
 import inspect
 import os
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Literal, TypeVar, cast, overload
 
 from pymongo import AsyncMongoClient
+from pymongo.asynchronous.database import AsyncDatabase
 
 from wakeline.errors import SetupError
 from wakeline.storage.documents import Document
@@ -15,6 +16,7 @@ T = TypeVar("T")
 MongoDriver = Literal["motor", "pymongo"]
 Client = AsyncMongoClient[Document]
 """Motor's client has the same methods. Where only one of the two is awaited, pass the call to `awaited`."""
+Database = AsyncDatabase[Document]
 
 
 def new_client(url: str, driver: MongoDriver, **options: Any) -> Client:
@@ -37,6 +39,28 @@ async def awaited(result: T) -> T: ...
 async def awaited(result: Any) -> Any:
     """The result of a call that only one driver makes a coroutine."""
     return await result if inspect.isawaitable(result) else result
+
+
+def unwrapped_database(database: Database) -> Any:
+    """The database that `in_one_hop` hands to its work: for Motor, the blocking one that it wraps."""
+    return database if isinstance(database, AsyncDatabase) else database.delegate
+
+
+async def in_one_hop(database: Database, work: Callable[[Database], Coroutine[Any, Any, T]]) -> T:
+    """Make several calls, where Motor would go to a thread and back for each. `work` may await only `awaited` ones."""
+    if (inner := unwrapped_database(database)) is database:
+        return await work(database)
+    from motor.frameworks.asyncio import run_on_executor
+
+    return cast(T, await run_on_executor(asyncio.get_running_loop(), _run_through, work, inner))  # type: ignore[no-untyped-call]
+
+
+def _run_through(work: Callable[[Database], Coroutine[Any, Any, T]], database: Database) -> T:
+    try:
+        work(database).send(None)
+    except StopIteration as end:
+        return cast(T, end.value)
+    raise AssertionError("Work in one hop has awaited something other than the driver")
 
 
 async def renew_connections(client: Client) -> None:

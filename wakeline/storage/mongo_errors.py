@@ -52,13 +52,18 @@ def _codes(error: Exception) -> set[int | None]:
     )
 
 
+def is_duplicate(error: Exception) -> bool:
+    """Whether an insert's id was taken."""
+    return DUPLICATE_KEY in _codes(error)
+
+
 def translated(error: Exception) -> Exception | None:
     """Our own exception for one that is no outage, where we have one."""
     if isinstance(error, UnicodeEncodeError):
         return Invalid("A key, name or message holds a lone surrogate, which is not text. Leave it out")
     if isinstance(error, errors.DocumentTooLarge) or _TOO_LARGE in _codes(error):
         return LimitExceeded("A record would be larger than MongoDB's 16 MiB. Store less at once")
-    return Stale() if DUPLICATE_KEY in _codes(error) else None
+    return Stale() if is_duplicate(error) else None
 
 
 def cause_of(error: Exception) -> str:

@@ -4,7 +4,8 @@ from pymongo import errors
 
 from wakeline.errors import SetupError
 from wakeline.storage.documents import COLLECTIONS
-from wakeline.storage.mongo import Database, MongoStore
+from wakeline.storage.mongo import MongoStore
+from wakeline.storage.mongo_driver import Database
 from wakeline.storage.mongo_errors import is_outage, refusal_of
 
 # By range and not by hash, so that a thread's log, which is one range of ids, stays together.

@@ -1,7 +1,7 @@
 """The `Store` protocol: documents by class, tenant and id, with one atomic write."""
 
 import math
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
@@ -15,12 +15,19 @@ R = TypeVar("R", bound=Record)
 WATCHED: tuple[type[Record], ...] = (Append, Commit, PendingApproval)
 PATIENCE: ContextVar[float] = ContextVar("wakeline_patience", default=0)
 """Seconds of an outage that this task would sooner wait out than get `Unavailable`, if that is more than usual."""
+Urgent = Callable[[], bool]
+
+
+def always() -> bool:
+    """For a watcher to whom everything is urgent."""
+    return True
 
 
 class Stale(Exception):
     """A batch expected something that is no longer so, and none of it was written.
 
-    After a lost connection, that something can be the batch's own first attempt: look up an id to tell.
+    After a lost connection, that something can be the batch's own first attempt: look up an id to tell. Whatever
+    has taken the id of an insert can be read by then.
     """
 
 
@@ -150,10 +157,10 @@ class Store(Protocol):
     async def index(self, value_keys: Iterable[str]) -> None:
         """Make conditions on these keys of `Head.values` fast."""
 
-    def watch(self, writer: str = "") -> AsyncGenerator[Address | None, None]:
+    def watch(self, writer: str = "", urgent: Urgent = always) -> AsyncGenerator[Address | None, None]:
         """None once it is listening, then the address of each `WATCHED` record that anyone inserts or deletes.
 
-        Appends whose nonce starts with `writer` may be left out.
+        Appends whose nonce starts with `writer` may be left out. While `urgent` says no, addresses may come late.
         """
 
     async def ping(self) -> None:
