@@ -15,6 +15,9 @@ from wakeline.records.approvals import Approval, ApprovalStatus
 from wakeline.records.executions import ToolExecution, TurnStatus
 from wakeline.records.messages import Message, Role, Usage
 
+_OF_EVERY_STEP: set[type] = {log.TextDelta, log.Replied, log.ToolCallStarted, log.ToolCallCompleted}
+_OF_EVERY_STEP |= {log.ContinuationEvaluated, log.StateUpdated, log.StepCompleted}
+
 
 class Transcript:
     """The fold of a thread's log up to `last_seq`."""
@@ -107,6 +110,8 @@ class Transcript:
         if isinstance(record, log.Event):
             self.events.append((self.last_seq, record))
         match record:
+            case _ if type(record) in _OF_EVERY_STEP:
+                self._apply_to_step(self.turns[record.turn_id or ""].steps[-1], record)
             case _ if self.settings.apply(record):
                 if isinstance(record, log.StateSet) and (turn := self.started_turn) and turn.operations:
                     next(reversed(turn.operations.values())).state = record.state

@@ -43,6 +43,8 @@ class Prepared:
 async def prepare(space: Workspace, *, guard_reads: bool = False) -> Prepared:
     """Validate what a unit has changed. With `guard_reads`, the roots that it read must stay as they are."""
     space.ended = True
+    if not (space.heads or space.history or space.added or space.tracked or space.removed):
+        return Prepared(Changeset({}, {}), Drafter(space.view.catalog), space)
     outside = [*space.tracked, *map(root_of, (*space.removed.values(), *space.taken_out.values()))]
     copies = [each.root for each in (*space.heads.values(), *space.history.values()) if each.objects]
     roots = _distinct([*copies, *outside, *space.added])

@@ -1,6 +1,7 @@
 """One server's figures for Prometheus."""
 
 from collections.abc import Callable
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
@@ -28,6 +29,7 @@ class Metrics:
             )
             for kind, subject in _SUBJECTS.items()
         }
+        self._histogram = cache(lambda kind, *labels: self._seconds[kind].labels(*labels))
         self._tokens = Counter("wakeline_tokens", "Tokens read and written.", ["model", "direction"], registry=registry)
         self.take_overs = Counter("wakeline_take_overs", "Turns taken over from a lapsed lease.", registry=registry)
 
@@ -40,7 +42,7 @@ class Metrics:
         if span.kind == "model" and len(self._models) < _MOST_MODELS:  # A client can name any model for its thread.
             self._models.add(span.name)
         name = span.name if span.kind != "model" or span.name in self._models else "other"
-        self._seconds[span.kind].labels(name, span.outcome).observe(span.seconds)
+        self._histogram(span.kind, name, span.outcome).observe(span.seconds)
         for direction in ("input", "output") if span.kind == "model" else ():
             self._tokens.labels(name, direction).inc(span.attributes.get(f"gen_ai.usage.{direction}_tokens", 0))
 

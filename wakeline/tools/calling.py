@@ -114,11 +114,8 @@ class _Attempt:
         return tuple(EntityVersion(each.node.lineage_id, each.node.ecs_id) for each in read)
 
     async def run(self) -> Outcome | Request:
-        if ended := await self.guarded(self.bind):
+        if ended := await self.start():
             return ended
-        if self.request and self.tool.approval == "call":
-            return self.asking()
-        await self.recorder.begin(self.tool.external)
         if ended := await self.guarded(self.execute):
             return ended
         changeset, catalog = self.prepared.changeset, self.site.view.catalog
@@ -133,6 +130,23 @@ class _Attempt:
         self.space.release()
         del self.arguments, self.result
         return outcome
+
+    async def start(self) -> Outcome | Request | None:
+        """Bind the arguments and record the start. What it returns stands in for running the tool."""
+        tool = self.tool
+        if tool._has_entities and not (tool.approval or tool.external or tool.idempotent):
+            # It will be recorded as started whatever its arguments are, so that write need not wait for their reads.
+            beginning = asyncio.create_task(self.recorder.begin(False))
+            try:
+                return await self.guarded(self.bind)
+            finally:
+                await beginning
+        if ended := await self.guarded(self.bind):
+            return ended
+        if self.request and tool.approval == "call":
+            return self.asking()
+        await self.recorder.begin(tool.external)
+        return None
 
     def asking(self, **more: Any) -> Request:
         assert self.request is not None

@@ -162,6 +162,10 @@ class Tool(Generic[P, T]):
         """The JSON Schema of its result."""
         return self._contract.output_schema
 
+    @cached_property
+    def _has_entities(self) -> bool:
+        return any(self._entity_types())
+
     def _entity_types(self) -> Iterator[type[Entity]]:
         """The entity classes that it takes or gives."""
         signature = self._contract.signature
