@@ -18,12 +18,12 @@ class Stock(Entity):
     items: list[Item]
 
 
-def look_up(number: int) -> str:
+async def look_up(number: int) -> str:
     """Give 200 bytes."""
     return TEXT
 
 
-def count(stock: Stock, number: int) -> str:
+async def count(stock: Stock, number: int) -> str:
     """Edit one item, and give 200 bytes."""
     stock.items[number % ITEMS].count += 1
     return TEXT

@@ -24,7 +24,7 @@ from wakeline.agents.window import window
 from wakeline.errors import DefinitionError, LimitExceeded, NotFound
 from wakeline.records import log
 from wakeline.records.executions import Outcome, ToolExecution, ToolStatus
-from wakeline.records.messages import Message, Reply, Role, ToolCall
+from wakeline.records.messages import Message, Reply, Role, ToolCall, Usage
 from wakeline.records.text import cut_for_model, require_size, well_formed
 from wakeline.telemetry import span
 from wakeline.tools.arguments import as_given
@@ -69,7 +69,7 @@ class Executor:
         shown, used = await window(state.messages, self._setup, self._log)
         self._streamed = None
         reply = await produce(state if shown is state.messages else replace(state, messages=shown))
-        state = await self._record(replace(state, usage=state.usage + used), reply)
+        state = await self._record(state, reply, used)
         return await self._run_hooks("after_model", state)
 
     async def ask_model(
@@ -154,7 +154,7 @@ class Executor:
         """Look at the attachments for a new step, and return the versions that are new to the model."""
         return await self._handles.look(self._view)
 
-    async def _record(self, state: AgentState, reply: Reply) -> AgentState:
+    async def _record(self, state: AgentState, reply: Reply, used_before: Usage = Usage()) -> AgentState:
         if not isinstance(reply, Reply):
             raise DefinitionError(f"A driver's reply must be a Reply, not a {type(reply).__name__}")
         step, text, calls = _step(state), well_formed(reply.text), []
@@ -177,7 +177,8 @@ class Executor:
         )
         self._log.say(message, record)
         step = replace(step, replies=(*step.replies, message), usage=step.usage + reply.usage, cut_off=reply.cut_off)
-        return self._settled(replace(state, usage=state.usage + reply.usage, current_step=step))
+        self._given = self._log.history
+        return replace(state, messages=self._given, usage=state.usage + used_before + reply.usage, current_step=step)
 
     async def _as_json(self, arguments: Any) -> Any:
         try:
@@ -208,7 +209,7 @@ class Executor:
                 state = await self._run_hooks("after_tool", state, HookContext(run.call, tool_execution=execution))
         if waits := [run.approval_id or "" for run, execution in zip(runs, executions, strict=True) if not execution]:
             raise Waiting(waits)
-        return self._settled(replace(state, hook_context=HookContext()))
+        return self._settled(state if state.hook_context.call is None else replace(state, hook_context=HookContext()))
 
     async def _plan(self, state: AgentState, run: CallRun) -> tuple[AgentState, Outcome | None]:
         """Let the hooks rewrite a call. The outcome is set if they block it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Literal, get_args
 
 from wakeline.agents.state import AgentState
@@ -22,6 +23,7 @@ HookName = Literal[
     "on_stop",
     "after_turn",
 ]
+_name_of = attrgetter("name")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +52,7 @@ class Hooks:
 
     def has(self, name: HookName) -> bool:
         """Whether there is a hook of this name."""
-        return any(hook.name == name for hook in self._hooks)
+        return name in map(_name_of, self._hooks)
 
     async def run(self, name: HookName, state: AgentState, supplies: Supplies) -> AgentState:
         """The state after the hooks of a name. One that returns None leaves it as it is."""

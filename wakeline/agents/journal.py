@@ -1,7 +1,8 @@
 """A thread's log in a store, with its fold kept up to date."""
 
 import asyncio
-import secrets
+import os
+import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 
@@ -13,6 +14,9 @@ from wakeline.records.threads import Append, Thread, append_id, split_append_id
 from wakeline.storage.store import AnyOf, Batch, Query, Stale, Store, Where
 
 _APPEND_BYTES = 15 * 2**20
+_nonces = random.Random()  # Asking the system for each would let go of the GIL, and wait to get it back.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_nonces.seed)
 Decide = Callable[[Transcript], Sequence[log.LogRecord]]
 
 
@@ -55,7 +59,7 @@ class Journal:
             while records := decide(self.transcript):
                 if self.transcript.deleted:
                     raise NotFound(f"Thread {self.thread.id} was deleted")
-                first_seq, nonce = self.transcript.last_seq + 1, self._writer + secrets.token_hex(6)
+                first_seq, nonce = self.transcript.last_seq + 1, f"{self._writer}{_nonces.getrandbits(48):012x}"
                 appends = self._appends(records, first_seq, nonce)
                 beside = bookkeeping(self.thread, self.transcript, records, self._lease) + (batch or Batch())
                 try:

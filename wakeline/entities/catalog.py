@@ -164,9 +164,13 @@ def _source(upgrade: Upgrade | None) -> str | bool:
     return True
 
 
+_ABSTRACT = (Entity, BaseModel, Enum)
+"""These stand for no class in particular."""
+
+
 def _family(cls: type) -> list[type]:
-    """A class with all that inherit from it. Entity and BaseModel themselves stand for no class in particular."""
-    if cls in (Entity, BaseModel, Enum):
+    """A class with all that inherit from it."""
+    if cls in _ABSTRACT:
         return []
     subclasses: list[type] = cls.__subclasses__()
     return [cls, *(member for sub in subclasses for member in _family(sub))]
@@ -198,7 +202,7 @@ class Catalog:
 
     def add(self, cls: type) -> None:
         """Take in a class, with those that it mentions and those that inherit from it."""
-        if cls in self._names or not _family(cls):
+        if cls in self._names or cls in _ABSTRACT:
             return
         mentioned = list(_mentioned(cls))
         if is_named(cls):

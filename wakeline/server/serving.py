@@ -84,9 +84,12 @@ def serve(app: Declaration, settings: Settings, say: Callable[[str], None], *, d
 
 
 def _spare_the_collector() -> None:
-    """Threads and versions are many small objects in no cycle, which the default would go through far too often."""
+    """Threads and versions are many small objects that stay, which the default would go through far too often.
+
+    A thread that has left the cache holds cycles, so full collections must not become too rare either.
+    """
     gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+    gc.set_threshold(10_000, 2, 10)
 
 
 @contextmanager

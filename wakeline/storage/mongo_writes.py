@@ -3,18 +3,20 @@
 import asyncio
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pymongo import errors
 
 from wakeline.records.threads import Append
 from wakeline.storage.documents import COLLECTIONS, Document, to_document
-from wakeline.storage.mongo_driver import Database, in_one_hop
+from wakeline.storage.mongo_driver import Database, awaited, in_one_hop
 from wakeline.storage.mongo_errors import DUPLICATE_KEY
 from wakeline.storage.mongo_operations import Operations
 from wakeline.storage.mongo_transactions import Transactions
 from wakeline.storage.store import Batch, Stale
 
+_LOG = COLLECTIONS[Append]
 _WIRE_VERSION_8 = 25
 _SLOW_SECONDS = 0.25
 _SENDERS = 2
@@ -30,7 +32,6 @@ class Writer:
         self._database, self._transactions = database, Transactions(database, app_name, timeout)
         self._in_one_command = hello["maxWireVersion"] >= _WIRE_VERSION_8
         self._sharded = "setName" not in hello
-        self._log = database[COLLECTIONS[Append]]
         self._queued: list[tuple[Document, Done]] = []
         self._senders = 0
         self._sharing: list[tuple[Operations, Done]] = []
@@ -91,13 +92,25 @@ class Writer:
                 faults: dict[int, Exception] = {}
                 try:
                     many = [document for document, _ in queued]
-                    await (self._log.insert_many(many, ordered=False) if many[1:] else self._log.insert_one(many[0]))
+                    await in_one_hop(self._database, partial(self._insert, many))
                 except Exception as error:
                     faults = _faults(error, len(queued))
                 for index, (_, done) in enumerate(queued):
                     _settle(done, faults.get(index))
         finally:
             self._senders -= 1
+
+    async def _insert(self, appends: list[Document], database: Database) -> None:
+        if appends[1:]:
+            await awaited(database[_LOG].insert_many(appends, ordered=False))
+            return
+        # As a plain command, MongoDB keeps no record for retrying it. An append is settled by its id instead.
+        command = {"insert": _LOG, "documents": appends, "writeConcern": database.write_concern.document}
+        answer = await awaited(database.command(command))
+        if unconfirmed := answer.get("writeConcernError"):
+            raise errors.WriteConcernError(unconfirmed.get("errmsg"), unconfirmed.get("code"), unconfirmed)
+        if "writeErrors" in answer:
+            raise errors.BulkWriteError(answer)
 
     def _transact_soon(self, batch: Batch, done: Done) -> None:
         """In a task of its own, since a transaction that was dropped half way would go on locking its documents."""
