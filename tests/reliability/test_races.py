@@ -17,7 +17,7 @@ from wakeline.records import log
 from wakeline.records.approvals import PendingApproval
 from wakeline.records.record import now
 from wakeline.records.threads import Append, Lease, append_id
-from wakeline.storage.store import Batch
+from wakeline.storage.store import Batch, Stale
 
 APP = App(agents=[Agent("idle", driver=DeterministicDriver.playing([]))])
 
@@ -142,3 +142,14 @@ async def test_a_damaged_log_does_not_break_off_a_sweep(tenant, caplog):
         await lapse(store, journal.thread)
         await store.swept()
     assert {message.split(":")[0] for message in caplog.messages} == {f"Thread {journal.thread.id} cannot be taken up"}
+
+
+async def test_a_collision_with_an_append_that_is_then_rolled_back_is_unavailable(tenant):
+    class Electing(Wrapped):
+        async def write(self, batch):
+            raise Stale
+
+    async with running(APP, store := MemoryStore(), tenant, 60) as runtime:
+        journal = Journal(Electing(store), await create_thread(runtime.view(runtime.local), "idle"))
+        with pytest.raises(Unavailable):
+            await queue_turn(journal, runtime.local, "Go")

@@ -15,6 +15,7 @@ _MONGOD = [
     "--wiredTigerCacheSizeGB=0.25",
     "--wiredTigerEngineConfigString=log=(prealloc=false)",
     "--oplogSize=64",
+    "--setParameter=enableTestCommands=1",
     # A change stream waits to hear from every shard, and an idle one speaks up only this often.
     "--setParameter=periodicNoopIntervalSecs=1",
 ]

@@ -15,12 +15,12 @@ from tests.storage.test_store import append, claim, head
 from wakeline import MongoStore, SetupError
 from wakeline.agents.journal import read_journal
 from wakeline.records.threads import Append
-from wakeline.records.versions import Head
+from wakeline.records.versions import Head, KeyClaim
 from wakeline.server.maintenance import verify
 from wakeline.storage.backups import back_up, restore
 from wakeline.storage.documents import COLLECTIONS
 from wakeline.storage.sharding import shard
-from wakeline.storage.store import Batch, Query
+from wakeline.storage.store import Batch, Query, Where
 
 globals().update({name: test for name, test in vars(test_store).items() if name.startswith("test_")})
 
@@ -159,3 +159,20 @@ async def test_a_backup_of_both_shards_is_restored_onto_both(store, client, shar
     await restore(store, tmp_path / "backup")
     assert all(before) and [list(each.log.find().sort("_id")) for each in shards] == before
     assert await verify(app, store, print)
+
+
+async def test_a_reader_who_sees_one_shards_part_of_a_commit_finds_the_rest(store, urls, shards, tenant):
+    reader, slow = MongoStore(urls[1]), shards[1].client.admin
+    late = {"failCommands": ["commitTransaction"], "failInternalCommands": True}
+    slow.command(
+        "configureFailPoint",
+        "failCommand",
+        mode={"times": 1},
+        data=late | {"blockConnection": True, "blockTimeMS": 500},
+    )
+    writing = asyncio.create_task(store.write(Batch(inserts=[head(tenant, "a"), claim(tenant, "k")])))
+    while not await reader.find(Head, Query(tenant, [Where("id", "eq", "a")])):
+        await asyncio.sleep(0.005)
+    assert list(await reader.get(KeyClaim, tenant, ["k"])) == ["k"]
+    await writing
+    await reader.close()

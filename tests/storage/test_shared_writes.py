@@ -7,7 +7,7 @@ import pytest
 from pymongo import MongoClient
 
 from tests.counting import CommandCounter
-from tests.storage.test_mongo import failing
+from tests.storage.test_mongo import UNCONFIRMED, failing
 from tests.storage.test_store import append, claim
 from wakeline import MongoStore
 from wakeline.records.threads import Append
@@ -71,7 +71,7 @@ async def test_of_two_batches_that_expect_one_value_only_one_gets_through(store,
 @pytest.mark.parametrize(
     ("command", "fault"),
     [
-        ("commitTransaction", {"writeConcernError": {"code": 64, "errmsg": "waiting for replication timed out"}}),
+        ("commitTransaction", UNCONFIRMED),
         ("commitTransaction", {"errorCode": 112, "errorLabels": ["TransientTransactionError"]}),
         ("bulkWrite", {"closeConnection": True}),
     ],
@@ -80,6 +80,31 @@ async def test_a_shared_transaction_that_is_interrupted_stores_each_batch_once(c
     with failing(client, command, {"times": 1}, **fault):
         assert await outcomes(store, pairs(tenant, 5)) == {}
     assert await store.count(Append, Query(tenant)) == 5
+
+
+async def test_a_collision_that_no_majority_has_confirmed_is_tried_again_before_it_counts(
+    client, store, counter, tenant
+):
+    await store.write(batch := Batch(inserts=[append(tenant, "t/1")]))
+    with failing(client, "insert", {"times": 2}, **UNCONFIRMED), counter.counting() as commands, pytest.raises(Stale):
+        await store.write(batch)
+    assert commands.count("insert") == 3
+
+
+async def test_a_server_that_refuses_one_command_for_many_collections_gets_one_for_each(client, store, counter, tenant):
+    with failing(client, "bulkWrite", "alwaysOn", errorCode=115):
+        assert await outcomes(store, pairs(tenant, 3)) == {}
+    with counter.counting() as commands:
+        assert await outcomes(store, pairs(tenant + "b", 1)) == {}
+    assert commands == ["insert", "insert", "commitTransaction"]
+    assert await store.count(Append, Query(tenant)) == 3
+
+
+async def test_a_user_who_may_not_end_stalled_transactions_is_told_once(client, store, caplog):
+    with failing(client, "aggregate", "alwaysOn", errorCode=13):
+        for _ in range(2):
+            await store._writer._transactions.end_stalled()
+    assert len([message for message in caplog.messages if "Grant it inprog" in message]) == 1
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from wakeline.storage.store import Address, Batch
 
 _CONCERNED = {log.TurnQueued, log.TurnPaused, log.TurnFinished, log.CancelRequested, log.ThreadDeleted}
 _CONCERNED |= {log.ApprovalRequested, log.ApprovalDecided}
+"""Every kind of record that is matched below."""
 
 
 def bookkeeping(

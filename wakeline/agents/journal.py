@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from wakeline.agents.bookkeeping import bookkeeping
 from wakeline.agents.transcript import Transcript
-from wakeline.errors import LimitExceeded, NotFound
+from wakeline.errors import LimitExceeded, NotFound, Unavailable
 from wakeline.records import log
 from wakeline.records.threads import Append, Thread, append_id, split_append_id
 from wakeline.storage.store import AnyOf, Batch, Query, Stale, Store, Where
@@ -69,8 +69,10 @@ class Journal:
                         Append, Query(self.thread.tenant, log_range(self.thread.id, first_seq))
                     )
                     self._fold(found)
-                    if not found:
+                    if not found and batch:
                         raise
+                    if not found:  # What took the seq was rolled back in an election.
+                        raise Unavailable("The database has changed its primary. Try again shortly") from None
                     if found[0].nonce == nonce:  # Our own write, whose acknowledgement was lost.
                         return
                 else:

@@ -23,6 +23,11 @@ class OrderedRecord(Record):
     """
 
 
+def size_of(record: Record) -> int:
+    """The bytes of its encoded content, beside which its other fields are small."""
+    return sum(len(getattr(record, name, b"")) for name in ("data", "records", "execution"))
+
+
 def now() -> datetime:
     """The time, to the millisecond as MongoDB keeps it. It is for showing: nothing is ordered by it."""
     time = datetime.now(UTC)

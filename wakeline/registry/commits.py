@@ -13,7 +13,7 @@ from wakeline.entities.sharing import lineage_of, nodes_of, unshared
 from wakeline.errors import Unavailable
 from wakeline.limits import limits, require_within
 from wakeline.records.commits import Branch, Commit, CommitKind, RootChange
-from wakeline.records.record import Record, now
+from wakeline.records.record import Record, now, size_of
 from wakeline.records.versions import MAIN, Bundle, Chunk, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.bundles import with_bundles
 from wakeline.registry.changeset import Cause, Changeset
@@ -47,7 +47,7 @@ class Landing:
     batch: Batch
 
 
-Writer = Callable[[Landing], Awaitable[None]]
+WriteLanding = Callable[[Landing], Awaitable[None]]
 """Writes a landing's batch, with whatever has to be atomic with it. May raise `Stale`."""
 
 
@@ -56,7 +56,7 @@ async def commit(
     changesets: Sequence[Changeset],
     cause: Cause,
     policy: ConflictPolicy = ConflictPolicy.FAIL,
-    write: Writer | None = None,
+    write: WriteLanding | None = None,
     attempts: int = ATTEMPTS,
 ) -> Landing:
     """Merge changesets onto the heads and store the result, again if another writer got there first."""
@@ -136,18 +136,14 @@ async def _landed(view: View, stored: Commit, tried: Landing) -> Landing:
     return replace(tried, commit=stored, after={**tried.after, **{node.lineage_id: node for node in after.values()}})
 
 
-def _size(record: Record) -> int:
-    return len(record.data) if isinstance(record, Version | Chunk | Bundle) else 0
-
-
 def _parts(records: list[Record]) -> list[list[Record]]:
     parts: list[list[Record]] = []
     size = 0
     for record in records:
-        size += _size(record)
+        size += size_of(record)
         if not parts or len(parts[-1]) == _MOST_RECORDS or size > _MOST_BYTES:
             parts.append([])
-            size = _size(record)
+            size = size_of(record)
         parts[-1].append(record)
     return parts
 

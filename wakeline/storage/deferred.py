@@ -1,4 +1,4 @@
-"""A store that is used only once something has been written to it."""
+"""A store that has something done before each use."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 

@@ -30,6 +30,7 @@ logger = logging.getLogger("wakeline")
 T = TypeVar("T")
 
 _NAMESPACE_EXISTS = 48
+_WIRE_VERSION_5 = 13
 _IDS_PER_READ = 50_000
 _WHOLE_BATCH = 1_000_000  # The default first batch of 101 documents would cost most reads a second round trip.
 # Waiting for a primary happens in `run`, where it holds no thread. The rest notices a frozen node in seconds.
@@ -99,6 +100,8 @@ class MongoStore:
                 f"MongoDB at {self._where} is a standalone server, which has no transactions. Make it a replica set "
                 "of one: start mongod with --replSet rs0, then run rs.initiate() in mongosh"
             )
+        if hello["maxWireVersion"] < _WIRE_VERSION_5:
+            raise SetupError(f"MongoDB at {self._where} is older than 5.0, and has no snapshot reads. Upgrade it")
         app_name = self._options.get("appname") or database.client.options.pool_options.appname or ""
         self._writer = Writer(database, hello, str(app_name), self._timeout)
         found = await database["meta"].find_one({"_id": "format"})
@@ -160,21 +163,26 @@ class MongoStore:
         await self._run(lambda _: self._writer.write(batch))
 
     async def get(self, kind: type[R], tenant: str, ids: Iterable[str]) -> dict[str, R]:
-        keys = [document_id(tenant, id) for id in ids]
+        keys = {document_id(tenant, id) for id in ids}
+        found = await self._by_id(kind, keys, snapshot=kind is Head and len(keys) > 1)
+        if len(found) < len(keys) and self._writer.sharded:
+            # A commit across shards shows on one before another. Only a snapshot read waits for the rest of it.
+            found = await self._by_id(kind, keys, snapshot=True)
+        with collector_paused():
+            return {record.id: record for record in (from_document(kind, document) for document in found)}
 
+    async def _by_id(self, kind: type[Record], keys: set[str], *, snapshot: bool) -> list[Document]:
         async def read(database: Database) -> list[Document]:
-            collection, found = database[COLLECTIONS[kind]], []
-            if kind is Head and len(keys) > 1:
+            collection, found, every = database[COLLECTIONS[kind]], [], sorted(keys)
+            if snapshot:
                 collection = collection.with_options(read_concern=ReadConcern("snapshot"))
-            for start in range(0, len(keys), _IDS_PER_READ):
-                wanted = keys[start : start + _IDS_PER_READ]
+            for start in range(0, len(every), _IDS_PER_READ):
+                wanted = every[start : start + _IDS_PER_READ]
                 where = {"_id": wanted[0] if len(wanted) == 1 else {"$in": wanted}}
                 found += await awaited(collection.find(where, batch_size=_WHOLE_BATCH).to_list(None))
             return found
 
-        found = await self._run(lambda database: in_one_hop(database, read))
-        with collector_paused():
-            return {record.id: record for record in (from_document(kind, document) for document in found)}
+        return await self._run(lambda database: in_one_hop(database, read))
 
     async def find(self, kind: type[R], query: Query) -> list[R]:
         if query.limit == 0:  # To MongoDB that means no limit.
@@ -220,6 +228,7 @@ class MongoStore:
     async def close(self) -> None:
         if self._database is not None:
             database, self._database = self._database, None
+            await self._writer.finish()
             with suppress(errors.PyMongoError):
                 await close_client(database.client)
 

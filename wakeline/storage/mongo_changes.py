@@ -10,6 +10,7 @@ from pymongo import errors
 
 from wakeline.storage.documents import COLLECTIONS, Document, split_document_id
 from wakeline.storage.mongo_driver import Database, awaited
+from wakeline.storage.mongo_errors import cause_of, is_outage
 from wakeline.storage.store import WATCHED, Address
 
 logger = logging.getLogger("wakeline")
@@ -69,6 +70,7 @@ async def changes(
         except errors.PyMongoError as error:
             if not is_open():
                 return
-            logger.info("The change stream broke, and is being resumed: %s", type(error).__name__)
+            level = logging.INFO if is_outage(error) else logging.WARNING
+            logger.log(level, "The change stream broke, and is being resumed: %s", cause_of(error))
             token = None if getattr(error, "code", None) in _NO_RESUME else token
             await asyncio.sleep(0.5)

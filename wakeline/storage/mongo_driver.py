@@ -41,14 +41,14 @@ async def awaited(result: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-def unwrapped_database(database: Database) -> Any:
+def native_database(database: Database) -> Any:
     """The database that `in_one_hop` hands to its work: for Motor, the blocking one that it wraps."""
     return database if isinstance(database, AsyncDatabase) else database.delegate
 
 
 async def in_one_hop(database: Database, work: Callable[[Database], Coroutine[Any, Any, T]]) -> T:
     """Make several calls, where Motor would go to a thread and back for each. `work` may await only `awaited` ones."""
-    if (inner := unwrapped_database(database)) is database:
+    if (inner := native_database(database)) is database:
         return await work(database)
     from motor.frameworks.asyncio import run_on_executor
 

@@ -10,6 +10,7 @@ from wakeline.storage.store import Stale
 DUPLICATE_KEY, _TOO_LARGE = 11000, 10334
 # Interrupted, ShutdownInProgress, PrimarySteppedDown, FailedToSatisfyReadPreference, HostUnreachable, and the like.
 _PASSING = {6, 7, 43, 50, 89, 91, 133, 134, 189, 202, 239, 246, 262, 9001, 10107, 11600, 11601, 11602, 13435, 13436}
+_PASSING |= {175, 237, 250}  # QueryPlanKilled, CursorKilled, StaleChunkHistory
 _LABELS = ("TransientTransactionError", "UnknownTransactionCommitResult", "RetryableWriteError")
 FAULTS = (errors.PyMongoError, errors.DocumentTooLarge, UnicodeEncodeError)
 

@@ -5,19 +5,19 @@ import logging
 import random
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 from pymongo import errors
 from pymongo.asynchronous.client_session import AsyncClientSession
 from pymongo.read_concern import ReadConcern
 
-from wakeline.storage.mongo_driver import Database, awaited, in_one_hop, renew_connections, unwrapped_database
+from wakeline.storage.mongo_driver import Database, awaited, in_one_hop, native_database, renew_connections
 from wakeline.storage.mongo_errors import is_duplicate, is_sessionless, unwrapped
 from wakeline.storage.mongo_operations import Operations
 
 logger = logging.getLogger("wakeline")
 _STALLED_SECONDS = 0.7
+_UNAUTHORIZED = 13
 _SNAPSHOT = ReadConcern("snapshot")
 
 
@@ -28,6 +28,7 @@ class Transactions:
         self._database, self._app_name, self._timeout = database, app_name, timeout
         self._sessions: set[Any] = set()
         self._idle_since: dict[tuple[Any, Any], float] = {}
+        self._warned = False
 
     async def run(self, operations: Operations) -> None:
         """Commit some operations, again while the fault is a passing one. Raises `Stale`, or the driver's errors."""
@@ -44,7 +45,7 @@ class Transactions:
 
     async def _run(self, operations: Operations, *, patient: bool) -> bool:
         deadline, pause, committing = time.monotonic() + self._timeout, 0.002, False
-        session: AsyncClientSession = unwrapped_database(self._database).client.start_session()
+        session: AsyncClientSession = native_database(self._database).client.start_session()
         self._sessions.add(own := session.session_id["id"])
 
         async def attempt(database: Database) -> None:
@@ -89,7 +90,7 @@ class Transactions:
         admin = self._database.client.get_database("admin", read_concern=ReadConcern("local"))
         idle = {"active": False, "appName": self._app_name, "transaction": {"$exists": True}}
         pipeline: list[dict[str, Any]] = [{"$currentOp": {"idleSessions": True}}, {"$match": idle}]
-        with suppress(errors.PyMongoError):
+        try:
             found = await (await awaited(admin.aggregate(pipeline))).to_list(None)
             found = [each for each in found if each["lsid"]["id"] not in self._sessions]
             # One that has done no work between two looks has been idle all that time.
@@ -98,6 +99,13 @@ class Transactions:
             if stalled := {id for (id, _), at in self._idle_since.items() if time.monotonic() - at > _STALLED_SECONDS}:
                 await admin.command("killSessions", [{"id": id} for id in stalled])
                 logger.warning("Ended %d transactions that a stopped server had left open", len(stalled))
+        except errors.PyMongoError as error:
+            if getattr(error, "code", None) == _UNAUTHORIZED and not self._warned:
+                self._warned = True
+                logger.warning(
+                    "A transaction that a stopped server leaves open will block its thread for a minute, since MongoDB "
+                    "does not let this user end it. Grant it inprog and killAnySession on the cluster"
+                )
 
 
 def _has_label(error: Exception, label: str) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pymongo import errors
 
+from wakeline.records.record import size_of
 from wakeline.records.threads import Append
 from wakeline.storage.documents import COLLECTIONS, Document, to_document
 from wakeline.storage.mongo_driver import Database, awaited, in_one_hop
@@ -18,7 +19,9 @@ from wakeline.storage.store import Batch, Stale
 
 _LOG = COLLECTIONS[Append]
 _WIRE_VERSION_8 = 25
+_NOT_SUPPORTED = 115
 _SLOW_SECONDS = 0.25
+_FINISH_SECONDS = 1
 _SENDERS = 2
 _MOST_SHARING, _MOST_SHARED_RECORDS, _MOST_SHARED_BYTES = 50, 16, 64 * 2**10
 """How many batches share a transaction, and how large each of them may be."""
@@ -31,7 +34,7 @@ class Writer:
     def __init__(self, database: Database, hello: Document, app_name: str, timeout: float) -> None:
         self._database, self._transactions = database, Transactions(database, app_name, timeout)
         self._in_one_command = hello["maxWireVersion"] >= _WIRE_VERSION_8
-        self._sharded = "setName" not in hello
+        self.sharded = "setName" not in hello
         self._queued: list[tuple[Document, Done]] = []
         self._senders = 0
         self._sharing: list[tuple[Operations, Done]] = []
@@ -58,10 +61,25 @@ class Writer:
             elif len(batch) == 1:
                 await in_one_hop(self._database, self._operations(batch).apply)
             elif batch:
-                self._transact_soon(batch, done := loop.create_future())
-                await done
+                await self._write_atomically(batch)
         finally:
             del self._began[number]
+
+    async def _write_atomically(self, batch: Batch) -> None:
+        in_one_command = self._in_one_command
+        self._transact_soon(batch, done := asyncio.get_running_loop().create_future())
+        try:
+            await done
+        except errors.OperationFailure as error:
+            if not (in_one_command and error.code == _NOT_SUPPORTED):
+                raise
+            self._in_one_command = False  # MongoDB 8 at the feature level of 7, as in the middle of an upgrade.
+            await self._write_atomically(batch)
+
+    async def finish(self) -> None:
+        """Give the writes whose callers were cancelled a moment to end, so that they leave nothing locked."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_FINISH_SECONDS)
 
     def _operations(self, batch: Batch) -> Operations:
         return Operations(batch, self._database.name, self._in_one_command)
@@ -116,7 +134,7 @@ class Writer:
         """In a task of its own, since a transaction that was dropped half way would go on locking its documents."""
         waiting = self._operations(batch), done
         # Across shards, a shared transaction would need the two-phase commit that each alone may be spared.
-        if self._sharded or not _is_small(batch):
+        if self.sharded or not _is_small(batch):
             self._start(self._transact([waiting]))
         elif 0 < len(self._sharing) < _MOST_SHARING:
             self._sharing.append(waiting)
@@ -148,8 +166,8 @@ def _settle(done: Done, fault: Exception | None) -> None:
 
 
 def _is_small(batch: Batch) -> bool:
-    size = sum(len(each.records if isinstance(each, Append) else getattr(each, "data", b"")) for each in batch.inserts)
-    return len(batch) <= _MOST_SHARED_RECORDS and size <= _MOST_SHARED_BYTES
+    records = (*batch.inserts, *batch.puts)
+    return len(batch) <= _MOST_SHARED_RECORDS and sum(map(size_of, records)) <= _MOST_SHARED_BYTES
 
 
 def _faults(error: Exception, count: int) -> dict[int, Exception]:

@@ -143,7 +143,7 @@ class Store(Protocol):
         """Apply a batch durably and atomically. Raises `Stale` if an insert exists or an update does not match."""
 
     async def get(self, kind: type[R], tenant: str, ids: Iterable[str]) -> dict[str, R]:
-        """Those of these records that exist, by id. Heads are read from one snapshot."""
+        """Those of these records that exist, by id. Up to 50,000 heads are read from one snapshot."""
 
     async def find(self, kind: type[R], query: Query) -> list[R]:
         """The records that match."""
