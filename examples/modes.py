@@ -58,7 +58,7 @@ async def main() -> None:
     except ApprovalNeeded as waiting:
         (approval,) = waiting.approvals
         print("Approving", approval.call.tool, approval.call.arguments)
-        print((await desk.decide(approval)).text)
+        print((await desk.decide(approval, approve=True)).text)
     print("Calls:", [each.tool for each in desk.turns[-1].tool_executions])
 
 

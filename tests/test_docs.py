@@ -2,7 +2,8 @@
 
 A page's `python` blocks run in order as one module, and may await at the top level. A block that starts with
 `# name.py` makes that module importable by this name, and functions named `test_*` are run. The operations in a page's
-`graphql` blocks are sent to a server in order, and none may meet an error. Other blocks are left alone.
+`graphql` blocks are sent to a server in order, and none may meet an error. A `py` block cannot run in a page, so it
+quotes a file in examples/, which does run. Other blocks are left alone.
 """
 
 import ast
@@ -142,6 +143,11 @@ async def test_the_examples_run(page, monkeypatch, tmp_path):
             problems = [value for name, value in fields if name in ("errors", "error", "conflicts") and value]
             assert not problems and None not in data.values(), (graphql.print_ast(operation), data)
             learned |= {name: value["id"] for name, value in fields if isinstance(value, dict) and "id" in value}
+
+
+def test_a_block_that_cannot_run_in_its_page_quotes_an_example():
+    examples = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "examples").glob("*.py"))
+    assert [page.name for page in PAGES for block in blocks(page, "py") if block.strip() not in examples] == []
 
 
 def anchors(page):

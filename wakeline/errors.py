@@ -86,7 +86,7 @@ class AlreadyDecided(WakelineError):
 
 
 class ApprovalNeeded(WakelineError):
-    """A turn that was run from Python waits for a person. It goes on with `await agent.decide(approval, ...)`."""
+    """A turn that was run from Python waits for a person. It goes on with `await agent.decide(approval, approve)`."""
 
     def __init__(self, approvals: Sequence["Approval"]) -> None:
         tools = ", ".join(approval.call.tool for approval in approvals)

@@ -73,11 +73,15 @@ async def test_a_script_sees_decides_and_traces_an_approval(registry):
     assert [(each.path, each.before, each.after) for each in approval.changes] == [("/value", 0, 1)]
     with pytest.raises(Busy):
         await agent.call("Again")
-    assert (await agent.decide(approval)).text == (await agent.decide(approval)).text == "Done."
+    with pytest.raises(TypeError, match="approve"):
+        await agent.decide(approval)
+    with pytest.raises(ValueError, match="True or False"):
+        await agent.decide(approval, "no")
+    assert (await agent.decide(approval, True)).text == (await agent.decide(approval, True)).text == "Done."
     with pytest.raises(AlreadyDecided, match="approved by ana"):
         await agent.decide(approval, False)
     with pytest.raises(NotFound):
-        await playing([]).decide(approval)
+        await playing([]).decide(approval, approve=True)
     (counter,) = await registry.of_type(Counter)
     trace = agent.trace((await registry.blame(counter, "/value")).commit)
     assert (counter.value, trace.tool_execution.tool, trace.step_number) == (1, "bump", 1)
@@ -150,7 +154,7 @@ async def test_the_values_that_were_approved_are_used_though_the_data_has_moved(
     plan.name, plan.notes, plan.tasks = "renamed", {}, [Task(title="new"), *plan.tasks]
     await agent.entities.register(plan)
     await agent.entities.register(Plan())
-    await agent.decide(approval)
+    await agent.decide(approval, approve=True)
     assert agent.turns[0].tool_executions[0].result == ["pour", "renamed", ["dig", "pour"], [1, "@p", 3, "@p", "dig"]]
 
 
@@ -165,7 +169,7 @@ async def test_a_list_of_entities_from_an_old_version_is_still_that_version_once
     plan.tasks[0].title = "new"
     await agent.entities.register(plan)
     (approval,) = await asking(agent.call("Go"))
-    await agent.decide(approval)
+    await agent.decide(approval, approve=True)
     assert (approval.resolved_arguments, results(agent)) == ({"tasks": [{"title": "old"}]}, ['["old"]'])
 
 
@@ -178,7 +182,7 @@ async def test_a_referenced_value_that_holds_an_entity_keeps_its_secret_and_its_
     plan = Plan(access=Access(token="hunter2", note="@p.name", task=Task(title="dig")))
     await inside.attach(agent, p=await agent.entities.register(plan))
     (approval,) = await asking(agent.call("Go"))
-    await agent.decide(approval)
+    await agent.decide(approval, approve=True)
     assert results(agent) == ['["hunter2","@p.name","dig"]'] and "hunter2" not in str(approval)
 
 
@@ -190,7 +194,7 @@ async def test_an_entity_that_is_spelled_out_in_the_arguments_can_be_approved():
     for arguments, said in [({}, "default"), ({"task": {"title": "dig"}}, "dig")]:
         agent = calling(title, **arguments)
         (approval,) = await asking(agent.call("Go"))
-        await agent.decide(approval)
+        await agent.decide(approval, approve=True)
         assert (approval.resolved_arguments, results(agent)) == ({"task": {"title": said}}, [said])
 
 
@@ -202,8 +206,8 @@ async def test_a_secret_that_an_approver_gives_reaches_the_tool_and_not_the_mode
     agent = calling(log_in, user="ana", password="ask the approver")
     (approval,) = await asking(agent.call("Go"))
     with pytest.raises(Invalid, match="user"):
-        await agent.decide(approval, arguments={"user": 1})
-    await agent.decide(approval, arguments={"user": "bo", "password": "hunter2"})
+        await agent.decide(approval, approve=True, arguments={"user": 1})
+    await agent.decide(approval, approve=True, arguments={"user": "bo", "password": "hunter2"})
     (text,) = results(agent)
     assert text.endswith("\ntrue") and '"user":"bo"' in text and "hunter2" not in text
     assert "hunter2" not in repr([agent.turns, agent.messages])
@@ -226,9 +230,9 @@ async def test_an_idempotent_tool_whose_reads_moved_runs_again_and_asks_only_if_
     (approval,) = await asking(agent.call("Go"))
     await set_value(registry, limit=limit)
     if asks_again:
-        (approval,) = await asking(agent.decide(approval))
+        (approval,) = await asking(agent.decide(approval, approve=True))
         assert 3 in [each.after for each in approval.changes] and not await registry.of_type(Task)
-    await agent.decide(approval)
+    await agent.decide(approval, approve=True)
     assert (runs, (await registry.of_type(Counter))[0].value) == ([10, limit], min(5, limit))
     assert len(await registry.of_type(Task)) == 1
 
@@ -241,7 +245,7 @@ async def test_parallel_calls_ask_together_and_are_decided_in_any_order():
         agent.hook(name)(lambda state: hooked.append(state.hook_context.call.arguments["text"]))
     first, second = await asking(agent.call("Go"))
     assert results(agent) == ["b"]
-    assert await asking(agent.decide(second)) == [first]
+    assert await asking(agent.decide(second, approve=True)) == [first]
     await agent.decide(first, False)
     assert statuses(agent) == [ToolStatus.REJECTED, ToolStatus.SUCCEEDED, ToolStatus.SUCCEEDED]
     assert sorted(hooked) == [*"aabbcc"]
@@ -252,7 +256,7 @@ async def test_what_hooks_did_before_a_wait_still_holds_after_it():
     agent.hook("before_tool")(lambda state: state.with_(arguments={"text": "hooked"}, metadata={"n": 1}))
     agent.hook("after_turn")(lambda state: seen.append(dict(state.execution.metadata)))
     (approval,) = await asking(agent.call("Go"))
-    await agent.decide(approval)
+    await agent.decide(approval, approve=True)
     assert (approval.resolved_arguments, results(agent), seen) == ({"text": "hooked"}, ["hooked"], [{"n": 1}])
 
 
@@ -264,7 +268,7 @@ async def test_waiting_does_not_count_towards_the_time_limit(monkeypatch):
     agent = playing([Reply(calls=[("echo", {"text": "hi"})]), DONE], [tool(echo, approval="call")], max_seconds=60)
     (approval,) = await asking(agent.call("Go"))
     Clock.monotonic = lambda: 3600
-    await agent.decide(approval)
+    await agent.decide(approval, approve=True)
     assert agent.turns[0].stop_reason is StopReason.COMPLETED
 
 
@@ -272,7 +276,7 @@ async def test_a_decision_that_comes_too_late_counts_as_a_rejection(monkeypatch)
     agent = calling(tool(echo, approval="call", approval_timeout=60), text="hi")
     (approval,) = await asking(agent.call("Go"))
     inside.set_clock(monkeypatch, lambda: datetime.now(UTC) + timedelta(seconds=61))
-    assert (await agent.decide(approval)).text == "Done."
+    assert (await agent.decide(approval, approve=True)).text == "Done."
     assert results(agent)[0].startswith("Rejected: Nobody approved")
 
 
@@ -286,7 +290,7 @@ async def test_an_approved_tool_whose_holder_is_lost_is_not_run_again():
 
     agent = calling(pay)
     (approval,) = await asking(agent.call("Go"))
-    deciding = asyncio.create_task(agent.decide(approval))
+    deciding = asyncio.create_task(agent.decide(approval, approve=True))
     await started.get()
     await inside.take_over(agent)
     assert [each.status for each in (await inside.last_turn(agent)).calls] == [ToolStatus.UNKNOWN] and started.empty()

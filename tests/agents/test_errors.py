@@ -76,7 +76,7 @@ async def test_a_request_that_keeps_failing_fails_the_turn_and_the_conversation_
         (("no such tool!", {}), "The tools are: send"),
     ],
 )
-async def test_t11_a_bad_call_runs_nothing_and_the_model_reads_why(served, call, error):
+async def test_a_bad_call_runs_nothing_and_the_model_reads_why(served, call, error):
     def send(text: str = "default") -> None:
         sent.append(text)
 
@@ -87,7 +87,7 @@ async def test_t11_a_bad_call_runs_nothing_and_the_model_reads_why(served, call,
     assert error in provider.requests[1]["messages"][-1]["content"]
 
 
-async def test_t11_calls_that_share_an_id_each_get_their_own_result(served):
+async def test_calls_that_share_an_id_each_get_their_own_result(served):
     twice = Answer(calls=[("echo", {"text": "a"}, "same"), ("echo", {"text": "b"}, "same")])
     agent, provider = served([twice, twice, "Done."])
     await agent.call("Go")
@@ -95,14 +95,14 @@ async def test_t11_calls_that_share_an_id_each_get_their_own_result(served):
 
 
 @pytest.mark.parametrize("arguments", ['{"text": "par', {"text": "partial"}])
-async def test_t13_a_stream_without_a_finish_is_retried_and_its_call_does_not_run(served, arguments):
+async def test_a_stream_without_a_finish_is_retried_and_its_call_does_not_run(served, arguments):
     broken = Answer("Let me see", calls=[("echo", arguments)], cut=True)
     agent, _ = served([broken, Answer("Calling", calls=[("echo", {"text": "whole"})]), "Done."])
     await agent.call("Go")
     assert [message.text for message in await inside.messages(agent)] == ["Go", "Calling", "whole", "Done."]
 
 
-async def test_d3_odd_dict_keys_in_a_models_call_are_stored_and_sent_back_exactly(served):
+async def test_odd_dict_keys_in_a_models_call_are_stored_and_sent_back_exactly(served):
     def keep(data: dict[str, int]) -> dict[str, int]:
         return data
 

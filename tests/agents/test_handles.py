@@ -36,11 +36,11 @@ async def finishing_the_third_task_while_a_person(edit, registry):
     return [task.title for task in (await registry.get(plan.lineage_id)).tasks if task.done], results(agent)[0]
 
 
-async def test_d14_an_index_means_the_position_that_the_model_saw(registry):
+async def test_an_index_means_the_position_that_the_model_saw(registry):
     assert await finishing_the_third_task_while_a_person(list.reverse, registry) == (["c"], "Done.")
 
 
-async def test_d14_no_other_task_is_edited_when_the_one_that_was_meant_is_gone(registry):
+async def test_no_other_task_is_edited_when_the_one_that_was_meant_is_gone(registry):
     done, result = await finishing_the_third_task_while_a_person(lambda tasks: tasks.pop(2), registry)
     assert done == []
     assert "removed" in result

@@ -50,7 +50,7 @@ async def value(registry):
 
 
 @pytest.mark.parametrize("parallel", [False, True])
-async def test_t3_after_a_cancel_during_a_tool_every_call_has_one_result(served, registry, parallel):
+async def test_after_a_cancel_during_a_tool_every_call_has_one_result(served, registry, parallel):
     @tool(parallel=parallel)
     async def hang() -> None:
         await asyncio.Event().wait()

@@ -65,7 +65,7 @@ async def test_a_step_whose_request_fails_has_the_events_of_any_other(served):
 
 
 @pytest.mark.parametrize("tick", [0, -1])
-async def test_t1_order_does_not_depend_on_the_clock(registry, monkeypatch, tick):
+async def test_order_does_not_depend_on_the_clock(registry, monkeypatch, tick):
     seconds = itertools.count(step=tick)
     inside.set_clock(monkeypatch, lambda: datetime(2030, 1, 1, tzinfo=UTC) + timedelta(seconds=next(seconds)))
     agent = playing([BUMP, DONE], entities=registry)
@@ -155,7 +155,7 @@ async def test_a_driver_of_ones_own_can_make_calls_that_are_recorded_like_a_mode
     assert [call.result for call in (await inside.last_turn(agent)).calls] == ["a", "ab"]
 
 
-async def test_d1_stored_bytes_grow_in_step_with_the_steps():
+async def test_stored_bytes_grow_in_step_with_the_steps():
     store = MemoryStore()
     agent = playing(lambda _: BUMP, [bump], max_steps=1_000, entities=EntityRegistry(store))
     await agent.entities.register(Counter(name="c"))

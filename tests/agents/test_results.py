@@ -12,7 +12,7 @@ async def execute(function):
     try:
         await agent.call("Go")
     except ApprovalNeeded as needed:
-        await agent.decide(*needed.approvals)
+        await agent.decide(*needed.approvals, approve=True)
     return agent.turns[0].tool_executions[0], (await agent.entities.get(counter.lineage_id)).value
 
 

@@ -189,7 +189,7 @@ class Preferences(BaseModel):
 
 
 @pytest.mark.parametrize("model", [None, Preferences])
-async def test_s9_a_client_cannot_set_a_value_that_client_context_lacks(serve, model):
+async def test_a_client_cannot_set_a_value_that_client_context_lacks(serve, model):
     threads = await serve(parrot("{{ user_id }}", context={"user_id": "ana"}, client_context=model))
     allowed = {"locale": "de"} if model else {}
     id, forged = await threads.create(allowed), allowed | {"user_id": "bob"}
@@ -198,7 +198,7 @@ async def test_s9_a_client_cannot_set_a_value_that_client_context_lacks(serve, m
     assert (await threads.send(id, "hi"))["reply"] == "ana"
 
 
-async def test_s9_a_client_cannot_set_such_a_value_as_a_modes_parameter(serve):
+async def test_a_client_cannot_set_such_a_value_as_a_modes_parameter(serve):
     agent = parrot("{{ user_id }} {{ role }} {{ topic }}", context={"user_id": "ana"}, client_context=Preferences)
     agent.context_provider("role")(lambda: "guest")
 

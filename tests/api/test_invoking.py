@@ -77,7 +77,7 @@ async def test_invoke_func_binds_arguments_that_a_call_can_replace(run):
     await run(obedient(), body)
 
 
-async def test_t14_a_tool_hook_runs_for_each_of_many_calls_and_its_state_is_kept(run):
+async def test_a_tool_hook_runs_for_each_of_many_calls_and_its_state_is_kept(run):
     agent, counted = obedient(), []
 
     @agent.hook("before_tool")

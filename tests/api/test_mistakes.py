@@ -28,7 +28,7 @@ def signalling(signal):
     ("mistake", "error", "advice"),
     [
         (lambda: Agent().call(["Hi"]), Invalid, "must be text, not a list"),
-        (lambda: Agent().decide("id"), Invalid, "one of agent.approvals"),
+        (lambda: Agent().decide("id", approve=True), Invalid, "one of agent.approvals"),
         (lambda: Agent().revert("id"), Invalid, "one of agent.turns"),
         (lambda: Agent().invoke_many([echo]), Invalid, "takes pairs"),
         (lambda: Agent(context=["city"]), DefinitionError, "must be a dict"),

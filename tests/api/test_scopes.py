@@ -27,7 +27,7 @@ async def test_config_reaches_the_model_and_reverts_even_after_an_exception(run)
     await run(Agent(instructions="Kind.", temperature=1, model="small", components=[Mirror(None)]), body)
 
 
-async def test_t15_concurrent_tasks_do_not_see_each_others_scopes(run):
+async def test_concurrent_tasks_do_not_see_each_others_scopes(run):
     barrier = asyncio.Barrier(2)
 
     async def work(agent, n):
@@ -56,7 +56,7 @@ async def test_tools_are_filtered_appended_and_replaced_for_a_block(run):
                 assert list(agent.tools) == ["bump", "crash", "extra"]
                 await agent.call("extra {}")
                 assert agent.turns[-1].tool_executions[-1].result == "here"
-        with agent.tools(mode="replace", tools=[extra]):
+        with agent.tools([extra]):
             assert list(agent.tools) == ["extra"]
         assert list(agent.tools) == ["echo", "bump", "crash"]
 
@@ -208,3 +208,8 @@ async def test_reverting_the_messages_adds_a_version(run):
             agent.versioning.revert_to(10)
 
     await run(obedient(), body)
+
+
+async def test_idle_timeout_reaches_the_model_under_the_name_that_its_library_has():
+    agent = Agent(idle_timeout=5, model="m", components=[Mirror(None)])
+    assert (await agent.call("hi")).text.endswith("{'timeout': 5}")

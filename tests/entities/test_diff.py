@@ -43,7 +43,7 @@ def test_siblings_that_merely_shift_are_not_reported():
     ]
 
 
-def test_d8_reordering_renaming_a_key_and_changing_fields_are_moves():
+def test_reordering_renaming_a_key_and_changing_fields_are_moves():
     trip = japan()
     trip.named["old"] = Stop(city="Kobe")
     assert changes(trip, lambda t: t.stops.append(t.stops.pop(0))) == [("moved", "/stops/2", "/stops/0")]
@@ -91,7 +91,7 @@ def test_set_members_are_added_and_removed():
     assert between({"a", "b"}, {"b", "c"}) == [("removed", "/value/0", "a", None), ("added", "/value/1", None, "c")]
 
 
-def test_d3_odd_keys_have_unambiguous_paths():
+def test_odd_keys_have_unambiguous_paths():
     keys = ["$ref", "a.b", "a/b", "~", "", "~1"]
     paths = [path for _, path, _, _ in between(dict.fromkeys(keys, 0), dict.fromkeys(keys, 1))]
     assert paths == ["/value/$ref", "/value/a.b", "/value/a~1b", "/value/~0", "/value/", "/value/~01"]

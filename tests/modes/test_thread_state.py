@@ -112,7 +112,7 @@ async def test_state_is_written_only_if_it_changed_and_is_saved_implicitly(chat,
     assert store.state_writes == 1 + writes
 
 
-async def test_d3_awkward_keys_and_large_integers_survive_in_state(chat):
+async def test_awkward_keys_and_large_integers_survive_in_state(chat):
     data = {"$ref": {"a.b": 1, "a/b": [{"~": None}], "": 2**70}, "$set": {"_id": "\0"}}
 
     async def wrap(states, id):

@@ -27,7 +27,7 @@ def texts(messages):
 
 @pytest.mark.parametrize("summarize", [None, len])
 @pytest.mark.parametrize(("setting", "limits"), [("history_limit", range(1, 17)), ("history_tokens", range(1, 120, 4))])
-async def test_t12_no_trim_parts_a_call_from_its_result_or_touches_the_stored_history(setting, limits, summarize):
+async def test_no_trim_parts_a_call_from_its_result_or_touches_the_stored_history(setting, limits, summarize):
     whole, sizes = ["", "hi", "", "hi", "hi", "hi", "Done."], set()
     for limit in limits:
         agent, requests = watched(**{setting: limit}, summarize=summarize)

@@ -18,10 +18,11 @@ _SPECIAL = re.compile(r"__(call|[gsd]e[tl]item|getattr|contains|iter|len|a?enter
 _NO_BASES = (object, typing.Generic, typing.Protocol)
 
 
-def describe(package, *, received=(), opaque=()):
+def describe(package, *, received=(), opaque=(), overridable=()):
     """What a package exports, and the classes that those hand out: a description by name.
 
-    Users only get the `received` classes and do not make them, and only pass on the `opaque` ones.
+    Users only get the `received` classes and do not make them, and only pass on the `opaque` ones. They may
+    write their own version of the `overridable` methods.
     """
     exported = {name: getattr(package, name) for name in package.__all__}
     api = {name: _function(it) for name, it in exported.items() if inspect.isfunction(it)}
@@ -48,16 +49,18 @@ def describe(package, *, received=(), opaque=()):
                 if given not in classes and given.__name__ not in opaque:
                     classes[given] = given.__name__
                     pending.append(given)
-    return api
+    return api | {name: f"overridable {api[name]}" for name in overridable}
 
 
 def breaks(promised, api):
     """Each promise that an API does not keep, in words."""
-    exact = tuple(f"{name}." for name, was in promised.items() if was.startswith("protocol"))
+    protocols = tuple(f"{name}." for name, was in promised.items() if was.startswith("protocol"))
+    # What users implement cannot gain even an optional parameter.
+    exact = {name for name, was in promised.items() if name.startswith(protocols) or was.startswith("overridable")}
     return [
         f"{name} was `{was}`, and is " + (f"`{api[name]}`" if name in api else "gone")
         for name, was in promised.items()
-        if api.get(name) != was and (name not in api or name.startswith(exact) or not _still_serves(was, api[name]))
+        if api.get(name) != was and (name not in api or name in exact or not _still_serves(was, api[name]))
     ]
 
 

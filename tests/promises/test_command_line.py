@@ -48,7 +48,8 @@ def command_lines(command, name="wakeline"):
 def setting_lines(settings):
     for name, field in settings.model_fields.items():
         variable = f"{settings.model_config['env_prefix']}{name}".upper()
-        yield f"{variable} is by default {'unset' if field.default in (None, '') else field.default}"
+        if name != "mongo_driver":  # Motor's support will end.
+            yield f"{variable} is by default {'unset' if field.default in (None, '') else field.default}"
         yield from (f"{variable} takes {value!r}" for value in get_args(field.annotation) if isinstance(value, str))
         if field.annotation in (int, float):
             bounds = {key: getattr(it, key) for it in field.metadata for key in ("ge", "gt", "le") if hasattr(it, key)}

@@ -1,16 +1,21 @@
 """The Python API keeps what `python.txt` promises. To keep a new member out of it, start its name with `_`."""
 
+import dataclasses
 import importlib.util
 import inspect
+import re
 import sys
 from pathlib import Path
 from typing import get_args
+from unittest import mock
 
 import pytest
 
 import wakeline
 from tests.promises import python_api, snapshots
 from wakeline.agents import config, dispatch, hooks
+from wakeline.records import log
+from wakeline.tools.tool import Options
 
 SNAPSHOT = Path(__file__).with_name("python.txt")
 RECEIVED = {
@@ -19,12 +24,38 @@ RECEIVED = {
     *("Result", "StateManager", "Step", "StepExecution", "ToolExecution", "Trace", "Turn", "Wakeline"),
 }
 """Wakeline makes these, so their constructors are not promised."""
+OVERRIDABLE = {"AgentComponent.install", "LanguageModel.request", "MemoryStore.write", "MongoStore.write"}
+OF_STORES = re.compile(r"Store\..*|(Memory|Mongo)Store\.(?!(__init__|open|close|write)$).*")
+"""These take private classes, so they are not promised."""
+
+
+def event_data():
+    """What the handlers of each built-in event can ask for by name."""
+    for cls in set(log.Event.__subclasses__()) - {log.CustomEvent}:
+        record = cls(**{each.name: "x" for each in dataclasses.fields(cls)})
+        with mock.patch.object(dispatch, "turn_of"):
+            yield from (f"{cls.__name__}.{key}" for key in dispatch._data(mock.MagicMock(), record, 1))
+
+
+def tool_defaults():
+    def plain() -> None: ...
+
+    held = vars(wakeline.tool(plain))
+    return {
+        f"@tool {name}": f"by default {held[name]!r}"
+        for name in Options.__annotations__.keys() & held.keys() - {"name"}
+    }
 
 
 def wakeline_api():
-    words = {"event": dispatch.BUILT_IN, "hook": get_args(hooks.HookName), "setting": config.SETTINGS}
+    words = {"event": [*dispatch.BUILT_IN, *event_data()], "hook": get_args(hooks.HookName), "setting": config.SETTINGS}
     named = {f"{kind} {word}": "name" for kind, each in words.items() for word in each}
-    return python_api.describe(wakeline, received=RECEIVED, opaque={"Address"}) | named
+    api = python_api.describe(wakeline, received=RECEIVED, opaque={"Address"}, overridable=OVERRIDABLE)
+    api = {name: it for name, it in api.items() if not OF_STORES.fullmatch(name)} | {"Store": "name"}
+    # The default driver is not promised, and the suffix is for Wakeline's own use.
+    made = re.sub(r"driver='\w+'", "driver=...", api["MongoStore.__init__"])
+    api["MongoStore.__init__"] = re.sub(r"_?suffix='', ", "", made)
+    return api | named | tool_defaults()
 
 
 def hold_to(snapshot, api):
@@ -89,6 +120,7 @@ class Counter:
 class Till(Counter):
     def __init__(self, size=Size.SMALL):
         self.size, self._drawer = size, []
+    def open(self, key): ...
     async def close(self) -> "list[Receipt]": ...
     @property
     def total(self): ...
@@ -109,7 +141,7 @@ def shop(tmp_path, monkeypatch):
         module = importlib.util.module_from_spec(spec := importlib.util.spec_from_file_location(name, path))
         monkeypatch.setitem(sys.modules, name, module)
         spec.loader.exec_module(module)
-        return python_api.describe(module)
+        return python_api.describe(module, overridable={"Till.open"})
 
     return describe
 
@@ -136,6 +168,7 @@ def shop(tmp_path, monkeypatch):
         ("left: int", "left: int\n    right: int = 0", "Pair"),
         ("item): ...", "item): ...\n    def put(self): ...", "Shelf"),
         ("self, item", "self, item, count=1", "Shelf.take"),
+        ("self, key", "self, key, force=False", "Till.open"),
         ("def text", "def lines", "Receipt.text"),
         ("Till(Counter)", "Till", "Till.wipe"),
         ("self.size, ", "self._size, ", "Till.size"),

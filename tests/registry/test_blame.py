@@ -38,7 +38,7 @@ async def test_blame_tells_a_missing_value_from_a_bad_path_and_an_unknown_entity
         await registry.blame(japan())
 
 
-async def test_d3_each_odd_key_is_blamed_on_its_own_commit(registry, cold):
+async def test_each_odd_key_is_blamed_on_its_own_commit(registry, cold):
     paths = {"$ref": "$ref", "a.b": "a.b", "a/b": "a~1b", "~": "~0", "~1": "~01", "": ""}
     box = await registry.register(Box(value={"a": {"b": 0}, **dict.fromkeys(paths, 0)}), author="first")
     for key in paths:

@@ -118,7 +118,7 @@ async def test_a_child_whose_move_lost_a_merge_is_found_where_it_stayed(registry
     assert (await branch.get(stop.lineage_id)).root_ecs_id == trip.ecs_id
 
 
-async def test_d15_two_roots_swap_keys_through_a_merge_and_its_revert(registry, branch):
+async def test_two_roots_swap_keys_through_a_merge_and_its_revert(registry, branch):
     a, b = [await registry.register(Trip(title=title)) for title in "ab"]
     async with branch.edit() as entities:
         first, second = await entities.find(Trip)
@@ -130,7 +130,7 @@ async def test_d15_two_roots_swap_keys_through_a_merge_and_its_revert(registry, 
 
 
 @pytest.mark.parametrize("policy", ConflictPolicy)
-async def test_d15_one_key_made_on_both_sides_is_a_conflict_at_the_merge(registry, branch, stored, policy):
+async def test_one_key_made_on_both_sides_is_a_conflict_at_the_merge(registry, branch, stored, policy):
     drafted = await branch.register(japan())
     await registry.register(Trip(title="Japan"))
     assert await by_key(branch, "Japan") == drafted

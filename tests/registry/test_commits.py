@@ -57,14 +57,14 @@ async def assert_one_line(registry, lineage_id, length):
     return history[-1]
 
 
-async def test_d12_writers_that_append_to_one_list_are_all_kept(registry, cold):
+async def test_writers_that_append_to_one_list_are_all_kept(registry, cold):
     trip = await registry.register(Trip(title="Japan"))
     edits = [lambda _, trip, city=city: trip.stops.append(Stop(city=city)) for city in "abcdef"]
     assert await at_once(cold, *edits) == [None] * 6
     assert sorted(cities((await assert_one_line(registry, trip.lineage_id, 7)).stops)) == list("abcdef")
 
 
-async def test_d12_writers_that_edit_different_fields_are_both_kept(registry, cold):
+async def test_writers_that_edit_different_fields_are_both_kept(registry, cold):
     trip = await registry.register(japan())
     edits = [lambda _, t: setattr(t.stops[0], "city", "Edo"), lambda _, t: setattr(t.stops[0], "nights", 4)]
     assert await at_once(cold, *edits) == [None, None]
@@ -72,7 +72,7 @@ async def test_d12_writers_that_edit_different_fields_are_both_kept(registry, co
     assert (stop.city, stop.nights) == ("Edo", 4)
 
 
-async def test_d12_of_writers_that_edit_one_field_one_wins_and_the_other_writes_nothing(registry, cold):
+async def test_of_writers_that_edit_one_field_one_wins_and_the_other_writes_nothing(registry, cold):
     trip = await registry.register(japan())
 
     def spend(entities, trip):

@@ -59,7 +59,7 @@ async def test_marks_shift_with_the_items_of_a_list(registry, blame):
     assert await blame(box, *paths) == ["ana", "ana", "cy", "ben", "ana", "di"]
 
 
-async def test_d3_odd_keys_have_marks_of_their_own(registry, blame):
+async def test_odd_keys_have_marks_of_their_own(registry, blame):
     box = await registry.register(Box(value={"a/b": 0, "a": {"b": 0}, "": 0, "~": 0}), author="ana")
     box.value |= {"a/b": 1, "": 1}
     await registry.register(box, author="ben")

@@ -45,7 +45,7 @@ async def test_no_change_makes_no_commit(registry, cold, stored):
     assert await stored() == before
 
 
-async def test_d7_editing_a_stored_object_leaves_history_alone_until_the_next_commit(registry):
+async def test_editing_a_stored_object_leaves_history_alone_until_the_next_commit(registry):
     trip = await registry.register(japan())
     trip.stops[0].tags.append("later")
     (await registry.get(trip.lineage_id)).stops[0].tags.append("never")
@@ -54,7 +54,7 @@ async def test_d7_editing_a_stored_object_leaves_history_alone_until_the_next_co
     assert [each.stops[0].tags for each in await registry.history(trip.lineage_id)] == [[], ["later"]]
 
 
-D8 = {
+EDITS = {
     "remove one of three children": lambda trip: trip.stops.pop(1),
     "reorder a list": lambda trip: trip.stops.reverse(),
     "rename a dict key": lambda trip: trip.named.update(new=trip.named.pop("old")),
@@ -64,11 +64,11 @@ D8 = {
 }
 
 
-async def test_d8_each_small_edit_is_a_change_that_survives_a_reload(registry, cold):
+async def test_each_small_edit_is_a_change_that_survives_a_reload(registry, cold):
     trip = japan()
     trip.named, trip.days = {"old": Stop(city="Kobe")}, [[Stop(city="Ise")]]
     await registry.register(trip)
-    for name, edit in D8.items():
+    for name, edit in EDITS.items():
         before = copy(trip)
         edit(trip)
         expected = copy(trip)

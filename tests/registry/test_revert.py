@@ -28,7 +28,7 @@ async def clashing(registry, trip):
     return made
 
 
-async def test_d13_a_revert_keeps_what_someone_else_changed_since(registry, cold, trip):
+async def test_a_revert_keeps_what_someone_else_changed_since(registry, cold, trip):
     made = await change(registry, trip.stops[0], "agent", nights=2)
     await change(registry, trip.stops[1], "ben", nights=3)
     report = await cold().revert(made.id, author="cy")
@@ -39,7 +39,7 @@ async def test_d13_a_revert_keeps_what_someone_else_changed_since(registry, cold
 
 
 @pytest.mark.parametrize("dry_run", [False, True])
-async def test_d13_a_conflict_writes_nothing_and_gives_the_path_with_all_three_values(registry, trip, stored, dry_run):
+async def test_a_conflict_writes_nothing_and_gives_the_path_with_all_three_values(registry, trip, stored, dry_run):
     made = await clashing(registry, trip)
     before = await stored()
     report = await registry.revert(made, dry_run=dry_run)

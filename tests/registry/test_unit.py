@@ -170,7 +170,7 @@ async def test_a_key_cannot_be_repeated(registry, stored):
     assert await stored() == before
 
 
-async def test_d15_two_roots_can_swap_keys_in_one_commit(registry):
+async def test_two_roots_can_swap_keys_in_one_commit(registry):
     a, b = await registry.register(japan("a")), await registry.register(japan("b"))
     async with registry.edit() as entities:
         first, second = await entities.get(Trip, "a"), await entities.get(Trip, "b")

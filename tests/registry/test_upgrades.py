@@ -54,7 +54,7 @@ def renamed(with_upgrade=True):
     return Purchase
 
 
-async def test_d6_old_versions_load_through_an_upgrade_and_are_never_rewritten(cold, order, stored):
+async def test_old_versions_load_through_an_upgrade_and_are_never_rewritten(cold, order, stored):
     cls, (versions, *_) = renamed(), await stored()
     registry = cold(cls)
     async with registry.edit() as entities:
@@ -67,7 +67,7 @@ async def test_d6_old_versions_load_through_an_upgrade_and_are_never_rewritten(c
     assert await cold(Order).get(order.ecs_id) == order
 
 
-async def test_d6_without_an_upgrade_the_error_names_type_field_and_fix_and_json_stays_readable(cold, order):
+async def test_without_an_upgrade_the_error_names_type_field_and_fix_and_json_stays_readable(cold, order):
     cls = renamed(with_upgrade=False)
     registry = cold(cls)
     with pytest.raises(
@@ -170,7 +170,7 @@ async def test_data_from_newer_code_or_of_an_unlisted_type_is_refused(cold, orde
         await cold(Line).get(order.lineage_id)
 
 
-async def test_d6_a_root_that_no_longer_fits_can_be_mended_by_a_patch(cold, order):
+async def test_a_root_that_no_longer_fits_can_be_mended_by_a_patch(cold, order):
     cls = renamed(with_upgrade=False)
     view = view_of(cold(cls))
     patch = [{"op": "move", "from": "/client", "path": "/customer"}, {"op": "add", "path": "/currency", "value": "EUR"}]

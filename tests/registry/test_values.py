@@ -44,19 +44,19 @@ async def test_any_tree_comes_back_exactly_and_saving_it_again_makes_no_version(
     await assert_round_trip(lambda: EntityRegistry(store, [Box], principal=principal), box)
 
 
-async def test_d3_odd_dict_keys_come_back_in_their_order(cold):
+async def test_odd_dict_keys_come_back_in_their_order(cold):
     keys = ["~", "$ref", "a.b", "a/b", "", "\0", "1", 1, None, (1, 2), '[true,"' + "0" * 36 + '"]']
     await assert_round_trip(cold, Box(value={key: Box(value=key) for key in keys}))
 
 
-async def test_d4_integers_of_any_size_come_back(cold):
+async def test_integers_of_any_size_come_back(cold):
     numbers = [2**31, 2**53 + 1, 2**63, -(2**63) - 1, 2**70]
     await assert_round_trip(cold, Box(value=numbers))
     huge = await cold().register(Box(value=-(10**5000)))
     assert (await cold().get(huge.lineage_id)).value + 10**5000 == 0
 
 
-async def test_d5_a_time_keeps_its_microseconds_and_offset(cold):
+async def test_a_time_keeps_its_microseconds_and_offset(cold):
     class Alarm(Entity):
         at: time
         on: datetime

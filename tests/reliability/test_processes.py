@@ -37,7 +37,7 @@ async def pair(fleet):
     return await fleet.grow_to(2)
 
 
-async def test_t7_a_blocking_tool_that_outlasts_three_leases_runs_once(fleet, pair):
+async def test_a_blocking_tool_that_outlasts_three_leases_runs_once(fleet, pair):
     a, b = pair
     job, store = await fleet.in_tool(a, "redo"), MongoStore(fleet.mongo_url)
     fourth_ends = now() + timedelta(seconds=4 * LEASE)
@@ -52,7 +52,7 @@ async def test_t7_a_blocking_tool_that_outlasts_three_leases_runs_once(fleet, pa
     assert job.runs() == [a.process.pid]
 
 
-async def test_t8_after_kill_9_turns_resume_within_two_leases_and_only_an_idempotent_tool_runs_again(fleet, pair):
+async def test_after_kill_9_turns_resume_within_two_leases_and_only_an_idempotent_tool_runs_again(fleet, pair):
     a, b = pair
     once, again = await fleet.in_tool(a), await fleet.in_tool(a, "redo")
     await until(lambda: read(b, "stepExecution", f"{again.turn}.1", "id"))  # Its reply is stored within 50 ms.
@@ -68,7 +68,7 @@ async def test_t8_after_kill_9_turns_resume_within_two_leases_and_only_an_idempo
     assert once.replies() == [a.process.pid, b.process.pid]  # One for each step: what was stored is not asked again.
 
 
-async def test_t9_a_server_that_thaws_after_a_take_over_writes_nothing(fleet, pair):
+async def test_a_server_that_thaws_after_a_take_over_writes_nothing(fleet, pair):
     a, b = pair
     once, again = await fleet.in_tool(a), await fleet.in_tool(a, "redo")
     await until(lambda: read(b, "stepExecution", f"{again.turn}.1", "id"))
@@ -85,7 +85,7 @@ async def test_t9_a_server_that_thaws_after_a_take_over_writes_nothing(fleet, pa
     assert await events_of(a, once.turn) == events
 
 
-async def test_t10_twenty_messages_at_once_through_two_servers_each_run_once_in_one_order(pair):
+async def test_twenty_messages_at_once_through_two_servers_each_run_once_in_one_order(pair):
     thread = await new_thread(pair[0], "worker")
     await asyncio.gather(*(send(pair[n % 2], thread, str(n)) for n in range(20)))
     here, there = [await read(each, "thread", thread, "messages { nodes { text } }") for each in pair]
@@ -94,7 +94,7 @@ async def test_t10_twenty_messages_at_once_through_two_servers_each_run_once_in_
     assert texts[1::2] == [f"Done: {text}" for text in texts[::2]]
 
 
-async def test_s1_a_subscriber_whose_socket_drops_goes_on_from_another_server(fleet, pair):
+async def test_a_subscriber_whose_socket_drops_goes_on_from_another_server(fleet, pair):
     a, b = pair
     job = await fleet.start(a, "work")
     job.release()
@@ -105,7 +105,7 @@ async def test_s1_a_subscriber_whose_socket_drops_goes_on_from_another_server(fl
     assert seen == await events_of(a, job.turn) and seen[-1]["__typename"] == "TurnFinished"
 
 
-async def test_s2_events_arrive_while_the_change_stream_is_broken(fleet, pair):
+async def test_events_arrive_while_the_change_stream_is_broken(fleet, pair):
     a, b = pair
     job = await fleet.in_tool(a)
     with MongoClient(fleet.mongo_url) as client:

@@ -81,7 +81,7 @@ async def test_a_patch_that_changes_nothing_makes_no_commit(server):
     assert (patched["commit"], patched["errors"]) == (None, []) and patched["lineage"]
 
 
-async def test_d12_a_patch_of_an_old_version_merges_or_conflicts(server):
+async def test_a_patch_of_an_old_version_merges_or_conflicts(server):
     id = await create(server)
     base = (await head(server, id, "ecsId"))["ecsId"]
     await replace(server, id, "/room", "attic")
@@ -139,7 +139,7 @@ async def test_lists_of_entities_page_in_their_order_and_filter(server):
     assert await server.one('{ commits(author: "nobody") { totalCount } }') == {"totalCount": 0}
 
 
-async def test_d4_large_integers_are_exact_in_variables_literals_and_changes(server):
+async def test_large_integers_are_exact_in_variables_literals_and_changes(server):
     numbers = [2**31, 2**53 + 1, 2**70]
     selection = "{ lineage { id } commit { changes { after } } }"
     for text, variables in [

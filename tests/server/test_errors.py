@@ -69,7 +69,7 @@ async def test_a_mistake_in_a_mutation_is_one_error_in_its_payload_and_writes_no
     assert await server.query(stored) == before
 
 
-async def test_s6_an_id_that_names_nothing_is_null(server, subtests):
+async def test_an_id_that_names_nothing_is_null(server, subtests):
     await create(server)
     thread = await new_thread(server)
     for id in [UNKNOWN, "", ".", "a/b", f"{thread}.x.9", f"{thread}.x.y.z", '{"$ne": null}', "\0", "x" * 5000]:
@@ -134,7 +134,7 @@ def assert_masked(answer, caplog):
     assert [str(record.exc_info[1]) for record in caplog.records if error_id in record.getMessage()] == [SECRET]
 
 
-async def test_s5_an_unexpected_exception_is_masked_and_logged(server, monkeypatch, caplog):
+async def test_an_unexpected_exception_is_masked_and_logged(server, monkeypatch, caplog):
     monkeypatch.setattr(server.runtime.store, "get", failing(RuntimeError(SECRET)))
     assert_masked(await server.raw('{ thread(id: "a") { id } }'), caplog)
     assert_masked(await server.raw('mutation { turnStart(threadId: "a") { turn { id } } }'), caplog)
@@ -143,7 +143,7 @@ async def test_s5_an_unexpected_exception_is_masked_and_logged(server, monkeypat
             assert_masked((await events.raw())["payload"], caplog)
 
 
-async def test_s5_an_exception_in_mid_stream_is_masked_in_a_field_and_in_the_source(server, monkeypatch, caplog):
+async def test_an_exception_in_mid_stream_is_masked_in_a_field_and_in_the_source(server, monkeypatch, caplog):
     id = await create(server)
     text = "subscription($id: ID!) { lineageChanged(id: $id) { versions { totalCount } } }"
     async with server.subscribe(text, id=id) as events:
@@ -180,7 +180,7 @@ async def test_only_pages_on_loopback_are_answered(server):
         pass
 
 
-async def test_s7_subscribing_before_the_init_message_is_refused(server):
+async def test_subscribing_before_the_init_message_is_refused(server):
     async with server.socket() as socket:
         await socket.send(json.dumps({"type": "subscribe", "id": "1", "payload": {"query": "{ __typename }"}}))
         with pytest.raises(ConnectionClosed, match="4401"):

@@ -35,7 +35,7 @@ async def test_the_events_of_a_turn_come_in_order_and_end_with_it(server):
             assert [event async for event in stream] == rest
 
 
-async def test_s1_a_subscriber_resumes_on_another_server_and_misses_nothing(server, app, mongo_store, tenant, gate):
+async def test_a_subscriber_resumes_on_another_server_and_misses_nothing(server, app, mongo_store, tenant, gate):
     thread = await new_thread(server)
     await send(server, thread, "wait {}", wait=False)
     async with server.subscribe(EVENTS, id=thread) as events:
@@ -52,7 +52,7 @@ async def test_s1_a_subscriber_resumes_on_another_server_and_misses_nothing(serv
     assert [event["seq"] for event in seen] == sorted({event["seq"] for event in seen})
 
 
-async def test_s2_events_arrive_when_wake_ups_are_missed(server, app, mongo_store, tenant, monkeypatch):
+async def test_events_arrive_when_wake_ups_are_missed(server, app, mongo_store, tenant, monkeypatch):
     async def deaf(*_):
         yield None
         await asyncio.Event().wait()
@@ -84,7 +84,7 @@ async def test_steps_and_continuations_replay_and_then_go_live(server):
             assert await decisions.next() == {"stepNumber": number, "continuation": {"stopReason": reason}}
 
 
-async def test_s3_sockets_that_close_abruptly_leave_nothing_behind(server, gate):
+async def test_sockets_that_close_abruptly_leave_nothing_behind(server, gate):
     shelf, thread, hub = await create(server), await new_thread(server), server.runtime.hub
     turn = (await send(server, thread, "wait {}", wait=False))["id"]
     async with server.subscribe(EVENTS, id=thread) as watcher:
@@ -119,7 +119,7 @@ async def test_a_client_that_leaves_while_an_event_is_being_sent_is_no_error(ser
     assert caplog.records == []
 
 
-async def test_s4_each_edit_gives_a_fresh_payload_and_a_deletion_a_null_head(server):
+async def test_each_edit_gives_a_fresh_payload_and_a_deletion_a_null_head(server):
     id, other = await create(server), await create(server, "B")
     async with server.subscribe(SHELF, id=id) as changes:
         for count, room in enumerate(["hall", "den", "attic"], 1):

@@ -138,7 +138,7 @@ async def test_a_busy_thread_queues_turns_and_a_queued_one_can_be_cancelled(serv
     assert (await server.one(CANCEL, id=running))["turn"]["status"] == "COMPLETED"
 
 
-async def test_t2_cancelling_in_mid_sentence_keeps_the_text_for_any_server(talking, app, mongo_store, tenant):
+async def test_cancelling_in_mid_sentence_keeps_the_text_for_any_server(talking, app, mongo_store, tenant):
     thread, turn = await in_mid_sentence(talking)
     async with serving(app, mongo_store, tenant) as other:
         assert await other.one(CANCEL, id=turn) == STOPPED
@@ -147,7 +147,7 @@ async def test_t2_cancelling_in_mid_sentence_keeps_the_text_for_any_server(talki
     assert await send(talking, thread, "Go on", "reply") == {"reply": "Again."}
 
 
-async def test_s8_a_reload_in_mid_answer_gives_the_text_whole_and_once(talking, pause):
+async def test_a_reload_in_mid_answer_gives_the_text_whole_and_once(talking, pause):
     thread, turn = await in_mid_sentence(talking)
     found = await read(talking, "thread", thread, "messages(last: 1) { nodes { id text status } } lastSeq")
     (message,) = found["messages"]["nodes"]
@@ -167,7 +167,7 @@ async def test_an_agent_with_no_model_gets_the_advice_as_its_error(server):
     assert turn == {"status": "FAILED", "error": NO_MODEL}
 
 
-async def test_t10_messages_through_two_servers_each_run_once(server, app, mongo_store, tenant):
+async def test_messages_through_two_servers_each_run_once(server, app, mongo_store, tenant):
     thread = await new_thread(server)
     async with serving(app, mongo_store, tenant) as other:
         turns = await asyncio.gather(*(send([server, other][n % 2], thread, str(n), "reply") for n in range(20)))
@@ -189,7 +189,7 @@ async def test_a_stopping_server_finishes_the_step_and_hands_the_turn_over(serve
         assert await finished(other, turn) == {"status": "COMPLETED", "steps": {"nodes": steps}}
 
 
-async def test_t8_a_turn_whose_lease_lapsed_is_resumed_without_repeating_its_tool(app, mongo_store, tenant):
+async def test_a_turn_whose_lease_lapsed_is_resumed_without_repeating_its_tool(app, mongo_store, tenant):
     async with serving(app, mongo_store, tenant, lease_seconds=0.5) as first:
         _, turn = await in_a_tool(first)
     async with serving(app, mongo_store, tenant, lease_seconds=0.5) as second:

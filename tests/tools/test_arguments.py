@@ -41,7 +41,7 @@ async def test_references_resolve_at_any_depth(run, registry, project):
     assert (await registry.get(project.lineage_id)).phases[0].tasks[0].hours == 7
 
 
-async def test_d11_an_entity_and_a_scalar_reference_both_resolve_and_are_both_checked(run, registry, project):
+async def test_an_entity_and_a_scalar_reference_both_resolve_and_are_both_checked(run, registry, project):
     start = f"@{project.lineage_id}"
     wrong_scalar = await run(spend, project="shed", amount=f"{start}.lead")
     wrong_entity = await run(spend, project=f"{start}.phases[0]", amount=f"{start}.budget")
@@ -73,7 +73,7 @@ async def test_a_reference_in_stored_text_is_not_followed(run, registry, project
     assert (await run(echo, text=f"@{project.lineage_id}.lead")).result == project.lead
 
 
-async def test_d3_odd_dict_keys_pass_through_a_tool_exactly(run, registry, project):
+async def test_odd_dict_keys_pass_through_a_tool_exactly(run, registry, project):
     def note(project: Project, notes: dict[str, int], extra: Any) -> Any:
         project.notes = notes
         return extra

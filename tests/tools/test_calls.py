@@ -11,7 +11,7 @@ async def versions(registry, entity):
     return len(await registry.history(entity.lineage_id))
 
 
-async def test_d9_editing_a_nested_child_versions_it_and_its_ancestors_alone(run, registry, project):
+async def test_editing_a_nested_child_versions_it_and_its_ancestors_alone(run, registry, project):
     def extend(task: Task) -> None:
         task.hours = 8
 
@@ -28,7 +28,7 @@ async def test_d9_editing_a_nested_child_versions_it_and_its_ancestors_alone(run
     assert (await run(echo, hours=f"@{project.lineage_id}.phases[0].tasks[0].hours")).result == 8
 
 
-async def test_d10_returning_the_input_untouched_makes_no_version(run, registry, project):
+async def test_returning_the_input_untouched_makes_no_version(run, registry, project):
     def show(project: Project) -> Project:
         return project
 

@@ -261,7 +261,7 @@ async def test_a_call_waits_for_approval_and_its_arguments_can_be_edited(mcp, ur
     agent = playing([calling("add", a=1), calling("add", a=2), DONE], [source])
     with pytest.raises(ApprovalNeeded):
         await agent.call("Go")
-    await agent.decide(agent.approvals[0], arguments={"from": 1})
+    await agent.decide(agent.approvals[0], approve=True, arguments={"from": 1})
     assert [call.result for call in (await inside.last_turn(agent)).calls] == [{"sum": 101}, {"sum": 3}]
 
 

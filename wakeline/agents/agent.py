@@ -173,7 +173,7 @@ class Agent(EventRouter):
 
     @property
     def tools(self) -> AgentTools:
-        """Its tools. Call it to change them for a block: `with agent.tools(mode="append", tools=[...])`."""
+        """Its tools. Call it to change them for a block: `with agent.tools([...], mode="append")`."""
         return self._setup.tools
 
     @property
@@ -254,14 +254,14 @@ class Agent(EventRouter):
         """Run the loop and return its answer. Raises `TurnFailed`, or `ApprovalNeeded` if it waits for a person."""
         if not isinstance(prompt, str | None):
             raise Invalid(f"The prompt must be text, not a {type(prompt).__name__}", ["prompt"])
-        return await self._runner.call(prompt, plain=__skip_mode_handler__)
+        return await self._runner.call(prompt, plain=bool(__skip_mode_handler__))
 
     def append(self, text: str, role: Role | str = Role.SYSTEM) -> Message:
         """Add a message without running the loop."""
         if role not in (Role.SYSTEM, Role.USER, Role.ASSISTANT) or not isinstance(text, str):
             raise Invalid('append takes text, and the role "system", "user" or "assistant". For a result, use invoke')
         require_text(text, "text")
-        message = Message(Role(role), text, message_id(self.thread_id))
+        message = Message(Role(role), text, id=message_id(self.thread_id))
         self._setup.on_loop(lambda: self._setup.writer.append(message))
         return message
 
@@ -295,7 +295,7 @@ class Agent(EventRouter):
     async def decide(
         self,
         approval: Approval,
-        approve: bool = True,
+        approve: bool,
         *,
         reason: str | None = None,
         arguments: Mapping[str, Any] | None = None,
@@ -303,6 +303,8 @@ class Agent(EventRouter):
         """Approve or reject a call, and go on with its turn as `call` does. `arguments` replace its own by name."""
         if not isinstance(approval, Approval):
             raise Invalid(f"decide takes one of agent.approvals, not a {type(approval).__name__}", ["approval"])
+        if not isinstance(approve, bool):
+            raise Invalid(f"approve must be True or False, not a {type(approve).__name__}", ["approve"])
         return await self._runner.decide(approval, approve, reason, arguments)
 
     async def revert(

@@ -120,7 +120,7 @@ async def decide_approval(
 ) -> None:
     """Store a decision. The same one again changes nothing, and any other raises `AlreadyDecided`."""
     require_may_decide(principal, journal, entry)
-    require_text(reason or "", "reason")
+    require_text("" if reason is None else reason, "reason")
     arguments, masked = edits or (None, {})
     turn, status = entry.call.step.turn, ApprovalStatus.APPROVED if approve else ApprovalStatus.REJECTED
 

@@ -18,9 +18,10 @@ _OWN = ("model", "instructions", "enabled_tools", "output_type", "summarize", *_
 _FOR_THE_MODEL = (
     *("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty", "logit_bias", "stop_sequences"),
     *("max_output_tokens", "parallel_tool_calls", "thinking", "thinking_summary", "cache", "service_tier"),
-    *("timeout", "request_timeout", "first_event_timeout", "extra_headers", "extra_body"),
+    *("idle_timeout", "request_timeout", "first_event_timeout", "extra_headers", "extra_body"),
 )
 SETTINGS = _OWN + _FOR_THE_MODEL
+_LIBRARY_NAMES = {"max_output_tokens": "max_tokens", "idle_timeout": "timeout"}
 _FIXED = ("driver", "components", "client_context", "error_policy", "state_saving", "entities")
 _PROVIDERS = ("openai_", "anthropic_", "google_", "groq_", "bedrock_", "mistral_", "openrouter_", "xai_")
 
@@ -49,7 +50,7 @@ def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
 def model_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Those that go with a request, by the model library's names."""
     given = {name: value for name, value in config.items() if name not in _OWN and value is not None}
-    return {"max_tokens" if name == "max_output_tokens" else name: value for name, value in given.items()}
+    return {_LIBRARY_NAMES.get(name, name): value for name, value in given.items()}
 
 
 class AgentConfig(Mapping[str, Any]):

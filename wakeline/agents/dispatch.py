@@ -54,13 +54,13 @@ class Dispatcher:
                 return
             self.seq, name = seq, type(record).__name__
             if name != "CustomEvent" and any(route.name == name for route in self._routes):
-                await self._handle(Event(name, _data(transcript, record) | {"seq": self.seq}))
+                await self._handle(Event(name, _data(transcript, record, seq)))
 
 
 _handling = contextvars.ContextVar("wakeline_handling", default=frozenset[Dispatcher]())
 
 
-def _data(transcript: Transcript, record: log.Event) -> dict[str, Any]:
+def _data(transcript: Transcript, record: log.Event, seq: int) -> dict[str, Any]:
     data = {name: value for name, value in vars(record).items() if name not in _INTERNAL}
     if "call_id" in data:
         data["tool_execution"] = transcript.calls[data["call_id"]].execution
@@ -68,4 +68,4 @@ def _data(transcript: Transcript, record: log.Event) -> dict[str, Any]:
         data["approval"] = transcript.approvals[data["approval_id"]].approval
     if record.turn_id and type(record).__name__.startswith("Turn"):
         data["turn"] = turn_of(transcript.turns[record.turn_id])
-    return data
+    return data | {"seq": seq}

@@ -59,3 +59,8 @@ class DeterministicDriver:
             return await reply if inspect.isawaitable(reply) else reply
         done = state.execution.step_count
         return self._script[done] if done < len(self._script) else Reply()
+
+
+def is_scripted(driver: DriverFactory) -> bool:
+    """Whether a driver is known to ask no model."""
+    return getattr(driver, "func", driver) is DeterministicDriver

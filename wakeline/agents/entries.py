@@ -89,7 +89,7 @@ class StepEntry:
         """The message that is being streamed."""
         if self.streaming is None:
             return None
-        return Message(Role.ASSISTANT, "".join(self.streaming[1]), self.streaming[0], status=MessageStatus.STREAMING)
+        return Message(Role.ASSISTANT, "".join(self.streaming[1]), id=self.streaming[0], status=MessageStatus.STREAMING)
 
 
 @dataclass(slots=True, eq=False)
@@ -145,7 +145,7 @@ class TurnEntry:
     def input(self) -> Message | None:
         """The user's message."""
         text = self.queued.input
-        return None if text is None else Message(Role.USER, text, f"{self.id}.input")
+        return None if text is None else Message(Role.USER, text, id=f"{self.id}.input")
 
     @property
     def open_step(self) -> StepEntry | None:

@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from pydantic_core import to_json
-
 from wakeline.agents.calls import CallRun
 from wakeline.agents.handles import Handles
 from wakeline.agents.hooks import HookName
@@ -25,6 +23,7 @@ from wakeline.errors import DefinitionError, LimitExceeded, NotFound
 from wakeline.records import log
 from wakeline.records.executions import Outcome, ToolExecution, ToolStatus
 from wakeline.records.messages import Message, Reply, Role, ToolCall, Usage
+from wakeline.records.storable import require_storable
 from wakeline.records.text import cut_for_model, require_size, well_formed
 from wakeline.telemetry import span
 from wakeline.tools.arguments import as_given
@@ -147,6 +146,13 @@ class Executor:
 
     def _settled(self, state: AgentState, *, from_log: bool = False) -> AgentState:
         """A state with what was done to its messages recorded, and with whatever was appended through the agent."""
+        if not from_log and state.messages is not self._given:
+            messages = self._given._becoming(state.messages)
+            for each in messages._after(messages._shared_length(self._given)):
+                if isinstance(each, Message):  # The log refuses anything else, and text that is not well formed.
+                    stored = replace(each, text=well_formed(each.text), output=None)
+                    well_formed([stored.provider_data])  # Raises if it would be too deep inside a record.
+                    require_storable(stored, "The Message")
         self._given = self._log.history if from_log else self._log.follow(state.messages, self._given)
         return state if state.messages is self._given else replace(state, messages=self._given)
 
@@ -160,13 +166,9 @@ class Executor:
         step, text, calls = _step(state), well_formed(reply.text), []
         for index, call in enumerate(reply._tool_calls, len(step.calls)):
             calls.append(ToolCall(well_formed(call.tool), await self._as_json(call.arguments), f"{step.id}.{index}"))
-        said = {"reasoning": reply.reasoning, "provider_data": reply.provider_data}
-        message = Message(Role.ASSISTANT, text, _next_message_id(state), tuple(calls), **said)
-        require_size("The model's reply", len(to_json(message)))
-        state = self._settled(state)
-        if text != self._streamed and not self._within_step:
-            self._log.stream(message.id)(text)
-        self._streamed = None
+        said = {"reasoning": well_formed(reply.reasoning), "provider_data": well_formed(reply.provider_data)}
+        message = Message(Role.ASSISTANT, text, id=_next_message_id(state), calls=tuple(calls), **said)
+        require_size("The model's reply", len(require_storable(message, "The Reply")))
         record = log.Replied(
             turn_id=self._log.turn.id,
             message=replace(message, text=""),
@@ -175,6 +177,11 @@ class Executor:
             streamed=bool(text),
             direct=self._within_step,
         )
+        require_storable(record, "The Reply")
+        state = self._settled(state)
+        if text != self._streamed and not self._within_step:
+            self._log.stream(message.id)(text)
+        self._streamed = None
         self._log.say(message, record)
         step = replace(step, replies=(*step.replies, message), usage=step.usage + reply.usage, cut_off=reply.cut_off)
         self._given = self._log.history

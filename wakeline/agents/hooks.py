@@ -1,14 +1,12 @@
 """Functions that take the loop's state and return one."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from operator import attrgetter
 from typing import Any, Literal, get_args
 
 from wakeline.agents.state import AgentState
 from wakeline.errors import DefinitionError
-from wakeline.records.executions import StopSignal
-from wakeline.records.text import well_formed
 from wakeline.tools.injection import Signature, Supplies
 
 HookName = Literal[
@@ -68,9 +66,12 @@ def _signed(result: object, before: AgentState, hook_name: str) -> AgentState:
     """A hook's state, with its name on the signals that it added."""
     if not isinstance(result, AgentState):
         raise DefinitionError(f"The hook {hook_name} returned a {type(result).__name__}. Return an AgentState, or None")
-    if result.execution.signals is before.execution.signals:
+    if result.usage is before.usage and result.execution is before.execution:
         return result
-    signals = result.execution.signals
-    return result.with_(
-        signals=[StopSignal(s.reason, *well_formed([s.message, s.source or hook_name])) for s in signals]
-    )
+    # It may have been made with `replace`, which checks nothing.
+    now = {each.name: getattr(result.execution, each.name) for each in fields(result.execution)}
+    changed = {name: value for name, value in now.items() if value is not getattr(before.execution, name)}
+    result = result.with_(usage=result.usage, **changed)
+    if "signals" not in changed:
+        return result
+    return result.with_(signals=[replace(each, source=each.source or hook_name) for each in result.execution.signals])

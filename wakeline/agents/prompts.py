@@ -53,4 +53,4 @@ def result_message(call_id: str, outcome: Outcome) -> Message:
     else:  # The handle comes first in each entity, so that the result stays JSON and a cut spares the handle.
         text = compact(with_outputs(outcome.result, outcome.outputs, lambda o, it: {"@handle": f"@{o.handle}", **it}))
     text = f"{outcome.note}\n{text}" if outcome.note else text
-    return Message(Role.TOOL, cut_for_model(text), f"{call_id}.result", call_id=call_id)
+    return Message(Role.TOOL, cut_for_model(text), id=f"{call_id}.result", call_id=call_id)

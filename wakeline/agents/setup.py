@@ -16,6 +16,7 @@ from wakeline.agents.conversation import Conversation
 from wakeline.agents.definition import Definition
 from wakeline.agents.model import LanguageModel, ToolSpec
 from wakeline.agents.scopes import Kind, Layer, Scope, layered, layers_of
+from wakeline.agents.state import require_usage
 from wakeline.agents.templates import rendered
 from wakeline.agents.thread_state import StateManager, ThreadContext
 from wakeline.agents.toolset import AgentTools
@@ -183,6 +184,7 @@ class Setup:
                 provider, name = model._names
                 with span("model", name, {"gen_ai.provider.name": provider}) as traced:
                     reply = await model.request(instructions, messages, tools, on_text=on_text, settings=settings)
+                    require_usage(reply.usage)
                     traced.attributes["gen_ai.usage.input_tokens"] = reply.usage.input_tokens
                     traced.attributes["gen_ai.usage.output_tokens"] = reply.usage.output_tokens
                 return reply

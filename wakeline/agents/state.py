@@ -10,7 +10,8 @@ from wakeline.agents.history import History
 from wakeline.errors import DefinitionError, ErrorKind
 from wakeline.records.executions import Continuation, StepKind, StopReason, StopSignal, ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall, Usage
-from wakeline.records.text import plain_json
+from wakeline.records.storable import require_storable
+from wakeline.records.text import plain_json, well_formed
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,11 @@ class ExecutionState:
 
     def with_(self, **changes: Any) -> Self:
         """A state with other values for these fields. Raises `Invalid` for metadata that is not JSON."""
+        for name in ("step_count", "failed_steps"):
+            if name in changes and type(changes[name]) is not int:
+                raise DefinitionError(f"{name} must be int, not this {type(changes[name]).__name__}. Convert it first")
+        if "continuation_requested" in changes:
+            changes["continuation_requested"] = bool(changes["continuation_requested"])
         if "signals" in changes:
             changes["signals"] = tuple(map(_checked, changes["signals"]))
         if "metadata" in changes:
@@ -39,7 +45,16 @@ class ExecutionState:
 def _checked(signal: StopSignal) -> StopSignal:
     if not (isinstance(signal, StopSignal) and signal.reason in [*StopReason]):
         raise DefinitionError(f'{signal!r} has no StopReason. Write StopSignal(message="why"), or give one first')
-    return replace(signal, reason=StopReason(signal.reason))
+    signal = StopSignal(StopReason(signal.reason), well_formed(signal.message), well_formed(signal.source))
+    require_storable(signal, "The StopSignal")
+    return signal
+
+
+def require_usage(usage: Usage) -> None:
+    """Raise `DefinitionError` unless this is a `Usage` of whole numbers."""
+    if not isinstance(usage, Usage):
+        raise DefinitionError(f"usage must be a Usage(input_tokens, output_tokens), not this {type(usage).__name__}")
+    require_storable(usage, "The Usage")
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +141,8 @@ class AgentState:
         """
         if "messages" in changes and not isinstance(changes["messages"], History):
             changes["messages"] = self.messages._becoming(changes["messages"])
+        if "usage" in changes:
+            require_usage(changes["usage"])
         if inner := {name: changes.pop(name) for name in _EXECUTION & changes.keys()}:
             changes["execution"] = changes.get("execution", self.execution).with_(**inner)
         if "arguments" in changes or "blocked" in changes:

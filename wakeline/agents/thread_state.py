@@ -42,12 +42,14 @@ def state_record(state: ThreadState) -> log.StateSet:
 def config_record(config: ThreadConfig) -> log.ConfigSet:
     """The record that sets a thread's config. Raises `Invalid`."""
     for name in ("model", "instructions"):
-        require_text(getattr(config, name) or "", name)
+        require_text("" if (text := getattr(config, name)) is None else text, name)
     if config.history_limit is not None and not (type(config.history_limit) is int and config.history_limit > 0):
         raise Invalid(f"The history limit must be 1 or more, not {config.history_limit!r}", ["historyLimit"])
     if isinstance(config.enabled_tools, str):
         raise Invalid('enabled_tools must be a list of names, even of one: ["search"]', ["enabledTools"])
     tools = None if config.enabled_tools is None else tuple(config.enabled_tools)
+    if not all(isinstance(name, str) for name in tools or ()):
+        raise Invalid('enabled_tools must hold the names of tools, as in ["search"]', ["enabledTools"])
     return log.ConfigSet(config=ThreadConfig(config.model, config.instructions, tools, config.history_limit))
 
 

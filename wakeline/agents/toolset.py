@@ -64,12 +64,14 @@ class AgentTools(CallableRegistry):
 
     def __call__(
         self,
-        mode: Literal["replace", "append", "filter"] = "replace",
         tools: Iterable[ToolSource] = (),
         *,
+        mode: Literal["replace", "append", "filter"] = "replace",
         filter_fn: Callable[[str, Tool[..., Any]], bool] | None = None,
     ) -> "Scope[Agent]":
         """For a block: only these tools, these as well, or those that `filter_fn` keeps."""
+        if isinstance(tools, str) or not isinstance(tools, Iterable):
+            raise DefinitionError('Give a list, even of one, and the mode by name: agent.tools([f], mode="append")')
         if mode not in ("replace", "append", "filter") or (mode == "filter") != (filter_fn is not None):
             raise DefinitionError(
                 'Write agent.tools(mode="filter", filter_fn=...), or mode="append" or "replace" with tools=[...]'

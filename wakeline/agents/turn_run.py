@@ -184,7 +184,7 @@ class TurnRun:
         last = next((each for each in reversed(self._log.history) if each.role is Role.ASSISTANT), None)
         said = last and (last.id, last.text) == (answer.id, answer.text)
         if answer.text and not said:
-            self._log.append(Message(Role.ASSISTANT, answer.text, message_id(self.turn.id)))
+            self._log.append(Message(Role.ASSISTANT, answer.text, id=message_id(self.turn.id)))
         if answer.output is not None or self.turn.output:
             self._log.add(answered(answer.output))
 
@@ -316,7 +316,7 @@ class TurnRun:
                 "Use a mode, `with agent.fork_context() as fork`, or another agent"
             )
         require_text(prompt or "", "prompt")
-        asked = [] if prompt is None else [Message(Role.USER, prompt, message_id(self.turn.id))]
+        asked = [] if prompt is None else [Message(Role.USER, prompt, id=message_id(self.turn.id))]
         operation = await self._operate("call", asked, partial(self._loop.run, self._hand_over))
         if self._ending.stop_reason in (StopReason.ERROR, StopReason.RETRY_LIMIT):
             raise TurnFailed(self._ending.message or "The call failed")

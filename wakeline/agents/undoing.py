@@ -94,7 +94,7 @@ def _witness(view: View, open_journal: OpenJournal) -> Witness:
         if undone and all(each.reverted_by for each in await commits_by_id(view, list(set(turn.commit_ids) - ids))):
             records.append(log.TurnReverted(turn_id=turn.id, commit_id=landing.commit.id))
         text = _note(turn, ids, undone, bool(landing.conflicts))
-        records.append(log.MessageAdded(message=Message(Role.SYSTEM, text, message_id(turn.id))))
+        records.append(log.MessageAdded(message=Message(Role.SYSTEM, text, id=message_id(turn.id))))
         try:
             await journal.append(lambda _: records, batch)
         except NotFound:  # The thread was deleted just now, so the next attempt does without it.

@@ -339,9 +339,13 @@ _AT = {"at"}
 
 
 def encode_record(record: LogRecord) -> bytes:
-    """One line of an append."""
+    """One line of an append. Raises for a value of the wrong type, which nobody could read back."""
+    adapter = adapter_of(type(record))
     # Pydantic would take a time of this very millisecond for the default, and leave it out.
-    rest = adapter_of(type(record)).serializer.to_json(record, exclude_defaults=True, exclude=_AT)[1:-1]
+    fields = adapter.serializer.to_json(record, exclude_defaults=True, exclude=_AT, warnings="error")
+    if type(record) not in _PLAIN:  # Pydantic writes None for any type without a warning.
+        adapter.validator.validate_json(fields)
+    rest = fields[1:-1]
     return b'%s {"at":"%s"%s}' % (type(record).__name__.encode(), record.at.isoformat().encode(), rest and b"," + rest)
 
 

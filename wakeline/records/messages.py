@@ -1,7 +1,7 @@
 """What a conversation is made of."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -65,6 +65,7 @@ class Message:
 
     role: Role
     text: str = ""
+    _: KW_ONLY
     id: str = ""
     calls: tuple[ToolCall, ...] = ()
     """The tools that an assistant message calls."""
@@ -77,6 +78,14 @@ class Message:
     output: Any = field(default=None, compare=False)
     """On the answer that `agent.call` returns, the value of the agent's `output_type`."""
 
+    def __post_init__(self) -> None:
+        if type(self.role) is str and self.role in [*Role]:
+            object.__setattr__(self, "role", Role(self.role))
+        if type(self.status) is str and self.status in [*MessageStatus]:
+            object.__setattr__(self, "status", MessageStatus(self.status))
+        if type(self.calls) is list:  # type: ignore[comparison-overlap]
+            object.__setattr__(self, "calls", tuple(self.calls))
+
 
 @dataclass(frozen=True, slots=True)
 class Reply:
@@ -84,6 +93,7 @@ class Reply:
 
     text: str = ""
     calls: Sequence[ToolCall | tuple[str, Any]] = ()
+    _: KW_ONLY
     reasoning: str = ""
     usage: Usage = Usage()
     cut_off: str | None = None

@@ -1,9 +1,9 @@
 """Who is acting."""
 
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
-from wakeline.errors import Forbidden
+from wakeline.errors import DefinitionError, Forbidden
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,12 +13,16 @@ class Principal:
     user: str
     tenant: str = "default"
     scopes: Set[str] | list[str] | tuple[str, ...] = frozenset()
+    _: KW_ONLY
     local: bool = False
     """Whether this is the one user of a script or of a server without authentication, who approves their own calls."""
 
     def __post_init__(self) -> None:
         scopes = self.scopes.split() if isinstance(self.scopes, str) else self.scopes
         object.__setattr__(self, "scopes", frozenset(scopes))
+        if not all(isinstance(each, str) for each in (self.user, self.tenant, *self.scopes)):
+            raise DefinitionError("A principal's user, tenant and scopes must be text, as in Principal(str(user_id))")
+        object.__setattr__(self, "local", bool(self.local))
 
     def may(self, scope: str) -> bool:
         """Whether they have a scope."""

@@ -15,6 +15,8 @@ def require_size(what: str, size: int, *field: str) -> None:
 
 def require_text(text: str, field: str) -> None:
     """Raise `Invalid` unless a client's text can be stored and sent to a model."""
+    if not isinstance(text, str):
+        raise Invalid(f"The {field} must be text, not a {type(text).__name__}", [field])
     try:
         require_size(f"The {field}", len(text.encode()), field)
     except UnicodeEncodeError as error:

@@ -136,7 +136,7 @@ class ThreadMutations:
         require_text(text, "text")
         if role is Role.TOOL:
             raise Invalid("A tool message answers a call, so it cannot be added alone. Use another role", ["role"])
-        return await _updated(reader, journal, log.MessageAdded(message=Message(role, text, message_id(thread_id))))
+        return await _updated(reader, journal, log.MessageAdded(message=Message(role, text, id=message_id(thread_id))))
 
     @mutation
     async def thread_fork(self, info: Info, thread_id: ID, step_execution_id: ID | None = None) -> ThreadPayload:

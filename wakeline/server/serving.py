@@ -15,6 +15,7 @@ from uvicorn.loops.auto import auto_loop_factory
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from wakeline.agents.agent import definition_of
+from wakeline.agents.drivers import is_scripted
 from wakeline.agents.model import NO_MODEL, LanguageModel
 from wakeline.errors import SetupError
 from wakeline.runtime.declaration import Declaration
@@ -157,6 +158,6 @@ def _banner(app: Declaration, settings: Settings, listener: socket.socket) -> st
     lines = [f"Wakeline is serving {url}/graphql", f"Inspector: {url}/", f"Data: {data}"]
     if settings.model:
         lines.append(f"Model: {settings.model}")
-    elif any(definition_of(agent).model.model is None for agent in app.agents.values()):
+    elif any(it.model.model is None and not is_scripted(it.driver) for it in map(definition_of, app.agents.values())):
         lines.append(NO_MODEL)
     return "\n".join([*lines, "Press Ctrl-C to stop."])

@@ -46,7 +46,7 @@ class MongoStore:
     """Records in a replica set or sharded cluster, in the URL's database or else in `wakeline`.
 
     It connects on first use. `timeout` is how many seconds of an outage to ride out before raising `Unavailable`.
-    A `suffix` is added to the database's name. `driver` is `"motor"` or `"pymongo"`.
+    `driver` is `"motor"` or `"pymongo"`.
     """
 
     def __init__(

@@ -67,7 +67,7 @@ class Tool(Generic[P, T]):
         summary, self._descriptions = schemas.split_docstring(_docstring_of(function))
         self.description = options.get("description", summary)
         self.idempotent = options.get("idempotent", False)
-        self.external = options.get("external", False)
+        self.external = bool(options.get("external", False))
         self.approval_when = options.get("approval_when")
         self.approval = options.get("approval", "call" if self.approval_when else None)
         self.approver = options.get("approver")
@@ -96,6 +96,8 @@ class Tool(Generic[P, T]):
             )
         if not _NAME.fullmatch(self.name):
             raise DefinitionError(f'{self.name!r} cannot name a tool. Give one like @tool(name="add_stop"), in ASCII')
+        if not isinstance(self.approver, str | None):
+            raise DefinitionError(f'{self.name}: approver must be the name of a scope, as in approver="refunds"')
         for name, seconds in (("timeout", self.timeout), ("approval_timeout", self.approval_timeout)):
             if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < 1e10):
                 raise DefinitionError(f"{self.name}: {name} must be a number of seconds above 0, or None for no limit")

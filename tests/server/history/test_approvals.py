@@ -88,14 +88,14 @@ async def test_an_entity_that_approved_changes_create_has_a_handle_that_works(se
     assert calls(found, "outputs")[0] == [{"data": calls(turn, "result")[0]}]
 
 
-async def test_t4_a_rejected_call_gets_its_result_and_the_turn_goes_on(server, bank, a):
+async def test_a_rejected_call_gets_its_result_and_the_turn_goes_on(server, bank, a):
     turn = await decide(server, await run(server, await thread(server), pay(30) + deposit(1)), False, reason="Too much")
     assert (turn["status"], calls(turn), bank.ran) == ("COMPLETED", ["REJECTED", "SUCCEEDED"], [])
     assert "Too much" in bank.seen[-2].text and bank.seen[-1].text == "101"
     assert await of_calls(server, turn) == ASKED + RAN + RAN
 
 
-async def test_t5_each_tool_runs_once_with_a_restart_between_the_decisions(another_server, bank):
+async def test_each_tool_runs_once_with_a_restart_between_the_decisions(another_server, bank):
     async with another_server() as server:
         await account(server)
         turn = await run(server, await thread(server), pay(1) + charge(2) + pay(3))
@@ -105,7 +105,7 @@ async def test_t5_each_tool_runs_once_with_a_restart_between_the_decisions(anoth
     assert (bank.ran, calls(turn, "result")[-1], turn["status"]) == (["pay 1", "charge 2", "pay 3"], 94, "COMPLETED")
 
 
-async def test_t6_deciding_again_changes_nothing(server, bank, a):
+async def test_deciding_again_changes_nothing(server, bank, a):
     turn = await run(server, await thread(server), pay(30))
     assert await decide(server, turn) == await decide(server, turn)
     id = turn["pendingApprovals"][0]["id"]
@@ -114,7 +114,7 @@ async def test_t6_deciding_again_changes_nothing(server, bank, a):
     assert (bank.ran, await balances(server)) == (["pay 30"], {"A": 70})
 
 
-async def test_t6_of_decisions_through_two_servers_at_once_one_holds(server, another_server, bank, a):
+async def test_of_decisions_through_two_servers_at_once_one_holds(server, another_server, bank, a):
     async with another_server() as second:
         for amount, votes in enumerate([(True, True), (True, False), (False, True)], 1):
             turn = await run(server, await thread(server), pay(amount))
@@ -243,7 +243,7 @@ async def test_a_secret_that_an_approver_gives_is_masked(server, bank):
     assert SECRET not in f"{shown}{list(bank.seen)}"
 
 
-async def test_d2_a_thread_of_20_mb_waits_and_resumes_after_a_restart(another_server):
+async def test_a_thread_of_20_mb_waits_and_resumes_after_a_restart(another_server):
     async with another_server() as server:
         await account(server)
         id = await thread(server)
@@ -257,7 +257,7 @@ async def test_d2_a_thread_of_20_mb_waits_and_resumes_after_a_restart(another_se
         assert (ended["turn"]["reply"], await balances(server)) == ("Done", {"A": 70})
 
 
-async def test_d2_a_value_past_the_limit_is_refused_by_name_and_nothing_is_half_written(server):
+async def test_a_value_past_the_limit_is_refused_by_name_and_nothing_is_half_written(server):
     big = await account(server, extras={"text": "x" * 5 * MIB})
     too_much = call("fill", size=8 * MIB, account="A") + call("set_memo", account="A", memo="@a.extras.text")
     too_much += call("annotate", account="B", extras="@a.extras")
@@ -269,7 +269,7 @@ async def test_d2_a_value_past_the_limit_is_refused_by_name_and_nothing_is_half_
     assert all("8,388,608" in error or "8 MiB" in error for error in (result, entity, approval))
 
 
-async def test_d3_odd_keys_pass_through_arguments_diffs_and_blame(server, a):
+async def test_odd_keys_pass_through_arguments_diffs_and_blame(server, a):
     odd = {"$ref": 1, "a.b": 2, "a/b": 3, "~": 4, "": 5, "a": {"b": 6}}
     paths = ["/extras/$ref", "/extras/a.b", "/extras/a~1b", "/extras/~0", "/extras/", "/extras/a"]
     turn = await run(server, await thread(server), call("annotate", account="A", extras=odd))

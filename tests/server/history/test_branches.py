@@ -72,7 +72,7 @@ async def test_a_merge_that_conflicts_writes_nothing_until_a_policy_is_chosen(se
     assert await balances(server) == {"A": 110}
 
 
-async def test_d15_keys_can_be_swapped_and_one_made_on_both_sides_conflicts_at_merge(server, a):
+async def test_keys_can_be_swapped_and_one_made_on_both_sides_conflicts_at_merge(server, a):
     await account(server, "B", balance=1)
     await run(server, await thread(server), call("swap_names", a="A", b="B"))
     assert await balances(server) == {"B": 100, "A": 1}
@@ -226,7 +226,7 @@ async def test_a_fork_of_an_empty_thread_is_empty(server, a):
     assert await texts(server, forked) == [] and calls(await run(server, forked, deposit(1)), "result") == [101]
 
 
-async def test_s9_a_fork_from_before_a_payment_cannot_pay_again(server, bank, a):
+async def test_a_fork_from_before_a_payment_cannot_pay_again(server, bank, a):
     id = await thread(server)
     turn = await decide(server, await run(server, id, call("balances"), pay(30)))
     forked, branch = await fork(server, id, step_ids(turn)[0])

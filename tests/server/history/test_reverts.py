@@ -51,7 +51,7 @@ def notes(bank):
     return [message.text for message in bank.seen if message.role is Role.SYSTEM]
 
 
-async def test_d13_a_revert_restores_what_the_agent_edited_and_keeps_what_a_person_did(server, a):
+async def test_a_revert_restores_what_the_agent_edited_and_keeps_what_a_person_did(server, a):
     b = await account(server, "B")
     turn = await run(server, await thread(server), deposit(10), deposit(5))
     assert await read(server, "turn", turn["id"], CHANGES) == {"changes": [modified("/balance", 100, 115)]}
@@ -66,7 +66,7 @@ async def test_d13_a_revert_restores_what_the_agent_edited_and_keeps_what_a_pers
     ]
 
 
-async def test_d13_a_conflict_writes_nothing_and_gives_the_path_with_three_values(server, a):
+async def test_a_conflict_writes_nothing_and_gives_the_path_with_three_values(server, a):
     await account(server, "B")
     id = await thread(server)
     turn = await run(server, id, deposit(10), deposit(1, "B"))

@@ -40,7 +40,7 @@ async def test_a_turn_is_followed_live_and_resumed_with_after(server, follow, ga
         assert await wire.through("TurnFinished") == seen
 
 
-async def test_s2_keep_alives_flow_while_nothing_happens(app, tenant, follow, monkeypatch):
+async def test_keep_alives_flow_while_nothing_happens(app, tenant, follow, monkeypatch):
     monkeypatch.setattr("wakeline.server.sockets.PING_SECONDS", 0.01)
     monkeypatch.setattr(MultipartSubscriptionTransport, "heartbeat_interval", 0.01)
     monkeypatch.setattr(SSETransport.__init__, "__defaults__", (0.01,))
@@ -52,7 +52,7 @@ async def test_s2_keep_alives_flow_while_nothing_happens(app, tenant, follow, mo
             await wire.through("TurnFinished")
 
 
-async def test_s3_a_client_that_leaves_frees_what_it_held_and_the_turn_goes_on(server, follow, gate, caplog):
+async def test_a_client_that_leaves_frees_what_it_held_and_the_turn_goes_on(server, follow, gate, caplog):
     thread, hub = await new_thread(server), server.runtime.hub
     turn = (await send(server, thread, "wait {}", wait=False))["id"]
     await until(lambda: hub._followed)
@@ -68,7 +68,7 @@ async def test_s3_a_client_that_leaves_frees_what_it_held_and_the_turn_goes_on(s
 
 
 @pytest.mark.parametrize("accept", ["text/event-stream", MULTIPART], ids=["sse", "multipart"])
-async def test_s3_a_client_that_stopped_reading_is_let_go_without_the_collector(server, accept):
+async def test_a_client_that_stopped_reading_is_let_go_without_the_collector(server, accept):
     thread, hub = await new_thread(server), server.runtime.hub
     await send(server, thread, "x" * 2**20)
     await until(lambda: not hub._followed)
@@ -106,7 +106,7 @@ async def test_a_server_that_stops_cuts_its_streams_quietly_so_that_clients_resu
     assert not caplog.text
 
 
-async def test_d4_large_integers_are_exact_in_data(server, follow):
+async def test_large_integers_are_exact_in_data(server, follow):
     numbers = [2**31, 2**53 + 1, 2**70, -(2**70)]
     text = 'mutation($data: JSON!) { entityCreate(type: "Note", data: $data) { lineage { id head { data } } } }'
     lineage = (await server.one(text, data={"body": numbers}))["lineage"]
@@ -123,7 +123,7 @@ async def test_text_that_looks_like_framing_arrives_whole(server, follow):
 
 
 @pytest.mark.parametrize("where", ["start", "field", "stream"])
-async def test_s5_an_exception_is_masked_and_logged(server, follow, where, monkeypatch, caplog):
+async def test_an_exception_is_masked_and_logged(server, follow, where, monkeypatch, caplog):
     def fail(*_, **__):
         raise RuntimeError(SECRET)
 
@@ -143,7 +143,7 @@ async def test_s5_an_exception_is_masked_and_logged(server, follow, where, monke
 
 
 @pytest.mark.parametrize("follow", [websocket, sse])
-async def test_s5_a_query_on_a_streaming_transport_is_answered_and_masked(server, follow, monkeypatch):
+async def test_a_query_on_a_streaming_transport_is_answered_and_masked(server, follow, monkeypatch):
     async def fail(*_, **__):
         raise RuntimeError(SECRET)
 
