@@ -18,15 +18,25 @@ class Stock(Entity):
     items: list[Item]
 
 
-async def look_up(number: int) -> str:
+def look_up_in_thread(number: int) -> str:
     """Give 200 bytes."""
     return TEXT
 
 
-async def count(stock: Stock, number: int) -> str:
+def count_in_thread(stock: Stock, number: int) -> str:
     """Edit one item, and give 200 bytes."""
     stock.items[number % ITEMS].count += 1
     return TEXT
+
+
+async def look_up(number: int) -> str:
+    """The same on the event loop, where the peer's nodes run too."""
+    return look_up_in_thread(number)
+
+
+async def count(stock: Stock, number: int) -> str:
+    """Likewise."""
+    return count_in_thread(stock, number)
 
 
 @tool(approval="call")
@@ -44,9 +54,8 @@ def script(state):
 
 
 def agent(name, **config):
-    made = Agent(
-        name, tools=[look_up, count, ask], driver=DeterministicDriver.playing(script), max_steps=None, **config
-    )
+    tools = [look_up, count, look_up_in_thread, count_in_thread, ask]
+    made = Agent(name, tools=tools, driver=DeterministicDriver.playing(script), max_steps=None, **config)
 
     @made.hook("before_turn")
     def read_orders(state):

@@ -12,7 +12,7 @@ def chart(groups):
         parts.append(f'<text x="12" y="{(y := y + _ROW)}" font-weight="600">{escape(title)}</text>')
         longest = max(side["ms"] for side in sides.values())
         for name, side in sides.items():
-            width, colour = max(_WIDTH * side["ms"] / longest, 1), "#1f6feb" if name == "Wakeline" else "#9aa4b2"
+            width, colour = max(_WIDTH * side["ms"] / longest, 1), "#1f6feb" if "Wakeline" in name else "#9aa4b2"
             y += _ROW
             parts += [
                 f'<text x="{_LEFT - 8}" y="{y}" text-anchor="end">{escape(name)}</text>',

@@ -4,36 +4,38 @@ import asyncio
 import statistics
 import time
 import uuid
-from datetime import datetime
 
 from benchmarks.app import ITEMS
+from benchmarks.rig import cpu_seconds
 
+OURS = {"Wakeline, async tool": "", "Wakeline, sync tool": "_in_thread"}
 PEERS = {
     "LangGraph, DeltaChannel, sync": {"delta": True, "asynchronous": False},
     "LangGraph, DeltaChannel, async": {"delta": True, "asynchronous": True},
     "LangGraph, default state": {"delta": False, "asynchronous": False},
 }
-STEPS = """query($id: ID!, $after: String) { turn(id: $id) {
-  steps(first: 500, after: $after) { nodes { startedAt } pageInfo { endCursor hasNextPage } } } }"""
 
 
-async def _ours(server, mongo, steps, threads, editing):
-    ids, message = [await server.thread() for _ in range(threads)], f"look_up {steps}"
+async def _ours(server, mongo, steps, threads, editing, suffix=""):
+    ids, message = [await server.thread() for _ in range(threads)], f"look_up{suffix} {steps}"
     if editing:
         data = {"code": str(uuid.uuid4())[:8], "items": [{"name": f"item {number}"} for number in range(ITEMS)]}
         await server.ask(
             'mutation($data: JSON!) { entityCreate(type: "Stock", data: $data) { errors { message } } }', data=data
         )
-        message = f"count {steps} {data['code']}"
+        message = f"count{suffix} {steps} {data['code']}"
+    pids = {"server_cpu": server.pid, "mongod_cpu": mongo.admin.command("serverStatus")["pid"]}
+    used = {name: cpu_seconds(pid) for name, pid in pids.items()}
     before, began = mongo.wakeline.command("dbStats")["dataSize"], time.perf_counter()
     await asyncio.gather(*(server.turn(id, message) for id in ids))
     seconds = time.perf_counter() - began
+    used = {name: cpu_seconds(pid) - used[name] for name, pid in pids.items()}
     if editing:
         query = 'query($key: String) { lineage(type: "Stock", key: $key) { head { data } } }'
         assert (
             sum(item["count"] for item in (await server.ask(query, key=data["code"]))["head"]["data"]["items"]) == steps
         )
-    return {"seconds": seconds, "bytes": mongo.wakeline.command("dbStats")["dataSize"] - before}
+    return {"seconds": seconds, "bytes": mongo.wakeline.command("dbStats")["dataSize"] - before, **used}
 
 
 async def compare(server, peer, mongo, *, steps, threads=1, editing=False, rounds=5):
@@ -42,21 +44,22 @@ async def compare(server, peer, mongo, *, steps, threads=1, editing=False, round
     peers = {
         name: how | {"asynchronous": True} if threads > 1 and not how["delta"] else how for name, how in PEERS.items()
     }
-    runs = {name: [] for name in ("Wakeline", *peers)}
+    runs = {name: [] for name in (*OURS, *peers)}
     await _ours(server, mongo, **work | {"steps": 5})
     for number in range(rounds):
-        runs["Wakeline"].append(await _ours(server, mongo, **work))
+        for name, suffix in OURS.items():
+            runs[name].append(await _ours(server, mongo, **work, suffix=suffix))
         for name, how in peers.items():
             if how["delta"] or number == 0:  # The default is slow, and only shown for comparison.
                 await peer(**work | {"steps": 5, "threads": 1}, **how)
                 runs[name].append(await peer(**work, **how))
-    return {
-        name: {
-            "ms": 1000 * statistics.median(run["seconds"] for run in each) / (steps * threads),
-            "bytes": statistics.median(run["bytes"] for run in each) / (steps * threads),
-        }
-        for name, each in runs.items()
-    }
+    return {name: _per_step(each, steps * threads) for name, each in runs.items()}
+
+
+def _per_step(runs, steps):
+    """Medians, with times in milliseconds."""
+    medians = {key: statistics.median(run[key] for run in runs) / steps for key in runs[0]}
+    return {key.replace("seconds", "ms"): value * (1 if key == "bytes" else 1000) for key, value in medians.items()}
 
 
 def insert_ms(mongo, count=500):
@@ -70,22 +73,20 @@ def insert_ms(mongo, count=500):
 
 
 async def flatness(server, steps=5_000, window=100):
-    """Milliseconds of the steps around the 50th and the last, and of a short turn on that thread and on a new one."""
+    """Milliseconds of a step and of a short turn, on a long thread and on a new one.
+
+    The two take turns, since a shared machine's speed drifts more than a thread's does.
+    """
+
+    async def timed(thread, count):
+        began = time.perf_counter()
+        await server.turn(thread, f"look_up {count}")
+        return 1000 * (time.perf_counter() - began)
+
     long = await server.thread("limited")
-    await server.turn(await server.thread("limited"), f"look_up {window}")
-    id, after, starts = await server.turn(long, f"look_up {steps + window // 2}"), None, []
-    while after is not False:
-        page = (await server.ask(STEPS, id=id, after=after))["steps"]
-        starts += [datetime.fromisoformat(step["startedAt"]).timestamp() for step in page["nodes"]]
-        after = page["pageInfo"]["hasNextPage"] and page["pageInfo"]["endCursor"]
-    turns = {"long": [], "new": []}
-    for _ in range(50):
-        for name, thread in (("long", long), ("new", await server.thread("limited"))):
-            began = time.perf_counter()
-            await server.turn(thread, "look_up 1")
-            turns[name].append(time.perf_counter() - began)
-    return {
-        "early step": 1000 * (starts[window] - starts[0]) / window,
-        "late step": 1000 * (starts[-1] - starts[-1 - window]) / window,
-        **{f"{name} thread": 1000 * statistics.median(each) for name, each in turns.items()},
-    }
+    figures = {"step of the long turn": await timed(long, steps) / steps}
+    for what, count, rounds in (("step", window, 15), ("turn", 1, 50)):
+        pairs = [(await timed(long, count), await timed(await server.thread("limited"), count)) for _ in range(rounds)]
+        for name, times in zip(("long", "new"), zip(*pairs, strict=True), strict=True):
+            figures[f"{what} on a {name} thread"] = statistics.median(times) / count
+    return figures

@@ -20,7 +20,7 @@ _LONGEST = ("browser/", "reliability/", "storage/", "tools/test_isolation", "too
 
 
 def pytest_configure():
-    gc.set_threshold(20_000, 20, 20)  # As a server has it.
+    gc.set_threshold(20_000, 20, 20)  # The default would go through every test's leftovers far too often.
     # Under nohup or `&` these are ignored, and the processes that tests signal would inherit that. A handler is not.
     for each in (signal.SIGHUP, signal.SIGINT):
         if signal.getsignal(each) is signal.SIG_IGN:
@@ -60,7 +60,8 @@ def data_dirs():
 @pytest.fixture(scope="session")
 def mongo_url(data_dirs):
     """A real mongod. Its one database is shared, so a test keeps apart from the others by its `tenant`."""
-    with embedded_mongod(data_dirs / "shared", parameters={"enableTestCommands": "1"}) as url:
+    parameters = {"enableTestCommands": "1", "diagnosticDataCollectionEnabled": "false"}
+    with embedded_mongod(data_dirs / "shared", parameters=parameters) as url:
         yield url
 
 

@@ -1,5 +1,6 @@
 """The `wakeline` command. Each command imports what it needs, so that `--help` is quick."""
 
+import gc
 import inspect
 import os
 import sys
@@ -214,3 +215,5 @@ def main() -> None:
         cli()
     except WakelineError as error:
         sys.exit(f"wakeline: {error}")
+    finally:
+        gc.freeze()  # Python would spend a third of a second collecting on its way out.

@@ -104,7 +104,7 @@ class Transactions:
                 self._warned = True
                 logger.warning(
                     "A transaction that a stopped server leaves open will block its thread for a minute, since MongoDB "
-                    "does not let this user end it. Grant it inprog and killAnySession on the cluster"
+                    "does not let this user end it. Grant it inprog on the cluster"
                 )
 
 
