@@ -220,7 +220,7 @@ async def _tool_calls(store: _Store, count: int, calls: int) -> Figures:
 
 
 async def _measure(url: str, sizes: Sequence[int], loads: int, commits: int, calls: int) -> Figures:
-    store, found = _Store(url, suffix="_trees", timeout=120), dict[str, Any]()
+    store, found = _Store(url, _suffix="_trees", timeout=120), dict[str, Any]()
     try:
         for make in (flat, nested):
             for count in sizes:

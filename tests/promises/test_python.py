@@ -54,7 +54,7 @@ def wakeline_api():
     api = {name: it for name, it in api.items() if not OF_STORES.fullmatch(name)} | {"Store": "name"}
     # The default driver is not promised, and the suffix is for Wakeline's own use.
     made = re.sub(r"driver='\w+'", "driver=...", api["MongoStore.__init__"])
-    api["MongoStore.__init__"] = re.sub(r"_?suffix='', ", "", made)
+    api["MongoStore.__init__"] = re.sub(r"_suffix='', ", "", made)
     return api | named | tool_defaults()
 
 

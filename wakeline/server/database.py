@@ -25,7 +25,7 @@ def database(settings: Settings, *, demo: bool = False) -> Iterator[MongoStore]:
         from wakeline.storage.embedded import embedded_mongod  # It needs POSIX, which --mongo-url does not.
 
         with embedded_mongod(settings.data_dir) as url:
-            yield MongoStore(url, suffix="_demo" if demo else "", driver=settings.mongo_driver)
+            yield MongoStore(url, _suffix="_demo" if demo else "", driver=settings.mongo_driver)
 
 
 def on_database(settings: Settings, work: Callable[[MongoStore], Awaitable[T]], *, demo: bool = False) -> T:

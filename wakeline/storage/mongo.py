@@ -50,9 +50,9 @@ class MongoStore:
     """
 
     def __init__(
-        self, url: str, *, timeout: float = 10, suffix: str = "", driver: MongoDriver = "motor", **client_options: Any
+        self, url: str, *, timeout: float = 10, _suffix: str = "", driver: MongoDriver = "motor", **client_options: Any
     ) -> None:
-        self._url, self._timeout, self._suffix, self._driver = url, timeout, suffix, driver
+        self._url, self._timeout, self._suffix, self._driver = url, timeout, _suffix, driver
         query = url.rpartition("?")[2].lower()
         self._options = {name: it for name, it in _DEFAULTS.items() if f"{name.lower()}=" not in query} | client_options
         self._where = without_secrets(url)
