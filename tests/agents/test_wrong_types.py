@@ -105,4 +105,4 @@ def test_other_values_are_refused_where_they_are_given(make, error):
 )
 def test_a_record_that_does_not_fit_is_not_encoded(record):
     with pytest.raises(ValueError, match=r"Expected|valid string"):
-        log.encode_record(record)
+        log.round_trip(record)

@@ -60,7 +60,8 @@ class Journal:
                 if self.transcript.deleted:
                     raise NotFound(f"Thread {self.thread.id} was deleted")
                 first_seq, nonce = self.transcript.last_seq + 1, f"{self._writer}{_nonces.getrandbits(48):012x}"
-                appends = self._appends(records, first_seq, nonce)
+                lines, as_read = zip(*map(log.round_trip, records), strict=True)
+                appends = self._appends(lines, first_seq, nonce)
                 beside = bookkeeping(self.thread, self.transcript, records, self._lease) + (batch or Batch())
                 try:
                     await self.store.write(Batch(inserts=[*appends]) + beside)
@@ -76,12 +77,16 @@ class Journal:
                     if found[0].nonce == nonce:  # Our own write, whose acknowledgement was lost.
                         return
                 else:
-                    self._fold_own(appends, records)
+                    if self.transcript.last_seq + 1 == first_seq:
+                        self._apply(as_read, sum(map(len, lines)))
+                        self.notify()
+                    else:  # A read was quicker.
+                        self._fold(appends)
                     return
 
     def beginning(self, records: Sequence[log.LogRecord]) -> Batch:
         """The write that stores a new thread with its first records."""
-        return Batch(inserts=[self.thread, *self._appends(records, 1, "")])
+        return Batch(inserts=[self.thread, *self._appends([log.round_trip(each)[0] for each in records], 1, "")])
 
     async def changed(self) -> None:
         """Wait until the transcript grows."""
@@ -97,11 +102,11 @@ class Journal:
         for listener in list(self.listeners):
             listener()
 
-    def _appends(self, records: Sequence[log.LogRecord], first_seq: int, nonce: str) -> list[Append]:
+    def _appends(self, lines: Sequence[bytes], first_seq: int, nonce: str) -> list[Append]:
         """One document, unless the records are too large for one. Then the write is a transaction."""
         groups: dict[int, list[bytes]] = {}
         start, size = first_seq, 0
-        for seq, line in enumerate(map(log.encode_record, records), first_seq):
+        for seq, line in enumerate(lines, first_seq):
             if len(line) > _APPEND_BYTES:
                 raise LimitExceeded(
                     f"One record of a thread can take {_APPEND_BYTES:,} bytes, and this takes {len(line):,}"
@@ -109,8 +114,8 @@ class Journal:
             start, size = (seq, len(line)) if size + len(line) > _APPEND_BYTES else (start, size + len(line) + 1)
             groups.setdefault(start, []).append(line)
         return [
-            Append(tenant=self.thread.tenant, id=append_id(self.thread.id, seq), nonce=nonce, records=b"\n".join(lines))
-            for seq, lines in groups.items()
+            Append(tenant=self.thread.tenant, id=append_id(self.thread.id, seq), nonce=nonce, records=b"\n".join(group))
+            for seq, group in groups.items()
         ]
 
     def _unread(self) -> list[list[Where]]:
@@ -123,24 +128,17 @@ class Journal:
             self.transcript.start_fork()
         self._inheritance = []
 
-    def _fold_own(self, appends: list[Append], records: Sequence[log.LogRecord]) -> None:
-        """The same as `_fold`, with less decoding."""
-        if len(appends) > 1 or split_append_id(appends[0].id)[1] != self.transcript.last_seq + 1:
-            self._fold(appends)
-            return
-        for record in [*map(log.as_read, records, appends[0].records.split(b"\n"))]:
+    def _apply(self, records: Sequence[log.LogRecord], size: int) -> None:
+        for record in records:
             self.transcript.apply(record)
-        self.size += len(appends[0].records)
-        self.notify()
+        self.size += size
 
     def _fold(self, appends: Iterable[Append], last_seq: int | None = None) -> None:
         before = self.transcript.last_seq
         for append in appends:
             if split_append_id(append.id)[1] == self.transcript.last_seq + 1:  # Otherwise another task was quicker.
                 wanted = None if last_seq is None else last_seq - self.transcript.last_seq
-                for record in [*map(log.decode_record, append.records.split(b"\n")[:wanted])]:
-                    self.transcript.apply(record)
-                self.size += len(append.records)
+                self._apply([*map(log.decode_record, append.records.split(b"\n")[:wanted])], len(append.records))
         if self.transcript.last_seq > before:
             self.notify()
 

@@ -339,13 +339,11 @@ _AT = {"at"}
 
 
 def encode_record(record: LogRecord) -> bytes:
-    """One line of an append. Raises for a value of the wrong type, which nobody could read back."""
-    adapter = adapter_of(type(record))
+    """One line of an append."""
     # Pydantic would take a time of this very millisecond for the default, and leave it out.
-    fields = adapter.serializer.to_json(record, exclude_defaults=True, exclude=_AT, warnings="error")
-    if type(record) not in _PLAIN:  # Pydantic writes None for any type without a warning.
-        adapter.validator.validate_json(fields)
-    rest = fields[1:-1]
+    rest = adapter_of(type(record)).serializer.to_json(record, exclude_defaults=True, exclude=_AT, warnings="error")[
+        1:-1
+    ]
     return b'%s {"at":"%s"%s}' % (type(record).__name__.encode(), record.at.isoformat().encode(), rest and b"," + rest)
 
 
@@ -358,8 +356,10 @@ def decode_record(line: bytes) -> LogRecord:
 
 
 _PLAIN = {TurnStarted, TextDelta, ToolCallStarted, ContinuationEvaluated, StateUpdated, StepCompleted}
+"""These hold nothing that JSON would alter, or that anyone can."""
 
 
-def as_read(record: LogRecord, line: bytes) -> LogRecord:
-    """What a reader will make of a record's line: the record itself, if it holds nothing that JSON or anyone alters."""
-    return record if type(record) in _PLAIN else decode_record(line)
+def round_trip(record: LogRecord) -> tuple[bytes, LogRecord]:
+    """A record's line, and what a reader will make of it. Raises for a value that nobody could read back."""
+    line = encode_record(record)
+    return line, record if type(record) in _PLAIN else decode_record(line)
