@@ -1,4 +1,5 @@
 import asyncio
+import logging
 import socket
 import subprocess
 import tempfile
@@ -9,8 +10,10 @@ from urllib.parse import quote, urlsplit
 
 import pytest
 from pymongo import MongoClient
+from pymongo.message import _CursorAddress
 
 from tests.entities.models import Trip, japan
+from tests.serving import until
 from tests.storage.test_store import append, claim, head
 from wakeline import (
     Entity,
@@ -27,6 +30,7 @@ from wakeline.records.commits import Commit
 from wakeline.records.threads import Append
 from wakeline.records.versions import Chunk, Head, KeyClaim
 from wakeline.storage.documents import FORMAT
+from wakeline.storage.mongo_errors import is_news
 from wakeline.storage.mongod_install import find_mongod
 from wakeline.storage.store import Address, Batch, Query, Stale
 
@@ -169,6 +173,22 @@ async def test_a_commit_that_is_never_confirmed_is_settled_by_looking_it_up(clie
 async def test_a_short_outage_is_ridden_out(client, fragile, tenant):
     with failing(client, "find", {"times": 4}, errorCode=11602):
         assert await fragile.get(Head, tenant, ["a"]) == {}
+
+
+async def test_the_warning_about_an_outage_quotes_nothing_that_was_to_be_written(client, fragile, tenant, caplog):
+    await fragile.write(batch := Batch(inserts=[claim(tenant, "k", "hunter")]))
+    with failing(client, "insert", {"times": 2}, **UNCONFIRMED), pytest.raises(Stale):
+        await fragile.write(batch)
+    assert "Trying again" in caplog.text and "hunter" not in caplog.text
+
+
+async def test_a_cursor_that_cannot_be_closed_on_a_node_that_is_down_is_no_news(closed_port, caplog):
+    with MongoClient(closed_port, serverSelectionTimeoutMS=10) as client:
+        client._close_cursor_soon(1, _CursorAddress(("127.0.0.1", int(closed_port.split(":")[1])), "shop.orders"))
+        client._process_kill_cursors()
+        await until(lambda: caplog.records)  # Its own thread may have been first.
+    logging.getLogger("pymongo.client").error("Anything else", exc_info=ValueError())
+    assert [is_news(line) for line in caplog.records] == [False, True]
 
 
 @pytest.mark.parametrize("driver", ["motor", "pymongo"])

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from wakeline.errors import SetupError
+from wakeline.storage.mongo_errors import is_news
 from wakeline.telemetry import LOG_FIELDS
 
 
@@ -28,6 +29,7 @@ class _Json(logging.Formatter):
 def log_to_stderr(level: str = "warning", form: str = "text") -> None:
     """Show our lines from a level on, and the libraries' warnings."""
     handler = logging.StreamHandler()
+    handler.addFilter(is_news)
     handler.setFormatter(_Json() if form == "json" else _Text("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.basicConfig(level=max(logging.WARNING, logging.getLevelNamesMapping()[level.upper()]), handlers=[handler])
     logging.getLogger("wakeline").setLevel(level.upper())

@@ -1,5 +1,6 @@
 """The driver's exceptions as ours."""
 
+import logging
 import re
 
 from pymongo import errors
@@ -68,8 +69,15 @@ def translated(error: Exception) -> Exception | None:
 
 
 def cause_of(error: Exception) -> str:
-    """A driver's message without its dump of the topology."""
-    return re.split(r" \(configured timeouts|, Timeout: ", str(error))[0]
+    """A driver's message without its dump of the topology, or of the documents that it was to write."""
+    return re.split(r" \(configured timeouts|, Timeout: |, full error: ", str(error))[0]
+
+
+def is_news(line: logging.LogRecord) -> bool:
+    """False for the driver's traceback when it cannot tidy up on a node that is down. The store warns of outages."""
+    return not (
+        line.name == "pymongo.client" and line.exc_info and isinstance(line.exc_info[1], errors.ConnectionFailure)
+    )
 
 
 def refusal_of(error: errors.OperationFailure) -> str:
