@@ -13,7 +13,7 @@ import tempfile
 import time
 import tracemalloc
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
@@ -176,6 +176,27 @@ async def _tree(store: _Store, tree: Stock, loads: int, commits: int, *, unbundl
     return found
 
 
+async def _growth(store: _Store, trees: Iterable[Stock], rounds: int) -> Figures:
+    """How many times as long the last tree takes as the first. They take turns, since the machine's speed drifts."""
+    times, chance, stored = _Times(), random.Random(0), []
+    for tree in trees:
+        principal = Principal("ana", new_id())
+        await EntityRegistry(store, [Stock], principal=principal).register(tree)
+        stored.append((principal, tree.lineage_id))
+    del tree
+    for _ in range(rounds):
+        for number, (principal, lineage_id) in enumerate(stored):
+            gc.collect()
+            with times.of(f"load {number}"):
+                stock = await (registry := EntityRegistry(store, [Stock], principal=principal)).get(lineage_id)
+            for _ in range(3):
+                _any_item(stock, chance).quantity += 1
+                with times.of(f"commit {number}"):
+                    await registry.register(stock)
+            del stock, registry
+    return {work: times.figures(f"{work} {len(stored) - 1}", f"{work} 0")["ratio"] for work in ("commit", "load")}
+
+
 @tool
 async def restock(stock: Stock, at: int) -> str:
     """Add one to an item."""
@@ -229,9 +250,10 @@ async def _measure(url: str, sizes: Sequence[int], loads: int, commits: int, cal
                 )
             if len(sizes) > 1:
                 small, large = (found[f"{make.__name__}_{count}"] for count in (sizes[0], sizes[-1]))
+                slower = await _growth(store, map(make, (sizes[0], sizes[-1])), 2 * loads - 1)
                 found[f"{make.__name__}_growth"] = {
-                    work: {name: large[work][name] / small[work][name] for name in ("ms", "cpu_ms", "peak_mb")}
-                    for work in ("commit", "load")
+                    work: {"time": ratio, "memory": large[work]["peak_mb"] / small[work]["peak_mb"]}
+                    for work, ratio in slower.items()
                 }
         found["tool_call_1000"] = await _tool_calls(store, 1000, calls)
     finally:
