@@ -340,10 +340,9 @@ _AT = {"at"}
 
 def encode_record(record: LogRecord) -> bytes:
     """One line of an append."""
+    to_json = adapter_of(type(record)).serializer.to_json
     # Pydantic would take a time of this very millisecond for the default, and leave it out.
-    rest = adapter_of(type(record)).serializer.to_json(record, exclude_defaults=True, exclude=_AT, warnings="error")[
-        1:-1
-    ]
+    rest = to_json(record, exclude_defaults=True, exclude=_AT, warnings="error")[1:-1]
     return b'%s {"at":"%s"%s}' % (type(record).__name__.encode(), record.at.isoformat().encode(), rest and b"," + rest)
 
 

@@ -33,7 +33,7 @@ _NAMESPACE_EXISTS = 48
 _WIRE_VERSION_5 = 13
 _IDS_PER_READ = 50_000
 _WHOLE_BATCH = 1_000_000  # The default first batch of 101 documents would cost most reads a second round trip.
-# Waiting for a primary happens in `run`, where it holds no thread. The rest notices a frozen node in seconds.
+# Waiting for a primary happens in `_run`, where it holds no thread. The rest notices a frozen node in seconds.
 _DEFAULTS = {
     "appname": "wakeline",
     "serverSelectionTimeoutMS": 250,
