@@ -34,8 +34,7 @@ def command_lines(command, name="wakeline"):
     for number, each in enumerate(arguments, 1):
         default = "" if each.default in (None, ...) or each.required else f", by default {each.default}"
         yield f"{name} argument {number} is {(each.metavar or each.name).strip('[]').upper()}{default}"
-    if not any(each.required for each in flags):
-        yield f"{name} needs no flag"
+    yield f"{name} needs no flag" + "".join(f" but {each.opts[0]}" for each in flags if each.required)
     for each in flags:
         for flag in (*each.opts, *each.secondary_opts):
             default = f", by default {each.default}" if each.default not in (None, ...) else ""

@@ -65,13 +65,13 @@ async def test_a_backup_under_writes_is_whole_elsewhere_and_its_waiting_turn_goe
         _, approval = await waiting(server)
         async with churning(server):
             await until(lambda: source.find(Thread, Query("acme", limit=1)))
-            done = await run_command("backup", "b.gz", name, "--mongo-url", source.url, cwd=tmp_path, env=IMPORTS)
+            done = await run_command("backup", name, "-o", "b.gz", "--mongo-url", source.url, cwd=tmp_path, env=IMPORTS)
     assert done[0] == 0 and f"of the database {source.name} to b.gz" in done[1], done
     assert [each.name for each in tmp_path.iterdir()] == ["b.gz"]
     assert (tmp_path / "b.gz").stat().st_mode & 0o777 == 0o600
 
     with embedded_mongod(tmp_path / ".wakeline") as url:
-        restored = await run_command("restore", "b.gz", name, cwd=tmp_path, env=IMPORTS)
+        restored = await run_command("restore", name, "-i", "b.gz", cwd=tmp_path, env=IMPORTS)
         assert restored == (0, f"Restored {done[1].split()[1]} records into the database wakeline.\n", "")
         code, stdout, _ = await run_command("verify", name, cwd=tmp_path, env=IMPORTS)
         assert code == 0 and stdout.endswith("All is whole.\n"), stdout
@@ -107,7 +107,7 @@ async def test_a_backup_holds_one_moment_and_what_is_written_after_its_restore_s
 
 async def test_the_database_in_a_url_is_the_one_that_is_restored_even_without_an_app(new_store, file):
     store = new_store("shop")
-    done = await run_command("restore", file, "--mongo-url", store.url, cwd=file.parent)
+    done = await run_command("restore", "--input", file, "--mongo-url", store.url, cwd=file.parent)
     assert done == (0, "Restored 2 records into the database shop.\n", "")
     assert await store.count(KeyClaim, Query("acme")) == 2
 

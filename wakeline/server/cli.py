@@ -131,7 +131,6 @@ def verify(app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUr
 
 NamedApp = Annotated[str, typer.Argument(metavar="APP", help="file.py or module:name.")]
 TypeName = Annotated[str, typer.Argument(metavar="TYPE", help="The name of an entity class.")]
-Backup = Annotated[Path, typer.Argument(metavar="FILE", help="The backup, one compressed file.")]
 Tenant = Annotated[str | None, typer.Option(help="Whose data.", show_default="default")]
 
 
@@ -190,8 +189,14 @@ def shard(app: AppArgument = None, mongo_url: MongoUrl = None) -> None:
 
 
 @cli.command()
-def backup(file: Backup, app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None) -> None:
-    """Write the database as it is at one moment to FILE. Servers may go on running."""
+def backup(
+    app: AppArgument = None,
+    *,
+    file: Annotated[Path, typer.Option("--output", "-o", help="The compressed file to write.")],
+    data_dir: DataDir = None,
+    mongo_url: MongoUrl = None,
+) -> None:
+    """Write the database as it is at one moment to a file. Servers may go on running."""
     from wakeline.server.database import on_database_of
     from wakeline.storage import backups
 
@@ -200,8 +205,14 @@ def backup(file: Backup, app: AppArgument = None, data_dir: DataDir = None, mong
 
 
 @cli.command()
-def restore(file: Backup, app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None) -> None:
-    """Fill an empty database from the backup in FILE. Start servers on it afterwards."""
+def restore(
+    app: AppArgument = None,
+    *,
+    file: Annotated[Path, typer.Option("--input", "-i", help="A file that wakeline backup wrote.")],
+    data_dir: DataDir = None,
+    mongo_url: MongoUrl = None,
+) -> None:
+    """Fill an empty database from a backup. Start servers on it afterwards."""
     from wakeline.server.database import on_database_of
     from wakeline.storage import backups
 

@@ -49,5 +49,5 @@ def on_database_of(
     if not (embedded or settings.mongo_url):
         raise SetupError("The embedded MongoDB has no shards. Give --mongo-url the address of a cluster's mongos")
     if app:
-        load_app(app)  # Only to catch a mistake, such as FILE and APP the wrong way round.
+        load_app(app)  # Only to catch a mistake, such as a backup's name in its place.
     return on_database(settings, work, demo=app is None)
