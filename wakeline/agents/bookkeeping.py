@@ -10,16 +10,12 @@ from wakeline.records.record import now
 from wakeline.records.threads import Lease, Thread
 from wakeline.storage.store import Address, Batch
 
-_CONCERNED = {log.TurnQueued, log.TurnPaused, log.TurnFinished, log.CancelRequested, log.ThreadDeleted}
-_CONCERNED |= {log.ApprovalRequested, log.ApprovalDecided}
-"""Every kind of record that is matched below."""
-
 
 def bookkeeping(
     thread: Thread, transcript: Transcript, records: Sequence[log.LogRecord], lease: timedelta | None
 ) -> Batch:
     """The writes that go with some records. Without a `lease`, no server is to find the thread's turns and run them."""
-    if not lease or _CONCERNED.isdisjoint(map(type, records)):
+    if not lease:
         return Batch()
     return _leasing(thread, transcript, records, lease) + _listing(thread, transcript, records)
 
