@@ -4,18 +4,23 @@ The names of members come from the source, so nothing shows that a Python versio
 """
 
 import ast
+import contextlib
 import dataclasses
 import enum
-import functools
-import importlib
 import inspect
 import re
-import sys
 import typing
-from pathlib import Path
+
+from tests.promises.python_types import Speller, fits, source_of
 
 _SPECIAL = re.compile(r"__(call|[gsd]e[tl]item|getattr|contains|iter|len|a?enter|a?exit|add|sub|init_subclass)__")
 _NO_BASES = (object, typing.Generic, typing.Protocol)
+_MANAGERS = {
+    contextlib.contextmanager(iter).__code__: contextlib.AbstractContextManager,
+    contextlib.asynccontextmanager(iter).__code__: contextlib.AbstractAsyncContextManager,
+}
+"""By the code of their wrappers, what these decorators return in place of the iterator that is annotated."""
+_ANY = ast.Name("Any")
 
 
 def describe(package, *, received=(), opaque=(), overridable=()):
@@ -25,7 +30,9 @@ def describe(package, *, received=(), opaque=(), overridable=()):
     write their own version of the `overridable` methods.
     """
     exported = {name: getattr(package, name) for name in package.__all__}
-    api = {name: _function(it) for name, it in exported.items() if inspect.isfunction(it)}
+    api, given = {}, []
+    for name in (name for name, it in exported.items() if inspect.isfunction(it)):
+        api |= _overloads(name, exported[name], given)
     classes = {it: name for name, it in exported.items() if inspect.isclass(it)}
     api |= {name: f"constant {_value(it)}" for name, it in exported.items() if not callable(it)}
 
@@ -37,18 +44,21 @@ def describe(package, *, received=(), opaque=(), overridable=()):
         assert name not in api, f"Two public things are called {name}"
         members = {member: owner for owner in reversed(lineage) for member in _declared(owner)}
         api[name] = _kind(cls, members) if exported.get(name) is cls else f"unexported {_kind(cls, members)}"
-        api |= {f"{name}.{member}": _member(cls, member) for member in members}
+        for member, owner in members.items():
+            api |= _member(f"{name}.{member}", lineage, owner, given)
         if exported.get(name) is cls and name not in received and (constructor := _constructor(cls, lineage)):
-            api[f"{name}.__init__"] = _function(constructor, bound=True)
+            api[f"{name}.__init__"] = _function(constructor, [], cls)
         foreign = cls.__mro__ if issubclass(cls, BaseException) else [b for each in lineage for b in each.__bases__]
         bases = [each for each in lineage[1:] if each in exported.values()]
         bases += [each for each in foreign if not is_ours(each) and each not in _NO_BASES]
         api |= {f"{name}<{base.__name__}>": "base" for base in bases}
-        for member, owner in members.items():
-            for given in filter(is_ours, _classes_in(_gives(owner, member), owner.__module__)):
-                if given not in classes and given.__name__ not in opaque:
-                    classes[given] = given.__name__
-                    pending.append(given)
+        for each in filter(is_ours, given):
+            if each not in classes and each.__name__ not in opaque:
+                classes[each] = each.__name__
+                pending.append(each)
+    api = {
+        name: re.sub(r"\w+", lambda word: "Private" if word[0] in opaque else word[0], it) for name, it in api.items()
+    }
     return api | {name: f"overridable {api[name]}" for name in overridable}
 
 
@@ -74,14 +84,14 @@ def loads(text):
     return dict(line.split(": ", 1) for line in text.splitlines())
 
 
-@functools.cache
-def _source(module):
-    return ast.parse(Path(sys.modules[module].__file__).read_text(encoding="utf-8"))
+def _body(cls):
+    (body,) = (it for it in source_of(cls.__module__).body if isinstance(it, ast.ClassDef) and it.name == cls.__name__)
+    return body
 
 
 def _declared(cls):
     """The public names in a class's body, and those that its methods set on `self`."""
-    (body,) = (it for it in _source(cls.__module__).body if isinstance(it, ast.ClassDef) and it.name == cls.__name__)
+    body = _body(cls)
     names = [it.name for it in body.body if isinstance(it, ast.FunctionDef | ast.AsyncFunctionDef)]
     names += [it.target.id for it in body.body if isinstance(it, ast.AnnAssign)]
     names += [target.id for it in body.body if isinstance(it, ast.Assign) for target in it.targets]
@@ -103,31 +113,71 @@ def _constructor(cls, lineage):
     return None
 
 
-def _member(cls, name):
+def _member(key, lineage, owner, given):
+    """The lines for one member. The classes that it hands out are added to `given`."""
+    cls, name = lineage[0], key.partition(".")[2]
     if issubclass(cls, enum.Enum) and name in cls.__members__:
-        return f"member {cls[name].value!r}"
+        return {key: f"member {cls[name].value!r}"}
     found = inspect.getattr_static(cls, name, None)
     if isinstance(found, classmethod | staticmethod):
-        return f"class {_function(found.__func__, bound=isinstance(found, classmethod))}"
+        lines = _overloads(key, found.__func__, given, owner if isinstance(found, classmethod) else None)
+        return {key: f"class {text}" for key, text in lines.items()}
     if inspect.isfunction(found):
-        return _function(found, bound=True)
-    return f"constant {found!r}" if isinstance(found, str) and not dataclasses.is_dataclass(cls) else "attribute"
+        return _overloads(key, found, given, owner)
+    if isinstance(found, str) and not dataclasses.is_dataclass(cls):
+        return {key: f"constant {found!r}"}
+    if getter := getattr(found, "fget", None) or getattr(found, "func", None):
+        annotation = inspect.get_annotations(getter).get("return")
+    else:
+        owner = next((each for each in lineage if _annotation(each, name)), owner)
+        annotation = _annotation(owner, name)
+    spell = Speller(owner.__module__, getattr(owner, "__parameters__", ()))
+    text = f"attribute -> {spell(annotation)}" if annotation else "attribute"
+    given += spell.classes
+    return {key: text}
+
+
+def _annotation(cls, name):
+    """That of a field in a class's body, or on `self` in one of its methods."""
+    annotated = (it for it in ast.walk(_body(cls)) if isinstance(it, ast.AnnAssign))
+    return next(
+        (ast.unparse(it.annotation) for it in annotated if ast.unparse(it.target) in (name, f"self.{name}")), None
+    )
+
+
+def _overloads(key, function, given, owner=None):
+    """A function's line, and one for each of its overloads."""
+    keyed = {f"{key} {number}": it for number, it in enumerate(typing.get_overloads(function), 1)}
+    return {key: _function(it, given, owner) for key, it in ({key: function} | keyed).items()}
 
 
 class _Text(str):
     __repr__ = str.__str__
 
 
-def _function(function, *, bound=False):
-    parameters = []
-    for each in list(inspect.signature(function).parameters.values())[bound:]:
+def _function(function, given, owner=None):
+    signature, parameters = inspect.signature(function), []
+    spell = Speller(function.__module__, getattr(owner, "__parameters__", ()))
+
+    def spelled(annotation):
+        return annotation if annotation is signature.empty else _Text(spell(annotation))
+
+    for each in list(signature.parameters.values())[bool(owner) :]:
         if typing.get_origin(each.annotation) is typing.Unpack:
-            keys = sorted(typing.get_args(each.annotation)[0].__annotations__.keys() - {it.name for it in parameters})
-            parameters += [inspect.Parameter(key, each.KEYWORD_ONLY, default=_Text("...")) for key in keys]
+            (options,) = typing.get_args(each.annotation)
+            for key in sorted(options.__annotations__.keys() - {it.name for it in parameters}):
+                default = each.empty if key in options.__required_keys__ else _Text("...")
+                annotation = _Text(Speller(options.__module__)(options.__annotations__[key]))
+                parameters.append(inspect.Parameter(key, each.KEYWORD_ONLY, default=default, annotation=annotation))
         else:
             default = each.empty if each.default is each.empty else _Text(_value(each.default))
-            parameters.append(each.replace(annotation=each.empty, default=default))
-    return f"{'async ' * inspect.iscoroutinefunction(function)}def{inspect.Signature(parameters)}"
+            parameters.append(each.replace(annotation=spelled(each.annotation), default=default))
+    returns, spell.classes = signature.return_annotation, []
+    if manager := _MANAGERS.get(function.__code__):
+        returns = manager[typing.get_args(returns)[0]]
+    text = f"def{inspect.Signature(parameters, return_annotation=spelled(returns))}"
+    given += spell.classes
+    return f"async {text}" if inspect.iscoroutinefunction(function) else text
 
 
 def _value(value):
@@ -140,60 +190,35 @@ def _value(value):
     return repr(value) if is_plain else "..."
 
 
-def _gives(cls, name):
-    """The annotation of a field, or of what a method or property returns."""
-    found = vars(cls).get(name)
-    function = getattr(found, "fget", None) or getattr(found, "func", None) or getattr(found, "__func__", found)
-    if inspect.isfunction(function):
-        return inspect.get_annotations(function).get("return")
-    return inspect.get_annotations(cls).get(name)
-
-
-def _classes_in(annotation, module):
-    if isinstance(annotation, str | typing.ForwardRef):
-        for name in re.findall(r"\w+", getattr(annotation, "__forward_arg__", annotation)):
-            yield from _classes_in(_resolved(name, module), module)
-    elif typing.get_origin(annotation) is not typing.Literal:
-        parts = annotation if isinstance(annotation, list) else typing.get_args(annotation)
-        yield from filter(inspect.isclass, [typing.get_origin(annotation) or annotation])
-        for part in parts:
-            yield from _classes_in(part, module)
-
-
-def _resolved(name, module):
-    """What a name means in a module, even if that imports it only for type checkers."""
-    if hasattr(sys.modules[module], name):
-        return getattr(sys.modules[module], name)
-    for each in ast.walk(_source(module)):
-        is_own = isinstance(each, ast.ImportFrom) and each.module.partition(".")[0] == module.partition(".")[0]
-        if is_own and name in (alias.name for alias in each.names):
-            return getattr(importlib.import_module(each.module), name)
-    return None
-
-
 def _still_serves(was, now):
     """Whether every use of the old thing still works, and means the same."""
     if was == f"unexported {now}":
         return True
+    was, now = (re.sub("^attribute", "attribute def()", text) for text in (was, now))
     (old_kind, is_function, old), (new_kind, _, new) = was.partition("def("), now.partition("def(")
     if not is_function or old_kind != new_kind:
         return False
-    old, new = (ast.parse(f"def f({text}: pass").body[0].args for text in (old, new))
-    if (old.vararg and not new.vararg) or (old.kwarg and not new.kwarg):
+    old, new = (ast.parse(f"def f({text}: pass").body[0] for text in (old, new))
+    if not fits(new.returns or _ANY, old.returns or _ANY):
         return False
-    old, new = _parameters(old), _parameters(new)
+    old, new = _parameters(old.args), _parameters(new.args)
     matched = []
-    for name, position, default in old:
+    for name, position, default, takes in old:
         match = next((it for it in new if name in (None, it[0]) and position in (None, it[1])), None)
-        if match is None or default not in (None, match[2]):
+        if match is None or default not in (None, match[2]) or not fits(takes, match[3]):
             return False
         matched.append(match)
     return all(it in matched or it[2] is not None for it in new)
 
 
 def _parameters(arguments):
-    """The name, position and default of each. None stands for one that it lacks."""
-    names = [None] * len(arguments.posonlyargs) + [each.arg for each in arguments.args]
-    defaults = [None] * (len(names) - len(arguments.defaults)) + arguments.defaults + arguments.kw_defaults
-    places = [*((name, at) for at, name in enumerate(names)), *((each.arg, None) for each in arguments.kwonlyargs)]
-    return [(*place, default and ast.unparse(default)) for place, default in zip(places, defaults, strict=True)]
+    """The name, position, default and type of each. None stands for one that it lacks."""
+    ordered, named = arguments.posonlyargs + arguments.args, arguments.kwonlyargs
+    defaults = [None] * (len(ordered) - len(arguments.defaults)) + arguments.defaults + arguments.kw_defaults
+    places = [(None if it in arguments.posonlyargs else it.arg, at) for at, it in enumerate(ordered)]
+    places += [(it.arg, None) for it in named]
+    rest = {"*": arguments.vararg, "**": arguments.kwarg}
+    return [
+        (*place, default and ast.unparse(default), it.annotation or _ANY)
+        for place, default, it in zip(places, defaults, ordered + named, strict=True)
+    ] + [(stars, None, "()", it.annotation or _ANY) for stars, it in rest.items() if it]

@@ -50,11 +50,13 @@ def tool_defaults():
 def wakeline_api():
     words = {"event": [*dispatch.BUILT_IN, *event_data()], "hook": get_args(hooks.HookName), "setting": config.SETTINGS}
     named = {f"{kind} {word}": "name" for kind, each in words.items() for word in each}
-    api = python_api.describe(wakeline, received=RECEIVED, opaque={"Address"}, overridable=OVERRIDABLE)
+    api = python_api.describe(
+        wakeline, received=RECEIVED, opaque={"Address", "Batch", "Options"}, overridable=OVERRIDABLE
+    )
     api = {name: it for name, it in api.items() if not OF_STORES.fullmatch(name)} | {"Store": "name"}
     # The default driver is not promised, and the suffix is for Wakeline's own use.
-    made = re.sub(r"driver='\w+'", "driver=...", api["MongoStore.__init__"])
-    api["MongoStore.__init__"] = re.sub(r"_suffix='', ", "", made)
+    made = re.sub(r"(driver: [^=]+= )'\w+'", r"\1...", api["MongoStore.__init__"])
+    api["MongoStore.__init__"] = made.replace("_suffix: str = '', ", "")
     return api | named | tool_defaults()
 
 
@@ -77,13 +79,18 @@ def test_every_export_has_a_docstring_and_a_place_in_the_manual():
 
 
 SHOP = """
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple, Protocol, TypedDict, Unpack
+from typing import Any, Literal, NamedTuple, Optional, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel
 
 __all__ = ["Item", "Missing", "Pair", "Price", "Shelf", "Size", "Till", "sell"]
+
+Goods = TypeVar("Goods", bound="Item")
+Coin = Literal["cent", "euro"]
 
 class Options(TypedDict, total=False):
     wrap: bool
@@ -106,13 +113,14 @@ class Pair(NamedTuple):
 
 class Shelf(Protocol):
     def take(self, item): ...
+    def peek(self, row: int): ...
 
 class Item(BaseModel):
     def label(self, **more): ...
 
 class Receipt:
     def __init__(self, printer): ...
-    def text(self): ...
+    def text(self) -> str | None: ...
 
 class Counter:
     def wipe(self): ...
@@ -120,13 +128,23 @@ class Counter:
 class Till(Counter):
     def __init__(self, size=Size.SMALL):
         self.size, self._drawer = size, []
+        self.clerk: str = ""
     def open(self, key): ...
     async def close(self) -> "list[Receipt]": ...
     @property
-    def total(self): ...
+    def total(self) -> int: ...
     @classmethod
     def spare(cls): ...
     def __len__(self): ...
+    def pay(self, coins: Sequence[Coin], tip: int | None, *bills: int, then: Callable[[Price], bool]): ...
+    def swap(self, old: Goods, reason) -> Goods: ...
+    @contextmanager
+    def shift(self) -> Iterator[Any]: ...
+    @overload
+    def find(self, code: int) -> Item: ...
+    @overload
+    def find(self, code: None) -> None: ...
+    def find(self, code): ...
 """
 
 
@@ -176,6 +194,29 @@ def shop(tmp_path, monkeypatch):
         ("    @property\n", "", "Till.total"),
         ("    @classmethod\n", "", "Till.spare"),
         ("def __len__", "def _length", "Till.__len__"),
+        ("-> int", "-> int | None", "Till.total"),
+        ("-> int", "-> Any", "Till.total"),
+        (" -> int", "", "Till.total"),
+        ("clerk: str", "clerk: bytes", "Till.clerk"),
+        ("amount: int", "amount: int | None", "Price.amount"),
+        ("unit: str", "unit: Literal['EUR']", "Price.__init__"),
+        ("list[Receipt]", "Sequence[Receipt]", "Till.close"),
+        ("list[Receipt]", "list[Receipt | None]", "Till.close"),
+        ("wrap: bool", "wrap: str", "sell"),
+        (", total=False", "", "sell"),
+        ("tip: int | None", "tip: int", "Till.pay"),
+        ("Sequence[Coin]", "list[Coin]", "Till.pay"),
+        ('"cent", "euro"', '"euro"', "Till.pay"),
+        ("bills: int", "bills: str", "Till.pay"),
+        ("[Price], bool", "[Price | None], bool", "Till.pay"),
+        ("[Price], bool", "[Price, int], bool", "Till.pay"),
+        ("[Price], bool", "[Price], None", "Till.pay"),
+        ("reason)", "reason: str)", "Till.swap"),
+        ("-> Goods", "-> Item", "Till.swap"),
+        ('bound="Item"', 'bound="Price"', "Till.swap"),
+        ("    @contextmanager\n", "", "Till.shift"),
+        ("-> Item", "-> Item | None", "Till.find 1"),
+        ("row: int", "row: int | None", "Shelf.peek"),
     ],
 )
 def test_a_break_is_named_and_cannot_be_recorded(shop, tmp_path, monkeypatch, old, new, named):
@@ -198,6 +239,12 @@ def test_a_break_is_named_and_cannot_be_recorded(shop, tmp_path, monkeypatch, ol
         ('"EUR"', '"EUR"\n    tax: int = 0'),
         ('"sell"]', '"sell", "Receipt"]'),
         ("self._drawer", "self.drawer"),
+        ("tip: int | None", "tip: int | str | None"),
+        ("Sequence[Coin]", "Iterable[str]"),
+        ('"cent", "euro"', '"cent", "euro", "pound"'),
+        ("[Price], bool", "[Price], bool | None"),
+        ("-> str | None", "-> str"),
+        ("Iterator[Any]", "Iterator[int]"),
     ],
 )
 def test_an_addition_has_to_be_recorded_and_then_passes(shop, tmp_path, monkeypatch, old, new):
@@ -211,8 +258,19 @@ def test_an_addition_has_to_be_recorded_and_then_passes(shop, tmp_path, monkeypa
         hold_to(snapshot, grown)
 
 
-@pytest.mark.parametrize(("old", "new"), [("_drawer", "_cash"), ("printer", "paper, ink"), ("Counter", "Desk")])
-def test_what_is_private_may_change(shop, old, new):
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("_drawer", "_cash"),
+        ("printer", "paper, ink"),
+        ("Counter", "Desk"),
+        ("Goods", "T"),
+        ("Coin", "Money"),
+        ("Sequence[Coin]", '\'Sequence[Literal["euro", "cent"]]\''),
+        ("tip: int | None", "tip: Optional[int]"),
+    ],
+)
+def test_what_is_private_or_only_spelling_may_change(shop, old, new):
     assert shop(old, new) == shop()
 
 
