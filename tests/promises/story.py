@@ -24,6 +24,7 @@ class Story:
         await self.threads()
         await self.branches()
         await self.unfinished_turns()
+        await self.older_classes()
 
     async def do(self, name, fields="", /, **arguments):
         payload = await mutate(self.server, name, f"{fields} {ERRORS}", **arguments)
@@ -68,6 +69,7 @@ class Story:
         with patch("wakeline.registry.commits._MOST_RECORDS", 50):  # So that this one is written ahead of its commit.
             large = await self.account("large", cards=[{"label": str(number)} for number in range(70)])
         await edit(self.server, large, **{"cards/40/label": "forty"})
+        await edit(self.server, await self.account("long", cards=[{"label": "-"}] * 800), **{"cards/500/label": "late"})
         await self.account("small", cards=[{"label": "moved"}, {"label": "stays"}])
         async with registry.edit(author="ana", message="Fill a wallet") as entities:
             small, (a, b, c) = await entities.get(app.Account, "small"), (app.Card(label=each) for each in "abc")
@@ -78,6 +80,11 @@ class Story:
         await self.do("commitRevert", commitId=await edit(self.server, await self.account("reverted"), memo="Oops"))
         other = EntityRegistry(self.server.runtime.store, [app.Diary], principal=Principal("ana", OTHER_TENANT))
         await other.register(app.Diary(user="ana"))
+
+    async def older_classes(self):
+        diary, runtime = self.module.first_diary(), self.server.runtime
+        await EntityRegistry(runtime.store, [type(diary)], principal=Principal("bo")).register(diary)
+        self.ids["old diary"] = diary.lineage_id
 
     async def calls(self):
         attach = [{"handle": "mine", "lineageId": await self.account("main", memo="First")}]

@@ -2,14 +2,18 @@
 
 import json
 import re
-from dataclasses import fields
+from dataclasses import MISSING, asdict, fields, is_dataclass
+from enum import EnumType
 from functools import partial
+from pathlib import Path
+from typing import get_args
 
 import pytest
 from pymongo import MongoClient
 
 from tests.promises.asking import results_of
 from tests.promises.release import Release, documents_in
+from tests.promises.snapshots import hold_lines
 from tests.server.history.bank import calls, decide, edit, finished, mutate, refusal
 from tests.serving import serving
 from tests.storage.test_mongo import in_database
@@ -18,12 +22,15 @@ from wakeline.entities.node import CONTAINERS
 from wakeline.entities.scalars import BY_TAG
 from wakeline.records import log
 from wakeline.records.commits import BranchStatus
+from wakeline.records.executions import ToolExecution
 from wakeline.server.maintenance import verify
 from wakeline.storage.backups import restore
 from wakeline.storage.documents import COLLECTIONS, from_document, to_document
 
 ONLY_IN_SCRIPTS = {"TurnQueued.calls", "TurnQueued.plain"}
 """Fields that no server stores."""
+LOG_RECORDS = {kind for kind in vars(log).values() if isinstance(kind, type) and issubclass(kind, log.LogRecord)}
+LOG_RECORDS -= {log.LogRecord, log.Event}
 
 
 @pytest.fixture(scope="module", params=Release.all(), ids=str)
@@ -85,6 +92,28 @@ def holds(new, old):
     return new == old
 
 
+def layout_of(annotation):
+    """The fields with their defaults, and the values of the enums, that a type can hold at any depth."""
+    if isinstance(annotation, EnumType):
+        yield from (f"{annotation.__name__} may be {each.value!r}" for each in annotation)
+    for each in fields(annotation) if is_dataclass(annotation) else ():
+        yield f"{annotation.__name__}.{each.name}"
+        default = each.default_factory() if each.default_factory in (list, dict) else each.default
+        if is_dataclass(default):  # It may gain fields.
+            default = {name: it for name, it in asdict(default).items() if it != getattr(type(default)(), name)}
+        if default is not MISSING:
+            yield f"{annotation.__name__}.{each.name} is {json.dumps(default, default=sorted)} if left out"
+        yield from layout_of(each.type)
+    for part in get_args(annotation):
+        yield from layout_of(part)
+
+
+def test_the_records_keep_their_fields_defaults_and_enum_values():
+    """No story reaches them all. And a log leaves out what has its default, so another default would alter the past."""
+    lines = {line for kind in (*COLLECTIONS, *LOG_RECORDS, ToolExecution) for line in layout_of(kind)}
+    hold_lines(Path(__file__).with_name("records.txt"), lines)
+
+
 def test_the_releases_hold_every_kind_of_record_and_value_that_the_code_has():
     """When this fails, add what is new to story.py and the app, and write the coming release's database."""
     stored = {}
@@ -93,15 +122,15 @@ def test_the_releases_hold_every_kind_of_record_and_value_that_the_code_has():
             stored.setdefault(name, []).extend(documents)
     assert stored.keys() == {*COLLECTIONS.values(), "meta"}
 
-    kinds = [kind for kind in vars(log).values() if isinstance(kind, type) and issubclass(kind, log.LogRecord)]
-    wanted = {f"{kind.__name__}.{each.name}" for kind in kinds if not kind.__subclasses__() for each in fields(kind)}
+    wanted = {f"{kind.__name__}.{each.name}" for kind in LOG_RECORDS for each in fields(kind)}
     found = {f"{name}.{field}" for name, values in lines_of(stored) for field in values}
     assert {each for each in wanted - found if not each.endswith(".turn_id")} == ONLY_IN_SCRIPTS
 
     for kind, name in COLLECTIONS.items():
         assert {each.name for each in fields(kind)} - {"id"} <= {field for each in stored[name] for field in each}, name
-    for field in ("early", "depth", "bundle", "marks"):
+    for field in ("early", "bundle", "marks"):
         assert any(version[field] for version in stored["versions"]), field
+    assert {version["depth"] for version in stored["versions"]} >= {0, 1, 2}
 
     tags = {tag.decode() for version in stored["versions"] for tag in re.findall(rb'\["(\w+)",', version["data"])}
     assert {*BY_TAG, *CONTAINERS, "enum"} <= tags
@@ -150,6 +179,30 @@ async def test_values_load_exactly_and_old_roots_are_found_and_edited(release, s
     labels = [card.label for card in (await account("large")).cards]
     assert labels == [{3: "three", 40: "forty"}.get(number, str(number)) for number in range(70)]
     assert await server.one("{ commits(first: 1) { nodes { id } } }") == {"nodes": [{"id": commit}]}
+
+
+async def test_a_list_in_chunks_of_chunks_is_edited(release, server, account):
+    await edit(server, release.ids["long"], **{"cards/700/label": "later"})
+    labels = [card.label for card in (await account("long")).cards]
+    assert labels == [{500: "late", 700: "later"}.get(number, "-") for number in range(800)]
+
+
+async def test_what_older_classes_wrote_is_upgraded_found_and_edited(release, server):
+    app, id = release.module, release.ids["old diary"]
+    for name in ("versions", "bundles"):
+        assert {each["type_version"] for each in release.documents[name] if each["root_id"] == id} == {1}
+    (head,) = (each for each in release.documents["heads"] if each["lineage_id"] == id)
+    assert "user" not in head["values"]
+
+    async with server.runtime.registry.edit() as entities:
+        (diary,) = await entities.find(app.Diary, {"user": "bo"})
+        diary.pages[1].words.append("again")
+    diary = await get(server, app.Diary, id)
+    assert (diary.cover.label, diary.pages[0].words, diary.pages[1].words) == (
+        "Old",
+        ["Day", "0"],
+        ["Day", "1", "again"],
+    )
 
 
 async def test_its_waiting_turns_are_approved_and_finish(release, server, account):

@@ -31,6 +31,7 @@ from wakeline.storage.embedded import embedded_mongod
 AGE = datetime.now(UTC) - datetime(2020, 1, 1, tzinfo=UTC)
 BLAMED = {"main": ["/balance", "/memo", ""], "small": ["/memo", "/cards/0"], "large": ["/cards/40/label", "/cards/41"]}
 BLAMED |= {"drafted": ["/balance"], "reverted": ["/memo"], "guarded": ["/cards", "/pin"]}
+BLAMED |= {"long": ["/cards/500/label"], "old diary": ["/user", "/pages/1/words"]}
 
 
 class LongAgo(datetime):

@@ -25,7 +25,9 @@ from wakeline import (
     Ref,
     Reply,
     Role,
+    StateManager,
     StopSignal,
+    ThreadState,
     ToolError,
     Usage,
     tool,
@@ -47,13 +49,38 @@ class Account(Entity):
     cards: list[Card] = []
 
 
+class Page(Entity, version=2):
+    words: list[str]
+
+
+@Page.upgrade(from_version=1)
+def split_text(data):
+    return {"words": data["text"].split()}
+
+
 class Diary(Entity, name="Journal", version=2):
     user: Annotated[str, Owner]
+    pages: list[Page] = []
+    cover: Card | None = None
 
 
 @Diary.upgrade(from_version=1)
 def rename_author(data):
-    return {"user": data["author"]}
+    return {"user": data["author"], "pages": data["pages"], "cover": Card(label=data["title"])}
+
+
+def first_diary():
+    """A diary of the classes as they were at version 1, with enough pages for a bundle."""
+
+    class Page(Entity):
+        text: str
+
+    class Journal(Entity):
+        author: Annotated[str, Owner]
+        title: str
+        pages: list[Page]
+
+    return Journal(author="bo", title="Old", pages=[Page(text=f"Day {number}") for number in range(64)])
 
 
 class Verdict(Entity):
@@ -217,6 +244,13 @@ def check(state):
 
 @teller.modes("tidy")
 async def tidy(agent: Agent = Context()):
+    agent.modes.schedule("till", amount=4)
+    return {"tidy": True}
+
+
+@teller.modes("till")
+async def till(agent: Agent = Context(), amount: int = Context("amount")):
+    """Does each kind of operation before it waits, so that whoever goes on has to replay them all."""
     agent.append("Kept")
     kept = agent.versioning.current
     agent.versioning.revert_to(0)
@@ -224,12 +258,9 @@ async def tidy(agent: Agent = Context()):
     agent.versioning.revert_to(kept)
     await agent.apply("tidied", shelves=2)
     await agent.entities.register(Account(name="tidied"))
-    agent.modes.schedule("till", amount=4)
-    return {"tidy": True}
-
-
-@teller.modes("till")
-async def till(agent: Agent = Context(), amount: int = Context("amount")):
+    await agent[StateManager].set_thread_state(agent.thread_id, ThreadState({"open": True}))
+    agent.modes.schedule("tidy")
+    await agent.call("Ready?")
     await agent.invoke(deposit, account="till", amount=10)
     charged = await agent.invoke(charge, account="till", amount=amount)
     await agent.modes.exit()
