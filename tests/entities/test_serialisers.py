@@ -77,3 +77,90 @@ def test_a_member_of_a_set_that_is_only_sorted_is_shown():
     base = Person(wallets=[Wallet()])
     (change,) = diff(base, edited(base, lambda wallet, text: wallet.tags.add(text), "b"))
     assert change.after == "b"
+
+
+class Coin(Entity):
+    mark: str = "old1"
+
+
+class Purse(Entity):
+    label: str = "old1"
+    coins: list[Coin] = []
+
+
+class Drawer(BaseModel):
+    purses: list[Purse] = Field([], exclude=True)
+
+
+class House(Entity):
+    on_show: list[Purse] = []
+    excluded: list[Purse] = Field([], exclude=True)
+    counted: Annotated[list[Purse], PlainSerializer(len)] = []
+    backwards: Annotated[list[Purse], PlainSerializer(lambda purses: purses[::-1])] = []
+    drawers: dict[str, Drawer] = {"top": Drawer()}
+    spare: Purse | None = Field(None, exclude=True)
+
+
+def house(purses, edit=None, text=None, base=None):
+    made = base.model_copy(deep=True) if base else House()
+    if base:
+        edit(purses(made), text)
+    else:
+        purses(made).append(Purse(coins=[Coin()]))
+    return made
+
+
+CHILD_EDITS = {
+    "its value": lambda purses, text: setattr(purses[0], "label", text),
+    "a value below it": lambda purses, text: setattr(purses[0].coins[0], "mark", text),
+    "an addition": lambda purses, text: purses.append(Purse(label=text)),
+    "an addition below it": lambda purses, text: purses[0].coins.append(Coin(mark=text)),
+    "a removal": lambda purses, text: purses.clear(),
+}
+HIDING = {
+    "excluded": lambda house: house.excluded,
+    "serialised": lambda house: house.counted,
+    "in a model": lambda house: house.drawers["top"].purses,
+}
+
+
+@pytest.mark.parametrize("edit", CHILD_EDITS.values(), ids=CHILD_EDITS)
+@pytest.mark.parametrize("purses", HIDING.values(), ids=HIDING)
+def test_a_child_that_its_parent_leaves_out_is_masked_in_a_change(purses, edit):
+    base = house(purses)
+    (change,) = diff(base, house(purses, edit, "new2", base))
+    assert [each for each in (change.before, change.after) if each not in (None, MASK)] == []
+    assert MASK in (change.before, change.after)
+
+
+@pytest.mark.parametrize(("edit", "incoming"), [("a value below it", MASK), ("a removal", None)])
+@pytest.mark.parametrize("purses", HIDING.values(), ids=HIDING)
+def test_a_child_that_its_parent_leaves_out_is_masked_in_a_conflict(purses, edit, incoming):
+    base = house(purses)
+    ours = house(purses, CHILD_EDITS["a value below it"], "new2", base)
+    (conflict,) = merge(base, ours, house(purses, CHILD_EDITS[edit], "new3", base)).conflicts
+    assert (conflict.base, conflict.current, conflict.incoming) == (MASK, MASK, incoming)
+
+
+def test_two_children_for_one_excluded_field_are_masked_in_their_conflict():
+    base = House()
+    ours, theirs = (base.model_copy(update={"spare": Purse(label=text)}) for text in ("new2", "new3"))
+    (conflict,) = merge(base, ours, theirs).conflicts
+    assert (conflict.current, conflict.incoming) == (MASK, MASK)
+
+
+def test_a_child_that_a_serialiser_only_reorders_is_shown():
+    base = House(backwards=[Purse(coins=[Coin()]), Purse(label="other")])
+    (change,) = diff(base, house(lambda house: house.backwards, CHILD_EDITS["a value below it"], "new2", base))
+    assert (change.before, change.after) == ("old1", "new2")
+
+
+def test_a_child_that_moves_out_of_sight_is_masked_from_then_on():
+    base = House(on_show=[Purse()])
+    after = base.model_copy(deep=True)
+    after.excluded.append(after.on_show.pop())
+    after.excluded[0].label = "new2"
+    assert [(each.kind, each.before, each.after) for each in diff(base, after)] == [
+        ("moved", {"label": "old1", "coins": []}, MASK),
+        ("modified", "old1", MASK),
+    ]

@@ -9,7 +9,8 @@ from wakeline.entities.align import pairs, same_kind
 from wakeline.entities.catalog import Catalog
 from wakeline.entities.node import ABSENT, Node, Place, Value, children_of
 from wakeline.entities.paths import Path, pointer
-from wakeline.entities.render import to_json_at
+from wakeline.entities.render import Hidden, to_json, to_json_at
+from wakeline.entities.scalars import MASK
 
 
 class ChangeKind(StrEnum):
@@ -72,13 +73,17 @@ class _Side(NamedTuple):
     path: Path
     value: Value
 
-    def shown(self, catalog: Catalog | None) -> Any:
-        return to_json_at(self.place.node, self.path[len(self.place.path) :], self.value, catalog)
+    def shown(self, catalog: Catalog | None, hidden: Hidden) -> Any:
+        place, value = self.place, self.value
+        if type(value) is Node:
+            own = place if value is place.node else Place(value, place)
+            return MASK if own in hidden else to_json(value, catalog)
+        return MASK if place in hidden else to_json_at(place.node, self.path[len(place.path) :], value, catalog)
 
 
 class _Diff:
     def __init__(self, old: Places, new: Places, catalog: Catalog | None) -> None:
-        self.old, self.new, self.catalog = old, new, catalog
+        self.old, self.new, self.catalog, self.hidden = old, new, catalog, Hidden(catalog)
 
     def changes(self) -> Iterator[Change]:
         for was in self.old.values():
@@ -96,7 +101,7 @@ class _Diff:
         place, path, _ = sides[0]
         subject = next((side.value for side in sides if type(side.value) is Node), place.node)
         from_path = pointer(old.path) if old and kind is ChangeKind.MOVED else None
-        shown = (side and side.shown(self.catalog) for side in (old, new))
+        shown = (side and side.shown(self.catalog, self.hidden) for side in (old, new))
         return Change(kind, subject.lineage_id, subject.type, place.root.lineage_id, pointer(path), from_path, *shown)
 
     def compare(self, was: Place, old_path: Path, old: Value, now: Place, path: Path, new: Value) -> Iterator[Change]:

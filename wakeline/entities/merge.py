@@ -27,7 +27,8 @@ from wakeline.entities.node import (
     tag_of,
 )
 from wakeline.entities.paths import Path, pointer, spelled
-from wakeline.entities.render import to_json_at
+from wakeline.entities.render import Hidden, to_json_at
+from wakeline.entities.scalars import MASK
 from wakeline.entities.tracing import Trace, trace
 from wakeline.entities.validation import revalidated
 from wakeline.entities.weave import keyed_parts, weave
@@ -62,7 +63,8 @@ class Conflict:
     @classmethod
     def _at(cls, place: Place, path: Path, reason: str, *values: Value, catalog: Catalog | None = None) -> "Conflict":
         """A conflict over a value of the entity at this place, given its base, current and incoming encodings."""
-        shown = [to_json_at(place.node, path, value, catalog) for value in values]
+        hidden = place in Hidden(catalog)
+        shown = [MASK if hidden and it is not ABSENT else to_json_at(place.node, path, it, catalog) for it in values]
         node, root, path = place.node, place.root, (*place.path, *path)
         message = f"{spelled(root.type, path)} {reason}"
         return cls(node.lineage_id, node.type, root.lineage_id, pointer(path), message, *shown)

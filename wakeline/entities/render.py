@@ -1,7 +1,8 @@
 """Encoded values as JSON, for clients and models. Secrets are masked."""
 
+import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,23 @@ from pydantic import BaseModel, RootModel
 
 from wakeline.entities.catalog import Catalog, plan_of
 from wakeline.entities.codec import Decoder
-from wakeline.entities.node import ABSENT, COLLECTIONS, SETS, Fields, Node, Value, entry, fields_of, key_text, tag_of
+from wakeline.entities.node import (
+    ABSENT,
+    COLLECTIONS,
+    CONTAINERS,
+    SETS,
+    Fields,
+    Node,
+    Place,
+    Value,
+    children_of,
+    entries,
+    entry,
+    fields_of,
+    key_text,
+    only_nodes,
+    tag_of,
+)
 from wakeline.entities.paths import Segment
 from wakeline.entities.scalars import BY_TAG, MASK
 
@@ -40,11 +57,13 @@ def to_json_at(node: Node, path: Sequence[Segment], value: Value, catalog: Catal
     `to_json` alone would miss the serialiser or `exclude` of a field that the value is in. What that leaves out is
     masked, and so is a part of a field that it changes, since there is no telling what became of the part.
     """
-    if catalog is None or value is ABSENT or type(value) is Node:
+    if catalog is None or value is ABSENT:
         return to_json(value, catalog)
     held, outermost = node, None
     for at, segment in enumerate(path):
-        if type(held) is Node:  # A child is shown by its own class alone.
+        if type(held) is Node and outermost:
+            if _left_out([held], *outermost[:2], catalog):
+                return MASK
             outermost = None
         if outermost is None and _is_serialised(held, segment, catalog):
             outermost = held, str(segment), at + 1 == len(path)
@@ -54,11 +73,55 @@ def to_json_at(node: Node, path: Sequence[Segment], value: Value, catalog: Catal
     model, field, is_whole = outermost
     if is_whole:
         return _field(_with_field(model, field, value), field, catalog)
+    if type(value) is Node:
+        return MASK if _left_out([value], model, field, catalog) else to_json(value, catalog)
     whole = entry(model, field)
     shown, plain = _field(model, field, catalog), to_json(whole, catalog)
     if tag_of(whole) in SETS and isinstance(shown, list):
         shown, plain = sorted(map(repr, shown)), sorted(map(repr, plain))
     return to_json(value, catalog) if held == value and shown == plain else MASK
+
+
+class Hidden:
+    """The entities that the JSON of a root leaves out or changes. It remembers what it works out about each parent."""
+
+    def __init__(self, catalog: Catalog | None) -> None:
+        self._catalog = catalog
+        self._by_parent: dict[int, tuple[Node, set[Node]]] = {}
+
+    def __contains__(self, place: Place) -> bool:
+        parent = place.parent
+        return parent is not None and (place.node in self._children(parent.node) or parent in self)
+
+    def _children(self, parent: Node) -> set[Node]:
+        if id(parent) not in self._by_parent:  # Two versions of a lineage are equal, and may hide different children.
+            self._by_parent[id(parent)] = parent, set(_hidden_in(parent, self._catalog) if self._catalog else ())
+        return self._by_parent[id(parent)][1]
+
+
+def _hidden_in(value: Value, catalog: Catalog) -> Iterator[Node]:
+    if tag_of(value) in CONTAINERS - {"model"} and only_nodes(value[-1]):
+        return
+    for segment, item in entries(value.data if type(value) is Node else value):
+        if _is_serialised(value, segment, catalog):
+            yield from _left_out(children_of(item), value, str(segment), catalog)
+        elif type(item) is list:
+            yield from _hidden_in(item, catalog)
+
+
+def _left_out(children: Sequence[Node], model: Value, field: str, catalog: Catalog) -> Sequence[Node]:
+    """Those of some children that are nowhere in the JSON of a field as they would be on their own."""
+    if not children or (shown := _field(model, field, catalog)) == MASK:
+        return children
+    parts = {json.dumps(part, sort_keys=True) for part in _parts(shown)}
+    dumps = ((child, _dump(child, catalog.named(child.type) or Node, catalog)) for child in children)
+    return [child for child, dump in dumps if dump is ABSENT or json.dumps(dump, sort_keys=True) not in parts]
+
+
+def _parts(data: Any) -> Iterator[Any]:
+    yield data
+    for item in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        yield from _parts(item)
 
 
 def _class_of(value: Value, catalog: Catalog) -> Any:
@@ -81,8 +144,11 @@ def _with_field(model: Value, field: str, value: Value) -> Value:
 
 
 def _field(model: Value, field: str, catalog: Catalog) -> Any:
+    cls = _class_of(model, catalog)
+    if getattr(cls.model_fields.get(field), "exclude", False) and not cls.__pydantic_decorators__.model_serializers:
+        return MASK  # Known without rendering the rest, which may be a large tree.
     shown = to_json(model, catalog)
-    if RootModel in _class_of(model, catalog).__mro__:
+    if RootModel in cls.__mro__:
         return shown
     return shown.get(field, MASK) if isinstance(shown, dict) else MASK
 

@@ -7,8 +7,10 @@ import strawberry
 from strawberry import ID
 
 from wakeline.agents.handles import Handles
-from wakeline.entities.references import parse_reference
-from wakeline.entities.render import to_json_at
+from wakeline.entities.node import places
+from wakeline.entities.references import Reference, parse_reference
+from wakeline.entities.render import Hidden, to_json_at
+from wakeline.entities.scalars import MASK
 from wakeline.entities.validation import brief
 from wakeline.errors import Invalid, NotFound
 from wakeline.records import commits as commit_records
@@ -131,7 +133,10 @@ class EntityQueries:
         space = Workspace(await reader.view(journal.thread.branch_id if journal else None))
         if parsed.start not in handles and await space.by_id(parsed.start) is None:
             return None
+        _, start = await resolve(space, Reference(parsed.start), handles)
         _, found = await resolve(space, parsed, handles)
+        if found.holder != start.holder and places([start.holder])[found.holder.lineage_id] in Hidden(reader.catalog):
+            return JSON(MASK)
         return JSON(to_json_at(found.holder, found.path, found.value, reader.catalog))
 
     @field

@@ -12,7 +12,7 @@ from strawberry import ID, Private
 from wakeline.entities.diff import diff_trees
 from wakeline.entities.node import Node, Place, Stamp
 from wakeline.entities.paths import parse_pointer, pointer
-from wakeline.entities.render import to_json, to_json_at
+from wakeline.entities.render import Hidden, to_json, to_json_at
 from wakeline.entities.tree import ContainerKind, container_of
 from wakeline.errors import Invalid
 from wakeline.records import versions as records
@@ -207,12 +207,14 @@ class Version:
 
     @field
     def children(self, first: int = 50, after: str | None = None) -> Connection[EntityEdge]:
-        """The entities directly inside it."""
+        """The entities directly inside it, without those that data leaves out."""
 
         def edge(place: Place) -> EntityEdge:
             return EntityEdge(path=pointer(place.step), container=container_of(place), child=self.child(place.node))
 
-        return connections.of_list(Place(self.node).children(), lambda place: place.node.lineage_id, edge, first, after)
+        hidden = Hidden(self.reader.catalog)
+        shown = [place for place in Place(self.node).children() if place not in hidden]
+        return connections.of_list(shown, lambda place: place.node.lineage_id, edge, first, after)
 
     @field
     async def blame(self, path: str) -> Blame | None:
