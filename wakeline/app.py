@@ -34,14 +34,14 @@ class App(Declaration):
     def with_driver(self, driver: DriverFactory) -> Self:
         """A copy whose agents all use this driver, such as `DeterministicDriver.playing(script)` in a test.
 
-        An agent that another calls as a tool keeps its own.
+        So do their sub-agents. To give each agent its own replies, play a dict of scripts by name.
         """
         other = copy.copy(self)
         other.agents = {}
         for name, agent in self.agents.items():
             # Bound, and not just copied, so that a tool or hook that names the original agent still finds its turn.
             setup = bound(agent, Conversation.new(view_of(agent.entities), name), LanguageModel(None)).setup
-            setup.definition.driver = driver
+            setup.definition.driver, setup.definition.imposes_driver = driver, True
             setup.definition.check(name)
             other.agents[name] = setup.agent
         return other

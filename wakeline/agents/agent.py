@@ -349,6 +349,8 @@ class Agent(EventRouter):
             definition, parents = child.setup.definition, (*caller.parent_turn_ids, turn_id)
             definition.context, child.setup.parent_turn_ids = _values(caller.context) | definition.context, parents
             definition.state_saving = definition.state_saving or caller.definition.state_saving
+            if caller.definition.imposes_driver:
+                definition.driver, definition.imposes_driver = caller.definition.driver, True
             for each in definition.tools.values():
                 child.setup.usable(each)
             await child.run_open_turns()

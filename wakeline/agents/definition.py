@@ -33,6 +33,8 @@ class Definition:
     driver: "DriverFactory"
     policy: ErrorPolicy
     state_saving: "StateSaving | None"
+    imposes_driver: bool = False
+    """Whether its sub-agents, at any depth, use its driver in place of their own."""
     hooks: Hooks = field(default_factory=Hooks)
     routes: list[Route] = field(default_factory=list)
     modes: dict[str, Signature] = field(default_factory=dict)
