@@ -4,12 +4,14 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from wakeline.agents.access import may_decide, waiting_for
 from wakeline.agents.entries import ApprovalEntry, thread_id_of
 from wakeline.agents.journal import Journal
-from wakeline.records.approvals import PendingApproval
+from wakeline.records.approvals import ApprovalStatus, PendingApproval
 from wakeline.records.principal import Principal
+from wakeline.records.threads import Thread
 from wakeline.runtime.hub import POLL_SECONDS, Hub
 from wakeline.runtime.inbox import inbox_of
 from wakeline.storage.store import Store
@@ -25,9 +27,17 @@ async def approvals_by_id(hub: Hub, tenant: str, ids: Sequence[str]) -> dict[str
     return {id: (j, j.transcript.approvals[id]) for id, j in held if j and id in j.transcript.approvals}
 
 
+def _erased(store: Store, thread: Thread, entry: ApprovalEntry) -> Found:
+    """How an approval ended whose log is gone. All that is left of it is what the subscriber was sent."""
+    if entry.pending:
+        ended = replace(entry.approval, status=ApprovalStatus.CANCELLED, reason="Its thread was deleted")
+        entry = replace(entry, approval=ended)
+    return Journal(store, thread), entry
+
+
 async def approval_changes(hub: Hub, store: Store, principal: Principal) -> AsyncGenerator[Found, None]:
-    """Those that wait for a caller now, then each that is requested or decided."""
-    pending: set[str] = set()
+    """Those that wait for a caller now, then each that is requested, decided or deleted with its thread."""
+    pending: dict[str, tuple[Thread, ApprovalEntry]] = {}  # Without their journals, which the hub may let go.
     decided: deque[str] = deque(maxlen=1_000)  # A request and its decision may be noticed together.
     with inbox_of(hub, PendingApproval, principal.tenant) as inbox:
         while True:
@@ -35,18 +45,20 @@ async def approval_changes(hub: Hub, store: Store, principal: Principal) -> Asyn
             if inbox.gap or not ids:
                 inbox.gap = False
                 listed = [each.id for each in await store.find(PendingApproval, waiting_for(principal))]
-                ids += [*pending.difference(listed), *(id for id in listed if id not in pending)]
+                ids += [*(pending.keys() - listed), *(id for id in listed if id not in pending)]
             for start in range(0, len(ids), _PAGE):
                 found = await approvals_by_id(hub, principal.tenant, page := ids[start : start + _PAGE])
-                pending -= set(page) - found.keys()
+                for id in page:
+                    if id in pending and id not in found:
+                        yield _erased(store, *pending.pop(id))
                 for id, (journal, entry) in found.items():
                     if may_decide(principal, journal.thread, entry.approval) and id not in (
                         pending if entry.pending else decided
                     ):
                         if entry.pending:
-                            pending.add(id)
+                            pending[id] = journal.thread, entry
                         else:
-                            pending.discard(id)
+                            pending.pop(id, None)
                             decided.append(id)
                         yield journal, entry
             with suppress(TimeoutError):

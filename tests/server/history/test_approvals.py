@@ -282,3 +282,19 @@ async def test_odd_keys_pass_through_arguments_diffs_and_blame(server, a):
         found = await head(server, a, f'blame(path: "{path}") {{ value commit {{ toolExecution {{ arguments }} }} }}')
         assert found["blame"]["value"] == value
         assert found["blame"]["commit"]["toolExecution"]["arguments"]["extras"] == odd
+
+
+async def test_approval_changed_cancels_one_whose_thread_is_deleted_on_any_server(server, another_server, a):
+    text = """subscription { approvalChanged { id status reason canDecide resolvedArguments changes { path }
+      toolExecution { tool inputs { type } step { turn { messages { totalCount } thread { id lastSeq } } } } } }"""
+    id = await thread(server)
+    (approval,) = (await run(server, id, charge(2)))["pendingApprovals"]
+    async with another_server() as other, other.subscribe(text) as there, server.subscribe(text) as here:
+        assert [(await feed.next())["status"] for feed in (here, there)] == ["PENDING"] * 2
+        assert await mutate(server, "threadDelete", threadId=id) == {"errors": []}
+        for feed in (here, there):
+            ended = await feed.next()
+            assert (ended["id"], ended["status"], ended["canDecide"]) == (approval["id"], "CANCELLED", False)
+            assert ended["reason"] == "Its thread was deleted"
+        (later,) = (await run(server, await thread(server), pay(1)))["pendingApprovals"]
+        assert [(await feed.next())["id"] for feed in (here, there)] == [later["id"]] * 2
