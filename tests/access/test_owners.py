@@ -258,3 +258,17 @@ async def test_a_class_that_gains_an_owner_field_hides_what_is_stored(plain, own
         alice, bob = (signed_in(server, tenant, name) for name in ("alice", "bob"))
         assert await listed(bob) == (0, []) if first is listed else not await ways_to(bob, made)
         assert len(await ways_to(alice, made)) == 9 and await listed(alice) == (1, [None])
+
+
+async def test_the_latest_commit_is_the_callers_and_on_the_branch_that_was_asked(alice, bob, monkeypatch):
+    monkeypatch.setattr("wakeline.runtime.commit_feed._PAGE", 1)
+    his = await order(bob, "B", "bob")
+    _, branch = await draft(alice)
+    drafted = await order(alice, "A", "alice", branch)
+    await mutate(alice, "entityCreate", type="Notice", data={}, branchId=branch)
+    assert await mutate(alice, "branchMerge", branchId=branch) == {"errors": []}
+    await order(alice, "C", "alice")
+    await order(bob, "D", "bob", (await draft(bob))[1])
+    text = 'subscription($branch: ID) { commitAdded(type: "Order", branchId: $branch, includeLatest: true) { id } }'
+    async with bob.subscribe(text) as main, alice.subscribe(text, branch=branch) as on_branch:
+        assert [(await each.next())["id"] for each in (main, on_branch)] == [his["commit"], drafted["commit"]]

@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 from contextlib import AsyncExitStack
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
@@ -6,6 +7,9 @@ from websockets.asyncio.client import connect
 
 from tests.server.library import UNKNOWN, create, new_thread, read, replace, send
 from tests.serving import serving, until
+from wakeline.records.commits import Commit
+from wakeline.runtime import commit_feed
+from wakeline.storage.store import Batch
 
 EVENTS = "subscription($id: ID!, $after: Int! = 0) { threadEvents(threadId: $id, after: $after) { __typename seq } }"
 TURN = """subscription($id: ID!, $after: Int! = 0) { turnEvents(turnId: $id, after: $after) {
@@ -172,3 +176,51 @@ async def test_a_server_stops_while_a_socket_is_half_closed(app, mongo_store, te
         connection.conn.send_close()
     await socket.wait_closed()
     assert not server.uvicorn.server_state.connections
+
+
+LATEST = """subscription($type: String) {
+  commitAdded(type: $type, includeLatest: true) { changes { lineage { key } } } }"""
+
+
+async def next_key(commits):
+    return (await commits.next())["changes"][0]["lineage"]["key"]
+
+
+async def test_the_latest_commit_of_the_type_and_tenant_comes_first(server, app, mongo_store, tenant):
+    await create(server, "Old")
+    await create(server, "Latest")
+    await server.query('mutation { entityCreate(type: "Note", data: {}) { commit { id } } }')
+    async with serving(app, mongo_store, f"{tenant}b") as stranger:
+        await create(stranger, "Theirs")
+    async with server.subscribe(LATEST, type="Shelf") as commits:
+        assert await next_key(commits) == "Latest"
+        await create(server, "New")
+        assert await next_key(commits) == "New"
+
+
+async def test_commits_around_the_reading_of_the_latest_come_once_each(server, monkeypatch):
+    async def latest_between_commits(view, types):
+        await create(server, "Before")
+        latest = await read_latest(view, types)
+        await create(server, "After")
+        return latest
+
+    read_latest = commit_feed._latest
+    monkeypatch.setattr(commit_feed, "_latest", latest_between_commits)
+    async with server.subscribe(LATEST) as commits:
+        assert [await next_key(commits), await next_key(commits)] == ["Before", "After"]
+
+
+async def test_a_commit_that_becomes_visible_out_of_order_follows_the_latest(server, mongo_store, tenant):
+    await create(server, "Latest")
+    async with server.subscribe("subscription { commitAdded(includeLatest: true) { id } }") as commits:
+        id = (await commits.next())["id"]
+        latest = (await mongo_store.get(Commit, tenant, [id]))[id]
+        await mongo_store.write(Batch(inserts=[dataclasses.replace(latest, id=UNKNOWN, order=latest.order - 1)]))
+        assert await commits.next() == {"id": UNKNOWN}
+
+
+async def test_with_no_commit_yet_the_first_is_sent_whenever_it_is_made(server):
+    async with server.subscribe(LATEST) as commits:
+        await create(server, "First")
+        assert await next_key(commits) == "First"

@@ -9,9 +9,7 @@ from strawberry import ID
 from wakeline.agents.entries import TurnEntry
 from wakeline.agents.journal import Journal
 from wakeline.errors import NotFound
-from wakeline.records import commits as commit_records
 from wakeline.records import log
-from wakeline.registry.visibility import unseen_roots
 from wakeline.resolvers.entity_queries import type_names
 from wakeline.runtime.approval_feed import approval_changes
 from wakeline.runtime.commit_feed import new_commits, standing_changes
@@ -82,27 +80,23 @@ class Subscription:
 
     @subscription
     async def commit_added(
-        self, info: Info, type: str | None = None, branch_id: ID | None = None
+        self, info: Info, type: str | None = None, branch_id: ID | None = None, include_latest: bool = False
     ) -> AsyncGenerator[Commit, None]:
         """From now on. With a type, only commits that change a root of that type."""
         view = await Reader(info).view(branch_id)
         names = None if type is None else type_names(view, type)
 
-        async def wanted(record: commit_records.Commit) -> bool:
-            roots = {(root.lineage_id, record.branch_id) for root in record.roots if root.type in (names or ())}
-            return names is None or bool(roots and roots - await unseen_roots(view, roots))
-
         async def commits() -> AsyncGenerator[Commit, None]:
-            async with aclosing(new_commits(info.context.runtime.hub, view)) as records:
+            hub = info.context.runtime.hub
+            async with aclosing(new_commits(hub, view, names, include_latest=include_latest)) as records:
                 async for record in records:
-                    if await wanted(record):
-                        yield Commit.of(Reader(info), record)
+                    yield Commit.of(Reader(info), record)
 
         return commits()
 
     @subscription
     async def approval_changed(self, info: Info) -> AsyncGenerator[Approval, None]:
-        """Those that wait for the caller now, then each one that is requested or decided."""
+        """Those that wait for the caller now, then each one that is requested, decided or cancelled."""
         runtime = info.context.runtime
         async with aclosing(approval_changes(runtime.hub, runtime.store, Reader(info).principal)) as changes:
             async for journal, entry in changes:

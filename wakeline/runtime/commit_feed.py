@@ -1,15 +1,21 @@
 """Commits as they happen, from any server."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Collection
 from contextlib import suppress
+from dataclasses import replace
 
 from wakeline.errors import Unavailable
 from wakeline.records.commits import Commit
+from wakeline.registry.history import commits_query
 from wakeline.registry.lookup import Standing, standings
 from wakeline.registry.view import View
+from wakeline.registry.visibility import seen_commits, unseen_roots
 from wakeline.runtime.hub import POLL_SECONDS, Hub
 from wakeline.runtime.inbox import Inbox, inbox_of
+from wakeline.storage.store import Where
+
+_PAGE = 20
 
 
 async def _take(inbox: Inbox, view: View) -> list[Commit]:
@@ -18,15 +24,41 @@ async def _take(inbox: Inbox, view: View) -> list[Commit]:
     return [found[id] for id in ids if id in found]
 
 
-async def new_commits(hub: Hub, view: View) -> AsyncGenerator[Commit, None]:
-    """Each commit on the view's branch from now on. Raises `Unavailable` rather than leave one out."""
+async def _changes_one_of(types: Collection[str] | None, view: View, commit: Commit) -> bool:
+    roots = {(root.lineage_id, commit.branch_id) for root in commit.roots if root.type in (types or ())}
+    return types is None or bool(roots and roots - await unseen_roots(view, roots))
+
+
+async def _latest(view: View, types: Collection[str] | None) -> Commit | None:
+    query = await commits_query(view)
+    typed = [] if types is None else [Where("roots.type", "in", list(types))]
+    query = replace(query, where=[*query.where, *typed], limit=_PAGE)
+    while page := await view.store.find(Commit, query):
+        for commit in await seen_commits(view, page):
+            if await _changes_one_of(types, view, commit):
+                return commit
+        query = replace(query, after=(page[-1].order, page[-1].id))
+    return None
+
+
+async def new_commits(
+    hub: Hub, view: View, types: Collection[str] | None = None, *, include_latest: bool = False
+) -> AsyncGenerator[Commit, None]:
+    """Each commit to a root of these types on the view's branch. Raises `Unavailable` rather than leave one out.
+
+    The latest is read once the inbox is open, so whoever has it can read every commit that will not follow. A replay
+    from a position could not promise that: a transaction gets its `order` before it becomes visible.
+    """
     with inbox_of(hub, Commit, view.tenant) as inbox:
+        if latest := await _latest(view, types) if include_latest else None:
+            yield latest
         while True:
             await inbox.ready.wait()
             if inbox.gap:
                 raise Unavailable("This subscription has missed commits. Read them with `commits`, and subscribe again")
             for commit in await _take(inbox, view):
-                if commit.branch_id == view.branch_id:
+                sent = latest is not None and commit.id == latest.id
+                if not sent and commit.branch_id == view.branch_id and await _changes_one_of(types, view, commit):
                     yield commit
 
 

@@ -37,6 +37,7 @@ ARGUMENTS = {
     "id": "Its id.",
     "threadCreate.id": "A UUID for the new thread. Default: a random one.",
     "idempotencyKey": "Any text. A repeat with the same key does nothing again.",
+    "includeLatest": "Start with the newest commit, if any. Once it arrives, every other is readable or will follow.",
     "input": "The entity's fields.",
     "key": "The value of the type's Key field, as text.",
     "last": "How many nodes to give at most, from the end.",
@@ -75,7 +76,7 @@ ENUM_VALUES = {
         "APPROVED": "A person let the call go ahead.",
         "REJECTED": "A person refused the call.",
         "EXPIRED": "Nobody decided in time, which counts as a rejection.",
-        "CANCELLED": "Its turn was stopped first.",
+        "CANCELLED": "Its turn was stopped first, or its thread was deleted.",
     },
     "BranchStatus": {"OPEN": "It can be changed and merged.", "DISCARDED": "It is closed for good."},
     "BusyPolicy": {

@@ -24,7 +24,7 @@ const TRIPS = graphql(`
 
 const COMMIT_ADDED = graphql(`
   subscription CommitAdded {
-    commitAdded(type: "Trip") { id }
+    commitAdded(type: "Trip", includeLatest: true) { id }
   }
 `);
 
@@ -35,7 +35,7 @@ const TRIP_CHANGED = graphql(`
 `);
 
 export function Trips() {
-  // commitAdded has no replay, so the list is also read on connecting, and now and then.
+  // includeLatest brings an event once the server listens, so no commit is missed. The other reads mend one that failed.
   const { data, error, refetch } = useQuery(TRIPS, { pollInterval: 15_000, errorPolicy: "all" });
   const { restart } = useSubscription(COMMIT_ADDED, {
     onData: () => void refetch(),
