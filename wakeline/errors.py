@@ -64,7 +64,7 @@ class ConflictError(WakelineError):
     ) -> None:
         shown = "; ".join(conflict.message for conflict in conflicts[:5])
         super().__init__(f"{shown}. Nothing was changed: {advice}.")
-        self.conflicts = list(conflicts)
+        self.conflicts: list[Conflict] = list(conflicts)
 
 
 class Forbidden(WakelineError):
@@ -91,7 +91,7 @@ class ApprovalNeeded(WakelineError):
     def __init__(self, approvals: Sequence["Approval"]) -> None:
         tools = ", ".join(approval.call.tool for approval in approvals)
         super().__init__(f"The turn waits for approval of {tools}. Pass each of agent.approvals to agent.decide()")
-        self.approvals = list(approvals)
+        self.approvals: list[Approval] = list(approvals)
 
 
 class TurnFailed(WakelineError):
@@ -128,8 +128,8 @@ class ModelError(WakelineError):
 
     def __init__(self, message: str, kind: ErrorKind = ErrorKind.MODEL, retry_after: float | None = None) -> None:
         super().__init__(message)
-        self.kind = kind
-        self.retry_after = retry_after
+        self.kind: ErrorKind = kind
+        self.retry_after: float | None = retry_after
 
 
 @contextmanager

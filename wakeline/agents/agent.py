@@ -102,7 +102,9 @@ class Agent(EventRouter):
                 raise DefinitionError(f"{name}: {argument} must be a list, even of one: Agent({argument}=[...])")
         if not isinstance(context, Mapping | None):
             raise DefinitionError(f'{name}: context must be a dict, as in Agent(context={{"city": "Oslo"}})')
-        self.name, self.description, self.examples = name, description, tuple(examples)
+        self.name: str = name
+        self.description: str | None = description
+        self.examples: tuple[str, ...] = tuple(examples)
         components, config = tuple(components), config if model is None else config | {"model": model}
         definition = Definition(
             config=checked({"instructions": instructions, "max_steps": max_steps, **config}),

@@ -28,7 +28,7 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
                 f"entities must be an EntityRegistry(store, types), not {entities!r}. "
                 "The types that tools take or give need no listing, and others go in App(entities=[...])"
             )
-        self.entities = entities or EntityRegistry(MemoryStore())
+        self.entities: EntityRegistry = entities or EntityRegistry(MemoryStore())
         self._tools: dict[str, Tool[..., Any]] = {}
         self._servers: list[MCPTools] = []
         """Their tools are here after `connect`."""

@@ -54,9 +54,12 @@ class MCPTools:
     ) -> None:
         if importlib.util.find_spec("mcp") is None:
             raise SetupError('MCPTools needs the MCP SDK. Run: pip install "wakeline[mcp]"')
-        self.command = shlex.split(command) if isinstance(command, str) else [*map(str, command or ())]
-        self.url, self.env, self.cwd, self.headers = url, dict(env or {}), cwd, dict(headers or {})
-        self.connect_timeout = connect_timeout
+        self.command: list[str] = shlex.split(command) if isinstance(command, str) else [*map(str, command or ())]
+        self.url: str | None = url
+        self.env: dict[str, str] = dict(env or {})
+        self.cwd: str | os.PathLike[str] | None = cwd
+        self.headers: dict[str, str] = dict(headers or {})
+        self.connect_timeout: float = connect_timeout
         if isinstance(only, str):
             raise DefinitionError(f"MCPTools: only must be a list, even of one: only=[{only!r}]")
         self._prefix, self._only = prefix, None if only is None else set(only)

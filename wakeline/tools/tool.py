@@ -21,6 +21,8 @@ from wakeline.tools.isolation.isolated import Isolated
 
 P = ParamSpec("P")
 T = TypeVar("T")
+ApprovalKind = Literal["call", "changes"]
+Isolation = Literal["process", "sandbox"]
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
@@ -31,13 +33,13 @@ class Options(TypedDict, total=False):
     description: str
     idempotent: bool
     external: bool
-    approval: Literal["call", "changes"] | None
+    approval: ApprovalKind | None
     approval_when: Callable[..., Any]
     approver: str
     approval_timeout: float | None
     parallel: bool
     timeout: float | None
-    isolation: Literal["process", "sandbox"] | None
+    isolation: Isolation | None
     memory_mb: int | None
 
 
@@ -62,21 +64,23 @@ class Tool(Generic[P, T]):
         if not callable(function) or isinstance(function, type):
             raise DefinitionError(f"A tool must be a function, not {function!r}. Options go by name: @tool(name=...)")
         update_wrapper(self, function, updated=())
-        self.function, self._options = function, options
-        self.name = options.get("name") or str(getattr(function, "__name__", ""))
+        self.function: Callable[P, T] = function
+        self._options = options
+        self.name: str = options.get("name") or str(getattr(function, "__name__", ""))
         summary, self._descriptions = schemas.split_docstring(_docstring_of(function))
-        self.description = options.get("description", summary)
-        self.idempotent = options.get("idempotent", False)
-        self.external = bool(options.get("external", False))
-        self.approval_when = options.get("approval_when")
-        self.approval = options.get("approval", "call" if self.approval_when else None)
-        self.approver = options.get("approver")
-        self.approval_timeout = options.get("approval_timeout")
-        self.parallel = options.get("parallel", False)
-        self.timeout = options.get("timeout", 60)
+        self.description: str | None = options.get("description", summary)
+        self.idempotent: bool = options.get("idempotent", False)
+        self.external: bool = bool(options.get("external", False))
+        self.approval_when: Callable[..., Any] | None = options.get("approval_when")
+        self.approval: ApprovalKind | None = options.get("approval", "call" if self.approval_when else None)
+        self.approver: str | None = options.get("approver")
+        self.approval_timeout: float | None = options.get("approval_timeout")
+        self.parallel: bool = options.get("parallel", False)
+        self.timeout: float | None = options.get("timeout", 60)
         self._results = Catalog(open=True)
         """The classes that its results have held, which need not be among the app's."""
-        self.isolation, memory_mb = options.get("isolation"), options.get("memory_mb")
+        self.isolation: Isolation | None = options.get("isolation")
+        memory_mb = options.get("memory_mb")
         isolated = self.isolation is not None or memory_mb is not None
         self._isolated = Isolated(self.name, function, self.isolation, memory_mb) if isolated else None
         self._check_options()

@@ -45,7 +45,7 @@ class LanguageModel(AgentComponent):
     """Makes requests to a model, given as a pydantic-ai name (`provider:name`) or instance."""
 
     def __init__(self, model: "str | Model | None") -> None:
-        self.model = model
+        self.model: str | Model | None = model
         self._client: Client | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._lock = asyncio.Lock()
