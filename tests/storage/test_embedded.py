@@ -18,14 +18,16 @@ from wakeline.storage.embedded import embedded_mongod
 from wakeline.storage.mongod_install import SERIES, find_mongod
 
 USER = """
-import signal, sys, pathlib, pymongo
+import select, signal, sys, pathlib, pymongo
 from wakeline.storage.embedded import embedded_mongod
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 with embedded_mongod(pathlib.Path(sys.argv[1])) as url, pymongo.MongoClient(url) as client:
     try:
         print(client.admin.command("serverStatus")["pid"], flush=True)
-        sys.stdin.read()
+        # Python would not act on a signal that came just before a wait without an end.
+        while not select.select([sys.stdin], [], [], 0.05)[0]:
+            pass
     except KeyboardInterrupt:
         client.shop.orders.insert_one({"_id": "last words"})
 """
