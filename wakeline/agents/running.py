@@ -155,7 +155,8 @@ class Runner:
     async def _see_through(self, journal: Journal, turn: TurnEntry) -> Message:
         running = asyncio.create_task(self.run_open_turns())
         try:
-            answer = await asyncio.shield(running)
+            await asyncio.wait([running])  # Not `shield`, which from Python 3.14 logs what is raised after a cancel.
+            answer = running.result()
         except asyncio.CancelledError:  # The turn is ended properly, so that the conversation can go on.
             await cancel_turn(journal, turn)
             await running

@@ -200,7 +200,8 @@ class TurnLog:
 
     async def flush(self, decide: Decide | None = None, batch: Batch | None = None) -> None:
         """Store what is waiting, then what `decide` adds, with a batch. It goes on even if the caller is cancelled."""
-        await asyncio.shield(self._start_flush(decide, batch))
+        await asyncio.wait([flushing := self._start_flush(decide, batch)])
+        flushing.result()
 
     async def close(self) -> None:
         """Write nothing more."""

@@ -161,7 +161,8 @@ class _Import:
                 message = f"Import {self.source.name}, records {batch[0].number} to {batch[-1].number}"
                 changeset, cause = await self.changeset(entities), Cause(CommitKind.IMPORT, message=message)
                 writing = asyncio.ensure_future(commit(self.view, [changeset], cause))
-                tally.add(len(batch), await asyncio.shield(writing))
+                await asyncio.wait([writing])
+                tally.add(len(batch), writing.result())
                 writing = None
                 self.progress("Writing", tally.records, self.total)
         except (Exception, asyncio.CancelledError) as error:
