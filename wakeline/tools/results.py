@@ -10,7 +10,8 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_json as dump_json
 
-from wakeline.entities.catalog import Catalog
+from wakeline.entities.annotations import classes_in, declared_fields
+from wakeline.entities.catalog import Catalog, plan_of
 from wakeline.entities.codec import Encoder, Misfit
 from wakeline.entities.drafts import Drafter
 from wakeline.entities.entity import Entity, identity_of
@@ -67,9 +68,19 @@ class Result:
         for entity in self._entities:
             if originals := placed.get(entity.lineage_id):
                 self._take_edits(entity, originals, drafter)
-            elif entity.lineage_id not in inner:
+            elif entity.lineage_id not in inner and self._may_be_root(entity, space.view.catalog):
                 Entities(space).add(entity)
         drafter.clear()
+
+    def _may_be_root(self, entity: Entity, catalog: Catalog) -> bool:
+        """False for a removed part of someone's root, which as a root of its own everyone could read."""
+        if (whole := _owned_type_around(type(entity), catalog)) and identity_of(entity).node is None:
+            raise Invalid(
+                f"{self._tool.name} returns a new {type(entity).__name__}, which is otherwise a part of an owned "
+                f"{whole}. Stored as a root, it would be open to every user. Put it in a parent or return its "
+                "model_dump(), or else pass it to entities.add()"
+            )
+        return whole is None
 
     def _all_in_place(self, space: Workspace) -> bool:
         """Whether each returned entity is the very object that stands for its lineage in one of the unit's trees."""
@@ -119,6 +130,20 @@ class Result:
         known = [(path, n) for path, n in found if n.origin or n.lineage_id in nodes]
         outputs = (Output(n.lineage_id, (n.origin or n).ecs_id, n.type, at, None, id(n) in earlier) for at, n in known)
         return data, tuple(outputs)
+
+
+def _owned_type_around(cls: type[Entity], catalog: Catalog) -> str | None:
+    """A type with an `Owner` that holds entities of this class, unless the class has an owner or a key of its own."""
+    if plan_of(cls).owners or plan_of(cls).key:
+        return None
+    for name in catalog.owned_types():
+        within: list[type] = [catalog.entity_type(name)]
+        for outer in within:
+            annotations = (declared_fields(outer) or {}).values()
+            within += {inner for each in annotations for inner in classes_in(each)} - {*within}
+        if any(issubclass(cls, each) for each in within[1:] if issubclass(each, Entity) and each is not Entity):
+            return name
+    return None
 
 
 def _text(node: Node) -> str:
