@@ -245,3 +245,8 @@ async def test_the_command_lists_the_problems_of_every_tenant_and_fails(mongo_ur
     first, *others, last = stdout.splitlines()
     assert first.startswith("acme: Shelf") and "Problems: " in last
     assert others and all(line.startswith("globex: A record is malformed") for line in others)
+
+
+async def test_the_command_does_not_call_an_empty_database_whole(mongo_url, tmp_path):
+    code, stdout, stderr = await run_command("verify", "--mongo-url", in_database(mongo_url, "unused"), cwd=tmp_path)
+    assert (code, stdout) == (1, "") and "is empty" in stderr

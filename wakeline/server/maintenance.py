@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
+from wakeline.errors import SetupError
 from wakeline.records.principal import LOCAL
 from wakeline.registry.registry import EntityRegistry, view_of
 from wakeline.runtime.declaration import Declaration
@@ -15,7 +16,9 @@ async def verify(app: Declaration, store: MongoStore, say: Callable[[str], None]
     """Say what is wrong in a database, and whether it is whole."""
     counts: Counter[str] = Counter()
     view, problems = view_of(EntityRegistry(store, app._types)), 0
-    for tenant in await store._tenants():
+    if not (tenants := await store._tenants()):
+        raise SetupError("The database is empty, so nothing was checked. Check APP, --data-dir and --mongo-url")
+    for tenant in tenants:
         verifier = Verifier(replace(view, principal=replace(LOCAL, tenant=tenant)), app.agents, counts)
         async for problem in verifier.problems():
             problems += 1
