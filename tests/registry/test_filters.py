@@ -156,11 +156,8 @@ async def test_find_stops_at_its_limit_and_pages_past_near_misses(cold):
             entities.add(Customer(name=str(number), age=2**70 + number))
     async with registry.edit() as entities:
         assert await names(entities, {"age": {"gt": 2**70 + 100}}, limit=2) == "101102"
-        assert [len(await entities.find(Customer, **limit)) for limit in ({}, {"limit": 0}, {"limit": None})] == [
-            100,
-            0,
-            105,
-        ]
+        found = [await entities.find(Customer, **limit) for limit in ({}, {"limit": 0}, {"limit": 100})]
+        assert [*map(len, found)] == [105, 0, 100]
 
 
 REFUSED = [

@@ -222,3 +222,13 @@ async def test_blame_shows_no_more_of_a_value_than_its_entity_does():
     registry = EntityRegistry(MemoryStore(), [Card])
     card = await registry.register(Card(number="41112222", pin=1234))
     assert [(await registry.blame(card, path)).value for path in ("/number", "/pin")] == ["2222", "*" * 10]
+
+
+@pytest.mark.parametrize("named", [lambda entity: entity, Entity.ref], ids=["entity", "link"])
+async def test_an_entity_or_a_link_stands_for_its_lineage(registry, named):
+    trip, _ = await registry.register(japan()), await registry.register(Trip(title="Peru"))
+    (commit,) = await registry.commits(named(trip))
+    assert await registry.history(named(trip)) == [trip]
+    assert await registry.get(named(trip)) == await registry.at(named(trip), commit.created_at) == trip
+    await registry.purge(named(trip))
+    assert [each.title for each in await registry.of_type(Trip)] == ["Peru"]

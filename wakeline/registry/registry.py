@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from wakeline.entities.catalog import Catalog, indexed_paths
 from wakeline.entities.diff import Change
-from wakeline.entities.entity import E, Entity, root_of
+from wakeline.entities.entity import E, Entity, Ref, root_of
 from wakeline.entities.merge import ConflictPolicy
 from wakeline.entities.node import Forest, Node
 from wakeline.entities.paths import parse_pointer
@@ -87,14 +87,14 @@ class EntityRegistry:
         await self._commit(space, Cause(author=author, message=message))
         return entity
 
-    async def get(self, id: str) -> Entity:
+    async def get(self, id: str | Ref[Entity] | Entity) -> Entity:
         """A new copy of the head of the lineage with this id, or of the version with it. Raises `NotFound`."""
-        checkout, node = await self._find(id)
+        checkout, node = await self._find(_lineage_id(id))
         return checkout.object(node.lineage_id)
 
-    async def history(self, lineage_id: str) -> list[Entity]:
+    async def history(self, lineage_id: str | Ref[Entity] | Entity) -> list[Entity]:
         """A copy of each version of a lineage, oldest first."""
-        ids = await version_ids(self._view, str(lineage_id))
+        ids = await version_ids(self._view, _lineage_id(lineage_id))
         nodes, binder = await self._view.versions(ids), Binder(self._view.catalog, self._live)
         return [binder.entity(nodes[id]) for id in ids if id in nodes]
 
@@ -104,11 +104,11 @@ class EntityRegistry:
 
     async def of_type(self, cls: type[E]) -> list[E]:
         """A copy of every root of a type, oldest first."""
-        return await Entities(self._workspace()).find(cls, limit=None)
+        return await Entities(self._workspace()).find(cls)
 
-    async def at(self, lineage_id: str, time: datetime) -> Entity | None:
+    async def at(self, lineage_id: str | Ref[Entity] | Entity, time: datetime) -> Entity | None:
         """A copy of an entity as it was at a time, or None if it did not exist then."""
-        view, id = self._view, str(lineage_id)
+        view, id = self._view, _lineage_id(lineage_id)
         head = (await view.locate({id: None})).get(id)
         node = await version_at(view, id, head.root_id, time) if head else None
         return Binder(view.catalog, self._live).entity(node) if node else None
@@ -125,10 +125,10 @@ class EntityRegistry:
         return Blame(path, to_json_at(node, parse_pointer(path), found.value, self._view.catalog), made, found.source)
 
     async def commits(
-        self, lineage_id: str | None = None, *, author: str | None = None, limit: int | None = 50
+        self, lineage_id: str | Ref[Entity] | Entity | None = None, *, author: str | None = None, limit: int | None = 50
     ) -> list[Commit]:
         """The commits that changed a lineage, or all, newest first."""
-        query = await commits_query(self._view, lineage_id, author)
+        query = await commits_query(self._view, None if lineage_id is None else _lineage_id(lineage_id), author)
         return await self._view.store.find(Commit, replace(query, limit=limit))
 
     async def changes_of(self, *commits: Commit | str) -> list[Change]:
@@ -161,9 +161,9 @@ class EntityRegistry:
             raise NotFound("There is no branch with an empty id")
         return Branch(await self._view.on(id))
 
-    async def purge(self, lineage_id: str) -> None:
+    async def purge(self, lineage_id: str | Ref[Entity] | Entity) -> None:
         """Erase a root with its whole history, on every branch and for good. Raises `NotFound`."""
-        await purge(self._view, str(lineage_id))
+        await purge(self._view, _lineage_id(lineage_id))
 
     def live(self, live_id: str) -> Entity | None:
         """The object with this live id, if this registry loaded or stored it and something still holds it."""
@@ -215,6 +215,10 @@ class Branch(EntityRegistry):
     async def discard(self) -> None:
         """Close it for good. Its parent stays as it is."""
         await discard_branch(self._view)
+
+
+def _lineage_id(given: str | Ref[Entity] | Entity) -> str:
+    return given.lineage_id if isinstance(given, Ref | Entity) else str(given)
 
 
 def _id_of(commit: Commit | str) -> str:

@@ -133,7 +133,7 @@ class Entities:
             raise NotFound(f"{text} is a {type(entity).__name__}, not a {cls.__name__}")
         return entity
 
-    async def find(self, cls: type[E], where: Mapping[str, Any] | None = None, *, limit: int | None = 100) -> list[E]:
+    async def find(self, cls: type[E], where: Mapping[str, Any] | None = None, *, limit: int | None = None) -> list[E]:
         """The roots of a type whose own values match, oldest first, with this unit's edits taken into account.
 
         `where` maps dotted paths to a value, or to a dict of `gt`, `gte`, `lt`, `lte`, `one_of` and `contains`.
