@@ -56,19 +56,19 @@ async def merge_branch(
         changeset = await _changeset(now.unrestricted, overlay)  # The parent's heads say whose each root is.
         emptying = Batch(deletes=[*map(Address.of, overlay)], updates=[next_revision(now.branch)])
         emptying.inserts += [receipt(head, now.branch) for head in overlay]
-        twice = _held_twice(changeset.base) or _held_twice(changeset.proposed)
+        twice = _held_twice(changeset.base, view) or _held_twice(changeset.proposed, view)
         return MergePlan([changeset], Cause(CommitKind.MERGE, author, merges=view.branch_id), emptying, write, twice)
 
     return await carry_out(await view.on(view.chain[1]), plan, policy, dry_run)
 
 
-def _held_twice(roots: Forest) -> list[Conflict]:
+def _held_twice(roots: Forest, view: View) -> list[Conflict]:
     """A fork of a branch can have pinned two roots on each side of a move between them."""
     seen: set[str] = set()
-    conflicts = []
+    conflicts, reason = [], "is in two roots on this branch"
     for place in (place for root in roots.values() for place in Place(root).walk()):
         if place.node.lineage_id in seen:
-            conflicts.append(Conflict._at(place, (), "is in two roots on this branch", ABSENT, ABSENT, place.node))
+            conflicts.append(Conflict._at(place, (), reason, ABSENT, ABSENT, place.node, catalog=view.catalog))
         seen.add(place.node.lineage_id)
     return conflicts
 

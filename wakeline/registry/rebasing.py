@@ -129,7 +129,8 @@ async def _held_twice(view: View, current: Forest, result: Forest, heads: dict[s
     ids = [id for head in others for id in (head.ecs_id, head.base_ecs_id) if id]
     held = {node.lineage_id for root in (await view.loader.load(view.tenant, ids)).values() for node in root.walk()}
     reason = "was moved here from a root that this branch has changed"
-    return [Conflict._at(p, (), reason, ABSENT, p.node, ABSENT) for id, p in places(taken).items() if id in held]
+    twice = (place for id, place in places(taken).items() if id in held)
+    return [Conflict._at(place, (), reason, ABSENT, place.node, ABSENT, catalog=view.catalog) for place in twice]
 
 
 def _purged_children(result: Forest, heads: dict[str, Head]) -> list[Conflict]:
