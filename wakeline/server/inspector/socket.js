@@ -95,7 +95,7 @@ export function subscribe(signal, text, { variables = () => ({}), next, resumed 
 /** Call `changed` whenever the data on a branch may have changed. A branch also shows its parent's later edits. */
 export function onCommits(signal, branchId, changed) {
   for (const branch of new Set([null, branchId ?? null])) {
-    subscribe(signal, "subscription($branch: ID) { commitAdded(branchId: $branch) { id } }", {
+    subscribe(signal, "subscription($branch: ID) { commitAdded(branchId: $branch, includeLatest: true) { id } }", {
       variables: () => ({ branch }),
       next: changed,
       resumed: changed,
