@@ -28,6 +28,10 @@ RunChild = Callable[[Setup, Journal, str], Awaitable[None]]
 """Runs the sub-agent's thread, given the agent that calls it and that one's turn."""
 
 
+def _ask(prompt: str) -> str:
+    raise ToolError("This tool is an agent, and only another agent's turn can call it")
+
+
 class SubAgent(Delegate):
     """Each call is one turn on a thread of its own, which sees the caller's attachments and works on its data.
 
@@ -37,10 +41,7 @@ class SubAgent(Delegate):
     def __init__(
         self, agent: str, types: Iterable[type[Entity]], run: RunChild, *, name: str, description: str, parallel: bool
     ) -> None:
-        def ask(prompt: str) -> str:
-            raise ToolError(f"{name} is an agent, and only another agent's turn can call it")
-
-        super().__init__(ask, name=name, description=description, parallel=parallel, timeout=None)
+        super().__init__(_ask, name=name, description=description, parallel=parallel, timeout=None)
         self._agent, self._types, self._run = agent, list(types), run
 
     def _entity_types(self) -> Iterator[type[Entity]]:

@@ -96,8 +96,9 @@ class TurnMutations:
             raise Invalid(
                 "This is a sub-agent's copy of an approval. Decide the one of its caller's turn", ["approvalId"]
             )
-        if approve and arguments is not None:
+        with about("approvalId"):
             tools = reader.runtime.app._agent(journal.thread.agent).tools
+        if approve and arguments is not None:
             # They are checked as the tool will see them, which is as its requester.
             view = await reader.runtime.view(entry.call.step.turn.queued.principal).on(journal.thread.branch_id)
             edits = await edits_of(entry, arguments, tools, view, journal, reader.principal)

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
+from typing import Any
 
 from wakeline.agents.agent import Agent, definition_of
 from wakeline.agents.thread_state import StateSaving
@@ -16,6 +17,7 @@ from wakeline.registry.unit import Entities
 from wakeline.tools.callables import CallableRegistry, ToolSource
 from wakeline.tools.calling import INJECTED
 from wakeline.tools.injection import Signature
+from wakeline.tools.tool import Tool
 
 
 class Declaration:
@@ -44,7 +46,8 @@ class Declaration:
         self._users = 0
         listed = list(entities)
         self.agents: dict[str, Agent] = {}
-        self.tools = CallableRegistry(tools)
+        self.tools: CallableRegistry = CallableRegistry(tools)
+        own = set(self.tools)
         for tool in self.tools.values():
             tool._contract.signature.check(INJECTED)
         for agent in agents:
@@ -55,6 +58,8 @@ class Declaration:
             for name, tool in definition_of(agent).tools.items():
                 if name not in self.tools or self.tools[name].function is not tool.function:
                     self.tools.register(name, tool)
+                elif name not in own:  # The order of the agents must not decide whether `toolInvoke` asks.
+                    self.tools._tools[name] = max(self.tools[name], tool, key=_strictness)
             for server in agent.tools._servers:
                 self.tools.add(server)
         self._types = [*listed, *(cls for tool in self.tools.values() for cls in tool._entity_types())]
@@ -88,3 +93,7 @@ class Declaration:
         if name not in self.agents:
             raise NotFound(f"There is no agent {name[:100]!r}. The agents are: {', '.join(self.agents) or 'none'}")
         return self.agents[name]
+
+
+def _strictness(tool: Tool[..., Any]) -> tuple[bool, ...]:
+    return bool(tool.approval), not tool._contract.approval_when, tool.external

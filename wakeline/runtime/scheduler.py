@@ -13,7 +13,7 @@ from wakeline.agents.approvals import expire_approvals
 from wakeline.agents.deleting import erase_thread
 from wakeline.agents.entries import thread_id_of
 from wakeline.agents.journal import Journal
-from wakeline.agents.resuming import end_turn
+from wakeline.agents.resuming import cancelled, end_turn
 from wakeline.agents.turn_log import Deposed, TurnLog
 from wakeline.errors import NotFound, Unavailable
 from wakeline.limits import LIMITS, Limits, require_within
@@ -105,7 +105,7 @@ class Scheduler:
                     self.wake(journal, take_over=again)  # It may have come after the last look.
 
     async def _run_turns(self, journal: Journal, take_over: bool) -> None:
-        while not self.stopping and (turn_log := await TurnLog.claim(journal, take_over=take_over)):
+        while self._may_claim(journal) and (turn_log := await TurnLog.claim(journal, take_over=take_over)):
             self._renewed.setdefault(journal, time.monotonic())
             if turn_log.taken_over:
                 self._metrics.take_overs.inc()
@@ -115,12 +115,24 @@ class Scheduler:
                     f"The turn was given up after its server had stopped {MAX_TAKE_OVERS + 1} times in the middle of it"
                 )
                 await end_turn(turn_log, StopReason.ERROR, why, UNKNOWN)
+            elif journal.thread.agent not in self._agents:
+                await end_turn(
+                    turn_log,
+                    StopReason.USER_REQUESTED,
+                    None,
+                    cancelled("The turn was cancelled before this call finished."),
+                )
             else:
                 await self._run(turn_log, lambda: self.stopping)
             take_over = False
         self._renewed.pop(journal, None)
         if self.stopping and any(turn.holder is None for turn in journal.transcript.open_turns[:1]):
             await self._lease(_lease_of(journal), 0)  # Another server need not wait for it to lapse.
+
+    def _may_claim(self, journal: Journal) -> bool:
+        """A turn of an agent that this app lacks, say after a renaming, can only be cancelled here."""
+        ending = any(turn.cancel_requested for turn in journal.transcript.open_turns[:1])
+        return not self.stopping and (ending or journal.thread.agent in self._agents)
 
     async def keep_leases(self) -> None:
         """Renew the leases of the turns that are held here, for as long as the server runs."""
