@@ -70,6 +70,10 @@ def test_the_python_api_is_as_promised():
     hold_to(SNAPSHOT, wakeline_api())
 
 
+def test_every_public_attribute_has_a_type_to_promise():
+    assert [name for name, it in wakeline_api().items() if it == "attribute"] == []
+
+
 def test_every_export_has_a_docstring_and_a_place_in_the_manual():
     page = (Path(__file__).parents[2] / "docs/api.md").read_text(encoding="utf-8")
     assert [name for name in wakeline.__all__ if f"`{name}`" not in page] == []
