@@ -27,6 +27,8 @@ RECEIVED = {
 OVERRIDABLE = {"AgentComponent.install", "LanguageModel.request", "MemoryStore.write", "MongoStore.write"}
 OF_STORES = re.compile(r"Store\..*|(Memory|Mongo)Store\.(?!(__init__|open|close|write)$).*")
 """These take private classes, so they are not promised."""
+FOR_STORAGE = {"Commit.lineage_ids", "Commit.order", "Commit.tenant", "Outcome.note", "Output.as_loaded"}
+"""Only their stored names keep these from starting with an underscore."""
 
 
 def event_data():
@@ -53,7 +55,8 @@ def wakeline_api():
     api = python_api.describe(
         wakeline, received=RECEIVED, opaque={"Address", "Batch", "Options"}, overridable=OVERRIDABLE
     )
-    api = {name: it for name, it in api.items() if not OF_STORES.fullmatch(name)} | {"Store": "name"}
+    api = {name: it for name, it in api.items() if name not in FOR_STORAGE and not OF_STORES.fullmatch(name)}
+    api["Store"] = "name"
     # The default driver is not promised, and the suffix is for Wakeline's own use.
     made = re.sub(r"(driver: [^=]+= )'\w+'", r"\1...", api["MongoStore.__init__"])
     api["MongoStore.__init__"] = made.replace("_suffix: str = '', ", "")
