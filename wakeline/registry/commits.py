@@ -86,6 +86,8 @@ async def commit(
                     raise
                 for head in (presumed or {}).values():
                     view.loader.cache.replaced(view.tenant, head.ecs_id or "")
+                if await view.have_former_keys(rebased.heads.values()):  # A key that it claims may have two holders.
+                    await view.refresh([*{root.type for root in rebased.current.values()}])
                 # Writing ahead uses up the ids that new entities came with, and so does a commit of the same objects.
                 ids = [node.ecs_id for node in plan.nodes]
                 ids_unused = ids_unused and not plan.early and not await view.store.get(Version, view.tenant, ids)

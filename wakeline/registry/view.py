@@ -213,9 +213,15 @@ class View:
         """The heads of the live roots of these types that have one of these keys, those of the nearest branch first."""
         where = [Where("type", "in", type_names), Where("key", "in", [key for key in keys if well_formed(key) == key])]
         found = [head async for page in self.scan(where) for head in page]
-        if len(found) < len(keys) and await self.refresh(type_names):
+        if (len(found) < len(keys) or await self.have_former_keys(found)) and await self.refresh(type_names):
             found = [head async for page in self.scan(where) for head in page]
         return sorted(found, key=lambda head: self.chain.index(head.branch_id))
+
+    async def have_former_keys(self, heads: Iterable[Head]) -> bool:
+        """Whether any of these heads is from a form of its class that gave its root another key."""
+        outdated = [h for h in heads if (cls := self.catalog.named(h.type)) and h.ecs_id and h.shape != shape_of(cls)]
+        roots = await self.trees(outdated) if outdated else {}
+        return any(key_of(root, self.catalog) != h.key for h in outdated if (root := roots.get(h.lineage_id)))
 
     async def scan(
         self,
@@ -264,6 +270,10 @@ class View:
         while heads := await self.store.find(Head, query):
             refreshed, batch = True, Batch()
             nodes = await self.loader.load(self.tenant, [head.ecs_id for head in heads if head.ecs_id])
+            # Where roots swap keys, an earlier page may have claimed a head's former key.
+            former = [key_id(MAIN, head.type, head.key) for head in heads if head.key is not None]
+            claims = await self.store.get(KeyClaim, self.tenant, former)
+            own = {claim.lineage_id: claim for claim in claims.values()}
             for head in heads:
                 node = nodes.get(head.ecs_id or "")
                 values: dict[str, Any] = searchable(node, self.catalog) if node else {"shape": shapes[head.type]}
@@ -271,8 +281,8 @@ class View:
                     values["key"] = head.key  # So that looking it up gives its error rather than nothing.
                 batch.updates.append(Update(Address.of(head), {"revision": head.revision}, values))
                 if head.branch_id == MAIN and (key := values.get("key", head.key)) != head.key:
-                    if head.key is not None:
-                        batch.deletes.append(Address(KeyClaim, self.tenant, key_id(MAIN, head.type, head.key)))
+                    if claim := own.get(head.lineage_id):
+                        batch.deletes.append(Address.of(claim))
                     if key is not None:
                         batch.puts.append(
                             KeyClaim(tenant=self.tenant, id=key_id(MAIN, head.type, key), lineage_id=head.lineage_id)
