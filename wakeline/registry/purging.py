@@ -8,6 +8,7 @@ from wakeline.errors import Invalid, NotFound
 from wakeline.records.executions import Invocation
 from wakeline.records.versions import ERASED, MAIN, Bundle, Chunk, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.view import View
+from wakeline.registry.visibility import unseen_roots
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
 
@@ -25,9 +26,11 @@ async def purge(view: View, lineage_id: str) -> None:
 
 async def _tombstone(main: View, lineage_id: str) -> Batch:
     """The write of the tombstone, which is empty once that is there."""
-    head = (await main.locate({lineage_id: None})).get(lineage_id)
+    head = (await main.unrestricted.locate({lineage_id: None})).get(lineage_id)
     if head and head.purged:
         return Batch()
+    if head and (await unseen_roots(main, [(head.root_id, MAIN)])) and not await _is_purged(main, head.root_id):
+        raise _no_root(lineage_id)
     if head is None or head.root_id != lineage_id:
         return await _tombstone_of_former_root(main, lineage_id, head)
     claimed = [key_id(MAIN, head.type, head.key)] if head.ecs_id and head.key is not None else []
@@ -36,14 +39,25 @@ async def _tombstone(main: View, lineage_id: str) -> Batch:
 
 async def _tombstone_of_former_root(main: View, lineage_id: str, head: Head | None) -> Batch:
     """For what was a root only on a branch, or before it became the child of a root that has been purged."""
-    if head and not any(holder.purged for holder in (await main.heads([head.root_id])).values()):
+    if head and not await _is_purged(main, head.root_id):
         raise Invalid(f"This {head.type} is a child, and its history is its root's. Purge the root, {head.root_id}")
     where = [Where("lineage_id", "eq", lineage_id), Where("root_id", "eq", lineage_id)]
     for version in await main.store.find(Version, Query(main.tenant, where, limit=1)):
+        if await unseen_roots(main, [(lineage_id, version.branch_id)]):
+            break
         place: dict[str, Any] = {"branch_id": MAIN, "lineage_id": lineage_id, "root_id": lineage_id}
         tombstone = Head(tenant=main.tenant, id=head_id(MAIN, lineage_id), type=version.type, **place, **ERASED)
         return Batch(updates=[_erasing(head)]) if head and head.revision else Batch(inserts=[tombstone])
-    raise NotFound(f"There is no root with the lineage id {brief(lineage_id)}")
+    raise _no_root(lineage_id)
+
+
+async def _is_purged(main: View, root_id: str) -> bool:
+    """In truth. To the caller, another's root looks purged too."""
+    return any(head.purged for head in (await main.unrestricted.heads([root_id])).values())
+
+
+def _no_root(lineage_id: str) -> NotFound:
+    return NotFound(f"There is no root with the lineage id {brief(lineage_id)}")
 
 
 def _erasing(head: Head) -> Update:

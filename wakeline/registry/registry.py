@@ -114,14 +114,14 @@ class EntityRegistry:
         return Binder(view.catalog, self._live).entity(node) if node else None
 
     async def blame(self, entity: Entity | str, path: str = "") -> Blame | None:
-        """Who set the value at a JSON Pointer, or None if there is no such value. Raises `NotFound`.
+        """Who set the value at a JSON Pointer, or None if it is absent or was set in another's root. Raises `NotFound`.
 
         It asks about the version that an entity was loaded from, the version with an id, or a lineage's head.
         """
         _, node = await self._find(entity.ecs_id if isinstance(entity, Entity) else entity)
-        if (found := attribute(node, path)) is None:
+        found = attribute(node, path)
+        if not (found and (made := (await self._view.commits([found.commit_id])).get(found.commit_id))):
             return None
-        (made,) = await commits_by_id(self._view, [found.commit_id])
         return Blame(path, to_json_at(node, parse_pointer(path), found.value, self._view.catalog), made, found.source)
 
     async def commits(
