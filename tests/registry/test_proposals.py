@@ -84,21 +84,56 @@ async def test_a_changeset_is_outdated_by_a_purge_but_not_by_a_deletion(registry
         await load_changeset(text, view_of(registry))
 
 
-async def test_a_changeset_is_outdated_once_its_class_has_changed_or_gone(cold):
+async def test_a_changeset_is_outdated_once_it_no_longer_fits_or_its_class_is_upgraded_or_gone(cold):
     class Before(Entity, name="Shelf"):
         stored: bool = True
 
     class After(Entity, name="Shelf"):
         width: int = 0
 
+    class Raised(Entity, name="Shelf", version=2):
+        stored: bool = True
+
     space = Workspace(view_of(cold(Before)))
     shelf = Entities(space).add(Before())
     text = await dumped(space)
-    for registry in (cold(After), cold(Box)):
+    for registry in (cold(After), cold(Raised), cold(Box)):
         with pytest.raises(Outdated):
             await approve(registry, text)
     await approve(cold(Before), text)
     assert await cold(Before).get(shelf.lineage_id) == shelf
+
+
+async def test_a_changeset_outlasts_a_change_of_class_that_needs_no_upgrade(cold):
+    class Book(Entity):
+        title: str
+
+    class Before(Entity, name="Shelf", version=2):
+        books: list[Book]
+
+    shelf = await cold(Before).register(Before(books=[Book(title="Emma"), Book(title="Kim")]))
+    space = Workspace(view_of(cold(Before)))
+    books = (await Entities(space).get(Before, shelf.lineage_id)).books
+    books[0].title = "Ulysses"
+    books.append(Book(title="Beloved"))
+    text = await dumped(space)
+
+    class Novel(Entity, name="Book"):
+        title: str
+        pages: int = 9
+
+    class After(Entity, name="Shelf", version=2):
+        books: list[Novel]
+        favourite: Novel = Novel(title="None yet")
+
+    favourite = (await cold(After).get(shelf.lineage_id)).favourite
+    await approve(cold(After), text)
+    stored = await cold(After).get(shelf.lineage_id)
+    assert [(b.lineage_id, b.title, b.pages) for b in stored.books] == [(b.lineage_id, b.title, 9) for b in books]
+    assert [book.previous_ecs_id for book in stored.books] == [shelf.books[0].ecs_id, None, None]
+    assert stored.favourite == favourite
+    changes = await cold(After).changes_of(*await cold(After).commits(limit=1))
+    assert sorted(change.path for change in changes) == ["/books/0/title", "/books/2"]
 
 
 @settings(max_examples=40)

@@ -71,7 +71,7 @@ async def test_without_an_upgrade_the_error_names_type_field_and_fix_and_json_st
     cls = renamed(with_upgrade=False)
     registry = cold(cls)
     with pytest.raises(
-        Invalid, match=r"Order.customer: is required.* Convert it in @Purchase.upgrade\(from_version=1\)"
+        Invalid, match=r"Order.customer: is required.* Convert or drop it in @Purchase.upgrade\(from_version=1\)"
     ):
         async with registry.edit() as entities:
             await entities.get(cls, "A1")

@@ -1,9 +1,11 @@
 """What a type annotation allows at each place in a value."""
 
 import dataclasses
+import sys
 import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
@@ -29,7 +31,7 @@ def alternatives(*annotations: Any) -> list[Any]:
         elif origin in (Union, types.UnionType):
             found += alternatives(*get_args(annotation))
         elif is_typealiastype(origin or annotation):
-            found += alternatives((origin or annotation).__value__)
+            found += alternatives(_applied(annotation, (origin or annotation).__value__))
         elif is_newtype(annotation):
             found += alternatives(annotation.__supertype__)
         elif isinstance(annotation, TypeVar):
@@ -37,6 +39,41 @@ def alternatives(*annotations: Any) -> list[Any]:
         else:
             found.append(type(None) if annotation is None else annotation)
     return found
+
+
+def _applied(alias: Any, value: Any) -> Any:
+    """The value of an alias, with the arguments that it was given in place of its parameters."""
+    given = dict(zip((get_origin(alias) or alias).__type_params__, get_args(alias), strict=False))
+    if isinstance(value, TypeVar):
+        return given.get(value, value)
+    if given and (parameters := getattr(value, "__parameters__", ())):
+        with suppress(TypeError):
+            return value[tuple(given.get(each, each) for each in parameters)]
+    return value
+
+
+def stands_for(annotation: Any) -> Any:
+    """What an alias, a `NewType` or a bound type variable means. Anything else stands for itself."""
+    alias = get_origin(annotation) or annotation
+    if is_typealiastype(alias):
+        value, names = alias.__value__, {each.__name__: each for each in (alias, *alias.__type_params__)}
+        holder = types.SimpleNamespace(__annotations__={"value": value})
+        with suppress(NameError, TypeError, KeyError):  # Pydantic reads what is in quotes, so that counts too.
+            value = typing.get_type_hints(holder, vars(sys.modules[str(alias.__module__)]), names, True)["value"]
+        return _applied(annotation, value)
+    if is_newtype(annotation):
+        return annotation.__supertype__
+    return annotation.__bound__ or annotation if isinstance(annotation, TypeVar) else annotation
+
+
+def parts_of(annotation: Any, within: tuple[Any, ...] = ()) -> Iterator[Any]:
+    """An annotation and all that it is made of, metadata included, without going into the fields of classes."""
+    yield annotation
+    if (meant := stands_for(annotation)) is annotation:
+        for argument in get_args(annotation):
+            yield from parts_of(argument, within)
+    elif annotation not in within:
+        yield from parts_of(meant, (*within, annotation))
 
 
 def class_of(annotation: Any) -> type | None:
@@ -76,6 +113,15 @@ def declared_fields(cls: type) -> dict[str, Any] | None:
     return None
 
 
+def annotated_fields(cls: type) -> dict[str, Any]:
+    """The same with their `Annotated` metadata, and empty for a class that has no fields."""
+    if issubclass(cls, BaseModel):
+        return {name: field.rebuild_annotation() for name, field in cls.model_fields.items()}
+    names = declared_fields(cls)
+    hints = typing.get_type_hints(cls, include_extras=True) if names else {}
+    return {name: hints[name] for name in names or ()}
+
+
 def field_named(cls: type, name: Segment) -> str | None:
     """The field of a class that goes by this name or alias."""
     if name in (declared_fields(cls) or ()):
@@ -111,13 +157,13 @@ def inside(options: Iterable[Any], segment: Segment) -> list[Any]:
     return alternatives(*found)
 
 
-def classes_in(annotation: Any, seen: set[Any] | None = None) -> Iterator[type]:
+def classes_in(annotation: Any, seen: list[Any] | None = None) -> Iterator[type]:
     """Every class that an annotation mentions, without going into their fields."""
-    seen = set() if seen is None else seen
+    seen = [] if seen is None else seen
     for option in alternatives(annotation):
-        if id(option) in seen:  # A recursive alias.
+        if option in seen:  # A recursive alias.
             continue
-        seen.add(id(option))
+        seen.append(option)
         if get_origin(option) is Literal:
             yield from map(type, get_args(option))
         elif cls := class_of(option):

@@ -2,21 +2,20 @@
 
 import hashlib
 import inspect
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from types import GenericAlias
 from typing import Any, get_args
-from uuid import UUID
 
 import pydantic
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PydanticUserError, TypeAdapter, WrapSerializer
 
-from wakeline.entities.annotations import alternatives, classes_in, declared_fields, per_class, subclasses_among
-from wakeline.entities.entity import Entity, Indexed, Key, Owner, Upgrade
-from wakeline.entities.paths import Path
+from wakeline.entities.annotations import classes_in, declared_fields, per_class
+from wakeline.entities.entity import Entity, Key, Owner, Upgrade
+from wakeline.entities.markers import check_markers, marked
+from wakeline.entities.outline import outline
 from wakeline.entities.scalars import scalar_of
 from wakeline.errors import DefinitionError, NotFound
 
@@ -63,10 +62,6 @@ def rebuilders(cls: type) -> dict[str, TypeAdapter[Any]]:
     return {name: TypeAdapter(hint, config=config) for name, hint in foreign.items()}
 
 
-def _marked(field: Any, marker: type) -> bool:
-    return any(item is marker or isinstance(item, marker) for item in field.metadata)
-
-
 def _has_serialiser(annotation: Any) -> bool:
     return isinstance(annotation, PlainSerializer | WrapSerializer) or any(map(_has_serialiser, get_args(annotation)))
 
@@ -85,6 +80,7 @@ class Plan:
 @per_class
 def plan_of(cls: type[BaseModel]) -> Plan:
     """The plan of a model whose annotations are all defined."""
+    check_markers(cls)
     fields, decorators = cls.model_fields, cls.__pydantic_decorators__
     serialised = {name for each in decorators.field_serializers.values() for name in each.info.fields}
     serialised |= {
@@ -94,37 +90,9 @@ def plan_of(cls: type[BaseModel]) -> Plan:
     }
     return Plan(
         serialised=frozenset(serialised - {"*"} | cls.model_computed_fields.keys()),
-        key=_key_of(cls) if issubclass(cls, Entity) else None,
-        owners=_owners_of(cls),
+        key=next(iter(marked(cls, Key)), None),
+        owners=marked(cls, Owner),
     )
-
-
-def _owners_of(cls: type[BaseModel]) -> tuple[str, ...]:
-    names = tuple(name for name, field in cls.model_fields.items() if _marks_owner(field.rebuild_annotation()))
-    for name in names:
-        if not issubclass(cls, Entity):
-            raise DefinitionError(f"{cls.__name__}.{name}: Owner counts only on a root's own field. Mark it there")
-        if (
-            not {str}
-            <= set(classes_in(cls.model_fields[name].annotation))
-            <= {str, list, set, frozenset, tuple, type(None)}
-        ):
-            raise DefinitionError(f"{cls.__name__}.{name} is an Owner, so its type must be str or a list of str")
-    return names
-
-
-def _marks_owner(annotation: Any) -> bool:
-    """At any depth, since a mark that was passed over would leave the root open to all."""
-    return annotation is Owner or isinstance(annotation, Owner) or any(map(_marks_owner, get_args(annotation)))
-
-
-def _key_of(cls: type[Entity]) -> str | None:
-    keys = [name for name, field in cls.model_fields.items() if _marked(field, Key)]
-    if len(keys) > 1:
-        raise DefinitionError(f"{cls.__name__} marks {' and '.join(keys)} as Key. Keep one, and mark the rest Indexed")
-    if keys and alternatives(cls.model_fields[keys[0]].annotation) not in ([str], [int], [UUID]):
-        raise DefinitionError(f"{cls.__name__}.{keys[0]} is a Key, so its type must be str, int or UUID")
-    return keys[0] if keys else None
 
 
 def _mentioned(cls: type) -> Iterator[type]:
@@ -142,20 +110,15 @@ def _mentioned(cls: type) -> Iterator[type]:
 def shape_of(cls: type[Entity]) -> str:
     """A digest of an entity's own fields and rules. Data that was stored under the same one needs no validation."""
     # Mending an upgrade changes what old versions read as, and so what their heads have to be found by.
-    parts: list[Any] = [_source(upgrade_from(cls, version)) for version in range(1, cls.__entity_version__)]
+    upgrades = [_source(upgrade_from(cls, version)) for version in range(1, cls.__entity_version__)]
     pending: list[type] = [cls]
     for each in pending:
-        parts += [each.__name__, declared_fields(each), list(each) if issubclass(each, Enum) else None]
-        if issubclass(each, BaseModel):
-            decorators = each.__pydantic_decorators__
-            parts += [[field.metadata for field in each.model_fields.values()], each.model_config]
-            parts += [*decorators.field_validators, *decorators.model_validators]
         for inner in _mentioned(each):
             if inner not in pending and not issubclass(inner, Entity):
                 pending.append(inner)
                 pending += [sub for sub in _family(inner)[1:] if sub not in pending] if is_named(inner) else ()
-    # Addresses and module names differ from run to run, and say nothing about the data.
-    return hashlib.sha256(re.sub(r" at 0x\w+|\b[A-Za-z_][\w<>]*\.", "", repr(parts)).encode()).hexdigest()[:10]
+    outlines = {outline(each) for each in pending if issubclass(each, Enum) or declared_fields(each) is not None}
+    return hashlib.sha256(repr([upgrades, sorted(outlines)]).encode()).hexdigest()[:10]
 
 
 def _source(upgrade: Upgrade | None) -> str | bool:
@@ -174,16 +137,6 @@ def _family(cls: type) -> list[type]:
         return []
     subclasses: list[type] = cls.__subclasses__()
     return [cls, *(member for sub in subclasses for member in _family(sub))]
-
-
-def indexed_paths(cls: type[BaseModel], within: tuple[type, ...] = ()) -> Iterator[Path]:
-    """The paths of a type's own values that are marked `Indexed`."""
-    for name, field in cls.model_fields.items():
-        if _marked(field, Indexed):
-            yield (name,)
-        for inner in subclasses_among(alternatives(field.annotation), BaseModel):
-            if not issubclass(inner, Entity) and inner not in within:
-                yield from ((name, *path) for path in indexed_paths(inner, (*within, cls)))
 
 
 class Catalog:
@@ -205,6 +158,8 @@ class Catalog:
         if cls in self._names or cls in _ABSTRACT:
             return
         mentioned = list(_mentioned(cls))
+        if not issubclass(cls, BaseModel):  # A model is checked with its plan.
+            check_markers(cls)
         if is_named(cls):
             self._name(cls)
         elif _is_foreign(cls) and cls not in self.foreign:

@@ -13,7 +13,7 @@ from wakeline.entities.node import Children, Fields, Forest, Node, Place, Value,
 from wakeline.entities.paths import Path
 from wakeline.entities.sharing import lineage_of, nodes_of
 from wakeline.entities.snapshot import Snapshot
-from wakeline.entities.validation import revalidated
+from wakeline.entities.validation import always, revalidated
 from wakeline.limits import limits
 
 
@@ -121,7 +121,7 @@ class Drafter:
         converted = self._encoder.fields(values | dict.fromkeys(kept)) | kept
         if converted == data:
             return data
-        again = self._encoder.fields(model_values(revalidated(once)))
+        again = self._encoder.fields(model_values(revalidated(once, always)))
         return {name: value if value == again.get(name) else data.get(name, value) for name, value in converted.items()}
 
 

@@ -18,7 +18,7 @@ from wakeline.entities.pairing import Paired, Stored
 from wakeline.entities.patch import patched
 from wakeline.entities.paths import Segment
 from wakeline.entities.scalars import BY_TAG, MASK, SECRETS
-from wakeline.entities.validation import brief, validated
+from wakeline.entities.validation import always, brief, validated
 from wakeline.limits import limits
 
 
@@ -159,14 +159,15 @@ def _model(cls: type, fields: dict[str, Any]) -> Any:
     As at a commit, a conversion that a second run leaves alone does count: it may derive one field from another.
     """
     given = _plain(fields)
-    model = validated(cls, given, strict=False)
+    # If a date that has passed is not among the kept values, the commit refuses it.
+    model = validated(cls, given, strict=False, may_have_passed=lambda _: _kept_in(fields))
     once, keys = values_of(model), {field_named(cls, key) or key: key for key in fields}
     altered = [name for name, key in keys.items() if _kept_in(fields[key]) and once.get(name, given[key]) != given[key]]
     if not altered:
         return model
     twice: dict[str, Any] = {}
     with suppress(Misfit):
-        twice = values_of(validated(cls, once, strict=False))
+        twice = values_of(validated(cls, once, strict=False, may_have_passed=always))
     restored = {}
     for name in (name for name in altered if name not in twice or twice[name] != once[name]):
         try:

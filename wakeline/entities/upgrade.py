@@ -4,15 +4,14 @@ import uuid
 from dataclasses import replace
 from typing import Any
 
-from wakeline.entities.annotations import declared_fields
 from wakeline.entities.catalog import Catalog, upgrade_from
 from wakeline.entities.codec import Decoder, Misfit
 from wakeline.entities.drafts import Drafter
 from wakeline.entities.entity import Entity, Identity, with_identity
 from wakeline.entities.marks import renamed
-from wakeline.entities.node import Node, Place
-from wakeline.entities.paths import pointer, spelled
-from wakeline.entities.validation import validated
+from wakeline.entities.node import ABSENT, Node, Place, Value, entries
+from wakeline.entities.paths import Path, pointer, spelled
+from wakeline.entities.refit import UNSTEADY, StoredModel, refitted
 from wakeline.errors import Invalid
 
 
@@ -36,14 +35,8 @@ def upgraded(node: Node, stored_version: int, catalog: Catalog) -> Node:
     name = cls.__name__
     fix = f"Declare class {name}(Entity, version={version + 1}) with @{name}.upgrade(from_version={version})"
     if stored_version < version:
-        fix = f"Convert it in @{name}.upgrade(from_version={version - 1})"
+        fix = f"Convert or drop it in @{name}.upgrade(from_version={version - 1})"
     return replace(node, problem=f"Stored data no longer fits its class: {fault}. {fix}")
-
-
-class _Model(dict[str, Any]):
-    """The fields of a plain model, as an upgrade sees them."""
-
-    name: str
 
 
 class _LooseDecoder(Decoder):
@@ -55,7 +48,7 @@ class _LooseDecoder(Decoder):
         return self._exact.entity(node)
 
     def value(self, value: Any, root: Entity | None = None) -> Any:
-        # Members of a set have to be hashable, and a dict is not.
+        # Validation makes it a set again, once the plain models in it are no longer dicts.
         if type(value) is list and value[0] in ("set", "frozenset"):
             return [self.value(item) for item in value[1]]
         return super().value(value, root)
@@ -67,60 +60,71 @@ class _LooseDecoder(Decoder):
             return value
 
     def model(self, name: str, values: dict[str, Any]) -> Any:
-        model = _Model(values)
+        model = StoredModel(values)
         model.name = name
         return model
 
-    def classed(self, value: Any) -> Any:
-        """Plain models as their stored classes again where they fit, so that a subclass stays one."""
-        if type(value) in (list, tuple):
-            return type(value)(map(self.classed, value))
-        if not isinstance(value, dict):
-            return value
-        values = {key: self.classed(item) for key, item in value.items()}
-        if isinstance(value, _Model) and (cls := self.catalog.named(value.name)) and declared_fields(cls) is not None:
-            try:
-                return validated(cls, values, strict=False)
-            except Misfit:
-                pass
-        return values
-
 
 def _fitted(node: Node, cls: type[Entity], stored_version: int, catalog: Catalog) -> Node:
-    decoder = _LooseDecoder(catalog)
-    data = {name: decoder.value(value) for name, value in node.data.items()}
-    for version in range(stored_version, cls.__entity_version__):
-        if upgrade := upgrade_from(cls, version):
+    upgrades = {at: each for at in range(stored_version, cls.__entity_version__) if (each := upgrade_from(cls, at))}
+
+    def read() -> Node:
+        decoder = _LooseDecoder(catalog)
+        data = {name: decoder.value(value) for name, value in node.data.items()}
+        for version, upgrade in upgrades.items():
             try:
                 data = dict(upgrade(data))
             except Exception as error:
                 raise Misfit(f"the upgrade from version {version} failed with {error!r}") from error
-    entity = validated(cls, decoder.classed(data), strict=False)
-    if stored_version == cls.__entity_version__:
-        _refuse_renaming(cls, data)
-    draft = Drafter(catalog, validate=False).node(with_identity(entity, Identity(node.lineage_id, node.ecs_id)))
-    draft = _with_stable_ids(Place(draft), node)
+        try:
+            entity = with_identity(refitted(cls, data, catalog), Identity(node.lineage_id, node.ecs_id))
+        except (Misfit, Invalid):
+            raise
+        except Exception as error:  # Pydantic lets all but a ValueError through.
+            raise Misfit(f"a validator failed with {error!r}") from error
+        return _with_stable_ids(Place(Drafter(catalog, validate=False).node(entity)), node, {*map(id, node.children)})
+
+    draft = read()
+    # A value that differs from read to read would show as a change in every diff, and conflict in every merge.
+    if (upgrades or not _has_only_gained_defaults(draft, node, catalog)) and (path := _difference(draft, read())):
+        raise Misfit(UNSTEADY, path)
     stamp = node.stamp and replace(node.stamp, marks=renamed(node.stamp.marks, node.data, draft.data))
     return replace(node, data=draft.data, children=draft.children, stamp=stamp)
 
 
-def _refuse_renaming(cls: type[Entity], data: dict[str, Any]) -> None:
-    """A renamed field that has a default would validate, and silently lose its value."""
-    gone = [name for name, value in data.items() if name not in cls.model_fields and value is not None]
-    new = [name for name in cls.model_fields if name not in data]
-    if gone and new and cls.model_config.get("extra") != "allow":
-        raise Misfit(f"is stored, but the class has {new[0]} instead", gone[:1])
+def _has_only_gained_defaults(draft: Node, stored: Node, catalog: Catalog) -> bool:
+    """Whether it is plain without a second read that no code has made up a value, as after most changes."""
+    for name, value in draft.data.items():
+        if value != stored.data.get(name, ABSENT):
+            field = catalog.named(draft.type).model_fields.get(name)
+            if name in stored.data or not field or field.default_factory not in (None, list, dict, set):
+                return False
+            if Decoder(catalog).value(value) != field.get_default(call_default_factory=True):
+                return False
+    return True
 
 
-def _with_stable_ids(place: Place, stored: Node) -> Node:
+def _difference(first: Value, second: Value) -> Path:
+    """The first place inside two reads at which they differ, or an empty path."""
+    if type(first) is Node and type(second) is Node:
+        return () if first is second else _difference(first.data, second.data)
+    others = dict(entries(second))
+    for segment, part in entries(first):
+        other = others.get(segment, ABSENT)
+        if (path := _difference(part, other)) or part != other:
+            return (segment, *path)
+    return ()
+
+
+def _with_stable_ids(place: Place, stored: Node, untouched: set[int]) -> Node:
     """Children that an upgrade makes up must be the same entities on every read."""
-    node, children = place.node, iter(place.children())
-    if node.stamp:
+    node = place.node
+    if node.stamp or id(node) in untouched:
         return node
-    node = node.mapped(lambda _: _with_stable_ids(next(children), stored))
+    children = iter(place.children())
+    node = node.mapped(lambda _: _with_stable_ids(next(children), stored, untouched))
     if not node.fresh:
         return replace(node, ecs_id=node.base.ecs_id) if node.base else node
-    lineage_id, ecs_id = (
-        str(uuid.uuid5(uuid.UUID(id), pointer(place.path))) for id in (stored.lineage_id, stored.ecs_id)
-    )
+    seeds = stored.lineage_id, stored.base.ecs_id if stored.base else stored.ecs_id
+    lineage_id, ecs_id = (str(uuid.uuid5(uuid.UUID(seed), pointer(place.path))) for seed in seeds)
     return replace(node, lineage_id=lineage_id, ecs_id=ecs_id, fresh=False)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import Enum
 from typing import Any, get_args
@@ -12,30 +12,62 @@ from pydantic_core import ErrorDetails
 
 from wakeline.entities.annotations import adapter_of, alternatives, declared_fields, inside, subclasses_among
 from wakeline.entities.codec import Misfit, values_of
-from wakeline.entities.entity import Entity
+from wakeline.entities.entity import Entity, identity_of
+from wakeline.entities.node import canonical
 from wakeline.entities.paths import Segment, spelled
+from wakeline.entities.scalars import scalar_of
+from wakeline.entities.timeless import PASSED, timeless_validator
 from wakeline.errors import Invalid
 
 _PLAIN_WORDS = {"int": "an integer", "float": "a number", "string": "a string", "bool": "true or false"}
 
 
-def validated(cls: type, values: Mapping[str, Any], *, strict: bool | None = None) -> Any:
+Excuse = Callable[[Any], bool]
+"""Whether a `FutureDate` or `FutureDatetime` that has passed is let through, because it is stored already."""
+
+
+def always(_: Any) -> bool:
+    """The excuse for data that is all stored."""
+    return True
+
+
+def stored_in(entity: Entity) -> Excuse:
+    """The excuse for the dates in the version that an entity was loaded or cloned from."""
+
+    def is_stored(value: Any) -> bool:
+        identity, scalar = identity_of(entity), scalar_of(type(value))
+        node = identity.node or identity.source
+        return bool(node and scalar and canonical([scalar.tag, scalar.encode(value)]) in canonical(node.data))
+
+    return is_stored
+
+
+def validated(
+    cls: type, values: Mapping[str, Any], *, strict: bool | None = None, may_have_passed: Excuse | None = None
+) -> Any:
     """A new instance of a model from its fields. Raises `Misfit`."""
     data = values.get("root") if issubclass(cls, RootModel) else dict(values)
     try:
         return adapter_of(cls).validate_python(data, by_name=True, strict=strict)
     except ValidationError as error:
+        passed = [each["input"] for each in error.errors() if each["type"] in PASSED]
+        if not (passed and may_have_passed and all(map(may_have_passed, passed))):
+            raise misfit_of(error, data) from None
+    try:
+        return timeless_validator(cls).validate_python(data, by_name=True, strict=strict)
+    except ValidationError as error:
         raise misfit_of(error, data) from None
 
 
-def revalidated(model: Any) -> Any:
+def revalidated(model: Any, may_have_passed: Excuse | None = None) -> Any:
     """A validated copy of a model and of the plain models in it, which Pydantic itself would take on trust."""
-    cls, values = type(model), _each(values_of(model).items())
+    excuse = may_have_passed or stored_in(model)
+    cls, values = type(model), _each(values_of(model).items(), excuse)
     config = cls.model_config if isinstance(model, BaseModel) else getattr(cls, "__pydantic_config__", {})
     if config.get("use_enum_values"):
         fields = declared_fields(cls) or {}
         values = {name: _with_members(value, alternatives(fields.get(name, Any))) for name, value in values.items()}
-    return validated(cls, values)
+    return validated(cls, values, may_have_passed=excuse)
 
 
 def _with_members(value: Any, options: list[Any]) -> Any:
@@ -58,17 +90,17 @@ def _with_members(value: Any, options: list[Any]) -> Any:
     return value
 
 
-def _each(items: Any) -> dict[Any, Any]:
+def _each(items: Any, excuse: Excuse) -> dict[Any, Any]:
     checked = {}
     for segment, item in items:
         try:
-            checked[segment] = _inner(item)
+            checked[segment] = _inner(item, excuse)
         except Misfit as misfit:
             raise misfit.at(segment if isinstance(segment, int) else str(segment)) from None
     return checked
 
 
-def _inner(value: Any) -> Any:
+def _inner(value: Any, excuse: Excuse) -> Any:
     cls = type(value)
     if cls is str or cls is int or Entity in cls.__mro__:
         return value
@@ -77,10 +109,10 @@ def _inner(value: Any) -> Any:
         if all(kind is str or kind is int or Entity in kind.__mro__ for kind in kinds):
             return cls(value)
     if cls is dict:
-        return _each(value.items())
+        return _each(value.items(), excuse)
     if cls is list or cls is tuple:
-        return cls(_each(enumerate(value)).values())
-    return value if declared_fields(cls) is None else revalidated(value)
+        return cls(_each(enumerate(value), excuse).values())
+    return value if declared_fields(cls) is None else revalidated(value, excuse)
 
 
 def misfit_of(error: ValidationError, data: Any) -> Misfit:

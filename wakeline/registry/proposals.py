@@ -4,14 +4,16 @@ import json
 from typing import Any
 
 from wakeline.entities.catalog import Catalog, shape_of
+from wakeline.entities.entity import Entity
 from wakeline.entities.marks import Source
 from wakeline.entities.node import Node, children_of
+from wakeline.entities.upgrade import upgraded
 from wakeline.registry.changeset import Changeset
 from wakeline.registry.view import View
 
 
 class Outdated(Exception):
-    """A proposal names a version that was purged, or was made for another form of a class."""
+    """A proposal names a version that was purged, or no longer fits its classes."""
 
 
 def dump_changeset(changeset: Changeset, catalog: Catalog) -> str:
@@ -30,17 +32,22 @@ def dump_changeset(changeset: Changeset, catalog: Catalog) -> str:
 
     sources = [[key, source] for key, source in changeset.sources.items()]
     body = json.dumps([changeset.base, changeset.proposed, changeset.reads, sources], default=node)
-    return f"{json.dumps([sorted(stored), shapes])}\n{body}"
+    raised = [[name, version] for name in shapes if (version := catalog.entity_type(name).__entity_version__) > 1]
+    return f"{json.dumps([sorted(stored), shapes, *raised])}\n{body}"
 
 
 async def load_changeset(text: str, view: View) -> Changeset:
     """The changeset in a text. Raises `Outdated`."""
     header, _, body = text.partition("\n")
-    ids, shapes = json.loads(header)
+    ids, shapes, *raised = json.loads(header)
     versions = await view.versions(ids)
     classes = {name: view.catalog.named(name) for name in shapes}
-    if len(versions) < len(ids) or any(not cls or shape_of(cls) != shapes[name] for name, cls in classes.items()):
+    if len(versions) < len(ids):
         raise Outdated
+    for name, cls in classes.items():
+        # What an upgrade makes of a change is not what was shown for approval.
+        if not (cls and issubclass(cls, Entity) and cls.__entity_version__ == dict(raised).get(name, 1)):
+            raise Outdated
 
     def node(fields: dict[str, Any]) -> Any:
         if not isinstance(fields.get("stored"), bool):
@@ -48,7 +55,12 @@ async def load_changeset(text: str, view: View) -> Changeset:
         if fields["stored"]:
             return versions[fields["id"]]
         type, lineage_id, data, ecs_id, fresh, source, base = fields["draft"]
-        return Node(type, lineage_id, data, children_of(data), ecs_id, None, fresh, source, base)
+        draft = Node(type, lineage_id, data, children_of(data), ecs_id, None, fresh, source, base)
+        if shape_of(classes[type]) != shapes[type]:
+            draft = upgraded(draft, classes[type].__entity_version__, view.catalog)
+        if draft.problem:
+            raise Outdated
+        return draft
 
     base, proposed, reads, sources = json.loads(body, object_hook=node)
     return Changeset(base, proposed, reads, {tuple(k) if type(k) is list else k: Source(*s) for k, s in sources})

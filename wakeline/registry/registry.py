@@ -6,9 +6,10 @@ from dataclasses import replace
 from datetime import datetime
 from weakref import WeakValueDictionary
 
-from wakeline.entities.catalog import Catalog, indexed_paths
+from wakeline.entities.catalog import Catalog
 from wakeline.entities.diff import Change
 from wakeline.entities.entity import E, Entity, Ref, root_of
+from wakeline.entities.markers import indexed_paths
 from wakeline.entities.merge import ConflictPolicy
 from wakeline.entities.node import Forest, Node
 from wakeline.entities.paths import parse_pointer

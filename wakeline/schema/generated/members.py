@@ -9,11 +9,11 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel, PlainSerializer, WrapSerializer
 from pydantic_core import PydanticUndefined
 from typing_extensions import get_type_hints
-from typing_inspection.typing_objects import is_newtype, is_typealiastype
 
 from wakeline.entities.annotations import alternatives, declared_fields
 from wakeline.entities.catalog import plan_of
 from wakeline.entities.entity import BigInt
+from wakeline.entities.markers import marks
 
 
 @dataclass(frozen=True)
@@ -97,12 +97,6 @@ def _returned(function: Any, declared: Any) -> Any:
         return Any
 
 
-def marks_big_int(annotation: Any, within: tuple[Any, ...] = ()) -> bool:
+def marks_big_int(annotation: Any) -> bool:
     """Whether `BigInt` stands anywhere in an annotation."""
-    if is_typealiastype(annotation):
-        return annotation not in within and marks_big_int(annotation.__value__, (*within, annotation))
-    if is_newtype(annotation):
-        return marks_big_int(annotation.__supertype__, within)
-    if annotation is BigInt or isinstance(annotation, BigInt):
-        return True
-    return any(marks_big_int(argument, within) for argument in get_args(annotation))
+    return marks(annotation, BigInt)
