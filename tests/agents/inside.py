@@ -6,11 +6,22 @@ from types import SimpleNamespace
 
 from wakeline.agents.agent import bound, definition_of
 from wakeline.agents.conversation import Conversation
-from wakeline.agents.journal import Journal, catch_up
+from wakeline.agents.journal import Journal, catch_up, read_journal
 from wakeline.agents.threads import attaching, update_thread
 from wakeline.agents.turn_log import Deposed, TurnLog
 
-__all__ = ["Deposed", "attach", "close", "events", "last_turn", "messages", "set_clock", "stored_bytes", "take_over"]
+__all__ = [
+    "Deposed",
+    "attach",
+    "close",
+    "events",
+    "last_turn",
+    "messages",
+    "open_turns_of_children",
+    "set_clock",
+    "stored_bytes",
+    "take_over",
+]
 
 
 async def _reloaded(agent):
@@ -69,3 +80,9 @@ def set_clock(monkeypatch, read):
             return read()
 
     monkeypatch.setattr("wakeline.records.record.datetime", Clock)
+
+
+async def open_turns_of_children(agent):
+    journal = await _reloaded(agent)
+    ids = [call.child.thread_id for call in journal.transcript.calls.values() if call.child]
+    return [len((await read_journal(journal.store, journal.thread.tenant, id)).transcript.open_turns) for id in ids]

@@ -125,6 +125,8 @@ class Story:
         talk = await self.thread("talker")
         await self.turn(talk)
         await self.turn(talk)
+        await self.do("threadSetMode", threadId=talk, mode="aside")
+        await self.turn(talk)
         await self.turn(gone := await self.thread(title="Private"))
         await self.do("threadDelete", threadId=gone)
 

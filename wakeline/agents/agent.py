@@ -385,7 +385,7 @@ def _is_call(given: object) -> bool:
 
 
 def _values(context: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: plain_copy(value) for key, value in context.items() if not isinstance(value, Lazy)}
+    return {key: plain_copy(value) for key, value in context.items() if type(value) is not Lazy}
 
 
 def definition_of(agent: Agent) -> Definition:

@@ -21,15 +21,18 @@ Beside = Callable[[Forest], list[log.LogRecord]]
 """The records to store atomically with a commit, given the roots that it stores."""
 
 
-async def check_answer(setup: Setup, turn_log: TurnLog, state: AgentState) -> None:
-    """If a step ends in an answer and the agent has an output type, record the value. Raises `Invalid`."""
+async def check_answer(setup: Setup, turn_log: TurnLog, state: AgentState, *, final: bool) -> None:
+    """Raise `Invalid` if a step ends in an answer that does not fit the output type. A `final` one is recorded."""
     step, output_type, stored = state.current_step, setup.config.get("output_type"), turn_log.turn.open_step
     if output_type is None or step is None or not step.replies or step.calls or step.cut_off:
         return
     if stored and stored.number == step.number and stored.output:
         return
-    answer = next(message for message in reversed(state.messages) if message.role is Role.ASSISTANT)
-    if isinstance(value := parsed(output_type, answer.text), Entity):
+    text = next((message.text for message in reversed(state.messages) if message.role is Role.ASSISTANT), "")
+    value = parsed(output_type, text)
+    if not final:
+        return
+    if isinstance(value, Entity):
         # In one write, or a crash between the two would have the next holder store the answer again.
         await store_output(setup, value, lambda roots: [answered(value, roots[value.lineage_id].ecs_id)])
     else:

@@ -6,7 +6,7 @@ from typing import Any
 
 from wakeline.agents.entries import ApprovalEntry
 from wakeline.agents.prompts import compact
-from wakeline.agents.resuming import close_calls
+from wakeline.agents.resuming import cancelled, close_calls, stop_child, withdrawals
 from wakeline.agents.setup import Setup
 from wakeline.agents.turn_log import TurnLog
 from wakeline.records import log
@@ -36,20 +36,35 @@ class CallRun:
 
     def __init__(self, turn_log: TurnLog, call: ToolCall, *, may_wait: bool) -> None:
         self._log, entry = turn_log, turn_log.journal.transcript.calls.get(call.id)
-        self._approvals = entry.approvals if entry else ()
+        self._entry, self._approvals = entry, entry.approvals if entry else ()
         self._execution = entry.execution if entry else ToolExecution(call.id, call.tool, call.arguments)
         self._idempotent, self._may_wait = False, may_wait
         self.delegated = False
         self.planned = bool(self._approvals or self._execution.started_at)
         """Whether the `before_tool` hooks have had their say, under an earlier holder."""
         self.call = entry.call if entry and self.planned else call
-        self.approval_id = self._approvals[-1].approval.id if self._approvals else None
+        last = self._approvals[-1] if self._approvals else None
+        self.approval_id = last.approval.id if last else None
+        self._waits = bool(last and last.pending)
+        """A decision that comes from now on is for the next run, which shows its edits to the hooks."""
+        self._approved = last.request if last else None
+        self.edited: ToolCall | None = None
+        """The call with its approver's arguments, if the hooks are yet to see those."""
+        if last and last.edited_arguments and not last.request.relayed and not self._execution.started_at:
+            self.edited = replace(self.call, arguments=last.approval.call.arguments | last.edited_arguments)
+
+    def rewrite(self, arguments: Any) -> None:
+        """Go on with a hook's arguments, which nobody has approved."""
+        self.call, self._approved = replace(self.call, arguments=arguments), None
+        self._log.add(log.CallRewritten(call_id=self.call.id, arguments=arguments))
 
     async def run(self, tool: Tool[..., Any], site: CallSite, setup: Setup) -> ToolExecution | None:
         """The execution, or None if it waits for `approval_id`."""
         last = self._approvals[-1] if self._approvals else None
-        if last and last.pending:
+        if self._waits:
             return None
+        if last and not self._approved:  # Its result is to tell of the arguments as they were rewritten.
+            await self._log.flush()
         if isinstance(tool, Delegate):
             return await self._delegate(tool, site, setup, last)
         if last and last.approval.status is not ApprovalStatus.APPROVED:
@@ -57,9 +72,7 @@ class CallRun:
         if self._execution.started_at and not tool.idempotent and not (last and last.request.proposal):
             return await self.end(UNKNOWN)  # Its first holder is gone.
         self._idempotent = tool.idempotent
-        if last:  # It may have been decided since this run was made.
-            self.call = last.call.call
-        ended = await call_tool(tool, self.call, site, self, last.request if last else None)
+        ended = await call_tool(tool, self.call, site, self, self._approved)
         if isinstance(ended, Request):
             timeout = tool.approval_timeout
             return await self._ask(ended, None if timeout is None else now() + timedelta(seconds=timeout))
@@ -78,7 +91,10 @@ class CallRun:
         return await self._ask(relayed, approval.expires_at)
 
     async def end(self, outcome: Outcome) -> ToolExecution:
-        """Record an outcome in place of running the tool."""
+        """Record an outcome in place of running the tool. Nothing goes on waiting for the call."""
+        if (entry := self._entry) and (self._waits or entry.child) and not self.delegated:
+            await stop_child(self._log, entry, cancelled("The call that started this agent has ended."))
+            await self._log.flush(lambda _: withdrawals(entry))
         await self.finish(outcome, Batch())
         return self._execution
 
@@ -95,7 +111,7 @@ class CallRun:
     async def finish(self, outcome: Outcome, batch: Batch) -> Outcome:
         """Record the outcome, atomically with its commit."""
         self._start(False)
-        if edits := self._approvals and not self.delegated and self._approvals[-1].shown_edits:
+        if edits := self._entry and self._entry.shown_edits:
             outcome = replace(outcome, note=cut_for_model(f"Its approver changed these arguments: {compact(edits)}"))
         outcome = await self._log.complete(self.call.id, outcome, batch)
         self._execution = replace(self._execution, arguments=self.call.arguments, outcome=outcome, completed_at=now())

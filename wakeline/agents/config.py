@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from wakeline.agents import assignments
 from wakeline.agents.output import adapter_for
 from wakeline.agents.scopes import Scope
 from wakeline.agents.templates import template_of
@@ -54,7 +55,7 @@ def model_settings(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class AgentConfig(Mapping[str, Any]):
-    """The settings in force, as items or attributes: those of scopes, then the thread's, then the agent's own."""
+    """The settings in force, as items or attributes: those of scopes, the turn, the thread, then the agent's own."""
 
     _setup: "Setup"
 
@@ -70,6 +71,7 @@ class AgentConfig(Mapping[str, Any]):
 
     def __setitem__(self, name: str, value: Any) -> None:
         [self._setup.definition.config, *self._setup.scoped("config")][-1].update(checked({name: value}))
+        assignments.record(self._setup, name, value, config=True)
 
     def __getattr__(self, name: str) -> Any:
         if name not in SETTINGS and not name.startswith(_PROVIDERS):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
+from wakeline.agents import assignments
 from wakeline.agents.scopes import Scope
 from wakeline.entities.validation import brief, misfit_of
 from wakeline.errors import DefinitionError, Invalid
@@ -40,7 +41,7 @@ class AgentContext(MutableMapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         if not isinstance(value := self._found(key), Lazy):
             return value
-        if not self._setup.definition.providers[key].is_async:
+        if (provider := self._setup.definition.providers.get(key)) is None or not provider.is_async:
             resolving = self.resolve(key)
             try:
                 resolving.send(None)
@@ -56,9 +57,11 @@ class AgentContext(MutableMapping[str, Any]):
 
     def __setitem__(self, key: str, value: Any) -> None:
         self._setup.innermost_context[key] = value
+        assignments.record(self._setup, key, value)
 
     def __delitem__(self, key: str) -> None:
         del self._setup.innermost_context[key]
+        assignments.record(self._setup, key, deleted=True)
 
     def __contains__(self, key: object) -> bool:
         return key in self._setup.context

@@ -1,14 +1,14 @@
 """The parts of a thread, as its log has made them so far."""
 
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 from wakeline.agents.history import History
 from wakeline.records import log
 from wakeline.records.approvals import Approval, ApprovalStatus, Request
-from wakeline.records.executions import Continuation, StopReason, ToolExecution, TurnStatus
+from wakeline.records.executions import Continuation, StopReason, StopSignal, ToolExecution, TurnStatus
 from wakeline.records.messages import Message, MessageStatus, Role, ToolCall, Usage
 from wakeline.records.threads import ThreadState
 
@@ -51,6 +51,15 @@ class CallEntry:
     approvals: tuple[ApprovalEntry, ...] = ()
     """More than one if a tool was run again and asked again."""
     child: log.ChildReported | None = None
+    shown_edits: dict[str, Any] = field(default_factory=dict)
+    """Those of its arguments that an approver changed, with their secrets masked."""
+
+    def rewrite(self, arguments: Any) -> None:
+        """Take a hook's arguments. What was masked stays so."""
+        old, new = self.call.arguments, arguments if isinstance(arguments, dict) else {}
+        edits = self.shown_edits.items()
+        self.shown_edits = {name: new[name] if it == old[name] else it for name, it in edits if name in new}
+        self.call = replace(self.call, arguments=arguments)
 
     @property
     def commit_ids(self) -> tuple[str, ...]:
@@ -106,6 +115,8 @@ class OperationEntry:
     steps: list[StepEntry] = field(default_factory=list)
     commit_id: str | None = None
     """Of an edit."""
+    assigned: list[log.Assigned] = field(default_factory=list)
+    """During its steps."""
 
 
 @dataclass(slots=True, eq=False)
@@ -121,6 +132,14 @@ class TurnEntry:
     held_seq: int | None = None
     held_at: datetime | None = None
     paused: log.TurnPaused | None = None
+    assigned: list[log.Assigned] = field(default_factory=list)
+    """Outside the operations of a mode's handler."""
+    hooked: tuple[str, ...] = ()
+    """What each `HooksRan` was about: the turn, and the parts of the step that is not complete."""
+    signals: tuple[StopSignal, ...] = ()
+    """Those that no step has been evaluated with."""
+    continuation_requested: bool = False
+    metadata: dict[str, Any] = field(default_factory=dict)
     take_overs: int = 0
     cancel_requested: bool = False
     rollback_by: str | None = None
@@ -128,7 +147,7 @@ class TurnEntry:
     modes: tuple[log.ModeEntered, ...] = ()
     """The thread's modes when it started."""
     state: ThreadState | None = None
-    """The thread's state when it started."""
+    """The thread's state when it started, or as its `before_turn` hooks left it."""
     operations: dict[int, OperationEntry] = field(default_factory=dict)
     """By position."""
     stepping: OperationEntry | None = None

@@ -53,6 +53,8 @@ class Executor:
         """The messages of the latest state that was handed out."""
         self._kept = ExecutionState()
         """As the latest hooks left it, for the loop to go on with if the step breaks off."""
+        self._raised: BaseException | None = None
+        """What a hook raised last."""
 
     @property
     def model(self) -> LanguageModel:
@@ -69,7 +71,7 @@ class Executor:
         self._streamed = None
         reply = await produce(state if shown is state.messages else replace(state, messages=shown))
         state = await self._record(state, reply, used)
-        return await self._run_hooks("after_model", state)
+        return await self._run_hooks("after_model", state, about=_step(state).replies[-1].id)
 
     async def ask_model(
         self,
@@ -127,22 +129,52 @@ class Executor:
 
     async def _invoke(self, state: AgentState, calls: Sequence[ToolCall], tools: Tools) -> AgentState:
         """Run calls of the app's own together, recorded as if the model had made them. `tools` add to the agent's."""
-        if not _step(state).replies:
+        if _step(state).replies:
+            state = await self._catch_up(state, by_model=False)
+        else:
             state = await self._record(state, Reply(calls=calls))
         answered = {execution.id for execution in state.current_tool_executions}
         return await self._run_group(state, [call for call in _step(state).calls if call.id not in answered], tools)
 
-    async def _run_hooks(self, name: HookName, state: AgentState, context: HookContext | None = None) -> AgentState:
-        """The state after the hooks of a name, with what they did to the messages recorded."""
+    async def _catch_up(self, state: AgentState, *, by_model: bool) -> AgentState:
+        """Run the hooks that an earlier holder still owed to the step's stored reply and results."""
+        reply, hooked, calls = _step(state).replies[-1], self._log.turn.hooked, self._log.journal.transcript.calls
+        begun = any(calls[call.id].approvals or calls[call.id].execution.started_at for call in reply.calls)
+        if by_model and not begun and reply.id not in hooked:
+            state = await self._run_hooks("after_model", state, about=reply.id)
+        for execution in state.current_tool_executions:
+            if execution.id not in hooked:
+                context = HookContext(calls[execution.id].call, tool_execution=execution)
+                state = await self._run_hooks("after_tool", state, context, about=execution.id)
+        return replace(state, hook_context=HookContext())
+
+    async def _run_hooks(
+        self, name: HookName, state: AgentState, context: HookContext | None = None, *, about: str | None = None
+    ) -> AgentState:
+        """The state after the hooks of a name, with what they did recorded. They run once for what they are `about`."""
         hooks = self._setup.definition.hooks
-        if hooks.has(name):
-            given = self._settled(replace(state, hook_context=context) if context else state)
-            supplies = (
-                self._setup.supplies.including(context.call) if context and context.call else self._setup.supplies
-            )
-            state = await hooks.run(name, given, supplies)
-        self._kept = state.execution
-        return self._settled(state)
+        if not hooks.has(name):
+            self._keep(state.execution)
+            return self._settled(state)
+        given = self._settled(replace(state, hook_context=context) if context else state)
+        supplies = self._setup.supplies.including(context.call) if context and context.call else self._setup.supplies
+        try:
+            state = self._settled(await hooks.run(name, given, supplies))
+        except (Exception, asyncio.CancelledError) as error:
+            self._raised = error
+            raise
+        self._keep(state.execution, about)
+        return state
+
+    def _keep(self, execution: ExecutionState, about: str | None = None) -> None:
+        """Record what hooks or the driver have made of the execution state, for whoever may take the turn over."""
+        before, self._kept = self._kept, execution
+        if self._within_step or (execution is before and not about):
+            return
+        signals = tuple(each for each in execution.signals if each not in before.signals)
+        metadata = None if execution.metadata is before.metadata else dict(execution.metadata)
+        if about or signals or metadata is not None:
+            self._log.add(log.HooksRan(about=about, signals=signals, metadata=metadata))
 
     def _settled(self, state: AgentState, *, from_log: bool = False) -> AgentState:
         """A state with what was done to its messages recorded, and with whatever was appended through the agent."""
@@ -213,16 +245,17 @@ class Executor:
             state = replace(state, usage=self._log.turn.usage)
         for run, execution in zip(runs, executions, strict=True):
             if execution:
-                state = await self._run_hooks("after_tool", state, HookContext(run.call, tool_execution=execution))
+                context = HookContext(run.call, tool_execution=execution)
+                state = await self._run_hooks("after_tool", state, context, about=execution.id)
         if waits := [run.approval_id or "" for run, execution in zip(runs, executions, strict=True) if not execution]:
             raise Waiting(waits)
         return self._settled(state if state.hook_context.call is None else replace(state, hook_context=HookContext()))
 
     async def _plan(self, state: AgentState, run: CallRun) -> tuple[AgentState, Outcome | None]:
         """Let the hooks rewrite a call. The outcome is set if they block it."""
-        if run.planned or not self._setup.definition.hooks.has("before_tool"):
+        if (run.planned and not run.edited) or not self._setup.definition.hooks.has("before_tool"):
             return self._settled(state), None
-        call = run.call
+        call = run.edited or run.call
         # A hook that edits the arguments in place must not change the record of what the model said.
         given = replace(call, arguments=deepcopy(call.arguments))
         state = await self._run_hooks("before_tool", state, HookContext(given))
@@ -230,8 +263,9 @@ class Executor:
         if context.blocked is not None:
             return state, Outcome(ToolStatus.BLOCKED, error=cut_for_model(well_formed(str(context.blocked))))
         if context.call and context.call.arguments != call.arguments:
-            run.call = replace(call, arguments=await self._as_json(context.call.arguments))
-            self._log.add(log.CallRewritten(call_id=call.id, arguments=run.call.arguments))
+            arguments = await self._as_json(context.call.arguments)
+            if arguments != call.arguments:
+                run.rewrite(arguments)
         return state, None
 
     async def _run(self, run: CallRun, ended: Outcome | None, tools: Tools) -> ToolExecution | None:

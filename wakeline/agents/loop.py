@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from wakeline.agents.answers import check_answer
@@ -28,6 +29,7 @@ from wakeline.telemetry import span
 from wakeline.tools.injection import MissingContext
 
 CANCELLED = StopSignal(StopReason.USER_REQUESTED, "The turn was cancelled", "user")
+FAILING = (StopReason.ERROR, StopReason.RETRY_LIMIT)
 Work = Callable[[AgentState], Awaitable[AgentState]]
 
 
@@ -40,8 +42,35 @@ class AgentLoop:
         self._executor = Executor(setup, turn_log)
         self._failures: list[Failure] = []
         self._signals: list[StopSignal] = []
-        """From the hooks of calls that were made inside a step."""
+        """From hooks that raised, and from those of calls that were made inside a step."""
+        turn = self._turn
+        self._introduced = turn.id in turn.hooked or bool(turn.operations) or any(each.replies for each in turn.steps)
+        """Whether the `before_turn` hooks have run."""
+        self._opening: asyncio.Lock | None = None
+        """Set while they run outside a step."""
         self._began = time.monotonic() - (self._turn.paused.seconds if self._turn.paused else 0)
+
+    async def introduce(self) -> Continuation | None:
+        """Run the `before_turn` hooks ahead of a mode's handler, and say why it is not to run, if that is so.
+
+        They get a step of their own only if they make a call, fail or stop the turn.
+        """
+        if self._turn.operations or not self._setup.definition.hooks.has("before_turn"):
+            return None
+        self._opening = opening = asyncio.Lock()
+        state = await self._guarded(self.state, self._before_turn, interruptible=True)
+        async with opening:
+            self._opening, state = None, replace(state, current_step=self.state.current_step)
+        self.state = await self._guarded(state, self.save_state)
+        ending, failures = self._turn.steps[-1].continuation if self._turn.steps else None, self._failures
+
+        async def report(state: AgentState) -> AgentState:
+            self._failures = failures
+            return state
+
+        if failures or state.execution.signals or state.current_step:
+            ending = await self._step(report, by_model=False)
+        return ending if ending and ending.stop_reason is not StopReason.COMPLETED else None
 
     async def run(self, hand_over: Callable[[], bool]) -> Continuation:
         """Take steps until the model has answered or something stops it. Raises `Waiting`."""
@@ -61,11 +90,22 @@ class AgentLoop:
 
     async def invoke_within(self, calls: Sequence[ToolCall], tools: Tools) -> list[ToolExecution]:
         """Make calls as part of the latest step, for a tool, hook or event handler."""
-        assert self.state.current_step is not None
+        if opening := self._opening:
+            async with opening:
+                if self._opening and self.state.current_step is None:
+                    await self._start_step()
+        if self.state.current_step is None:
+            raise DefinitionError("This turn has no step yet to make a call in. Invoke from a hook or a mode's handler")
         step = Step(f"{self.state.current_step.id}.{secrets.token_hex(4)}i", self.state.current_step.number, now())
         state = AgentState(self._log.history, self.state.usage, replace(self._executor._kept, signals=()), step)
-        state = await Executor(self._setup, self._log, within_step=True)._invoke(state, calls, tools)
-        self._signals += state.execution.signals
+        executor = Executor(self._setup, self._log, within_step=True)
+        try:
+            state = await executor._invoke(state, calls, tools)
+        except Exception as error:
+            if error is executor._raised and not isinstance(error, Interrupted | Deposed | Unavailable):
+                self._signal(StopSignal(StopReason.ERROR, failure_of(error, "a hook").message, "hook"))
+            raise
+        self._signal(*state.execution.signals)
         return list(state.current_tool_executions)
 
     async def wind_up(self) -> None:
@@ -86,8 +126,7 @@ class AgentLoop:
         self._failures = []
         self.state = await self._guarded(await self._hooks("after_turn", self.state), self.save_state)
         reason = StopReason.ERROR if self._failures else continuation.stop_reason or StopReason.COMPLETED
-        failed = reason in (StopReason.ERROR, StopReason.RETRY_LIMIT)
-        error = self._failures[0].message if self._failures else continuation.message if failed else None
+        error = self._failures[0].message if self._failures else continuation.message if reason in FAILING else None
         return log.TurnFinished(turn_id=self._turn.id, stop_reason=reason, error=error)
 
     async def pause(self, approval_ids: Sequence[str]) -> None:
@@ -164,9 +203,23 @@ class AgentLoop:
         if not continuation.should_continue and by_model:
             state = await self._hooks("on_stop", state)
             continuation = self._evaluate(state, by_model)
+            answers = not execution.failure and continuation.stop_reason not in (None, *FAILING)
+            if answers and self._setup.config.get("output_type") is not None:
+                state, execution = await self._keep_answer(state, execution)
+                continuation = self._evaluate(state, by_model)
         failed = execution.failure or next(iter(self._failures), None)
         self._complete(state, replace(execution, continuation=continuation, failure=failed), continuation)
         return continuation
+
+    async def _keep_answer(self, state: AgentState, execution: StepExecution) -> tuple[AgentState, StepExecution]:
+        """Record the answer that the loop stops at. One that cannot be stored fails its step after all."""
+        state = await self._guarded(state, partial(self._check_answer, final=True))
+        if failures := self._failures:
+            self._failures, execution = [], replace(execution, failure=failures[0])
+            state = state.with_(current_step_execution=execution, failed_steps=self.state.execution.failed_steps)
+            state = self._setup.definition.policy._apply(state, failures)
+            state = await self._hooks("on_error", state, HookContext(failure=failures[0]))
+        return state, execution
 
     async def _start_step(self) -> None:
         number = self.state.execution.step_count + 1
@@ -189,14 +242,17 @@ class AgentLoop:
         self.state, self._signals = state.with_(current_step_execution=execution, continuation_requested=False), []
 
     async def _before_turn(self, state: AgentState) -> AgentState:
-        assert state.current_step is not None
-        first = state.current_step.number == 1 and not state.current_step.replies
-        return await self._executor._run_hooks("before_turn", state) if first else state
+        if self._introduced:
+            return state
+        self._introduced = True
+        return await self._executor._run_hooks("before_turn", state, about=self._turn.id)
 
     async def _ask(self, state: AgentState) -> AgentState:
         assert state.current_step is not None
         await self._setup.tools.connect()
-        if not state.current_step.replies:  # A reply that was stored is not asked for again.
+        if state.current_step.replies:  # A reply that was stored is not asked for again.
+            state = await self._executor._catch_up(state, by_model=True)
+        else:
             state = await self._executor._run_hooks("before_step", await self._before_turn(state))
             if state.execution.signals:
                 return state
@@ -205,13 +261,22 @@ class AgentLoop:
                 raise DefinitionError("A driver's use_tools must return the state that the executor gave it")
         # Every call gets a result, even if the driver left some out.
         state = self._executor._settled(await self._executor.execute_tools(state))
+        self._executor._keep(state.execution)
+        return await self._check_answer(state, final=False)
+
+    async def _check_answer(self, state: AgentState, *, final: bool) -> AgentState:
         try:
-            await check_answer(self._setup, self._log, state)
+            await check_answer(self._setup, self._log, state, final=final)
         except Invalid as error:
             self._failures.append(Failure(ErrorKind.VALIDATION, cut_for_model(str(error))))
             advice = f"{self._failures[-1].message}. Answer again, with JSON that fits the schema."
             return self._executor._settled(state.add_message(advice, Role.USER))
         return state
+
+    def _signal(self, *signals: StopSignal) -> None:
+        if signals:
+            self._signals += signals
+            self._log.add(log.HooksRan(signals=signals))
 
     def _evaluate(self, state: AgentState, by_model: bool) -> Continuation:
         signals = [*state.execution.signals, *self._signals]
@@ -241,6 +306,8 @@ class AgentLoop:
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
                 raise
             self._failures.append(failure_of(error, "the agent's step"))
+            if error is self._executor._raised:  # It may be a guard, which no error policy gets past.
+                self._signal(StopSignal(StopReason.ERROR, self._failures[-1].message, "hook"))
             why = "The step failed before this call finished."
         await close_step(self._log, cancelled(why))
         state = with_progress(replace(state, execution=self._executor._kept), self._log)

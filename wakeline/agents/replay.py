@@ -1,14 +1,24 @@
 """Running a mode's handler again without doing twice what it has done."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+
 from wakeline.agents.entries import OperationEntry
 from wakeline.agents.turn_log import TurnLog
-from wakeline.entities.node import Forest
-from wakeline.errors import DefinitionError
+from wakeline.entities.catalog import Catalog
+from wakeline.entities.codec import Encoder, Misfit
+from wakeline.entities.entity import Entity
+from wakeline.entities.node import Forest, Node
+from wakeline.errors import DefinitionError, LimitExceeded
 from wakeline.records import log
+from wakeline.records.messages import ToolCall
 from wakeline.registry.changeset import Changeset
 from wakeline.registry.net_effect import changeset_of, version_ids_of
 from wakeline.registry.reverting import commits_by_id
 from wakeline.registry.view import View
+
+Slot = tuple[int, OperationEntry | None]
+"""The position of an operation, with its record if it was started before."""
 
 
 class Replay:
@@ -20,8 +30,8 @@ class Replay:
         self.state = turn_log.turn.state
         """The thread's state as the operations that were replayed so far left it."""
 
-    def next(self, kind: str) -> tuple[int, OperationEntry | None]:
-        """The position of an operation, with its record if it was started before."""
+    def next(self, kind: str) -> Slot:
+        """The slot of the operation that is starting."""
         position, self._position = self._position, self._position + 1
         if (recorded := self._recorded.pop(position, None)) is None:
             return position, None
@@ -41,6 +51,20 @@ class Replay:
     def ahead(self) -> OperationEntry | None:
         """Until the handler has caught up with the log, the next operation, which knows what it saw at this point."""
         return next((each for at, each in self._recorded.items() if at >= self._position), None)
+
+
+def entities_in(calls: Iterable[ToolCall]) -> list[Entity]:
+    """The entities among the Python arguments of some calls."""
+    found: dict[int, Entity] = {}
+
+    def stand_in(entity: Entity) -> Node:
+        found[id(entity)] = entity
+        return Node("", str(id(entity)), {})
+
+    for call in calls:
+        with suppress(Misfit, LimitExceeded):  # The call's step reports those.
+            Encoder(Catalog(open=True), stand_in).fields(call.arguments)
+    return list(found.values())
 
 
 async def committed_before(view: View, edit: OperationEntry, again: Changeset) -> Forest:

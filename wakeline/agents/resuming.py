@@ -20,9 +20,9 @@ def state_of(turn_log: TurnLog) -> AgentState:
     ends = [step.end for step in turn.steps if step.end]
     failed = sum(1 for _ in takewhile(lambda end: end.failed, reversed(ends)))
     state = with_progress(AgentState(), turn_log).with_(step_count=len(ends), failed_steps=failed)
-    if paused := turn.paused:
-        state = state.with_(signals=paused.signals, metadata=paused.metadata)
-        state = state.with_(continuation_requested=paused.continuation_requested and turn.open_step is not None)
+    if turn.signals or turn.metadata or turn.continuation_requested:
+        requested = turn.continuation_requested and turn.open_step is not None
+        state = state.with_(signals=turn.signals, metadata=turn.metadata, continuation_requested=requested)
     return state
 
 
@@ -56,18 +56,13 @@ async def close_step(turn_log: TurnLog, outcome: Outcome) -> None:
 
 async def close_calls(turn_log: TurnLog, calls: Sequence[CallEntry], outcome: Outcome) -> None:
     """Give this outcome to those of some calls that have none, and end their approvals and sub-agents."""
-    turn_id, journal = turn_log.turn.id, turn_log.journal
+    turn_id = turn_log.turn.id
     for entry in calls:
-        if entry.child and entry.execution.outcome is None:
-            child = await read_journal(journal.store, journal.thread.tenant, entry.child.thread_id)
-            if child:
-                await abandon_turn(child, StopReason.USER_REQUESTED, None, outcome)
-                turn_log.add(report_of(entry.call.id, child))
+        await stop_child(turn_log, entry, outcome)
 
     def closing() -> Iterator[log.LogRecord]:
         for entry in calls:
-            for id in (each.approval.id for each in entry.approvals if each.pending):
-                yield log.ApprovalDecided(turn_id=turn_id, approval_id=id, status=ApprovalStatus.CANCELLED)
+            yield from withdrawals(entry)
             if entry.execution.started_at is None:
                 yield log.ToolCallStarted(turn_id=turn_id, call_id=entry.call.id)
             if entry.execution.outcome is None:
@@ -77,6 +72,24 @@ async def close_calls(turn_log: TurnLog, calls: Sequence[CallEntry], outcome: Ou
                 )
 
     await turn_log.flush(lambda _: list(closing()))
+
+
+async def stop_child(turn_log: TurnLog, entry: CallEntry, outcome: Outcome) -> None:
+    """End the sub-agent's turn of a call that has no result, with this outcome for its own calls."""
+    if entry.child and entry.execution.outcome is None:
+        journal = turn_log.journal
+        if child := await read_journal(journal.store, journal.thread.tenant, entry.child.thread_id):
+            await abandon_turn(child, StopReason.USER_REQUESTED, None, outcome)
+            turn_log.add(report_of(entry.call.id, child))
+
+
+def withdrawals(entry: CallEntry) -> list[log.LogRecord]:
+    """The records that cancel the pending approvals of a call."""
+    return [
+        log.ApprovalDecided(turn_id=entry.step.turn.id, approval_id=each.approval.id, status=ApprovalStatus.CANCELLED)
+        for each in entry.approvals
+        if each.pending
+    ]
 
 
 async def abandon_turn(journal: Journal, reason: StopReason, error: str | None, outcome: Outcome) -> None:

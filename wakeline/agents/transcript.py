@@ -30,6 +30,8 @@ class Transcript:
         self.said: dict[str, Message] = {}
         """Every message that any version holds."""
         self.summary: log.Summarised | None = None
+        self.scoped_summary: log.Summarised | None = None
+        """The latest that was made while messages were hidden."""
         self.origins: dict[str, log.LogRecord] = {}
         """By message id, the record that brought it, which has its turn and time."""
         self.attachments: dict[str, str] = {}
@@ -113,8 +115,11 @@ class Transcript:
             case _ if type(record) in _OF_EVERY_STEP:
                 self._apply_to_step(self.turns[record.turn_id or ""].steps[-1], record)
             case _ if self.settings.apply(record):
-                if isinstance(record, log.StateSet) and (turn := self.started_turn) and turn.operations:
-                    next(reversed(turn.operations.values())).state = record.state
+                if isinstance(record, log.StateSet) and (turn := self.started_turn):
+                    if turn.operations:
+                        next(reversed(turn.operations.values())).state = record.state
+                    elif record.turn_id:
+                        turn.state = record.state
             case log.CustomEvent() | log.TurnReverted():
                 pass
             case log.Detached(handle=handle):
@@ -154,6 +159,14 @@ class Transcript:
             case log.TurnPaused():
                 turn.holder, turn.paused, self.handled_seq = None, record, self.last_seq
                 turn.status = TurnStatus.WAITING if record.waiting else TurnStatus.RUNNING
+                turn.signals, turn.metadata = record.signals, record.metadata
+                turn.continuation_requested = record.continuation_requested
+            case log.HooksRan():
+                turn.hooked += (record.about,) if record.about else ()
+                turn.signals += record.signals
+                turn.metadata = turn.metadata if record.metadata is None else record.metadata
+            case log.Assigned():
+                (turn.stepping or turn).assigned.append(record)
             case log.TurnResumed(holder=holder):
                 if turn.holder is not None:
                     turn.take_overs, self.handled_seq = turn.take_overs + 1, self.last_seq
@@ -208,12 +221,15 @@ class Transcript:
                     step.calls.append(entry)
                 self._say(message, record)
             case log.Summarised():
-                self.summary = record
+                if record.hiding:
+                    self.scoped_summary = record
+                else:
+                    self.summary = record
                 self._used(step, record.usage)
             case log.ChildReported():
                 self._report(self.calls[record.call_id], record)
             case log.CallRewritten(call_id=id):
-                self.calls[id].call = replace(self.calls[id].call, arguments=record.arguments)
+                self.calls[id].rewrite(record.arguments)
             case log.ApprovalRequested():
                 self._request(step.turn, record)
             case log.ApprovalDecided():
@@ -232,6 +248,8 @@ class Transcript:
                 step.continuation = record.continuation
             case log.StepCompleted():
                 step.end, step.last_seq, step.answer = record, self.last_seq, self._answer(step.turn)
+                step.turn.signals, step.turn.continuation_requested = (), False
+                step.turn.hooked = (step.turn.id,) if step.turn.id in step.turn.hooked else ()
 
     def _used(self, step: StepEntry, usage: Usage) -> None:
         step.usage, step.turn.usage, self.usage = step.usage + usage, step.turn.usage + usage, self.usage + usage
@@ -269,11 +287,14 @@ class Transcript:
         entry.approval = replace(
             entry.approval, status=record.status, decided_by=record.decided_by, reason=record.reason
         )
-        entry.call.step.turn.status = TurnStatus.RUNNING
+        if (turn := entry.call.step.turn).status is TurnStatus.WAITING:
+            turn.status = TurnStatus.RUNNING
         entry.edited_arguments, entry.shown_edits = record.arguments, (record.arguments or {}) | record.masked
         if record.status is ApprovalStatus.APPROVED and not entry.request.relayed:
             arguments = entry.request.pinned_arguments | (record.arguments or {})
             entry.call.call = replace(entry.call.call, arguments=arguments)
+            edits = entry.call.shown_edits | entry.shown_edits
+            entry.call.shown_edits = {name: it for name, it in edits.items() if name in arguments}
 
     def _release(self) -> None:
         while self._held:

@@ -10,16 +10,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from wakeline.agents import assignments
 from wakeline.agents.answers import Beside, answer_of, answered, store_output
 from wakeline.agents.context import client_values
 from wakeline.agents.continuation import strongest
 from wakeline.agents.dispatch import Dispatcher
 from wakeline.agents.entries import OperationEntry, StepEntry, message_id
 from wakeline.agents.history import History
-from wakeline.agents.loop import CANCELLED, AgentLoop, failure_of
+from wakeline.agents.loop import CANCELLED, FAILING, AgentLoop, failure_of
 from wakeline.agents.output import as_json
 from wakeline.agents.prompts import compact
-from wakeline.agents.replay import Replay, committed_before
+from wakeline.agents.replay import Replay, Slot, committed_before, entities_in
 from wakeline.agents.resuming import cancelled, close_calls
 from wakeline.agents.setup import Place, Setup
 from wakeline.agents.tasks import Tasks
@@ -37,6 +38,7 @@ from wakeline.records.text import require_text, well_formed
 from wakeline.records.threads import ThreadState
 from wakeline.registry.changeset import Cause, Changeset
 from wakeline.registry.commits import Landing, commit
+from wakeline.registry.registry import registry_on
 from wakeline.tools.injection import Signature
 
 _TASK_SECONDS = 5
@@ -68,7 +70,7 @@ class TurnRun:
     async def run(self, tools: Tools) -> None:
         """Run until the turn ends or is let go of. `tools` are for its direct calls, beside the agent's."""
         journal = self._log.journal
-        with self.setup.placed(Place(self)):
+        with self.setup.scope("config", {}), self.setup.placed(Place(self)):  # What is assigned lasts for the turn.
             wake = partial(self._dispatcher.wake, journal.transcript, contextvars.copy_context())
             journal.listeners.add(wake)
             wake()
@@ -94,12 +96,16 @@ class TurnRun:
         queued, modes = self.turn.queued, self.setup.definition.modes
         try:
             self._read_context()
+            assignments.restore(self.setup, self.turn.assigned)
             if queued.calls:
                 await self._steps(self.turn.steps, partial(self._loop.invoke, queued.calls, tools))
             elif self.turn.modes and not queued.plain:
                 if (name := self.turn.modes[-1].mode) not in modes:
                     raise NotFound(f"This thread is in the mode {name}, which its agent no longer has. Leave the mode")
-                await self._supervise(modes[name])
+                if ending := await self._loop.introduce():
+                    self._ending = ending
+                else:
+                    await self._supervise(modes[name])
             else:
                 await self._steps(self.turn.steps, partial(self._loop.run, self._hand_over))
                 self.answer = await self._answer(self.turn.steps) if self.setup.config.get("output_type") else None
@@ -171,7 +177,7 @@ class TurnRun:
                 )
             await self._give(answer)
         self.answer = answer
-        if self._ending.stop_reason in (StopReason.ERROR, StopReason.RETRY_LIMIT):  # The handler has recovered.
+        if self._ending.stop_reason in FAILING:  # The handler has recovered.
             self._ending = Continuation(False, StopReason.COMPLETED)
 
     async def _give(self, answer: Message) -> None:
@@ -221,7 +227,7 @@ class TurnRun:
     def _in_handler(self) -> bool:
         return bool((place := self.setup.place) and place.in_handler)
 
-    def _next(self, kind: str) -> tuple[int, OperationEntry | None]:
+    def _next(self, kind: str) -> Slot:
         # A handler that is to run again must leave no trace on its way out, such as from a `finally` block.
         if self._unwinding and not isinstance(self._unwinding, Interrupted | _Stopped):
             raise self._unwinding
@@ -286,7 +292,12 @@ class TurnRun:
 
     async def commit(self, changeset: Changeset, cause: Cause, beside: Beside | None = None) -> Forest:
         """Commit edits that no tool call made, as part of this turn."""
-        position, recorded = self._next("edit") if self._in_handler else (None, None)
+        return await self._commit(self._next("edit") if self._in_handler else None, changeset, cause, beside)
+
+    async def _commit(
+        self, slot: Slot | None, changeset: Changeset, cause: Cause, beside: Beside | None = None
+    ) -> Forest:
+        position, recorded = slot or (None, None)
 
         async def write(landing: Landing) -> None:
             def decide(_: object) -> list[log.LogRecord]:
@@ -318,7 +329,7 @@ class TurnRun:
         require_text(prompt or "", "prompt")
         asked = [] if prompt is None else [Message(Role.USER, prompt, id=message_id(self.turn.id))]
         operation = await self._operate("call", asked, partial(self._loop.run, self._hand_over))
-        if self._ending.stop_reason in (StopReason.ERROR, StopReason.RETRY_LIMIT):
+        if self._ending.stop_reason in FAILING:
             raise TurnFailed(self._ending.message or "The call failed")
         return await answer_of(self.setup, operation.steps[-1])
 
@@ -326,12 +337,12 @@ class TurnRun:
         """Make calls: as a step of their own for a mode's handler, and within the latest step for any other code."""
         if self._in_handler:
             kind = well_formed(f"invoke of {', '.join(call.tool for call in calls)}"[:200])
-            step = (await self._operate(kind, [], partial(self._loop.invoke, calls, tools))).steps[-1]
+            # Saving an argument is an edit of the handler's own, or its replay would leave the object unsaved.
+            edits = [(self._next("edit"), entity) for entity in entities_in(calls)]
+            step = (await self._operate(kind, [], partial(self._loop.invoke, calls, tools), edits)).steps[-1]
             if not step.replies:
                 raise TurnFailed(self._ending.message or "The calls were not made")
             return [self._log.journal.transcript.calls[call.id].execution for call in step.replies[0].calls]
-        if self._loop.state.current_step is None:
-            raise DefinitionError("This turn has no step yet to make a call in. Invoke from a hook or a mode's handler")
         if _nested.get() == _MOST_NESTED:
             raise DefinitionError(f"Calls are nested {_MOST_NESTED} deep. Does a tool, or its hook, invoke itself?")
         self._called_within, token = True, _nested.set(_nested.get() + 1)
@@ -351,7 +362,11 @@ class TurnRun:
             self._operating.discard(task)
 
     async def _operate(
-        self, kind: str, asked: list[Message], take: Callable[[], Awaitable[Continuation]]
+        self,
+        kind: str,
+        asked: list[Message],
+        take: Callable[[], Awaitable[Continuation]],
+        edits: Sequence[tuple[Slot, Entity]] = (),
     ) -> OperationEntry:
         """Take the steps of one of a handler's operations, or those that it has left."""
         position, operation = self._replay.next(kind)
@@ -361,10 +376,14 @@ class TurnRun:
             if self._unwinding:
                 raise self._unwinding
             try:
+                for slot, entity in edits:
+                    await registry_on(self.setup.conversation.view, partial(self._commit, slot)).register(entity)
                 if operation is None:
                     await self._begin(position, kind, asked)
                     if self._hand_over():
                         raise Waiting(())
+                else:
+                    assignments.restore(self.setup, operation.assigned)
                 if operation is None or operation is self.turn.stepping:
                     if operation:
                         self.setup.states._refresh(self.setup.conversation.thread_id, operation.state)

@@ -1,5 +1,6 @@
 """As much of a long history as a request is to carry. The stored history stays whole."""
 
+import hashlib
 import inspect
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -89,8 +90,11 @@ async def window(messages: History, setup: "Setup", turn_log: TurnLog) -> tuple[
     if config.get("history_limit") is None and config.get("history_tokens") is None:
         return messages, Usage()
     budget = _Budget(config.get("history_limit") or float("inf"), config.get("history_tokens") or float("inf"))
-    summary, used = turn_log.journal.transcript.summary if config.get("summarize") else None, Usage()
-    reached = False
+    summary, hiding, used, reached = None, None, Usage(), False
+    if config.get("summarize"):
+        transcript, hiding = turn_log.journal.transcript, _digest(setup.scoped("hidden"))
+        scoped = transcript.scoped_summary
+        summary = scoped if scoped and scoped.hiding == hiding else transcript.summary
 
     def unsummarised() -> Iterator[Message]:
         nonlocal reached
@@ -107,12 +111,17 @@ async def window(messages: History, setup: "Setup", turn_log: TurnLog) -> tuple[
         dropped = [*unsummarised()][len(kept) :][::-1]
         earlier = [Message(Role.USER, _LEAD + summary.text)] if summary and reached else []
         text, used = await _summary(setup, earlier + dropped)
-        summary = log.Summarised(through=dropped[-1].id, text=text, usage=used)
+        summary = log.Summarised(through=dropped[-1].id, text=text, usage=used, hiding=hiding)
         turn_log.add(summary)
         await turn_log.flush()
     lost = [each for each in _asked(messages, turn_log.turn.input) if each not in kept]
     lead = [Message(Role.USER, _LEAD + summary.text)] if summary else []
     return History().add(*lead, *lost, *kept), used
+
+
+def _digest(hidden: Iterable[Iterable[str]]) -> str | None:
+    ids = sorted({id for each in hidden for id in each})
+    return hashlib.sha256(" ".join(ids).encode()).hexdigest()[:32] if ids else None
 
 
 def _asked(messages: History, given: Message | None) -> list[Message]:

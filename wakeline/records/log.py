@@ -162,6 +162,28 @@ class OperationStarted(LogRecord):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Assigned(LogRecord):
+    """A hook, tool or event handler set a context value for the turn, or with `config` a setting."""
+
+    name: str
+    value: Any = None
+    config: bool = False
+    deleted: bool = False
+    lost: bool = False
+    """The value could not be stored, so only its own holder had it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HooksRan(LogRecord):
+    """What the next holder needs of some hooks' work: the signals that they added, and the metadata if it changed."""
+
+    about: str | None = None
+    """The turn, reply or call whose `before_turn`, `after_model` or `after_tool` hooks are not to run again."""
+    signals: tuple[StopSignal, ...] = ()
+    metadata: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class StepStarted(Event):
     """A step began. `shown` has, by lineage, the versions that are new to the model: empty for a deleted one."""
 
@@ -205,6 +227,8 @@ class Summarised(LogRecord):
     through: str
     text: str
     usage: Usage = Usage()
+    hiding: str | None = None
+    """A digest of the messages that a scope hid from it. It serves only requests that hide the same."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -148,8 +148,7 @@ class ToolExecution:
         if self.within is None:
             return JSON(self.record.arguments)
         entry = self.within[1]
-        edits = entry.approvals[-1].shown_edits if entry.approvals else None
-        return JSON(entry.call.arguments | edits if edits else entry.call.arguments)
+        return JSON(entry.call.arguments | entry.shown_edits if entry.shown_edits else entry.call.arguments)
 
     @field
     async def inputs(self) -> list[links.Version]:

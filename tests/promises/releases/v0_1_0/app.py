@@ -237,9 +237,23 @@ def check(state):
     if call.arguments.get("amount") == 666:
         return state.with_(blocked="Too much")
     if call.arguments.get("amount") == 77:
+        teller.context["luck"], teller.context["since"], teller.config.seed = 7, date(2020, 1, 1), 7
+        del teller.context["luck"]
         state = state.with_(metadata={"lucky": True}, continuation_requested=True)
         return state.add_signal(StopSignal(message="Enough luck"))
     return None
+
+
+@teller.hook("after_model")
+def moderate(state):
+    pass
+
+
+@talker.modes("aside")
+async def aside(agent: Agent = Context()):
+    with agent.thread_context(truncate_at=0):
+        await agent.call("One")
+        return await agent.call("Two")
 
 
 @teller.modes("tidy")

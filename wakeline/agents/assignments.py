@@ -1,0 +1,67 @@
+"""Context values and settings that are assigned during a turn, and last for it under any holder."""
+
+from collections.abc import Iterable, Set
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_json
+
+from wakeline.agents.scopes import layers_of
+from wakeline.errors import DefinitionError, Invalid, LimitExceeded
+from wakeline.records import log
+from wakeline.records.text import plain_copy, plain_json, require_size, well_formed
+from wakeline.tools.injection import Lazy
+
+if TYPE_CHECKING:
+    from wakeline.agents.setup import Setup
+
+
+class Lost(Lazy):
+    """Stands for a context value that could not be stored, and raises when it is read, even in a fork."""
+
+
+def record(setup: "Setup", name: str, value: Any = None, *, config: bool = False, deleted: bool = False) -> None:
+    """Log an assignment, unless it ends with the code that made it or is a mode's, which is made again."""
+    if (run := setup.run) is None:
+        return
+    last = next(each for each in reversed(layers_of(setup.key)) if each.kind in ("place", _kind(config)))
+    if last.kind != "place" or last.value.in_handler:
+        return
+    assigned = log.Assigned(name=well_formed(str(name)), config=config, deleted=deleted)
+    try:
+        stored = plain_json(list(value) if config and isinstance(value, Set) else value, "value")
+        require_size("The value", len(to_json(stored)))
+        assigned = replace(assigned, value=stored)
+    except (Invalid, LimitExceeded):
+        assigned = replace(assigned, lost=True)
+    setup.on_loop(partial(run.note, "assignment", assigned))
+
+
+def restore(setup: "Setup", assigned: Iterable[log.Assigned]) -> None:
+    """Make an earlier holder's assignments again. Raises `DefinitionError` if a setting was lost."""
+    for each in {(each.config, each.name): each for each in assigned}.values():
+        layer = setup.scoped("config")[-1] if each.config else setup.innermost_context
+        if each.deleted:
+            layer.pop(each.name, None)
+        elif not each.lost:
+            layer[each.name] = plain_copy(each.value)
+        elif not each.config:
+            layer[each.name] = Lost(partial(_read_lost, each))
+        elif setup.run and not setup.run.turn.cancel_requested:
+            raise _lost(each, "Assign JSON, such as a model's name, or set it with a scope in a mode's handler")
+
+
+async def _read_lost(assigned: log.Assigned) -> None:
+    raise _lost(assigned, "Assign JSON, such as an id, and make the object in a context provider")
+
+
+def _lost(assigned: log.Assigned, fix: str) -> DefinitionError:
+    return DefinitionError(
+        f"agent.{_kind(assigned.config)}[{assigned.name!r}] was assigned a value that is not JSON or is too large to "
+        f"store, so it was lost when the turn waited or moved to another server. {fix}"
+    )
+
+
+def _kind(config: bool) -> str:
+    return "config" if config else "context"
