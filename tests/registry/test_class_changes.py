@@ -2,7 +2,7 @@ import dataclasses
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Generic, NamedTuple, TypeVar
 from uuid import UUID, uuid4, uuid5
 
 import pytest
@@ -19,7 +19,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from wakeline import Entity, EntityRegistry, Invalid, MemoryStore
+from wakeline import DefinitionError, Entity, EntityRegistry, Invalid, MemoryStore
 from wakeline.registry.changeset import Cause
 from wakeline.registry.commits import commit
 from wakeline.registry.json_edits import patching
@@ -243,3 +243,43 @@ async def test_an_upgrade_has_to_give_the_same_value_each_time_and_then_old_comm
     (edit,) = await registry.commits(limit=1)
     assert [change.path for change in await registry.changes_of(edit)] == ["/n"]
     assert (await registry.revert(edit)).ok and (await registry.get(entity.lineage_id)).n == 0
+
+
+async def test_a_child_whose_class_is_gone_can_be_dropped_or_replaced_but_not_passed_on():
+    old = doc(parts=list[create_model("Child", __base__=Entity, n=int)], note=NOTE)(parts=[{"n": 1}], note="kept")
+    assert (await read_as(old, doc(note=NOTE))).note == "kept"
+
+    parts = list[create_model("Other", __base__=Entity, n=int)]
+    careless, careful = doc(2, parts=parts), doc(2, parts=parts)
+    careless.upgrade(from_version=1)(lambda data: data)
+    careful.upgrade(from_version=1)(lambda data: {"parts": [dict(part) for part in data["parts"]]})
+    for cls in (doc(parts=parts), careless):
+        with pytest.raises(Invalid, match=r"^Child is stored but is not one of the app's classes"):
+            await read_as(old.clone(), cls)
+    registry = await reopened(old := old.clone(), careful)
+    new = await registry.get(old.lineage_id)
+    new.parts[0].n += 1
+    await registry.register(new)
+    assert (await registry.get(new.parts[0].lineage_id)).n == 2
+
+
+async def test_a_class_and_its_subclasses_share_one_sequence_of_versions():
+    base = create_model("Base", __base__=Entity, __cls_kwargs__={"version": 2}, price=int)
+    with pytest.raises(DefinitionError, match="Doc has version=2, but its base Base is at 2"):
+        create_model("Doc", __base__=base, __cls_kwargs__={"version": 2})
+    new = create_model("Doc", __base__=base, gross=int)
+    base.upgrade(from_version=1)(lambda data: data | {"price": data["price"] * 100})
+    new.upgrade(from_version=1)(lambda data: data | {"gross": data["price"] + 1})
+    assert (await read_as(doc(price=int)(price=5), new)).model_dump() == {"price": 500, "gross": 501}
+
+
+async def test_a_generic_class_keeps_its_stored_name_in_each_form():
+    T = TypeVar("T")
+
+    class Box(Entity, Generic[T]):
+        value: T
+
+    class Crate(Entity, Generic[T], name="Box"):
+        value: T
+
+    assert (await read_as(Box[int](value=1), Crate[int])).value == 1

@@ -7,6 +7,7 @@ import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from operator import is_
 from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
 import typing_extensions
@@ -76,6 +77,18 @@ def parts_of(annotation: Any, within: tuple[Any, ...] = ()) -> Iterator[Any]:
         yield from parts_of(meant, (*within, annotation))
 
 
+def with_self(annotation: Any, cls: type) -> Any:
+    """An annotation with a class wherever it says `Self`."""
+    if annotation is typing.Self:
+        return cls
+    origin, given = get_origin(annotation), get_args(annotation)
+    arguments = tuple(with_self(argument, cls) for argument in given)
+    if all(map(is_, arguments, given)):
+        return annotation
+    generic: Any = Union if origin is types.UnionType else origin
+    return generic[arguments if len(arguments) > 1 else arguments[0]]
+
+
 def class_of(annotation: Any) -> type | None:
     """The class that one alternative stands for, such as `list` for `list[int]`. None for `Any` and literals."""
     cls = get_origin(annotation) or annotation
@@ -102,14 +115,14 @@ def adapter_of(cls: type[T]) -> TypeAdapter[T]:
 def declared_fields(cls: type) -> dict[str, Any] | None:
     """The field annotations of a model, dataclass, named tuple or typed dict. None for any other class."""
     if issubclass(cls, BaseModel):
-        return {name: field.annotation for name, field in cls.model_fields.items()}
+        return {name: with_self(field.annotation, cls) for name, field in cls.model_fields.items()}
     if cls is Ref:
         return None
     if dataclasses.is_dataclass(cls):
         hints = typing.get_type_hints(cls)
-        return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+        return {field.name: with_self(hints[field.name], cls) for field in dataclasses.fields(cls)}
     if typing_extensions.is_typeddict(cls) or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
-        return typing.get_type_hints(cls)
+        return {name: with_self(hint, cls) for name, hint in typing.get_type_hints(cls).items()}
     return None
 
 
@@ -126,12 +139,15 @@ def field_named(cls: type, name: Segment) -> str | None:
     """The field of a class that goes by this name or alias."""
     if name in (declared_fields(cls) or ()):
         return str(name)
-    fields = cls.model_fields if issubclass(cls, BaseModel) else {}
-    for field_name, field in fields.items():
-        aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
-        if name in [getattr(alias, "path", [alias])[0] for alias in aliases]:
-            return field_name
-    return None
+    return next((field for alias, field in aliases_of(cls) if alias == name), None)
+
+
+def aliases_of(cls: type) -> Iterator[tuple[Segment, str]]:
+    """Each key under which a class takes a field as input, with the name of that field."""
+    for name, field in getattr(cls, "__pydantic_fields__", {}).items():
+        for alias in getattr(field.validation_alias, "choices", [field.validation_alias]):
+            if alias is not None:
+                yield getattr(alias, "path", [alias])[0], name
 
 
 def inside(options: Iterable[Any], segment: Segment) -> list[Any]:

@@ -2,17 +2,19 @@
 
 import hashlib
 import inspect
+import ipaddress
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from types import GenericAlias
-from typing import Any, get_args
+from typing import Any
 
 import pydantic
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PydanticUserError, TypeAdapter, WrapSerializer
+from pydantic.fields import FieldInfo
 
-from wakeline.entities.annotations import classes_in, declared_fields, per_class
+from wakeline.entities.annotations import annotated_fields, classes_in, declared_fields, parts_of, per_class
 from wakeline.entities.entity import Entity, Key, Owner, Upgrade
 from wakeline.entities.markers import check_markers, marked
 from wakeline.entities.outline import outline
@@ -22,6 +24,12 @@ from wakeline.errors import DefinitionError, NotFound
 _BUILT_IN: set[type] = {type(None), str, list, tuple, set, frozenset, dict}
 # These only constrain a date. Checking them on every read would make a due date unreadable once it has passed.
 _BUILT_IN |= {pydantic.FutureDate, pydantic.FutureDatetime, pydantic.PastDate, pydantic.PastDatetime}
+_VALUES: dict[Any, tuple[type, ...]] = {
+    pydantic.IPvAnyAddress: (ipaddress.IPv4Address, ipaddress.IPv6Address),
+    pydantic.IPvAnyInterface: (ipaddress.IPv4Interface, ipaddress.IPv6Interface),
+    pydantic.IPvAnyNetwork: (ipaddress.IPv4Network, ipaddress.IPv6Network),
+}
+"""Annotations whose values are of other classes."""
 
 
 def stored_name(cls: type) -> str:
@@ -63,7 +71,23 @@ def rebuilders(cls: type) -> dict[str, TypeAdapter[Any]]:
 
 
 def _has_serialiser(annotation: Any) -> bool:
-    return isinstance(annotation, PlainSerializer | WrapSerializer) or any(map(_has_serialiser, get_args(annotation)))
+    return any(isinstance(part, PlainSerializer | WrapSerializer) for part in parts_of(annotation))
+
+
+def _refuse_serialisers(cls: type) -> None:
+    """Only a model's serialisers are applied, and one that was passed over would show what it is there to hide."""
+    fields = annotated_fields(cls)
+    found = [name for name, annotation in fields.items() if _has_serialiser(annotation)]
+    for name, annotation in fields.items():
+        field = getattr(cls, "__dataclass_fields__", {}).get(name)
+        settings = [*parts_of(annotation), getattr(cls, "__pydantic_fields__", {}).get(name), field and field.default]
+        if any(isinstance(each, FieldInfo) and (each.exclude or each.exclude_if) for each in settings):
+            found.append(name)
+    if fields and (decorators := getattr(cls, "__pydantic_decorators__", None)):
+        found += [*decorators.field_serializers, *decorators.model_serializers]
+    if found:
+        fault = "serialisers and exclude apply only in a Pydantic model"
+        raise DefinitionError(f"{cls.__name__}.{found[0]}: {fault}. Make {cls.__name__} a BaseModel")
 
 
 @dataclass(frozen=True)
@@ -110,7 +134,7 @@ def _mentioned(cls: type) -> Iterator[type]:
 def shape_of(cls: type[Entity]) -> str:
     """A digest of an entity's own fields and rules. Data that was stored under the same one needs no validation."""
     # Mending an upgrade changes what old versions read as, and so what their heads have to be found by.
-    upgrades = [_source(upgrade_from(cls, version)) for version in range(1, cls.__entity_version__)]
+    upgrades = [[*map(_source, upgrades_from(cls, version))] for version in range(1, cls.__entity_version__)]
     pending: list[type] = [cls]
     for each in pending:
         for inner in _mentioned(each):
@@ -121,10 +145,10 @@ def shape_of(cls: type[Entity]) -> str:
     return hashlib.sha256(repr([upgrades, sorted(outlines)]).encode()).hexdigest()[:10]
 
 
-def _source(upgrade: Upgrade | None) -> str | bool:
+def _source(upgrade: Upgrade) -> str:
     with suppress(OSError, TypeError):
-        return inspect.getsource(upgrade) if upgrade else False
-    return True
+        return inspect.getsource(upgrade)
+    return ""
 
 
 _ABSTRACT = (Entity, BaseModel, Enum)
@@ -160,10 +184,11 @@ class Catalog:
         mentioned = list(_mentioned(cls))
         if not issubclass(cls, BaseModel):  # A model is checked with its plan.
             check_markers(cls)
+            _refuse_serialisers(cls)
         if is_named(cls):
             self._name(cls)
         elif _is_foreign(cls) and cls not in self.foreign:
-            self.foreign += (cls,)
+            self.foreign += (cls, *_VALUES.get(cls, ()))
         elif mentioned:
             self._names[cls] = cls.__name__
         for inner in mentioned:
@@ -223,7 +248,7 @@ class Catalog:
         return cls
 
 
-def upgrade_from(cls: type[Entity], version: int) -> Upgrade | None:
-    """The upgrade that a class or its nearest base has registered from a version."""
-    registered = (vars(base).get("__entity_upgrades__", {}) for base in cls.__mro__)
-    return next((upgrades[version] for upgrades in registered if version in upgrades), None)
+def upgrades_from(cls: type[Entity], version: int) -> list[Upgrade]:
+    """The upgrades that a class and its bases have registered from a version, those of the bases first."""
+    registered = (vars(base).get("__entity_upgrades__", {}) for base in reversed(cls.__mro__))
+    return [upgrades[version] for upgrades in registered if version in upgrades]

@@ -7,6 +7,7 @@ from contextlib import suppress
 from enum import Enum
 from operator import countOf
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Secret, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
@@ -119,6 +120,8 @@ class Encoder:
         if isinstance(value, Secret):  # Its JSON is the mask.
             raise Misfit(f"a {type(value).__name__} cannot be stored. Use SecretStr or SecretBytes")
         if isinstance(value, self._catalog.foreign):
+            if isinstance(value, ZoneInfo) and value.key:
+                return value.key
             with suppress(PydanticSerializationError):
                 return self.value(to_jsonable_python(value), depth + 1)
         raise Misfit(

@@ -119,12 +119,23 @@ class Entity(BaseModel):
         super().__init_subclass__(**kwargs)
         if version is not None and (type(version) is not int or version < 1):
             raise DefinitionError(f"{cls.__name__}: version must be a whole number from 1 up, not {version!r}")
+        base = max(
+            (each for each in cls.__bases__ if issubclass(each, Entity)), key=lambda each: each.__entity_version__
+        )
+        if version is not None and base.__entity_version__ >= max(version, 2):
+            raise DefinitionError(
+                f"{cls.__name__} has version={version}, but its base {base.__name__} is at {base.__entity_version__}, "
+                f"so an upgrade could be skipped. They share one sequence: give the latest change a version above "
+                f"all that either has had, and take version= off {cls.__name__} unless that change is its own"
+            )
         cls.__entity_name__ = name or cls.__name__
-        cls.__entity_version__ = version or cls.__entity_version__
+        cls.__entity_version__ = version or base.__entity_version__
         cls.__entity_upgrades__ = {}
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        if (generic := cls.__pydantic_generic_metadata__["origin"]) and issubclass(generic, Entity):
+            cls.__entity_name__ = generic.__entity_name__ + cls.__name__.removeprefix(generic.__name__)
         for name in cls.model_fields.keys() & vars(Entity).keys():
             raise DefinitionError(
                 f"{cls.__name__}.{name}: every entity already has an attribute of this name. "

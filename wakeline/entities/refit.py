@@ -17,9 +17,11 @@ UNSTEADY = "would get another value on each read. Give old versions a fixed one"
 
 
 class StoredModel(dict[str, Any]):
-    """The fields of a plain model, as an upgrade sees them."""
+    """The fields of a plain model, or of a child that no longer fits its class, as an upgrade sees them."""
 
     name: str
+    problem: str | None = None
+    """For a child entity that cannot be an object, why not. An upgrade has to replace it, or it loses its lineage."""
 
     def __hash__(self) -> int:  # type: ignore[override]  # A frozen model can be a dict's key.
         return id(self)
@@ -27,7 +29,7 @@ class StoredModel(dict[str, Any]):
 
 def refitted(cls: type, stored: Mapping[str, Any], catalog: Catalog) -> Any:
     """A validated model. Raises `Misfit`."""
-    values = _classed(dict(stored), catalog)
+    values = _classed_parts(dict(stored), cls, catalog)
     return _checked(values, validated(cls, values, strict=False, may_have_passed=always), catalog)
 
 
@@ -35,25 +37,35 @@ def _classed(value: Any, catalog: Catalog) -> Any:
     """Plain models as their stored classes again where they fit, so that a subclass stays one."""
     if not (isinstance(value, dict) or type(value) in (list, tuple)):
         return value
-    parts = dict(_parts(value))
-    for segment, part in parts.items():
-        try:
-            parts[segment] = _classed(part, catalog) if isinstance(part, dict | list | tuple) else part
-        except Misfit as misfit:
-            raise misfit.at(_segment(segment)) from None
-    if not isinstance(value, dict):
-        return type(value)(parts.values())
     if not isinstance(value, StoredModel):
-        return {_classed(key, catalog): part for key, part in parts.items()}
-    values = StoredModel(parts)
+        parts = _classed_parts(value, None, catalog)
+        if isinstance(value, dict):
+            return {_classed(key, catalog): part for key, part in parts.items()}
+        return type(value)(parts.values())
+    if value.problem:
+        raise Misfit(value.problem)
+    cls = catalog.named(value.name)
+    values = StoredModel(_classed_parts(value, cls, catalog))
     values.name = value.name
-    if not (cls := catalog.named(value.name)) or declared_fields(cls) is None:
+    if not cls or declared_fields(cls) is None:
         return values
     try:
         model = validated(cls, values, strict=False, may_have_passed=always)
     except Misfit:
         return values
     return _checked(values, model, catalog)
+
+
+def _classed_parts(value: Any, cls: type | None, catalog: Catalog) -> dict[Any, Any]:
+    parts = dict(_parts(value))
+    for key, part in parts.items():
+        try:
+            parts[key] = _classed(part, catalog) if isinstance(part, dict | list | tuple) else part
+        except Misfit as misfit:
+            # What is wrong inside a field that was dropped does not matter.
+            if not cls or field_named(cls, key) or getattr(cls, "model_config", {}).get("extra") == "allow":
+                raise misfit.at(_segment(key)) from None
+    return parts
 
 
 def _checked(values: dict[str, Any], model: Any, catalog: Catalog) -> Any:

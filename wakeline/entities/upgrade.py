@@ -4,7 +4,7 @@ import uuid
 from dataclasses import replace
 from typing import Any
 
-from wakeline.entities.catalog import Catalog, upgrade_from
+from wakeline.entities.catalog import Catalog, upgrades_from
 from wakeline.entities.codec import Decoder, Misfit
 from wakeline.entities.drafts import Drafter
 from wakeline.entities.entity import Entity, Identity, with_identity
@@ -32,6 +32,8 @@ def upgraded(node: Node, stored_version: int, catalog: Catalog) -> Node:
         fault = f"{spelled(node.type, misfit.path)}: {misfit.reason}"
     except Invalid as error:
         fault = str(error)
+    if problem := next((child.problem for child in node.children if child.problem), None):
+        return replace(node, problem=problem if problem in fault else f"{problem}. Besides, {fault}")
     name = cls.__name__
     fix = f"Declare class {name}(Entity, version={version + 1}) with @{name}.upgrade(from_version={version})"
     if stored_version < version:
@@ -44,8 +46,12 @@ class _LooseDecoder(Decoder):
         super().__init__(catalog)
         self._exact = Decoder(catalog)
 
-    def entity(self, node: Node, root: Entity | None = None) -> Entity:
-        return self._exact.entity(node)
+    def entity(self, node: Node, root: Entity | None = None) -> Any:
+        if not node.problem:
+            return self._exact.entity(node)
+        child = self.model(node.type, {name: self.value(value) for name, value in node.data.items()})
+        child.problem = node.problem
+        return child
 
     def value(self, value: Any, root: Entity | None = None) -> Any:
         # Validation makes it a set again, once the plain models in it are no longer dicts.
@@ -66,12 +72,12 @@ class _LooseDecoder(Decoder):
 
 
 def _fitted(node: Node, cls: type[Entity], stored_version: int, catalog: Catalog) -> Node:
-    upgrades = {at: each for at in range(stored_version, cls.__entity_version__) if (each := upgrade_from(cls, at))}
+    upgrades = [(at, each) for at in range(stored_version, cls.__entity_version__) for each in upgrades_from(cls, at)]
 
     def read() -> Node:
         decoder = _LooseDecoder(catalog)
         data = {name: decoder.value(value) for name, value in node.data.items()}
-        for version, upgrade in upgrades.items():
+        for version, upgrade in upgrades:
             try:
                 data = dict(upgrade(data))
             except Exception as error:

@@ -10,6 +10,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, RootModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from wakeline.entities.aliases import by_name, has_ambiguous_names
 from wakeline.entities.annotations import adapter_of, alternatives, declared_fields, inside, subclasses_among
 from wakeline.entities.codec import Misfit, values_of
 from wakeline.entities.entity import Entity, identity_of
@@ -47,14 +48,17 @@ def validated(
 ) -> Any:
     """A new instance of a model from its fields. Raises `Misfit`."""
     data = values.get("root") if issubclass(cls, RootModel) else dict(values)
+    by_alias = None
+    if has_ambiguous_names(cls):
+        data, by_alias = by_name(data, [cls]), False
     try:
-        return adapter_of(cls).validate_python(data, by_name=True, strict=strict)
+        return adapter_of(cls).validate_python(data, by_name=True, by_alias=by_alias, strict=strict)
     except ValidationError as error:
         passed = [each["input"] for each in error.errors() if each["type"] in PASSED]
         if not (passed and may_have_passed and all(map(may_have_passed, passed))):
             raise misfit_of(error, data) from None
     try:
-        return timeless_validator(cls).validate_python(data, by_name=True, strict=strict)
+        return timeless_validator(cls).validate_python(data, by_name=True, by_alias=by_alias, strict=strict)
     except ValidationError as error:
         raise misfit_of(error, data) from None
 
@@ -157,7 +161,8 @@ def _reason(detail: ErrorDetails) -> str:
     elif kind == "model_type":
         message = f"expected an object with the fields of {detail['ctx']['class_name']}"
     message = re.sub(r"^Input should be ", "expected ", message)
-    return f"{message[0].lower()}{message[1:]}, got {brief(detail['input'])}"
+    message = message if message[:2].isupper() else message[0].lower() + message[1:]
+    return f"{message}, got {brief(detail['input'])}"
 
 
 def require_entity(value: object) -> None:

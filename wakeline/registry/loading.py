@@ -164,10 +164,10 @@ class _Load:
         packed = Packed(parent.top, parent.depth, parent.chunks, len(parent.data)) if as_stored else None
         stamp = _stamp(written, parent.previous_id, parent.marks, size, packed)
         node = Node(written.type, parent.lineage_id, unpack(parent.data, children), children, ecs_id, stamp)
-        if problem := next(filter(None, map(attrgetter("problem"), children)), None):
-            node = replace(node, problem=problem)
-        elif not self.fits(written):
+        if not self.fits(written):
             node = upgraded(node, written.type_version, self.catalog)
+        elif problem := next(filter(None, map(attrgetter("problem"), children)), None):
+            node = replace(node, problem=problem)
         nodes[ecs_id] = node
         self.cache.add(self.tenant, [node])
         return node

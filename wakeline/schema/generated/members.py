@@ -10,7 +10,7 @@ from pydantic import BaseModel, PlainSerializer, WrapSerializer
 from pydantic_core import PydanticUndefined
 from typing_extensions import get_type_hints
 
-from wakeline.entities.annotations import alternatives, declared_fields
+from wakeline.entities.annotations import alternatives, declared_fields, with_self
 from wakeline.entities.catalog import plan_of
 from wakeline.entities.entity import BigInt
 from wakeline.entities.markers import marks
@@ -43,13 +43,13 @@ def members_of(cls: type) -> Iterator[Member]:
     if not issubclass(cls, BaseModel):
         hints = get_type_hints(cls, include_extras=True)
         for name in declared_fields(cls) or ():
-            yield Member(name, hints[name], *_origin(cls, name, None), required=_is_required(cls, name))
+            origin = _origin(cls, name, None)
+            yield Member(name, with_self(hints[name], origin[1]), *origin, required=_is_required(cls, name))
         return
     for name, field in cls.model_fields.items():
         origin, dumped_as = _origin(cls, name, field.description), _dumped_as(cls, name)
-        yield Member(
-            name, field.rebuild_annotation(), *origin, field.is_required(), True, bool(field.exclude), dumped_as
-        )
+        annotation = with_self(field.rebuild_annotation(), origin[1])
+        yield Member(name, annotation, *origin, field.is_required(), True, bool(field.exclude), dumped_as)
     for name, computed in cls.model_computed_fields.items():
         getter = getattr(computed.wrapped_property, "fget", None) or getattr(computed.wrapped_property, "func", None)
         returned = _dumped_as(cls, name, _returned(getter, computed.return_type))
