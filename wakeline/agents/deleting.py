@@ -14,12 +14,17 @@ _PAGE = 200
 
 async def delete_thread(view: View, journal: Journal) -> None:
     """Stop a thread for good and erase its log. If that is cut short, its lease has another server finish it."""
+    await _delete_children(view, journal)
+    gone = Update(Address.of(journal.thread), {}, {"deleted": True, "title": None, "attached": []})
+    await journal.append(lambda transcript: [] if transcript.deleted else [log.ThreadDeleted()], Batch(updates=[gone]))
+    await _delete_children(view, journal)  # Its turn may have called more sub-agents until now.
+    await erase_thread(view, journal.thread)
+
+
+async def _delete_children(view: View, journal: Journal) -> None:
     for call in list(journal.transcript.calls.values()):
         if call.child and (child := await read_journal(view.store, view.tenant, call.child.thread_id)):
             await delete_thread(view, child)
-    gone = Update(Address.of(journal.thread), {}, {"deleted": True, "title": None, "attached": []})
-    await journal.append(lambda transcript: [] if transcript.deleted else [log.ThreadDeleted()], Batch(updates=[gone]))
-    await erase_thread(view, journal.thread)
 
 
 async def erase_thread(view: View, thread: Thread) -> None:

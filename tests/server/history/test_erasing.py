@@ -6,6 +6,7 @@ import bson
 import pytest
 from pymongo import AsyncMongoClient
 
+from tests.reliability.inside import Wrapped
 from tests.server.history.bank import (
     CHANGES,
     REPORT,
@@ -27,9 +28,9 @@ from tests.server.history.bank import (
     thread,
 )
 from tests.server.library import UNKNOWN, head, read
-from tests.serving import until
-from wakeline import Unavailable
-from wakeline.records.threads import Lease
+from tests.serving import serving, until
+from wakeline import Agent, App, DeterministicDriver, Reply, Unavailable
+from wakeline.records.threads import Lease, Thread
 from wakeline.storage.store import Query
 
 
@@ -187,3 +188,31 @@ async def test_a_thread_outlives_the_purge_of_its_entity_and_cannot_bring_it_bac
     fields = f"attachments {{ handle }} turns {{ nodes {{ {CHANGES} }} }}"
     assert await read(server, "thread", id, fields) == {"attachments": [], "turns": {"nodes": [{"changes": []}]}}
     assert await balances(server, (await fork(server, id, turn["steps"]["nodes"][0]["id"]))[1]) == {}
+
+
+async def test_a_sub_agent_that_is_called_during_a_deletion_is_erased_too(mongo_store, tenant):
+    gate, asked = asyncio.Event(), []
+
+    class Slow(Wrapped):
+        async def write(self, batch):
+            if not gate.is_set() and any(update.values.get("deleted") for update in batch.updates):
+                gate.set()
+                await until(lambda: len(asked) == 2)
+            await self.store.write(batch)
+
+    async def wait() -> None:
+        await gate.wait()
+
+    clerk = Agent("clerk", driver=DeterministicDriver.playing(lambda _: asked.append(1) or Reply("Filed")))
+    ask = Reply(calls=[("clerk", {"prompt": "Private"})])
+    driver = DeterministicDriver.playing([ask, Reply(calls=[("wait", {})]), ask, Reply("Done")])
+    app = App(agents=[Agent("teller", tools=[clerk.as_tool(), wait], driver=driver)])
+    async with serving(app, Slow(mongo_store), tenant) as server:
+        turn = await run(server, id := await thread(server), wait=False)
+        await until(lambda: has_steps(server, turn, 2))
+        assert await mutate(server, "threadDelete", threadId=id) == {"errors": []}
+    assert [each.deleted for each in await mongo_store.find(Thread, Query(tenant))] == [True] * 3
+
+
+async def has_steps(server, turn, count):
+    return (await read(server, "turn", turn["id"], "steps { totalCount }"))["steps"]["totalCount"] == count
