@@ -68,3 +68,17 @@ async def test_a_draft_that_gives_a_root_away_shows_that_until_the_root_is_anoth
     async with admin.edit() as entities:
         (await entities.get(Diary, diary.lineage_id)).owner = "cem"
     assert await draft.changes() == []
+
+
+async def test_a_draft_shows_a_root_that_it_makes_for_another(users):
+    draft = await users[0].branch()
+    await draft.register(Diary(owner="ben"))
+    assert [each.after["owner"] for each in await draft.changes()] == ["ben"]
+
+
+async def test_a_root_without_an_owner_cannot_be_purged_out_of_anothers_draft(users):
+    ann, ben, _ = users
+    page = await (draft := await ann.branch()).register(Page())
+    with pytest.raises(NotFound):
+        await ben.purge(page)
+    assert await draft.of_type(Page) == [page]

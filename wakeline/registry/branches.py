@@ -31,8 +31,9 @@ async def _changeset(view: View, overlay: list[Head]) -> Changeset:
     changed = [head for head in overlay if head.ecs_id != head.base_ecs_id]
     versions = await view.versions(id for head in changed for id in (head.base_ecs_id, head.ecs_id) if id)
     base = {head.lineage_id: versions[head.base_ecs_id] for head in changed if head.base_ecs_id in versions}
-    # A root of the caller's that the branch gives away is changed, and must not look deleted.
-    given = [head.ecs_id for head in changed if head.lineage_id in base and head.ecs_id and head.ecs_id not in versions]
+    # What the branch gives to another owner, or makes for one, is still the caller's to review.
+    own = (head.ecs_id for head in changed if head.lineage_id in base or head.base_ecs_id is None)
+    given = [id for id in own if id and id not in versions]
     versions |= await view.unrestricted.versions(given) if given else {}
     return Changeset(base, {head.lineage_id: versions[head.ecs_id] for head in changed if head.ecs_id in versions})
 

@@ -43,7 +43,8 @@ async def _tombstone_of_former_root(main: View, lineage_id: str, head: Head | No
         raise Invalid(f"This {head.type} is a child, and its history is its root's. Purge the root, {head.root_id}")
     where = [Where("lineage_id", "eq", lineage_id), Where("root_id", "eq", lineage_id)]
     for version in await main.store.find(Version, Query(main.tenant, where, limit=1)):
-        if await unseen_roots(main, [(lineage_id, version.branch_id)]):
+        on_anothers_branch = head is None and version.branch_id and not await main.on_each([version.branch_id])
+        if on_anothers_branch or await unseen_roots(main, [(lineage_id, version.branch_id)]):
             break
         place: dict[str, Any] = {"branch_id": MAIN, "lineage_id": lineage_id, "root_id": lineage_id}
         tombstone = Head(tenant=main.tenant, id=head_id(MAIN, lineage_id), type=version.type, **place, **ERASED)
