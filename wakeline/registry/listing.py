@@ -159,9 +159,9 @@ class Listing:
 
     def _rank(self, head: Head, node: Node) -> Rank:
         if self.order is None:
-            return Rank(_NULL, "", head.order, head.id, None, True)
+            return Rank(_NULL, "", head.order, head.lineage_id, None, True)
         kind, value, settled = _exactly(reduce(entry, self.order.path, node.data))
-        return Rank(kind, value, head.order, head.id, head.values.get(value_key(self.order.path)), settled)
+        return Rank(kind, value, head.order, head.lineage_id, head.values.get(value_key(self.order.path)), settled)
 
 
 def _start(after: Rank | None, descending: bool) -> tuple[float | str | None, tuple[int, str] | None]:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from wakeline.entities.entity import new_id
 from wakeline.entities.merge import Conflict, ConflictPolicy
-from wakeline.errors import NotFound
+from wakeline.errors import Invalid, NotFound
 from wakeline.records.commits import Commit, CommitKind
 from wakeline.registry.changeset import Cause, Changeset
 from wakeline.registry.commits import Landing
@@ -38,10 +38,15 @@ async def revert(
 ) -> MergeReport:
     """Undo those of some commits, given oldest first, that are not undone yet, as one new commit.
 
-    That happens on the branch that the last was made on, or on the one that it has since been merged into.
+    That happens on the branch that they were made on, or on the one that it has since been merged into.
     """
-    for last in await commits_by_id(view, commit_ids[-1:]):
-        view = await view.on(await _standing_on(view, last))
+    ways = await _ways(view, await commits_by_id(view, commit_ids))
+    standing = [way for way in ways if not any(each.reverted_by for each in way)]
+    for way in (standing or ways)[-1:]:
+        view = await view.on(way[-1].branch_id)
+    if any(way[-1].branch_id != view.branch_id for way in standing):
+        raise Invalid("A part of this has been merged, and the rest has not. Merge again first, or revert each commit")
+    commit_ids = [made.id for made, *merges in ways if not any(each.reverted_by for each in merges)]
 
     async def plan() -> MergePlan | None:
         revert_id, commits = new_id(), list[Commit]()
@@ -83,17 +88,19 @@ async def revert(
     return await carry_out(view, plan, policy, dry_run)
 
 
-async def _standing_on(view: View, commit: Commit) -> str:
-    while commit.branch_id:
-        where = [
-            Where("kind", "eq", CommitKind.MERGE),
-            Where("merges", "eq", commit.branch_id),
-            Where("order", "gt", commit.order),
-        ]
-        if not (merges := await view.store.find(Commit, Query(view.tenant, where, ordered=True, limit=1))):
-            break
-        (commit,) = merges
-    return commit.branch_id
+async def _ways(view: View, commits: list[Commit]) -> list[list[Commit]]:
+    """Each commit, followed by the merges that have carried it towards the main data."""
+    ways = [[each] for each in commits]
+    merges: dict[str, list[Commit]] = {}
+    for way in ways:
+        while branch_id := way[-1].branch_id:
+            if branch_id not in merges:
+                where = [Where("kind", "eq", CommitKind.MERGE), Where("merges", "eq", branch_id)]
+                merges[branch_id] = await view.store.find(Commit, Query(view.tenant, where, ordered=True))
+            if not (merge := next((each for each in merges[branch_id] if each.order > way[-1].order), None)):
+                break
+            way.append(merge)
+    return ways
 
 
 async def _flips(view: View, level: Flips) -> Flips:

@@ -232,6 +232,8 @@ class View:
     ) -> AsyncIterator[list[Head]]:
         """Pages of the heads of live roots that meet these conditions, oldest first or else `by` a value."""
         conditions = [Where("branch_id", "in", self.chain), LIVE, *where, *await self._seen()]
+        if after:  # Past every head of that lineage, since a branch may have taken it over meanwhile.
+            after = after[0], after[1].partition("/")[0] + ("" if by and by.descending else "0")
         while True:
             page = await self.store.find(
                 Head, Query(self.tenant, conditions, ordered=True, after=after, limit=page_size, by=by)

@@ -53,7 +53,8 @@ class TurnMutations:
         with about("threadId"):
             journal = await reader.own_journal(thread_id)
             accepted = definition_of(runtime.app._agent(journal.thread.agent)).client_context
-            (await reader.view(journal.thread.branch_id)).require_open()
+            if idempotency_key not in journal.transcript.turns_by_key:
+                (await reader.view(journal.thread.branch_id)).require_open()
         if message is not None and not message.strip():
             raise Invalid("The message is empty. Send some text, or none to go on from the history", ["message"])
         if idempotency_key not in journal.transcript.turns_by_key:
