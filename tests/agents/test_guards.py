@@ -166,6 +166,19 @@ async def test_a_take_over_runs_the_hook_that_it_interrupted(name, status):
     assert (turn.status, [call.status for call in turn.calls]) == ("FAILED", [status])
 
 
+async def test_a_take_over_takes_the_step_that_a_hook_asked_for():
+    agent = playing([Reply("Draft"), DONE])
+    agent.hook("after_model")(lambda state: state.with_(continuation_requested=state.current_step.number == 1))
+    assert (await taken_over_in(agent, "after_step")).kinds == ["final_response"] * 2
+
+
+async def test_a_take_over_runs_before_turn_ahead_of_a_handler():
+    agent, seen = playing([]), []
+    await in_mode(agent, lambda: seen.append("handler") or "Hello")
+    agent.hook("before_turn")(lambda state: seen.append("hook"))
+    assert ((await taken_over_in(agent, "before_turn")).status, seen[:2]) == ("COMPLETED", ["hook", "handler"])
+
+
 async def test_a_take_over_remembers_that_a_hook_raised():
     agent = playing([ECHO, DONE])
 

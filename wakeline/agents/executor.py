@@ -173,8 +173,9 @@ class Executor:
             return
         signals = tuple(each for each in execution.signals if each not in before.signals)
         metadata = None if execution.metadata is before.metadata else dict(execution.metadata)
-        if about or signals or metadata is not None:
-            self._log.add(log.HooksRan(about=about, signals=signals, metadata=metadata))
+        more = execution.continuation_requested
+        if about or signals or metadata is not None or more != before.continuation_requested:
+            self._log.add(log.HooksRan(about=about, signals=signals, continuation_requested=more, metadata=metadata))
 
     def _settled(self, state: AgentState, *, from_log: bool = False) -> AgentState:
         """A state with what was done to its messages recorded, and with whatever was appended through the agent."""

@@ -276,7 +276,8 @@ class AgentLoop:
     def _signal(self, *signals: StopSignal) -> None:
         if signals:
             self._signals += signals
-            self._log.add(log.HooksRan(signals=signals))
+            more = self._executor._kept.continuation_requested
+            self._log.add(log.HooksRan(signals=signals, continuation_requested=more))
 
     def _evaluate(self, state: AgentState, by_model: bool) -> Continuation:
         signals = [*state.execution.signals, *self._signals]

@@ -164,6 +164,7 @@ class Transcript:
             case log.HooksRan():
                 turn.hooked += (record.about,) if record.about else ()
                 turn.signals += record.signals
+                turn.continuation_requested = record.continuation_requested
                 turn.metadata = turn.metadata if record.metadata is None else record.metadata
             case log.Assigned():
                 (turn.stepping or turn).assigned.append(record)

@@ -175,11 +175,12 @@ class Assigned(LogRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class HooksRan(LogRecord):
-    """What the next holder needs of some hooks' work: the signals that they added, and the metadata if it changed."""
+    """What the next holder needs of some hooks' work: only the signals that are new, and metadata only if it is."""
 
     about: str | None = None
     """The turn, reply or call whose `before_turn`, `after_model` or `after_tool` hooks are not to run again."""
     signals: tuple[StopSignal, ...] = ()
+    continuation_requested: bool = False
     metadata: dict[str, Any] | None = None
 
 
