@@ -2,7 +2,20 @@
 
 import pytest
 
-from tests.server.history.bank import TURN, Bank, account, mutate, pay, refusal, run, thread
+from tests.server.history.bank import (
+    TURN,
+    Account,
+    Bank,
+    account,
+    balances,
+    edit,
+    fork,
+    mutate,
+    pay,
+    refusal,
+    run,
+    thread,
+)
 from tests.server.library import ERRORS
 from tests.serving import serving
 from wakeline import Agent, App, DeterministicDriver, MemoryStore, Reply, tool
@@ -52,3 +65,20 @@ async def test_a_waiting_turn_of_a_renamed_agent_cannot_be_approved_and_can_be_c
         ended = (await mutate(server, "turnCancel", f"turn {{ {TURN} }} {ERRORS}", turnId=turn["id"]))["turn"]
     assert (ended["status"], ended["stopReason"], ended["pendingApprovals"]) == ("STOPPED", "USER_REQUESTED", [])
     assert ended["steps"]["nodes"][0]["toolExecutions"][0]["status"] == "CANCELLED" and not bank.ran
+
+
+async def test_a_fork_has_the_roots_that_a_sub_agent_read_as_they_were(mongo_store, tenant):
+    def look(account: Account) -> int:
+        return account.balance
+
+    def calling(name, **arguments):
+        return DeterministicDriver.playing([Reply(calls=[(name, arguments)]), Reply("Done")])
+
+    clerk = Agent("clerk", tools=[look], driver=calling("look", account="A"))
+    app = App(agents=[Agent("teller", tools=[clerk.as_tool()], driver=calling("clerk", prompt="Look"))])
+    async with serving(app, mongo_store, tenant) as server:
+        a, id = await account(server), await thread(server)
+        turn = await run(server, id)
+        await edit(server, a, balance=7)
+        _, branch = await fork(server, id, turn["steps"]["nodes"][0]["id"])
+        assert await balances(server, branch) == {"A": 100}

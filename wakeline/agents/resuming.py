@@ -122,6 +122,7 @@ def report_of(call_id: str, child: Journal) -> log.ChildReported:
         call_id=call_id,
         thread_id=child.thread.id,
         commit_ids=tuple(transcript.commit_ids),
+        read_roots=tuple(sorted(transcript.read_roots)),
         usage=transcript.usage,
         external=any(call.execution.external for call in transcript.calls.values()),
     )

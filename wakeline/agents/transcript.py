@@ -262,6 +262,7 @@ class Transcript:
     def _report(self, call: CallEntry, record: log.ChildReported) -> None:
         before = call.child or replace(record, commit_ids=(), usage=Usage())
         self._committed(call.step.turn, record.commit_ids[len(before.commit_ids) :])
+        self.read_roots.update(record.read_roots)
         self._used(call.step, record.usage - before.usage)
         call.child, call.execution = record, replace(call.execution, external=record.external)
 

@@ -246,6 +246,7 @@ class ChildReported(LogRecord):
     call_id: str
     thread_id: str
     commit_ids: tuple[str, ...] = ()
+    read_roots: tuple[str, ...] = ()
     usage: Usage = Usage()
     external: bool = False
 
