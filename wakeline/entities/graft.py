@@ -1,15 +1,13 @@
 """Plain JSON as an entity, keeping the lineages and exact values of the tree that it replaces."""
 
-import base64
-import binascii
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, RootModel, SecretBytes, SecretStr
+from pydantic import BaseModel, RootModel
 
-from wakeline.entities.annotations import class_of, declared_fields, field_named, inside, subclasses_among
+from wakeline.entities.annotations import class_of, declared_fields, field_named, subclasses_among
 from wakeline.entities.catalog import Catalog
 from wakeline.entities.codec import Decoder, Misfit, put_fields, too_deep, values_of
 from wakeline.entities.entity import Entity, Identity, with_identity
@@ -17,8 +15,9 @@ from wakeline.entities.node import Node, Value, entries, tag_of
 from wakeline.entities.pairing import Paired, Stored
 from wakeline.entities.patch import patched
 from wakeline.entities.paths import Segment
-from wakeline.entities.scalars import BY_TAG, MASK, SECRETS
+from wakeline.entities.scalars import BY_TAG, SECRETS
 from wakeline.entities.validation import always, brief, validated
+from wakeline.entities.wire import as_input, options_at
 from wakeline.limits import limits
 
 
@@ -74,7 +73,7 @@ class _Grafter:
             return _Kept(self.decoder.value(same.value))
         parts = paired.parts()
         if parts is None:
-            return bytes_or_text(paired.data, options) if isinstance(paired.data, str) else paired.data
+            return as_input(paired.data, options)
         if isinstance(parts, list):
             return [self.part(at, part, options, depth) for at, part in enumerate(parts)]
         fields = self.fields(paired, parts, options, depth)
@@ -117,10 +116,10 @@ class _Grafter:
         return {key: self.part(key, part, options, depth) for key, part in parts.items() if key not in computed}
 
     def part(self, segment: Segment, paired: Paired, options: list[Any], depth: int) -> Any:
-        if not (paired.stored or paired.rivals or isinstance(paired.data, str | list | dict)):
+        if not (paired.stored or paired.rivals or isinstance(paired.data, str | int | list | dict)):
             return paired.data
         try:
-            return self.value(paired, inside(options, segment), depth + 1)
+            return self.value(paired, options_at(options, segment), depth + 1)
         except Misfit as misfit:
             raise misfit.at(segment) from None
 
@@ -222,15 +221,3 @@ def _takes(cls: type, key: str) -> bool:
     reshapes = any(each.info.mode != "after" for each in cls.__pydantic_decorators__.model_validators.values())
     chosen = cls.model_config.get("extra") in ("allow", "ignore")
     return reshapes or chosen or key in cls.model_computed_fields or issubclass(cls, RootModel)
-
-
-def bytes_or_text(text: str, options: list[Any]) -> str | bytes:
-    """A JSON string as input for one of these types. Raises `Misfit`."""
-    if text == MASK and str not in options and (SecretStr in options or SecretBytes in options):
-        raise Misfit("this is the mask that hides a secret. Give the secret itself")
-    if str in options or not (bytes in options or SecretBytes in options):
-        return text
-    try:
-        return base64.b64decode(text.replace("-", "+").replace("_", "/"), validate=True)
-    except (binascii.Error, ValueError):
-        raise Misfit(f"expected bytes as base64, got {brief(text)}") from None

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 
-from wakeline.entities.annotations import alternatives, class_of, inside, subclasses_among
+from wakeline.entities.annotations import alternatives, class_of, subclasses_among
 from wakeline.entities.codec import Misfit
 from wakeline.entities.entity import Entity, Ref
-from wakeline.entities.graft import bytes_or_text
 from wakeline.entities.paths import Segment, spelled
 from wakeline.entities.references import Reference, parse_reference, unescaped
 from wakeline.entities.validation import brief, misfit_of
+from wakeline.entities.wire import as_input, options_at, options_of
 from wakeline.errors import Invalid, NotFound
 from wakeline.registry.resolving import Handle, resolve_value
 from wakeline.registry.unit import Entities, Workspace
@@ -42,7 +42,7 @@ async def bind(tool: Tool[..., Any], arguments: Any, space: Workspace, handles: 
     binder = _Binder(space, handles)
     try:
         given = {
-            name: await binder.part(name, value, alternatives(annotations[name])) for name, value in arguments.items()
+            name: await binder.part(name, value, options_of(annotations[name])) for name, value in arguments.items()
         }
         if contract.validate:
             return Bound(contract.validate(given), given)
@@ -70,15 +70,19 @@ class _Binder:
         if isinstance(value, str) and not stored:
             if reference := parse_reference(value, self.handles):
                 return await self.value(await resolve_value(self.space, reference, self.handles), options, True)
-            value = bytes_or_text(unescaped(value, self.handles), options)
+            value = unescaped(value, self.handles)
+        if isinstance(value, str | int) and not stored:
+            value = as_input(value, options)
         if type(value) is list:
-            return [await self.part(at, item, inside(options, at), stored=stored) for at, item in enumerate(value)]
+            return [await self.part(at, item, options_at(options, at), stored=stored) for at, item in enumerate(value)]
         types = subclasses_among(options, Entity)
         others = [option for option in options if option not in types and option is not type(None)]
         if type(value) is dict:
             if types and not others:
                 raise Misfit(f"expected the key, id or @reference of a stored {types[0].__name__}, got an object")
-            return {key: await self.part(key, item, inside(others, key), stored=stored) for key, item in value.items()}
+            return {
+                key: await self.part(key, item, options_at(others, key), stored=stored) for key, item in value.items()
+            }
         links = [option for option in others if class_of(option) is Ref]
         types += subclasses_among(alternatives(*(each for link in links for each in get_args(link))), Entity)
         if types and (type(value) in (str, int) or (isinstance(value, Ref) and not links)):
