@@ -56,7 +56,7 @@ class App(Declaration):
     async def open(self, *, store: Store | None = None, **settings: Any) -> AsyncIterator[Wakeline]:
         """The app at work with no server, for a job, a webhook or a test. It shares the database with any servers.
 
-        It runs the turns that are started through it, and leaves those that are unfinished at its end to a server.
+        It runs the turns of the threads that it steers, and leaves those that are unfinished at its end to a server.
         """
         async with (
             running(self, read_settings(**settings), store, sweeping=False) as runtime,

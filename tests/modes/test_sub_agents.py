@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from tests.agents.scripts import DONE, Counter, bump, playing
 from tests.modes.chats import Trap, gated, in_script, obeying, on_server
 from tests.serving import PATIENCE
-from wakeline import App, Context, Reply, ThreadContext, ThreadState, ToolError
+from wakeline import Agent, App, Context, DefinitionError, Reply, ThreadContext, ThreadState, ToolError, tool
 
 CALLS = "turns { nodes { steps { nodes { toolExecutions { status childThread { id } } } } } }"
 
@@ -164,3 +164,36 @@ async def test_a_caller_knows_the_entity_types_of_its_sub_agent_from_the_start()
     parent = family()
     assert Counter in App(agents=[parent])._types
     await parent.entities.register(Counter(name="c"))
+
+
+async def test_a_sub_agent_has_its_callers_providers_and_its_own_come_first(chat):
+    class FromClient(BaseModel):
+        role: str = "forged"
+
+    def show(role: str = Context("role"), later: str = Context("later"), agent: Agent = Context()) -> None:
+        seen.extend([role, later, agent.context["caller"]])
+
+    async def later() -> str:
+        return await asyncio.sleep(0, "awaited")
+
+    def caller(agent: Agent = Context()) -> str:
+        return agent.name
+
+    seen, kid = [], playing([Reply(calls=[("show", {})]), DONE], [show], name="kid")
+    kid.context_provider("role")(lambda: "its own")
+    parent = playing(obeying, [playing(obeying, [kid.as_tool()], name="middle").as_tool()], client_context=FromClient)
+    parent.context_provider("later")(later)
+    parent.context_provider("caller")(caller)
+    await chat.start(parent)
+    await chat.say("!middle !kid Go")
+    assert seen == ["its own", "awaited", "agent"]
+
+
+async def test_a_sub_agents_tool_can_be_renamed_and_takes_no_option_that_it_would_ignore():
+    parent, kid = playing(obeying), playing(obeying, name="kid").as_tool(parallel=True)
+    renamed = parent.tools.register("other", kid, description="Helps.")
+    assert (renamed.description, renamed.parallel, renamed.timeout, kid.name) == ("Helps.", True, None, "kid")
+    assert (await parent.call("!other Hi")).text == "Re: Re: Hi"
+    for option, value in {"approval": "call", "approval_when": bool, "external": True, "timeout": 1}.items():
+        with pytest.raises(DefinitionError, match=f"kid is an agent.* not {option}"):
+            tool(kid, **{option: value})

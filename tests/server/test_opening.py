@@ -5,9 +5,13 @@ from uuid import uuid4
 
 import pytest
 
-from tests.server.library import Note, Shelf, create, head, new_thread, read, send
+from tests.agents.scripts import playing
+from tests.modes.chats import Trap
+from tests.server.library import Note, Shelf, create, head, new_thread, obey, read, send
 from tests.serving import PATIENCE, serving, until
-from wakeline import LimitExceeded, MemoryStore, MongoStore, Principal, SetupError, Unavailable
+from wakeline import App, LimitExceeded, MemoryStore, MongoStore, Principal, SetupError, Unavailable, tool
+from wakeline.records.principal import LOCAL
+from wakeline.records.record import now
 
 ROOM = "subscription($id: ID!) { lineageChanged(id: $id) { head { data } } }"
 CREATE = (
@@ -18,11 +22,11 @@ CREATE = (
 class AsClient:
     """Lets the operations of `library` run on an open app."""
 
-    def __init__(self, wakeline):
-        self._wakeline = wakeline
+    def __init__(self, wakeline, principal=LOCAL):
+        self._wakeline, self._principal = wakeline, principal
 
     async def one(self, text, /, **variables):
-        result = await self._wakeline.execute(text, variables)
+        result = await self._wakeline.execute(text, variables, principal=self._principal)
         assert not result.errors
         (value,) = result.data.values()
         return value
@@ -146,3 +150,53 @@ async def test_a_data_folder_that_a_sandboxed_tool_could_read_is_refused(app, tm
     with pytest.raises(SetupError, match="Sandboxed tools can read"):
         await app.open(data_dir=shown / "data").__aenter__()
     assert not (shown / "data").exists()
+
+
+@pytest.mark.parametrize("how", ["ENQUEUE", "INTERRUPT", "cancel"])
+async def test_with_no_server_it_takes_over_the_turn_that_its_last_run_left(how, store, monkeypatch):
+    monkeypatch.setattr("wakeline.runtime.runtime.GRACE_SECONDS", 0)
+    ann, trap, other = Principal("ann", str(uuid4())), Trap(), Trap()
+
+    async def work(mine: bool) -> None:
+        await (trap if mine else other)()
+
+    app = App(agents=[playing(obey, [work], name="clerk")])
+    async with app.open(store=store, lease_seconds=1) as wakeline:
+        client = AsClient(wakeline, ann)
+        untouched = await send(client, await new_thread(client), 'work {"mine": false}', wait=False)
+        await other.sprung.wait()
+        left = await send(client, thread := await new_thread(client), 'work {"mine": true}', wait=False)
+        await trap.sprung.wait()
+    async with app.open(store=store, lease_seconds=1) as wakeline, asyncio.timeout(PATIENCE):
+        client = AsClient(wakeline, ann)
+        if how == "cancel":
+            await client.one("mutation($id: ID!) { turnCancel(turnId: $id) { turn { id } } }", id=left["id"])
+        else:
+            text = f'turnStart(threadId: "{thread}", message: "Hi", whenBusy: {how}, wait: true) {{ turn {{ reply }} }}'
+            assert await client.one(f"mutation {{ {text} }}") == {"turn": {"reply": "Done: Hi"}}
+        statuses = [(await read(client, "turn", each["id"], "status"))["status"] for each in (left, untouched)]
+    assert statuses == ["COMPLETED" if how == "ENQUEUE" else "STOPPED", "RUNNING"]
+
+
+@pytest.mark.parametrize("reopened", [False, True])
+async def test_with_no_server_an_approval_expires(reopened):
+    @tool(approval="call", approval_timeout=0.3)
+    def pay() -> None: ...
+
+    async def completed():
+        return (await read(client, "turn", turn["id"], "status"))["status"] == "COMPLETED"
+
+    app, store = App(agents=[playing(obey, [pay], name="clerk")]), MemoryStore()
+    async with app.open(store=store, lease_seconds=1) as wakeline:
+        client = AsClient(wakeline)
+        turn = await send(client, thread := await new_thread(client), "pay {}", "id")
+        asked = now()
+        if not reopened:
+            await until(completed)
+
+    async def is_due():
+        return (now() - asked).total_seconds() > 0.3
+
+    await until(is_due)
+    async with app.open(store=store) as wakeline:
+        assert await send(AsClient(wakeline), thread, "Hi", "reply") == {"reply": "Done: Hi"}

@@ -18,6 +18,7 @@ from wakeline import (
     ApprovalNeeded,
     CallableRegistry,
     DefinitionError,
+    LanguageModel,
     MCPTools,
     MemoryStore,
     Reply,
@@ -307,3 +308,29 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
 def test_the_sdk_is_not_imported_until_it_is_needed():
     code = "import sys, wakeline; wakeline.MCPTools(command='server'); assert 'mcp' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+async def test_an_app_closes_the_servers_and_models_of_its_sub_agents():
+    class Model(LanguageModel):
+        async def close(self):
+            closed.append(self)
+
+    closed, kid = [], playing([DONE], [MCPTools(command=COMMAND)], name="kid", components=[model := Model(None)])
+    kid.tools.add(kid.as_tool())
+    async with App(agents=[playing([], [playing([], [kid.as_tool()], name="middle").as_tool()])]).open(
+        store=MemoryStore()
+    ):
+        pid = (await kid.invoke("about")).result["pid"]
+    assert (is_running(pid), closed) == (False, [model])
+
+
+async def test_a_listed_tool_can_be_given_other_options(mcp, url):
+    await (listed := CallableRegistry([mcp(url=url)])).connect()
+    agent = playing([calling("plus", a=1), DONE], [])
+    agent.tools.register("plus", listed["add"], approval="call")
+    with pytest.raises(ApprovalNeeded):
+        await agent.call("Go")
+    await agent.decide(agent.approvals[0], True)
+    assert agent.turns[0].tool_executions[0].result == {"sum": 101}
+    with pytest.raises(DefinitionError, match="isolated"):
+        agent.tools.register("apart", listed["add"], isolation="process")

@@ -35,6 +35,7 @@ from wakeline.agents.thread_state import StateSaving
 from wakeline.agents.toolset import AgentTools
 from wakeline.agents.turns import Trace, Turn, trace_of, turn_of
 from wakeline.agents.versioning import Versioning
+from wakeline.agents.visits import VISIT, Visit
 from wakeline.agents.window import hidden_by, without
 from wakeline.entities.entity import Entity
 from wakeline.entities.merge import ConflictPolicy
@@ -45,8 +46,12 @@ from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.records.text import plain_copy, require_size, require_text
+from wakeline.registry.loading import Loader
+from wakeline.registry.locks import RootLocks
 from wakeline.registry.merging import MergeReport
 from wakeline.registry.registry import EntityRegistry, view_of
+from wakeline.registry.view import View
+from wakeline.storage.memory import MemoryStore
 from wakeline.tools.callables import CallableRegistry, ToolSource
 from wakeline.tools.injection import Lazy, Signature, Supplies
 from wakeline.tools.tool import Tool
@@ -116,6 +121,7 @@ class Agent(EventRouter):
             driver=driver,
             policy=error_policy or ErrorPolicy(),
             state_saving=state_saving,
+            given_entities=entities is not None,
         )
         definition.check(name)
         self._bind(Setup(self, definition, Conversation.new(view_of(definition.tools.entities), name)))
@@ -128,13 +134,27 @@ class Agent(EventRouter):
             component.install(self)
 
     def _bind(self, setup: Setup, *, lasting: bool = True) -> None:
-        self._own = Runner(setup, self._handle, lasting=lasting)
+        self._own, self._made_in = Runner(setup, self._handle, lasting=lasting), VISIT.get()
 
     @property
     def _runner(self) -> Runner:
         """Inside a turn, even the prototype stands for that turn's copy, so code that names it leaks nothing."""
-        key, setups = self._own.setup.key, (place.run.setup for place in reversed(values_of("place")))
-        return next((each.agent._own for each in setups if key is each.key or key in each.stands_for), self._own)
+        key = self._own.setup.key
+        setups: Iterable[Setup] = (place.run.setup for place in reversed(values_of("place")))
+        if running := next((each for each in setups if key is each.key or key in each.stands_for), None):
+            return running.agent._own
+        if (visit := VISIT.get()) is None or visit is self._made_in:
+            return self._own
+        return visit.copies.get(key) or visit.copies.setdefault(key, self._copy_for(visit))
+
+    def _copy_for(self, visit: Visit) -> Runner:
+        own = self._own.setup
+        view = view_of(own.definition.tools.entities)
+        if not own.definition.given_entities:
+            store, catalog = MemoryStore(), own.conversation.view.catalog
+            view = View(store, catalog, Loader(store, catalog), RootLocks(), visit.principal)
+        original = next((each for each in visit.agents if each._own.setup.key is own.key), self)
+        return bound(original, Conversation.new(view, self.name), visit.default_model, lasting=True)
 
     @property
     def _setup(self) -> Setup:
@@ -349,7 +369,8 @@ class Agent(EventRouter):
             key = object() if self._own.setup.place else None  # An agent that calls itself leaves its scopes behind.
             child = bound(self, Conversation.of(caller.conversation.view, journal), default, key)
             definition, parents = child.setup.definition, (*caller.parent_turn_ids, turn_id)
-            definition.context, child.setup.parent_turn_ids = _values(caller.context) | definition.context, parents
+            inherited = {name: it for name, it in caller.context.items() if name not in definition.providers}
+            definition.context, child.setup.parent_turn_ids = plain_copy(inherited) | definition.context, parents
             definition.state_saving = definition.state_saving or caller.definition.state_saving
             if caller.definition.imposes_driver:
                 definition.driver, definition.imposes_driver = caller.definition.driver, True
@@ -359,7 +380,7 @@ class Agent(EventRouter):
 
         about = description or self.description or f"Ask {self.name}, another agent, to do something."
         types = self._setup.conversation.view.catalog.entity_types().values()
-        return SubAgent(self.name, types, run, name=name or self.name, description=about, parallel=parallel)
+        return SubAgent(self, types, run, name=name or self.name, description=about, parallel=parallel)
 
     def _forked(self, conversation: Conversation) -> Self:
         setup = self._setup
@@ -393,9 +414,25 @@ def definition_of(agent: Agent) -> Definition:
     return agent._own.setup.definition
 
 
-def bound(prototype: Agent, conversation: Conversation, default_model: LanguageModel, key: object = None) -> Runner:
+def with_sub_agents(agents: Iterable[Agent]) -> list[Agent]:
+    """These agents and those among their tools, at any depth."""
+    found = [*agents]
+    for agent in found:
+        tools = definition_of(agent).tools.values()
+        found += [each.agent for each in tools if isinstance(each, SubAgent) and each.agent not in found]
+    return found
+
+
+def bound(
+    prototype: Agent,
+    conversation: Conversation,
+    default_model: LanguageModel,
+    key: object = None,
+    *,
+    lasting: bool = False,
+) -> Runner:
     """What runs a copy of an agent on a conversation."""
     own, agent = prototype._own.setup, copy.copy(prototype)
     setup = Setup(agent, own.definition.copy(), conversation, key or own.key, (own.key,), default_model=default_model)
-    agent._bind(setup, lasting=False)
+    agent._bind(setup, lasting=lasting)
     return agent._own

@@ -41,7 +41,7 @@ class AgentContext(MutableMapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         if not isinstance(value := self._found(key), Lazy):
             return value
-        if (provider := self._setup.definition.providers.get(key)) is None or not provider.is_async:
+        if not value.is_async:
             resolving = self.resolve(key)
             try:
                 resolving.send(None)

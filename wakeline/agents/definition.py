@@ -33,6 +33,8 @@ class Definition:
     driver: "DriverFactory"
     policy: ErrorPolicy
     state_saving: "StateSaving | None"
+    given_entities: bool
+    """Whether its registry is the user's, and so meant to be shared, and not one in memory that came with it."""
     imposes_driver: bool = False
     """Whether its sub-agents, at any depth, use its driver in place of their own."""
     hooks: Hooks = field(default_factory=Hooks)

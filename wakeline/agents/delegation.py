@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING, Unpack
 
 from wakeline.agents.calls import Delegate
 from wakeline.agents.entries import ApprovalEntry
@@ -12,7 +13,7 @@ from wakeline.agents.setup import Setup
 from wakeline.agents.threads import queue_turn
 from wakeline.agents.turn_log import TurnLog
 from wakeline.entities.entity import Entity
-from wakeline.errors import ErrorKind, Invalid, NotFound, ToolError
+from wakeline.errors import DefinitionError, ErrorKind, Invalid, NotFound, ToolError
 from wakeline.records import log
 from wakeline.records.executions import Outcome, StopReason, ToolStatus
 from wakeline.records.messages import ToolCall
@@ -22,6 +23,10 @@ from wakeline.records.threads import Thread
 from wakeline.registry.unit import Workspace
 from wakeline.tools.binding import bind
 from wakeline.tools.calling import CallSite, failure
+from wakeline.tools.tool import Options
+
+if TYPE_CHECKING:
+    from wakeline.agents.agent import Agent
 
 MAX_DEPTH = 8
 RunChild = Callable[[Setup, Journal, str], Awaitable[None]]
@@ -39,10 +44,18 @@ class SubAgent(Delegate):
     """
 
     def __init__(
-        self, agent: str, types: Iterable[type[Entity]], run: RunChild, *, name: str, description: str, parallel: bool
+        self, agent: "Agent", types: Iterable[type[Entity]], run: RunChild, **options: Unpack[Options]
     ) -> None:
-        super().__init__(_ask, name=name, description=description, parallel=parallel, timeout=None)
-        self._agent, self._types, self._run = agent, list(types), run
+        super().__init__(_ask, **options)
+        self.agent, self._types, self._run, self.timeout = agent, list(types), run, None
+
+    def _with(self, options: Options) -> "SubAgent":
+        for option in sorted(options.keys() - {"name", "description", "parallel"}):
+            raise DefinitionError(
+                f"{self.name} is an agent, so it takes name, description and parallel, and not {option}. "
+                "Give that to the agent's own tools, and limit its time with Agent(max_seconds=...)"
+            )
+        return SubAgent(self.agent, self._types, self._run, **(self._options | options))
 
     def _entity_types(self) -> Iterator[type[Entity]]:
         return iter(self._types)
@@ -76,7 +89,7 @@ class SubAgent(Delegate):
         thread = Thread(
             tenant=parent.thread.tenant,
             id=str(uuid.uuid5(uuid.UUID(parent.thread.id), call.id)),
-            agent=self._agent,
+            agent=self.agent.name,
             owner=parent.thread.owner,
             title=None,
             created_at=now(),

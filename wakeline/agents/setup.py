@@ -132,7 +132,7 @@ class Setup:
             place.run.context if place else {},
             self.definition.context,
             place.run.context_defaults if place else {},
-            {key: Lazy(partial(self._provided, key)) for key in providers},
+            {key: Lazy(partial(self._provided, key), each.is_async) for key, each in providers.items()},
         )
 
     @property

@@ -116,6 +116,7 @@ class EntityMutations:
             await runtime.app._connect()  # Its MCP server may have been down.
         with about("name"):
             tool = runtime.app.tools._named(name)
-        site = CallSite(view, supplies=runtime.supplies_for(name, view))
-        execution = await invoke(tool, arguments, site, id_for(view, f"invoke {name}", idempotency_key))
+        with runtime.invoking(name, view) as supplies:
+            site = CallSite(view, supplies=supplies)
+            execution = await invoke(tool, arguments, site, id_for(view, f"invoke {name}", idempotency_key))
         return ToolExecutionPayload(tool_execution=ToolExecution.alone(Reader(info), execution, view.branch_id))

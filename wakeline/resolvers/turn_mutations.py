@@ -6,7 +6,7 @@ from contextlib import suppress
 from strawberry import ID
 
 from wakeline.agents.agent import definition_of
-from wakeline.agents.approvals import decide_approval, edits_of, require_may_decide
+from wakeline.agents.approvals import decide_approval, edits_of, expire_approvals, require_may_decide
 from wakeline.agents.context import from_client
 from wakeline.agents.threads import BusyPolicy, cancel_turn, queue_turn
 from wakeline.errors import Invalid, NotFound, about
@@ -24,6 +24,8 @@ enums(BusyPolicy)
 async def _settled(turn: Turn, wait: bool) -> TurnPayload:
     """Have a turn run. With `wait`, until it has finished or nothing can happen without an approval."""
     runtime, journal = turn.reader.runtime, turn.journal
+    if journal.transcript.waiting:  # A job may be gone before the next sweep.
+        await expire_approvals(journal)
     runtime.scheduler.wake(journal)
     if wait:
         await runtime.hub.until(journal, lambda: turn.entry.end or journal.transcript.waiting)

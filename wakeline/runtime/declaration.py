@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 
-from wakeline.agents.agent import Agent, definition_of
+from wakeline.agents.agent import Agent, definition_of, with_sub_agents
+from wakeline.agents.definition import Definition
 from wakeline.agents.thread_state import StateSaving
 from wakeline.entities.catalog import stored_name
 from wakeline.entities.entity import Entity
@@ -72,7 +73,10 @@ class Declaration:
 
     async def _connect(self) -> None:
         """Add the tools of the MCP servers that have not listed theirs yet, to the app and to its agents."""
-        await asyncio.gather(self.tools.connect(), *(agent.tools.connect() for agent in self.agents.values()))
+        await asyncio.gather(self.tools.connect(), *(each.tools.connect() for each in self._definitions()))
+
+    def _definitions(self) -> list[Definition]:
+        return [*map(definition_of, with_sub_agents(self.agents.values()))]
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[None]:
@@ -84,9 +88,10 @@ class Declaration:
         finally:
             self._users -= 1
             if not self._users:
-                for agent in self.agents.values():
-                    await definition_of(agent).model.close()
-                await self.tools.close()
+                for definition in (definitions := self._definitions()):
+                    await definition.model.close()
+                own = {server for each in definitions for server in each.tools._servers} - {*self.tools._servers}
+                await asyncio.gather(self.tools.close(), *(server.close() for server in own))
 
     def _agent(self, name: str) -> Agent:
         """The agent with this name. Raises `NotFound` with the names that there are."""

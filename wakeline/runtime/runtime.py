@@ -4,8 +4,8 @@ import asyncio
 import contextvars
 import logging
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 
 from wakeline.agents.agent import bound
@@ -13,6 +13,7 @@ from wakeline.agents.conversation import Conversation
 from wakeline.agents.model import LanguageModel
 from wakeline.agents.running import Runner
 from wakeline.agents.turn_log import TurnLog
+from wakeline.agents.visits import Visit, visiting
 from wakeline.errors import SetupError, Unavailable
 from wakeline.limits import LIMITS, Limits
 from wakeline.records.commits import Commit, CommitKind
@@ -67,12 +68,20 @@ class Runtime:
         """The main data as a caller sees it."""
         return replace(view_of(self.registry), principal=principal)
 
-    def supplies_for(self, tool_name: str, view: View) -> Supplies:
-        """What a tool can have injected outside a thread: whatever the first agent that has it would supply."""
+    @contextmanager
+    def invoking(self, tool_name: str, view: View) -> Iterator[Supplies]:
+        """For a call outside a thread, what can be injected: whatever the first agent that has the tool supplies."""
         agent = next((agent for agent in self.app.agents.values() if tool_name in agent.tools), None)
-        if agent is None:
-            return Supplies()
-        return self._bound(agent.name, Conversation.new(view, agent.name), object()).setup.supplies
+        with self._visiting(view) as visit:
+            if agent is None:
+                yield Supplies()
+            else:
+                runner = self._bound(agent.name, Conversation.new(view, agent.name), object())
+                visit.copies.update(dict.fromkeys(runner.setup.stands_for, runner))
+                yield runner.setup.supplies
+
+    def _visiting(self, view: View) -> AbstractContextManager[Visit]:
+        return visiting(Visit(view.principal, self.model, self.app.agents.values()))
 
     def _bound(self, agent: str, conversation: Conversation, key: object = None) -> Runner:
         runner = bound(self.app._agent(agent), conversation, self.model, key)
@@ -82,13 +91,14 @@ class Runtime:
 
     @asynccontextmanager
     async def running(self, *, sweeping: bool = True) -> AsyncIterator[None]:
-        """Run turns and deliver events until the block ends. Without `sweeping`, only turns that are started here."""
+        """Run turns and deliver events until the block ends. Without `sweeping`, only in threads woken here."""
         await self.store.ping()
         await create_indexes(view_of(self.registry))
         context = contextvars.Context()
         context.run(LIMITS.set, self.limits)
         await asyncio.create_task(self._seed(), context=context.copy())
-        jobs = [self.hub.listen, self.hub.read, self.scheduler.keep_leases, *([self.scheduler.sweep] * sweeping)]
+        self.scheduler.everywhere = sweeping
+        jobs = [self.hub.listen, self.hub.read, self.scheduler.keep_leases, self.scheduler.sweep]
         tasks = [asyncio.create_task(_for_ever(job), context=context.copy()) for job in jobs]
         connection = AsyncExitStack()
         try:
@@ -151,7 +161,8 @@ class Runtime:
     async def _run(self, turn_log: TurnLog, hand_over: Callable[[], bool]) -> None:
         thread = turn_log.journal.thread
         view = await self.view(turn_log.turn.queued.principal).on(thread.branch_id)
-        await self._bound(thread.agent, Conversation.of(view, turn_log.journal)).run(turn_log, hand_over)
+        with self._visiting(view):
+            await self._bound(thread.agent, Conversation.of(view, turn_log.journal)).run(turn_log, hand_over)
 
 
 async def _for_ever(job: Callable[[], Awaitable[None]]) -> None:

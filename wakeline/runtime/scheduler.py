@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from wakeline.agents.approvals import expire_approvals
 from wakeline.agents.deleting import erase_thread
@@ -63,6 +63,9 @@ class Scheduler:
         """For each thread whose turn is held here, when its lease was last renewed."""
         self._limits, self._sweep_seconds = limits, min(lease_seconds / 4, 1)
         self._swept_at = self._wary_until = 0.0
+        self._unfinished: dict[Address, datetime] = {}
+        """Unless it sweeps `everywhere`: the leases of the threads that were woken here, and when to look at each."""
+        self.everywhere = True
         self.stopping = False
         metrics.gauge("running_turns", "Turns that this server holds.", lambda: len(self._renewed))
 
@@ -73,6 +76,21 @@ class Scheduler:
         elif self._has_room:  # Otherwise its lease lapses, and a server with room takes it up.
             work, name = self._work(journal, take_over), f"thread {journal.thread.id}"
             self._tasks[journal] = asyncio.create_task(work, name=name, context=contextvars.Context())
+        else:
+            self._keep_in_sight(journal)
+
+    def _keep_in_sight(self, journal: Journal) -> None:
+        """With no server on the database, nobody else would take this thread's turn over or end its approvals."""
+        if self.everywhere or journal.thread.agent not in self._agents:
+            return
+        turns, address = journal.transcript.open_turns[:1], _lease_of(journal)
+        times = [now() for _ in turns]
+        if journal.transcript.waiting:
+            times = [at for each in turns[0].pending_approvals if (at := each.approval.expires_at)]
+        if times:
+            self._unfinished[address] = min(times)
+        else:
+            self._unfinished.pop(address, None)
 
     @property
     def _has_room(self) -> bool:
@@ -101,6 +119,7 @@ class Scheduler:
             finally:
                 del self._tasks[journal]
                 self._renewed.pop(journal, None)
+                self._keep_in_sight(journal)
                 if (again := self._woken.pop(journal, None)) is not None and not self.stopping:
                     self.wake(journal, take_over=again)  # It may have come after the last look.
 
@@ -149,8 +168,11 @@ class Scheduler:
         self._swept_at = time.monotonic()
         while True:
             with suppress(Unavailable):
-                await self._take_up_lapsed()
-                await self._expire()
+                if self.everywhere:
+                    await self._take_up_lapsed(await self._store.find(Lease, self._due()))
+                    await self._expire()
+                else:
+                    await self._take_up_lapsed(await self._look_at_unfinished())
             await asyncio.sleep(self._sweep_seconds)
 
     async def _lease(self, address: Address, seconds: float, **expected: object) -> bool:
@@ -161,8 +183,24 @@ class Scheduler:
             return False
         return True
 
-    async def _take_up_lapsed(self) -> None:
-        lapsed = await self._store.find(Lease, self._due())
+    async def _look_at_unfinished(self) -> list[Lease]:
+        """End those threads' approvals whose time is up, and return their leases that have lapsed."""
+        lapsed = []
+        for address in [address for address, at in self._unfinished.items() if at <= now()]:
+            with _alone(address.id):
+                journal = (await self._hub.journals(address.tenant, [address.id])).get(address.id)
+                if journal is None:
+                    self._unfinished.pop(address, None)
+                elif journal.transcript.waiting:
+                    await expire_approvals(journal)
+                    self.wake(journal)
+                elif journal not in self._tasks:
+                    self._keep_in_sight(journal)
+                    leases = await self._store.get(Lease, address.tenant, [address.id])
+                    lapsed += [lease for lease in leases.values() if lease.expires_at <= now()]
+        return lapsed
+
+    async def _take_up_lapsed(self, lapsed: list[Lease]) -> None:
         late, self._swept_at = time.monotonic() - self._swept_at - self._sweep_seconds, time.monotonic()
         # After an outage every lease has lapsed, so the servers that are alive get the time to renew theirs.
         if late > max(self._lease_seconds / 2, 1):  # With a very short lease, a busy server is always a little late.

@@ -43,6 +43,8 @@ class Lazy(NamedTuple):
     """A supply that is made only when something asks for it."""
 
     make: Callable[[], Awaitable[Any]]
+    is_async: bool = False
+    """Set for an async provider's value, which cannot be read without awaiting."""
 
 
 @dataclass(frozen=True, slots=True)

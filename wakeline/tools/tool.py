@@ -93,6 +93,10 @@ class Tool(Generic[P, T]):
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
 
+    def _with(self, options: Options) -> "Tool[P, T]":
+        """This tool with some options replaced."""
+        return type(self)(self.function, **(self._options | options))
+
     def _check_options(self) -> None:
         for unknown in self._options.keys() - Options.__annotations__.keys():
             raise DefinitionError(
@@ -223,5 +227,5 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
     if function is None:
         return lambda function: tool(function, **options)
     if isinstance(function, Tool):
-        return type(function)(function.function, **(function._options | options)) if options else function
+        return function._with(options) if options else function
     return Tool(function, **options)
