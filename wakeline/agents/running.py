@@ -28,7 +28,7 @@ from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.registry.merging import MergeReport
 from wakeline.telemetry import logging_about, span
-from wakeline.tools.arguments import as_given
+from wakeline.tools.arguments import as_given, spelled_out
 from wakeline.tools.tool import tool
 
 logger = logging.getLogger("wakeline")
@@ -87,7 +87,8 @@ class Runner:
                 each = self.setup.usable(tool(known[0] if known else each))
                 if tools.setdefault(each.name, each).function != each.function:
                     raise DefinitionError(f'Two tools are named {each.name}. Give one tool(function, name="...")')
-            calls.append(ToolCall(each if isinstance(each, str) else each.name, dict(arguments)))
+            name = each if isinstance(each, str) else each.name
+            calls.append(ToolCall(name, spelled_out(arguments, tools.get(name) or self.setup.tools.get(name))))
         if not calls:
             return []
         if run := self.setup.run:
@@ -108,6 +109,8 @@ class Runner:
                 raise NotFound(f"This agent has no approval {approval.id}")
             if approve and arguments is not None:
                 tools = {**self.setup.tools, **self._invoked}
+                if isinstance(arguments, Mapping):
+                    arguments = spelled_out(arguments, tools.get(entry.call.call.tool))
                 edits = await edits_of(entry, await as_given(arguments, self.setup.entities), tools, view, journal)
             try:
                 await decide_approval(journal, entry, view.principal, approve, reason, edits)

@@ -1,15 +1,24 @@
 """Arguments from Python as the JSON that a model would have given."""
 
+import operator
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
+from pydantic import BaseModel, RootModel, SecretBytes, SecretStr, TypeAdapter
+from pydantic.fields import FieldInfo
+
+from wakeline.entities.annotations import adapter_of, alternatives, class_of, declared_fields, inside
 from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import Encoder, Misfit
+from wakeline.entities.codec import Encoder, Misfit, values_of
 from wakeline.entities.entity import Entity
 from wakeline.entities.node import Node, map_children
+from wakeline.entities.paths import Segment
 from wakeline.entities.render import to_json
-from wakeline.records.text import well_formed
+from wakeline.limits import limits
+from wakeline.records.text import plain_copy, well_formed
 from wakeline.registry.registry import EntityRegistry
+from wakeline.tools.tool import Tool
 
 
 async def as_given(arguments: Mapping[str, Any], registry: EntityRegistry) -> Any:
@@ -29,3 +38,87 @@ async def as_given(arguments: Mapping[str, Any], registry: EntityRegistry) -> An
         await registry.register(entity)
     referring = map_children(encoded, lambda node: f"@{entities[node.lineage_id].ecs_id}")
     return well_formed({name: to_json(value, catalog) for name, value in referring.items()})
+
+
+def spelled_out(arguments: Mapping[str, Any], tool: Tool[..., Any] | None) -> dict[str, Any]:
+    """Arguments with each plain model as the fields from which the tool will get an equal one.
+
+    Raises `Invalid` for a value that would reach the tool changed.
+    """
+    takes = {each.name: each.annotation for each in tool._contract.signature.given} if tool else {}
+    try:
+        return {name: _part(name, value, alternatives(takes.get(name, Any)), 0) for name, value in arguments.items()}
+    except Misfit as misfit:
+        raise misfit.within("arguments") from None
+
+
+def _part(segment: Segment, value: Any, options: list[Any], depth: int) -> Any:
+    try:
+        return _spelled(value, options, depth)
+    except Misfit as misfit:
+        raise misfit.at(segment) from None
+
+
+def _spelled(value: Any, options: list[Any], depth: int) -> Any:
+    def part(segment: Segment, item: Any) -> Any:
+        return item if type(item) in (str, int, float) else _part(segment, item, inside(options, segment), depth + 1)
+
+    if isinstance(value, SecretStr | SecretBytes):
+        raise Misfit(
+            'a secret cannot be an argument, since arguments are recorded. Give it with Context("key") or in an entity'
+        )
+    if isinstance(value, Entity) or depth > limits().max_nesting:  # The encoder refuses what is too deep.
+        return value
+    if isinstance(value, Mapping):
+        return {key: part(key, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [part(at, item) for at, item in enumerate(value)]
+    if isinstance(value, set | frozenset):
+        items = [part(at, item) for at, item in enumerate(value)]
+        return value if all(map(operator.is_, items, value)) else items
+    return value if declared_fields(type(value)) is None else _model(value, options, depth)
+
+
+def _model(model: Any, options: list[Any], depth: int) -> Any:
+    cls, values = type(model), values_of(model)
+    classes = [each for each in map(class_of, options) if each and declared_fields(each) is not None]
+    infos = cls.model_fields if isinstance(model, BaseModel) else {}
+    excluded = {n for n, it in infos.items() if it.exclude or (it.exclude_if and it.exclude_if(values.get(n)))}
+    is_wanted = isinstance(model, tuple(map(_origin, classes)))
+    if is_wanted:
+        for name in sorted(excluded):
+            if values.get(name) != _default(infos[name]):
+                raise Misfit("is excluded from JSON, and arguments are recorded. Pass a dict to have it shown", [name])
+        if len(classes) == 1:  # In a union, the defaults may be what tells the members apart.
+            unset = infos.keys() - model.model_fields_set if infos else ()
+            excluded |= {name for name in unset if values.get(name) == _default(infos[name])}
+    annotations = declared_fields(cls) or {}
+    fields = {
+        name: _part(name, value, alternatives(annotations.get(name, Any) if is_wanted else Any), depth + 1)
+        for name, value in values.items()
+        if name not in excluded
+    }
+    if not is_wanted:
+        return model
+    try:
+        adapter: TypeAdapter[Any] = adapter_of(classes[0]) if len(classes) == 1 else TypeAdapter(reduce(operator.or_, classes))
+        again = adapter.validate_python(
+            plain_copy(values["root"] if isinstance(model, RootModel) else values), by_name=True
+        )
+    except Exception:  # Its validators may read only what its serialisers write. If not, the call fails and says why.
+        return model
+    if _origin(type(again)) is not _origin(cls):
+        raise Misfit(f"this {cls.__name__} would reach the tool as a {type(again).__name__}. Name it in the annotation")
+    if values_of(again) != values:
+        raise Misfit(f"the validators of {cls.__name__} would change it by running again. Pass their input as a dict")
+    return fields.get("root", values["root"]) if isinstance(model, RootModel) else fields
+
+
+def _origin(cls: type) -> type:
+    """A generic model without its arguments."""
+    return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
+
+
+def _default(field: FieldInfo) -> Any:
+    """What a field is whenever it is left out, or a value that equals no other."""
+    return field.default_factory() if field.default_factory in (list, dict, set) else field.default

@@ -1,9 +1,11 @@
 """A call's JSON arguments as validated Python values, with references and entities resolved."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, get_args
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from wakeline.entities.annotations import alternatives, class_of, subclasses_among
 from wakeline.entities.codec import Misfit
@@ -15,6 +17,8 @@ from wakeline.entities.wire import as_input, options_at, options_of
 from wakeline.errors import Invalid, NotFound
 from wakeline.registry.resolving import Handle, resolve_value
 from wakeline.registry.unit import Entities, Workspace
+from wakeline.tools.declared import with_lists
+from wakeline.tools.schemas import arguments_model
 from wakeline.tools.tool import Tool
 
 
@@ -47,12 +51,46 @@ async def bind(tool: Tool[..., Any], arguments: Any, space: Workspace, handles: 
         if contract.validate:
             return Bound(contract.validate(given), given)
         try:
-            validated = contract.arguments.model_validate(given)
+            values = _validated(tool, given)
         except ValidationError as error:
             raise misfit_of(error, given) from None
+        return Bound(with_lists(values) if tool._takes_iterables else values, given)
     except Misfit as misfit:
         raise Invalid(f"{spelled('', misfit.path).removeprefix('.')}: {misfit.reason}", misfit.path) from None
-    return Bound(dict(zip(annotations, validated.__dict__.values(), strict=True)), given)
+
+
+def _validated(tool: Tool[..., Any], given: dict[str, Any]) -> dict[str, Any]:
+    parameters, model = tool._contract.signature.given, tool._contract.arguments
+    try:
+        return _by_name(model.model_validate(given, by_name=True))
+    except ValidationError as error:
+        faults = _faults(error)
+        try:
+            model.model_validate(given, by_name=True, strict=False)
+        except ValidationError as lax:
+            if _faults(lax) == faults:
+                raise error from None
+    # A strict type takes a date or a tuple in the form that JSON has for it, but only from JSON text.
+    texts = {name: given[name] for name in given if any(at[0] == name for at, _ in faults) and _is_json(given[name])}
+    from_text = arguments_model(tool.name, [each for each in parameters if each.name in texts], {})
+    others = arguments_model(tool.name, [each for each in parameters if each.name not in texts], {})
+    rest = {name: value for name, value in given.items() if name not in texts}
+    values = _by_name(from_text.model_validate_json(json.dumps(texts), by_name=True))
+    return values | _by_name(others.model_validate(rest, by_name=True))
+
+
+def _by_name(arguments: BaseModel) -> dict[str, Any]:
+    return {str(field.alias): arguments.__dict__[name] for name, field in type(arguments).model_fields.items()}
+
+
+def _faults(error: ValidationError) -> set[tuple[tuple[Segment, ...], str]]:
+    return {(each["loc"], each["type"]) for each in error.errors()}
+
+
+def _is_json(value: Any) -> bool:
+    with suppress(TypeError, ValueError):
+        return bool(json.dumps(value))
+    return False
 
 
 class _Binder:

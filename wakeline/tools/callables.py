@@ -9,7 +9,7 @@ from wakeline.errors import DefinitionError, NotFound
 from wakeline.records.executions import ToolExecution
 from wakeline.registry.registry import EntityRegistry, view_of
 from wakeline.storage.memory import MemoryStore
-from wakeline.tools.arguments import as_given
+from wakeline.tools.arguments import as_given, spelled_out
 from wakeline.tools.calling import INJECTED, CallSite
 from wakeline.tools.invoking import invoke
 from wakeline.tools.mcp import MCPTools
@@ -98,7 +98,7 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
         await self.connect()
         called, view = self._named(name), view_of(self.entities)
         called._contract.signature.check(INJECTED)
-        return await invoke(called, await as_given(arguments, self.entities), CallSite(view))
+        return await invoke(called, await as_given(spelled_out(arguments, called), self.entities), CallSite(view))
 
     def __getitem__(self, name: str) -> Tool[..., Any]:
         return self._tools[name]

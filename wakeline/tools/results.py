@@ -1,7 +1,7 @@
 """What a tool returned: new roots to store, and JSON to show."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -23,7 +23,23 @@ from wakeline.errors import Invalid
 from wakeline.records.executions import Outcome, Output
 from wakeline.records.text import require_size, well_formed
 from wakeline.registry.unit import Entities, Workspace
+from wakeline.tools.declared import items_of
 from wakeline.tools.tool import Tool
+
+
+class _Encoder(Encoder):
+    """Keeps what each iterator gave, since a result is encoded more than once."""
+
+    def __init__(self, catalog: Catalog, child: Callable[[Entity], Node], read: dict[Iterator[Any], list[Any]]) -> None:
+        super().__init__(catalog, child)
+        self._read = read
+
+    def _other(self, value: Any, depth: int) -> Value:
+        if not isinstance(value, Iterator):
+            return super()._other(value, depth)
+        if value not in self._read:
+            self._read[value] = items_of(value)
+        return self.value(self._read[value], depth)
 
 
 class Result:
@@ -36,6 +52,7 @@ class Result:
         except ValidationError as error:
             raise misfit_of(error, value).within(f"The result of {tool.name}") from None
         self._entities: list[Entity] = []
+        self._read: dict[Iterator[Any], list[Any]] = {}
         self._as_loaded: set[int] = set()
         """Copies from before the tool's edits, by `id`."""
         self._encoded(self._collect)
@@ -46,7 +63,7 @@ class Result:
 
     def _encoded(self, child: Callable[[Entity], Node]) -> Value:
         try:
-            return Encoder(self._tool._results, child).value(self._value)
+            return _Encoder(self._tool._results, child, self._read).value(self._value)
         except Misfit as misfit:
             raise misfit.within(f"The result of {self._tool.name}") from None
 
@@ -123,7 +140,7 @@ class Result:
             stored = None if id(entity) in self._as_loaded else nodes.get(entity.lineage_id)
             return stored or drafter.node(entity)
 
-        encoded = self._encoded(child)
+        encoded = self._tool._narrowed(self._encoded(child))
         data = well_formed(to_json(encoded, self._tool._results))
         require_size(f"The result of {self._tool.name}", len(dump_json(data)))
         found = [((), encoded)] if type(encoded) is Node else slots(encoded)

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
@@ -10,12 +10,12 @@ from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack,
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
-from wakeline.entities.annotations import classes_in, declared_fields
 from wakeline.entities.catalog import Catalog
 from wakeline.entities.entity import Entity
 from wakeline.errors import DefinitionError
 from wakeline.tools import schemas
 from wakeline.tools.conditions import Condition
+from wakeline.tools.declared import Narrower, classes_within
 from wakeline.tools.injection import Parameter, Signature, UndefinedName
 from wakeline.tools.isolation.isolated import Isolated
 
@@ -142,6 +142,8 @@ class Tool(Generic[P, T]):
                 raise DefinitionError(f"{self.name} is a method. Make the tool from an object's: tool(it.{self.name})")
             if annotation is inspect.Parameter.empty:
                 raise DefinitionError(f"{self.name}({name}) has no annotation. Give it a type, such as {name}: str")
+            if Generator in classes_within(annotation):
+                raise DefinitionError(f"{self.name}({name}): a model cannot give a generator. Take a list or Iterable")
         if signature.returns is inspect.Parameter.empty:
             raise DefinitionError(f"{self.name} has no return annotation. Give it one, such as -> None")
         if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
@@ -179,17 +181,16 @@ class Tool(Generic[P, T]):
     def _entity_types(self) -> Iterator[type[Entity]]:
         """The entity classes that it takes or gives."""
         signature = self._contract.signature
-        pending = [
-            cls for each in (*(p.annotation for p in signature.given), signature.returns) for cls in classes_in(each)
-        ]
-        for cls in pending:
-            if issubclass(cls, Entity):
-                yield cls
-            else:
-                inner = (
-                    each for annotation in (declared_fields(cls) or {}).values() for each in classes_in(annotation)
-                )
-                pending += [each for each in inner if each not in pending]
+        classes = classes_within(*(each.annotation for each in signature.given), signature.returns)
+        return (cls for cls in classes if issubclass(cls, Entity))
+
+    @cached_property
+    def _takes_iterables(self) -> bool:
+        return Iterable in classes_within(*(each.annotation for each in self._contract.signature.given))
+
+    @cached_property
+    def _narrowed(self) -> Narrower:
+        return Narrower(self._contract.signature.returns, self._results)
 
 
 def _docstring_of(function: Callable[..., Any]) -> str | None:

@@ -1,0 +1,109 @@
+"""Values as their annotations describe them, where validation leaves them otherwise."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Annotated, Any, get_args, get_origin
+
+from pydantic import SerializeAsAny, ValidationError
+
+from wakeline.entities.annotations import (
+    alternatives,
+    annotated_fields,
+    class_of,
+    classes_in,
+    declared_fields,
+    inside,
+    parts_of,
+)
+from wakeline.entities.catalog import Catalog
+from wakeline.entities.codec import Misfit
+from wakeline.entities.entity import Entity
+from wakeline.entities.node import COLLECTIONS, Value, key_text, tag_of
+from wakeline.entities.paths import Segment
+from wakeline.entities.validation import misfit_of
+from wakeline.limits import limits
+
+
+def classes_within(*annotations: Any) -> list[type]:
+    """The classes that annotations mention, and those in the fields of any that is not an entity."""
+    found = [cls for each in annotations for cls in classes_in(each)]
+    for cls in found:
+        fields = {} if issubclass(cls, Entity) else declared_fields(cls) or {}
+        found += [each for annotation in fields.values() for each in classes_in(annotation) if each not in found]
+    return found
+
+
+def items_of(iterator: Iterator[Any]) -> list[Any]:
+    """What an iterator gives. Pydantic makes one of an `Iterable`, which checks items as it goes. Raises `Misfit`."""
+    most = limits().max_value_bytes // 2  # An item takes two bytes of JSON or more.
+    try:
+        items = [*islice(iterator, most + 1)]
+    except ValidationError as error:
+        raise Misfit(misfit_of(error, None).reason, error.errors()[0]["loc"]) from None
+    if len(items) > most:
+        raise Misfit(f"has more than {most} items, or no end")
+    return items
+
+
+def with_lists(value: Any) -> Any:
+    """A validated value with a list for each iterator, so that it can be read twice. Raises `Misfit`."""
+
+    def each(items: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+        done = {}
+        for segment, item in items:
+            try:
+                done[segment] = with_lists(item)
+            except Misfit as misfit:
+                raise misfit.at(segment) from None
+        return done
+
+    value = items_of(value) if isinstance(value, Iterator) else value
+    if type(value) is dict:
+        return each(value.items())
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))(each(enumerate(value)).values())
+    if declared_fields(type(value)) and not isinstance(value, Entity):
+        for name, item in each((name, getattr(value, name)) for name in declared_fields(type(value)) or ()).items():
+            object.__setattr__(value, name, item)
+    return value
+
+
+class Narrower:
+    """Leaves out what a subclass adds to the plain model that an annotation names, as Pydantic does."""
+
+    def __init__(self, annotation: Any, catalog: Catalog) -> None:
+        self._options, self._catalog = alternatives(annotation), catalog
+        models = {cls for cls in classes_within(annotation) if declared_fields(cls) and not issubclass(cls, Entity)}
+        written = [annotation, *(each for cls in models for each in annotated_fields(cls).values())]
+        marked = [each for whole in written for each in parts_of(whole) if _is_marked(each)]
+        self._bases = {cls for cls in models if not getattr(cls, "model_config", {}).get("polymorphic_serialization")}
+        self._bases.difference_update(*map(classes_in, marked))
+
+    def __call__(self, value: Value) -> Value:
+        return self._narrowed(value, self._options) if self._bases else value
+
+    def _narrowed(self, value: Any, options: list[Any]) -> Value:
+        def part(segment: Segment, item: Value) -> Value:
+            return self._narrowed(item, inside(options, segment)) if type(item) is list else item
+
+        tag = tag_of(value)
+        if tag in COLLECTIONS:
+            return [tag, [part(at, item) for at, item in enumerate(value[1])]]
+        if tag == "dict":
+            return [tag, value[1], [part(key_text(key), item) for key, item in zip(value[1], value[2], strict=True)]]
+        if tag != "model":
+            return value
+        own, named = self._catalog.named(value[1]), [*map(class_of, options)]
+        cls = next((base for base in own.__mro__ if base in named), own)
+        cls = cls if cls in self._bases else own
+        fields = declared_fields(cls) or {}
+        kept = {name: item for name, item in value[2].items() if cls is own or name in fields}
+        return [
+            tag,
+            self._catalog.name_of(cls),
+            {name: self._narrowed(item, alternatives(fields.get(name, Any))) for name, item in kept.items()},
+        ]
+
+
+def _is_marked(annotation: Any) -> bool:
+    return get_origin(annotation) is Annotated and any(type(each) is SerializeAsAny for each in get_args(annotation))
