@@ -48,6 +48,11 @@ class Aliased(BaseModel):
     first_name: str = Field(alias="firstName")
 
 
+class Shifted(BaseModel):
+    old: int = Field(0, alias="new")
+    new: int = Field(0, alias="newer")
+
+
 class Strict(BaseModel):
     model_config = ConfigDict(strict=True)
     day: date
@@ -175,6 +180,8 @@ async def test_a_strict_model_takes_json_beside_an_entity_and_stays_strict():
     ("annotation", "value"),
     [
         (Aliased, Aliased(firstName="Ann")),
+        (Shifted, Shifted(new=1)),
+        (Shifted, Shifted(new=1, newer=2)),
         (Strict, Strict(day=date(2020, 1, 1), pair=(1, 2))),
         (list[Priced], [Priced(price=1.25)]),
         (Annotated[Cat | Dog, Field(discriminator="kind")], Dog()),

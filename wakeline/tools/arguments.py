@@ -83,35 +83,43 @@ def _model(model: Any, options: list[Any], depth: int) -> Any:
     cls, values = type(model), values_of(model)
     classes = [each for each in map(class_of, options) if each and declared_fields(each) is not None]
     infos = cls.model_fields if isinstance(model, BaseModel) else {}
-    excluded = {n for n, it in infos.items() if it.exclude or (it.exclude_if and it.exclude_if(values.get(n)))}
-    is_wanted = isinstance(model, tuple(map(_origin, classes)))
-    if is_wanted:
-        for name in sorted(excluded):
-            if values.get(name) != _default(infos[name]):
-                raise Misfit("is excluded from JSON, and arguments are recorded. Pass a dict to have it shown", [name])
-        if len(classes) == 1:  # In a union, the defaults may be what tells the members apart.
-            unset = infos.keys() - model.model_fields_set if infos else ()
-            excluded |= {name for name in unset if values.get(name) == _default(infos[name])}
-    annotations = declared_fields(cls) or {}
-    fields = {
-        name: _part(name, value, alternatives(annotations.get(name, Any) if is_wanted else Any), depth + 1)
-        for name, value in values.items()
-        if name not in excluded
-    }
-    if not is_wanted:
+    left_out = {n for n, it in infos.items() if it.exclude or (it.exclude_if and it.exclude_if(values.get(n)))}
+    if not isinstance(model, tuple(map(_origin, classes))):  # The tool takes its JSON, which must hold no mask.
+        _spelled({name: value for name, value in values.items() if name not in left_out}, [Any], depth)
         return model
+    at_default = {name for name, info in infos.items() if values.get(name) == _default(info)}
+    for name in sorted(left_out - at_default):
+        raise Misfit("is excluded from JSON, and arguments are recorded. Pass a dict to have it shown", [name])
+    if isinstance(model, RootModel):
+        data = values["root"]
+        spelled = _spelled(data, alternatives(infos["root"].annotation), depth + 1)
+    else:
+        if (
+            isinstance(model, BaseModel) and len(classes) == 1
+        ):  # In a union, the defaults may be what tells the members apart.
+            left_out |= at_default - model.model_fields_set
+        data = {name: value for name, value in values.items() if name not in left_out}
+        spelled = {_key(cls, name): value for name, value in _spelled(data, [cls], depth).items()}
     try:
-        adapter: TypeAdapter[Any] = adapter_of(classes[0]) if len(classes) == 1 else TypeAdapter(reduce(operator.or_, classes))
-        again = adapter.validate_python(
-            plain_copy(values["root"] if isinstance(model, RootModel) else values), by_name=True
-        )
+        adapter: Any = adapter_of(classes[0]) if len(classes) == 1 else TypeAdapter(reduce(operator.or_, classes))
+        again = adapter.validate_python(plain_copy(data), by_name=True, by_alias=False)
     except Exception:  # Its validators may read only what its serialisers write. If not, the call fails and says why.
         return model
     if _origin(type(again)) is not _origin(cls):
         raise Misfit(f"this {cls.__name__} would reach the tool as a {type(again).__name__}. Name it in the annotation")
     if values_of(again) != values:
         raise Misfit(f"the validators of {cls.__name__} would change it by running again. Pass their input as a dict")
-    return fields.get("root", values["root"]) if isinstance(model, RootModel) else fields
+    return spelled
+
+
+def _key(cls: type, name: str) -> str:
+    """What the input schema calls a field."""
+    if not (
+        issubclass(cls, BaseModel) and name in cls.model_fields and cls.model_config.get("validate_by_alias", True)
+    ):
+        return name
+    alias = cls.model_fields[name].validation_alias
+    return next((each for each in getattr(alias, "choices", [alias]) if isinstance(each, str)), name)
 
 
 def _origin(cls: type) -> type:

@@ -1,7 +1,7 @@
 """A call's JSON arguments as validated Python values, with references and entities resolved."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, get_args
 
@@ -54,19 +54,21 @@ async def bind(tool: Tool[..., Any], arguments: Any, space: Workspace, handles: 
             values = _validated(tool, given)
         except ValidationError as error:
             raise misfit_of(error, given) from None
-        return Bound(with_lists(values) if tool._takes_iterables else values, given)
+        is_lazy = Iterable in tool._taken or Generator in tool._taken
+        return Bound(with_lists(values) if is_lazy else values, given)
     except Misfit as misfit:
         raise Invalid(f"{spelled('', misfit.path).removeprefix('.')}: {misfit.reason}", misfit.path) from None
 
 
 def _validated(tool: Tool[..., Any], given: dict[str, Any]) -> dict[str, Any]:
     parameters, model = tool._contract.signature.given, tool._contract.arguments
+    by_name = tool._takes_names or None
     try:
-        return _by_name(model.model_validate(given, by_name=True))
+        return _values_of(model.model_validate(given, by_name=by_name))
     except ValidationError as error:
         faults = _faults(error)
         try:
-            model.model_validate(given, by_name=True, strict=False)
+            model.model_validate(given, by_name=by_name, strict=False)
         except ValidationError as lax:
             if _faults(lax) == faults:
                 raise error from None
@@ -75,11 +77,11 @@ def _validated(tool: Tool[..., Any], given: dict[str, Any]) -> dict[str, Any]:
     from_text = arguments_model(tool.name, [each for each in parameters if each.name in texts], {})
     others = arguments_model(tool.name, [each for each in parameters if each.name not in texts], {})
     rest = {name: value for name, value in given.items() if name not in texts}
-    values = _by_name(from_text.model_validate_json(json.dumps(texts), by_name=True))
-    return values | _by_name(others.model_validate(rest, by_name=True))
+    values = _values_of(from_text.model_validate_json(json.dumps(texts), by_name=by_name))
+    return values | _values_of(others.model_validate(rest, by_name=by_name))
 
 
-def _by_name(arguments: BaseModel) -> dict[str, Any]:
+def _values_of(arguments: BaseModel) -> dict[str, Any]:
     return {str(field.alias): arguments.__dict__[name] for name, field in type(arguments).model_fields.items()}
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
@@ -10,6 +10,8 @@ from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack,
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
+from wakeline.entities.aliases import has_ambiguous_names
+from wakeline.entities.annotations import classes_in
 from wakeline.entities.catalog import Catalog
 from wakeline.entities.entity import Entity
 from wakeline.errors import DefinitionError
@@ -142,7 +144,7 @@ class Tool(Generic[P, T]):
                 raise DefinitionError(f"{self.name} is a method. Make the tool from an object's: tool(it.{self.name})")
             if annotation is inspect.Parameter.empty:
                 raise DefinitionError(f"{self.name}({name}) has no annotation. Give it a type, such as {name}: str")
-            if Generator in classes_within(annotation):
+            if Generator in classes_in(annotation):
                 raise DefinitionError(f"{self.name}({name}): a model cannot give a generator. Take a list or Iterable")
         if signature.returns is inspect.Parameter.empty:
             raise DefinitionError(f"{self.name} has no return annotation. Give it one, such as -> None")
@@ -185,8 +187,14 @@ class Tool(Generic[P, T]):
         return (cls for cls in classes if issubclass(cls, Entity))
 
     @cached_property
-    def _takes_iterables(self) -> bool:
-        return Iterable in classes_within(*(each.annotation for each in self._contract.signature.given))
+    def _taken(self) -> list[type]:
+        """The classes in its arguments."""
+        return classes_within(*(each.annotation for each in self._contract.signature.given))
+
+    @cached_property
+    def _takes_names(self) -> bool:
+        """Whether a field can go by its name as well as its alias, with no doubt about which is meant."""
+        return not any(map(has_ambiguous_names, self._taken))
 
     @cached_property
     def _narrowed(self) -> Narrower:
