@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import replace
+from types import MethodType
 from typing import TYPE_CHECKING, Unpack
 
 from wakeline.agents.calls import Delegate
@@ -33,7 +34,7 @@ RunChild = Callable[[Setup, Journal, str], Awaitable[None]]
 """Runs the sub-agent's thread, given the agent that calls it and that one's turn."""
 
 
-def _ask(prompt: str) -> str:
+def _ask(agent: object, prompt: str) -> str:
     raise ToolError("This tool is an agent, and only another agent's turn can call it")
 
 
@@ -46,7 +47,7 @@ class SubAgent(Delegate):
     def __init__(
         self, agent: "Agent", types: Iterable[type[Entity]], run: RunChild, **options: Unpack[Options]
     ) -> None:
-        super().__init__(_ask, **options)
+        super().__init__(MethodType(_ask, agent), **options)  # Tools are told apart by their functions.
         self.agent, self._types, self._run, self.timeout = agent, list(types), run, None
 
     def _with(self, options: Options) -> "SubAgent":

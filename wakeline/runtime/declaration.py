@@ -57,7 +57,7 @@ class Declaration:
             if self.agents.setdefault(agent.name, agent) is not agent:
                 raise DefinitionError(f"Two agents are named {agent.name}. Give each its own name")
             for name, tool in definition_of(agent).tools.items():
-                if name not in self.tools or self.tools[name].function is not tool.function:
+                if name not in self.tools or self.tools[name].function != tool.function:
                     self.tools.register(name, tool)
                 elif name not in own:  # The order of the agents must not decide whether `toolInvoke` asks.
                     self.tools._tools[name] = max(self.tools[name], tool, key=_strictness)
