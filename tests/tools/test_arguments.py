@@ -4,6 +4,7 @@ from typing import Any
 
 import pytest
 from pydantic import BaseModel
+from typing_extensions import TypedDict
 
 from tests.tools.models import Project, Task
 from wakeline import Agent, CallableRegistry, Context, Entities, Principal, ToolCall, ToolStatus
@@ -136,3 +137,16 @@ async def test_an_injected_parameter_cannot_be_given():
     tools = Agent(tools=[whoami]).tools
     assert (await tools.execute("whoami")).result == "guest []"
     assert 'no argument "user"' in (await tools.execute("whoami", user="admin")).error
+
+
+async def test_a_model_can_be_given_for_a_typed_dict():
+    class Wanted(TypedDict):
+        size: int
+
+    class Given(BaseModel):
+        size: int
+
+    def take(value: Wanted) -> int:
+        return value["size"]
+
+    assert (await CallableRegistry([take]).execute("take", value=Given(size=3))).result == 3

@@ -84,7 +84,7 @@ def _model(model: Any, options: list[Any], depth: int) -> Any:
     classes = [each for each in map(class_of, options) if each and declared_fields(each) is not None]
     infos = cls.model_fields if isinstance(model, BaseModel) else {}
     left_out = {n for n, it in infos.items() if it.exclude or (it.exclude_if and it.exclude_if(values.get(n)))}
-    if not isinstance(model, tuple(map(_origin, classes))):  # The tool takes its JSON, which must hold no mask.
+    if set(map(_origin, classes)).isdisjoint(cls.__mro__):  # The tool takes its JSON, which must hold no mask.
         _spelled({name: value for name, value in values.items() if name not in left_out}, [Any], depth)
         return model
     at_default = {name for name, info in infos.items() if values.get(name) == _default(info)}
@@ -94,9 +94,8 @@ def _model(model: Any, options: list[Any], depth: int) -> Any:
         data = values["root"]
         spelled = _spelled(data, alternatives(infos["root"].annotation), depth + 1)
     else:
-        if (
-            isinstance(model, BaseModel) and len(classes) == 1
-        ):  # In a union, the defaults may be what tells the members apart.
+        # In a union, the defaults may be what tells the members apart.
+        if isinstance(model, BaseModel) and len(classes) == 1:
             left_out |= at_default - model.model_fields_set
         data = {name: value for name, value in values.items() if name not in left_out}
         spelled = {_key(cls, name): value for name, value in _spelled(data, [cls], depth).items()}
