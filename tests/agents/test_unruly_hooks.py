@@ -31,3 +31,14 @@ async def test_a_hook_that_edits_arguments_in_place_changes_the_call_and_not_wha
     agent.hook("before_tool")(lambda state: state.hook_context.call.arguments.update(text="edited"))
     await agent.call("Go")
     assert (results(agent), agent.messages[1].calls[0].arguments) == (["edited"], {"text": "hi"})
+
+
+async def test_an_assigned_integer_that_json_cannot_read_back_stays_out_of_the_log():
+    agent = playing([DONE])
+
+    @agent.hook("before_step")
+    def assign(state):
+        agent.context["huge"] = 10**5000
+        return state
+
+    assert (await agent.call("Go")).text == "Done."

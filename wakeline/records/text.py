@@ -7,6 +7,9 @@ from wakeline.entities.paths import spelled
 from wakeline.errors import Invalid, LimitExceeded
 from wakeline.limits import limits, require_within
 
+_MOST_BITS = 14_000
+"""Of an integer. The JSON parser reads none of more than 4,300 digits."""
+
 
 def require_size(what: str, size: int, *field: str) -> None:
     """Raise `LimitExceeded` if a message or result is larger than one may be."""
@@ -59,7 +62,8 @@ def plain_json(value: Any, what: str) -> Any:
             return {key: copied(each, (*path, key)) for key, each in item.items()}
         if isinstance(item, list | tuple):
             return [copied(each, (*path, at)) for at, each in enumerate(item)]
-        if isinstance(item, str | int | float | None) and well_formed(item) == item:
+        is_too_long = isinstance(item, int) and item.bit_length() > _MOST_BITS
+        if isinstance(item, str | int | float | None) and well_formed(item) == item and not is_too_long:
             return item
         kind = "a dict whose keys are not all text" if isinstance(item, dict) else f"this {type(item).__name__}"
         raise Invalid(f"{spelled(what, path)} is stored as JSON, which cannot hold {kind}. Convert it first")
