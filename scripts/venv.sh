@@ -13,7 +13,7 @@ is_new_enough() {
 }
 
 create_venv() {
-    for python in python3 python python3.13 python3.12 python3.11 python3.14; do
+    for python in python3 python python3.13 python3.12 python3.11 python3.14 python3.15; do
         if is_new_enough "$python"; then
             echo "Creating $venv" >&2
             "$python" -m venv --clear --without-pip "$venv" || fail "Could not create $venv: see the message above."

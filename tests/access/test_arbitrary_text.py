@@ -118,7 +118,7 @@ places = joined(" ", "9" * 19, "9" * 19 + " a", "1 ")
 
 
 @many
-@given(texts | places.map(lambda it: base64.b64encode(it.encode(errors="replace")).decode()))
+@given(texts | places.map(lambda it: base64.urlsafe_b64encode(it.encode(errors="replace")).decode()))
 @example(base64.b64encode(f"{2**63} a".encode()).decode())
 def test_any_cursor_is_a_place_that_mongodb_can_hold_or_is_refused(cursor):
     with suppress(WakelineError):

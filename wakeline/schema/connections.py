@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
@@ -17,6 +18,7 @@ from wakeline.storage.store import Query, Store
 T = TypeVar("T")
 Item = TypeVar("Item")
 R = TypeVar("R", bound=OrderedRecord)
+_BASE64 = re.compile(r"[A-Za-z0-9_-]*=*")
 _POSITION = re.compile(r"([0-9]{1,19}) ([ -~]{1,200})")
 
 
@@ -82,10 +84,10 @@ def not_a_cursor(cursor: str) -> Invalid:
 
 def place_in(cursor: str) -> str:
     """The text in a cursor."""
-    try:
-        return base64.urlsafe_b64decode(cursor).decode()
-    except ValueError:
-        raise not_a_cursor(cursor) from None
+    with suppress(ValueError):
+        if _BASE64.fullmatch(cursor):  # The decoder would pass over other characters, and from Python 3.15 warn.
+            return base64.urlsafe_b64decode(cursor).decode()
+    raise not_a_cursor(cursor)
 
 
 def position(cursor: str | None) -> tuple[int, str] | None:
