@@ -6,10 +6,12 @@ from pydantic import BaseModel, computed_field, create_model
 from typing_extensions import TypeAliasType, TypedDict
 
 from wakeline import (
+    Agent,
     App,
     BigInt,
     ConflictError,
     DefinitionError,
+    DeterministicDriver,
     Entity,
     EntityRegistry,
     Indexed,
@@ -17,6 +19,7 @@ from wakeline import (
     MemoryStore,
     Owner,
     Principal,
+    Reply,
 )
 from wakeline.entities.catalog import Catalog
 from wakeline.entities.markers import indexed_paths
@@ -155,3 +158,15 @@ def test_a_subclass_cannot_drop_a_marker_by_declaring_its_field_again(marker):
 
     with pytest.raises(DefinitionError, match=rf"Careless\.user is declared again without the {marker.__name__}"):
         Catalog([Base]).entity_types()
+
+
+async def test_a_tool_can_return_a_plain_model_that_reuses_the_type_of_a_key():
+    class Stock(BaseModel):
+        sku: Annotated[str, Key]
+
+    def count() -> Stock:
+        return Stock(sku="tea")
+
+    agent = Agent(tools=[count], driver=DeterministicDriver.playing([Reply(calls=[("count", {})]), Reply("Done")]))
+    await agent.call("Count")
+    assert [each.text for each in agent.messages if each.call_id] == ['{"sku":"tea"}']

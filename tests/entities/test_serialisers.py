@@ -164,3 +164,21 @@ def test_a_child_that_moves_out_of_sight_is_masked_from_then_on():
         ("moved", {"label": "old1", "coins": []}, MASK),
         ("modified", "old1", MASK),
     ]
+
+
+def test_a_parent_is_serialised_no_more_often_for_many_conflicts_than_for_one():
+    calls = []
+
+    class Jar(Entity):
+        purses: Annotated[list[Purse], PlainSerializer(lambda purses: calls.append(1) or len(purses))]
+
+    def serialisations(size):
+        base = Jar(purses=[Purse() for _ in range(size)])
+        sides = [base.model_copy(deep=True) for _ in range(2)]
+        for purse in (purse for side in sides for purse in side.purses):
+            purse.label = "new2"
+        calls.clear()
+        assert [each.current for each in merge(base, *sides).conflicts] == [MASK] * size
+        return len(calls)
+
+    assert serialisations(10) == serialisations(1) > 0

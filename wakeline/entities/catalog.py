@@ -104,7 +104,8 @@ class Plan:
 @per_class
 def plan_of(cls: type[BaseModel]) -> Plan:
     """The plan of a model whose annotations are all defined."""
-    check_markers(cls)
+    if issubclass(cls, Entity):
+        check_markers(cls)
     fields, decorators = cls.model_fields, cls.__pydantic_decorators__
     serialised = {name for each in decorators.field_serializers.values() for name in each.info.fields}
     serialised |= {
@@ -182,8 +183,10 @@ class Catalog:
         if cls in self._names or cls in _ABSTRACT:
             return
         mentioned = list(_mentioned(cls))
-        if not issubclass(cls, BaseModel):  # A model is checked with its plan.
+        # An entity is checked with its plan. What is never stored, such as a tool's result, may reuse a key's alias.
+        if not (self._open or issubclass(cls, Entity)):
             check_markers(cls)
+        if not issubclass(cls, BaseModel):
             _refuse_serialisers(cls)
         if is_named(cls):
             self._name(cls)

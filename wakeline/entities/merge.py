@@ -61,10 +61,10 @@ class Conflict:
     incoming: Any
 
     @classmethod
-    def _at(cls, place: Place, path: Path, reason: str, *values: Value, catalog: Catalog | None = None) -> "Conflict":
+    def _at(cls, place: Place, path: Path, reason: str, *values: Value, hidden: Hidden | None = None) -> "Conflict":
         """A conflict over a value of the entity at this place, given its base, current and incoming encodings."""
-        hidden = place in Hidden(catalog)
-        shown = [MASK if hidden and it is not ABSENT else to_json_at(place.node, path, it, catalog) for it in values]
+        masked, catalog = (place in hidden, hidden.catalog) if hidden else (False, None)
+        shown = [MASK if masked and it is not ABSENT else to_json_at(place.node, path, it, catalog) for it in values]
         node, root, path = place.node, place.root, (*place.path, *path)
         message = f"{spelled(root.type, path)} {reason}"
         return cls(node.lineage_id, node.type, root.lineage_id, pointer(path), message, *shown)
@@ -135,7 +135,7 @@ class _Merger:
     ) -> None:
         self.base, self.ours, self.theirs = base, ours, theirs
         self.winner, self.loser = (theirs, ours) if policy is ConflictPolicy.OVERWRITE else (ours, theirs)
-        self.catalog, self.removals_agree = catalog, removals_agree
+        self.catalog, self.hidden, self.removals_agree = catalog, Hidden(catalog), removals_agree
         self.conflicts: list[Conflict] = []
         self.pinned: set[str] = set()
         self.placed: set[str] = set()
@@ -156,7 +156,7 @@ class _Merger:
 
     def about(self, lineage_id: str, reason: str) -> Conflict:
         nodes = (side.node(lineage_id) for side in (self.base, self.ours, self.theirs))
-        return Conflict._at(self.place(lineage_id), (), reason, *nodes, catalog=self.catalog)
+        return Conflict._at(self.place(lineage_id), (), reason, *nodes, hidden=self.hidden)
 
     def moves(self) -> list[Conflict]:
         """The conflicts over entities that each side took somewhere else."""
@@ -251,7 +251,7 @@ class _Merger:
             self.conflicts.append(self.about(base.lineage_id, reason))
         else:
             assert owner is not None
-            self.conflicts.append(Conflict._at(owner, path, reason, base, ours, theirs, catalog=self.catalog))
+            self.conflicts.append(Conflict._at(owner, path, reason, base, ours, theirs, hidden=self.hidden))
         return ours if self.winner is self.ours else theirs
 
     def container(self, base: Value, ours: Value, theirs: Value, owner: Place | None, path: Path) -> Value:
@@ -268,7 +268,7 @@ class _Merger:
         order, clash = weave(list(old), list(mine), list(yours), ours_win=self.winner is self.ours)
         if clash and tag in SEQUENCES and owner:
             reason = "was reordered in two ways"
-            self.conflicts.append(Conflict._at(owner, path, reason, base, ours, theirs, catalog=self.catalog))
+            self.conflicts.append(Conflict._at(owner, path, reason, base, ours, theirs, hidden=self.hidden))
         merged = {}
         for key in [*order, *(key for key in old if key not in mine and key not in yours)]:
             segment = (mine.get(key) or old.get(key) or yours[key])[0]

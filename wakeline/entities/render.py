@@ -86,7 +86,7 @@ class Hidden:
     """The entities that the JSON of a root leaves out or changes. It remembers what it works out about each parent."""
 
     def __init__(self, catalog: Catalog | None) -> None:
-        self._catalog = catalog
+        self.catalog = catalog
         self._by_parent: dict[int, tuple[Node, set[Node]]] = {}
 
     def __contains__(self, place: Place) -> bool:
@@ -95,7 +95,7 @@ class Hidden:
 
     def _children(self, parent: Node) -> set[Node]:
         if id(parent) not in self._by_parent:  # Two versions of a lineage are equal, and may hide different children.
-            self._by_parent[id(parent)] = parent, set(_hidden_in(parent, self._catalog) if self._catalog else ())
+            self._by_parent[id(parent)] = parent, set(_hidden_in(parent, self.catalog) if self.catalog else ())
         return self._by_parent[id(parent)][1]
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from typing import Any, get_args
@@ -34,13 +34,23 @@ def always(_: Any) -> bool:
 
 def stored_in(entity: Entity) -> Excuse:
     """The excuse for the dates in the version that an entity was loaded or cloned from."""
+    dates: set[str] = set()
 
     def is_stored(value: Any) -> bool:
         identity, scalar = identity_of(entity), scalar_of(type(value))
         node = identity.node or identity.source
-        return bool(node and scalar and canonical([scalar.tag, scalar.encode(value)]) in canonical(node.data))
+        if node and not dates:
+            dates.update(_dates_in(node.data))
+        return bool(scalar and canonical([scalar.tag, scalar.encode(value)]) in dates)
 
     return is_stored
+
+
+def _dates_in(value: Any) -> Iterator[str]:
+    if isinstance(value, list) and len(value) == 2 and value[0] in ("date", "datetime"):
+        yield canonical(value)
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _dates_in(part)
 
 
 def validated(

@@ -6,6 +6,7 @@ from wakeline.entities.diff import Change, diff_trees
 from wakeline.entities.entity import new_id
 from wakeline.entities.merge import Conflict, ConflictPolicy
 from wakeline.entities.node import ABSENT, Forest, Place
+from wakeline.entities.render import Hidden
 from wakeline.errors import LimitExceeded
 from wakeline.records.commits import Branch, BranchStatus, CommitKind
 from wakeline.records.versions import Head
@@ -69,10 +70,10 @@ async def merge_branch(
 def _held_twice(roots: Forest, view: View) -> list[Conflict]:
     """A fork of a branch can have pinned two roots on each side of a move between them."""
     seen: set[str] = set()
-    conflicts, reason = [], "is in two roots on this branch"
+    conflicts, reason, hidden = [], "is in two roots on this branch", Hidden(view.catalog)
     for place in (place for root in roots.values() for place in Place(root).walk()):
         if place.node.lineage_id in seen:
-            conflicts.append(Conflict._at(place, (), reason, ABSENT, ABSENT, place.node, catalog=view.catalog))
+            conflicts.append(Conflict._at(place, (), reason, ABSENT, ABSENT, place.node, hidden=hidden))
         seen.add(place.node.lineage_id)
     return conflicts
 

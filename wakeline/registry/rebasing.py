@@ -7,6 +7,7 @@ from wakeline.entities.catalog import plan_of
 from wakeline.entities.diff import differing
 from wakeline.entities.merge import Conflict, ConflictPolicy, merge_trees
 from wakeline.entities.node import ABSENT, Forest, Node, Place, places
+from wakeline.entities.render import Hidden
 from wakeline.entities.sharing import unshared
 from wakeline.errors import ConflictError, Invalid, LimitExceeded, NotFound
 from wakeline.records.text import well_formed
@@ -129,8 +130,9 @@ async def _held_twice(view: View, current: Forest, result: Forest, heads: dict[s
     ids = [id for head in others for id in (head.ecs_id, head.base_ecs_id) if id]
     held = {node.lineage_id for root in (await view.loader.load(view.tenant, ids)).values() for node in root.walk()}
     reason = "was moved here from a root that this branch has changed"
+    hidden = Hidden(view.catalog)
     twice = (place for id, place in places(taken).items() if id in held)
-    return [Conflict._at(place, (), reason, ABSENT, place.node, ABSENT, catalog=view.catalog) for place in twice]
+    return [Conflict._at(place, (), reason, ABSENT, place.node, ABSENT, hidden=hidden) for place in twice]
 
 
 def _purged_children(result: Forest, heads: dict[str, Head]) -> list[Conflict]:
