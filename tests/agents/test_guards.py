@@ -6,6 +6,7 @@ from datetime import date
 
 import pytest
 from pydantic import SecretStr
+from pydantic_ai.models.test import TestModel
 
 from tests.agents import inside
 from tests.agents.scripts import DONE, ECHO, Counter, bump, echo, playing, results
@@ -133,6 +134,17 @@ async def test_a_setting_that_cannot_be_stored_fails_the_turn_that_goes_on_witho
     with pytest.raises(TurnFailed, match=r"agent.config\['output_type'\] was assigned"):
         await approved(agent)
     assert statuses(agent) == ["cancelled"]
+
+
+async def test_a_model_instance_has_to_be_assigned_again_and_no_other_stands_in():
+    def choosing(hook):
+        agent = Agent(tools=[pay], model=TestModel(custom_output_text="Default"))
+        agent.hook(hook)(lambda state: setattr(agent.config, "model", TestModel(custom_output_text="Chosen")))
+        return agent
+
+    assert (await approved(choosing("before_step"))).text == "Chosen"
+    with pytest.raises(TurnFailed, match=r"agent.config\['model'\] was assigned"):
+        await approved(choosing("before_turn"))
 
 
 async def test_a_take_over_keeps_what_earlier_hooks_did():

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Set
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from pydantic_core import to_json
 
+from wakeline.agents.model import LanguageModel
 from wakeline.agents.scopes import layers_of
 from wakeline.errors import DefinitionError, Invalid, LimitExceeded
 from wakeline.records import log
@@ -19,6 +20,13 @@ if TYPE_CHECKING:
 
 class Lost(Lazy):
     """Stands for a context value that could not be stored, and raises when it is read, even in a fork."""
+
+
+class LostModel(LanguageModel):
+    """Stands for a model instance that could not be stored. A hook may assign it again before the next request."""
+
+    async def _open(self) -> NoReturn:
+        raise _lost(log.Assigned(name="model", config=True), "Assign its name, or assign it in each before_step")
 
 
 def record(setup: "Setup", name: str, value: Any = None, *, config: bool = False, deleted: bool = False) -> None:
@@ -48,8 +56,10 @@ def restore(setup: "Setup", assigned: Iterable[log.Assigned]) -> None:
             layer[each.name] = plain_copy(each.value)
         elif not each.config:
             layer[each.name] = Lost(partial(_read_lost, each))
+        elif each.name == "model":
+            layer["model"] = LostModel(None)
         elif setup.run and not setup.run.turn.cancel_requested:
-            raise _lost(each, "Assign JSON, such as a model's name, or set it with a scope in a mode's handler")
+            raise _lost(each, "Give it to Agent(...), or set it with a scope in a mode's handler")
 
 
 async def _read_lost(assigned: log.Assigned) -> None:

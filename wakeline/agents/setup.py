@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from wakeline.agents.assignments import LostModel
 from wakeline.agents.config import model_settings
 from wakeline.agents.context import AgentContext
 from wakeline.agents.conversation import Conversation
@@ -156,6 +157,8 @@ class Setup:
     def model(self) -> LanguageModel:
         """The model in force."""
         own, wanted = self.definition.model, self.config.get("model")
+        if isinstance(wanted, LostModel):
+            return wanted
         if wanted is None and own.model is None and type(own) is LanguageModel:
             if self.default_model:
                 return self.default_model
