@@ -1,4 +1,5 @@
 import socket
+from dataclasses import dataclass
 from typing import Annotated
 
 import pytest
@@ -111,3 +112,14 @@ def test_an_entity_at_any_depth_is_a_string_in_the_schema():
 
     properties = reorder.input_schema["$defs"]["Order"]["properties"]
     assert (properties["first"]["type"], properties["rest"]["items"]["type"]) == ("string", "string")
+
+
+def test_a_result_that_could_not_be_shown_is_refused_before_the_tool_can_run():
+    @dataclass
+    class Receipt:
+        card: Annotated[str, Field(exclude=True)]
+
+    def pay() -> list[Receipt]: ...
+
+    with pytest.raises(DefinitionError, match="Make Receipt a BaseModel"):
+        CallableRegistry([pay])

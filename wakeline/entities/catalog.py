@@ -74,9 +74,9 @@ def _has_serialiser(annotation: Any) -> bool:
     return any(isinstance(part, PlainSerializer | WrapSerializer) for part in parts_of(annotation))
 
 
-def _refuse_serialisers(cls: type) -> None:
+def refuse_serialisers(cls: type) -> None:
     """Only a model's serialisers are applied, and one that was passed over would show what it is there to hide."""
-    fields = annotated_fields(cls)
+    fields = {} if issubclass(cls, BaseModel) else annotated_fields(cls)
     found = [name for name, annotation in fields.items() if _has_serialiser(annotation)]
     for name, annotation in fields.items():
         field = getattr(cls, "__dataclass_fields__", {}).get(name)
@@ -186,8 +186,7 @@ class Catalog:
         # An entity is checked with its plan. What is never stored, such as a tool's result, may reuse a key's alias.
         if not (self._open or issubclass(cls, Entity)):
             check_markers(cls)
-        if not issubclass(cls, BaseModel):
-            _refuse_serialisers(cls)
+        refuse_serialisers(cls)
         if is_named(cls):
             self._name(cls)
         elif _is_foreign(cls) and cls not in self.foreign:

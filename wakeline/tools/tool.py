@@ -12,7 +12,7 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from wakeline.entities.aliases import has_ambiguous_names
 from wakeline.entities.annotations import classes_in
-from wakeline.entities.catalog import Catalog
+from wakeline.entities.catalog import Catalog, refuse_serialisers
 from wakeline.entities.entity import Entity
 from wakeline.errors import DefinitionError
 from wakeline.tools import schemas
@@ -134,9 +134,11 @@ class Tool(Generic[P, T]):
             arguments = schemas.arguments_model(self.name, signature.given, self._descriptions)
             result: TypeAdapter[Any] = TypeAdapter(signature.returns)
             takes, gives = schemas.input_schema(arguments), schemas.output_schema(result)
-            return Contract(signature, arguments, result, takes, gives, condition)
         except PydanticUserError as error:
             raise self._unfit(signature, error) from None
+        for cls in classes_within(signature.returns):  # Now, and not once the tool has done its work.
+            refuse_serialisers(cls)
+        return Contract(signature, arguments, result, takes, gives, condition)
 
     def _check_signature(self, signature: Signature) -> None:
         for name, annotation, _ in signature.given:
