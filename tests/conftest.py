@@ -20,7 +20,7 @@ _LONGEST = ("browser/", "reliability/", "storage/", "tools/test_isolation", "too
 
 
 def pytest_configure():
-    gc.set_threshold(20_000, 20, 20)  # The default would go through every test's leftovers far too often.
+    gc.set_threshold(100_000, 20, 20)  # The default would go through every test's leftovers far too often.
     # Under nohup or `&` these are ignored, and the processes that tests signal would inherit that. A handler is not.
     for each in (signal.SIGHUP, signal.SIGINT):
         if signal.getsignal(each) is signal.SIG_IGN:

@@ -222,6 +222,7 @@ def restore(
 
 def main() -> None:
     """Run the command line. An error of ours is one message, with no traceback."""
+    gc.set_threshold(10_000)  # By default a tenth of start-up goes on collecting among modules, which all stay.
     try:
         cli()
     except WakelineError as error:
