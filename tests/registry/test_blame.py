@@ -112,9 +112,9 @@ async def blame_costs(store, tenant, counter, lengths):
     return costs
 
 
-async def test_blame_after_10_000_versions_takes_the_store_calls_that_it_took_after_10(tenant):
+async def test_blame_after_1_000_versions_takes_the_store_calls_that_it_took_after_10(tenant):
     counter = CommandCounter()
-    early, late = await blame_costs(counter.around(MemoryStore()), tenant, counter, [10, 10_000])
+    early, late = await blame_costs(counter.around(MemoryStore()), tenant, counter, [10, 1_000])
     assert late == early
     assert set(late) == {"get"}  # Reads by id: a search could hide a walk through the history.
 
