@@ -13,12 +13,13 @@ from strawberry.types.union import StrawberryUnion
 
 from wakeline.entities.annotations import alternatives, class_of, declared_fields
 from wakeline.entities.catalog import Catalog, is_named, plan_of, stored_name
-from wakeline.entities.entity import Entity, Ref
+from wakeline.entities.entity import BigInt, Entity, Ref
+from wakeline.entities.markers import marks
 from wakeline.errors import DefinitionError
 from wakeline.schema import held
 from wakeline.schema.generated import shapes
 from wakeline.schema.generated.definitions import Definitions, add, add_placeholder, definition_of, plain_field
-from wakeline.schema.generated.members import Member, marks_big_int
+from wakeline.schema.generated.members import Member
 from wakeline.schema.generated.models import AnyModel, Choice, Model, described, positions
 from wakeline.schema.generated.shapes import ANYTHING, EQUALITY, LEAVES, Leaf, Nullable, Shape
 from wakeline.schema.names import capitalised, field_name, spellable
@@ -94,7 +95,7 @@ class AppTypes:
         if key not in self._declared:
             owner = self._names.get(member.owner) or spellable(member.owner.__name__)
             name = owner + capitalised(field_name(member.name))
-            self._declared[key] = self._shape(member.annotation, name, marks_big_int(member.annotation), 0)
+            self._declared[key] = self._shape(member.annotation, name, marks(member.annotation, BigInt), 0)
         return self._declared[key]
 
     def _shape(self, annotation: Any, name: str, big: bool, depth: int) -> Shape:
@@ -126,7 +127,7 @@ class AppTypes:
             root = cls.model_fields["root"].rebuild_annotation()
             if any(_reshapes(each) for each in self._classes if cls in each.__mro__):
                 return Nullable(ANYTHING)
-            return shapes.Rooted(self._shape(root, name, big or marks_big_int(root), depth))
+            return shapes.Rooted(self._shape(root, name, big or marks(root, BigInt), depth))
         if _is_model(cls):
             return self.family(cls)
         if leaf := next((LEAVES[base] for base in cls.__mro__ if base in LEAVES), None):

@@ -12,8 +12,6 @@ from typing_extensions import get_type_hints
 
 from wakeline.entities.annotations import alternatives, declared_fields, with_self
 from wakeline.entities.catalog import plan_of
-from wakeline.entities.entity import BigInt
-from wakeline.entities.markers import marks
 
 
 @dataclass(frozen=True)
@@ -95,8 +93,3 @@ def _returned(function: Any, declared: Any) -> Any:
         return function if isinstance(function, type) else get_type_hints(function, include_extras=True)["return"]
     except (KeyError, NameError, TypeError):
         return Any
-
-
-def marks_big_int(annotation: Any) -> bool:
-    """Whether `BigInt` stands anywhere in an annotation."""
-    return marks(annotation, BigInt)

@@ -7,13 +7,14 @@ from typing import Any
 from strawberry import ID, Parent
 
 from wakeline.entities.annotations import alternatives
-from wakeline.entities.entity import Entity
+from wakeline.entities.entity import BigInt, Entity
+from wakeline.entities.markers import marks
 from wakeline.entities.node import Node, Value
 from wakeline.entities.overlay import Given
 from wakeline.schema import held
 from wakeline.schema.describe import description_of
 from wakeline.schema.generated.definitions import Definitions, add, definition_of, plain_field, resolved_field
-from wakeline.schema.generated.members import Member, marks_big_int, members_of
+from wakeline.schema.generated.members import Member, members_of
 from wakeline.schema.generated.shapes import BIG_INT, LEAVES, Parts, Positions, Shape, Spot, optional, read, show
 from wakeline.schema.held import Held
 from wakeline.schema.lineages import Version
@@ -122,7 +123,7 @@ def _dumped(name: str) -> Callable[..., Any]:
 def _dumped_type(member: Member) -> Any:
     """It admits null, as a serialiser may leave the field out or raise."""
     options = [option for option in alternatives(member.dumped_as) if option is not type(None)]
-    if options == [int] and marks_big_int(member.annotation):
+    if options == [int] and marks(member.annotation, BigInt):
         return optional(BIG_INT.output)
     plain = len(options) == 1 and options[0] in (str, int, float, bool, Decimal)
     return optional(LEAVES[options[0]].output if plain else JSON)
