@@ -8,7 +8,7 @@ from wakeline.entities.annotations import (
     aliases_of,
     alternatives,
     class_of,
-    classes_in,
+    classes_within,
     declared_fields,
     inside,
     per_class,
@@ -19,12 +19,10 @@ from wakeline.entities.annotations import (
 @per_class
 def has_ambiguous_names(cls: type) -> bool:
     """Whether this is such a class, or can hold one."""
-    pending = [cls]
-    for each in pending:
+    for each in classes_within(cls, into_entities=True):
         fields = declared_fields(each) or {}
         if any(alias in fields and alias != name for alias, name in aliases_of(each)):
             return True
-        pending += {inner for annotation in fields.values() for inner in classes_in(annotation)}.difference(pending)
     return False
 
 

@@ -14,7 +14,7 @@ import typing_extensions
 from pydantic import BaseModel, RootModel, TypeAdapter
 from typing_inspection.typing_objects import is_newtype, is_typealiastype
 
-from wakeline.entities.entity import Ref
+from wakeline.entities.entity import Entity, Ref
 from wakeline.entities.paths import Segment
 
 T = TypeVar("T")
@@ -186,3 +186,12 @@ def classes_in(annotation: Any, seen: list[Any] | None = None) -> Iterator[type]
             yield cls
             for argument in get_args(option):
                 yield from classes_in(argument, seen)
+
+
+def classes_within(*annotations: Any, into_entities: bool = False) -> list[type]:
+    """The classes that annotations mention, and those in their fields at any depth. An entity's count only if asked."""
+    found = [cls for each in annotations for cls in classes_in(each)]
+    for cls in found:
+        fields = (declared_fields(cls) or {}) if into_entities or not issubclass(cls, Entity) else {}
+        found += [each for annotation in fields.values() for each in classes_in(annotation) if each not in found]
+    return found

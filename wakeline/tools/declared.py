@@ -11,6 +11,7 @@ from wakeline.entities.annotations import (
     annotated_fields,
     class_of,
     classes_in,
+    classes_within,
     declared_fields,
     inside,
     parts_of,
@@ -22,15 +23,6 @@ from wakeline.entities.node import COLLECTIONS, Value, key_text, tag_of
 from wakeline.entities.paths import Segment
 from wakeline.entities.validation import misfit_of
 from wakeline.limits import limits
-
-
-def classes_within(*annotations: Any) -> list[type]:
-    """The classes that annotations mention, and those in the fields of any that is not an entity."""
-    found = [cls for each in annotations for cls in classes_in(each)]
-    for cls in found:
-        fields = {} if issubclass(cls, Entity) else declared_fields(cls) or {}
-        found += [each for annotation in fields.values() for each in classes_in(annotation) if each not in found]
-    return found
 
 
 def items_of(iterator: Iterator[Any]) -> list[Any]:

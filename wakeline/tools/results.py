@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_json as dump_json
 
-from wakeline.entities.annotations import classes_in, declared_fields
+from wakeline.entities.annotations import classes_within
 from wakeline.entities.catalog import Catalog, plan_of
 from wakeline.entities.codec import Encoder, Misfit
 from wakeline.entities.drafts import Drafter
@@ -154,10 +154,7 @@ def _owned_type_around(cls: type[Entity], catalog: Catalog) -> str | None:
     if plan_of(cls).owners or plan_of(cls).key:
         return None
     for name in catalog.owned_types():
-        within: list[type] = [catalog.entity_type(name)]
-        for outer in within:
-            annotations = (declared_fields(outer) or {}).values()
-            within += {inner for each in annotations for inner in classes_in(each)} - {*within}
+        within = classes_within(catalog.entity_type(name), into_entities=True)
         if any(issubclass(cls, each) for each in within[1:] if issubclass(each, Entity) and each is not Entity):
             return name
     return None

@@ -11,13 +11,13 @@ from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack,
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from wakeline.entities.aliases import has_ambiguous_names
-from wakeline.entities.annotations import classes_in
+from wakeline.entities.annotations import classes_in, classes_within
 from wakeline.entities.catalog import Catalog, refuse_serialisers
 from wakeline.entities.entity import Entity
 from wakeline.errors import DefinitionError
 from wakeline.tools import schemas
 from wakeline.tools.conditions import Condition
-from wakeline.tools.declared import Narrower, classes_within
+from wakeline.tools.declared import Narrower
 from wakeline.tools.injection import Parameter, Signature, UndefinedName
 from wakeline.tools.isolation.isolated import Isolated
 
