@@ -22,14 +22,14 @@ from typing import Annotated, Any
 import bson
 
 from wakeline import Entity, EntityRegistry, Key, MongoStore, Principal, ToolCall, ToolStatus, tool
-from wakeline.entities.entity import new_id
+from wakeline.entities.values.entity import new_id
 from wakeline.records.executions import Outcome
 from wakeline.records.versions import Bundle
 from wakeline.registry.registry import view_of
 from wakeline.storage.documents import to_document
 from wakeline.storage.embedded import embedded_mongod
 from wakeline.storage.store import Batch, Query
-from wakeline.tools.calling import CallSite, call_tool
+from wakeline.tools.call.call import CallSite, call_tool
 
 Figures = dict[str, Any]
 FAN_OUT = 10

@@ -16,7 +16,7 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 _numbers = itertools.count()
-_LONGEST = ("browser/", "reliability/", "storage/", "tools/test_isolation", "tools/test_mcp", "server/")
+_LONGEST = ("browser/", "reliability/", "storage/", "tools/isolation/", "tools/mcp/", "server/", "resolvers/")
 
 
 def pytest_configure():

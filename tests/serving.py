@@ -24,10 +24,10 @@ from websockets.asyncio.client import connect
 from wakeline import LanguageModel
 from wakeline.records.principal import LOCAL
 from wakeline.records.threads import Lease
-from wakeline.resolvers.assembly import build_schema
+from wakeline.resolvers.build_schema import build_schema
 from wakeline.runtime.runtime import LEASE_SECONDS, Runtime
-from wakeline.server.asgi import authenticator_for, create_asgi
-from wakeline.server.serving import HttpServer
+from wakeline.server.cli.serve import HttpServer
+from wakeline.server.http.asgi import authenticator_for, create_asgi
 from wakeline.server.settings import Settings
 from wakeline.storage.store import Query
 
@@ -138,7 +138,7 @@ def _asgi(runtime, settings):
     key = (*app._roots.items(), *app._types, repr(settings))  # It remembers which queries were within the limits.
     if key not in _schemas:
         _schemas[key] = build_schema(app)
-    with patch("wakeline.server.asgi.build_schema", lambda _: _schemas[key]):
+    with patch("wakeline.server.http.asgi.build_schema", lambda _: _schemas[key]):
         return create_asgi(runtime, settings, authenticator_for(app, settings))
 
 
@@ -175,7 +175,7 @@ async def serving(app, store, tenant, *, model=None, lease_seconds=LEASE_SECONDS
 async def _command(arguments, cwd, env):
     with tempfile.TemporaryFile() as log:
         process = await asyncio.create_subprocess_exec(
-            *[sys.executable, "-c", "from wakeline.server.cli import main; main()", *map(str, arguments)],
+            *[sys.executable, "-c", "from wakeline.server.cli.main import main; main()", *map(str, arguments)],
             cwd=cwd,
             env={**os.environ, **(env or {})},
             stdout=asyncio.subprocess.PIPE,

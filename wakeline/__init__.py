@@ -1,25 +1,23 @@
 """Wakeline runs LLM agents over typed, versioned data. What this module exports is the public API."""
 
+from wakeline.agents.accessors.context import AgentContext
+from wakeline.agents.accessors.message_versions import HistoryVersion
+from wakeline.agents.accessors.thread_state import StateManager, ThreadContext
 from wakeline.agents.agent import Agent
-from wakeline.agents.components import AgentComponent
-from wakeline.agents.context import AgentContext
-from wakeline.agents.drivers import DeterministicDriver, Driver, ToolCallingDriver
-from wakeline.agents.executor import Executor
-from wakeline.agents.history import History
+from wakeline.agents.define.component import AgentComponent
+from wakeline.agents.define.error_policy import ErrorPolicy
+from wakeline.agents.define.events import Event, EventRouter
+from wakeline.agents.define.state import AgentState, ExecutionState, Failure, HookContext, Step, StepExecution
 from wakeline.agents.model import LanguageModel, ToolSpec
-from wakeline.agents.policy import ErrorPolicy
-from wakeline.agents.react import ReActDriver
-from wakeline.agents.router import Event, EventRouter
-from wakeline.agents.state import AgentState, ExecutionState, Failure, HookContext, Step, StepExecution
-from wakeline.agents.thread_state import StateManager, ThreadContext
-from wakeline.agents.turns import Trace, Turn
-from wakeline.agents.versioning import HistoryVersion
+from wakeline.agents.step.drivers import DeterministicDriver, Driver, ToolCallingDriver
+from wakeline.agents.step.executor import Executor
+from wakeline.agents.step.react import ReActDriver
 from wakeline.app import App
 from wakeline.entities.compare import MergeResult, diff, merge
-from wakeline.entities.diff import Change, ChangeKind
-from wakeline.entities.entity import BigInt, Entity, Indexed, Key, Owner, Ref
-from wakeline.entities.merge import Conflict, ConflictPolicy
+from wakeline.entities.merge.diff import Change, ChangeKind
+from wakeline.entities.merge.three_way import Conflict, ConflictPolicy
 from wakeline.entities.tree import ContainerKind, EntityEdge, EntityTree
+from wakeline.entities.values.entity import BigInt, Entity, Indexed, Key, Owner, Ref
 from wakeline.errors import (
     AlreadyDecided,
     ApprovalNeeded,
@@ -52,18 +50,20 @@ from wakeline.records.executions import (
 from wakeline.records.messages import Message, MessageStatus, Reply, Role, ToolCall, Usage
 from wakeline.records.principal import Principal
 from wakeline.records.threads import ThreadConfig, ThreadState
-from wakeline.registry.blame import Blame
-from wakeline.registry.merging import MergeReport
+from wakeline.registry.branches.merge_plan import MergeReport
+from wakeline.registry.edit.unit_of_work import Entities
+from wakeline.registry.read.blame import Blame
 from wakeline.registry.registry import Branch, EntityRegistry
-from wakeline.registry.unit import Entities
-from wakeline.server.opening import Result, Wakeline
+from wakeline.server.embed.open_app import Result, Wakeline
 from wakeline.storage.memory import MemoryStore
 from wakeline.storage.mongo import MongoStore
 from wakeline.storage.store import Store
-from wakeline.tools.callables import CallableRegistry
+from wakeline.threads.fold.history import History
+from wakeline.threads.fold.turn import Trace, Turn
+from wakeline.tools.define.tool import Tool, tool
 from wakeline.tools.injection import Context
-from wakeline.tools.mcp import MCPTools
-from wakeline.tools.tool import Tool, tool
+from wakeline.tools.mcp.toolset import MCPTools
+from wakeline.tools.registry import CallableRegistry
 
 __all__ = [
     "Agent",

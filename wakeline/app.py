@@ -6,17 +6,17 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 from wakeline.agents.agent import bound
-from wakeline.agents.conversation import Conversation
-from wakeline.agents.drivers import DriverFactory
+from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.model import LanguageModel
+from wakeline.agents.step.drivers import DriverFactory
 from wakeline.registry.registry import view_of
 from wakeline.runtime.declaration import Declaration
-from wakeline.server.opening import Wakeline, running
+from wakeline.server.embed.open_app import Wakeline, running
 from wakeline.server.settings import read_settings
 from wakeline.storage.store import Store
 
 if TYPE_CHECKING:
-    from wakeline.server.mounting import AsgiApp
+    from wakeline.server.embed.mount import AsgiApp
 
 
 class App(Declaration):
@@ -48,7 +48,7 @@ class App(Declaration):
 
     def asgi(self, *, store: Store | None = None, **settings: Any) -> "AsgiApp":
         """The server as an ASGI application. `settings` are those of `wakeline serve`, such as `mongo_url=`."""
-        from wakeline.server.mounting import AsgiApp
+        from wakeline.server.embed.mount import AsgiApp
 
         return AsgiApp(self, read_settings(**settings), store)
 

@@ -11,7 +11,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from wakeline.entities.merge import Conflict
+    from wakeline.entities.merge.three_way import Conflict
     from wakeline.records.approvals import Approval
 
 logger = logging.getLogger("wakeline")

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import SecretStr
 
-from tests.server.history.bank import mutate
+from tests.resolvers.history.bank import mutate
 from tests.serving import Client, Events
 from wakeline import (
     Agent,

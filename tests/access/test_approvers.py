@@ -6,7 +6,7 @@ import pytest
 
 from tests.access.shop import PRIVATE, READ_ALL, invoke, order
 from tests.access.walking import SPOKEN
-from tests.server.history.bank import call, calls, decide, draft, edit, fork, mutate, refusal, run, thread
+from tests.resolvers.history.bank import call, calls, decide, draft, edit, fork, mutate, refusal, run, thread
 from tests.server.library import read
 
 REFUND = call("refund", order="A", amount=5)

@@ -18,16 +18,16 @@ from pydantic import SecretStr
 
 from tests.entities.models import Budget, Colour, Stop
 from wakeline import Entity, EntityRegistry, MemoryStore, Ref
-from wakeline.entities.codec import Decoder
-from wakeline.entities.entity import identity_of
-from wakeline.entities.graft import from_json, from_patch
-from wakeline.entities.paths import parse_pointer, pointer
+from wakeline.entities.codec.codec import Decoder
+from wakeline.entities.codec.render import to_json
+from wakeline.entities.json_input.build import from_json, from_patch
 from wakeline.entities.references import follow, parse_reference
-from wakeline.entities.render import to_json
+from wakeline.entities.values.entity import identity_of
+from wakeline.entities.values.paths import parse_pointer, pointer
 from wakeline.errors import WakelineError
 from wakeline.records.versions import Head
-from wakeline.registry.blame import attribute
-from wakeline.registry.filters import Filter
+from wakeline.registry.read.blame import attribute
+from wakeline.registry.read.filters import Filter
 from wakeline.registry.registry import view_of
 from wakeline.schema import connections
 from wakeline.storage.store import Query

@@ -18,7 +18,7 @@ from tests.access.shop import WRITE, Bearer, Shop, order, start
 from tests.serving import PATIENCE, serving
 from wakeline import Principal
 from wakeline.errors import SetupError, Unavailable
-from wakeline.server.auth import Authenticator, Unauthenticated
+from wakeline.server.http.auth import Authenticator, Unauthenticated
 from wakeline.server.settings import Settings
 
 KEY, SECRET = "k" * 16, "s" * 64
@@ -137,7 +137,7 @@ async def test_subscriptions_end_when_their_token_does(how, mongo_store, tenant,
     async def authenticate(token):
         return valid.get(token)
 
-    monkeypatch.setattr("wakeline.server.guard.RECHECK_SECONDS", 0.02)
+    monkeypatch.setattr("wakeline.server.http.guard.RECHECK_SECONDS", 0.02)
     async with serving(
         Shop(authenticate=authenticate).app, mongo_store, tenant, jwt_secret=SECRET, **CLAIMED
     ) as server:
@@ -150,7 +150,7 @@ async def test_subscriptions_end_when_their_token_does(how, mongo_store, tenant,
         ):
             assert await events.next() and sse.status_code == multipart.status_code == 200
             valid.clear()
-            monkeypatch.setattr("wakeline.server.guard.time", type("Later", (), {"time": lambda: now + 3601}))
+            monkeypatch.setattr("wakeline.server.http.guard.time", type("Later", (), {"time": lambda: now + 3601}))
             assert await closing_code(events.socket) == 4403
             await asyncio.wait_for(asyncio.gather(sse.aread(), multipart.aread()), PATIENCE)
 
@@ -216,19 +216,19 @@ async def test_a_jwt_cannot_choose_how_it_is_checked(issuer):
 
 
 async def test_a_new_key_is_fetched_and_a_withdrawn_one_stops_working(issuer, monkeypatch):
-    monkeypatch.setattr("wakeline.server.jwts.FETCH_PAUSE_SECONDS", -1)
+    monkeypatch.setattr("wakeline.server.http.jwts.FETCH_PAUSE_SECONDS", -1)
     identify, old = identifier(**issuer.settings), issuer.sign()
     assert await identify(old) and await identify(old) and issuer.asked == 1
     issuer.keys["two"] = ec.generate_private_key(ec.SECP256R1())
     assert await identify(issuer.sign("two")) and await identify(old)
     del issuer.keys["one"]
-    monkeypatch.setattr("wakeline.server.jwts.KEYS_KEPT_SECONDS", -1)
+    monkeypatch.setattr("wakeline.server.http.jwts.KEYS_KEPT_SECONDS", -1)
     with pytest.raises(Unauthenticated):
         await identify(old)
 
 
 async def test_unknown_keys_do_not_flood_the_issuer(issuer, monkeypatch):
-    monkeypatch.setattr("wakeline.server.jwts.FETCH_PAUSE_SECONDS", 3600)
+    monkeypatch.setattr("wakeline.server.http.jwts.FETCH_PAUSE_SECONDS", 3600)
     identify = identifier(**issuer.settings)
     tries = [identify(by_hand({"alg": "ES256", "kid": str(number)})) for number in range(20)]
     assert {*map(type, await asyncio.gather(*tries, return_exceptions=True))} == {Unauthenticated}
@@ -239,8 +239,8 @@ async def test_unknown_keys_do_not_flood_the_issuer(issuer, monkeypatch):
     "broken", [b"nonsense\r\n", *(b"HTTP/1.0 200 OK\r\n\r\n" + body for body in (b"<html>", b'{"keys": [1]}'))]
 )
 async def test_an_issuer_that_is_down_leaves_the_known_keys_in_force(broken, issuer, monkeypatch):
-    monkeypatch.setattr("wakeline.server.jwts.FETCH_PAUSE_SECONDS", -1)
-    monkeypatch.setattr("wakeline.server.jwts.KEYS_KEPT_SECONDS", -1)
+    monkeypatch.setattr("wakeline.server.http.jwts.FETCH_PAUSE_SECONDS", -1)
+    monkeypatch.setattr("wakeline.server.http.jwts.KEYS_KEPT_SECONDS", -1)
     identify = identifier(**issuer.settings)
     assert await identify(issuer.sign())
     issuer.broken = broken

@@ -8,7 +8,7 @@ import pytest
 from websockets import ConnectionClosed
 
 from tests.access.shop import STAFF, Shop, invoke, order, signed_in, start
-from tests.server.history.bank import call, calls, mutate, run, thread
+from tests.resolvers.history.bank import call, calls, mutate, run, thread
 from tests.serving import serving
 from wakeline import Role
 from wakeline.errors import SetupError
@@ -232,7 +232,7 @@ async def test_a_socket_holds_only_so_many_subscriptions(under):
 def clock(monkeypatch):
     """The time of the allowances, which stands still."""
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr("wakeline.resolvers.admitting.time", clock)
+    monkeypatch.setattr("wakeline.resolvers.limits.admission.time", clock)
     return clock
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.access.shop import STAFF, invoke, order, signed_in
 from tests.access.test_limits import ERRORS, aliased, create, deep, nested, refused
-from tests.server.history.bank import mutate, thread
+from tests.resolvers.history.bank import mutate, thread
 from tests.serving import PATIENCE, serve_process
 
 MIB = 2**20

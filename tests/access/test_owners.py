@@ -7,7 +7,7 @@ import pytest
 from pydantic import create_model
 
 from tests.access.shop import PRIVATE, READ_ALL, WRITE, authenticate, invoke, order, signed_in, stored
-from tests.server.history.bank import Enum, call, calls, draft, edit, fork, mutate, refusal, run, thread
+from tests.resolvers.history.bank import Enum, call, calls, draft, edit, fork, mutate, refusal, run, thread
 from tests.server.library import read
 from tests.serving import serving, until
 from wakeline import App, Entity, Owner

@@ -6,9 +6,9 @@ import pytest
 
 from tests.access.shop import invoke, order
 from tests.access.test_owners import LINEAGE
-from tests.server.history.bank import Enum, call, draft, edit, mutate, run, thread
+from tests.resolvers.history.bank import Enum, call, draft, edit, mutate, run, thread
 from tests.server.library import read
-from wakeline.entities.scalars import MASK
+from wakeline.entities.values.scalars import MASK
 
 PIN = "hunter2"
 

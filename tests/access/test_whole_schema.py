@@ -22,7 +22,7 @@ from tests.access.shop import (
     stored,
 )
 from tests.access.walking import SPOKEN, operations, plant
-from tests.server.history.bank import Enum, call, edit, refusal, run, thread
+from tests.resolvers.history.bank import Enum, call, edit, refusal, run, thread
 from tests.serving import serving, until
 from wakeline import MongoStore
 from wakeline.records.threads import Lease
@@ -40,7 +40,9 @@ ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 async def server(mongo_url):
     store, roomy = MongoStore(mongo_url), {"max_requests_per_second": 1e6, "max_query_aliases": 1_000}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("wakeline.resolvers.admitting._LONGEST_KEPT", 10**6)  # Validating them is most of the work.
+        patch.setattr(
+            "wakeline.resolvers.limits.admission._LONGEST_KEPT", 10**6
+        )  # Validating them is most of the work.
         async with serving(Shop([Order]).app, store, "walk", max_answer_objects=10**9, **roomy) as server:
             server.operations = await operations(signed_in(server, "walk", "anyone"))
             yield server

@@ -6,7 +6,7 @@ import graphql
 from graphql import get_named_type, is_abstract_type, is_leaf_type, is_required_argument
 
 from tests.access.shop import PRIVATE, order
-from tests.server.history.bank import call, draft, edit, mutate, run
+from tests.resolvers.history.bank import call, draft, edit, mutate, run
 
 SPOKEN = "whispered"
 """Planted in Alice's threads and on her branch."""

@@ -15,12 +15,12 @@ from tests.agents import inside
 from tests.agents.scripts import Counter
 from tests.serving import PATIENCE, serving, until
 from wakeline import App, ApprovalNeeded, Reply, Role, StateManager, ThreadState, TurnFailed, Usage, tool
-from wakeline.agents.journal import read_journal
-from wakeline.agents.turns import turn_of
 from wakeline.records.record import now
 from wakeline.records.threads import Lease
 from wakeline.registry.registry import view_of
 from wakeline.storage.store import Address, Batch, Update
+from wakeline.threads.fold.turn import turn_of
+from wakeline.threads.log.thread_log import read_journal
 
 in_script = pytest.mark.parametrize("chat", ["script"], indirect=True)
 on_server = pytest.mark.parametrize("chat", ["server"], indirect=True)

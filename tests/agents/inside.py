@@ -5,10 +5,10 @@ from datetime import datetime
 from types import SimpleNamespace
 
 from wakeline.agents.agent import bound, definition_of
-from wakeline.agents.conversation import Conversation
-from wakeline.agents.journal import Journal, catch_up, read_journal
-from wakeline.agents.threads import attaching, update_thread
-from wakeline.agents.turn_log import Deposed, TurnLog
+from wakeline.agents.env.conversation import Conversation
+from wakeline.threads.create import attaching, update_thread
+from wakeline.threads.log.thread_log import Journal, catch_up, read_journal
+from wakeline.threads.log.turn_writer import Deposed, TurnLog
 
 __all__ = [
     "Deposed",

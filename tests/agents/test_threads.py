@@ -2,7 +2,7 @@ import asyncio
 import json
 
 from tests.agents.scripts import Counter, bump, echo
-from tests.api.threads import obedient
+from tests.agents.threads import obedient
 from wakeline import Agent, Context, LanguageModel, Reply
 
 

@@ -6,7 +6,7 @@ from tests.programs import program
 from tests.server.library import new_thread, send
 from tests.serving import serving
 from wakeline.demo import app
-from wakeline.server import graphiql_install
+from wakeline.server.http import graphiql_install
 
 
 async def test_graphiql_runs_a_query_and_a_subscription_offline(page, mongo_store, tenant):

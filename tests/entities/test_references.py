@@ -2,10 +2,10 @@ import pytest
 
 from tests.entities.models import Box, Stop, Wrapper, copy, japan
 from wakeline import NotFound
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.drafts import Drafter
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.render import to_json
 from wakeline.entities.references import Reference, follow, parse_reference, unescaped
-from wakeline.entities.render import to_json
+from wakeline.entities.tracking.encoder import Drafter
 
 ID = "f65cf3bd-9392-499f-8f57-dba701f5069c"
 

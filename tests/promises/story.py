@@ -3,7 +3,7 @@
 import json
 from unittest.mock import patch
 
-from tests.server.history.bank import Enum, edit, finished, mutate
+from tests.resolvers.history.bank import Enum, edit, finished, mutate
 from tests.server.library import ERRORS, read
 from tests.serving import until
 from wakeline import EntityRegistry, Principal
@@ -66,7 +66,9 @@ class Story:
     async def entities(self):
         app, registry = self.module, self.server.runtime.registry
         await registry.register(app.Sample())
-        with patch("wakeline.registry.commits._MOST_RECORDS", 50):  # So that this one is written ahead of its commit.
+        with patch(
+            "wakeline.registry.commit.commit._MOST_RECORDS", 50
+        ):  # So that this one is written ahead of its commit.
             large = await self.account("large", cards=[{"label": str(number)} for number in range(70)])
         await edit(self.server, large, **{"cards/40/label": "forty"})
         await edit(self.server, await self.account("long", cards=[{"label": "-"}] * 800), **{"cards/500/label": "late"})

@@ -10,9 +10,9 @@ from pydantic import BaseModel, create_model
 
 from tests.promises import snapshots
 from tests.promises.snapshots import RECORD, hold
-from tests.server.typed import models
+from tests.schema import models
 from wakeline import App, Entity, Key
-from wakeline.resolvers.assembly import build_schema
+from wakeline.resolvers.build_schema import build_schema
 
 HERE = Path(__file__).parent
 ROOTS = "Query", "Mutation", "Subscription"

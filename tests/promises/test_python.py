@@ -13,9 +13,11 @@ import pytest
 
 import wakeline
 from tests.promises import python_api, snapshots
-from wakeline.agents import config, dispatch, hooks
+from wakeline.agents.define import hooks
+from wakeline.agents.define import settings as config
+from wakeline.agents.turn import dispatch
 from wakeline.records import log
-from wakeline.tools.tool import Options
+from wakeline.tools.define.tool import Options
 
 SNAPSHOT = Path(__file__).with_name("python.txt")
 RECEIVED = {

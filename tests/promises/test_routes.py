@@ -6,7 +6,7 @@ import pytest
 from starlette.routing import WebSocketRoute
 
 from tests.promises.snapshots import hold_lines
-from tests.server.transports.wires import MULTIPART
+from tests.server.http.wires import MULTIPART
 from tests.serving import serving
 from wakeline import App, MemoryStore
 

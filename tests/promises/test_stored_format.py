@@ -14,16 +14,16 @@ from pymongo import MongoClient
 from tests.promises.asking import results_of
 from tests.promises.release import Release, documents_in
 from tests.promises.snapshots import hold_lines
-from tests.server.history.bank import calls, decide, edit, finished, mutate, refusal
+from tests.resolvers.history.bank import calls, decide, edit, finished, mutate, refusal
 from tests.serving import serving
 from tests.storage.test_mongo import in_database
 from wakeline import ApprovalStatus, CommitKind, MongoStore
-from wakeline.entities.node import CONTAINERS
-from wakeline.entities.scalars import BY_TAG
+from wakeline.entities.values.node import CONTAINERS
+from wakeline.entities.values.scalars import BY_TAG
 from wakeline.records import log
 from wakeline.records.commits import BranchStatus
 from wakeline.records.executions import ToolExecution
-from wakeline.server.maintenance import verify
+from wakeline.server.cli.maintenance import verify
 from wakeline.storage.backups import restore
 from wakeline.storage.documents import COLLECTIONS, from_document, to_document
 

@@ -1,8 +1,8 @@
 """Short ways to make commits and to look at their results."""
 
 from tests.entities.models import Stop, Trip, cities
-from wakeline.registry.branches import new_branch
-from wakeline.registry.pinning import pins
+from wakeline.registry.branches.branches import new_branch
+from wakeline.registry.branches.pins import pins
 from wakeline.registry.registry import view_of
 from wakeline.storage.store import Batch
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from wakeline import LanguageModel
 from wakeline.records.principal import LOCAL
 from wakeline.runtime.runtime import Runtime
-from wakeline.runtime.verifying import Verifier
+from wakeline.runtime.verify import Verifier
 
 
 class Wrapped:

@@ -11,12 +11,12 @@ import pytest
 from tests.reliability.inside import Wrapped, journal_of, problems_of, running
 from tests.serving import PATIENCE
 from wakeline import Agent, App, DeterministicDriver, Entity, Key, Reply, ToolStatus, TurnStatus, Unavailable, tool
-from wakeline.agents.approvals import decide_approval
-from wakeline.agents.journal import read_journal
-from wakeline.agents.threads import create_thread, queue_turn
 from wakeline.records.principal import Principal
 from wakeline.records.threads import Append, Lease
 from wakeline.storage.store import Query
+from wakeline.threads.approvals import decide_approval
+from wakeline.threads.create import create_thread, queue_turn
+from wakeline.threads.log.thread_log import read_journal
 
 LEASE = 0.2
 AMOUNTS = {"first": 1, "second": 10}
@@ -30,7 +30,7 @@ class Till(Entity):
 @pytest.fixture(autouse=True)
 def no_writes_by_the_clock(monkeypatch):
     """Otherwise a slow machine adds some, and a write's number differs from run to run."""
-    monkeypatch.setattr("wakeline.agents.turn_log.LINGER", 3600)
+    monkeypatch.setattr("wakeline.threads.log.turn_writer.LINGER", 3600)
 
 
 class Crashing(Wrapped):

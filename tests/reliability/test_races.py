@@ -10,14 +10,14 @@ import pytest
 from tests.reliability.inside import Wrapped, journal_of, running
 from tests.serving import until
 from wakeline import Agent, App, DeterministicDriver, MemoryStore, Unavailable
-from wakeline.agents.journal import Journal, catch_up, read_journal
-from wakeline.agents.threads import create_thread, queue_turn
-from wakeline.agents.turn_log import Deposed, TurnLog
 from wakeline.records import log
 from wakeline.records.approvals import PendingApproval
 from wakeline.records.record import now
 from wakeline.records.threads import Append, Lease, append_id
 from wakeline.storage.store import Batch, Stale
+from wakeline.threads.create import create_thread, queue_turn
+from wakeline.threads.log.thread_log import Journal, catch_up, read_journal
+from wakeline.threads.log.turn_writer import Deposed, TurnLog
 
 APP = App(agents=[Agent("idle", driver=DeterministicDriver.playing([]))])
 

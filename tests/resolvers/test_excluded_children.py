@@ -6,7 +6,7 @@ from pydantic import Field
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from wakeline import Agent, App, Entity, MemoryStore, tool
-from wakeline.entities.scalars import MASK
+from wakeline.entities.values.scalars import MASK
 
 
 class Remark(Entity):

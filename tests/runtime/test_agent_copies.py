@@ -2,10 +2,10 @@
 
 import pytest
 
+from tests.agents.chats import gated
 from tests.agents.scripts import DONE, Counter, playing
-from tests.modes.chats import gated
+from tests.server.embed.test_open_app import AsClient
 from tests.server.library import new_thread, send
-from tests.server.test_opening import AsClient
 from wakeline import (
     Agent,
     App,

@@ -1,6 +1,9 @@
 import pytest
 
-from tests.server.typed import models
+from tests.schema import models
+from tests.server.conftest import server
+
+__all__ = ["server"]
 
 
 @pytest.fixture

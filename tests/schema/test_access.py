@@ -2,7 +2,7 @@ from typing import Annotated
 
 import pytest
 
-from tests.server.typed.models import create, faults, get, new, update
+from tests.schema.models import create, faults, get, new, update
 from wakeline import App, Entity, Key, Owner, Principal, Ref
 
 

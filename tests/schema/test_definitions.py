@@ -5,10 +5,10 @@ import graphql
 import pytest
 from pydantic import BaseModel, ConfigDict, FutureDate, create_model, model_serializer
 
-from tests.server.typed import models
+from tests.schema import models
 from tests.serving import run_command, serving
 from wakeline import App, DefinitionError, Entity, EntityRegistry, Invalid, MemoryStore
-from wakeline.resolvers.assembly import build_schema
+from wakeline.resolvers.build_schema import build_schema
 
 T = TypeVar("T")
 

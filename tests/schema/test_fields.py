@@ -4,8 +4,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from tests.schema.models import Feet, Sample, Vault, create, faults, get, load, new, update
 from tests.server.library import SECRET, UNKNOWN, head
-from tests.server.typed.models import Feet, Sample, Vault, create, faults, get, load, new, update
 
 SITE = {"town": "Ely", "floor": 2}
 KINDS = {

@@ -2,8 +2,8 @@ import asyncio
 import base64
 
 from tests.counting import CommandCounter
+from tests.schema.models import draft, load, new, update
 from tests.server.library import new_thread, pages, send
-from tests.server.typed.models import draft, load, new, update
 from tests.serving import serving
 
 

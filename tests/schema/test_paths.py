@@ -2,10 +2,10 @@
 
 from pydantic import BaseModel
 
-from tests.server.typed.models import get, new
+from tests.schema.models import get, new
 from tests.serving import serving
 from wakeline import App, Entity, MemoryStore
-from wakeline.entities.render import MASK
+from wakeline.entities.codec.render import MASK
 
 
 class Card(BaseModel):

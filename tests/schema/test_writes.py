@@ -1,5 +1,5 @@
+from tests.schema.models import create, draft, faults, get, new, update
 from tests.server.library import UNKNOWN
-from tests.server.typed.models import create, draft, faults, get, new, update
 
 PARTS = [{"label": "bolt", "weight": 5}, {"label": "nut"}]
 

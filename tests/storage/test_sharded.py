@@ -13,14 +13,14 @@ from tests.storage import test_store
 from tests.storage.cluster import SHARDS, sharded_cluster
 from tests.storage.test_store import append, claim, head
 from wakeline import MongoStore, SetupError
-from wakeline.agents.journal import read_journal
 from wakeline.records.threads import Append
 from wakeline.records.versions import Head, KeyClaim
-from wakeline.server.maintenance import verify
+from wakeline.server.cli.maintenance import verify
 from wakeline.storage.backups import back_up, restore
 from wakeline.storage.documents import COLLECTIONS
 from wakeline.storage.sharding import shard
 from wakeline.storage.store import Batch, Query, Where
+from wakeline.threads.log.thread_log import read_journal
 
 globals().update({name: test for name, test in vars(test_store).items() if name.startswith("test_")})
 

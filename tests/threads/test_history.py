@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wakeline import Message, Role
-from wakeline.agents.history import History
+from wakeline.threads.fold.history import History
 
 
 @given(st.lists(st.sampled_from(Role)), st.integers(0, 20))

@@ -9,36 +9,32 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from pydantic import BaseModel
 
-from wakeline.agents.components import AgentComponent
-from wakeline.agents.config import AgentConfig, checked
-from wakeline.agents.context import AgentContext
-from wakeline.agents.conversation import Conversation
-from wakeline.agents.definition import Definition
-from wakeline.agents.delegation import SubAgent
-from wakeline.agents.dispatch import BUILT_IN
-from wakeline.agents.drivers import DriverFactory, ToolCallingDriver
-from wakeline.agents.entries import message_id
-from wakeline.agents.history import History
-from wakeline.agents.hooks import HookName
-from wakeline.agents.journal import Journal
+from wakeline.agents.accessors.context import AgentContext
+from wakeline.agents.accessors.message_versions import Versioning
+from wakeline.agents.accessors.modes import Modes
+from wakeline.agents.accessors.thread_state import StateSaving
+from wakeline.agents.accessors.tools import AgentTools
+from wakeline.agents.copies import VISIT, Visit
+from wakeline.agents.define.component import AgentComponent
+from wakeline.agents.define.error_policy import ErrorPolicy
+from wakeline.agents.define.events import Event, EventRouter, Route
+from wakeline.agents.define.hooks import HookName
+from wakeline.agents.define.output import as_json
+from wakeline.agents.define.prompts import compact
+from wakeline.agents.define.settings import AgentConfig, checked
+from wakeline.agents.define.tasks import Tasks
+from wakeline.agents.env.conversation import Conversation
+from wakeline.agents.env.definition import Definition
+from wakeline.agents.env.env import Place, Setup
+from wakeline.agents.env.scopes import Layer, Scope, layers_of, values_of
 from wakeline.agents.model import LanguageModel
-from wakeline.agents.modes import Modes
-from wakeline.agents.output import as_json
-from wakeline.agents.policy import ErrorPolicy
-from wakeline.agents.prompts import compact
-from wakeline.agents.router import Event, EventRouter, Route
-from wakeline.agents.running import Runner
-from wakeline.agents.scopes import Layer, Scope, layers_of, values_of
-from wakeline.agents.setup import Place, Setup
-from wakeline.agents.tasks import Tasks
-from wakeline.agents.thread_state import StateSaving
-from wakeline.agents.toolset import AgentTools
-from wakeline.agents.turns import Trace, Turn, trace_of, turn_of
-from wakeline.agents.versioning import Versioning
-from wakeline.agents.visits import VISIT, Visit
-from wakeline.agents.window import hidden_by, without
-from wakeline.entities.entity import Entity
-from wakeline.entities.merge import ConflictPolicy
+from wakeline.agents.step.drivers import DriverFactory, ToolCallingDriver
+from wakeline.agents.step.window import hidden_by, without
+from wakeline.agents.turn.dispatch import BUILT_IN
+from wakeline.agents.turn.script_runner import Runner
+from wakeline.agents.turn.sub_agents import SubAgent
+from wakeline.entities.merge.three_way import ConflictPolicy
+from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError, Invalid
 from wakeline.records import log
 from wakeline.records.approvals import Approval
@@ -46,15 +42,19 @@ from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.records.text import plain_copy, require_size, require_text
-from wakeline.registry.loading import Loader
-from wakeline.registry.locks import RootLocks
-from wakeline.registry.merging import MergeReport
+from wakeline.registry.branches.merge_plan import MergeReport
+from wakeline.registry.format.loader import Loader
+from wakeline.registry.read.locks import RootLocks
+from wakeline.registry.read.view import View
 from wakeline.registry.registry import EntityRegistry, view_of
-from wakeline.registry.view import View
 from wakeline.storage.memory import MemoryStore
-from wakeline.tools.callables import CallableRegistry, ToolSource
+from wakeline.threads.fold.entries import message_id
+from wakeline.threads.fold.history import History
+from wakeline.threads.fold.turn import Trace, Turn, trace_of, turn_of
+from wakeline.threads.log.thread_log import Journal
+from wakeline.tools.define.tool import Tool
 from wakeline.tools.injection import Lazy, Signature, Supplies
-from wakeline.tools.tool import Tool
+from wakeline.tools.registry import CallableRegistry, ToolSource
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model

@@ -11,7 +11,7 @@ from wakeline.records.principal import Principal
 
 if TYPE_CHECKING:
     from wakeline.agents.agent import Agent
-    from wakeline.agents.running import Runner
+    from wakeline.agents.turn.script_runner import Runner
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -2,14 +2,14 @@
 
 from typing import Generic, NamedTuple, cast
 
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import Decoder
-from wakeline.entities.diff import Change, diff_trees
-from wakeline.entities.drafts import Drafter, with_one_parent
-from wakeline.entities.entity import E, Entity, Identity
-from wakeline.entities.merge import Conflict, ConflictPolicy, merge_trees
-from wakeline.entities.node import Forest
-from wakeline.entities.validation import require_entity
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.codec import Decoder
+from wakeline.entities.codec.validation import require_entity
+from wakeline.entities.merge.diff import Change, diff_trees
+from wakeline.entities.merge.three_way import Conflict, ConflictPolicy, merge_trees
+from wakeline.entities.tracking.encoder import Drafter, with_one_parent
+from wakeline.entities.values.entity import E, Entity, Identity
+from wakeline.entities.values.node import Forest
 from wakeline.errors import Invalid
 
 

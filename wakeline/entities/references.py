@@ -6,9 +6,9 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from wakeline.entities.node import ABSENT, COLLECTIONS, Node, Value, entries, entry, tag_of
-from wakeline.entities.paths import Path, Segment, as_index, spelled
-from wakeline.entities.sharing import node_in
+from wakeline.entities.values.node import ABSENT, COLLECTIONS, Node, Value, entries, entry, tag_of
+from wakeline.entities.values.paths import Path, Segment, as_index, spelled
+from wakeline.entities.values.sharing import node_in
 from wakeline.errors import NotFound
 
 HANDLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")

@@ -6,12 +6,12 @@ from enum import StrEnum
 from functools import cached_property, reduce
 from typing import Self
 
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.drafts import Drafter
-from wakeline.entities.entity import Entity
-from wakeline.entities.node import Node, Place, Value, entries, entry, tag_of
-from wakeline.entities.paths import Segment, pointer, spelled
-from wakeline.entities.validation import require_entity
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.validation import require_entity
+from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import Node, Place, Value, entries, entry, tag_of
+from wakeline.entities.values.paths import Segment, pointer, spelled
 from wakeline.errors import NotFound
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from wakeline.entities.diff import Change
+from wakeline.entities.merge.diff import Change
 from wakeline.records.executions import EntityVersion, Outcome
 from wakeline.records.messages import ToolCall
 from wakeline.records.record import OrderedRecord

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, cast
 
-from wakeline.entities.annotations import adapter_of
+from wakeline.entities.classes.annotations import adapter_of
 from wakeline.errors import SetupError
 from wakeline.records.approvals import ApprovalStatus, Request
 from wakeline.records.executions import Continuation, Outcome, StepKind, StopReason, StopSignal

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from wakeline.entities.annotations import adapter_of
+from wakeline.entities.classes.annotations import adapter_of
 from wakeline.errors import DefinitionError
 
 

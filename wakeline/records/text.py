@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from wakeline.entities.paths import spelled
+from wakeline.entities.values.paths import spelled
 from wakeline.errors import Invalid, LimitExceeded
 from wakeline.limits import limits, require_within
 

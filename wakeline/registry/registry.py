@@ -6,36 +6,36 @@ from dataclasses import replace
 from datetime import datetime
 from weakref import WeakValueDictionary
 
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.diff import Change
-from wakeline.entities.entity import E, Entity, Ref, root_of
-from wakeline.entities.markers import indexed_paths
-from wakeline.entities.merge import ConflictPolicy
-from wakeline.entities.node import Forest, Node
-from wakeline.entities.paths import parse_pointer
-from wakeline.entities.rebind import Binder
-from wakeline.entities.render import to_json_at
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.classes.markers import indexed_paths
+from wakeline.entities.codec.render import to_json_at
+from wakeline.entities.codec.validation import require_entity
+from wakeline.entities.merge.diff import Change
+from wakeline.entities.merge.three_way import ConflictPolicy
+from wakeline.entities.tracking.refresh import Binder
 from wakeline.entities.tree import EntityTree
-from wakeline.entities.validation import require_entity
+from wakeline.entities.values.entity import E, Entity, Ref, root_of
+from wakeline.entities.values.node import Forest, Node
+from wakeline.entities.values.paths import parse_pointer
 from wakeline.errors import DefinitionError, Invalid, NotFound
 from wakeline.records.commits import Commit
 from wakeline.records.principal import LOCAL, Principal
-from wakeline.registry.blame import Blame, attribute
-from wakeline.registry.branches import branch_changes, discard_branch, merge_branch, new_branch
-from wakeline.registry.changeset import Cause, Changeset
-from wakeline.registry.checkout import Checkout
-from wakeline.registry.commits import commit
-from wakeline.registry.filters import value_key
-from wakeline.registry.history import commits_query, version_at, version_ids
-from wakeline.registry.loading import Loader
-from wakeline.registry.locks import RootLocks
-from wakeline.registry.merging import MergeReport
-from wakeline.registry.net_effect import changeset_of, net_changes, version_ids_of
-from wakeline.registry.preparing import prepare
-from wakeline.registry.purging import purge
-from wakeline.registry.reverting import commits_by_id, revert
-from wakeline.registry.unit import Entities, Workspace
-from wakeline.registry.view import View
+from wakeline.registry.branches.branches import branch_changes, discard_branch, merge_branch, new_branch
+from wakeline.registry.branches.merge_plan import MergeReport
+from wakeline.registry.branches.purge import purge
+from wakeline.registry.branches.revert import commits_by_id, revert
+from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.commit.commit import commit
+from wakeline.registry.commit.net_effect import changeset_of, net_changes, version_ids_of
+from wakeline.registry.edit.checkout import Checkout
+from wakeline.registry.edit.prepare import prepare
+from wakeline.registry.edit.unit_of_work import Entities, Workspace
+from wakeline.registry.format.loader import Loader
+from wakeline.registry.read.blame import Blame, attribute
+from wakeline.registry.read.filters import value_key
+from wakeline.registry.read.history import commits_query, version_at, version_ids
+from wakeline.registry.read.locks import RootLocks
+from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch, Store
 
 Committer = Callable[[Changeset, Cause], Awaitable[Forest]]

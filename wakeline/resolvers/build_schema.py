@@ -11,21 +11,21 @@ from strawberry.schema.exceptions import CannotGetOperationTypeError, InvalidOpe
 from strawberry.types.graphql import OperationType
 
 from wakeline.errors import Invalid, WakelineError, masked
-from wakeline.resolvers.admitting import Admission
-from wakeline.resolvers.counting import Counting
 from wakeline.resolvers.entity_mutations import EntityMutations
 from wakeline.resolvers.entity_queries import EntityQueries
 from wakeline.resolvers.generated import Operations
 from wakeline.resolvers.history_mutations import HistoryMutations
+from wakeline.resolvers.limits.admission import Admission
+from wakeline.resolvers.limits.answer_size import Counting
 from wakeline.resolvers.subscriptions import Subscription
 from wakeline.resolvers.thread_mutations import ThreadMutations
 from wakeline.resolvers.thread_queries import ThreadQueries
 from wakeline.resolvers.turn_mutations import TurnMutations
 from wakeline.runtime.declaration import Declaration
 from wakeline.schema.describe import object_type
+from wakeline.schema.descriptions import describe_the_rest
 from wakeline.schema.events import EVENT_TYPES
 from wakeline.schema.generated.scalars import FIELD_SCALARS
-from wakeline.schema.glossary import describe_the_rest
 from wakeline.schema.scalars import SCALARS
 
 _MOST_ERRORS = 100

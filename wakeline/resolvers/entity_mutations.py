@@ -4,14 +4,14 @@ from collections.abc import Awaitable, Callable
 
 from strawberry import ID
 
-from wakeline.entities.entity import Entity
+from wakeline.entities.values.entity import Entity
 from wakeline.errors import ConflictError, about
 from wakeline.records.commits import CommitKind
-from wakeline.registry import json_edits
-from wakeline.registry.changeset import Cause, Changeset
-from wakeline.registry.commits import commit
-from wakeline.registry.idempotency import commit_once, id_for
-from wakeline.registry.view import View
+from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.commit.commit import commit
+from wakeline.registry.commit.idempotency import commit_once, id_for
+from wakeline.registry.edit import json_edits
+from wakeline.registry.read.view import View
 from wakeline.schema.commits import Commit, Conflict
 from wakeline.schema.describe import object_type
 from wakeline.schema.lineages import Lineage
@@ -19,8 +19,8 @@ from wakeline.schema.payloads import CommitPayload, LineagePayload, ToolExecutio
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.steps import ToolExecution
-from wakeline.tools.calling import CallSite
-from wakeline.tools.invoking import invoke
+from wakeline.tools.call.call import CallSite
+from wakeline.tools.call.standalone import invoke
 
 
 async def view_to_write(info: Info, branch_id: str | None, scope: str = "entities:write") -> View:

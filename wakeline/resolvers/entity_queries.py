@@ -6,20 +6,19 @@ from typing import Annotated
 import strawberry
 from strawberry import ID
 
-from wakeline.agents.handles import Handles
-from wakeline.entities.node import places
+from wakeline.entities.codec.render import Hidden, to_json_at
+from wakeline.entities.codec.validation import brief
 from wakeline.entities.references import Reference, parse_reference
-from wakeline.entities.render import Hidden, to_json_at
-from wakeline.entities.scalars import MASK
-from wakeline.entities.validation import brief
+from wakeline.entities.values.node import places
+from wakeline.entities.values.scalars import MASK
 from wakeline.errors import Invalid, NotFound
 from wakeline.records import commits as commit_records
 from wakeline.records.versions import Head
-from wakeline.registry.history import commits_query
-from wakeline.registry.lookup import Standing
-from wakeline.registry.resolving import resolve
-from wakeline.registry.unit import Workspace
-from wakeline.registry.view import View
+from wakeline.registry.edit.references import resolve
+from wakeline.registry.edit.unit_of_work import Workspace
+from wakeline.registry.read.history import commits_query
+from wakeline.registry.read.lookup import Standing
+from wakeline.registry.read.view import View
 from wakeline.schema import connections
 from wakeline.schema.commits import Branch, Change, Commit
 from wakeline.schema.connections import Connection
@@ -29,6 +28,7 @@ from wakeline.schema.reader import Info, Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.values import EntityType
 from wakeline.storage.store import Where
+from wakeline.threads.fold.handles import Handles
 
 
 def type_names(view: View, name: str) -> list[str]:

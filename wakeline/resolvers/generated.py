@@ -8,17 +8,17 @@ import strawberry
 from graphql import GraphQLObjectType
 from strawberry import ID
 
-from wakeline.entities.catalog import stored_name
-from wakeline.entities.entity import Entity
-from wakeline.entities.node import Node
-from wakeline.entities.validation import brief
+from wakeline.entities.classes.catalog import stored_name
+from wakeline.entities.codec.validation import brief
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, NotFound, about
-from wakeline.registry import json_edits
-from wakeline.registry.changeset import Changeset
-from wakeline.registry.listing import Listing, Rank
-from wakeline.registry.lookup import Standing
+from wakeline.registry.commit.changeset import Changeset
+from wakeline.registry.edit import json_edits
+from wakeline.registry.read.lookup import Standing
+from wakeline.registry.read.pages import Listing, Rank
+from wakeline.registry.read.view import View
 from wakeline.registry.registry import catalog_of
-from wakeline.registry.view import View
 from wakeline.resolvers.entity_mutations import edit, view_to_write
 from wakeline.runtime.commit_feed import standing_changes
 from wakeline.runtime.declaration import Declaration

@@ -4,19 +4,19 @@ from functools import partial
 
 from strawberry import ID
 
-from wakeline.agents.journal import Journal
-from wakeline.agents.undoing import revert_commit, revert_turn
-from wakeline.entities.merge import ConflictPolicy
+from wakeline.entities.merge.three_way import ConflictPolicy
 from wakeline.errors import about
-from wakeline.registry.branches import discard_branch, merge_branch
-from wakeline.registry.merging import MergeReport
-from wakeline.registry.purging import purge
+from wakeline.registry.branches.branches import discard_branch, merge_branch
+from wakeline.registry.branches.merge_plan import MergeReport
+from wakeline.registry.branches.purge import purge
 from wakeline.schema.commits import Branch, Change, Commit, Conflict
 from wakeline.schema.describe import object_type
 from wakeline.schema.payloads import DeletePayload, ErrorCode, MergePayload, UserError, mutation
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.steps import ToolExecution
 from wakeline.schema.turns import Turn
+from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.revert import revert_commit, revert_turn
 
 
 async def _payload(info: Info, report: MergeReport) -> MergePayload:

@@ -6,8 +6,6 @@ from typing import Any
 
 from strawberry import ID
 
-from wakeline.agents.entries import TurnEntry
-from wakeline.agents.journal import Journal
 from wakeline.errors import NotFound
 from wakeline.records import log
 from wakeline.resolvers.entity_queries import type_names
@@ -22,6 +20,8 @@ from wakeline.schema.lineages import Lineage
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.turns import Turn
 from wakeline.storage.store import PATIENCE
+from wakeline.threads.fold.entries import TurnEntry
+from wakeline.threads.log.thread_log import Journal
 
 
 async def _events(

@@ -4,14 +4,9 @@ from dataclasses import replace
 
 from strawberry import ID, UNSET
 
+from wakeline.agents.accessors.context import from_client, require_settable
+from wakeline.agents.accessors.thread_state import config_record, state_record
 from wakeline.agents.agent import definition_of
-from wakeline.agents.context import from_client, require_settable
-from wakeline.agents.deleting import delete_thread
-from wakeline.agents.entries import message_id
-from wakeline.agents.forking import fork_thread
-from wakeline.agents.journal import Journal
-from wakeline.agents.thread_state import config_record, state_record
-from wakeline.agents.threads import attaching, create_thread, require_title, update_thread
 from wakeline.errors import Invalid, ModelError, NotFound, about
 from wakeline.records import log
 from wakeline.records.messages import Message, Role
@@ -22,6 +17,11 @@ from wakeline.schema.payloads import DeletePayload, ThreadPayload, mutation
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.threads import AttachmentInput, Thread, ThreadConfigInput
+from wakeline.threads.create import attaching, create_thread, require_title, update_thread
+from wakeline.threads.delete import delete_thread
+from wakeline.threads.fold.entries import message_id
+from wakeline.threads.fork import fork_thread
+from wakeline.threads.log.thread_log import Journal
 
 
 def _by_handle(attach: list[AttachmentInput] | None) -> dict[str, str]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from strawberry import ID
 
-from wakeline.agents.access import threads_of, waiting_for
 from wakeline.records import threads as records
 from wakeline.records.approvals import PendingApproval
 from wakeline.runtime.approval_feed import approvals_by_id
@@ -18,6 +17,7 @@ from wakeline.schema.threads import Thread
 from wakeline.schema.turns import Turn
 from wakeline.schema.values import Agent, Tool
 from wakeline.storage.store import Query, Where
+from wakeline.threads.access import threads_of, waiting_for
 
 
 @object_type

@@ -5,10 +5,8 @@ from contextlib import suppress
 
 from strawberry import ID
 
+from wakeline.agents.accessors.context import from_client
 from wakeline.agents.agent import definition_of
-from wakeline.agents.approvals import decide_approval, edits_of, expire_approvals, require_may_decide
-from wakeline.agents.context import from_client
-from wakeline.agents.threads import BusyPolicy, cancel_turn, queue_turn
 from wakeline.errors import Invalid, NotFound, about
 from wakeline.schema.approvals import Approval
 from wakeline.schema.describe import enums, object_type
@@ -16,6 +14,8 @@ from wakeline.schema.payloads import TurnPayload, mutation
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.turns import Turn
+from wakeline.threads.approvals import decide_approval, edits_of, expire_approvals, require_may_decide
+from wakeline.threads.create import BusyPolicy, cancel_turn, queue_turn
 
 _CANCEL_SECONDS = 5
 enums(BusyPolicy)

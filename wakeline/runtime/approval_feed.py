@@ -6,15 +6,15 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from wakeline.agents.access import may_decide, waiting_for
-from wakeline.agents.entries import ApprovalEntry, thread_id_of
-from wakeline.agents.journal import Journal
 from wakeline.records.approvals import ApprovalStatus, PendingApproval
 from wakeline.records.principal import Principal
 from wakeline.records.threads import Thread
 from wakeline.runtime.hub import POLL_SECONDS, Hub
 from wakeline.runtime.inbox import inbox_of
 from wakeline.storage.store import Store
+from wakeline.threads.access import may_decide, waiting_for
+from wakeline.threads.fold.entries import ApprovalEntry, thread_id_of
+from wakeline.threads.log.thread_log import Journal
 
 _PAGE = 100
 Found = tuple[Journal, ApprovalEntry]

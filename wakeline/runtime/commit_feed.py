@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from wakeline.errors import Unavailable
 from wakeline.records.commits import Commit
-from wakeline.registry.history import commits_query
-from wakeline.registry.lookup import Standing, standings
-from wakeline.registry.view import View
-from wakeline.registry.visibility import seen_commits, unseen_roots
+from wakeline.registry.read.history import commits_query
+from wakeline.registry.read.lookup import Standing, standings
+from wakeline.registry.read.policy import seen_commits, unseen_roots
+from wakeline.registry.read.view import View
 from wakeline.runtime.hub import POLL_SECONDS, Hub
 from wakeline.runtime.inbox import Inbox, inbox_of
 from wakeline.storage.store import Where

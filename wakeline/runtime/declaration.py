@@ -6,19 +6,19 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 
+from wakeline.agents.accessors.thread_state import StateSaving
 from wakeline.agents.agent import Agent, definition_of, with_sub_agents
-from wakeline.agents.definition import Definition
-from wakeline.agents.thread_state import StateSaving
-from wakeline.entities.catalog import stored_name
-from wakeline.entities.entity import Entity
+from wakeline.agents.env.definition import Definition
+from wakeline.entities.classes.catalog import stored_name
+from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError, NotFound
 from wakeline.records.principal import Principal
+from wakeline.registry.edit.unit_of_work import Entities
 from wakeline.registry.registry import catalog_of, view_of
-from wakeline.registry.unit import Entities
-from wakeline.tools.callables import CallableRegistry, ToolSource
-from wakeline.tools.calling import INJECTED
+from wakeline.tools.call.call import INJECTED
+from wakeline.tools.define.tool import Tool
 from wakeline.tools.injection import Signature
-from wakeline.tools.tool import Tool
+from wakeline.tools.registry import CallableRegistry, ToolSource
 
 
 class Declaration:

@@ -9,12 +9,12 @@ from collections.abc import AsyncGenerator, Callable, Collection, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from weakref import WeakValueDictionary
 
-from wakeline.agents.entries import TurnEntry
-from wakeline.agents.journal import Journal, catch_up
 from wakeline.errors import NotFound, Unavailable
 from wakeline.records import log
 from wakeline.records.threads import Append, Thread, split_append_id
 from wakeline.storage.store import Address, Store
+from wakeline.threads.fold.entries import TurnEntry
+from wakeline.threads.log.thread_log import Journal, catch_up
 
 logger = logging.getLogger("wakeline")
 # About what a thread takes in memory: this much when empty, and so many times its log.

@@ -9,27 +9,27 @@ from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanag
 from dataclasses import replace
 
 from wakeline.agents.agent import bound
-from wakeline.agents.conversation import Conversation
+from wakeline.agents.copies import Visit, visiting
+from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.model import LanguageModel
-from wakeline.agents.running import Runner
-from wakeline.agents.turn_log import TurnLog
-from wakeline.agents.visits import Visit, visiting
+from wakeline.agents.turn.script_runner import Runner
 from wakeline.errors import SetupError, Unavailable
 from wakeline.limits import LIMITS, Limits
 from wakeline.records.commits import Commit, CommitKind
 from wakeline.records.principal import LOCAL, Principal
 from wakeline.records.threads import Lease
-from wakeline.registry.changeset import Cause, Changeset
-from wakeline.registry.idempotency import commit_once
-from wakeline.registry.preparing import prepare
+from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.commit.idempotency import commit_once
+from wakeline.registry.edit.prepare import prepare
+from wakeline.registry.edit.unit_of_work import Entities, Workspace
+from wakeline.registry.read.view import View
 from wakeline.registry.registry import EntityRegistry, create_indexes, view_of
-from wakeline.registry.unit import Entities, Workspace
-from wakeline.registry.view import View
 from wakeline.runtime.declaration import Declaration
 from wakeline.runtime.hub import Hub
 from wakeline.runtime.metrics import Metrics
 from wakeline.runtime.scheduler import Scheduler
 from wakeline.storage.store import Query, Store
+from wakeline.threads.log.turn_writer import TurnLog
 from wakeline.tools.injection import Supplies
 
 logger = logging.getLogger("wakeline")

@@ -9,24 +9,24 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from wakeline.agents.approvals import expire_approvals
-from wakeline.agents.deleting import erase_thread
-from wakeline.agents.entries import thread_id_of
-from wakeline.agents.journal import Journal
-from wakeline.agents.resuming import cancelled, end_turn
-from wakeline.agents.turn_log import Deposed, TurnLog
 from wakeline.errors import NotFound, Unavailable
 from wakeline.limits import LIMITS, Limits, require_within
 from wakeline.records.approvals import PendingApproval
 from wakeline.records.executions import StopReason
 from wakeline.records.record import now
 from wakeline.records.threads import Lease, Thread
-from wakeline.registry.view import View
+from wakeline.registry.read.view import View
 from wakeline.runtime.hub import Hub
 from wakeline.runtime.metrics import Metrics
 from wakeline.storage.store import PATIENCE, Address, Batch, Query, Stale, Update, Where
 from wakeline.telemetry import OBSERVER, logging_about
-from wakeline.tools.invoking import UNKNOWN
+from wakeline.threads.abort import cancelled, end_turn
+from wakeline.threads.approvals import expire_approvals
+from wakeline.threads.delete import erase_thread
+from wakeline.threads.fold.entries import thread_id_of
+from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.log.turn_writer import Deposed, TurnLog
+from wakeline.tools.call.standalone import UNKNOWN
 
 logger = logging.getLogger("wakeline")
 MAX_TAKE_OVERS = 3

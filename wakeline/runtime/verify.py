@@ -5,8 +5,6 @@ from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 
 from pydantic import ValidationError
 
-from wakeline.agents.entries import thread_id_of
-from wakeline.agents.journal import Journal, catch_up, log_range, read_journal
 from wakeline.errors import NotFound, Unavailable
 from wakeline.records import log
 from wakeline.records.approvals import PendingApproval
@@ -14,9 +12,11 @@ from wakeline.records.commits import Commit
 from wakeline.records.record import Record
 from wakeline.records.threads import Append, Lease, Thread, append_id
 from wakeline.records.versions import MAIN, Bundle, Head, KeyClaim, Version, head_id, key_id
-from wakeline.registry.bundles import is_copy, rows_of
-from wakeline.registry.view import View
+from wakeline.registry.format.bundles import is_copy, rows_of
+from wakeline.registry.read.view import View
 from wakeline.storage.store import Query, R, Where
+from wakeline.threads.fold.entries import thread_id_of
+from wakeline.threads.log.thread_log import Journal, catch_up, log_range, read_journal
 
 _PAGE = 200
 

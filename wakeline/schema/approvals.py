@@ -6,14 +6,14 @@ from datetime import datetime
 
 from strawberry import ID, Private
 
-from wakeline.agents.access import may_decide
-from wakeline.agents.entries import ApprovalEntry
-from wakeline.agents.journal import Journal
 from wakeline.records.approvals import ApprovalStatus
 from wakeline.schema import commits, links, steps
 from wakeline.schema.describe import enums, field, object_type, plain
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
+from wakeline.threads.access import may_decide
+from wakeline.threads.fold.entries import ApprovalEntry
+from wakeline.threads.log.thread_log import Journal
 
 enums(ApprovalStatus)
 

@@ -7,15 +7,16 @@ from datetime import datetime
 
 from strawberry import ID, Private
 
-from wakeline.entities import diff, merge
-from wakeline.entities.diff import ChangeKind
-from wakeline.entities.merge import ConflictPolicy
+from wakeline.entities.merge import diff
+from wakeline.entities.merge import three_way as merge
+from wakeline.entities.merge.diff import ChangeKind
+from wakeline.entities.merge.three_way import ConflictPolicy
 from wakeline.errors import NotFound
 from wakeline.records import commits as records
 from wakeline.records.commits import BranchStatus, CommitKind
-from wakeline.registry.branches import branch_changes
-from wakeline.registry.net_effect import net_changes
-from wakeline.registry.view import View
+from wakeline.registry.branches.branches import branch_changes
+from wakeline.registry.commit.net_effect import net_changes
+from wakeline.registry.read.view import View
 from wakeline.schema import lineages, links, steps, turns
 from wakeline.schema.describe import enums, field, object_type, plain
 from wakeline.schema.reader import Reader

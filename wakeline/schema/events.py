@@ -5,7 +5,6 @@ from typing import Any
 
 from strawberry import ID, Private
 
-from wakeline.agents.journal import Journal
 from wakeline.records import log
 from wakeline.schema.approvals import Approval
 from wakeline.schema.commits import Commit
@@ -16,6 +15,7 @@ from wakeline.schema.steps import StepExecution, ToolExecution
 from wakeline.schema.threads import Message
 from wakeline.schema.turns import Turn
 from wakeline.schema.values import Continuation, ThreadState, Usage
+from wakeline.threads.log.thread_log import Journal
 
 
 @interface

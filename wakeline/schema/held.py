@@ -7,8 +7,8 @@ from typing import Any, Self
 import strawberry
 from strawberry import ID, Parent
 
-from wakeline.entities.node import Node, Value, entries
-from wakeline.entities.render import to_json
+from wakeline.entities.codec.render import to_json
+from wakeline.entities.values.node import Node, Value, entries
 from wakeline.errors import Invalid
 from wakeline.schema import links
 from wakeline.schema.describe import description_of, field, interface

@@ -9,16 +9,16 @@ from typing import cast
 
 from strawberry import ID, Private
 
-from wakeline.entities.diff import diff_trees
-from wakeline.entities.node import Node, Place, Stamp
-from wakeline.entities.paths import parse_pointer, pointer
-from wakeline.entities.render import Hidden, to_json, to_json_at
+from wakeline.entities.codec.render import Hidden, to_json, to_json_at
+from wakeline.entities.merge.diff import diff_trees
 from wakeline.entities.tree import ContainerKind, container_of
+from wakeline.entities.values.node import Node, Place, Stamp
+from wakeline.entities.values.paths import parse_pointer, pointer
 from wakeline.errors import Invalid
 from wakeline.records import versions as records
-from wakeline.registry.blame import attribute
-from wakeline.registry.history import version_at, versions_query
-from wakeline.registry.lookup import Standing
+from wakeline.registry.read.blame import attribute
+from wakeline.registry.read.history import version_at, versions_query
+from wakeline.registry.read.lookup import Standing
 from wakeline.schema import commits, connections, links
 from wakeline.schema.connections import Connection
 from wakeline.schema.describe import enums, field, object_type, plain

@@ -4,8 +4,8 @@ import re
 
 from strawberry.utils.str_converters import to_camel_case
 
-from wakeline.entities.node import Node, Value, entry, fields_of, tag_of
-from wakeline.entities.paths import parse_pointer, pointer
+from wakeline.entities.values.node import Node, Value, entry, fields_of, tag_of
+from wakeline.entities.values.paths import parse_pointer, pointer
 
 
 def spellable(text: str) -> str:

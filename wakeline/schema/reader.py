@@ -9,21 +9,21 @@ from typing import Any, TypeVar
 import strawberry
 from strawberry.dataloader import DataLoader
 
-from wakeline.agents.access import may_read
-from wakeline.agents.entries import TurnEntry, thread_id_of
-from wakeline.agents.journal import Journal
-from wakeline.entities.node import Node
+from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, NotFound
 from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.principal import Principal
 from wakeline.records.versions import MAIN
-from wakeline.registry.changeset import Changeset
-from wakeline.registry.lookup import Standing, standings
-from wakeline.registry.net_effect import changeset_of, version_ids_of
-from wakeline.registry.view import View
+from wakeline.registry.commit.changeset import Changeset
+from wakeline.registry.commit.net_effect import changeset_of, version_ids_of
+from wakeline.registry.read.lookup import Standing, standings
+from wakeline.registry.read.view import View
 from wakeline.runtime.runtime import Runtime
-from wakeline.tools.invoking import invocations
+from wakeline.threads.access import may_read
+from wakeline.threads.fold.entries import TurnEntry, thread_id_of
+from wakeline.threads.log.thread_log import Journal
+from wakeline.tools.call.standalone import invocations
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")

@@ -6,9 +6,6 @@ from datetime import datetime
 
 from strawberry import ID, Private
 
-from wakeline.agents.access import may_decide
-from wakeline.agents.entries import CallEntry, StepEntry, thread_id_of
-from wakeline.agents.journal import Journal
 from wakeline.records import executions as records
 from wakeline.records.executions import StepKind, ToolStatus
 from wakeline.schema import approvals, commits, lineages, links, threads, turns
@@ -16,6 +13,9 @@ from wakeline.schema.describe import enums, field, object_type, plain
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.values import Continuation, Usage
+from wakeline.threads.access import may_decide
+from wakeline.threads.fold.entries import CallEntry, StepEntry, thread_id_of
+from wakeline.threads.log.thread_log import Journal
 
 enums(StepKind, ToolStatus)
 

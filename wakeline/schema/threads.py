@@ -7,8 +7,6 @@ from typing import Any
 
 from strawberry import ID, UNSET, Private
 
-from wakeline.agents.entries import TurnEntry
-from wakeline.agents.journal import Journal
 from wakeline.records import messages as message_records
 from wakeline.records import threads as records
 from wakeline.records.messages import MessageStatus, Role
@@ -17,6 +15,8 @@ from wakeline.schema.connections import Connection
 from wakeline.schema.describe import enums, field, input_type, object_type, plain
 from wakeline.schema.reader import Reader
 from wakeline.schema.values import ThreadConfig, ThreadState, Usage
+from wakeline.threads.fold.entries import TurnEntry
+from wakeline.threads.log.thread_log import Journal
 
 enums(MessageStatus, Role)
 

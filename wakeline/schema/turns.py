@@ -6,18 +6,18 @@ from datetime import datetime
 
 from strawberry import ID, Private
 
-from wakeline.agents.entries import StepEntry, TurnEntry
-from wakeline.agents.journal import Journal
 from wakeline.errors import NotFound
 from wakeline.records.commits import Commit as CommitRecord
 from wakeline.records.executions import StopReason, TurnStatus
-from wakeline.registry.net_effect import net_changes
+from wakeline.registry.commit.net_effect import net_changes
 from wakeline.schema import approvals, commits, connections, links, steps, threads
 from wakeline.schema.connections import Connection
 from wakeline.schema.describe import enums, field, object_type
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.values import Usage
+from wakeline.threads.fold.entries import StepEntry, TurnEntry
+from wakeline.threads.log.thread_log import Journal
 
 enums(TurnStatus)
 

@@ -3,13 +3,13 @@
 from typing import Any, Self
 
 from wakeline.agents import agent as agents
-from wakeline.entities.catalog import plan_of, stored_name
-from wakeline.entities.entity import Entity
+from wakeline.entities.classes.catalog import plan_of, stored_name
+from wakeline.entities.values.entity import Entity
 from wakeline.records import executions, messages, threads
 from wakeline.records.executions import StopReason
 from wakeline.schema.describe import description_of, enums, object_type, plain
 from wakeline.schema.scalars import JSON, SafeInt
-from wakeline.tools import tool as tools
+from wakeline.tools.define import tool as tools
 
 enums(StopReason)
 

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 from bson import Timestamp
 from pymongo import IndexModel
 
-from wakeline.entities.annotations import adapter_of, per_class
+from wakeline.entities.classes.annotations import adapter_of, per_class
 from wakeline.records.approvals import PendingApproval
 from wakeline.records.commits import Branch, Commit
 from wakeline.records.executions import Invocation

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from wakeline.agents.entries import CallEntry
-from wakeline.agents.journal import Journal, read_journal
-from wakeline.agents.state import AgentState, Step
-from wakeline.agents.turn_log import TurnLog
+from wakeline.agents.define.state import AgentState, Step
 from wakeline.records import log
 from wakeline.records.approvals import ApprovalStatus
 from wakeline.records.executions import Continuation, Outcome, StepKind, StopReason, ToolStatus
 from wakeline.records.messages import MessageStatus
+from wakeline.threads.fold.entries import CallEntry
+from wakeline.threads.log.thread_log import Journal, read_journal
+from wakeline.threads.log.turn_writer import TurnLog
 
 
 def state_of(turn_log: TurnLog) -> AgentState:

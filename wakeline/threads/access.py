@@ -1,10 +1,10 @@
 """Who may read a thread and decide its approvals."""
 
-from wakeline.agents.entries import TurnEntry
 from wakeline.records.approvals import Approval
 from wakeline.records.principal import Principal
 from wakeline.records.threads import Thread
 from wakeline.storage.store import AnyOf, Condition, Query, Where
+from wakeline.threads.fold.entries import TurnEntry
 
 
 def threads_of(principal: Principal) -> list[Condition]:

@@ -6,25 +6,25 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from wakeline.agents.access import may_decide
-from wakeline.agents.entries import ApprovalEntry
-from wakeline.agents.handles import Handles
-from wakeline.agents.journal import Journal
-from wakeline.agents.transcript import Transcript
-from wakeline.entities.scalars import MASK
-from wakeline.entities.validation import brief
+from wakeline.entities.codec.validation import brief
+from wakeline.entities.values.scalars import MASK
 from wakeline.errors import AlreadyDecided, Forbidden, Invalid, about
 from wakeline.records import log
 from wakeline.records.approvals import ApprovalStatus
 from wakeline.records.principal import Principal
 from wakeline.records.record import now
 from wakeline.records.text import require_size, require_text, well_formed
-from wakeline.registry.unit import Workspace
-from wakeline.registry.view import View
-from wakeline.registry.visibility import READ_ALL
-from wakeline.tools.binding import bind
-from wakeline.tools.requests import shown_arguments
-from wakeline.tools.tool import Tool
+from wakeline.registry.edit.unit_of_work import Workspace
+from wakeline.registry.read.policy import READ_ALL
+from wakeline.registry.read.view import View
+from wakeline.threads.access import may_decide
+from wakeline.threads.fold.entries import ApprovalEntry
+from wakeline.threads.fold.handles import Handles
+from wakeline.threads.fold.projection import Transcript
+from wakeline.threads.log.thread_log import Journal
+from wakeline.tools.call.approval_request import shown_arguments
+from wakeline.tools.call.arguments import bind
+from wakeline.tools.define.tool import Tool
 
 
 class Edits(NamedTuple):

@@ -6,11 +6,8 @@ from contextlib import suppress
 from enum import StrEnum
 from typing import Any
 
-from wakeline.agents.entries import TurnEntry
-from wakeline.agents.journal import Journal
-from wakeline.agents.transcript import Transcript
-from wakeline.entities.entity import new_id
 from wakeline.entities.references import HANDLE, UUID
+from wakeline.entities.values.entity import new_id
 from wakeline.errors import Busy, Invalid, LimitExceeded, NotFound, about
 from wakeline.limits import require_within
 from wakeline.records import log
@@ -19,10 +16,13 @@ from wakeline.records.principal import Principal
 from wakeline.records.record import now
 from wakeline.records.text import require_text
 from wakeline.records.threads import Thread
-from wakeline.registry.branches import new_branch
-from wakeline.registry.lookup import standings
-from wakeline.registry.view import View
+from wakeline.registry.branches.branches import new_branch
+from wakeline.registry.read.lookup import standings
+from wakeline.registry.read.view import View
 from wakeline.storage.store import Address, Batch, Stale, Update
+from wakeline.threads.fold.entries import TurnEntry
+from wakeline.threads.fold.projection import Transcript
+from wakeline.threads.log.thread_log import Journal
 
 MAX_TITLE_LENGTH = 1_000
 

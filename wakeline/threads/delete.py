@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from wakeline.agents.journal import Journal, log_range, read_journal
 from wakeline.records import log
 from wakeline.records.threads import Append, Lease, Thread, split_append_id
-from wakeline.registry.branches import discard_branch
-from wakeline.registry.view import View
+from wakeline.registry.branches.branches import discard_branch
+from wakeline.registry.read.view import View
 from wakeline.storage.store import Address, Batch, Query, Store, Update, Where
+from wakeline.threads.log.thread_log import Journal, log_range, read_journal
 
 _PAGE = 200
 

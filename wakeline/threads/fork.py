@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 
-from wakeline.agents.entries import StepEntry
-from wakeline.agents.journal import Journal, catch_up, log_range
-from wakeline.agents.transcript import Transcript
-from wakeline.entities.entity import new_id
+from wakeline.entities.values.entity import new_id
 from wakeline.errors import Busy, NotFound
 from wakeline.records.commits import Branch, Commit
 from wakeline.records.record import now
 from wakeline.records.threads import Append, Thread
-from wakeline.registry.branches import new_branch
-from wakeline.registry.commits import ATTEMPTS, Contended
-from wakeline.registry.pinning import pins
-from wakeline.registry.view import View
+from wakeline.registry.branches.branches import new_branch
+from wakeline.registry.branches.pins import pins
+from wakeline.registry.commit.commit import ATTEMPTS, Contended
+from wakeline.registry.read.view import View
 from wakeline.storage.store import Address, Batch, Query, Stale, Update
+from wakeline.threads.fold.entries import StepEntry
+from wakeline.threads.fold.projection import Transcript
+from wakeline.threads.log.thread_log import Journal, catch_up, log_range
 
 
 async def fork_thread(

@@ -3,22 +3,22 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from wakeline.agents.entries import TurnEntry, message_id, thread_id_of
-from wakeline.agents.journal import Journal
-from wakeline.agents.prompts import compact
-from wakeline.entities.merge import ConflictPolicy
+from wakeline.agents.define.prompts import compact
+from wakeline.entities.merge.three_way import ConflictPolicy
 from wakeline.errors import Busy, Invalid, NotFound
 from wakeline.records import log
 from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role
 from wakeline.records.text import cut_for_model
-from wakeline.registry.commits import Landing
-from wakeline.registry.merging import MergeReport
-from wakeline.registry.reverting import Flips, Witness, commits_by_id, revert
-from wakeline.registry.view import View
+from wakeline.registry.branches.merge_plan import MergeReport
+from wakeline.registry.branches.revert import Flips, Witness, commits_by_id, revert
+from wakeline.registry.commit.commit import Landing
+from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch, Stale
-from wakeline.tools.invoking import invocations
+from wakeline.threads.fold.entries import TurnEntry, message_id, thread_id_of
+from wakeline.threads.log.thread_log import Journal
+from wakeline.tools.call.standalone import invocations
 
 OpenJournal = Callable[[str], Awaitable[Journal | None]]
 _UNDONE = "A person undid what these earlier tool calls changed, so their results no longer hold:"

@@ -9,11 +9,11 @@ from wakeline.errors import DefinitionError, NotFound
 from wakeline.records.executions import ToolExecution
 from wakeline.registry.registry import EntityRegistry, view_of
 from wakeline.storage.memory import MemoryStore
-from wakeline.tools.arguments import as_given, spelled_out
-from wakeline.tools.calling import INJECTED, CallSite
-from wakeline.tools.invoking import invoke
-from wakeline.tools.mcp import MCPTools
-from wakeline.tools.tool import Options, Tool, tool
+from wakeline.tools.call.call import INJECTED, CallSite
+from wakeline.tools.call.python_arguments import as_given, spelled_out
+from wakeline.tools.call.standalone import invoke
+from wakeline.tools.define.tool import Options, Tool, tool
+from wakeline.tools.mcp.toolset import MCPTools
 
 ToolSource = Callable[..., Any] | MCPTools
 """What a list of tools may hold."""

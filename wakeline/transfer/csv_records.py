@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TextIO
 
-from wakeline.entities.codec import Misfit
-from wakeline.entities.node import ABSENT
-from wakeline.entities.paths import Path, Segment, as_index
-from wakeline.entities.validation import brief
+from wakeline.entities.codec.codec import Misfit
+from wakeline.entities.codec.validation import brief
+from wakeline.entities.values.node import ABSENT
+from wakeline.entities.values.paths import Path, Segment, as_index
 from wakeline.errors import Invalid
 from wakeline.transfer.fields import Expected
 from wakeline.transfer.formats import Delimiter, Dialect

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from wakeline.entities.codec import Misfit
-from wakeline.entities.node import ABSENT
+from wakeline.entities.codec.codec import Misfit
+from wakeline.entities.values.node import ABSENT
 from wakeline.transfer.csv_records import REST, TOTAL
 from wakeline.transfer.fields import Expected
 from wakeline.transfer.spelling import Spelling

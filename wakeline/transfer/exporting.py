@@ -5,13 +5,13 @@ import json
 from collections.abc import AsyncIterator
 from typing import TextIO
 
-from wakeline.entities.catalog import stored_name
-from wakeline.entities.codec import Misfit
-from wakeline.entities.entity import Entity
-from wakeline.entities.node import Node
-from wakeline.entities.render import to_json
+from wakeline.entities.classes.catalog import stored_name
+from wakeline.entities.codec.codec import Misfit
+from wakeline.entities.codec.render import to_json
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid
-from wakeline.registry.view import View
+from wakeline.registry.read.view import View
 from wakeline.storage.store import Where
 from wakeline.transfer.csv_rows import Layout
 from wakeline.transfer.fields import Expected

@@ -12,9 +12,16 @@ from typing import Any, Literal, get_args, get_origin
 import pydantic
 from pydantic import BaseModel, RootModel
 
-from wakeline.entities.annotations import alternatives, class_of, declared_fields, field_named, inside, subclasses_among
-from wakeline.entities.catalog import plan_of
-from wakeline.entities.paths import Segment
+from wakeline.entities.classes.annotations import (
+    alternatives,
+    class_of,
+    declared_fields,
+    field_named,
+    inside,
+    subclasses_among,
+)
+from wakeline.entities.classes.catalog import plan_of
+from wakeline.entities.values.paths import Segment
 
 Kind = Literal["text", "bool", "choice", "int", "float", "decimal", "date", "time", "object", "list", "any"]
 _DATES = (pydantic.AwareDatetime, pydantic.NaiveDatetime, pydantic.PastDate, pydantic.FutureDate)

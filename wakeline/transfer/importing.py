@@ -7,19 +7,19 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from wakeline.entities.catalog import plan_of, stored_name
-from wakeline.entities.entity import Entity
-from wakeline.entities.graft import from_json
-from wakeline.entities.validation import brief
+from wakeline.entities.classes.catalog import plan_of, stored_name
+from wakeline.entities.codec.validation import brief
+from wakeline.entities.json_input.build import from_json
+from wakeline.entities.values.entity import Entity
 from wakeline.errors import ConflictError, Invalid, Unavailable, WakelineError, masked
 from wakeline.limits import limits
 from wakeline.records.commits import CommitKind
-from wakeline.registry.changeset import Cause, Changeset
-from wakeline.registry.commits import Landing, commit, rehearse
-from wakeline.registry.preparing import prepare
+from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.commit.commit import Landing, commit, rehearse
+from wakeline.registry.edit.prepare import prepare
+from wakeline.registry.edit.unit_of_work import Workspace, stored_root
+from wakeline.registry.read.view import View
 from wakeline.registry.registry import create_indexes
-from wakeline.registry.unit import Workspace, stored_root
-from wakeline.registry.view import View
 from wakeline.storage.store import Where
 from wakeline.transfer.source import Row, Source
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from wakeline.entities.codec import Misfit, too_deep
-from wakeline.entities.entity import Entity
+from wakeline.entities.codec.codec import Misfit, too_deep
+from wakeline.entities.values.entity import Entity
 from wakeline.errors import Invalid
 from wakeline.transfer.csv_records import Table
 from wakeline.transfer.encoding import WINDOWS, encoding_of

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 
-from wakeline.entities.codec import Misfit
-from wakeline.entities.validation import brief
+from wakeline.entities.codec.codec import Misfit
+from wakeline.entities.codec.validation import brief
 from wakeline.transfer.formats import DateOrder, DecimalMark, Delimiter, Dialect
 
 _NUMBERS = {

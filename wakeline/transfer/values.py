@@ -5,9 +5,9 @@ import re
 from contextlib import suppress
 from typing import Any, Self
 
-from wakeline.entities.codec import Misfit
-from wakeline.entities.node import ABSENT
-from wakeline.entities.validation import brief
+from wakeline.entities.codec.codec import Misfit
+from wakeline.entities.codec.validation import brief
+from wakeline.entities.values.node import ABSENT
 from wakeline.transfer.fields import Expected
 from wakeline.transfer.spelling import Spelling
 

@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.agents.scripts import Counter
-from tests.api.threads import obedient
+from tests.agents.threads import obedient
 from wakeline import (
     Agent,
     AgentComponent,

@@ -3,8 +3,8 @@ from contextlib import suppress
 
 import pytest
 
+from tests.agents.chats import Trap, gated, in_script, obeying, on_server
 from tests.agents.scripts import BUMP, Counter, bump, crash, playing
-from tests.modes.chats import Trap, gated, in_script, obeying, on_server
 from wakeline import Agent, Context, DefinitionError, Invalid, NotFound, Reply, Role, ToolError, TurnFailed
 
 

@@ -1,7 +1,7 @@
 import pytest
 
+from tests.agents.chats import in_script, on_server
 from tests.agents.scripts import DONE, bump, echo, playing
-from tests.modes.chats import in_script, on_server
 from tests.provider import Provider
 from wakeline import (
     Agent,

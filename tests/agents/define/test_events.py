@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.api.threads import obedient, texts
+from tests.agents.threads import obedient, texts
 from tests.serving import until
 from wakeline import Agent, Context, Event, EventRouter, ToolStatus, tool
 

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.agents.scripts import Counter, bump, echo
-from tests.api.threads import obedient, texts, value_of
+from tests.agents.threads import obedient, texts, value_of
 from wakeline import Agent, Context, LanguageModel, NotFound, Reply, StateManager, ThreadState, tool
 
 

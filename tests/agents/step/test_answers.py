@@ -2,11 +2,11 @@ import pytest
 from pydantic import BaseModel
 
 from tests.agents import inside
+from tests.agents.chats import Trap, in_script
 from tests.agents.scripts import BUMP, playing
-from tests.modes.chats import Trap, in_script
 from tests.provider import Provider
 from wakeline import Agent, DefinitionError, Entity, ReActDriver, Reply, TurnFailed
-from wakeline.agents.turn_run import TurnRun
+from wakeline.agents.turn.turn_run import TurnRun
 
 
 class Score(BaseModel):

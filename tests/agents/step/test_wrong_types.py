@@ -19,7 +19,7 @@ from wakeline import (
     Usage,
     tool,
 )
-from wakeline.agents.thread_state import config_record
+from wakeline.agents.accessors.thread_state import config_record
 from wakeline.records import log
 
 # Pydantic only warns of these, and outside the tests a warning stops nothing.

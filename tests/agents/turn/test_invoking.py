@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.agents.scripts import Counter, bump, crash, echo
-from tests.api.threads import obedient, texts, value_of
+from tests.agents.threads import obedient, texts, value_of
 from tests.provider import Answer, Provider
 from wakeline import Agent, Context, DefinitionError, Entities, Invalid, LanguageModel, Role, ToolStatus, tool
 

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
+from tests.agents.chats import Trap, gated, in_script, obeying, on_server
 from tests.agents.scripts import Counter, bump, echo, playing
-from tests.modes.chats import Trap, gated, in_script, obeying, on_server
 from tests.serving import PATIENCE, until
 from wakeline import Agent, Context, Entity, StateManager, ThreadContext, ThreadState, tool
 

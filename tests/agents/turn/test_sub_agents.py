@@ -3,8 +3,8 @@ import asyncio
 import pytest
 from pydantic import BaseModel
 
+from tests.agents.chats import Trap, gated, in_script, obeying, on_server
 from tests.agents.scripts import DONE, Counter, bump, playing
-from tests.modes.chats import Trap, gated, in_script, obeying, on_server
 from tests.serving import PATIENCE
 from wakeline import Agent, App, Context, DefinitionError, Reply, ThreadContext, ThreadState, ToolError, tool
 

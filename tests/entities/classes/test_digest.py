@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstra
 from typing_extensions import TypeAliasType, TypedDict
 
 from wakeline import Entity, Key, Owner, Ref
-from wakeline.entities.catalog import shape_of
+from wakeline.entities.classes.catalog import shape_of
 
 Optional, Union, List = (getattr(typing, name) for name in ("Optional", "Union", "List"))
 

@@ -21,8 +21,8 @@ from wakeline import (
     Principal,
     Reply,
 )
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.markers import indexed_paths
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.classes.markers import indexed_paths
 
 T = TypeVar("T")
 Same = TypeAliasType("Same", T, type_params=(T,))

@@ -8,10 +8,10 @@ from pydantic import AliasChoices, BaseModel, Field, PlainSerializer, create_mod
 from typing_extensions import TypeAliasType, TypedDict
 
 from wakeline import App, DefinitionError, Entity, EntityRegistry, MemoryStore, Ref
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.entity import identity_of
-from wakeline.entities.graft import from_json
-from wakeline.entities.render import to_json
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.render import to_json
+from wakeline.entities.json_input.build import from_json
+from wakeline.entities.values.entity import identity_of
 
 T = TypeVar("T")
 Many = TypeAliasType("Many", list[T], type_params=(T,))

@@ -7,8 +7,8 @@ from pydantic import Base64Bytes, BaseModel, Field
 
 from tests.agents.scripts import DONE, playing
 from wakeline import Entity, Reply
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.graft import from_json
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.json_input.build import from_json
 
 
 class Kind(Enum):

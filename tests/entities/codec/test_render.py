@@ -21,9 +21,9 @@ from pydantic import (
 
 from tests.entities.models import Box, Colour, Stop, japan
 from wakeline import Entity
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.drafts import Drafter
-from wakeline.entities.render import to_json
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.render import to_json
+from wakeline.entities.tracking.encoder import Drafter
 
 
 def rendered(entity):

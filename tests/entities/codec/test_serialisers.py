@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, Field, PlainSerializer, RootModel, field_serializer, model_serializer
 
 from wakeline import Entity, diff, merge
-from wakeline.entities.scalars import MASK
+from wakeline.entities.values.scalars import MASK
 
 Digits = Annotated[str, PlainSerializer(lambda text: f"..{text[-1]}")]
 

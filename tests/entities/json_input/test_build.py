@@ -9,10 +9,10 @@ from pydantic import Field, SecretStr
 from tests.entities.models import Box, Stop, Trip, japan
 from tests.entities.strategies import boxes, exact
 from wakeline import Entity, Invalid, LimitExceeded, diff
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.drafts import Drafter
-from wakeline.entities.graft import from_json
-from wakeline.entities.render import to_json
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.render import to_json
+from wakeline.entities.json_input.build import from_json
+from wakeline.entities.tracking.encoder import Drafter
 
 
 def replaced(entity, edit, cls=None):

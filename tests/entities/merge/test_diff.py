@@ -5,7 +5,7 @@ from pydantic import SecretStr
 
 from tests.entities.models import Box, Folder, Stop, copy, japan
 from wakeline import ChangeKind, Invalid, diff
-from wakeline.entities.paths import parse_pointer
+from wakeline.entities.values.paths import parse_pointer
 
 
 def changes(before, edit):

@@ -5,7 +5,7 @@ import pytest
 from tests.entities.models import Folder, Stop, Trip, japan
 from tests.registry.editing import change, move, nights, remove, routes, shown, told
 from wakeline import CommitKind, ConflictError, ConflictPolicy, Invalid, LimitExceeded, NotFound
-from wakeline.registry import branches
+from wakeline.registry.branches import branches
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import pytest
 from tests.entities.models import Span, Stop, Trip, japan
 from tests.registry.editing import change, last, move, nights, remove, routes, shown, told
 from wakeline import CommitKind, ConflictPolicy, Invalid, NotFound
+from wakeline.registry.branches.revert import revert
 from wakeline.registry.registry import view_of
-from wakeline.registry.reverting import revert
 
 
 @pytest.fixture

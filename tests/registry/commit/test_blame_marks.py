@@ -4,17 +4,17 @@ import pytest
 
 from tests.entities.models import Box, Stop, Trip, copy, japan
 from wakeline import NotFound
-from wakeline.entities.marks import commit_of, part_mark, source_of
-from wakeline.entities.node import Node, entry
-from wakeline.entities.paths import parse_pointer
+from wakeline.entities.merge.blame import commit_of, part_mark, source_of
 from wakeline.entities.references import parse_reference
+from wakeline.entities.values.node import Node, entry
+from wakeline.entities.values.paths import parse_pointer
 from wakeline.records.commits import Commit
-from wakeline.registry.changeset import Cause
-from wakeline.registry.commits import commit
-from wakeline.registry.preparing import prepare
+from wakeline.registry.commit.changeset import Cause
+from wakeline.registry.commit.commit import commit
+from wakeline.registry.edit.prepare import prepare
+from wakeline.registry.edit.references import Handle, resolve_value
+from wakeline.registry.edit.unit_of_work import Entities, Workspace
 from wakeline.registry.registry import view_of
-from wakeline.registry.resolving import Handle, resolve_value
-from wakeline.registry.unit import Entities, Workspace
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from wakeline import ConflictError, EntityRegistry, LimitExceeded, MemoryStore, 
 from wakeline.limits import limits
 from wakeline.records.commits import Commit
 from wakeline.records.versions import Version
-from wakeline.registry import commits
+from wakeline.registry.commit import commit as commits
 from wakeline.storage.documents import to_document
 from wakeline.storage.store import Query
 

@@ -6,14 +6,14 @@ from tests.entities.strategies import boxes, exact
 from tests.registry.editing import change, nights, remove, routes, told
 from wakeline import ConflictError, Entity, EntityRegistry, MemoryStore
 from wakeline.entities.references import parse_reference
-from wakeline.registry.changeset import Cause
-from wakeline.registry.commits import commit
-from wakeline.registry.preparing import prepare
-from wakeline.registry.proposals import Outdated, dump_changeset, load_changeset
-from wakeline.registry.rebasing import ReadsMoved
+from wakeline.registry.commit.changeset import Cause
+from wakeline.registry.commit.commit import commit
+from wakeline.registry.commit.proposals import Outdated, dump_changeset, load_changeset
+from wakeline.registry.commit.rebase import ReadsMoved
+from wakeline.registry.edit.prepare import prepare
+from wakeline.registry.edit.references import resolve_value
+from wakeline.registry.edit.unit_of_work import Entities, Workspace
 from wakeline.registry.registry import view_of
-from wakeline.registry.resolving import resolve_value
-from wakeline.registry.unit import Entities, Workspace
 
 
 @pytest.fixture

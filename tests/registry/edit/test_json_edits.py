@@ -18,14 +18,14 @@ from pydantic import (
 )
 
 from wakeline import Entity, Invalid, Key, LimitExceeded
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.drafts import Drafter
-from wakeline.entities.graft import from_json, from_patch
-from wakeline.entities.render import to_json
-from wakeline.entities.scalars import MASK
-from wakeline.registry.changeset import Cause
-from wakeline.registry.commits import commit
-from wakeline.registry.json_edits import importing, patching
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.render import to_json
+from wakeline.entities.json_input.build import from_json, from_patch
+from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.values.scalars import MASK
+from wakeline.registry.commit.changeset import Cause
+from wakeline.registry.commit.commit import commit
+from wakeline.registry.edit.json_edits import importing, patching
 from wakeline.registry.registry import view_of
 
 salts = count()

@@ -14,7 +14,7 @@ from tests.counting import CommandCounter
 from tests.entities.models import Box, Folder, Span, Stop, Trip, Wrapper, cities, copy, japan
 from tests.entities.strategies import walk
 from wakeline import Entity, EntityRegistry, Invalid, LimitExceeded, MemoryStore, NotFound, Principal, diff
-from wakeline.entities.drafts import Drafter
+from wakeline.entities.tracking.encoder import Drafter
 from wakeline.limits import limits
 
 

@@ -8,11 +8,11 @@ import pytest
 from tests.entities.models import Box, Folder, Stop, Trip
 from tests.entities.strategies import walk
 from wakeline import Entity, EntityRegistry, MemoryStore, Principal
-from wakeline.entities.node import Node
+from wakeline.entities.values.node import Node
 from wakeline.records.versions import Bundle, Version
-from wakeline.registry.packing import pack, repack
+from wakeline.registry.format.chunks import pack, repack
 from wakeline.registry.registry import view_of
-from wakeline.runtime.verifying import Verifier
+from wakeline.runtime.verify import Verifier
 from wakeline.storage.store import Address, Batch, Query
 
 

@@ -11,7 +11,8 @@ import pytest
 from tests.entities.models import Folder
 from tests.registry.editing import last
 from wakeline import CallableRegistry, Context, Entities, EntityRegistry, MemoryStore, NotFound
-from wakeline.registry import bundles, packing
+from wakeline.registry.format import bundles
+from wakeline.registry.format import chunks as packing
 
 KINDS = ["edit"] * 4 + ["same", "insert", "delete", "swap", "reverse", "duplicate", "move", "move"]
 

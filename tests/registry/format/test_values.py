@@ -20,7 +20,7 @@ from typing_extensions import TypedDict
 from tests.entities.models import Box, Budget, Span, Stop, Trip, Wrapper, japan
 from tests.entities.strategies import boxes, exact
 from wakeline import Entity, EntityRegistry, Invalid, LimitExceeded, Principal, Ref, diff
-from wakeline.entities.codec import Decoder
+from wakeline.entities.codec.codec import Decoder
 from wakeline.registry.registry import view_of
 
 T = TypeVar("T")

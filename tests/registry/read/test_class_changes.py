@@ -20,9 +20,9 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from wakeline import DefinitionError, Entity, EntityRegistry, Invalid, MemoryStore
-from wakeline.registry.changeset import Cause
-from wakeline.registry.commits import commit
-from wakeline.registry.json_edits import patching
+from wakeline.registry.commit.changeset import Cause
+from wakeline.registry.commit.commit import commit
+from wakeline.registry.edit.json_edits import patching
 from wakeline.registry.registry import view_of
 
 Hashed = Annotated[str, AfterValidator(lambda text: f"hash({text})")]

@@ -5,7 +5,7 @@ import pytest
 
 from tests.entities.models import Folder, Trip, japan
 from tests.registry.editing import change, last, move, remove, shown
-from wakeline.registry import commits
+from wakeline.registry.commit import commit as commits
 
 MOMENT = timedelta(milliseconds=1)
 

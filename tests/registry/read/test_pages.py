@@ -7,7 +7,7 @@ import pytest
 
 from wakeline import Entity, EntityRegistry
 from wakeline.records.principal import LOCAL
-from wakeline.registry.listing import Listing, Order, Rank
+from wakeline.registry.read.pages import Listing, Order, Rank
 from wakeline.registry.registry import view_of
 
 FAR = datetime(9000, 1, 1, tzinfo=UTC)

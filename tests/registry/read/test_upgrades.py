@@ -5,10 +5,10 @@ import pytest
 from pydantic import BaseModel, Field
 
 from wakeline import Entity, Invalid, Key
-from wakeline.entities.render import to_json
-from wakeline.registry.changeset import Cause
-from wakeline.registry.commits import commit
-from wakeline.registry.json_edits import patching
+from wakeline.entities.codec.render import to_json
+from wakeline.registry.commit.changeset import Cause
+from wakeline.registry.commit.commit import commit
+from wakeline.registry.edit.json_edits import patching
 from wakeline.registry.registry import view_of
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.server.history.bank import Bank, account
+from tests.resolvers.history.bank import Bank, account
 from tests.serving import serving
 
 

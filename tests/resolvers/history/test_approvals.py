@@ -1,7 +1,7 @@
 import asyncio
 import json
 
-from tests.server.history.bank import (
+from tests.resolvers.history.bank import (
     CHANGES,
     TURN,
     account,

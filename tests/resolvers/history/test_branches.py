@@ -1,6 +1,6 @@
 from pymongo.monitoring import CommandListener
 
-from tests.server.history.bank import (
+from tests.resolvers.history.bank import (
     CHANGES,
     REPORT,
     Account,

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.server.history.bank import (
+from tests.resolvers.history.bank import (
     Enum,
     balances,
     call,

@@ -7,7 +7,7 @@ import pytest
 from pymongo import AsyncMongoClient
 
 from tests.reliability.inside import Wrapped
-from tests.server.history.bank import (
+from tests.resolvers.history.bank import (
     CHANGES,
     REPORT,
     account,
@@ -145,7 +145,7 @@ async def test_an_erasure_that_was_cut_short_is_finished_by_another_server(anoth
     async with another_server(lease_seconds=0.2) as server:
         await say(server, id := await thread(server), "PRIVATE")
         with monkeypatch.context() as patch:
-            patch.setattr("wakeline.agents.deleting.erase_thread", outage)
+            patch.setattr("wakeline.threads.delete.erase_thread", outage)
             assert await refusal(server, "threadDelete", threadId=id) == ("UNAVAILABLE", None)
 
     async def erased():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.server.history.bank import (
+from tests.resolvers.history.bank import (
     REPORT,
     account,
     balances,

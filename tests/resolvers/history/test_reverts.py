@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.agents.inside import set_clock
-from tests.server.history.bank import (
+from tests.resolvers.history.bank import (
     CHANGES,
     REPORT,
     Account,

@@ -7,15 +7,15 @@ import pytest
 from pymongo import MongoClient
 from pymongo.monitoring import CommandListener
 
+from tests.server.cli.workshop import IMPORTS, app, approve, churning, waiting
 from tests.server.library import Shelf, create
-from tests.server.workshop import IMPORTS, app, approve, churning, waiting
 from tests.serving import run_command, serving, until
 from tests.storage.test_mongo import failing, in_database
 from tests.storage.test_store import append, claim, head
 from wakeline import MongoStore, SetupError
 from wakeline.records.threads import Append, Thread
 from wakeline.records.versions import Head, KeyClaim
-from wakeline.server.maintenance import verify
+from wakeline.server.cli.maintenance import verify
 from wakeline.storage import backup_file
 from wakeline.storage.backups import back_up, restore
 from wakeline.storage.documents import FORMAT
@@ -59,7 +59,7 @@ def file(tmp_path):
 
 
 async def test_a_backup_under_writes_is_whole_elsewhere_and_its_waiting_turn_goes_on(new_store, tmp_path):
-    source, name = new_store(), "tests.server.workshop"
+    source, name = new_store(), "tests.server.cli.workshop"
     async with serving(app, source, "acme") as server:
         await create(server)
         _, approval = await waiting(server)

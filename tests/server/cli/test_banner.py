@@ -5,7 +5,7 @@ import pytest
 from tests.agents.scripts import DONE, playing
 from wakeline import Agent, App
 from wakeline.agents.model import NO_MODEL
-from wakeline.server.serving import _banner
+from wakeline.server.cli.serve import _banner
 from wakeline.server.settings import Settings
 
 

@@ -7,14 +7,14 @@ import sys
 from contextlib import suppress
 
 from tests.provider import Answer, Failure, Provider
-from tests.server.test_command import is_running
+from tests.server.cli.test_command import is_running
 from tests.serving import PATIENCE, until
 from wakeline import EntityRegistry, MongoStore
 from wakeline.demo.planner import Trip
 from wakeline.records.threads import Thread
 from wakeline.storage.store import Query
 
-CHAT = [sys.executable, "-c", "from wakeline.server.cli import main; main()", "chat"]
+CHAT = [sys.executable, "-c", "from wakeline.server.cli.main import main; main()", "chat"]
 SLOW = '''
 import asyncio
 from wakeline import Agent, App, DeterministicDriver, Reply, Role

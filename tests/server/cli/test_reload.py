@@ -3,7 +3,7 @@ import os
 import re
 import signal
 
-from tests.server.test_command import is_running
+from tests.server.cli.test_command import is_running
 from tests.serving import PATIENCE, run_command, serve_process
 
 APP = """import os

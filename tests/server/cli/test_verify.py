@@ -5,20 +5,20 @@ from types import SimpleNamespace
 import pytest
 from pymongo import MongoClient
 
+from tests.server.cli.workshop import ADD, IMPORTS, app, churn, churning, mutate, waiting
 from tests.server.library import Book, Shelf, new_thread, send
-from tests.server.workshop import ADD, IMPORTS, app, churn, churning, mutate, waiting
 from tests.serving import run_command, serving
 from tests.storage.test_mongo import in_database
 from wakeline import EntityRegistry, MemoryStore, MongoStore, Principal
-from wakeline.agents.journal import log_range, read_journal
 from wakeline.records import log
 from wakeline.records.approvals import PendingApproval
 from wakeline.records.commits import Commit
 from wakeline.records.threads import Append, Lease, Thread, append_id
 from wakeline.records.versions import Chunk, Head, KeyClaim, Version
 from wakeline.registry.registry import view_of
-from wakeline.runtime.verifying import Verifier
+from wakeline.runtime.verify import Verifier
 from wakeline.storage.store import Address, Batch, Query, Where
+from wakeline.threads.log.thread_log import log_range, read_journal
 
 
 async def problems(store, tenant):
@@ -239,7 +239,7 @@ async def test_the_command_lists_the_problems_of_every_tenant_and_fails(mongo_ur
     with MongoClient(url) as client:
         client.damaged["keys"].delete_one({"tenant": "acme"})
         client.damaged.commits.update_one({"tenant": "globex"}, {"$unset": {"author": ""}})
-    (tmp_path / "app.py").write_text("from tests.server.workshop import app")
+    (tmp_path / "app.py").write_text("from tests.server.cli.workshop import app")
     code, stdout, stderr = await run_command("verify", "app.py", "--mongo-url", url, cwd=tmp_path, env=IMPORTS)
     assert (code, stderr) == (1, "")
     first, *others, last = stdout.splitlines()

@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.server.library import Book, Shelf, add_book, new_thread, obey, send, spoil
 from wakeline import Agent, App, DeterministicDriver, tool
 
-IMPORTS = {"PYTHONPATH": str(Path(__file__).parents[2])}
+IMPORTS = {"PYTHONPATH": str(Path(__file__).parents[3])}
 """Lets a command import this module."""
 driver = DeterministicDriver.playing(obey)
 tools = [add_book, spoil, tool(add_book, name="propose", approval="changes")]

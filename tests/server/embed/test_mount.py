@@ -9,11 +9,11 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Mount, Route
 from starlette.testclient import TestClient
 
+from tests.server.http.wires import COMPLETE, WIRES
 from tests.server.library import create, new_thread, send
-from tests.server.transports.wires import COMPLETE, WIRES
 from tests.serving import Client, until
 from wakeline import Agent, App, MemoryStore, ModelError, SetupError
-from wakeline.server.serving import HttpServer
+from wakeline.server.cli.serve import HttpServer
 
 TURN = "subscription($id: ID!) { turnEvents(turnId: $id) { __typename } }"
 COUNT = {"query": "{ lineages { totalCount } }"}

@@ -5,8 +5,8 @@ from uuid import uuid4
 
 import pytest
 
+from tests.agents.chats import Trap
 from tests.agents.scripts import playing
-from tests.modes.chats import Trap
 from tests.server.library import Note, Shelf, create, head, new_thread, obey, read, send
 from tests.serving import PATIENCE, serving, until
 from wakeline import App, LimitExceeded, MemoryStore, MongoStore, Principal, SetupError, Unavailable, tool

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.server.transports.wires import WIRES
+from tests.server.http.wires import WIRES
 from tests.serving import serving
 from wakeline import MemoryStore
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from wakeline.errors import SetupError
-from wakeline.server import graphiql_install, pages
-from wakeline.server.graphiql import graphiql_page
+from wakeline.server.http import graphiql_install, pages
+from wakeline.server.http.graphiql import graphiql_page
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ async def test_the_inspector_is_served_under_a_strict_policy(server):
 
 
 def test_the_inspector_never_parses_markup():
-    for path in (Path(pages.__file__).parent / "inspector").glob("*.js"):
+    for path in (Path(pages.__file__).parents[1] / "inspector").glob("*.js"):
         assert not re.search(r"(inner|outer|Adjacent)HTML|document\.write", path.read_text(encoding="utf-8")), path
 
 

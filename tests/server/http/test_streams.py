@@ -11,13 +11,13 @@ import warnings
 import pytest
 from strawberry.http.streaming import MultipartSubscriptionTransport, SSETransport
 
+from tests.server.http.wires import COMPLETE, CUT, KEEP_ALIVE, MULTIPART, multipart, sse, websocket
 from tests.server.library import SECRET, UNKNOWN, create, new_thread, read, replace, send
-from tests.server.transports.wires import COMPLETE, CUT, KEEP_ALIVE, MULTIPART, multipart, sse, websocket
 from tests.serving import Client, serving, until
 from wakeline import MemoryStore
-from wakeline.resolvers.assembly import build_schema
+from wakeline.resolvers.build_schema import build_schema
 from wakeline.schema.reader import Caller
-from wakeline.server.serving import DROPPED_FIELDS
+from wakeline.server.cli.serve import DROPPED_FIELDS
 
 TURN = """subscription($id: ID!, $after: Int! = 0) { turnEvents(turnId: $id, after: $after) {
   __typename seq ... on TextDelta { delta } ... on TurnFinished { turn { status } } } }"""
@@ -41,7 +41,7 @@ async def test_a_turn_is_followed_live_and_resumed_with_after(server, follow, ga
 
 
 async def test_keep_alives_flow_while_nothing_happens(app, tenant, follow, monkeypatch):
-    monkeypatch.setattr("wakeline.server.sockets.PING_SECONDS", 0.01)
+    monkeypatch.setattr("wakeline.server.http.sockets.PING_SECONDS", 0.01)
     monkeypatch.setattr(MultipartSubscriptionTransport, "heartbeat_interval", 0.01)
     monkeypatch.setattr(SSETransport.__init__, "__defaults__", (0.01,))
     async with serving(app, MemoryStore(), tenant) as server:

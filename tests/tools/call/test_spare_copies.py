@@ -9,7 +9,7 @@ from pydantic import PrivateAttr
 
 from tests.tools.models import Phase, Project, Task
 from wakeline import CallableRegistry, Context, Entities, Entity, EntityRegistry, MemoryStore, ToolError, tool
-from wakeline.registry.checkout import Checkout
+from wakeline.registry.edit.checkout import Checkout
 from wakeline.registry.registry import view_of
 
 

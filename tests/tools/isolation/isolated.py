@@ -18,7 +18,7 @@ from pydantic import BaseModel
 import wakeline
 from tests.tools.models import Phase, Project, Task
 from wakeline import Context, ToolError
-from wakeline.entities.entity import Identity, with_identity
+from wakeline.entities.values.entity import Identity, with_identity
 from wakeline.tools.isolation.wire import LENGTH
 
 

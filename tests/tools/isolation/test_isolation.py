@@ -12,7 +12,7 @@ import pytest
 
 import wakeline
 from tests.serving import PATIENCE, serve_process, until
-from tests.tools import isolated
+from tests.tools.isolation import isolated
 from tests.tools.models import Phase, Project, Task
 from wakeline import (
     Agent,

@@ -12,7 +12,7 @@ import pytest
 from tests.agents import inside
 from tests.agents.scripts import DONE, Counter, bump, echo, playing, results
 from tests.serving import PATIENCE, is_running, serving, until
-from tests.tools import mcp_server
+from tests.tools.mcp import mcp_server
 from wakeline import (
     App,
     ApprovalNeeded,
@@ -27,7 +27,7 @@ from wakeline import (
 )
 
 COMMAND = [sys.executable, mcp_server.__file__]
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 class HttpServer:

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
-from wakeline.agents import assignments
-from wakeline.agents.scopes import Scope
-from wakeline.entities.validation import brief, misfit_of
+from wakeline.agents.env import assignments
+from wakeline.agents.env.scopes import Scope
+from wakeline.entities.codec.validation import brief, misfit_of
 from wakeline.errors import DefinitionError, Invalid
 from wakeline.records.text import plain_json, require_size
 from wakeline.tools.injection import Lazy, MissingContext
 
 if TYPE_CHECKING:
     from wakeline.agents.agent import Agent
-    from wakeline.agents.definition import Definition
-    from wakeline.agents.setup import Setup
+    from wakeline.agents.env.definition import Definition
+    from wakeline.agents.env.env import Setup
 
 
 class AgentContext(MutableMapping[str, Any]):

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from wakeline.agents.history import History
 from wakeline.errors import NotFound
+from wakeline.threads.fold.history import History
 
 if TYPE_CHECKING:
-    from wakeline.agents.setup import Setup
+    from wakeline.agents.env.env import Setup
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_core import to_json
 
-from wakeline.entities.validation import brief
+from wakeline.entities.codec.validation import brief
 from wakeline.errors import DefinitionError, Invalid, NotFound
 from wakeline.records import log
 from wakeline.records.text import plain_json, require_size
 from wakeline.tools.injection import Signature
 
 if TYPE_CHECKING:
-    from wakeline.agents.setup import Setup
+    from wakeline.agents.env.env import Setup
 
 F = TypeVar("F", bound=Callable[..., Any])
 

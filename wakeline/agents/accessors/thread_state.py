@@ -6,14 +6,14 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from wakeline.agents.journal import Journal, catch_up, read_journal
 from wakeline.errors import Invalid, NotFound
 from wakeline.records import log
 from wakeline.records.text import plain_json, require_size, require_text
 from wakeline.records.threads import ThreadConfig, ThreadState
+from wakeline.threads.log.thread_log import Journal, catch_up, read_journal
 
 if TYPE_CHECKING:
-    from wakeline.agents.setup import Setup
+    from wakeline.agents.env.env import Setup
 
 logger = logging.getLogger("wakeline")
 StateSaving = Literal["explicit", "implicit"]

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from wakeline.agents.scopes import Scope
+from wakeline.agents.env.scopes import Scope
 from wakeline.errors import DefinitionError
 from wakeline.registry.registry import EntityRegistry
-from wakeline.tools.callables import CallableRegistry, ToolSource
-from wakeline.tools.mcp import MCPTools
-from wakeline.tools.tool import Options, Tool
+from wakeline.tools.define.tool import Options, Tool
+from wakeline.tools.mcp.toolset import MCPTools
+from wakeline.tools.registry import CallableRegistry, ToolSource
 
 if TYPE_CHECKING:
     from wakeline.agents.agent import Agent
-    from wakeline.agents.setup import Setup
+    from wakeline.agents.env.env import Setup
 
 Tools = dict[str, Tool[..., Any]]
 

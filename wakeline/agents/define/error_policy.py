@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from wakeline.agents.state import AgentState, Failure
+from wakeline.agents.define.state import AgentState, Failure
 from wakeline.errors import DefinitionError, ErrorKind, ModelError
 from wakeline.records.executions import StopReason, StopSignal
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from wakeline.agents.tasks import Tasks
+from wakeline.agents.define.tasks import Tasks
 from wakeline.errors import DefinitionError
 from wakeline.tools.injection import Signature, Supplies
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from operator import attrgetter
 from typing import Any, Literal, get_args
 
-from wakeline.agents.state import AgentState
+from wakeline.agents.define.state import AgentState
 from wakeline.errors import DefinitionError
 from wakeline.tools.injection import Signature, Supplies
 

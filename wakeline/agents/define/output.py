@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from wakeline.agents.prompts import compact
-from wakeline.entities.validation import misfit_of
+from wakeline.agents.define.prompts import compact
+from wakeline.entities.codec.validation import misfit_of
 from wakeline.errors import DefinitionError, Invalid
 from wakeline.records.text import well_formed
 

@@ -4,13 +4,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.node import Node
-from wakeline.entities.render import to_json
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.render import to_json
+from wakeline.entities.values.node import Node
 from wakeline.records.executions import Outcome, ToolStatus
 from wakeline.records.messages import Message, Role
 from wakeline.records.text import cut_for_model, well_formed
-from wakeline.tools.results import with_outputs
+from wakeline.tools.call.results import with_outputs
 
 _REFERENCES = (
     'A name that starts with @ is a handle for a stored entity. As a tool\'s argument, write "@name" for the entity '

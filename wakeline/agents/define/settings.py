@@ -4,15 +4,15 @@ import difflib
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from wakeline.agents import assignments
-from wakeline.agents.output import adapter_for
-from wakeline.agents.scopes import Scope
-from wakeline.agents.templates import template_of
+from wakeline.agents.define.instructions import template_of
+from wakeline.agents.define.output import adapter_for
+from wakeline.agents.env import assignments
+from wakeline.agents.env.scopes import Scope
 from wakeline.errors import DefinitionError
 
 if TYPE_CHECKING:
     from wakeline.agents.agent import Agent
-    from wakeline.agents.setup import Setup
+    from wakeline.agents.env.env import Setup
 
 _NUMBERS = ("max_steps", "max_tokens", "max_seconds", "history_limit", "history_tokens")
 _OWN = ("model", "instructions", "enabled_tools", "output_type", "summarize", *_NUMBERS)

@@ -6,12 +6,12 @@ from datetime import datetime
 from types import MappingProxyType
 from typing import Any, Self
 
-from wakeline.agents.history import History
 from wakeline.errors import DefinitionError, ErrorKind
 from wakeline.records.executions import Continuation, StepKind, StopReason, StopSignal, ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall, Usage
 from wakeline.records.storable import require_storable
 from wakeline.records.text import plain_json, well_formed
+from wakeline.threads.fold.history import History
 
 
 @dataclass(frozen=True, slots=True)

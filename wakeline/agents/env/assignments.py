@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from pydantic_core import to_json
 
+from wakeline.agents.env.scopes import layers_of
 from wakeline.agents.model import LanguageModel
-from wakeline.agents.scopes import layers_of
 from wakeline.errors import DefinitionError, Invalid, LimitExceeded
 from wakeline.records import log
 from wakeline.records.text import plain_copy, plain_json, require_size, well_formed
 from wakeline.tools.injection import Lazy
 
 if TYPE_CHECKING:
-    from wakeline.agents.setup import Setup
+    from wakeline.agents.env.env import Setup
 
 
 class Lost(Lazy):

@@ -6,25 +6,25 @@ from dataclasses import replace
 from functools import cached_property, partial
 from itertools import takewhile
 
-from wakeline.agents.forking import fork_thread
-from wakeline.agents.history import History, rewriting
-from wakeline.agents.journal import Journal
-from wakeline.agents.tasks import Tasks
-from wakeline.agents.threads import create_thread
-from wakeline.agents.transcript import Transcript
-from wakeline.entities.entity import new_id
+from wakeline.agents.define.tasks import Tasks
+from wakeline.entities.values.entity import new_id
 from wakeline.errors import Busy
 from wakeline.records import log
 from wakeline.records.messages import Message
 from wakeline.records.record import now
 from wakeline.records.threads import Thread, ThreadState
-from wakeline.registry.branches import new_branch
-from wakeline.registry.loading import Loader
-from wakeline.registry.locks import RootLocks
+from wakeline.registry.branches.branches import new_branch
+from wakeline.registry.format.loader import Loader
+from wakeline.registry.read.locks import RootLocks
+from wakeline.registry.read.view import View
 from wakeline.registry.registry import EntityRegistry, registry_on
-from wakeline.registry.view import View
 from wakeline.storage.deferred import DeferredStore
 from wakeline.storage.scratch import ScratchStore
+from wakeline.threads.create import create_thread
+from wakeline.threads.fold.history import History, rewriting
+from wakeline.threads.fold.projection import Transcript
+from wakeline.threads.fork import fork_thread
+from wakeline.threads.log.thread_log import Journal
 
 
 class Conversation:

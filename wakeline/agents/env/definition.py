@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from wakeline.agents.components import AgentComponent
-from wakeline.agents.hooks import Hooks
+from wakeline.agents.define.component import AgentComponent
+from wakeline.agents.define.error_policy import ErrorPolicy
+from wakeline.agents.define.events import Route
+from wakeline.agents.define.hooks import Hooks
 from wakeline.agents.model import LanguageModel
-from wakeline.agents.policy import ErrorPolicy
-from wakeline.agents.router import Route
 from wakeline.errors import DefinitionError
 from wakeline.records.text import plain_copy
-from wakeline.tools.callables import CallableRegistry
 from wakeline.tools.injection import Signature
+from wakeline.tools.registry import CallableRegistry
 
 if TYPE_CHECKING:
-    from wakeline.agents.drivers import DriverFactory
-    from wakeline.agents.thread_state import StateSaving
+    from wakeline.agents.accessors.thread_state import StateSaving
+    from wakeline.agents.step.drivers import DriverFactory
 
 
 @dataclass(slots=True, kw_only=True)

@@ -10,31 +10,31 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from wakeline.agents.assignments import LostModel
-from wakeline.agents.config import model_settings
-from wakeline.agents.context import AgentContext
-from wakeline.agents.conversation import Conversation
-from wakeline.agents.definition import Definition
+from wakeline.agents.accessors.context import AgentContext
+from wakeline.agents.accessors.thread_state import StateManager, ThreadContext
+from wakeline.agents.accessors.tools import AgentTools
+from wakeline.agents.define.instructions import rendered
+from wakeline.agents.define.settings import model_settings
+from wakeline.agents.define.state import require_usage
+from wakeline.agents.env.assignments import LostModel
+from wakeline.agents.env.conversation import Conversation
+from wakeline.agents.env.definition import Definition
+from wakeline.agents.env.scopes import Kind, Layer, Scope, layered, layers_of
 from wakeline.agents.model import LanguageModel, ToolSpec
-from wakeline.agents.scopes import Kind, Layer, Scope, layered, layers_of
-from wakeline.agents.state import require_usage
-from wakeline.agents.templates import rendered
-from wakeline.agents.thread_state import StateManager, ThreadContext
-from wakeline.agents.toolset import AgentTools
 from wakeline.errors import DefinitionError, ModelError
 from wakeline.records.messages import Message, Reply
 from wakeline.records.principal import Principal
 from wakeline.records.text import plain_copy
+from wakeline.registry.edit.unit_of_work import Entities
 from wakeline.registry.registry import EntityRegistry, registry_on
-from wakeline.registry.unit import Entities
 from wakeline.telemetry import span
-from wakeline.tools.calling import INJECTED
+from wakeline.tools.call.call import INJECTED
+from wakeline.tools.define.tool import Tool
 from wakeline.tools.injection import Lazy, Supplies
-from wakeline.tools.tool import Tool
 
 if TYPE_CHECKING:
     from wakeline.agents.agent import Agent
-    from wakeline.agents.turn_run import TurnRun
+    from wakeline.agents.turn.turn_run import TurnRun
 
 T = TypeVar("T")
 

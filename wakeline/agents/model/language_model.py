@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from wakeline.agents.components import AgentComponent
+from wakeline.agents.define.component import AgentComponent
 from wakeline.errors import ModelError
 from wakeline.records.messages import Message, Reply
 

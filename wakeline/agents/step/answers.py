@@ -5,17 +5,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from wakeline.agents.entries import StepEntry
-from wakeline.agents.output import as_json, parsed
-from wakeline.agents.setup import Setup
-from wakeline.agents.state import AgentState
-from wakeline.agents.turn_log import TurnLog
-from wakeline.entities.entity import Entity
-from wakeline.entities.node import Forest
+from wakeline.agents.define.output import as_json, parsed
+from wakeline.agents.define.state import AgentState
+from wakeline.agents.env.env import Setup
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import Forest
 from wakeline.errors import ConflictError, Invalid
 from wakeline.records import log
 from wakeline.records.messages import Message, Role
 from wakeline.registry.registry import registry_on
+from wakeline.threads.fold.entries import StepEntry
+from wakeline.threads.log.turn_writer import TurnLog
 
 Beside = Callable[[Forest], list[log.LogRecord]]
 """The records to store atomically with a commit, given the roots that it stores."""

@@ -4,11 +4,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from wakeline.agents.entries import ApprovalEntry
-from wakeline.agents.prompts import compact
-from wakeline.agents.resuming import cancelled, close_calls, stop_child, withdrawals
-from wakeline.agents.setup import Setup
-from wakeline.agents.turn_log import TurnLog
+from wakeline.agents.define.prompts import compact
+from wakeline.agents.env.env import Setup
 from wakeline.records import log
 from wakeline.records.approvals import ApprovalStatus, Request
 from wakeline.records.executions import Outcome, ToolExecution, ToolStatus
@@ -16,9 +13,12 @@ from wakeline.records.messages import ToolCall
 from wakeline.records.record import now
 from wakeline.records.text import cut_for_model
 from wakeline.storage.store import Batch
-from wakeline.tools.calling import CallSite, call_tool
-from wakeline.tools.invoking import UNKNOWN
-from wakeline.tools.tool import Tool
+from wakeline.threads.abort import cancelled, close_calls, stop_child, withdrawals
+from wakeline.threads.fold.entries import ApprovalEntry
+from wakeline.threads.log.turn_writer import TurnLog
+from wakeline.tools.call.call import CallSite, call_tool
+from wakeline.tools.call.standalone import UNKNOWN
+from wakeline.tools.define.tool import Tool
 
 
 class Delegate(Tool[..., Any]):

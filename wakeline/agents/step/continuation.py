@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from wakeline.agents.state import AgentState
+from wakeline.agents.define.state import AgentState
 from wakeline.records.executions import Continuation, StopReason, StopSignal, TurnStatus
 
 _STRENGTH = {reason: rank for rank, reason in enumerate(StopReason)}

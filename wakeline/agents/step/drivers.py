@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Protocol
 
-from wakeline.agents.executor import Executor
-from wakeline.agents.state import AgentState
+from wakeline.agents.define.state import AgentState
+from wakeline.agents.step.executor import Executor
 from wakeline.errors import DefinitionError
 from wakeline.records.messages import Reply
-from wakeline.tools.callables import CallableRegistry
+from wakeline.tools.registry import CallableRegistry
 
 
 class Driver(Protocol):

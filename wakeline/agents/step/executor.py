@@ -8,17 +8,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from wakeline.agents.calls import CallRun
-from wakeline.agents.handles import Handles
-from wakeline.agents.hooks import HookName
+from wakeline.agents.accessors.tools import Tools
+from wakeline.agents.define.hooks import HookName
+from wakeline.agents.define.output import adapter_for
+from wakeline.agents.define.prompts import with_entities
+from wakeline.agents.define.state import AgentState, ExecutionState, HookContext, Step
+from wakeline.agents.env.env import Setup
 from wakeline.agents.model import LanguageModel, ToolSpec
-from wakeline.agents.output import adapter_for
-from wakeline.agents.prompts import with_entities
-from wakeline.agents.setup import Setup
-from wakeline.agents.state import AgentState, ExecutionState, HookContext, Step
-from wakeline.agents.toolset import Tools
-from wakeline.agents.turn_log import TurnLog, Waiting
-from wakeline.agents.window import window
+from wakeline.agents.step.call import CallRun
+from wakeline.agents.step.window import window
 from wakeline.errors import DefinitionError, LimitExceeded, NotFound
 from wakeline.records import log
 from wakeline.records.executions import Outcome, ToolExecution, ToolStatus
@@ -26,10 +24,12 @@ from wakeline.records.messages import Message, Reply, Role, ToolCall, Usage
 from wakeline.records.storable import require_storable
 from wakeline.records.text import cut_for_model, require_size, well_formed
 from wakeline.telemetry import span
-from wakeline.tools.arguments import as_given
-from wakeline.tools.calling import CallSite, failure
+from wakeline.threads.fold.handles import Handles
+from wakeline.threads.log.turn_writer import TurnLog, Waiting
+from wakeline.tools.call.call import CallSite, failure
+from wakeline.tools.call.python_arguments import as_given
+from wakeline.tools.define.schemas import admitting_references
 from wakeline.tools.injection import Supplies
-from wakeline.tools.schemas import admitting_references
 
 T = TypeVar("T")
 

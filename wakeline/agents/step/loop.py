@@ -9,16 +9,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from wakeline.agents.answers import check_answer
-from wakeline.agents.continuation import TurnLimits, evaluate, strongest
-from wakeline.agents.executor import Executor
-from wakeline.agents.hooks import HookName
-from wakeline.agents.resuming import cancelled, close_step, state_of, with_progress
-from wakeline.agents.setup import Setup
-from wakeline.agents.state import AgentState, Failure, HookContext, Step, StepExecution
-from wakeline.agents.toolset import Tools
-from wakeline.agents.transcript import Transcript
-from wakeline.agents.turn_log import Deposed, Interrupted, TurnLog, Waiting
+from wakeline.agents.accessors.tools import Tools
+from wakeline.agents.define.hooks import HookName
+from wakeline.agents.define.state import AgentState, Failure, HookContext, Step, StepExecution
+from wakeline.agents.env.env import Setup
+from wakeline.agents.step.answers import check_answer
+from wakeline.agents.step.continuation import TurnLimits, evaluate, strongest
+from wakeline.agents.step.executor import Executor
 from wakeline.errors import DefinitionError, ErrorKind, Invalid, ModelError, Unavailable, WakelineError, masked
 from wakeline.records import log
 from wakeline.records.executions import Continuation, StopReason, StopSignal, ToolExecution
@@ -26,6 +23,9 @@ from wakeline.records.messages import Role, ToolCall
 from wakeline.records.record import now
 from wakeline.records.text import cut_for_model, well_formed
 from wakeline.telemetry import span
+from wakeline.threads.abort import cancelled, close_step, state_of, with_progress
+from wakeline.threads.fold.projection import Transcript
+from wakeline.threads.log.turn_writer import Deposed, Interrupted, TurnLog, Waiting
 from wakeline.tools.injection import MissingContext
 
 CANCELLED = StopSignal(StopReason.USER_REQUESTED, "The turn was cancelled", "user")

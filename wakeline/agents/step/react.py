@@ -7,14 +7,14 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from wakeline.agents.executor import Executor
-from wakeline.agents.prompts import compact
-from wakeline.agents.state import AgentState
-from wakeline.entities.validation import misfit_of
+from wakeline.agents.define.prompts import compact
+from wakeline.agents.define.state import AgentState
+from wakeline.agents.step.executor import Executor
+from wakeline.entities.codec.validation import misfit_of
 from wakeline.errors import Invalid, ModelError
 from wakeline.records.messages import Message, Reply, Role, ToolCall, Usage
 from wakeline.records.text import well_formed
-from wakeline.tools.callables import CallableRegistry
+from wakeline.tools.registry import CallableRegistry
 
 RETRIES = 2
 _FORMAT = """Reply with one JSON object and nothing else. To use a tool:

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from wakeline.agents.history import History
-from wakeline.agents.prompts import compact
-from wakeline.agents.turn_log import TurnLog
+from wakeline.agents.define.prompts import compact
 from wakeline.records import log
 from wakeline.records.messages import Message, Role, Usage
 from wakeline.records.text import cut_for_model, well_formed
+from wakeline.threads.fold.history import History
+from wakeline.threads.log.turn_writer import TurnLog
 
 if TYPE_CHECKING:
-    from wakeline.agents.setup import Setup
+    from wakeline.agents.env.env import Setup
 
 _SUMMARISE = (
     "Summarise this conversation for the assistant that will carry it on. Keep the user's aims, what was decided and "

@@ -5,10 +5,10 @@ import contextvars
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from wakeline.agents.router import Event, Route
-from wakeline.agents.transcript import Transcript
-from wakeline.agents.turns import turn_of
+from wakeline.agents.define.events import Event, Route
 from wakeline.records import log
+from wakeline.threads.fold.projection import Transcript
+from wakeline.threads.fold.turn import turn_of
 
 BUILT_IN = frozenset(cls.__name__ for cls in log.Event.__subclasses__())
 _INTERNAL = {"holder", "request", "shown", "outcome", "calls", "plain", "failed", "external", "masked"}

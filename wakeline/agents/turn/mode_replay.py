@@ -3,19 +3,19 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from wakeline.agents.entries import OperationEntry
-from wakeline.agents.turn_log import TurnLog
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import Encoder, Misfit
-from wakeline.entities.entity import Entity
-from wakeline.entities.node import Forest, Node
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.codec import Encoder, Misfit
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import Forest, Node
 from wakeline.errors import DefinitionError, LimitExceeded
 from wakeline.records import log
 from wakeline.records.messages import ToolCall
-from wakeline.registry.changeset import Changeset
-from wakeline.registry.net_effect import changeset_of, version_ids_of
-from wakeline.registry.reverting import commits_by_id
-from wakeline.registry.view import View
+from wakeline.registry.branches.revert import commits_by_id
+from wakeline.registry.commit.changeset import Changeset
+from wakeline.registry.commit.net_effect import changeset_of, version_ids_of
+from wakeline.registry.read.view import View
+from wakeline.threads.fold.entries import OperationEntry
+from wakeline.threads.log.turn_writer import TurnLog
 
 Slot = tuple[int, OperationEntry | None]
 """The position of an operation, with its record if it was started before."""

@@ -6,30 +6,30 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from wakeline.agents.approvals import decide_approval, edits_of, expire_approvals
-from wakeline.agents.dispatch import Dispatcher
-from wakeline.agents.entries import TurnEntry
-from wakeline.agents.journal import Journal, read_journal
-from wakeline.agents.router import Event
-from wakeline.agents.scopes import values_of
-from wakeline.agents.setup import Setup
-from wakeline.agents.threads import BusyPolicy, cancel_turn, queue_turn
-from wakeline.agents.toolset import Tools
-from wakeline.agents.transcript import Transcript
-from wakeline.agents.turn_log import TurnLog
-from wakeline.agents.turn_run import TurnRun
-from wakeline.agents.turns import Turn
-from wakeline.agents.undoing import revert_commit, revert_turn
-from wakeline.entities.merge import ConflictPolicy
+from wakeline.agents.accessors.tools import Tools
+from wakeline.agents.define.events import Event
+from wakeline.agents.env.env import Setup
+from wakeline.agents.env.scopes import values_of
+from wakeline.agents.turn.dispatch import Dispatcher
+from wakeline.agents.turn.turn_run import TurnRun
+from wakeline.entities.merge.three_way import ConflictPolicy
 from wakeline.errors import AlreadyDecided, ApprovalNeeded, Busy, DefinitionError, NotFound, TurnFailed
 from wakeline.records.approvals import Approval, ApprovalStatus
 from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
-from wakeline.registry.merging import MergeReport
+from wakeline.registry.branches.merge_plan import MergeReport
 from wakeline.telemetry import logging_about, span
-from wakeline.tools.arguments import as_given, spelled_out
-from wakeline.tools.tool import tool
+from wakeline.threads.approvals import decide_approval, edits_of, expire_approvals
+from wakeline.threads.create import BusyPolicy, cancel_turn, queue_turn
+from wakeline.threads.fold.entries import TurnEntry
+from wakeline.threads.fold.projection import Transcript
+from wakeline.threads.fold.turn import Turn
+from wakeline.threads.log.thread_log import Journal, read_journal
+from wakeline.threads.log.turn_writer import TurnLog
+from wakeline.threads.revert import revert_commit, revert_turn
+from wakeline.tools.call.python_arguments import as_given, spelled_out
+from wakeline.tools.define.tool import tool
 
 logger = logging.getLogger("wakeline")
 _MOST_NESTED = 10

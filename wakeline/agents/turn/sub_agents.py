@@ -6,14 +6,9 @@ from dataclasses import replace
 from types import MethodType
 from typing import TYPE_CHECKING, Unpack
 
-from wakeline.agents.calls import Delegate
-from wakeline.agents.entries import ApprovalEntry
-from wakeline.agents.journal import Journal, catch_up
-from wakeline.agents.resuming import report_of
-from wakeline.agents.setup import Setup
-from wakeline.agents.threads import queue_turn
-from wakeline.agents.turn_log import TurnLog
-from wakeline.entities.entity import Entity
+from wakeline.agents.env.env import Setup
+from wakeline.agents.step.call import Delegate
+from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError, ErrorKind, Invalid, NotFound, ToolError
 from wakeline.records import log
 from wakeline.records.executions import Outcome, StopReason, ToolStatus
@@ -21,10 +16,15 @@ from wakeline.records.messages import ToolCall
 from wakeline.records.record import now
 from wakeline.records.text import require_text
 from wakeline.records.threads import Thread
-from wakeline.registry.unit import Workspace
-from wakeline.tools.binding import bind
-from wakeline.tools.calling import CallSite, failure
-from wakeline.tools.tool import Options
+from wakeline.registry.edit.unit_of_work import Workspace
+from wakeline.threads.abort import report_of
+from wakeline.threads.create import queue_turn
+from wakeline.threads.fold.entries import ApprovalEntry
+from wakeline.threads.log.thread_log import Journal, catch_up
+from wakeline.threads.log.turn_writer import TurnLog
+from wakeline.tools.call.arguments import bind
+from wakeline.tools.call.call import CallSite, failure
+from wakeline.tools.define.tool import Options
 
 if TYPE_CHECKING:
     from wakeline.agents.agent import Agent

@@ -10,25 +10,20 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from wakeline.agents import assignments
-from wakeline.agents.answers import Beside, answer_of, answered, store_output
-from wakeline.agents.context import client_values
-from wakeline.agents.continuation import strongest
-from wakeline.agents.dispatch import Dispatcher
-from wakeline.agents.entries import OperationEntry, StepEntry, message_id
-from wakeline.agents.history import History
-from wakeline.agents.loop import CANCELLED, FAILING, AgentLoop, failure_of
-from wakeline.agents.output import as_json
-from wakeline.agents.prompts import compact
-from wakeline.agents.replay import Replay, Slot, committed_before, entities_in
-from wakeline.agents.resuming import cancelled, close_calls
-from wakeline.agents.setup import Place, Setup
-from wakeline.agents.tasks import Tasks
-from wakeline.agents.toolset import Tools
-from wakeline.agents.turn_log import Deposed, Interrupted, TurnLog, Waiting
-from wakeline.agents.undoing import roll_back
-from wakeline.entities.entity import Entity
-from wakeline.entities.node import Forest
+from wakeline.agents.accessors.context import client_values
+from wakeline.agents.accessors.tools import Tools
+from wakeline.agents.define.output import as_json
+from wakeline.agents.define.prompts import compact
+from wakeline.agents.define.tasks import Tasks
+from wakeline.agents.env import assignments
+from wakeline.agents.env.env import Place, Setup
+from wakeline.agents.step.answers import Beside, answer_of, answered, store_output
+from wakeline.agents.step.continuation import strongest
+from wakeline.agents.step.loop import CANCELLED, FAILING, AgentLoop, failure_of
+from wakeline.agents.turn.dispatch import Dispatcher
+from wakeline.agents.turn.mode_replay import Replay, Slot, committed_before, entities_in
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import Forest
 from wakeline.errors import DefinitionError, Invalid, NotFound, TurnFailed, Unavailable
 from wakeline.records import log
 from wakeline.records.executions import Continuation, StopReason, ToolExecution
@@ -36,9 +31,14 @@ from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.records.record import now
 from wakeline.records.text import require_text, well_formed
 from wakeline.records.threads import ThreadState
-from wakeline.registry.changeset import Cause, Changeset
-from wakeline.registry.commits import Landing, commit
+from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.commit.commit import Landing, commit
 from wakeline.registry.registry import registry_on
+from wakeline.threads.abort import cancelled, close_calls
+from wakeline.threads.fold.entries import OperationEntry, StepEntry, message_id
+from wakeline.threads.fold.history import History
+from wakeline.threads.log.turn_writer import Deposed, Interrupted, TurnLog, Waiting
+from wakeline.threads.revert import roll_back
 from wakeline.tools.injection import Signature
 
 _TASK_SECONDS = 5

@@ -14,8 +14,8 @@ import typing_extensions
 from pydantic import BaseModel, RootModel, TypeAdapter
 from typing_inspection.typing_objects import is_newtype, is_typealiastype
 
-from wakeline.entities.entity import Entity, Ref
-from wakeline.entities.paths import Segment
+from wakeline.entities.values.entity import Entity, Ref
+from wakeline.entities.values.paths import Segment
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])

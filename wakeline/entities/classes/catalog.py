@@ -14,11 +14,11 @@ import pydantic
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PydanticUserError, TypeAdapter, WrapSerializer
 from pydantic.fields import FieldInfo
 
-from wakeline.entities.annotations import annotated_fields, classes_in, declared_fields, parts_of, per_class
-from wakeline.entities.entity import Entity, Key, Owner, Upgrade
-from wakeline.entities.markers import check_markers, marked
-from wakeline.entities.outline import outline
-from wakeline.entities.scalars import scalar_of
+from wakeline.entities.classes.annotations import annotated_fields, classes_in, declared_fields, parts_of, per_class
+from wakeline.entities.classes.digest import outline
+from wakeline.entities.classes.markers import check_markers, marked
+from wakeline.entities.values.entity import Entity, Key, Owner, Upgrade
+from wakeline.entities.values.scalars import scalar_of
 from wakeline.errors import DefinitionError, NotFound
 
 _BUILT_IN: set[type] = {type(None), str, list, tuple, set, frozenset, dict}

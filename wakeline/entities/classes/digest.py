@@ -10,8 +10,8 @@ from typing import Annotated, Any, ForwardRef, Literal, Union, get_args, get_ori
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from wakeline.entities.annotations import annotated_fields, stands_for
-from wakeline.entities.entity import Entity
+from wakeline.entities.classes.annotations import annotated_fields, stands_for
+from wakeline.entities.values.entity import Entity
 
 _SETTINGS = (
     *("allow_inf_nan", "extra", "use_enum_values"),

@@ -6,9 +6,9 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from wakeline.entities.annotations import alternatives, annotated_fields, classes_in, parts_of, subclasses_among
-from wakeline.entities.entity import BigInt, Entity, Indexed, Key, Owner
-from wakeline.entities.paths import Path
+from wakeline.entities.classes.annotations import alternatives, annotated_fields, classes_in, parts_of, subclasses_among
+from wakeline.entities.values.entity import BigInt, Entity, Indexed, Key, Owner
+from wakeline.entities.values.paths import Path
 from wakeline.errors import DefinitionError
 
 _MARKERS = (Key, Owner, Indexed, BigInt)

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import RootModel
 
-from wakeline.entities.annotations import (
+from wakeline.entities.classes.annotations import (
     aliases_of,
     alternatives,
     class_of,

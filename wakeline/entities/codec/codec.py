@@ -12,12 +12,12 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, Secret, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from wakeline.entities.annotations import declared_fields, per_class
-from wakeline.entities.catalog import Catalog, is_named, rebuilders
-from wakeline.entities.entity import Entity, Identity, model_values, with_identity
-from wakeline.entities.node import Children, Fields, Node, Value, canonical, children_of, gaps, key_text
-from wakeline.entities.paths import Segment, spelled
-from wakeline.entities.scalars import BY_CLASS, BY_TAG, scalar_of
+from wakeline.entities.classes.annotations import declared_fields, per_class
+from wakeline.entities.classes.catalog import Catalog, is_named, rebuilders
+from wakeline.entities.values.entity import Entity, Identity, model_values, with_identity
+from wakeline.entities.values.node import Children, Fields, Node, Value, canonical, children_of, gaps, key_text
+from wakeline.entities.values.paths import Segment, spelled
+from wakeline.entities.values.scalars import BY_CLASS, BY_TAG, scalar_of
 from wakeline.errors import Invalid, LimitExceeded
 from wakeline.limits import limits
 

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from pydantic import BaseModel, EncodedBytes, RootModel, SecretBytes, SecretStr
 from typing_extensions import get_type_hints
 
-from wakeline.entities.annotations import alternatives, class_of, declared_fields, field_named, inside
-from wakeline.entities.codec import Misfit
-from wakeline.entities.paths import Segment
-from wakeline.entities.scalars import MASK
-from wakeline.entities.validation import brief
+from wakeline.entities.classes.annotations import alternatives, class_of, declared_fields, field_named, inside
+from wakeline.entities.codec.codec import Misfit
+from wakeline.entities.codec.validation import brief
+from wakeline.entities.values.paths import Segment
+from wakeline.entities.values.scalars import MASK
 
 _ENCODED = object()
 """Stands among the alternatives beside `bytes` that are decoded by their own validator, as `Base64Bytes` are."""

@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel, RootModel
 
-from wakeline.entities.catalog import Catalog, plan_of
-from wakeline.entities.codec import Decoder
-from wakeline.entities.node import (
+from wakeline.entities.classes.catalog import Catalog, plan_of
+from wakeline.entities.codec.codec import Decoder
+from wakeline.entities.values.node import (
     ABSENT,
     COLLECTIONS,
     CONTAINERS,
@@ -27,8 +27,8 @@ from wakeline.entities.node import (
     only_nodes,
     tag_of,
 )
-from wakeline.entities.paths import Segment
-from wakeline.entities.scalars import BY_TAG, MASK
+from wakeline.entities.values.paths import Segment
+from wakeline.entities.values.scalars import BY_TAG, MASK
 
 logger = logging.getLogger("wakeline")
 _logged: set[type] = set()

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic_core import SchemaValidator
 
-from wakeline.entities.annotations import adapter_of, per_class
+from wakeline.entities.classes.annotations import adapter_of, per_class
 
 PASSED = frozenset({"date_future", "datetime_future"})
 """Pydantic's errors for such a date."""

@@ -10,14 +10,14 @@ from typing import Any, get_args
 from pydantic import BaseModel, RootModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from wakeline.entities.aliases import by_name, has_ambiguous_names
-from wakeline.entities.annotations import adapter_of, alternatives, declared_fields, inside, subclasses_among
-from wakeline.entities.codec import Misfit, values_of
-from wakeline.entities.entity import Entity, identity_of
-from wakeline.entities.node import canonical
-from wakeline.entities.paths import Segment, spelled
-from wakeline.entities.scalars import scalar_of
-from wakeline.entities.timeless import PASSED, timeless_validator
+from wakeline.entities.classes.annotations import adapter_of, alternatives, declared_fields, inside, subclasses_among
+from wakeline.entities.codec.aliases import by_name, has_ambiguous_names
+from wakeline.entities.codec.codec import Misfit, values_of
+from wakeline.entities.codec.timeless import PASSED, timeless_validator
+from wakeline.entities.values.entity import Entity, identity_of
+from wakeline.entities.values.node import canonical
+from wakeline.entities.values.paths import Segment, spelled
+from wakeline.entities.values.scalars import scalar_of
 from wakeline.errors import Invalid
 
 _PLAIN_WORDS = {"int": "an integer", "float": "a number", "string": "a string", "bool": "true or false"}

@@ -7,17 +7,17 @@ from typing import Any
 
 from pydantic import BaseModel, RootModel
 
-from wakeline.entities.annotations import class_of, declared_fields, field_named, subclasses_among
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import Decoder, Misfit, put_fields, too_deep, values_of
-from wakeline.entities.entity import Entity, Identity, with_identity
-from wakeline.entities.node import Node, Value, entries, tag_of
-from wakeline.entities.pairing import Paired, Stored
-from wakeline.entities.patch import patched
-from wakeline.entities.paths import Segment
-from wakeline.entities.scalars import BY_TAG, SECRETS
-from wakeline.entities.validation import always, brief, validated
-from wakeline.entities.wire import as_input, options_at
+from wakeline.entities.classes.annotations import class_of, declared_fields, field_named, subclasses_among
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.codec import Decoder, Misfit, put_fields, too_deep, values_of
+from wakeline.entities.codec.json_scalars import as_input, options_at
+from wakeline.entities.codec.validation import always, brief, validated
+from wakeline.entities.json_input.matching import Paired, Stored
+from wakeline.entities.json_input.patch import patched
+from wakeline.entities.values.entity import Entity, Identity, with_identity
+from wakeline.entities.values.node import Node, Value, entries, tag_of
+from wakeline.entities.values.paths import Segment
+from wakeline.entities.values.scalars import BY_TAG, SECRETS
 from wakeline.limits import limits
 
 

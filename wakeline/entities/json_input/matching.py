@@ -13,11 +13,11 @@ from typing import Any
 
 from pydantic import BaseModel, RootModel
 
-from wakeline.entities.catalog import Catalog, plan_of
-from wakeline.entities.codec import Misfit
-from wakeline.entities.node import COLLECTIONS, CONTAINERS, SETS, Node, Value, entries, fields_of, tag_of
-from wakeline.entities.render import to_json
-from wakeline.entities.scalars import MASK, SECRETS
+from wakeline.entities.classes.catalog import Catalog, plan_of
+from wakeline.entities.codec.codec import Misfit
+from wakeline.entities.codec.render import to_json
+from wakeline.entities.values.node import COLLECTIONS, CONTAINERS, SETS, Node, Value, entries, fields_of, tag_of
+from wakeline.entities.values.scalars import MASK, SECRETS
 
 
 def _text(data: Any) -> str:

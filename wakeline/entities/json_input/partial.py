@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from wakeline.entities.catalog import Catalog, stored_name
-from wakeline.entities.codec import Misfit, too_deep
-from wakeline.entities.entity import Entity
-from wakeline.entities.graft import grafted
-from wakeline.entities.node import Node
-from wakeline.entities.pairing import Paired, Stored
-from wakeline.entities.paths import Segment
-from wakeline.entities.validation import brief
+from wakeline.entities.classes.catalog import Catalog, stored_name
+from wakeline.entities.codec.codec import Misfit, too_deep
+from wakeline.entities.codec.validation import brief
+from wakeline.entities.json_input.build import grafted
+from wakeline.entities.json_input.matching import Paired, Stored
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import Node
+from wakeline.entities.values.paths import Segment
 
 
 class Given(dict[str, Any]):

@@ -7,13 +7,13 @@ from typing import Any
 import jsonpatch
 from jsonpointer import JsonPointerException
 
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import too_deep
-from wakeline.entities.drafts import cloned
-from wakeline.entities.node import Node, map_children
-from wakeline.entities.pairing import Paired, Stored
-from wakeline.entities.paths import parse_pointer
-from wakeline.entities.validation import brief
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.codec import too_deep
+from wakeline.entities.codec.validation import brief
+from wakeline.entities.json_input.matching import Paired, Stored
+from wakeline.entities.tracking.encoder import cloned
+from wakeline.entities.values.node import Node, map_children
+from wakeline.entities.values.paths import parse_pointer
 from wakeline.errors import Invalid
 
 

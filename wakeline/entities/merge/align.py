@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from wakeline.entities.node import (
+from wakeline.entities.values.node import (
     ABSENT,
     CONTAINERS,
     SEQUENCES,
@@ -16,7 +16,7 @@ from wakeline.entities.node import (
     fingerprint,
     tag_of,
 )
-from wakeline.entities.paths import Segment
+from wakeline.entities.values.paths import Segment
 
 _MOST_COMPARISONS = 2500
 

@@ -14,8 +14,8 @@ from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from wakeline.entities.align import pairs, same_kind
-from wakeline.entities.node import (
+from wakeline.entities.merge.align import pairs, same_kind
+from wakeline.entities.values.node import (
     ABSENT,
     CONTAINERS,
     Children,
@@ -27,8 +27,8 @@ from wakeline.entities.node import (
     only_nodes,
     tag_of,
 )
-from wakeline.entities.paths import Segment, pointer
-from wakeline.entities.sharing import lineage_of
+from wakeline.entities.values.paths import Segment, pointer
+from wakeline.entities.values.sharing import lineage_of
 
 Mark = Any
 

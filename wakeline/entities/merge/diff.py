@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from wakeline.entities.align import pairs, same_kind
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.node import ABSENT, Node, Place, Value, children_of
-from wakeline.entities.paths import Path, pointer
-from wakeline.entities.render import Hidden, to_json, to_json_at
-from wakeline.entities.scalars import MASK
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.render import Hidden, to_json, to_json_at
+from wakeline.entities.merge.align import pairs, same_kind
+from wakeline.entities.values.node import ABSENT, Node, Place, Value, children_of
+from wakeline.entities.values.paths import Path, pointer
+from wakeline.entities.values.scalars import MASK
 
 
 class ChangeKind(StrEnum):

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from wakeline.entities.align import align, part_keys, same_kind
-from wakeline.entities.node import CONTAINERS, SEQUENCES, Node, Value, children_of, entries, fingerprint, tag_of
+from wakeline.entities.merge.align import align, part_keys, same_kind
+from wakeline.entities.values.node import CONTAINERS, SEQUENCES, Node, Value, children_of, entries, fingerprint, tag_of
 
 
 class Trace(NamedTuple):

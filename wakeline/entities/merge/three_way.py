@@ -8,10 +8,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, NoReturn
 
-from wakeline.entities.align import part_keys, same_kind
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import Decoder, Misfit
-from wakeline.entities.node import (
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.codec import Decoder, Misfit
+from wakeline.entities.codec.render import Hidden, to_json_at
+from wakeline.entities.codec.validation import revalidated
+from wakeline.entities.merge.align import part_keys, same_kind
+from wakeline.entities.merge.lists import Trace, trace
+from wakeline.entities.merge.weave import keyed_parts, weave
+from wakeline.entities.values.node import (
     ABSENT,
     SEQUENCES,
     SETS,
@@ -26,12 +30,8 @@ from wakeline.entities.node import (
     places,
     tag_of,
 )
-from wakeline.entities.paths import Path, pointer, spelled
-from wakeline.entities.render import Hidden, to_json_at
-from wakeline.entities.scalars import MASK
-from wakeline.entities.tracing import Trace, trace
-from wakeline.entities.validation import revalidated
-from wakeline.entities.weave import keyed_parts, weave
+from wakeline.entities.values.paths import Path, pointer, spelled
+from wakeline.entities.values.scalars import MASK
 from wakeline.errors import Invalid
 
 

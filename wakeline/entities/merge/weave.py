@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable, Sequence
 
-from wakeline.entities.align import longest_rising, part_keys
-from wakeline.entities.node import SEQUENCES, Node, Value, entries, tag_of
-from wakeline.entities.paths import Segment
+from wakeline.entities.merge.align import longest_rising, part_keys
+from wakeline.entities.values.node import SEQUENCES, Node, Value, entries, tag_of
+from wakeline.entities.values.paths import Segment
 
 
 def keyed_parts(value: Value, sources: Sequence[int | None], side: str) -> dict[Hashable, tuple[Segment, Value]]:

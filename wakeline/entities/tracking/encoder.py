@@ -6,14 +6,14 @@ from dataclasses import replace
 from operator import is_
 from typing import Any, cast
 
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import Decoder, Encoder, Misfit, too_deep
-from wakeline.entities.entity import Entity, Identity, T, identity_of, model_values, new_id, with_identity
-from wakeline.entities.node import Children, Fields, Forest, Node, Place, Value, children_of, places
-from wakeline.entities.paths import Path
-from wakeline.entities.sharing import lineage_of, nodes_of
-from wakeline.entities.snapshot import Snapshot
-from wakeline.entities.validation import always, revalidated
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.codec import Decoder, Encoder, Misfit, too_deep
+from wakeline.entities.codec.validation import always, revalidated
+from wakeline.entities.tracking.snapshot import Snapshot
+from wakeline.entities.values.entity import Entity, Identity, T, identity_of, model_values, new_id, with_identity
+from wakeline.entities.values.node import Children, Fields, Forest, Node, Place, Value, children_of, places
+from wakeline.entities.values.paths import Path
+from wakeline.entities.values.sharing import lineage_of, nodes_of
 from wakeline.limits import limits
 
 

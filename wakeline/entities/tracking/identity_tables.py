@@ -8,7 +8,7 @@ from itertools import chain, compress, repeat
 from operator import attrgetter, countOf, is_, is_not, ne
 from typing import Any
 
-from wakeline.entities.node import mismatches
+from wakeline.entities.values.node import mismatches
 
 _BLOCK = 256
 _flat = chain.from_iterable

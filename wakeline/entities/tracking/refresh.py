@@ -3,13 +3,13 @@
 from collections.abc import Mapping, MutableMapping
 from itertools import compress
 
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import Decoder, put_fields
-from wakeline.entities.drafts import Drafter
-from wakeline.entities.entity import Entity, Identity, identity_of, with_identity
-from wakeline.entities.node import ABSENT, Forest, Node, children_of
-from wakeline.entities.sharing import lineage_of, unmatched
-from wakeline.entities.snapshot import Snapshot
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.codec import Decoder, put_fields
+from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.tracking.snapshot import Snapshot
+from wakeline.entities.values.entity import Entity, Identity, identity_of, with_identity
+from wakeline.entities.values.node import ABSENT, Forest, Node, children_of
+from wakeline.entities.values.sharing import lineage_of, unmatched
 
 
 class Binder(Decoder):

@@ -11,10 +11,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from wakeline.entities.entity import Entity
-from wakeline.entities.node import Node
-from wakeline.entities.scalars import BY_CLASS
-from wakeline.entities.tables import Containers, Models
+from wakeline.entities.tracking.identity_tables import Containers, Models
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import Node
+from wakeline.entities.values.scalars import BY_CLASS
 
 _IMMUTABLE = frozenset({str, type(None), *BY_CLASS})
 _CONTAINERS = frozenset({list, tuple, set, frozenset, dict})

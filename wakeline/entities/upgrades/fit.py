@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import BaseModel, RootModel
 
-from wakeline.entities.annotations import declared_fields, field_named, inside, subclasses_among
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import Misfit, put_fields, values_of
-from wakeline.entities.entity import Entity
-from wakeline.entities.validation import always, revalidated, validated
+from wakeline.entities.classes.annotations import declared_fields, field_named, inside, subclasses_among
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.codec import Misfit, put_fields, values_of
+from wakeline.entities.codec.validation import always, revalidated, validated
+from wakeline.entities.values.entity import Entity
 
 UNSTEADY = "would get another value on each read. Give old versions a fixed one"
 

@@ -4,14 +4,14 @@ import uuid
 from dataclasses import replace
 from typing import Any
 
-from wakeline.entities.catalog import Catalog, upgrades_from
-from wakeline.entities.codec import Decoder, Misfit
-from wakeline.entities.drafts import Drafter
-from wakeline.entities.entity import Entity, Identity, with_identity
-from wakeline.entities.marks import renamed
-from wakeline.entities.node import ABSENT, Node, Place, Value, entries
-from wakeline.entities.paths import Path, pointer, spelled
-from wakeline.entities.refit import UNSTEADY, StoredModel, refitted
+from wakeline.entities.classes.catalog import Catalog, upgrades_from
+from wakeline.entities.codec.codec import Decoder, Misfit
+from wakeline.entities.merge.blame import renamed
+from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.upgrades.fit import UNSTEADY, StoredModel, refitted
+from wakeline.entities.values.entity import Entity, Identity, with_identity
+from wakeline.entities.values.node import ABSENT, Node, Place, Value, entries
+from wakeline.entities.values.paths import Path, pointer, spelled
 from wakeline.errors import Invalid
 
 

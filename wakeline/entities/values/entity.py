@@ -13,8 +13,8 @@ from pydantic_core import CoreSchema, PydanticUndefined, core_schema
 from wakeline.errors import DefinitionError
 
 if TYPE_CHECKING:
-    from wakeline.entities.node import Node
-    from wakeline.entities.snapshot import Snapshot
+    from wakeline.entities.tracking.snapshot import Snapshot
+    from wakeline.entities.values.node import Node
 
 Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 T = TypeVar("T")
@@ -293,6 +293,6 @@ def _holds_entity(value: Any) -> bool:
 
 
 def _clone(value: T) -> T:
-    from wakeline.entities.drafts import clone  # The codec is built on this module.
+    from wakeline.entities.tracking.encoder import clone  # The codec is built on this module.
 
     return clone(value)

@@ -17,8 +17,8 @@ from itertools import islice, repeat
 from operator import countOf, is_, is_not, length_hint
 from typing import Any, Final, NamedTuple
 
-from wakeline.entities.paths import Path, Segment, as_index
-from wakeline.entities.scalars import BY_TAG
+from wakeline.entities.values.paths import Path, Segment, as_index
+from wakeline.entities.values.scalars import BY_TAG
 
 Value = Any
 Fields = dict[str, Value]

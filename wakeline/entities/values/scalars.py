@@ -17,7 +17,7 @@ from zoneinfo import ZoneInfo
 from pydantic import SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
-from wakeline.entities.entity import Ref
+from wakeline.entities.values.entity import Ref
 
 MASK = "**********"
 SECRETS = frozenset({"secret", "secret_bytes"})

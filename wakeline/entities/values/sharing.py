@@ -9,7 +9,7 @@ from itertools import chain
 from operator import attrgetter, indexOf
 from typing import NamedTuple
 
-from wakeline.entities.node import Forest, Node, mismatches
+from wakeline.entities.values.node import Forest, Node, mismatches
 
 lineage_of = attrgetter("lineage_id")
 _stamp_of = attrgetter("stamp")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from wakeline.records.commits import Branch, Commit
 from wakeline.records.versions import MAIN, Head, head_id
-from wakeline.registry.view import View
+from wakeline.registry.read.view import View
 from wakeline.storage.store import AnyOf, Query, Where
 
 

@@ -2,19 +2,19 @@
 
 from contextlib import suppress
 
-from wakeline.entities.diff import Change, diff_trees
-from wakeline.entities.entity import new_id
-from wakeline.entities.merge import Conflict, ConflictPolicy
-from wakeline.entities.node import ABSENT, Forest, Place
-from wakeline.entities.render import Hidden
+from wakeline.entities.codec.render import Hidden
+from wakeline.entities.merge.diff import Change, diff_trees
+from wakeline.entities.merge.three_way import Conflict, ConflictPolicy
+from wakeline.entities.values.entity import new_id
+from wakeline.entities.values.node import ABSENT, Forest, Place
 from wakeline.errors import LimitExceeded
 from wakeline.records.commits import Branch, BranchStatus, CommitKind
 from wakeline.records.versions import Head
-from wakeline.registry.changeset import Cause, Changeset
-from wakeline.registry.commits import Landing, next_revision
-from wakeline.registry.merging import MergePlan, MergeReport, carry_out
-from wakeline.registry.past import receipt
-from wakeline.registry.view import View
+from wakeline.registry.branches.as_of import receipt
+from wakeline.registry.branches.merge_plan import MergePlan, MergeReport, carry_out
+from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.commit.commit import Landing, next_revision
+from wakeline.registry.read.view import View
 from wakeline.storage.store import Address, Batch, Stale
 
 MAX_BRANCH_DEPTH = 64

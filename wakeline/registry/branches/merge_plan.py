@@ -3,16 +3,16 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
-from wakeline.entities.diff import Change, diff_trees
-from wakeline.entities.merge import Conflict, ConflictPolicy
+from wakeline.entities.merge.diff import Change, diff_trees
+from wakeline.entities.merge.three_way import Conflict, ConflictPolicy
 from wakeline.errors import ConflictError
 from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.versions import MAIN
-from wakeline.registry.changeset import Cause, Changeset
-from wakeline.registry.commits import ATTEMPTS, Contended, Landing, back_off, commit
-from wakeline.registry.rebasing import rebase
-from wakeline.registry.view import View
+from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.commit.commit import ATTEMPTS, Contended, Landing, back_off, commit
+from wakeline.registry.commit.rebase import rebase
+from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from wakeline.limits import require_within
 from wakeline.records.commits import Branch
 from wakeline.records.versions import Head, head_id
-from wakeline.registry.commits import unpurged
-from wakeline.registry.past import versions_then
-from wakeline.registry.view import View, searchable
+from wakeline.registry.branches.as_of import versions_then
+from wakeline.registry.commit.commit import unpurged
+from wakeline.registry.read.view import View, searchable
 from wakeline.storage.store import Batch
 
 

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from typing import Any
 
-from wakeline.entities.validation import brief
+from wakeline.entities.codec.validation import brief
 from wakeline.errors import Invalid, NotFound
 from wakeline.records.executions import Invocation
 from wakeline.records.versions import ERASED, MAIN, Bundle, Chunk, Head, KeyClaim, Version, head_id, key_id
-from wakeline.registry.view import View
-from wakeline.registry.visibility import unseen_roots
+from wakeline.registry.read.policy import unseen_roots
+from wakeline.registry.read.view import View
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from wakeline.entities.entity import new_id
-from wakeline.entities.merge import Conflict, ConflictPolicy
+from wakeline.entities.merge.three_way import Conflict, ConflictPolicy
+from wakeline.entities.values.entity import new_id
 from wakeline.errors import Invalid, NotFound
 from wakeline.records.commits import Commit, CommitKind
-from wakeline.registry.changeset import Cause, Changeset
-from wakeline.registry.commits import Landing
-from wakeline.registry.merging import MergePlan, MergeReport, carry_out
-from wakeline.registry.net_effect import changeset_of, version_ids_of
-from wakeline.registry.view import View
+from wakeline.registry.branches.merge_plan import MergePlan, MergeReport, carry_out
+from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.commit.commit import Landing
+from wakeline.registry.commit.net_effect import changeset_of, version_ids_of
+from wakeline.registry.read.view import View
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
 Flips = list[tuple[Commit, str | None]]

@@ -4,10 +4,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from wakeline.entities.entity import new_id
-from wakeline.entities.marks import Source
-from wakeline.entities.node import Forest
-from wakeline.entities.sharing import Unshared, unshared
+from wakeline.entities.merge.blame import Source
+from wakeline.entities.values.entity import new_id
+from wakeline.entities.values.node import Forest
+from wakeline.entities.values.sharing import Unshared, unshared
 from wakeline.records.commits import CommitKind
 
 

@@ -6,21 +6,21 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from wakeline.entities.collector import collector_paused
-from wakeline.entities.merge import Conflict, ConflictPolicy
-from wakeline.entities.node import Forest, Node
-from wakeline.entities.sharing import lineage_of, nodes_of, unshared
+from wakeline.entities.codec.collector import collector_paused
+from wakeline.entities.merge.three_way import Conflict, ConflictPolicy
+from wakeline.entities.values.node import Forest, Node
+from wakeline.entities.values.sharing import lineage_of, nodes_of, unshared
 from wakeline.errors import Unavailable
 from wakeline.limits import limits, require_within
 from wakeline.records.commits import Branch, Commit, CommitKind, RootChange
 from wakeline.records.record import Record, now, size_of
 from wakeline.records.versions import MAIN, Bundle, Chunk, Head, KeyClaim, Version, head_id, key_id
-from wakeline.registry.bundles import with_bundles
-from wakeline.registry.changeset import Cause, Changeset
-from wakeline.registry.loading import VERSION_OVERHEAD
-from wakeline.registry.rebasing import Rebased, keys_of, rebase
-from wakeline.registry.stamping import Stamper
-from wakeline.registry.view import View, searchable
+from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.commit.rebase import Rebased, keys_of, rebase
+from wakeline.registry.commit.versions import Stamper
+from wakeline.registry.format.bundles import with_bundles
+from wakeline.registry.format.loader import VERSION_OVERHEAD
+from wakeline.registry.read.view import View, searchable
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
 ATTEMPTS = 200

@@ -5,12 +5,12 @@ import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from wakeline.entities.entity import new_id
+from wakeline.entities.values.entity import new_id
 from wakeline.errors import WakelineError
 from wakeline.records.commits import Commit
-from wakeline.registry.changeset import Cause, Changeset
-from wakeline.registry.commits import commit
-from wakeline.registry.view import View
+from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.commit.commit import commit
+from wakeline.registry.read.view import View
 
 _NAMESPACE = uuid.UUID("5f0c1a52-7d0e-4b56-9c5e-3f6f4b1d8a27")
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.diff import Change, diff_trees
-from wakeline.entities.merge import ConflictPolicy, merge_trees
-from wakeline.entities.node import Node
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.merge.diff import Change, diff_trees
+from wakeline.entities.merge.three_way import ConflictPolicy, merge_trees
+from wakeline.entities.values.node import Node
 from wakeline.records.commits import Commit
-from wakeline.registry.changeset import Changeset
+from wakeline.registry.commit.changeset import Changeset
 
 
 def version_ids_of(commits: Sequence[Commit]) -> list[str]:

@@ -3,13 +3,13 @@
 import json
 from typing import Any
 
-from wakeline.entities.catalog import Catalog, shape_of
-from wakeline.entities.entity import Entity
-from wakeline.entities.marks import Source
-from wakeline.entities.node import Node, children_of
-from wakeline.entities.upgrade import upgraded
-from wakeline.registry.changeset import Changeset
-from wakeline.registry.view import View
+from wakeline.entities.classes.catalog import Catalog, shape_of
+from wakeline.entities.merge.blame import Source
+from wakeline.entities.upgrades.upgrade import upgraded
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import Node, children_of
+from wakeline.registry.commit.changeset import Changeset
+from wakeline.registry.read.view import View
 
 
 class Outdated(Exception):

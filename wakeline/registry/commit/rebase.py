@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from wakeline.entities.catalog import plan_of
-from wakeline.entities.diff import differing
-from wakeline.entities.merge import Conflict, ConflictPolicy, merge_trees
-from wakeline.entities.node import ABSENT, Forest, Node, Place, places
-from wakeline.entities.render import Hidden
-from wakeline.entities.sharing import unshared
+from wakeline.entities.classes.catalog import plan_of
+from wakeline.entities.codec.render import Hidden
+from wakeline.entities.merge.diff import differing
+from wakeline.entities.merge.three_way import Conflict, ConflictPolicy, merge_trees
+from wakeline.entities.values.node import ABSENT, Forest, Node, Place, places
+from wakeline.entities.values.sharing import unshared
 from wakeline.errors import ConflictError, Invalid, LimitExceeded, NotFound
 from wakeline.records.text import well_formed
 from wakeline.records.versions import MAIN, Head
-from wakeline.registry.changeset import Changeset
-from wakeline.registry.view import View, key_of
+from wakeline.registry.commit.changeset import Changeset
+from wakeline.registry.read.view import View, key_of
 
 MAX_KEY_LENGTH = 1024
 

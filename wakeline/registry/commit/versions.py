@@ -4,19 +4,19 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
-from wakeline.entities.catalog import Catalog, shape_of
-from wakeline.entities.entity import new_id
-from wakeline.entities.marks import NOTHING, Marked, Marker, Source
-from wakeline.entities.node import Node, Packed, Stamp, map_children, with_children
-from wakeline.entities.sharing import Unshared, by_lineage, lineage_of
+from wakeline.entities.classes.catalog import Catalog, shape_of
+from wakeline.entities.merge.blame import NOTHING, Marked, Marker, Source
+from wakeline.entities.values.entity import new_id
+from wakeline.entities.values.node import Node, Packed, Stamp, map_children, with_children
+from wakeline.entities.values.sharing import Unshared, by_lineage, lineage_of
 from wakeline.errors import Invalid, LimitExceeded
 from wakeline.limits import limits
 from wakeline.records.commits import CommitKind
 from wakeline.records.record import Record
 from wakeline.records.versions import Chunk, Version
-from wakeline.registry.changeset import Cause, Changeset
-from wakeline.registry.loading import VERSION_OVERHEAD
-from wakeline.registry.packing import CHILD_BYTES, pack, repack, successor, to_bytes
+from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.format.chunks import CHILD_BYTES, pack, repack, successor, to_bytes
+from wakeline.registry.format.loader import VERSION_OVERHEAD
 
 _MOST_PATCHED = 8
 _size_of = attrgetter("stamp.size")

@@ -6,14 +6,14 @@ from operator import attrgetter
 from typing import Any
 from weakref import ref
 
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.collector import collector_paused
-from wakeline.entities.entity import Entity, Identity, identities_of, identity_of
-from wakeline.entities.node import Node, Value, gaps, only_nodes
-from wakeline.entities.rebind import Binder
-from wakeline.entities.sharing import by_lineage, lineage_of, unshared
-from wakeline.entities.snapshot import Snapshot
-from wakeline.registry.spares import SpareCopies
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.collector import collector_paused
+from wakeline.entities.tracking.refresh import Binder
+from wakeline.entities.tracking.snapshot import Snapshot
+from wakeline.entities.values.entity import Entity, Identity, identities_of, identity_of
+from wakeline.entities.values.node import Node, Value, gaps, only_nodes
+from wakeline.entities.values.sharing import by_lineage, lineage_of, unshared
+from wakeline.registry.format.spares import SpareCopies
 
 
 class Checkout(Binder):

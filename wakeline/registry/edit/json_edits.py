@@ -3,20 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
-from wakeline.entities.annotations import field_named
-from wakeline.entities.catalog import plan_of, stored_name
-from wakeline.entities.entity import Entity
-from wakeline.entities.graft import from_json, from_patch
-from wakeline.entities.node import Node
-from wakeline.entities.overlay import Given, overlaid
-from wakeline.entities.validation import brief
+from wakeline.entities.classes.annotations import field_named
+from wakeline.entities.classes.catalog import plan_of, stored_name
+from wakeline.entities.codec.validation import brief
+from wakeline.entities.json_input.build import from_json, from_patch
+from wakeline.entities.json_input.partial import Given, overlaid
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, NotFound, about
 from wakeline.limits import require_within
-from wakeline.registry.changeset import Changeset
-from wakeline.registry.checkout import Checkout
-from wakeline.registry.preparing import prepare
-from wakeline.registry.unit import Entities, Workspace
-from wakeline.registry.view import View
+from wakeline.registry.commit.changeset import Changeset
+from wakeline.registry.edit.checkout import Checkout
+from wakeline.registry.edit.prepare import prepare
+from wakeline.registry.edit.unit_of_work import Entities, Workspace
+from wakeline.registry.read.view import View
 
 
 async def creating(view: View, cls: type[Entity], data: Any) -> Changeset:

@@ -3,18 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from wakeline.entities.codec import Decoder, put_fields
-from wakeline.entities.collector import collector_paused
-from wakeline.entities.drafts import Drafter, cloned, with_one_parent
-from wakeline.entities.entity import Entity, identity_of, root_of
-from wakeline.entities.node import ABSENT, Fields, Forest, Node, fields_of, map_children
-from wakeline.entities.rebind import Binder, rebind
-from wakeline.entities.sharing import by_lineage, lineage_of, nodes_of
+from wakeline.entities.codec.codec import Decoder, put_fields
+from wakeline.entities.codec.collector import collector_paused
+from wakeline.entities.tracking.encoder import Drafter, cloned, with_one_parent
+from wakeline.entities.tracking.refresh import Binder, rebind
+from wakeline.entities.values.entity import Entity, identity_of, root_of
+from wakeline.entities.values.node import ABSENT, Fields, Forest, Node, fields_of, map_children
+from wakeline.entities.values.sharing import by_lineage, lineage_of, nodes_of
 from wakeline.errors import Invalid
 from wakeline.limits import limits
-from wakeline.registry.changeset import Changeset
-from wakeline.registry.rebasing import root_hint
-from wakeline.registry.unit import Workspace, stored_root
+from wakeline.registry.commit.changeset import Changeset
+from wakeline.registry.commit.rebase import root_hint
+from wakeline.registry.edit.unit_of_work import Workspace, stored_root
 
 
 @dataclass(frozen=True, slots=True)

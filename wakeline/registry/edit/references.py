@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from wakeline.entities.codec import Decoder
-from wakeline.entities.entity import Entity
-from wakeline.entities.marks import Source
-from wakeline.entities.node import Node, fingerprint
-from wakeline.entities.paths import pointer
+from wakeline.entities.codec.codec import Decoder
+from wakeline.entities.merge.blame import Source
 from wakeline.entities.references import Found, Reference, follow
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import Node, fingerprint
+from wakeline.entities.values.paths import pointer
 from wakeline.errors import Invalid, NotFound
-from wakeline.registry.checkout import Checkout
-from wakeline.registry.unit import Workspace
+from wakeline.registry.edit.checkout import Checkout
+from wakeline.registry.edit.unit_of_work import Workspace
 
 
 class Handle(NamedTuple):

@@ -5,17 +5,17 @@ from itertools import islice
 from typing import Any, cast
 from uuid import UUID
 
-from wakeline.entities.catalog import plan_of, stored_name
-from wakeline.entities.drafts import Drafter
-from wakeline.entities.entity import E, Entity, Ref, identity_of
-from wakeline.entities.marks import Source
-from wakeline.entities.node import Node
+from wakeline.entities.classes.catalog import plan_of, stored_name
+from wakeline.entities.codec.validation import brief, require_entity
+from wakeline.entities.merge.blame import Source
 from wakeline.entities.references import UUID as UUID_SYNTAX
-from wakeline.entities.validation import brief, require_entity
+from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.values.entity import E, Entity, Ref, identity_of
+from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, NotFound
-from wakeline.registry.checkout import Checkout
-from wakeline.registry.filters import Filter
-from wakeline.registry.view import View
+from wakeline.registry.edit.checkout import Checkout
+from wakeline.registry.read.filters import Filter
+from wakeline.registry.read.view import View
 from wakeline.storage.store import AnyOf, Where
 
 

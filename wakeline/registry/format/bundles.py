@@ -12,7 +12,7 @@ from typing import Any
 
 from wakeline.records.record import Record
 from wakeline.records.versions import Bundle, Version
-from wakeline.registry.packing import child_ids, from_bytes, to_bytes
+from wakeline.registry.format.chunks import child_ids, from_bytes, to_bytes
 from wakeline.storage.store import AnyOf, Query, Store, Where
 
 FEWEST = 64

@@ -6,7 +6,7 @@ from itertools import repeat
 from operator import attrgetter
 from weakref import ref
 
-from wakeline.entities.node import Node
+from wakeline.entities.values.node import Node
 from wakeline.records.versions import MAIN, Head
 
 DEFAULT_BYTES = 64 * 2**20

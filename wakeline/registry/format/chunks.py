@@ -13,7 +13,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from wakeline.entities.node import CONTAINERS, Fields, Node, Packed, Value, only_nodes, tag_of
+from wakeline.entities.values.node import CONTAINERS, Fields, Node, Packed, Value, only_nodes, tag_of
 
 _CHILD = re.compile(rb'\[true,"([0-9a-f-]{36})"\]')
 _CHILD_CUT, _CHUNK_CUT = b'0"]', b"0,"

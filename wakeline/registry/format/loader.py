@@ -6,17 +6,17 @@ from itertools import filterfalse, repeat
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from wakeline.entities.catalog import Catalog, shape_of
-from wakeline.entities.collector import collector_paused
-from wakeline.entities.entity import Entity
-from wakeline.entities.node import Node, Packed, Stamp
-from wakeline.entities.upgrade import upgraded
+from wakeline.entities.classes.catalog import Catalog, shape_of
+from wakeline.entities.codec.collector import collector_paused
+from wakeline.entities.upgrades.upgrade import upgraded
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import Node, Packed, Stamp
 from wakeline.errors import NotFound
 from wakeline.records.versions import Bundle, Chunk, Version
-from wakeline.registry import bundles
-from wakeline.registry.cache import VersionCache
-from wakeline.registry.packing import child_ids, chunk_ids, from_bytes, unpack
-from wakeline.registry.spares import SpareCopies
+from wakeline.registry.format import bundles
+from wakeline.registry.format.cache import VersionCache
+from wakeline.registry.format.chunks import child_ids, chunk_ids, from_bytes, unpack
+from wakeline.registry.format.spares import SpareCopies
 from wakeline.storage.store import Store
 
 VERSION_OVERHEAD = 400

@@ -2,8 +2,8 @@
 
 from collections import OrderedDict
 
-from wakeline.entities.entity import Entity
-from wakeline.entities.node import Node
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import Node
 
 MOST_BYTES = 64 * 2**20
 

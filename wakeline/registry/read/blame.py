@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from wakeline.entities.marks import Source, commit_of, part_mark, source_of
-from wakeline.entities.node import ABSENT, Node, Value, entry
-from wakeline.entities.paths import parse_pointer
+from wakeline.entities.merge.blame import Source, commit_of, part_mark, source_of
+from wakeline.entities.values.node import ABSENT, Node, Value, entry
+from wakeline.entities.values.paths import parse_pointer
 from wakeline.records.commits import Commit
 
 

@@ -18,13 +18,13 @@ from uuid import UUID
 import pydantic
 from pydantic import BaseModel, PydanticUserError, SecretBytes, SecretStr, TypeAdapter, ValidationError
 
-from wakeline.entities.annotations import alternatives, class_of, declared_fields, inside, subclasses_among
-from wakeline.entities.codec import values_of
-from wakeline.entities.entity import Entity, Ref
-from wakeline.entities.node import ABSENT, COLLECTIONS, Fields, Value, tag_of
-from wakeline.entities.paths import Path
-from wakeline.entities.scalars import BY_TAG
-from wakeline.entities.validation import brief, misfit_of
+from wakeline.entities.classes.annotations import alternatives, class_of, declared_fields, inside, subclasses_among
+from wakeline.entities.codec.codec import values_of
+from wakeline.entities.codec.validation import brief, misfit_of
+from wakeline.entities.values.entity import Entity, Ref
+from wakeline.entities.values.node import ABSENT, COLLECTIONS, Fields, Value, tag_of
+from wakeline.entities.values.paths import Path
+from wakeline.entities.values.scalars import BY_TAG
 from wakeline.errors import Invalid
 from wakeline.storage.store import AnyOf, Condition, Where
 

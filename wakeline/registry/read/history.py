@@ -3,12 +3,12 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from wakeline.entities.node import Node
+from wakeline.entities.values.node import Node
 from wakeline.records.commits import Commit
 from wakeline.records.versions import Head, Version, head_id
-from wakeline.registry.lookup import standings
-from wakeline.registry.view import View
-from wakeline.registry.visibility import touching_seen_roots, unseen_roots
+from wakeline.registry.read.lookup import standings
+from wakeline.registry.read.policy import touching_seen_roots, unseen_roots
+from wakeline.registry.read.view import View
 from wakeline.storage.store import AnyOf, Condition, Query, Where
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from wakeline.entities.node import Node
-from wakeline.entities.sharing import by_lineage
-from wakeline.registry.view import View
+from wakeline.entities.values.node import Node
+from wakeline.entities.values.sharing import by_lineage
+from wakeline.registry.read.view import View
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,14 +13,14 @@ from functools import reduce
 from typing import Any, NamedTuple, Self
 from uuid import UUID
 
-from wakeline.entities.codec import Decoder
-from wakeline.entities.entity import Entity
-from wakeline.entities.node import ABSENT, Node, Value, canonical, entry, tag_of
-from wakeline.entities.scalars import BY_TAG
+from wakeline.entities.codec.codec import Decoder
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import ABSENT, Node, Value, canonical, entry, tag_of
+from wakeline.entities.values.scalars import BY_TAG
 from wakeline.records.text import well_formed
 from wakeline.records.versions import Head
-from wakeline.registry.filters import LONGEST_TEXT, UNKNOWN, Filter, value_key
-from wakeline.registry.view import View
+from wakeline.registry.read.filters import LONGEST_TEXT, UNKNOWN, Filter, value_key
+from wakeline.registry.read.view import View
 from wakeline.storage.store import Condition, Sort, Where
 
 _NULL, _NUMBER, _NAN, _TEXT = range(4)

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from wakeline.entities.catalog import Catalog, plan_of
-from wakeline.entities.node import Node, entries
+from wakeline.entities.classes.catalog import Catalog, plan_of
+from wakeline.entities.values.node import Node, entries
 from wakeline.records.commits import Branch, Commit, CommitKind
 from wakeline.records.text import well_formed
 from wakeline.records.versions import MAIN, Head, head_id
 from wakeline.storage.store import AnyOf, Condition, Query, Where
 
 if TYPE_CHECKING:
-    from wakeline.registry.view import View
+    from wakeline.registry.read.view import View
 
 READ_ALL = "entities:read_all"
 

@@ -5,17 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from wakeline.entities.catalog import Catalog, plan_of, shape_of
-from wakeline.entities.node import Node, key_text
+from wakeline.entities.classes.catalog import Catalog, plan_of, shape_of
+from wakeline.entities.values.node import Node, key_text
 from wakeline.errors import Invalid, NotFound
 from wakeline.records.commits import Branch, BranchStatus, Commit
 from wakeline.records.principal import Principal
 from wakeline.records.text import well_formed
 from wakeline.records.versions import ERASED, MAIN, Head, KeyClaim, Version, head_id, key_id
-from wakeline.registry.filters import head_values
-from wakeline.registry.loading import Loader
-from wakeline.registry.locks import RootLocks
-from wakeline.registry.visibility import READ_ALL, hides, owners_of, seen_commits, seen_heads, unseen_roots
+from wakeline.registry.format.loader import Loader
+from wakeline.registry.read.filters import head_values
+from wakeline.registry.read.locks import RootLocks
+from wakeline.registry.read.policy import READ_ALL, hides, owners_of, seen_commits, seen_heads, unseen_roots
 from wakeline.storage.store import Address, AnyOf, Batch, Condition, Query, Sort, Stale, Store, Update, Where
 
 LIVE = Where("ecs_id", "ne", None)

@@ -11,7 +11,7 @@ from strawberry.extensions import SchemaExtension
 from wakeline.errors import LimitExceeded
 from wakeline.limits import flag, limits, require_within
 from wakeline.records.principal import Principal
-from wakeline.resolvers.measuring import measure
+from wakeline.resolvers.limits.estimate import measure
 
 _MOST_DOCUMENTS, _LONGEST_KEPT, _MOST_USERS = 256, 8_000, 100_000
 

@@ -11,10 +11,10 @@ from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter
 from strawberry.annotation import StrawberryAnnotation
 from strawberry.types.union import StrawberryUnion
 
-from wakeline.entities.annotations import alternatives, class_of, declared_fields
-from wakeline.entities.catalog import Catalog, is_named, plan_of, stored_name
-from wakeline.entities.entity import BigInt, Entity, Ref
-from wakeline.entities.markers import marks
+from wakeline.entities.classes.annotations import alternatives, class_of, declared_fields
+from wakeline.entities.classes.catalog import Catalog, is_named, plan_of, stored_name
+from wakeline.entities.classes.markers import marks
+from wakeline.entities.values.entity import BigInt, Entity, Ref
 from wakeline.errors import DefinitionError
 from wakeline.schema import held
 from wakeline.schema.generated import shapes

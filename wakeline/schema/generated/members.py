@@ -10,8 +10,8 @@ from pydantic import BaseModel, PlainSerializer, WrapSerializer
 from pydantic_core import PydanticUndefined
 from typing_extensions import get_type_hints
 
-from wakeline.entities.annotations import alternatives, declared_fields, with_self
-from wakeline.entities.catalog import plan_of
+from wakeline.entities.classes.annotations import alternatives, declared_fields, with_self
+from wakeline.entities.classes.catalog import plan_of
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Any
 
 from strawberry import ID, Parent
 
-from wakeline.entities.annotations import alternatives
-from wakeline.entities.entity import BigInt, Entity
-from wakeline.entities.markers import marks
-from wakeline.entities.node import Node, Value
-from wakeline.entities.overlay import Given
+from wakeline.entities.classes.annotations import alternatives
+from wakeline.entities.classes.markers import marks
+from wakeline.entities.json_input.partial import Given
+from wakeline.entities.values.entity import BigInt, Entity
+from wakeline.entities.values.node import Node, Value
 from wakeline.schema import held
 from wakeline.schema.describe import description_of
 from wakeline.schema.generated.definitions import Definitions, add, definition_of, plain_field, resolved_field

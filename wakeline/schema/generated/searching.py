@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import Any
 
-from wakeline.entities.catalog import is_named
-from wakeline.registry.listing import Order
+from wakeline.entities.classes.catalog import is_named
+from wakeline.registry.read.pages import Order
 from wakeline.schema.generated.definitions import Definitions, add, plain_field
 from wakeline.schema.generated.models import Choice, Model
 from wakeline.schema.generated.shapes import (

@@ -13,11 +13,11 @@ from pydantic import SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 from strawberry import ID
 
-from wakeline.entities.codec import Decoder
-from wakeline.entities.node import Value, entries, fields_of
-from wakeline.entities.paths import Segment
-from wakeline.entities.render import to_json
-from wakeline.entities.validation import brief
+from wakeline.entities.codec.codec import Decoder
+from wakeline.entities.codec.render import to_json
+from wakeline.entities.codec.validation import brief
+from wakeline.entities.values.node import Value, entries, fields_of
+from wakeline.entities.values.paths import Segment
 from wakeline.errors import Invalid
 from wakeline.schema.generated import scalars
 from wakeline.schema.held import Held

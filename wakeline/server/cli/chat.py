@@ -16,9 +16,9 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from wakeline.errors import SetupError, WakelineError
 from wakeline.runtime.declaration import Declaration
-from wakeline.server.chat_screen import Screen
+from wakeline.server.cli.chat_screen import Screen
 from wakeline.server.database import database
-from wakeline.server.opening import Result, Wakeline, running
+from wakeline.server.embed.open_app import Result, Wakeline, running
 from wakeline.server.preflight import check_data_dir, check_models
 from wakeline.server.settings import Settings
 from wakeline.storage.store import Store

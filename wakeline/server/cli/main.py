@@ -69,13 +69,13 @@ def serve(app: AppArgument = None, reload: Reload = False, **flags: str | None) 
 
     Authentication is on once WAKELINE_API_KEYS, WAKELINE_JWT_SECRET, --jwks-url or the app's own function is set.
     """
-    from wakeline.server import serving
-    from wakeline.server.observing import log_to_stderr
+    from wakeline.server.cli import serve as serving
+    from wakeline.server.cli.observability import log_to_stderr
 
     environment = os.environ | {f"WAKELINE_{name.upper()}": value for name, value in flags.items() if value is not None}
     settings = read_settings(**flags)
     if reload or settings.reload:
-        from wakeline.server.reloading import serve_reloading
+        from wakeline.server.cli.reload import serve_reloading
 
         serve_reloading(app, settings, environment, lambda text: print(text, flush=True))
         return
@@ -87,7 +87,7 @@ def serve(app: AppArgument = None, reload: Reload = False, **flags: str | None) 
 @cli.command()
 def schema(app: AppArgument = None) -> None:
     """Print an app's GraphQL schema. It needs no database."""
-    from wakeline.resolvers.assembly import build_schema
+    from wakeline.resolvers.build_schema import build_schema
 
     print(build_schema(load_app(app or DEMO)).as_str())
 
@@ -95,7 +95,7 @@ def schema(app: AppArgument = None) -> None:
 @cli.command()
 def init(folder: Annotated[Path, typer.Argument(help="It is created if need be.")] = Path()) -> None:
     """Write a starter app with a test. No file is overwritten."""
-    from wakeline.server.starting import write_starter
+    from wakeline.server.cli.new_app import write_starter
 
     write_starter(folder, print)
 
@@ -109,8 +109,8 @@ def chat(
     mongo_url: MongoUrl = None,
 ) -> None:
     """Talk to an agent in the terminal. See its calls and diffs, approve them, and undo them."""
-    from wakeline.server import chatting
-    from wakeline.server.observing import log_to_stderr
+    from wakeline.server.cli import chat as chatting
+    from wakeline.server.cli.observability import log_to_stderr
 
     settings, declaration = read_settings(model=model, data_dir=data_dir, mongo_url=mongo_url), load_app(app or DEMO)
     log_to_stderr(settings.log_level, settings.log_format)
@@ -121,7 +121,7 @@ def chat(
 @cli.command()
 def verify(app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None) -> None:
     """Check that every head, version, commit and log is whole. Servers may go on running."""
-    from wakeline.server import maintenance
+    from wakeline.server.cli import maintenance
     from wakeline.server.database import on_database
 
     settings, declaration = read_settings(data_dir=data_dir, mongo_url=mongo_url), load_app(app or DEMO)
@@ -153,7 +153,7 @@ def import_(
     mongo_url: MongoUrl = None,
 ) -> None:
     """Check a whole file, then store its records. One whose key exists replaces that root's data."""
-    from wakeline.server.transferring import Transfer
+    from wakeline.server.cli.transfer import Transfer
 
     transfer = Transfer(app, type_name, tenant, read_settings(data_dir=data_dir, mongo_url=mongo_url))
     dialect = Dialect(format, encoding, delimiter, decimal, date_order, ignore_unknown)
@@ -172,7 +172,7 @@ def export(
     mongo_url: MongoUrl = None,
 ) -> None:
     """Write every root of a type, with secrets masked."""
-    from wakeline.server.transferring import Transfer
+    from wakeline.server.cli.transfer import Transfer
 
     transfer = Transfer(app, type_name, tenant, read_settings(data_dir=data_dir, mongo_url=mongo_url))
     transfer.save(output, format, bom=bom)

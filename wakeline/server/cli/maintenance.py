@@ -8,7 +8,7 @@ from wakeline.errors import SetupError
 from wakeline.records.principal import LOCAL
 from wakeline.registry.registry import EntityRegistry, view_of
 from wakeline.runtime.declaration import Declaration
-from wakeline.runtime.verifying import Verifier
+from wakeline.runtime.verify import Verifier
 from wakeline.storage.mongo import MongoStore
 
 

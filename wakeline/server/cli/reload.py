@@ -16,12 +16,12 @@ from pathlib import Path
 
 from wakeline.runtime.runtime import GRACE_SECONDS
 from wakeline.server.app_file import DEMO, folders_of
+from wakeline.server.cli.serve import bound, stop_signals
 from wakeline.server.database import database
-from wakeline.server.serving import bound, stop_signals
 from wakeline.server.settings import Settings
 
 _POLL_SECONDS = 0.2
-_CHILD = "from wakeline.server.reloading import serve_as_child; serve_as_child()"
+_CHILD = "from wakeline.server.cli.reload import serve_as_child; serve_as_child()"
 
 
 def serve_reloading(
@@ -103,7 +103,7 @@ def _python_files(root: Path) -> Iterator[str]:
 
 def serve_as_child() -> None:
     """Run the command line, and stop if the parent dies, which closes the pipe that the first argument names."""
-    from wakeline.server.cli import main
+    from wakeline.server.cli.main import main
 
     def watch(pipe: int) -> None:
         os.read(pipe, 1)

@@ -15,16 +15,16 @@ from uvicorn.loops.auto import auto_loop_factory
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from wakeline.agents.agent import definition_of
-from wakeline.agents.drivers import is_scripted
 from wakeline.agents.model import NO_MODEL, LanguageModel
+from wakeline.agents.step.drivers import is_scripted
 from wakeline.errors import SetupError
 from wakeline.runtime.declaration import Declaration
 from wakeline.runtime.runtime import GRACE_SECONDS, Runtime
-from wakeline.server.asgi import authenticator_for, create_asgi
-from wakeline.server.auth import HOW_TO
+from wakeline.server.cli.observability import exporting_traces
 from wakeline.server.database import database
-from wakeline.server.local_only import is_loopback
-from wakeline.server.observing import exporting_traces
+from wakeline.server.http.asgi import authenticator_for, create_asgi
+from wakeline.server.http.auth import HOW_TO
+from wakeline.server.http.local_only import is_loopback
 from wakeline.server.preflight import check_data_dir, check_models
 from wakeline.server.settings import Settings
 

@@ -15,13 +15,13 @@ from typing import BinaryIO, TextIO, TypeVar
 import rich.console
 import rich.progress
 
-from wakeline.entities.entity import Entity
+from wakeline.entities.values.entity import Entity
 from wakeline.errors import SetupError
 from wakeline.limits import LIMITS
 from wakeline.records.principal import LOCAL
-from wakeline.registry.cache import VersionCache
+from wakeline.registry.format.cache import VersionCache
+from wakeline.registry.read.view import View
 from wakeline.registry.registry import EntityRegistry, catalog_of, view_of
-from wakeline.registry.view import View
 from wakeline.runtime.declaration import Declaration
 from wakeline.server.app_file import DEMO, load_app
 from wakeline.server.database import on_database

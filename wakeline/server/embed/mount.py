@@ -9,8 +9,8 @@ from starlette.applications import Starlette
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from wakeline.runtime.declaration import Declaration
-from wakeline.server.asgi import authenticator_for, create_asgi
-from wakeline.server.opening import running
+from wakeline.server.embed.open_app import running
+from wakeline.server.http.asgi import authenticator_for, create_asgi
 from wakeline.server.preflight import check_models
 from wakeline.server.settings import Settings
 from wakeline.storage.store import Store

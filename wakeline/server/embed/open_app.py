@@ -14,8 +14,8 @@ from wakeline.agents.model import LanguageModel
 from wakeline.errors import Unavailable
 from wakeline.limits import LIMITS
 from wakeline.records.principal import LOCAL, Principal
+from wakeline.registry.edit.unit_of_work import Entities
 from wakeline.registry.registry import EntityRegistry, registry_on
-from wakeline.registry.unit import Entities
 from wakeline.runtime.declaration import Declaration
 from wakeline.runtime.runtime import Runtime
 from wakeline.server.database import database
@@ -153,6 +153,6 @@ class Wakeline:
 
     @cached_property
     def _schema(self) -> "Schema":
-        from wakeline.resolvers.assembly import build_schema
+        from wakeline.resolvers.build_schema import build_schema
 
         return build_schema(self._runtime.app)

@@ -11,14 +11,14 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
 from wakeline.errors import SetupError, Unavailable
-from wakeline.resolvers.assembly import build_schema
+from wakeline.resolvers.build_schema import build_schema
 from wakeline.runtime.declaration import Declaration
 from wakeline.runtime.runtime import Runtime
-from wakeline.server import pages
-from wakeline.server.auth import HOW_TO, Authenticator
-from wakeline.server.endpoint import Endpoint
-from wakeline.server.guard import Guard
-from wakeline.server.local_only import LocalOnly
+from wakeline.server.http import pages
+from wakeline.server.http.auth import HOW_TO, Authenticator
+from wakeline.server.http.endpoint import Endpoint
+from wakeline.server.http.guard import Guard
+from wakeline.server.http.local_only import LocalOnly
 from wakeline.server.settings import Settings
 
 _READY_SECONDS = 2

@@ -38,7 +38,7 @@ class Authenticator:
         self._keys = _api_keys(settings.api_keys.get_secret_value()) if settings.api_keys else {}
         self._function, self._jwts = app._authenticate, None
         if settings.jwt_secret or settings.jwks_url:
-            from wakeline.server.jwts import Jwts
+            from wakeline.server.http.jwts import Jwts
 
             self._jwts = Jwts(settings)
         elif settings.jwt_issuer or settings.jwt_audience or settings.jwt_tenant_claim:

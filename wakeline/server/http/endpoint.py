@@ -19,13 +19,13 @@ from strawberry.subscriptions import (
 )
 from strawberry.types import ExecutionResult
 
-from wakeline.resolvers.admitting import TooManyRequests
+from wakeline.resolvers.limits.admission import TooManyRequests
 from wakeline.runtime.runtime import Runtime
 from wakeline.schema.reader import Caller
-from wakeline.server.graphiql import graphiql_page
-from wakeline.server.guard import Visit
-from wakeline.server.sockets import Socket, SocketHandler
-from wakeline.server.streaming import Multipart, Stream
+from wakeline.server.http.graphiql import graphiql_page
+from wakeline.server.http.guard import Visit
+from wakeline.server.http.sockets import Socket, SocketHandler
+from wakeline.server.http.streaming import Multipart, Stream
 
 GRAPHQL_RESPONSE = "application/graphql-response+json"
 _HOW_TO_SUBSCRIBE = (

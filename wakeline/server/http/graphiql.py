@@ -7,7 +7,7 @@ import uuid
 from strawberry.http.ides import get_graphql_ide_html
 
 from wakeline.runtime.declaration import Declaration
-from wakeline.server import graphiql_install
+from wakeline.server.http import graphiql_install
 
 _DATA = """# Press the run button and pick an operation.
 

@@ -12,8 +12,8 @@ from wakeline.errors import LimitExceeded, Unavailable, WakelineError
 from wakeline.limits import LIMITS, require_within
 from wakeline.runtime.runtime import Runtime
 from wakeline.schema.reader import Caller
-from wakeline.server.auth import Authenticator, Identity, Unauthenticated
-from wakeline.server.sockets import close_reason
+from wakeline.server.http.auth import Authenticator, Identity, Unauthenticated
+from wakeline.server.http.sockets import close_reason
 
 RECHECK_SECONDS = 30
 """How often the token of an open subscription is checked again, in case it was revoked."""

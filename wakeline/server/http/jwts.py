@@ -10,7 +10,7 @@ import jwt
 
 from wakeline.errors import SetupError, Unavailable
 from wakeline.records.principal import Principal
-from wakeline.server.local_only import is_loopback
+from wakeline.server.http.local_only import is_loopback
 from wakeline.server.settings import Settings
 
 logger = logging.getLogger("wakeline")

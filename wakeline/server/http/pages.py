@@ -8,9 +8,9 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from wakeline.server import graphiql_install
+from wakeline.server.http import graphiql_install
 
-_INSPECTOR = Path(__file__).parent / "inspector"
+_INSPECTOR = Path(__file__).parents[1] / "inspector"
 # Not guessed, since some systems call a script text/plain, and browsers refuse such a module.
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _POLICY = (

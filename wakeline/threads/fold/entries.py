@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from wakeline.agents.history import History
 from wakeline.records import log
 from wakeline.records.approvals import Approval, ApprovalStatus, Request
 from wakeline.records.executions import Continuation, StopReason, StopSignal, ToolExecution, TurnStatus
 from wakeline.records.messages import Message, MessageStatus, Role, ToolCall, Usage
 from wakeline.records.threads import ThreadState
+from wakeline.threads.fold.history import History
 
 
 def thread_id_of(id: str) -> str:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from wakeline.agents.transcript import Transcript
-from wakeline.entities.node import Node
+from wakeline.entities.values.node import Node
 from wakeline.records.executions import Outcome
-from wakeline.registry.lookup import standings
-from wakeline.registry.resolving import Handle
-from wakeline.registry.view import View
+from wakeline.registry.edit.references import Handle
+from wakeline.registry.read.lookup import standings
+from wakeline.registry.read.view import View
+from wakeline.threads.fold.projection import Transcript
 
 
 class Handles(Mapping[str, Handle]):

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from wakeline.agents.entries import CallEntry, TurnEntry
 from wakeline.records.approvals import Approval
 from wakeline.records.executions import StopReason, ToolExecution, TurnStatus
 from wakeline.records.messages import Usage
+from wakeline.threads.fold.entries import CallEntry, TurnEntry
 
 
 @dataclass(frozen=True, slots=True)

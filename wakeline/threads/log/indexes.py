@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from wakeline.agents.transcript import Transcript
 from wakeline.records import log
 from wakeline.records.approvals import PendingApproval
 from wakeline.records.record import now
 from wakeline.records.threads import Lease, Thread
 from wakeline.storage.store import Address, Batch
+from wakeline.threads.fold.projection import Transcript
 
 
 def bookkeeping(

@@ -6,12 +6,12 @@ import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 
-from wakeline.agents.bookkeeping import bookkeeping
-from wakeline.agents.transcript import Transcript
 from wakeline.errors import LimitExceeded, NotFound, Unavailable
 from wakeline.records import log
 from wakeline.records.threads import Append, Thread, append_id, split_append_id
 from wakeline.storage.store import AnyOf, Batch, Query, Stale, Store, Where
+from wakeline.threads.fold.projection import Transcript
+from wakeline.threads.log.indexes import bookkeeping
 
 _APPEND_BYTES = 15 * 2**20
 _nonces = random.Random()  # Asking the system for each would let go of the GIL, and wait to get it back.

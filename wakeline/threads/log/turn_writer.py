@@ -7,18 +7,18 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Self
 
-from wakeline.agents.entries import TurnEntry, message_id
-from wakeline.agents.handles import with_handles
-from wakeline.agents.history import History, rewriting
-from wakeline.agents.journal import Decide, Journal, catch_up
-from wakeline.agents.prompts import result_message
-from wakeline.agents.transcript import Transcript
+from wakeline.agents.define.prompts import result_message
 from wakeline.errors import Invalid, Unavailable
 from wakeline.records import log
 from wakeline.records.executions import Outcome, TurnStatus
 from wakeline.records.messages import Message
 from wakeline.records.text import require_text
 from wakeline.storage.store import Batch
+from wakeline.threads.fold.entries import TurnEntry, message_id
+from wakeline.threads.fold.handles import with_handles
+from wakeline.threads.fold.history import History, rewriting
+from wakeline.threads.fold.projection import Transcript
+from wakeline.threads.log.thread_log import Decide, Journal, catch_up
 
 LINGER = 0.05
 """Seconds that a record may wait for others to share its append."""

@@ -5,20 +5,20 @@ from typing import Any
 
 from pydantic_core import to_json as dump_json
 
-from wakeline.entities.codec import Encoder, Misfit
-from wakeline.entities.diff import Change, ChangeKind
-from wakeline.entities.drafts import Drafter
-from wakeline.entities.entity import Entity, identity_of
-from wakeline.entities.node import COLLECTIONS, Node, Value, children_of, map_children
+from wakeline.entities.codec.codec import Encoder, Misfit
+from wakeline.entities.codec.render import to_json
+from wakeline.entities.merge.diff import Change, ChangeKind
 from wakeline.entities.references import Reference, parse_reference
-from wakeline.entities.render import to_json
+from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.values.entity import Entity, identity_of
+from wakeline.entities.values.node import COLLECTIONS, Node, Value, children_of, map_children
 from wakeline.limits import limits
 from wakeline.records.approvals import Request
 from wakeline.records.text import well_formed
-from wakeline.registry.resolving import Handle, resolve
-from wakeline.registry.unit import Workspace
-from wakeline.tools.binding import Bound
-from wakeline.tools.tool import Tool
+from wakeline.registry.edit.references import Handle, resolve
+from wakeline.registry.edit.unit_of_work import Workspace
+from wakeline.tools.call.arguments import Bound
+from wakeline.tools.define.tool import Tool
 
 
 async def request_for(

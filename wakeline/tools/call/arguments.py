@@ -7,19 +7,19 @@ from typing import Any, NamedTuple, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from wakeline.entities.annotations import alternatives, class_of, subclasses_among
-from wakeline.entities.codec import Misfit
-from wakeline.entities.entity import Entity, Ref
-from wakeline.entities.paths import Segment, spelled
+from wakeline.entities.classes.annotations import alternatives, class_of, subclasses_among
+from wakeline.entities.codec.codec import Misfit
+from wakeline.entities.codec.json_scalars import as_input, options_at, options_of
+from wakeline.entities.codec.validation import brief, misfit_of
 from wakeline.entities.references import Reference, parse_reference, unescaped
-from wakeline.entities.validation import brief, misfit_of
-from wakeline.entities.wire import as_input, options_at, options_of
+from wakeline.entities.values.entity import Entity, Ref
+from wakeline.entities.values.paths import Segment, spelled
 from wakeline.errors import Invalid, NotFound
-from wakeline.registry.resolving import Handle, resolve_value
-from wakeline.registry.unit import Entities, Workspace
-from wakeline.tools.declared import with_lists
-from wakeline.tools.schemas import arguments_model
-from wakeline.tools.tool import Tool
+from wakeline.registry.edit.references import Handle, resolve_value
+from wakeline.registry.edit.unit_of_work import Entities, Workspace
+from wakeline.tools.define.narrowing import with_lists
+from wakeline.tools.define.schemas import arguments_model
+from wakeline.tools.define.tool import Tool
 
 
 class Bound(NamedTuple):

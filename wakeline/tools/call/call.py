@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from wakeline.entities.annotations import adapter_of
-from wakeline.entities.diff import diff_trees
-from wakeline.entities.node import Forest
+from wakeline.entities.classes.annotations import adapter_of
+from wakeline.entities.merge.diff import diff_trees
+from wakeline.entities.values.node import Forest
 from wakeline.errors import ConflictError, ErrorKind, Invalid, ToolError, WakelineError, masked
 from wakeline.records.approvals import Proposal, Request
 from wakeline.records.commits import CommitKind
@@ -16,21 +16,21 @@ from wakeline.records.executions import EntityVersion, Outcome, ToolStatus
 from wakeline.records.messages import ToolCall
 from wakeline.records.principal import Principal
 from wakeline.records.text import cut_for_model, require_size, well_formed
-from wakeline.registry.changeset import Cause, Changeset
-from wakeline.registry.commits import Landing, commit
-from wakeline.registry.preparing import Prepared, prepare
-from wakeline.registry.proposals import Outdated, dump_changeset, load_changeset
-from wakeline.registry.rebasing import ReadsMoved
-from wakeline.registry.resolving import Handle
-from wakeline.registry.unit import Entities, Workspace
-from wakeline.registry.view import View
+from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.commit.commit import Landing, commit
+from wakeline.registry.commit.proposals import Outdated, dump_changeset, load_changeset
+from wakeline.registry.commit.rebase import ReadsMoved
+from wakeline.registry.edit.prepare import Prepared, prepare
+from wakeline.registry.edit.references import Handle
+from wakeline.registry.edit.unit_of_work import Entities, Workspace
+from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch
-from wakeline.tools.binding import bind
+from wakeline.tools.call.approval_request import request_for, same_changes
+from wakeline.tools.call.arguments import bind
+from wakeline.tools.call.results import Result, as_landed
+from wakeline.tools.call.run_function import TimedOut, run
+from wakeline.tools.define.tool import Tool
 from wakeline.tools.injection import MissingContext, Supplies
-from wakeline.tools.requests import request_for, same_changes
-from wakeline.tools.results import Result, as_landed
-from wakeline.tools.running import TimedOut, run
-from wakeline.tools.tool import Tool
 
 INJECTED = (Entities, Principal, ToolCall)
 """What every tool can ask for."""

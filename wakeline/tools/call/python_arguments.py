@@ -8,17 +8,17 @@ from typing import Any
 from pydantic import BaseModel, RootModel, SecretBytes, SecretStr, TypeAdapter
 from pydantic.fields import FieldInfo
 
-from wakeline.entities.annotations import adapter_of, alternatives, class_of, declared_fields, inside
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import Encoder, Misfit, values_of
-from wakeline.entities.entity import Entity
-from wakeline.entities.node import Node, map_children
-from wakeline.entities.paths import Segment
-from wakeline.entities.render import to_json
+from wakeline.entities.classes.annotations import adapter_of, alternatives, class_of, declared_fields, inside
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.codec import Encoder, Misfit, values_of
+from wakeline.entities.codec.render import to_json
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import Node, map_children
+from wakeline.entities.values.paths import Segment
 from wakeline.limits import limits
 from wakeline.records.text import plain_copy, well_formed
 from wakeline.registry.registry import EntityRegistry
-from wakeline.tools.tool import Tool
+from wakeline.tools.define.tool import Tool
 
 
 async def as_given(arguments: Mapping[str, Any], registry: EntityRegistry) -> Any:

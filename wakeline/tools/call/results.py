@@ -10,21 +10,21 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_json as dump_json
 
-from wakeline.entities.annotations import classes_within
-from wakeline.entities.catalog import Catalog, plan_of
-from wakeline.entities.codec import Encoder, Misfit
-from wakeline.entities.drafts import Drafter
-from wakeline.entities.entity import Entity, identity_of
-from wakeline.entities.node import Forest, Node, Value, slots
-from wakeline.entities.render import to_json
-from wakeline.entities.sharing import by_lineage, unshared
-from wakeline.entities.validation import misfit_of
+from wakeline.entities.classes.annotations import classes_within
+from wakeline.entities.classes.catalog import Catalog, plan_of
+from wakeline.entities.codec.codec import Encoder, Misfit
+from wakeline.entities.codec.render import to_json
+from wakeline.entities.codec.validation import misfit_of
+from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.values.entity import Entity, identity_of
+from wakeline.entities.values.node import Forest, Node, Value, slots
+from wakeline.entities.values.sharing import by_lineage, unshared
 from wakeline.errors import Invalid
 from wakeline.records.executions import Outcome, Output
 from wakeline.records.text import require_size, well_formed
-from wakeline.registry.unit import Entities, Workspace
-from wakeline.tools.declared import items_of
-from wakeline.tools.tool import Tool
+from wakeline.registry.edit.unit_of_work import Entities, Workspace
+from wakeline.tools.define.narrowing import items_of
+from wakeline.tools.define.tool import Tool
 
 
 class _Encoder(Encoder):

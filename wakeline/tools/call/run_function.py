@@ -5,9 +5,9 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from wakeline.registry.view import View
-from wakeline.tools.threads import in_thread
-from wakeline.tools.tool import Tool
+from wakeline.registry.read.view import View
+from wakeline.tools.call.worker_threads import in_thread
+from wakeline.tools.define.tool import Tool
 
 
 class TimedOut(Exception):

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
-from wakeline.entities.annotations import adapter_of
-from wakeline.entities.entity import new_id
+from wakeline.entities.classes.annotations import adapter_of
+from wakeline.entities.values.entity import new_id
 from wakeline.records.approvals import Request
 from wakeline.records.commits import Commit
 from wakeline.records.executions import Invocation, Outcome, ToolExecution, ToolStatus
 from wakeline.records.messages import ToolCall
 from wakeline.records.record import now
 from wakeline.records.text import require_size, well_formed
-from wakeline.registry.view import View
+from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch, Stale
-from wakeline.tools.calling import CallSite, call_tool
-from wakeline.tools.tool import Tool
+from wakeline.tools.call.call import CallSite, call_tool
+from wakeline.tools.define.tool import Tool
 
 UNKNOWN = Outcome(
     ToolStatus.UNKNOWN,

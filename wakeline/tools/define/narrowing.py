@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import SerializeAsAny, ValidationError
 
-from wakeline.entities.annotations import (
+from wakeline.entities.classes.annotations import (
     alternatives,
     annotated_fields,
     class_of,
@@ -16,12 +16,12 @@ from wakeline.entities.annotations import (
     inside,
     parts_of,
 )
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import Misfit
-from wakeline.entities.entity import Entity
-from wakeline.entities.node import COLLECTIONS, Value, key_text, tag_of
-from wakeline.entities.paths import Segment
-from wakeline.entities.validation import misfit_of
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.codec import Misfit
+from wakeline.entities.codec.validation import misfit_of
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import COLLECTIONS, Value, key_text, tag_of
+from wakeline.entities.values.paths import Segment
 from wakeline.limits import limits
 
 

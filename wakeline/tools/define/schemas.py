@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from wakeline.entities.catalog import plan_of
-from wakeline.entities.entity import Entity
+from wakeline.entities.classes.catalog import plan_of
+from wakeline.entities.values.entity import Entity
 from wakeline.tools.injection import Parameter
 
 _STYLES = {

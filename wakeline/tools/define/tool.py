@@ -10,14 +10,14 @@ from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack,
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
-from wakeline.entities.aliases import has_ambiguous_names
-from wakeline.entities.annotations import classes_in, classes_within
-from wakeline.entities.catalog import Catalog, refuse_serialisers
-from wakeline.entities.entity import Entity
+from wakeline.entities.classes.annotations import classes_in, classes_within
+from wakeline.entities.classes.catalog import Catalog, refuse_serialisers
+from wakeline.entities.codec.aliases import has_ambiguous_names
+from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError
-from wakeline.tools import schemas
-from wakeline.tools.conditions import Condition
-from wakeline.tools.declared import Narrower
+from wakeline.tools.define import schemas
+from wakeline.tools.define.conditions import Condition
+from wakeline.tools.define.narrowing import Narrower
 from wakeline.tools.injection import Parameter, Signature, UndefinedName
 from wakeline.tools.isolation.isolated import Isolated
 

@@ -8,13 +8,13 @@ import copy
 from collections import Counter
 from typing import Any
 
-from wakeline.entities.annotations import declared_fields
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import Decoder, put_fields
-from wakeline.entities.entity import Entity, Identity, identity_of, new_id, with_identity
-from wakeline.entities.node import Value
+from wakeline.entities.classes.annotations import declared_fields
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.codec import Decoder, put_fields
+from wakeline.entities.values.entity import Entity, Identity, identity_of, new_id, with_identity
+from wakeline.entities.values.node import Value
 from wakeline.errors import Invalid, LimitExceeded
-from wakeline.registry.view import View
+from wakeline.registry.read.view import View
 from wakeline.tools.isolation.wire import HELD, MAX_REPLY_BYTES, Call, EntityState, Reply
 
 Ids = tuple[str, str]

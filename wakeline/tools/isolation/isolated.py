@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from wakeline.entities.annotations import classes_in
+from wakeline.entities.classes.annotations import classes_in
 from wakeline.errors import DefinitionError, Invalid, SetupError, ToolError, WakelineError, masked
-from wakeline.registry.view import View
+from wakeline.registry.read.view import View
 from wakeline.tools.injection import Signature
 from wakeline.tools.isolation import pool
 from wakeline.tools.isolation.edits import apply_edits

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from wakeline.entities.entity import Entity, Identity, identity_of, root_of, with_identity
+from wakeline.entities.values.entity import Entity, Identity, identity_of, root_of, with_identity
 from wakeline.errors import WakelineError
 
 LENGTH = struct.Struct("!Q")

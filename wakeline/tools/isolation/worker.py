@@ -14,10 +14,10 @@ from contextlib import chdir, contextmanager, nullcontext
 from types import ModuleType
 from typing import Any, BinaryIO
 
-from wakeline.entities.catalog import Catalog
-from wakeline.entities.codec import Encoder, Misfit, too_deep
-from wakeline.entities.entity import Entity, identity_of, model_values
-from wakeline.entities.node import Node
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.codec import Encoder, Misfit, too_deep
+from wakeline.entities.values.entity import Entity, identity_of, model_values
+from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, ToolError, WakelineError
 from wakeline.limits import limits
 from wakeline.tools.isolation.sandbox import SCRATCH

@@ -23,7 +23,7 @@ from wakeline.errors import WakelineError
 from wakeline.limits import limits
 
 if TYPE_CHECKING:
-    from wakeline.tools.mcp import MCPTools
+    from wakeline.tools.mcp.toolset import MCPTools
 
 logger = logging.getLogger("wakeline")
 

@@ -15,15 +15,15 @@ from pydantic import BaseModel, TypeAdapter
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from wakeline.entities.codec import Encoder
-from wakeline.entities.entity import Entity, identity_of
-from wakeline.entities.node import Node
-from wakeline.entities.render import to_json
+from wakeline.entities.codec.codec import Encoder
+from wakeline.entities.codec.render import to_json
+from wakeline.entities.values.entity import Entity, identity_of
+from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, ToolError
-from wakeline.tools.conditions import Condition
+from wakeline.tools.define.conditions import Condition
+from wakeline.tools.define.tool import Contract, Options, Tool
 from wakeline.tools.injection import Parameter, Signature
-from wakeline.tools.mcp_connection import Server, ServerFailure
-from wakeline.tools.tool import Contract, Options, Tool
+from wakeline.tools.mcp.connection import Server, ServerFailure
 
 __all__ = ["Server", "remote_tool"]
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 from urllib.parse import urlsplit
 
 from wakeline.errors import DefinitionError, SetupError
-from wakeline.tools.tool import Options, Tool
+from wakeline.tools.define.tool import Options, Tool
 
 if TYPE_CHECKING:
-    from wakeline.tools.mcp_connection import Server
+    from wakeline.tools.mcp.connection import Server
 
 logger = logging.getLogger("wakeline")
 _RETRY_PATIENCE = 5
@@ -105,7 +105,7 @@ class MCPTools:
         if self._tools is not None:
             return self._tools
         # The SDK takes a second to import, which would stall every other turn.
-        sdk = await asyncio.to_thread(importlib.import_module, "wakeline.tools.mcp_tool")
+        sdk = await asyncio.to_thread(importlib.import_module, "wakeline.tools.mcp.remote_tool")
         server = self._server = self._server or sdk.Server(self)
         connection = server.connection()
         await connection.settled(_RETRY_PATIENCE if self._problem else None)

@@ -1,0 +1,3 @@
+from tests.agents.conftest import registry, served
+
+__all__ = ["registry", "served"]
