@@ -123,7 +123,7 @@ def log_problems(servers: Servers, figures: Counter[str]) -> Iterator[str]:
     for log in (server.child.log for server in servers.all):
         text = log.read_text()
         figures["take-overs"] += text.count("is taken over")
-        figures["deposed holders stopped"] += text.count("Deposed()")
+        figures["deposed holders stopped"] += text.count("TurnTakenOver()")
         figures["abandoned transactions ended"] += sum(map(int, re.findall(r"Ended (\d+) transactions", text)))
         yield from (f"{log.name}: {line}" for line in text.splitlines() if " ERROR " in line)
 

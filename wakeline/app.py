@@ -40,10 +40,10 @@ class App(Declaration):
         other.agents = {}
         for name, agent in self.agents.items():
             # Bound, and not just copied, so that a tool or hook that names the original agent still finds its turn.
-            setup = bound(agent, Conversation.new(view_of(agent.entities), name), LanguageModel(None)).setup
-            setup.definition.driver, setup.definition.imposes_driver = driver, True
-            setup.definition.check(name)
-            other.agents[name] = setup.agent
+            env = bound(agent, Conversation.new(view_of(agent.entities), name), LanguageModel(None)).env
+            env.definition.driver, env.definition.imposes_driver = driver, True
+            env.definition.check(name)
+            other.agents[name] = env.agent
         return other
 
     def asgi(self, *, store: Store | None = None, **settings: Any) -> "AsgiApp":

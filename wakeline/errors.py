@@ -133,7 +133,7 @@ class ModelError(WakelineError):
 
 
 @contextmanager
-def about(argument: str) -> Iterator[None]:
+def errors_under(argument: str) -> Iterator[None]:
     """Say of any error of ours inside that this argument is at fault."""
     try:
         yield

@@ -19,7 +19,7 @@ from pydantic import SecretStr
 from tests.entities.models import Budget, Colour, Stop
 from wakeline import Entity, EntityRegistry, MemoryStore, Ref
 from wakeline.entities.codec.codec import Decoder
-from wakeline.entities.codec.render import to_json
+from wakeline.entities.codec.render import render
 from wakeline.entities.json_input.build import from_json, from_patch
 from wakeline.entities.references import follow, parse_reference
 from wakeline.entities.values.entity import identity_of
@@ -150,5 +150,5 @@ async def test_any_value_is_stored_and_decoded_or_is_refused(registry, field, va
     except WakelineError:
         return
     (node,) = (await view_of(EntityRegistry(view_of(registry).store, [Sample])).versions([entity.ecs_id])).values()
-    assert to_json(node, catalog) == to_json(identity_of(entity).node, catalog)
+    assert render(node, catalog) == render(identity_of(entity).node, catalog)
     assert isinstance(Decoder(catalog).entity(node), Sample)

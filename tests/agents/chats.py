@@ -13,14 +13,14 @@ import pytest
 
 from tests.agents import inside
 from tests.agents.scripts import Counter
-from tests.serving import PATIENCE, serving, until
+from tests.serving import OUTAGE_TIMEOUT, serving, until
 from wakeline import App, ApprovalNeeded, Reply, Role, StateManager, ThreadState, TurnFailed, Usage, tool
 from wakeline.records.record import now
 from wakeline.records.threads import Lease
 from wakeline.registry.registry import view_of
 from wakeline.storage.store import Address, Batch, Update
 from wakeline.threads.fold.turn import turn_of
-from wakeline.threads.log.thread_log import read_journal
+from wakeline.threads.log.thread_log import read_thread_log
 
 in_script = pytest.mark.parametrize("chat", ["script"], indirect=True)
 on_server = pytest.mark.parametrize("chat", ["server"], indirect=True)
@@ -124,16 +124,16 @@ class ScriptChat:
 
     async def _stored(self):
         view = view_of(self.agent.entities)
-        return (await read_journal(view.store, view.tenant, self.agent.thread_id)).transcript
+        return (await read_thread_log(view.store, view.tenant, self.agent.thread_id)).projection
 
     async def _trapped(self, trap, text):
         task = asyncio.create_task(self.agent.call(text))
-        await asyncio.wait_for(trap.sprung.wait(), PATIENCE)
+        await asyncio.wait_for(trap.sprung.wait(), OUTAGE_TIMEOUT)
         return task
 
     async def _ended(self, work):
         with suppress(ApprovalNeeded, TurnFailed):
-            await asyncio.wait_for(work, PATIENCE)
+            await asyncio.wait_for(work, OUTAGE_TIMEOUT)
         *_, entry = (await self._stored()).turns.values()
         turn, output = turn_of(entry), entry.output
         return Ended(
@@ -192,12 +192,12 @@ class ServedChat:
 
     async def cancel_in(self, trap, text):
         await self.send(text)
-        await asyncio.wait_for(trap.sprung.wait(), PATIENCE)
+        await asyncio.wait_for(trap.sprung.wait(), OUTAGE_TIMEOUT)
         return await self.cancel()
 
     async def crash_in(self, trap, text):
         await self.send(text)
-        await asyncio.wait_for(trap.sprung.wait(), PATIENCE)
+        await asyncio.wait_for(trap.sprung.wait(), OUTAGE_TIMEOUT)
         await self.stack.aclose()
         await self.store.write(Batch(updates=[Update(Address(Lease, self.tenant, self.id), {}, {"expires_at": now()})]))
         await self.restart(lease_seconds=0.5)  # A turn is not taken over until half a lease after its claim.

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 from wakeline.agents.agent import bound, definition_of
 from wakeline.agents.env.conversation import Conversation
 from wakeline.threads.create import attaching, update_thread
-from wakeline.threads.log.thread_log import Journal, catch_up, read_journal
-from wakeline.threads.log.turn_writer import Deposed, TurnLog
+from wakeline.threads.log.thread_log import ThreadLog, catch_up, read_thread_log
+from wakeline.threads.log.turn_writer import TurnTakenOver, TurnWriter
 
 __all__ = [
-    "Deposed",
+    "TurnTakenOver",
     "attach",
     "close",
     "events",
@@ -25,23 +25,23 @@ __all__ = [
 
 
 async def _reloaded(agent):
-    own = await agent._setup.conversation.open()
-    await catch_up([journal := Journal(own.store, own.thread)])
-    return journal
+    own = await agent._env.conversation.open()
+    await catch_up([thread_log := ThreadLog(own.store, own.thread)])
+    return thread_log
 
 
 async def events(agent):
     """The names of the thread's events, with each run of text deltas as one."""
-    names = [type(event).__name__ for _, event in (await _reloaded(agent)).transcript.events]
+    names = [type(event).__name__ for _, event in (await _reloaded(agent)).projection.events]
     return [name for at, name in enumerate(names) if name != "TextDelta" or names[at - 1] != name]
 
 
 async def messages(agent):
-    return list((await _reloaded(agent)).transcript.history)
+    return list((await _reloaded(agent)).projection.history)
 
 
 async def last_turn(agent):
-    *_, turn = (await _reloaded(agent)).transcript.turns.values()
+    *_, turn = (await _reloaded(agent)).projection.turns.values()
     return SimpleNamespace(
         status=turn.status.name,
         stop_reason=turn.stop_reason,
@@ -54,15 +54,15 @@ async def last_turn(agent):
 
 async def attach(agent, **entities):
     """Start the agent's thread with these entities under these handles."""
-    conversation, lineages = agent._setup.conversation, {handle: each.lineage_id for handle, each in entities.items()}
+    conversation, lineages = agent._env.conversation, {handle: each.lineage_id for handle, each in entities.items()}
     await update_thread(await conversation.open(), await attaching(conversation.view, lineages))
 
 
 async def take_over(agent):
     """Finish the agent's running turn as another server would, of which the first holder hears nothing."""
-    journal = await _reloaded(agent)
-    other = bound(agent, Conversation.of(agent._setup.conversation.view, journal), None, key=object())
-    await other.run(await TurnLog.claim(journal, take_over=True))
+    thread_log = await _reloaded(agent)
+    other = bound(agent, Conversation.of(agent._env.conversation.view, thread_log), None, key=object())
+    await other.run(await TurnWriter.claim(thread_log, take_over=True))
 
 
 async def close(agent):
@@ -83,6 +83,8 @@ def set_clock(monkeypatch, read):
 
 
 async def open_turns_of_children(agent):
-    journal = await _reloaded(agent)
-    ids = [call.child.thread_id for call in journal.transcript.calls.values() if call.child]
-    return [len((await read_journal(journal.store, journal.thread.tenant, id)).transcript.open_turns) for id in ids]
+    thread_log = await _reloaded(agent)
+    ids = [call.child.thread_id for call in thread_log.projection.calls.values() if call.child]
+    return [
+        len((await read_thread_log(thread_log.store, thread_log.thread.tenant, id)).projection.open_turns) for id in ids
+    ]

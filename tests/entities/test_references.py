@@ -3,9 +3,9 @@ import pytest
 from tests.entities.models import Box, Stop, Wrapper, copy, japan
 from wakeline import NotFound
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.render import to_json
+from wakeline.entities.codec.render import render
 from wakeline.entities.references import Reference, follow, parse_reference, unescaped
-from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.tracking.encoder import TreeEncoder
 
 ID = "f65cf3bd-9392-499f-8f57-dba701f5069c"
 
@@ -56,9 +56,9 @@ def test_a_doubled_at_sign_escapes_only_a_real_reference():
 
 
 def followed(text, now, seen=None):
-    drafter = Drafter(Catalog(open=True))
-    root = drafter.node(now)
-    return follow(parse_reference(text, {"it"}), root, root, seen and drafter.node(seen))
+    tree_encoder = TreeEncoder(Catalog(open=True))
+    root = tree_encoder.node(now)
+    return follow(parse_reference(text, {"it"}), root, root, seen and tree_encoder.node(seen))
 
 
 def test_a_path_walks_fields_indexes_and_keys():
@@ -94,7 +94,7 @@ def test_an_index_means_the_entity_that_was_seen_there():
     now.best = now.stops.pop(0)
     now.best.nights = 5
     now.stops = [now.stops[1], Stop(city="Kobe"), Stop(city="Gifu"), Stop(city="Ise")]
-    assert to_json(followed("@it.stops[0]", now, seen).value) == {"city": "Tokyo", "nights": 5, "tags": []}
+    assert render(followed("@it.stops[0]", now, seen).value) == {"city": "Tokyo", "nights": 5, "tags": []}
     assert [followed(f"@it.stops[{at}].city", now, seen).value for at in (2, -1, 3)] == ["Nara", "Nara", "Ise"]
     with pytest.raises(NotFound, match=r"@it.stops\[1\] is no longer there: it was removed since you last saw it"):
         followed("@it.stops[1].city", now, seen)

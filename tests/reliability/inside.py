@@ -31,8 +31,8 @@ async def running(app, store, tenant, lease_seconds):
             await runtime.scheduler.stop(0)
 
 
-async def journal_of(runtime, thread_id):
-    return (await runtime.hub.journals(runtime.local.tenant, [thread_id]))[thread_id]
+async def thread_log_of(runtime, thread_id):
+    return (await runtime.hub.thread_logs(runtime.local.tenant, [thread_id]))[thread_id]
 
 
 async def problems_of(runtime):

@@ -8,15 +8,15 @@ from typing import Annotated
 
 import pytest
 
-from tests.reliability.inside import Wrapped, journal_of, problems_of, running
-from tests.serving import PATIENCE
+from tests.reliability.inside import Wrapped, problems_of, running, thread_log_of
+from tests.serving import OUTAGE_TIMEOUT
 from wakeline import Agent, App, DeterministicDriver, Entity, Key, Reply, ToolStatus, TurnStatus, Unavailable, tool
 from wakeline.records.principal import Principal
 from wakeline.records.threads import Append, Lease
 from wakeline.storage.store import Query
 from wakeline.threads.approvals import decide_approval
 from wakeline.threads.create import create_thread, queue_turn
-from wakeline.threads.log.thread_log import read_journal
+from wakeline.threads.log.thread_log import read_thread_log
 
 LEASE = 0.2
 AMOUNTS = {"first": 1, "second": 10}
@@ -75,17 +75,19 @@ def make_app(name, options, ran):
 
 async def see_through(runtime, thread_id):
     """What a client does, and does again after an error. It wakes the scheduler only where its request is new."""
-    journal = await journal_of(runtime, thread_id)
-    if not journal.transcript.turns:
-        await queue_turn(journal, runtime.local, "Go", "key")
-        runtime.scheduler.wake(journal)
-    turn = await queue_turn(journal, runtime.local, "Go", "key")
-    await runtime.hub.until(journal, lambda: turn.end or journal.transcript.waiting)
+    thread_log = await thread_log_of(runtime, thread_id)
+    if not thread_log.projection.turns:
+        await queue_turn(thread_log, runtime.local, "Go", "key")
+        runtime.scheduler.wake(thread_log)
+    turn = await queue_turn(thread_log, runtime.local, "Go", "key")
+    await runtime.hub.until(thread_log, lambda: turn.end or thread_log.projection.waiting)
     for approval in turn.pending_approvals:
-        await decide_approval(journal, approval, Principal(journal.thread.owner, journal.thread.tenant), True, None)
-        runtime.scheduler.wake(journal)
-    await runtime.hub.until(journal, lambda: turn.end)
-    return journal.transcript
+        await decide_approval(
+            thread_log, approval, Principal(thread_log.thread.owner, thread_log.thread.tenant), True, None
+        )
+        runtime.scheduler.wake(thread_log)
+    await runtime.hub.until(thread_log, lambda: turn.end)
+    return thread_log.projection
 
 
 async def crash(app, store, tenant):
@@ -112,19 +114,19 @@ async def crash_and_recover(store, tenant, options, writes, lands):
     thread_id = await crash(app, crashing, tenant)
     if not crashing.crashed.is_set():
         return None
-    left, ran_before = (await read_journal(store, tenant, thread_id)).transcript, ran.copy()
+    left, ran_before = (await read_thread_log(store, tenant, thread_id)).projection, ran.copy()
     async with running(app, store, tenant, LEASE) as runtime:
-        transcript = await see_through(runtime, thread_id)
+        projection = await see_through(runtime, thread_id)
         (till,) = await runtime.registry.of_type(Till)
         assert await problems_of(runtime) == [] and await store.count(Lease, Query(tenant)) == 0
 
-    (turn,) = transcript.turns.values()
+    (turn,) = projection.turns.values()
     assert (turn.status, turn.answer.text, len(turn.steps)) == (TurnStatus.COMPLETED, "Done", 2)
-    assert transcript.events[: len(left.events)] == left.events
+    assert projection.events[: len(left.events)] == left.events
     for step in (step for each in left.turns.values() for step in each.steps if step.replies):
         assert ran[f"reply {step.number}"] == ran_before[f"reply {step.number}"]
-    statuses = {call.call.tool: call.execution.status for call in transcript.calls.values()}
-    for id, call in transcript.calls.items():
+    statuses = {call.call.tool: call.execution.status for call in projection.calls.values()}
+    for id, call in projection.calls.items():
         name, was = call.call.tool, left.calls.get(id)
         proposed = was and was.approvals and options["approval"] == "changes"
         caught = was and was.execution.status is ToolStatus.RUNNING and not proposed and not options["idempotent"]
@@ -134,7 +136,7 @@ async def crash_and_recover(store, tenant, options, writes, lands):
         assert options["idempotent"] or ran[name] <= 1
     succeeded = [name for name in AMOUNTS if statuses[name] is ToolStatus.SUCCEEDED]
     assert (till.total, len(turn.commit_ids)) == (sum(AMOUNTS[name] for name in succeeded), len(succeeded))
-    assert len(transcript.approvals) == 1 or (options["approval"] == "changes" and "second" not in succeeded)
+    assert len(projection.approvals) == 1 or (options["approval"] == "changes" and "second" not in succeeded)
     return statuses
 
 
@@ -143,7 +145,7 @@ async def crash_and_recover(store, tenant, options, writes, lands):
 async def test_a_turn_ends_right_after_a_crash_at_any_write(mongo_store, tenant, approval, idempotent, lands):
     options, unknown = {"approval": approval, "idempotent": idempotent}, set()
     for writes in itertools.count():
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(OUTAGE_TIMEOUT):
             statuses = await crash_and_recover(mongo_store, f"{tenant}_{writes}", options, writes, lands)
         if statuses is None:
             break

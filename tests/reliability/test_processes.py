@@ -77,7 +77,7 @@ async def test_a_server_that_thaws_after_a_take_over_writes_nothing(fleet, pair)
         again.release(a)
         events = await events_of(b, once.turn)
         await until(lambda: len(again.runs()) == 2)
-    await until(lambda: all(f"Deposed() thread_id={job.thread}" in a.stderr() for job in (once, again)))
+    await until(lambda: all(f"TurnTakenOver() thread_id={job.thread}" in a.stderr() for job in (once, again)))
     assert (await read(b, "turn", again.turn, "commits { id }"))["commits"] == []
     again.release(b)
     assert await once.ending(a) == ("COMPLETED", "UNKNOWN", 0)

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.reliability.inside import Wrapped, journal_of, running
+from tests.reliability.inside import Wrapped, running, thread_log_of
 from tests.serving import until
 from wakeline import Agent, App, DeterministicDriver, MemoryStore, Unavailable
 from wakeline.records import log
@@ -16,8 +16,8 @@ from wakeline.records.record import now
 from wakeline.records.threads import Append, Lease, append_id
 from wakeline.storage.store import Batch, Stale
 from wakeline.threads.create import create_thread, queue_turn
-from wakeline.threads.log.thread_log import Journal, catch_up, read_journal
-from wakeline.threads.log.turn_writer import Deposed, TurnLog
+from wakeline.threads.log.thread_log import ThreadLog, catch_up, read_thread_log
+from wakeline.threads.log.turn_writer import TurnTakenOver, TurnWriter
 
 APP = App(agents=[Agent("idle", driver=DeterministicDriver.playing([]))])
 
@@ -44,9 +44,9 @@ class Watched(Wrapped):
 
 async def held_elsewhere(runtime, store):
     """A turn that another server has just claimed."""
-    journal = Journal(store, await create_thread(runtime.view(runtime.local), "idle"), 3600)
-    await queue_turn(journal, runtime.local, "Go")
-    return await TurnLog.claim(journal)
+    thread_log = ThreadLog(store, await create_thread(runtime.view(runtime.local), "idle"), 3600)
+    await queue_turn(thread_log, runtime.local, "Go")
+    return await TurnWriter.claim(thread_log)
 
 
 async def lapse(store, thread):
@@ -57,24 +57,24 @@ async def lapse(store, thread):
 async def test_a_turn_that_was_just_claimed_is_not_taken_over_for_the_lease_that_its_last_holder_let_go(tenant):
     store = Watched(MemoryStore())
     async with running(APP, store, tenant, 60) as runtime:
-        thread = (await held_elsewhere(runtime, store)).journal.thread
+        thread = (await held_elsewhere(runtime, store)).thread_log.thread
         await lapse(store, thread)
         await store.swept()
-        (turn,) = (await journal_of(runtime, thread.id)).transcript.turns.values()
+        (turn,) = (await thread_log_of(runtime, thread.id)).projection.turns.values()
     assert turn.take_overs == 0
 
 
 async def test_after_an_outage_a_holder_gets_the_time_to_renew_whichever_read_it_held_up(tenant):
     store, lease = Watched(MemoryStore()), 1
     async with running(APP, store, tenant, lease) as runtime:
-        thread = (await held_elsewhere(runtime, store)).journal.thread
+        thread = (await held_elsewhere(runtime, store)).thread_log.thread
         store.up.clear()
         await until(lambda: store.blocked)
         await asyncio.sleep(1.5 * lease)  # The outage.
         await lapse(store, thread)
         store.up.set()
         await store.swept()
-        (turn,) = (await journal_of(runtime, thread.id)).transcript.turns.values()
+        (turn,) = (await thread_log_of(runtime, thread.id)).projection.turns.values()
     assert turn.take_overs == 0
 
 
@@ -82,53 +82,53 @@ async def test_records_whose_write_was_never_confirmed_are_not_written_again_by_
     class Unconfirmed(Wrapped):
         async def write(self, batch):
             await self.store.write(batch)
-            await catch_up([turn_log.journal])  # As the hub does, when it is woken.
+            await catch_up([turn_writer.thread_log])  # As the hub does, when it is woken.
             raise Unavailable("No answer")
 
     store = MemoryStore()
     async with running(APP, store, tenant, 60) as runtime:
-        turn_log = await held_elsewhere(runtime, store)
-        turn_log.journal.store = Unconfirmed(store)
-        turn_log.add(log.StepStarted(step_number=1, shown={}))
-        first, second = (asyncio.create_task(turn_log.flush()) for _ in range(2))
+        turn_writer = await held_elsewhere(runtime, store)
+        turn_writer.thread_log.store = Unconfirmed(store)
+        turn_writer.add(log.StepStarted(step_number=1, shown={}))
+        first, second = (asyncio.create_task(turn_writer.flush()) for _ in range(2))
         with pytest.raises(Unavailable):
             await first
-        with pytest.raises(Deposed):
+        with pytest.raises(TurnTakenOver):
             await second
-    transcript = (await read_journal(store, tenant, turn_log.journal.thread.id)).transcript
-    assert len(transcript.open_turns[0].steps) == 1
+    projection = (await read_thread_log(store, tenant, turn_writer.thread_log.thread.id)).projection
+    assert len(projection.open_turns[0].steps) == 1
 
 
 async def test_an_append_that_was_made_between_reading_a_thread_and_following_it_needs_no_poll(tenant, monkeypatch):
     monkeypatch.setattr("wakeline.runtime.hub.POLL_SECONDS", 3600)
     async with running(APP, store := MemoryStore(), tenant, 60) as runtime:
         thread = await create_thread(runtime.view(runtime.local), "idle")
-        journal = await journal_of(runtime, thread.id)
-        await Journal(store, thread).append(lambda _: [log.Renamed(title="Elsewhere")])
-        await until(lambda: journal.is_behind)
+        thread_log = await thread_log_of(runtime, thread.id)
+        await ThreadLog(store, thread).append(lambda _: [log.Renamed(title="Elsewhere")])
+        await until(lambda: thread_log.is_behind)
         async with asyncio.timeout(20):
-            await runtime.hub.until(journal, lambda: journal.transcript.last_seq)
-        assert journal.transcript.settings.renamed.title == "Elsewhere"
+            await runtime.hub.until(thread_log, lambda: thread_log.projection.last_seq)
+        assert thread_log.projection.settings.renamed.title == "Elsewhere"
 
 
-async def damage(store, journal):
-    id = append_id(journal.thread.id, journal.transcript.last_seq + 1)
-    await store.write(Batch(inserts=[Append(tenant=journal.thread.tenant, id=id, nonce="", records=b"Renamed {")]))
+async def damage(store, thread_log):
+    id = append_id(thread_log.thread.id, thread_log.projection.last_seq + 1)
+    await store.write(Batch(inserts=[Append(tenant=thread_log.thread.tenant, id=id, nonce="", records=b"Renamed {")]))
 
 
 async def test_a_damaged_log_keeps_no_other_thread_from_its_events(tenant, caplog, monkeypatch):
     monkeypatch.setattr("wakeline.runtime.hub.POLL_SECONDS", 3600)
     async with running(APP, store := MemoryStore(), tenant, 60) as runtime:
         threads = [await create_thread(runtime.view(runtime.local), "idle") for _ in range(4)]
-        bad, *good = [await journal_of(runtime, thread.id) for thread in threads]
+        bad, *good = [await thread_log_of(runtime, thread.id) for thread in threads]
         await damage(store, bad)
-        for journal in good:
-            await Journal(store, journal.thread).append(lambda _: [log.Renamed(title="Elsewhere")])
-        await until(lambda: all(journal.is_behind for journal in (bad, *good)))
+        for thread_log in good:
+            await ThreadLog(store, thread_log.thread).append(lambda _: [log.Renamed(title="Elsewhere")])
+        await until(lambda: all(thread_log.is_behind for thread_log in (bad, *good)))
         with ExitStack() as stack:
-            for journal in (bad, *good):
-                stack.enter_context(runtime.hub.following(journal))
-            await until(lambda: all(journal.transcript.last_seq for journal in good) and caplog.messages)
+            for thread_log in (bad, *good):
+                stack.enter_context(runtime.hub.following(thread_log))
+            await until(lambda: all(thread_log.projection.last_seq for thread_log in good) and caplog.messages)
     assert [message.split(":")[0] for message in caplog.messages] == [
         f"The log of thread {bad.thread.id} cannot be read"
     ]
@@ -137,11 +137,13 @@ async def test_a_damaged_log_keeps_no_other_thread_from_its_events(tenant, caplo
 async def test_a_damaged_log_does_not_break_off_a_sweep(tenant, caplog):
     store = Watched(MemoryStore())
     async with running(APP, store, tenant, 0.2) as runtime:
-        journal = (await held_elsewhere(runtime, store)).journal
-        await damage(store, journal)
-        await lapse(store, journal.thread)
+        thread_log = (await held_elsewhere(runtime, store)).thread_log
+        await damage(store, thread_log)
+        await lapse(store, thread_log.thread)
         await store.swept()
-    assert {message.split(":")[0] for message in caplog.messages} == {f"Thread {journal.thread.id} cannot be taken up"}
+    assert {message.split(":")[0] for message in caplog.messages} == {
+        f"Thread {thread_log.thread.id} cannot be taken up"
+    }
 
 
 async def test_a_collision_with_an_append_that_is_then_rolled_back_is_unavailable(tenant):
@@ -150,6 +152,6 @@ async def test_a_collision_with_an_append_that_is_then_rolled_back_is_unavailabl
             raise Stale
 
     async with running(APP, store := MemoryStore(), tenant, 60) as runtime:
-        journal = Journal(Electing(store), await create_thread(runtime.view(runtime.local), "idle"))
+        thread_log = ThreadLog(Electing(store), await create_thread(runtime.view(runtime.local), "idle"))
         with pytest.raises(Unavailable):
-            await queue_turn(journal, runtime.local, "Go")
+            await queue_turn(thread_log, runtime.local, "Go")

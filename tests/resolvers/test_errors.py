@@ -151,7 +151,7 @@ async def test_an_exception_in_mid_stream_is_masked_in_a_field_and_in_the_source
         monkeypatch.setattr(server.runtime.store, "count", failing(RuntimeError(SECRET)))
         await replace(server, id, "/room", "den")
         assert_masked((await events.raw())["payload"], caplog)
-        monkeypatch.setattr("wakeline.runtime.commit_feed.standings", failing(RuntimeError(SECRET)))
+        monkeypatch.setattr("wakeline.runtime.commit_feed.lineage_statuses", failing(RuntimeError(SECRET)))
         await replace(server, id, "/room", "attic")
         assert_masked((await events.raw())["payload"], caplog)
 

@@ -20,7 +20,7 @@ from wakeline.storage.backups import back_up, restore
 from wakeline.storage.documents import COLLECTIONS
 from wakeline.storage.sharding import shard
 from wakeline.storage.store import Batch, Query, Where
-from wakeline.threads.log.thread_log import read_journal
+from wakeline.threads.log.thread_log import read_thread_log
 
 globals().update({name: test for name, test in vars(test_store).items() if name.startswith("test_")})
 
@@ -117,7 +117,7 @@ async def test_a_turn_reads_and_writes_its_log_on_one_shard(store, shards, tenan
         await server.one('mutation($id: ID) { threadCreate(agent: "clerk", id: $id) { thread { id } } }', id=thread)
         before = uses()
         turn = await send(server, thread, 'add_book {"shelf": "A", "title": "Ulysses"}', "commits { id }")
-        await read_journal(store, tenant, thread)
+        await read_thread_log(store, tenant, thread)
         after = uses()
     assert turn["commits"] and after[1 - home] == before[1 - home]
     assert all(now > then for now, then in zip(after[home], before[home], strict=True))

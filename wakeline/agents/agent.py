@@ -14,7 +14,7 @@ from wakeline.agents.accessors.message_versions import Versioning
 from wakeline.agents.accessors.modes import Modes
 from wakeline.agents.accessors.thread_state import StateSaving
 from wakeline.agents.accessors.tools import AgentTools
-from wakeline.agents.copies import VISIT, Visit
+from wakeline.agents.copies import AGENT_COPIES, AgentCopies
 from wakeline.agents.define.component import AgentComponent
 from wakeline.agents.define.error_policy import ErrorPolicy
 from wakeline.agents.define.events import Event, EventRouter, Route
@@ -25,13 +25,13 @@ from wakeline.agents.define.settings import AgentConfig, checked
 from wakeline.agents.define.tasks import Tasks
 from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.env.definition import Definition
-from wakeline.agents.env.env import Place, Setup
+from wakeline.agents.env.env import AgentEnv, TurnContext
 from wakeline.agents.env.scopes import Layer, Scope, layers_of, values_of
 from wakeline.agents.model import LanguageModel
 from wakeline.agents.step.drivers import DriverFactory, ToolCallingDriver
 from wakeline.agents.step.window import hidden_by, without
 from wakeline.agents.turn.dispatch import BUILT_IN
-from wakeline.agents.turn.script_runner import Runner
+from wakeline.agents.turn.script_runner import ScriptRunner
 from wakeline.agents.turn.sub_agents import SubAgent
 from wakeline.entities.merge.three_way import ConflictPolicy
 from wakeline.entities.values.entity import Entity
@@ -51,9 +51,9 @@ from wakeline.storage.memory import MemoryStore
 from wakeline.threads.fold.entries import message_id
 from wakeline.threads.fold.history import History
 from wakeline.threads.fold.turn import Trace, Turn, trace_of, turn_of
-from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.log.thread_log import ThreadLog
 from wakeline.tools.define.tool import Tool
-from wakeline.tools.injection import Lazy, Signature, Supplies
+from wakeline.tools.injection import Injectables, Lazy, Signature
 from wakeline.tools.registry import CallableRegistry, ToolSource
 
 if TYPE_CHECKING:
@@ -124,51 +124,51 @@ class Agent(EventRouter):
             given_entities=entities is not None,
         )
         definition.check(name)
-        self._bind(Setup(self, definition, Conversation.new(view_of(definition.tools.entities), name)))
-        self._setup.conversation.entities = definition.tools.entities
+        self._bind(AgentEnv(self, definition, Conversation.new(view_of(definition.tools.entities), name)))
+        self._env.conversation.entities = definition.tools.entities
         if isinstance(output_type := config.get("output_type"), type) and issubclass(output_type, Entity):
-            self._setup.know([output_type])
+            self._env.know([output_type])
         for each in definition.tools.values():
-            self._setup.usable(each)
+            self._env.usable(each)
         for component in components:
             component.install(self)
 
-    def _bind(self, setup: Setup, *, lasting: bool = True) -> None:
-        self._own, self._made_in = Runner(setup, self._handle, lasting=lasting), VISIT.get()
+    def _bind(self, env: AgentEnv, *, lasting: bool = True) -> None:
+        self._own, self._made_in = ScriptRunner(env, self._handle, lasting=lasting), AGENT_COPIES.get()
 
     @property
-    def _runner(self) -> Runner:
+    def _runner(self) -> ScriptRunner:
         """Inside a turn, even the prototype stands for that turn's copy, so code that names it leaks nothing."""
-        key = self._own.setup.key
-        setups: Iterable[Setup] = (place.run.setup for place in reversed(values_of("place")))
-        if running := next((each for each in setups if key is each.key or key in each.stands_for), None):
+        key = self._own.env.key
+        envs: Iterable[AgentEnv] = (place.run.env for place in reversed(values_of("place")))
+        if running := next((each for each in envs if key is each.key or key in each.stands_for), None):
             return running.agent._own
-        if (visit := VISIT.get()) is None or visit is self._made_in:
+        if (copies := AGENT_COPIES.get()) is None or copies is self._made_in:
             return self._own
-        return visit.copies.get(key) or visit.copies.setdefault(key, self._copy_for(visit))
+        return copies.copies.get(key) or copies.copies.setdefault(key, self._copy_for(copies))
 
-    def _copy_for(self, visit: Visit) -> Runner:
-        own = self._own.setup
+    def _copy_for(self, copies: AgentCopies) -> ScriptRunner:
+        own = self._own.env
         view = view_of(own.definition.tools.entities)
         if not own.definition.given_entities:
             store, catalog = MemoryStore(), own.conversation.view.catalog
-            view = View(store, catalog, Loader(store, catalog), RootLocks(), visit.principal)
-        original = next((each for each in visit.agents if each._own.setup.key is own.key), self)
-        return bound(original, Conversation.new(view, self.name), visit.default_model, lasting=True)
+            view = View(store, catalog, Loader(store, catalog), RootLocks(), copies.principal)
+        original = next((each for each in copies.agents if each._own.env.key is own.key), self)
+        return bound(original, Conversation.new(view, self.name), copies.default_model, lasting=True)
 
     @property
-    def _setup(self) -> Setup:
-        return self._runner.setup
+    def _env(self) -> AgentEnv:
+        return self._runner.env
 
     @property
     def _routes(self) -> list[Route]:
-        return self._setup.definition.routes
+        return self._env.definition.routes
 
-    def _injectable(self) -> Collection[type]:
-        return self._setup.injectable
+    def _injectable_types(self) -> Collection[type]:
+        return self._env.injectable_types
 
-    def _supplies(self) -> Supplies:
-        return self._setup.supplies
+    def _injectables(self) -> Injectables:
+        return self._env.injectables
 
     def _publish(self, event: Event) -> bool:
         if event.name in BUILT_IN:
@@ -176,72 +176,72 @@ class Agent(EventRouter):
         require_text(event.name, "event")
         data = as_json(dict(event.data))
         require_size(f"The event {event.name}", len(compact(data).encode()))
-        return self._setup.writer.note("event", log.CustomEvent(name=event.name, data=data))
+        return self._env.writer.note("event", log.CustomEvent(name=event.name, data=data))
 
     async def _handle_apart(self, event: Event) -> None:
         """Handlers that nobody awaits act at no fixed position, so they cannot be replayed as part of a mode's."""
-        with self._setup.placed(Place(run)) if (run := self._setup.run) else nullcontext():
+        with self._env.placed(TurnContext(run)) if (run := self._env.run) else nullcontext():
             await self._handle(event)
 
     @property
     def config(self) -> AgentConfig:
         """Its settings. Call it to change them for a block: `with agent.config(temperature=0.2)`."""
-        return AgentConfig(self._setup)
+        return AgentConfig(self._env)
 
     @property
     def context(self) -> AgentContext:
         """Its context. Call it to add values for a block: `with agent.context(city="Rome")`."""
-        return AgentContext(self._setup)
+        return AgentContext(self._env)
 
     @property
     def tools(self) -> AgentTools:
         """Its tools. Call it to change them for a block: `with agent.tools([...], mode="append")`."""
-        return self._setup.tools
+        return self._env.tools
 
     @property
     def modes(self) -> Modes:
         """Its modes. Call it to register one: `@agent.modes("research")`."""
-        return Modes(self._setup)
+        return Modes(self._env)
 
     @property
     def versioning(self) -> Versioning:
         """The versions of its messages."""
-        return Versioning(self._setup)
+        return Versioning(self._env)
 
     @property
     def tasks(self) -> Tasks:
         """Its background work."""
-        return place.run.tasks if (place := self._setup.place) else self._setup.conversation.tasks
+        return place.run.tasks if (place := self._env.place) else self._env.conversation.tasks
 
     @property
     def entities(self) -> EntityRegistry:
         """The data that its tools work on. What is committed through this in a turn is part of that turn."""
-        return self._setup.entities
+        return self._env.entities
 
     @property
     def thread_id(self) -> str:
         """The id of its conversation."""
-        return self._setup.conversation.thread_id
+        return self._env.conversation.thread_id
 
     @property
     def messages(self) -> History:
         """The conversation so far."""
-        return without(self._setup.writer.messages, self._setup.scoped("hidden"))
+        return without(self._env.writer.messages, self._env.scoped("hidden"))
 
     @property
     def turns(self) -> list[Turn]:
         """The turns so far, oldest first."""
-        return [*map(turn_of, self._setup.conversation.transcript.turns.values())]
+        return [*map(turn_of, self._env.conversation.projection.turns.values())]
 
     @property
     def approvals(self) -> list[Approval]:
         """The calls that wait for `decide`."""
-        turns = self._setup.conversation.transcript.open_turns
+        turns = self._env.conversation.projection.open_turns
         return [each.approval for turn in turns for each in turn.pending_approvals]
 
     def __getitem__(self, cls: type[T]) -> T:
         """Its component of a type, such as `LanguageModel`, or its `StateManager`. Raises `KeyError`."""
-        for each in self._setup.supplies.by_type.values():
+        for each in self._env.injectables.by_type.values():
             if isinstance(each, cls):
                 return each
         raise KeyError(f"{self.name} has no {cls.__name__}. Give it one with Agent(components=[...])")
@@ -252,8 +252,8 @@ class Agent(EventRouter):
             raise DefinitionError('Name the hook, as in @agent.hook("before_step")')
 
         def register(function: F) -> F:
-            definition, call = self._setup.definition, [ToolCall] if name.endswith("_tool") else []
-            definition.hooks = definition.hooks.adding(name, priority, function, [*self._setup.injectable, *call])
+            definition, call = self._env.definition, [ToolCall] if name.endswith("_tool") else []
+            definition.hooks = definition.hooks.adding(name, priority, function, [*self._env.injectable_types, *call])
             return function
 
         return register
@@ -265,9 +265,9 @@ class Agent(EventRouter):
 
         def register(function: F) -> F:
             signature = Signature(function)
-            signature.check(self._setup.injectable)
+            signature.check(self._env.injectable_types)
             signature.require_injected("a context provider")
-            self._setup.definition.providers[key] = signature
+            self._env.definition.providers[key] = signature
             return function
 
         return register
@@ -284,16 +284,16 @@ class Agent(EventRouter):
             raise Invalid('append takes text, and the role "system", "user" or "assistant". For a result, use invoke')
         require_text(text, "text")
         message = Message(Role(role), text, id=message_id(self.thread_id))
-        self._setup.on_loop(lambda: self._setup.writer.append(message))
+        self._env.on_loop(lambda: self._env.writer.append(message))
         return message
 
     def do(self, event: str, /, **data: Any) -> None:
         """Start an event's handlers without waiting for them."""
-        self._setup.on_loop(partial(super().do, event, **data))
+        self._env.on_loop(partial(super().do, event, **data))
 
     def create_task(self, work: Coroutine[Any, Any, T], *, name: str | None = None) -> "asyncio.Task[T]":
         """Start background work. What is started in a turn is cancelled when the turn ends or waits."""
-        return self._setup.on_loop(partial(super().create_task, work, name=name))
+        return self._env.on_loop(partial(super().create_task, work, name=name))
 
     async def invoke(self, tool: ToolOrName, /, **arguments: Any) -> ToolExecution:
         """Call a tool, recorded as if the model had. A call that fails does not raise: see its `status`."""
@@ -339,65 +339,65 @@ class Agent(EventRouter):
 
     def trace(self, commit: Commit) -> Trace | None:
         """The call, step, turn and approval behind a commit, such as a blame's. None if no call here made it."""
-        turn = self._setup.conversation.transcript.turns.get(commit.turn_id or "")
+        turn = self._env.conversation.projection.turns.get(commit.turn_id or "")
         calls = (call for step in (turn.steps if turn else ()) for call in step.calls)
         return next((trace_of(call) for call in calls if commit.id in call.commit_ids), None)
 
     def thread_context(self, truncate_at: int | None = None) -> "Scope[Agent]":
         """For a block, hide the messages from a position on. Afterwards they are back, with the new ones after them."""
-        return self._setup.scope("hidden", set() if truncate_at is None else hidden_by(self.messages, truncate_at))
+        return self._env.scope("hidden", set() if truncate_at is None else hidden_by(self.messages, truncate_at))
 
     def fork_context(self) -> "Scope[Self]":
         """For a block, an agent that goes on from here and of which nothing remains: no message, state or edit."""
-        return Scope(self._forked(self._setup.conversation.scratch(self.messages, self.name)), nullcontext())
+        return Scope(self._forked(self._env.conversation.scratch(self.messages, self.name)), nullcontext())
 
     def fork(self) -> Self:
         """An agent that goes on from here with a thread of its own, and edits entities on a branch of its own."""
-        return self._forked(self._setup.conversation.fork(self.messages))
+        return self._forked(self._env.conversation.fork(self.messages))
 
     def copy(self) -> Self:
         """An agent with the same configuration and data, and no messages. Each can be changed apart from the other."""
-        return self._copy(Conversation.new(self._setup.conversation.view, self.name))
+        return self._copy(Conversation.new(self._env.conversation.view, self.name))
 
     def as_tool(
         self, *, name: str | None = None, description: str | None = None, parallel: bool = False
     ) -> Tool[..., Any]:
         """A tool that gives this agent a prompt. What it commits and uses counts for the turn that calls it."""
 
-        async def run(caller: Setup, journal: Journal, turn_id: str) -> None:
+        async def run(caller: AgentEnv, thread_log: ThreadLog, turn_id: str) -> None:
             default = caller.default_model if caller.default_model and caller.default_model.model else caller.model
-            key = object() if self._own.setup.place else None  # An agent that calls itself leaves its scopes behind.
-            child = bound(self, Conversation.of(caller.conversation.view, journal), default, key)
-            definition, parents = child.setup.definition, (*caller.parent_turn_ids, turn_id)
+            key = object() if self._own.env.place else None  # An agent that calls itself leaves its scopes behind.
+            child = bound(self, Conversation.of(caller.conversation.view, thread_log), default, key)
+            definition, parents = child.env.definition, (*caller.parent_turn_ids, turn_id)
             inherited = {name: it for name, it in caller.context.items() if name not in definition.providers}
-            definition.context, child.setup.parent_turn_ids = plain_copy(inherited) | definition.context, parents
+            definition.context, child.env.parent_turn_ids = plain_copy(inherited) | definition.context, parents
             definition.state_saving = definition.state_saving or caller.definition.state_saving
             if caller.definition.imposes_driver:
                 definition.driver, definition.imposes_driver = caller.definition.driver, True
             for each in definition.tools.values():
-                child.setup.usable(each)
+                child.env.usable(each)
             await child.run_open_turns()
 
         about = description or self.description or f"Ask {self.name}, another agent, to do something."
-        types = self._setup.conversation.view.catalog.entity_types().values()
+        types = self._env.conversation.view.catalog.entity_types().values()
         return SubAgent(self, types, run, name=name or self.name, description=about, parallel=parallel)
 
     def _forked(self, conversation: Conversation) -> Self:
-        setup = self._setup
-        turn = [Layer(None, "context", _values(setup.context))] if setup.place else []
+        env = self._env
+        turn = [Layer(None, "context", _values(env.context))] if env.place else []
         kept = ("config", "context", "tools")
-        scopes = [each for each in (*setup.inherited, *layers_of(setup.key)) if each.kind in kept]
+        scopes = [each for each in (*env.inherited, *layers_of(env.key)) if each.kind in kept]
         return self._copy(
             conversation,
-            stands_for=(*setup.stands_for, setup.key),
+            stands_for=(*env.stands_for, env.key),
             inherited=[each._replace(value=plain_copy(each.value)) for each in scopes + turn],
-            plain=bool(setup.place) or setup.plain,
+            plain=bool(env.place) or env.plain,
         )
 
     def _copy(self, conversation: Conversation, **options: Any) -> Self:
-        setup, other = self._setup, copy.copy(self)
-        options = {"default_model": setup.default_model} | options
-        other._bind(Setup(other, setup.definition.copy(), conversation, **options))
+        env, other = self._env, copy.copy(self)
+        options = {"default_model": env.default_model} | options
+        other._bind(AgentEnv(other, env.definition.copy(), conversation, **options))
         return other
 
 
@@ -411,7 +411,7 @@ def _values(context: Mapping[str, Any]) -> dict[str, Any]:
 
 def definition_of(agent: Agent) -> Definition:
     """What an agent was made with."""
-    return agent._own.setup.definition
+    return agent._own.env.definition
 
 
 def with_sub_agents(agents: Iterable[Agent]) -> list[Agent]:
@@ -430,9 +430,9 @@ def bound(
     key: object = None,
     *,
     lasting: bool = False,
-) -> Runner:
+) -> ScriptRunner:
     """What runs a copy of an agent on a conversation."""
-    own, agent = prototype._own.setup, copy.copy(prototype)
-    setup = Setup(agent, own.definition.copy(), conversation, key or own.key, (own.key,), default_model=default_model)
-    agent._bind(setup, lasting=lasting)
+    own, agent = prototype._own.env, copy.copy(prototype)
+    env = AgentEnv(agent, own.definition.copy(), conversation, key or own.key, (own.key,), default_model=default_model)
+    agent._bind(env, lasting=lasting)
     return agent._own

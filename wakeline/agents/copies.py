@@ -11,30 +11,30 @@ from wakeline.records.principal import Principal
 
 if TYPE_CHECKING:
     from wakeline.agents.agent import Agent
-    from wakeline.agents.turn.script_runner import Runner
+    from wakeline.agents.turn.script_runner import ScriptRunner
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Visit:
+class AgentCopies:
     """Within it, an agent that was made outside it stands for a copy."""
 
     principal: Principal
     default_model: LanguageModel
     agents: Collection["Agent"]
     """The app's, which `with_driver` may have put in place of those that its code names."""
-    copies: dict[object, "Runner"] = field(default_factory=dict)
+    copies: dict[object, "ScriptRunner"] = field(default_factory=dict)
     """By the key of the original's setup."""
 
 
-VISIT: ContextVar[Visit | None] = ContextVar("wakeline_visit", default=None)
+AGENT_COPIES: ContextVar[AgentCopies | None] = ContextVar("wakeline_visit", default=None)
 
 
 @contextmanager
-def visiting(visit: Visit) -> Iterator[Visit]:
+def using_copies(copies: AgentCopies) -> Iterator[AgentCopies]:
     """Make a block, and the tasks that it starts, part of a visit."""
-    before = VISIT.get()
-    VISIT.set(visit)
+    before = AGENT_COPIES.get()
+    AGENT_COPIES.set(copies)
     try:
-        yield visit
+        yield copies
     finally:
-        VISIT.set(before)
+        AGENT_COPIES.set(before)

@@ -7,7 +7,7 @@ from wakeline.entities.codec.codec import Decoder
 from wakeline.entities.codec.validation import require_entity
 from wakeline.entities.merge.diff import Change, diff_trees
 from wakeline.entities.merge.three_way import Conflict, ConflictPolicy, merge_trees
-from wakeline.entities.tracking.encoder import Drafter, with_one_parent
+from wakeline.entities.tracking.encoder import TreeEncoder, with_one_parent
 from wakeline.entities.values.entity import E, Entity, Identity
 from wakeline.entities.values.node import Forest
 from wakeline.errors import Invalid
@@ -31,7 +31,7 @@ class _Unstored(Decoder):
 
 def _forest(entity: Entity, catalog: Catalog, before: Forest) -> Forest:
     require_entity(entity)
-    (root,) = with_one_parent([Drafter(catalog, validate=False).node(entity)], before)
+    (root,) = with_one_parent([TreeEncoder(catalog, validate=False).node(entity)], before)
     return {root.lineage_id: root}
 
 

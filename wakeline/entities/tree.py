@@ -8,9 +8,9 @@ from typing import Self
 
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.validation import require_entity
-from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.entity import Entity
-from wakeline.entities.values.node import Node, Place, Value, entries, entry, tag_of
+from wakeline.entities.values.node import Node, NodeLocation, Value, entries, entry, tag_of
 from wakeline.entities.values.paths import Segment, pointer, spelled
 from wakeline.errors import NotFound
 
@@ -38,13 +38,13 @@ def _containers(value: Value) -> Iterator[ContainerKind]:
             yield from _containers(item)
 
 
-def container_of(place: Place) -> ContainerKind:
+def container_of(place: NodeLocation) -> ContainerKind:
     """The innermost container that holds a child."""
     assert place.parent is not None
     return _kind(reduce(entry, place.step[:-1], place.parent.node.data))
 
 
-def _edges(parent: Place) -> Iterator[tuple[Place, Place, ContainerKind]]:
+def _edges(parent: NodeLocation) -> Iterator[tuple[NodeLocation, NodeLocation, ContainerKind]]:
     for place, kind in zip(parent.children(), _containers(parent.node.data), strict=True):
         yield parent, place, kind
         yield from _edges(place)
@@ -75,9 +75,11 @@ class EntityTree:
     def of(cls, root: Entity) -> Self:
         """The tree as the objects are now. Raises `Invalid` for a cycle."""
         require_entity(root)
-        drafter = Drafter(Catalog(open=True), validate=False)
-        top = Place(drafter.node(root))
-        objects = {id(drafter.node(entity)): entity for group in drafter.objects().values() for entity in group}
+        tree_encoder = TreeEncoder(Catalog(open=True), validate=False)
+        top = NodeLocation(tree_encoder.node(root))
+        objects = {
+            id(tree_encoder.node(entity)): entity for group in tree_encoder.objects().values() for entity in group
+        }
         edges = []
         for above, place, kind in _edges(top):
             index, key = _index_and_key(kind, place.step[-1])

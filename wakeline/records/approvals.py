@@ -30,7 +30,7 @@ class Proposal:
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class ApprovalRequest:
     """What a person is asked to approve, with all that it takes to go on once they have."""
 
     resolved_arguments: Any

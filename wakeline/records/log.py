@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from wakeline.entities.classes.annotations import adapter_of
 from wakeline.errors import SetupError
-from wakeline.records.approvals import ApprovalStatus, Request
+from wakeline.records.approvals import ApprovalRequest, ApprovalStatus
 from wakeline.records.executions import Continuation, Outcome, StepKind, StopReason, StopSignal
 from wakeline.records.messages import Message, ToolCall, Usage
 from wakeline.records.principal import Principal
@@ -287,7 +287,7 @@ class ApprovalRequested(Event):
     """A call waits for a person."""
 
     approval_id: str
-    request: Request
+    request: ApprovalRequest
     expires_at: datetime | None = None
 
 

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.classes.markers import indexed_paths
-from wakeline.entities.codec.render import to_json_at
+from wakeline.entities.codec.render import render_at
 from wakeline.entities.codec.validation import require_entity
 from wakeline.entities.merge.diff import Change
 from wakeline.entities.merge.three_way import ConflictPolicy
@@ -29,7 +29,7 @@ from wakeline.registry.commit.commit import commit
 from wakeline.registry.commit.net_effect import changeset_of, net_changes, version_ids_of
 from wakeline.registry.edit.checkout import Checkout
 from wakeline.registry.edit.prepare import prepare
-from wakeline.registry.edit.unit_of_work import Entities, Workspace
+from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
 from wakeline.registry.format.loader import Loader
 from wakeline.registry.read.blame import Blame, attribute
 from wakeline.registry.read.filters import value_key
@@ -70,22 +70,22 @@ class EntityRegistry:
     @asynccontextmanager
     async def edit(self, *, author: str | None = None, message: str | None = None) -> AsyncIterator[Entities]:
         """A unit of work. Leaving the block commits it, or raises `ConflictError`; an exception writes nothing."""
-        space = self._workspace()
+        unit = self._unit()
         try:
-            yield Entities(space)
+            yield Entities(unit)
         finally:
-            space.ended = True
-        await self._commit(space, Cause(author=author, message=message))
+            unit.ended = True
+        await self._commit(unit, Cause(author=author, message=message))
 
     async def register(self, entity: E, *, author: str | None = None, message: str | None = None) -> E:
         """Store a new root, or the edits to the tree that an entity is in, and renew the objects' ids."""
         require_entity(entity)
-        space = self._workspace()
+        unit = self._unit()
         root = root_of(entity)
-        space.tracked.append(root)
+        unit.tracked.append(root)
         if root is not entity and all(node is not entity for node in EntityTree.of(root).nodes):
-            space.added.append(entity)
-        await self._commit(space, Cause(author=author, message=message))
+            unit.added.append(entity)
+        await self._commit(unit, Cause(author=author, message=message))
         return entity
 
     async def get(self, id: str | Ref[Entity] | Entity) -> Entity:
@@ -105,7 +105,7 @@ class EntityRegistry:
 
     async def of_type(self, cls: type[E]) -> list[E]:
         """A copy of every root of a type, oldest first."""
-        return await Entities(self._workspace()).find(cls)
+        return await Entities(self._unit()).find(cls)
 
     async def at(self, lineage_id: str | Ref[Entity] | Entity, time: datetime) -> Entity | None:
         """A copy of an entity as it was at a time, or None if it did not exist then."""
@@ -123,7 +123,7 @@ class EntityRegistry:
         found = attribute(node, path)
         if not (found and (made := (await self._view.commits([found.commit_id])).get(found.commit_id))):
             return None
-        return Blame(path, to_json_at(node, parse_pointer(path), found.value, self._view.catalog), made, found.source)
+        return Blame(path, render_at(node, parse_pointer(path), found.value, self._view.catalog), made, found.source)
 
     async def commits(
         self, lineage_id: str | Ref[Entity] | Entity | None = None, *, author: str | None = None, limit: int | None = 50
@@ -170,23 +170,23 @@ class EntityRegistry:
         """The object with this live id, if this registry loaded or stored it and something still holds it."""
         return self._live.get(live_id)
 
-    def _workspace(self) -> Workspace:
-        return Workspace(self._view, self._live)
+    def _unit(self) -> UnitOfWork:
+        return UnitOfWork(self._view, self._live)
 
     async def _find(self, id: str) -> tuple[Checkout, Node]:
-        if found := await self._workspace().by_id(str(id)):
+        if found := await self._unit().by_id(str(id)):
             return found
         raise NotFound(f"No entity or version has the id {id}")
 
-    async def _commit(self, space: Workspace, cause: Cause) -> None:
-        prepared = await prepare(space)
+    async def _commit(self, unit: UnitOfWork, cause: Cause) -> None:
+        prepared = await prepare(unit)
         if self._committer:
             prepared.renew(await self._committer(prepared.changeset, cause))
         elif prepared.changeset:
             if not self._indexed:
                 await create_indexes(self._view)
                 self._indexed = True
-            prepared.renew((await commit(space.view, [prepared.changeset], cause)).after)
+            prepared.renew((await commit(unit.view, [prepared.changeset], cause)).after)
 
 
 class Branch(EntityRegistry):

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from strawberry import ID
 
 from wakeline.entities.values.entity import Entity
-from wakeline.errors import ConflictError, about
+from wakeline.errors import ConflictError, errors_under
 from wakeline.records.commits import CommitKind
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.commit.commit import commit
@@ -27,12 +27,12 @@ async def view_to_write(info: Info, branch_id: str | None, scope: str = "entitie
     """The caller's view of a branch, for a mutation. Raises `Forbidden` without the scope."""
     reader = Reader(info)
     reader.principal.require(scope)
-    with about("branchId"):
+    with errors_under("branchId"):
         return await reader.view(branch_id)
 
 
 def _type(view: View, name: str) -> type[Entity]:
-    with about("type"):
+    with errors_under("type"):
         return view.catalog.entity_type(name)
 
 
@@ -77,10 +77,10 @@ class EntityMutations:
     ) -> CommitPayload:
         """All or nothing. A record whose key exists replaces that root's data."""
         view = await view_to_write(info, branch_id)
-        landing = await commit(
+        commit_result = await commit(
             view, [await json_edits.importing(view, _type(view, type), records)], Cause(CommitKind.IMPORT)
         )
-        return CommitPayload(commit=Commit.of(Reader(info), landing.commit) if landing.commit else None)
+        return CommitPayload(commit=Commit.of(Reader(info), commit_result.commit) if commit_result.commit else None)
 
     @mutation
     async def entity_patch(
@@ -114,9 +114,9 @@ class EntityMutations:
         runtime, view = info.context.runtime, await view_to_write(info, branch_id, "tools:invoke")
         if name not in runtime.app.tools:
             await runtime.app._connect()  # Its MCP server may have been down.
-        with about("name"):
+        with errors_under("name"):
             tool = runtime.app.tools._named(name)
-        with runtime.invoking(name, view) as supplies:
-            site = CallSite(view, supplies=supplies)
+        with runtime.invoking(name, view) as injectables:
+            site = CallSite(view, injectables=injectables)
             execution = await invoke(tool, arguments, site, id_for(view, f"invoke {name}", idempotency_key))
         return ToolExecutionPayload(tool_execution=ToolExecution.alone(Reader(info), execution, view.branch_id))

@@ -6,8 +6,8 @@ from typing import Annotated
 import strawberry
 from strawberry import ID
 
-from wakeline.entities.codec.render import Hidden, to_json_at
-from wakeline.entities.codec.validation import brief
+from wakeline.entities.codec.render import Hidden, render_at
+from wakeline.entities.codec.validation import short_repr
 from wakeline.entities.references import Reference, parse_reference
 from wakeline.entities.values.node import places
 from wakeline.entities.values.scalars import MASK
@@ -15,9 +15,9 @@ from wakeline.errors import Invalid, NotFound
 from wakeline.records import commits as commit_records
 from wakeline.records.versions import Head
 from wakeline.registry.edit.references import resolve
-from wakeline.registry.edit.unit_of_work import Workspace
+from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.registry.read.history import commits_query
-from wakeline.registry.read.lookup import Standing
+from wakeline.registry.read.lookup import LineageStatus
 from wakeline.registry.read.view import View
 from wakeline.schema import connections
 from wakeline.schema.commits import Branch, Change, Commit
@@ -38,8 +38,10 @@ def type_names(view: View, name: str) -> list[str]:
 
 async def _roots(reader: Reader, view: View, heads: Sequence[Head]) -> list[Lineage]:
     trees = await view.trees(heads)
-    standings = (Standing(h.lineage_id, h.type, h.lineage_id, h.key, trees.get(h.lineage_id)) for h in heads)
-    return [Lineage.of(reader, view.branch_id, standing) for standing in standings]
+    lineage_statuses = (
+        LineageStatus(h.lineage_id, h.type, h.lineage_id, h.key, trees.get(h.lineage_id)) for h in heads
+    )
+    return [Lineage.of(reader, view.branch_id, standing) for standing in lineage_statuses]
 
 
 async def _version(reader: Reader, ecs_id: str) -> Version | None:
@@ -119,25 +121,25 @@ class EntityQueries:
     async def resolve(self, info: Info, reference: str, thread_id: ID | None = None) -> JSON | None:
         """The value that a reference names now. With a thread, it may start with one of that thread's handles."""
         reader = Reader(info)
-        journal = await reader.find_journal(thread_id) if thread_id is not None else None
-        if thread_id is not None and journal is None:
+        thread_log = await reader.find_thread_log(thread_id) if thread_id is not None else None
+        if thread_id is not None and thread_log is None:
             return None
         handles = (
-            {name: handle._replace(seen=None) for name, handle in Handles(journal.transcript).items()}
-            if journal
+            {name: handle._replace(seen=None) for name, handle in Handles(thread_log.projection).items()}
+            if thread_log
             else {}
         )
         if (parsed := parse_reference(reference, handles)) is None:
             known = ", ".join(f"@{name}" for name in list(handles)[:20]) or "none without a thread that has some"
-            raise Invalid(f"{brief(reference)} is not a reference. Start with @ and an id or a handle ({known})")
-        space = Workspace(await reader.view(journal.thread.branch_id if journal else None))
-        if parsed.start not in handles and await space.by_id(parsed.start) is None:
+            raise Invalid(f"{short_repr(reference)} is not a reference. Start with @ and an id or a handle ({known})")
+        unit = UnitOfWork(await reader.view(thread_log.thread.branch_id if thread_log else None))
+        if parsed.start not in handles and await unit.by_id(parsed.start) is None:
             return None
-        _, start = await resolve(space, Reference(parsed.start), handles)
-        _, found = await resolve(space, parsed, handles)
+        _, start = await resolve(unit, Reference(parsed.start), handles)
+        _, found = await resolve(unit, parsed, handles)
         if found.holder != start.holder and places([start.holder])[found.holder.lineage_id] in Hidden(reader.catalog):
             return JSON(MASK)
-        return JSON(to_json_at(found.holder, found.path, found.value, reader.catalog))
+        return JSON(render_at(found.holder, found.path, found.value, reader.catalog))
 
     @field
     async def commit(self, info: Info, id: ID) -> Commit | None:

@@ -9,13 +9,13 @@ from graphql import GraphQLObjectType
 from strawberry import ID
 
 from wakeline.entities.classes.catalog import stored_name
-from wakeline.entities.codec.validation import brief
+from wakeline.entities.codec.validation import short_repr
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node
-from wakeline.errors import Invalid, NotFound, about
+from wakeline.errors import Invalid, NotFound, errors_under
 from wakeline.registry.commit.changeset import Changeset
 from wakeline.registry.edit import json_edits
-from wakeline.registry.read.lookup import Standing
+from wakeline.registry.read.lookup import LineageStatus
 from wakeline.registry.read.pages import Listing, Rank
 from wakeline.registry.read.view import View
 from wakeline.registry.registry import catalog_of
@@ -58,14 +58,14 @@ def _live(reader: Reader, view: View, node: Node | None) -> Held | None:
     return Held.entity(Version.at_head(reader, view.branch_id, node)) if node else None
 
 
-async def _standing(reader: Reader, view: View, cls: type[Entity], lineage_id: str) -> Standing | None:
-    found = await reader.standings.load((view.branch_id, lineage_id, None))
+async def _standing(reader: Reader, view: View, cls: type[Entity], lineage_id: str) -> LineageStatus | None:
+    found = await reader.lineage_statuses.load((view.branch_id, lineage_id, None))
     return found if found and found.type in view.catalog.entity_types(cls) else None
 
 
 async def _require(reader: Reader, view: View, cls: type[Entity], lineage_id: str) -> None:
     if await _standing(reader, view, cls, lineage_id) is None:
-        raise NotFound(f"There is no {stored_name(cls)} {brief(lineage_id)}")
+        raise NotFound(f"There is no {stored_name(cls)} {short_repr(lineage_id)}")
 
 
 class Operations:
@@ -176,8 +176,8 @@ def _changed(cls: type[Entity], family: Model | Choice) -> Any:
         await _require(reader, view, cls, lineage_id)
 
         async def entities() -> AsyncGenerator[Held | None, None]:
-            async with aclosing(standing_changes(reader.runtime.hub, view, lineage_id)) as standings:
-                async for standing in standings:
+            async with aclosing(standing_changes(reader.runtime.hub, view, lineage_id)) as lineage_statuses:
+                async for standing in lineage_statuses:
                     yield _live(Reader(info), view, standing.node)
 
         return entities()
@@ -216,7 +216,7 @@ def _update(cls: type[Entity], model: Model, payload: Any) -> Any:
     ) -> Any:
         """Changes the fields that are given. Null clears a field, and a list replaces the one that is there."""
         view, spot = await view_to_write(info, branch_id), Spot(("input",), ("input",))
-        with about("lineageId"):
+        with errors_under("lineageId"):
             await _require(Reader(info), view, cls, lineage_id)
         given = model.read(input, spot)
 

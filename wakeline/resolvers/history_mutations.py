@@ -5,7 +5,7 @@ from functools import partial
 from strawberry import ID
 
 from wakeline.entities.merge.three_way import ConflictPolicy
-from wakeline.errors import about
+from wakeline.errors import errors_under
 from wakeline.registry.branches.branches import discard_branch, merge_branch
 from wakeline.registry.branches.merge_plan import MergeReport
 from wakeline.registry.branches.purge import purge
@@ -15,7 +15,7 @@ from wakeline.schema.payloads import DeletePayload, ErrorCode, MergePayload, Use
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.steps import ToolExecution
 from wakeline.schema.turns import Turn
-from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.log.thread_log import ThreadLog
 from wakeline.threads.revert import revert_commit, revert_turn
 
 
@@ -39,9 +39,9 @@ def _reader(info: Info, scope: str) -> Reader:
     return reader
 
 
-async def _any_journal(reader: Reader, thread_id: str) -> Journal | None:
+async def _any_thread_log(reader: Reader, thread_id: str) -> ThreadLog | None:
     """A thread's model is told of a revert whoever makes it."""
-    return (await reader.runtime.hub.journals(reader.main.tenant, [thread_id])).get(thread_id)
+    return (await reader.runtime.hub.thread_logs(reader.main.tenant, [thread_id])).get(thread_id)
 
 
 @object_type
@@ -54,10 +54,10 @@ class HistoryMutations:
     ) -> MergePayload:
         """Undoes a turn's commits as one new commit, keeping what others have edited. Its model is told."""
         reader = _reader(info, "entities:write")
-        with about("turnId"):
+        with errors_under("turnId"):
             turn = await Turn.require(reader, turn_id)
-            await reader.own_journal(turn.journal.thread.id)
-        report = await revert_turn(reader.main, turn.journal, turn.entry, on_conflict, dry_run)
+            await reader.own_thread_log(turn.thread_log.thread.id)
+        report = await revert_turn(reader.main, turn.thread_log, turn.entry, on_conflict, dry_run)
         return await _payload(info, report)
 
     @mutation
@@ -66,9 +66,9 @@ class HistoryMutations:
     ) -> MergePayload:
         """Undoes a commit on its branch, or on the one that it was merged into. To redo, revert the revert."""
         reader = _reader(info, "entities:write")
-        with about("commitId"):
+        with errors_under("commitId"):
             commit = (await Commit.require(reader, commit_id)).record
-        report = await revert_commit(reader.main, partial(_any_journal, reader), commit, on_conflict, dry_run)
+        report = await revert_commit(reader.main, partial(_any_thread_log, reader), commit, on_conflict, dry_run)
         return await _payload(info, report)
 
     @mutation
@@ -76,20 +76,20 @@ class HistoryMutations:
         self, info: Info, branch_id: ID, on_conflict: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False
     ) -> MergePayload:
         """Commits a branch's changes to its parent. The branch is then empty, and stays open."""
-        with about("branchId"):
+        with errors_under("branchId"):
             view = (await Branch.require(_reader(info, "entities:write"), branch_id)).view
         return await _payload(info, await merge_branch(view, on_conflict, dry_run))
 
     @mutation
     async def branch_discard(self, info: Info, branch_id: ID) -> DeletePayload:
         """Closes a branch for good. It stays readable, and its parent stays as it is."""
-        with about("branchId"):
+        with errors_under("branchId"):
             await discard_branch((await Branch.require(Reader(info), branch_id)).view)
         return DeletePayload(deleted_id=branch_id)
 
     @mutation
     async def entity_purge(self, info: Info, lineage_id: ID) -> DeletePayload:
         """Erases a root and its history for good. Threads that quote it go with threadDelete. Admins only."""
-        with about("lineageId"):
+        with errors_under("lineageId"):
             await purge(_reader(info, "admin").main, lineage_id)
         return DeletePayload(deleted_id=lineage_id)

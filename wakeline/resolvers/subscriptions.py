@@ -19,19 +19,19 @@ from wakeline.schema.events import ContinuationEvaluated, StepCompleted, ThreadE
 from wakeline.schema.lineages import Lineage
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.turns import Turn
-from wakeline.storage.store import PATIENCE
+from wakeline.storage.store import OUTAGE_TIMEOUT
 from wakeline.threads.fold.entries import TurnEntry
-from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.log.thread_log import ThreadLog
 
 
 async def _events(
-    info: Info, journal: Journal, after: int, kind: type[log.Event] = log.Event, turn: TurnEntry | None = None
+    info: Info, thread_log: ThreadLog, after: int, kind: type[log.Event] = log.Event, turn: TurnEntry | None = None
 ) -> AsyncGenerator[Any, None]:
-    PATIENCE.set(OUTAGE_SECONDS)  # For this subscription's task, in which each event's fields are read too.
-    async with aclosing(info.context.runtime.hub.events(journal, after, turn)) as events:
+    OUTAGE_TIMEOUT.set(OUTAGE_SECONDS)  # For this subscription's task, in which each event's fields are read too.
+    async with aclosing(info.context.runtime.hub.events(thread_log, after, turn)) as events:
         async for seq, record in events:
             if isinstance(record, kind):
-                yield event_of(Reader(info), journal, seq, record)
+                yield event_of(Reader(info), thread_log, seq, record)
 
 
 # These return generators instead of being ones, so that a bad argument is an error before the stream starts.
@@ -42,25 +42,25 @@ class Subscription:
     @subscription
     async def thread_events(self, info: Info, thread_id: ID, after: int = 0) -> AsyncGenerator[ThreadEvent, None]:
         """Every event of a thread that follows a seq: first those that are stored, then each as it happens."""
-        return _events(info, await Reader(info).journal(thread_id), after)
+        return _events(info, await Reader(info).thread_log(thread_id), after)
 
     @subscription
     async def turn_events(self, info: Info, turn_id: ID, after: int = 0) -> AsyncGenerator[ThreadEvent, None]:
         """The events of one turn. Ends after TurnFinished."""
         turn = await Turn.require(Reader(info), turn_id)
-        return _events(info, turn.journal, after, turn=turn.entry)
+        return _events(info, turn.thread_log, after, turn=turn.entry)
 
     @subscription
     async def continuation_evaluated(
         self, info: Info, thread_id: ID, after: int = 0
     ) -> AsyncGenerator[ContinuationEvaluated, None]:
         """Each decision on whether a turn of this thread goes on."""
-        return _events(info, await Reader(info).journal(thread_id), after, log.ContinuationEvaluated)
+        return _events(info, await Reader(info).thread_log(thread_id), after, log.ContinuationEvaluated)
 
     @subscription
     async def step_completed(self, info: Info, thread_id: ID, after: int = 0) -> AsyncGenerator[StepCompleted, None]:
         """Each step of this thread as it ends."""
-        return _events(info, await Reader(info).journal(thread_id), after, log.StepCompleted)
+        return _events(info, await Reader(info).thread_log(thread_id), after, log.StepCompleted)
 
     @subscription
     async def lineage_changed(self, info: Info, id: ID, branch_id: ID | None = None) -> AsyncGenerator[Lineage, None]:
@@ -72,8 +72,8 @@ class Subscription:
             raise NotFound(f"There is no lineage {id[:100]!r}")
 
         async def lineages() -> AsyncGenerator[Lineage, None]:
-            async with aclosing(standing_changes(reader.runtime.hub, view, lineage_id)) as standings:
-                async for standing in standings:
+            async with aclosing(standing_changes(reader.runtime.hub, view, lineage_id)) as lineage_statuses:
+                async for standing in lineage_statuses:
                     yield Lineage.of(Reader(info), view.branch_id, standing)
 
         return lineages()
@@ -99,5 +99,5 @@ class Subscription:
         """Those that wait for the caller now, then each one that is requested, decided or cancelled."""
         runtime = info.context.runtime
         async with aclosing(approval_changes(runtime.hub, runtime.store, Reader(info).principal)) as changes:
-            async for journal, entry in changes:
-                yield Approval.of(Reader(info), journal, entry)
+            async for thread_log, entry in changes:
+                yield Approval.of(Reader(info), thread_log, entry)

@@ -7,7 +7,7 @@ from strawberry import ID, UNSET
 from wakeline.agents.accessors.context import from_client, require_settable
 from wakeline.agents.accessors.thread_state import config_record, state_record
 from wakeline.agents.agent import definition_of
-from wakeline.errors import Invalid, ModelError, NotFound, about
+from wakeline.errors import Invalid, ModelError, NotFound, errors_under
 from wakeline.records import log
 from wakeline.records.messages import Message, Role
 from wakeline.records.text import require_text
@@ -21,7 +21,7 @@ from wakeline.threads.create import attaching, create_thread, require_title, upd
 from wakeline.threads.delete import delete_thread
 from wakeline.threads.fold.entries import message_id
 from wakeline.threads.fork import fork_thread
-from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.log.thread_log import ThreadLog
 
 
 def _by_handle(attach: list[AttachmentInput] | None) -> dict[str, str]:
@@ -31,27 +31,27 @@ def _by_handle(attach: list[AttachmentInput] | None) -> dict[str, str]:
     return attached
 
 
-async def _open(info: Info, thread_id: str, *, configuring: bool = False) -> tuple[Reader, Journal]:
+async def _open(info: Info, thread_id: str, *, configuring: bool = False) -> tuple[Reader, ThreadLog]:
     reader = Reader(info)
     if configuring:
         reader.principal.require("threads:configure")
-    with about("threadId"):
-        return reader, await reader.own_journal(thread_id)
+    with errors_under("threadId"):
+        return reader, await reader.own_thread_log(thread_id)
 
 
-async def _updated(reader: Reader, journal: Journal, *records: log.LogRecord) -> ThreadPayload:
-    await update_thread(journal, records)
-    return ThreadPayload(thread=Thread.of(reader, journal.thread, journal))
+async def _updated(reader: Reader, thread_log: ThreadLog, *records: log.LogRecord) -> ThreadPayload:
+    await update_thread(thread_log, records)
+    return ThreadPayload(thread=Thread.of(reader, thread_log.thread, thread_log))
 
 
-async def _configuring(reader: Reader, journal: Journal, given: ThreadConfigInput) -> log.LogRecord:
-    agent = reader.runtime.app._agent(journal.thread.agent)
+async def _configuring(reader: Reader, thread_log: ThreadLog, given: ThreadConfigInput) -> log.LogRecord:
+    agent = reader.runtime.app._agent(thread_log.thread.agent)
     changes = {name: value for name, value in vars(given).items() if value is not UNSET}
-    with about("config"):
-        with about("enabledTools"):
+    with errors_under("config"):
+        with errors_under("enabledTools"):
             for name in changes.get("enabled_tools") or ():
                 agent.tools._named(name)
-        record = config_record(replace(journal.transcript.settings.config, **changes))
+        record = config_record(replace(thread_log.projection.settings.config, **changes))
         try:
             if changes.get("model") is not None:
                 await definition_of(agent).model._using(changes["model"]).check()
@@ -77,7 +77,7 @@ class ThreadMutations:
     ) -> ThreadPayload:
         """With draft, it works on a new branch. A client may choose its id, a UUID, and then safely ask twice."""
         reader = Reader(info)
-        with about("agent"):
+        with errors_under("agent"):
             accepted = definition_of(reader.runtime.app._agent(agent)).client_context
         given = from_client(accepted, context)
         thread = await create_thread(reader.main, agent, title, _by_handle(attach), id, draft, given)
@@ -94,17 +94,17 @@ class ThreadMutations:
         config: ThreadConfigInput | None = None,
     ) -> ThreadPayload:
         """Changes what is given. A turn that is running sees the changes from its next step."""
-        reader, journal = await _open(info, thread_id, configuring=config is not None)
+        reader, thread_log = await _open(info, thread_id, configuring=config is not None)
         records: list[log.LogRecord] = [log.Detached(handle=handle) for handle in detach or ()]
-        for unknown in set(detach or ()) - journal.transcript.handles.keys():
-            with about("detach"):
+        for unknown in set(detach or ()) - thread_log.projection.handles.keys():
+            with errors_under("detach"):
                 raise NotFound(f"This thread has no handle {unknown[:100]!r}")
-        records += await attaching(await reader.view(journal.thread.branch_id), _by_handle(attach))
+        records += await attaching(await reader.view(thread_log.thread.branch_id), _by_handle(attach))
         if title is not UNSET:
             require_title(title)
             records.append(log.Renamed(title=title))
-        records += [await _configuring(reader, journal, config)] if config else []
-        return await _updated(reader, journal, *records)
+        records += [await _configuring(reader, thread_log, config)] if config else []
+        return await _updated(reader, thread_log, *records)
 
     @mutation
     async def thread_set_state(
@@ -118,39 +118,41 @@ class ThreadMutations:
         self, info: Info, thread_id: ID, mode: str | None = None, parameters: JSON | None = None
     ) -> ThreadPayload:
         """Puts a mode on top, for the turns that start from now on. Null leaves the current mode."""
-        reader, journal = await _open(info, thread_id, configuring=True)
-        modes = reader.runtime.app._agent(journal.thread.agent).modes
-        with about("mode"):
+        reader, thread_log = await _open(info, thread_id, configuring=True)
+        modes = reader.runtime.app._agent(thread_log.thread.agent).modes
+        with errors_under("mode"):
             modes._checked(mode, {})
-        with about("parameters"):
+        with errors_under("parameters"):
             given = modes._checked(None, {} if parameters is None else parameters)
         if mode is not None:
-            require_settable(definition_of(reader.runtime.app._agent(journal.thread.agent)), mode, given)
-        await journal.append(lambda transcript: transcript.settings.switching(mode, given, replacing=False))
-        return await _updated(reader, journal)
+            require_settable(definition_of(reader.runtime.app._agent(thread_log.thread.agent)), mode, given)
+        await thread_log.append(lambda projection: projection.settings.switching(mode, given, replacing=False))
+        return await _updated(reader, thread_log)
 
     @mutation
     async def message_add(self, info: Info, thread_id: ID, text: str, role: Role = Role.USER) -> ThreadPayload:
         """Adds to the conversation without starting a turn. While one runs, the message joins when that ends."""
-        reader, journal = await _open(info, thread_id, configuring=role is not Role.USER)
+        reader, thread_log = await _open(info, thread_id, configuring=role is not Role.USER)
         require_text(text, "text")
         if role is Role.TOOL:
             raise Invalid("A tool message answers a call, so it cannot be added alone. Use another role", ["role"])
-        return await _updated(reader, journal, log.MessageAdded(message=Message(role, text, id=message_id(thread_id))))
+        return await _updated(
+            reader, thread_log, log.MessageAdded(message=Message(role, text, id=message_id(thread_id)))
+        )
 
     @mutation
     async def thread_fork(self, info: Info, thread_id: ID, step_execution_id: ID | None = None) -> ThreadPayload:
         """Forks after that step, or at the end, onto a new branch with the thread's entities as they were then."""
-        reader, journal = await _open(info, thread_id)
-        step = journal.transcript.step(step_execution_id or "")
+        reader, thread_log = await _open(info, thread_id)
+        step = thread_log.projection.step(step_execution_id or "")
         if step_execution_id is not None and step is None:
-            with about("stepExecutionId"):
+            with errors_under("stepExecutionId"):
                 raise NotFound(f"This thread has no step {step_execution_id[:100]!r} of its own")
-        return ThreadPayload(thread=Thread.of(reader, (await fork_thread(reader.main, journal, step)).thread))
+        return ThreadPayload(thread=Thread.of(reader, (await fork_thread(reader.main, thread_log, step)).thread))
 
     @mutation
     async def thread_delete(self, info: Info, thread_id: ID) -> DeletePayload:
         """Stops its turns, erases its transcript and discards its branch. Its commits and its forks stay."""
-        reader, journal = await _open(info, thread_id)
-        await delete_thread(reader.main, journal)
+        reader, thread_log = await _open(info, thread_id)
+        await delete_thread(reader.main, thread_log)
         return DeletePayload(deleted_id=thread_id)

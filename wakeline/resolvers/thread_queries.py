@@ -40,8 +40,8 @@ class ThreadQueries:
     async def thread(self, info: Info, id: ID) -> Thread | None:
         """By id."""
         reader = Reader(info)
-        journal = await reader.find_journal(id)
-        return Thread.of(reader, journal.thread, journal) if journal else None
+        thread_log = await reader.find_thread_log(id)
+        return Thread.of(reader, thread_log.thread, thread_log) if thread_log else None
 
     @field
     async def threads(
@@ -80,9 +80,9 @@ class ThreadQueries:
     async def step_execution(self, info: Info, id: ID) -> StepExecution | None:
         """By id."""
         reader = Reader(info)
-        journal, _ = await reader.turn(id) or (None, None)
-        entry = journal.transcript.step(id) if journal else None
-        return StepExecution(reader=reader, journal=journal, entry=entry) if journal and entry else None
+        thread_log, _ = await reader.turn(id) or (None, None)
+        entry = thread_log.projection.step(id) if thread_log else None
+        return StepExecution(reader=reader, thread_log=thread_log, entry=entry) if thread_log and entry else None
 
     @field
     async def tool_execution(self, info: Info, id: ID) -> ToolExecution | None:

@@ -7,7 +7,7 @@ from strawberry import ID
 
 from wakeline.agents.accessors.context import from_client
 from wakeline.agents.agent import definition_of
-from wakeline.errors import Invalid, NotFound, about
+from wakeline.errors import Invalid, NotFound, errors_under
 from wakeline.schema.approvals import Approval
 from wakeline.schema.describe import enums, object_type
 from wakeline.schema.payloads import TurnPayload, mutation
@@ -23,12 +23,12 @@ enums(BusyPolicy)
 
 async def _settled(turn: Turn, wait: bool) -> TurnPayload:
     """Have a turn run. With `wait`, until it has finished or nothing can happen without an approval."""
-    runtime, journal = turn.reader.runtime, turn.journal
-    if journal.transcript.waiting:  # A job may be gone before the next sweep.
-        await expire_approvals(journal)
-    runtime.scheduler.wake(journal)
+    runtime, thread_log = turn.reader.runtime, turn.thread_log
+    if thread_log.projection.waiting:  # A job may be gone before the next sweep.
+        await expire_approvals(thread_log)
+    runtime.scheduler.wake(thread_log)
     if wait:
-        await runtime.hub.until(journal, lambda: turn.entry.end or journal.transcript.waiting)
+        await runtime.hub.until(thread_log, lambda: turn.entry.end or thread_log.projection.waiting)
     return TurnPayload(turn=turn)
 
 
@@ -52,30 +52,30 @@ class TurnMutations:
         reader, runtime = Reader(info), info.context.runtime
         if when_busy is BusyPolicy.ROLLBACK:
             reader.principal.require("entities:write")
-        with about("threadId"):
-            journal = await reader.own_journal(thread_id)
-            accepted = definition_of(runtime.app._agent(journal.thread.agent)).client_context
-            if idempotency_key not in journal.transcript.turns_by_key:
-                (await reader.view(journal.thread.branch_id)).require_open()
+        with errors_under("threadId"):
+            thread_log = await reader.own_thread_log(thread_id)
+            accepted = definition_of(runtime.app._agent(thread_log.thread.agent)).client_context
+            if idempotency_key not in thread_log.projection.turns_by_key:
+                (await reader.view(thread_log.thread.branch_id)).require_open()
         if message is not None and not message.strip():
             raise Invalid("The message is empty. Send some text, or none to go on from the history", ["message"])
-        if idempotency_key not in journal.transcript.turns_by_key:
-            runtime.scheduler.require_room(journal)
-        given = from_client(accepted, context, journal.transcript.settings.context)
-        entry = await queue_turn(journal, reader.main.principal, message, idempotency_key, when_busy, context=given)
-        return await _settled(Turn(reader=reader, journal=journal, entry=entry), wait)
+        if idempotency_key not in thread_log.projection.turns_by_key:
+            runtime.scheduler.require_room(thread_log)
+        given = from_client(accepted, context, thread_log.projection.settings.context)
+        entry = await queue_turn(thread_log, reader.main.principal, message, idempotency_key, when_busy, context=given)
+        return await _settled(Turn(reader=reader, thread_log=thread_log, entry=entry), wait)
 
     @mutation
     async def turn_cancel(self, info: Info, turn_id: ID) -> TurnPayload:
         """Stops a turn, keeping what it has said and committed so far. A finished turn stays as it is."""
-        with about("turnId"):
+        with errors_under("turnId"):
             turn = await Turn.require(Reader(info), turn_id)
-            await turn.reader.own_journal(turn.journal.thread.id)
-        await cancel_turn(turn.journal, turn.entry)
-        turn.reader.runtime.scheduler.wake(turn.journal)
+            await turn.reader.own_thread_log(turn.thread_log.thread.id)
+        await cancel_turn(turn.thread_log, turn.entry)
+        turn.reader.runtime.scheduler.wake(turn.thread_log)
         with suppress(TimeoutError):  # Its server may be gone. Then the next holder ends it.
             async with asyncio.timeout(_CANCEL_SECONDS):
-                await info.context.runtime.hub.until(turn.journal, lambda: turn.entry.end)
+                await info.context.runtime.hub.until(turn.thread_log, lambda: turn.entry.end)
         return TurnPayload(turn=turn)
 
     @mutation
@@ -91,22 +91,22 @@ class TurnMutations:
         """The first decision holds. `arguments` replace those of the same names, for a tool that is yet to run."""
         reader, edits = Reader(info), None
         if (approval := await Approval.load(reader, approval_id)) is None:
-            with about("approvalId"):
+            with errors_under("approvalId"):
                 raise NotFound(f"There is no approval {approval_id[:100]!r}")
-        journal, entry = approval.journal, approval.entry
-        require_may_decide(reader.principal, journal, entry)
-        if journal.thread.parent_call_id:
+        thread_log, entry = approval.thread_log, approval.entry
+        require_may_decide(reader.principal, thread_log, entry)
+        if thread_log.thread.parent_call_id:
             raise Invalid(
                 "This is a sub-agent's copy of an approval. Decide the one of its caller's turn", ["approvalId"]
             )
-        with about("approvalId"):
-            tools = reader.runtime.app._agent(journal.thread.agent).tools
+        with errors_under("approvalId"):
+            tools = reader.runtime.app._agent(thread_log.thread.agent).tools
         if approve and arguments is not None:
             # They are checked as the tool will see them, which is as its requester.
-            view = await reader.runtime.view(entry.call.step.turn.queued.principal).on(journal.thread.branch_id)
-            edits = await edits_of(entry, arguments, tools, view, journal, reader.principal)
+            view = await reader.runtime.view(entry.call.step.turn.queued.principal).on(thread_log.thread.branch_id)
+            edits = await edits_of(entry, arguments, tools, view, thread_log, reader.principal)
         try:
-            await decide_approval(journal, entry, reader.principal, approve, reason, edits)
+            await decide_approval(thread_log, entry, reader.principal, approve, reason, edits)
         finally:
-            reader.runtime.scheduler.wake(journal)  # It may have expired instead.
-        return await _settled(Turn(reader=reader, journal=journal, entry=entry.call.step.turn), wait)
+            reader.runtime.scheduler.wake(thread_log)  # It may have expired instead.
+        return await _settled(Turn(reader=reader, thread_log=thread_log, entry=entry.call.step.turn), wait)

@@ -9,22 +9,22 @@ from dataclasses import replace
 from wakeline.records.approvals import ApprovalStatus, PendingApproval
 from wakeline.records.principal import Principal
 from wakeline.records.threads import Thread
-from wakeline.runtime.hub import POLL_SECONDS, Hub
+from wakeline.runtime.hub import POLL_SECONDS, ThreadHub
 from wakeline.runtime.inbox import inbox_of
 from wakeline.storage.store import Store
 from wakeline.threads.access import may_decide, waiting_for
 from wakeline.threads.fold.entries import ApprovalEntry, thread_id_of
-from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.log.thread_log import ThreadLog
 
 _PAGE = 100
-Found = tuple[Journal, ApprovalEntry]
+Found = tuple[ThreadLog, ApprovalEntry]
 
 
-async def approvals_by_id(hub: Hub, tenant: str, ids: Sequence[str]) -> dict[str, Found]:
+async def approvals_by_id(hub: ThreadHub, tenant: str, ids: Sequence[str]) -> dict[str, Found]:
     """Those of these approvals that exist."""
-    journals = await hub.journals(tenant, {*map(thread_id_of, ids)})
-    held = ((id, journals.get(thread_id_of(id))) for id in ids)
-    return {id: (j, j.transcript.approvals[id]) for id, j in held if j and id in j.transcript.approvals}
+    thread_logs = await hub.thread_logs(tenant, {*map(thread_id_of, ids)})
+    held = ((id, thread_logs.get(thread_id_of(id))) for id in ids)
+    return {id: (j, j.projection.approvals[id]) for id, j in held if j and id in j.projection.approvals}
 
 
 def _erased(store: Store, thread: Thread, entry: ApprovalEntry) -> Found:
@@ -32,10 +32,10 @@ def _erased(store: Store, thread: Thread, entry: ApprovalEntry) -> Found:
     if entry.pending:
         ended = replace(entry.approval, status=ApprovalStatus.CANCELLED, reason="Its thread was deleted")
         entry = replace(entry, approval=ended)
-    return Journal(store, thread), entry
+    return ThreadLog(store, thread), entry
 
 
-async def approval_changes(hub: Hub, store: Store, principal: Principal) -> AsyncGenerator[Found, None]:
+async def approval_changes(hub: ThreadHub, store: Store, principal: Principal) -> AsyncGenerator[Found, None]:
     """Those that wait for a caller now, then each that is requested, decided or deleted with its thread."""
     pending: dict[str, tuple[Thread, ApprovalEntry]] = {}  # Without their journals, which the hub may let go.
     decided: deque[str] = deque(maxlen=1_000)  # A request and its decision may be noticed together.
@@ -51,16 +51,16 @@ async def approval_changes(hub: Hub, store: Store, principal: Principal) -> Asyn
                 for id in page:
                     if id in pending and id not in found:
                         yield _erased(store, *pending.pop(id))
-                for id, (journal, entry) in found.items():
-                    if may_decide(principal, journal.thread, entry.approval) and id not in (
+                for id, (thread_log, entry) in found.items():
+                    if may_decide(principal, thread_log.thread, entry.approval) and id not in (
                         pending if entry.pending else decided
                     ):
                         if entry.pending:
-                            pending[id] = journal.thread, entry
+                            pending[id] = thread_log.thread, entry
                         else:
                             pending.pop(id, None)
                             decided.append(id)
-                        yield journal, entry
+                        yield thread_log, entry
             with suppress(TimeoutError):
                 async with asyncio.timeout(5 * POLL_SECONDS):
                     await inbox.ready.wait()

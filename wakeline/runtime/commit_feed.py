@@ -8,10 +8,10 @@ from dataclasses import replace
 from wakeline.errors import Unavailable
 from wakeline.records.commits import Commit
 from wakeline.registry.read.history import commits_query
-from wakeline.registry.read.lookup import Standing, standings
+from wakeline.registry.read.lookup import LineageStatus, lineage_statuses
 from wakeline.registry.read.policy import seen_commits, unseen_roots
 from wakeline.registry.read.view import View
-from wakeline.runtime.hub import POLL_SECONDS, Hub
+from wakeline.runtime.hub import POLL_SECONDS, ThreadHub
 from wakeline.runtime.inbox import Inbox, inbox_of
 from wakeline.storage.store import Where
 
@@ -42,7 +42,7 @@ async def _latest(view: View, types: Collection[str] | None) -> Commit | None:
 
 
 async def new_commits(
-    hub: Hub, view: View, types: Collection[str] | None = None, *, include_latest: bool = False
+    hub: ThreadHub, view: View, types: Collection[str] | None = None, *, include_latest: bool = False
 ) -> AsyncGenerator[Commit, None]:
     """Each commit to a root of these types on the view's branch. Raises `Unavailable` rather than leave one out.
 
@@ -62,11 +62,11 @@ async def new_commits(
                     yield commit
 
 
-async def standing_changes(hub: Hub, view: View, lineage_id: str) -> AsyncGenerator[Standing, None]:
+async def standing_changes(hub: ThreadHub, view: View, lineage_id: str) -> AsyncGenerator[LineageStatus, None]:
     """A lineage as it stands, then again after each change, until it is purged."""
     with inbox_of(hub, Commit, view.tenant) as inbox:
         last: tuple[str | None] | None = None
-        while standing := (await standings(view, {lineage_id: None})).get(lineage_id):
+        while standing := (await lineage_statuses(view, {lineage_id: None})).get(lineage_id):
             if last != (version := (standing.node.ecs_id if standing.node else None,)):
                 last = version
                 yield standing
@@ -76,7 +76,7 @@ async def standing_changes(hub: Hub, view: View, lineage_id: str) -> AsyncGenera
                         await inbox.ready.wait()
 
 
-async def _concerns(inbox: Inbox, view: View, standing: Standing) -> bool:
+async def _concerns(inbox: Inbox, view: View, standing: LineageStatus) -> bool:
     missed, inbox.gap = inbox.gap, False
     commits = await _take(inbox, view)
     return missed or any(standing.root_id in commit.lineage_ids or standing.node is None for commit in commits)

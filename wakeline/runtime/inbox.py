@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from wakeline.records.record import Record
-from wakeline.runtime.hub import Hub
+from wakeline.runtime.hub import ThreadHub
 from wakeline.runtime.scheduler import OUTAGE_SECONDS
-from wakeline.storage.store import PATIENCE, Address
+from wakeline.storage.store import OUTAGE_TIMEOUT, Address
 
 MOST_BEHIND = 10_000
 
@@ -39,10 +39,10 @@ class Inbox:
 
 
 @contextmanager
-def inbox_of(hub: Hub, kind: type[Record], tenant: str) -> Iterator[Inbox]:
+def inbox_of(hub: ThreadHub, kind: type[Record], tenant: str) -> Iterator[Inbox]:
     """An inbox that fills for as long as the block lasts."""
     inbox = Inbox(kind, tenant)
-    PATIENCE.set(OUTAGE_SECONDS)  # For the subscriber's task, which goes on after an outage.
+    OUTAGE_TIMEOUT.set(OUTAGE_SECONDS)  # For the subscriber's task, which goes on after an outage.
     hub.listeners.add(inbox.put)
     try:
         yield inbox

@@ -9,10 +9,10 @@ from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanag
 from dataclasses import replace
 
 from wakeline.agents.agent import bound
-from wakeline.agents.copies import Visit, visiting
+from wakeline.agents.copies import AgentCopies, using_copies
 from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.model import LanguageModel
-from wakeline.agents.turn.script_runner import Runner
+from wakeline.agents.turn.script_runner import ScriptRunner
 from wakeline.errors import SetupError, Unavailable
 from wakeline.limits import LIMITS, Limits
 from wakeline.records.commits import Commit, CommitKind
@@ -21,16 +21,16 @@ from wakeline.records.threads import Lease
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.commit.idempotency import commit_once
 from wakeline.registry.edit.prepare import prepare
-from wakeline.registry.edit.unit_of_work import Entities, Workspace
+from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
 from wakeline.registry.read.view import View
 from wakeline.registry.registry import EntityRegistry, create_indexes, view_of
 from wakeline.runtime.declaration import Declaration
-from wakeline.runtime.hub import Hub
+from wakeline.runtime.hub import ThreadHub
 from wakeline.runtime.metrics import Metrics
 from wakeline.runtime.scheduler import Scheduler
 from wakeline.storage.store import Query, Store
-from wakeline.threads.log.turn_writer import TurnLog
-from wakeline.tools.injection import Supplies
+from wakeline.threads.log.turn_writer import TurnWriter
+from wakeline.tools.injection import Injectables
 
 logger = logging.getLogger("wakeline")
 LEASE_SECONDS = 15.0
@@ -57,7 +57,7 @@ class Runtime:
         self.local = local
         """Who seeds the data, and who every caller is when there is no authentication."""
         self.registry = EntityRegistry(store, app._types, principal=local)
-        self.hub = Hub(store, lease_seconds, thread_cache_mb * 2**20)
+        self.hub = ThreadHub(store, lease_seconds, thread_cache_mb * 2**20)
         self.metrics = Metrics()
         self.metrics.gauge("followed_threads", "Threads that run or are watched here.", lambda: self.hub.followed)
         self.scheduler = Scheduler(
@@ -69,23 +69,23 @@ class Runtime:
         return replace(view_of(self.registry), principal=principal)
 
     @contextmanager
-    def invoking(self, tool_name: str, view: View) -> Iterator[Supplies]:
+    def invoking(self, tool_name: str, view: View) -> Iterator[Injectables]:
         """For a call outside a thread, what can be injected: whatever the first agent that has the tool supplies."""
         agent = next((agent for agent in self.app.agents.values() if tool_name in agent.tools), None)
-        with self._visiting(view) as visit:
+        with self._visiting(view) as copies:
             if agent is None:
-                yield Supplies()
+                yield Injectables()
             else:
                 runner = self._bound(agent.name, Conversation.new(view, agent.name), object())
-                visit.copies.update(dict.fromkeys(runner.setup.stands_for, runner))
-                yield runner.setup.supplies
+                copies.copies.update(dict.fromkeys(runner.env.stands_for, runner))
+                yield runner.env.injectables
 
-    def _visiting(self, view: View) -> AbstractContextManager[Visit]:
-        return visiting(Visit(view.principal, self.model, self.app.agents.values()))
+    def _visiting(self, view: View) -> AbstractContextManager[AgentCopies]:
+        return using_copies(AgentCopies(view.principal, self.model, self.app.agents.values()))
 
-    def _bound(self, agent: str, conversation: Conversation, key: object = None) -> Runner:
+    def _bound(self, agent: str, conversation: Conversation, key: object = None) -> ScriptRunner:
         runner = bound(self.app._agent(agent), conversation, self.model, key)
-        definition = runner.setup.definition
+        definition = runner.env.definition
         definition.state_saving = definition.state_saving or self.app._state_saving
         return runner
 
@@ -146,23 +146,23 @@ class Runtime:
             return
 
         async def filled() -> Changeset:
-            space = Workspace(view)
+            unit = UnitOfWork(view)
             try:
-                await seed(Entities(space))
+                await seed(Entities(unit))
             except Exception as error:
                 frame = traceback.extract_tb(error.__traceback__, 2)[-1]  # The seed's own, which follows ours.
                 where = f"{frame.filename}, line {frame.lineno}"
                 raise SetupError(f"{where}: {type(error).__name__}: {error}. Nothing was seeded") from error
-            return (await prepare(space)).changeset
+            return (await prepare(unit)).changeset
 
         # Under a key, since two servers may both find the database empty.
         await commit_once(view, filled, Cause(CommitKind.IMPORT, message="Seed"), "seed", "")
 
-    async def _run(self, turn_log: TurnLog, hand_over: Callable[[], bool]) -> None:
-        thread = turn_log.journal.thread
-        view = await self.view(turn_log.turn.queued.principal).on(thread.branch_id)
+    async def _run(self, turn_writer: TurnWriter, hand_over: Callable[[], bool]) -> None:
+        thread = turn_writer.thread_log.thread
+        view = await self.view(turn_writer.turn.queued.principal).on(thread.branch_id)
         with self._visiting(view):
-            await self._bound(thread.agent, Conversation.of(view, turn_log.journal)).run(turn_log, hand_over)
+            await self._bound(thread.agent, Conversation.of(view, turn_writer.thread_log)).run(turn_writer, hand_over)
 
 
 async def _for_ever(job: Callable[[], Awaitable[None]]) -> None:

@@ -16,16 +16,16 @@ from wakeline.records.executions import StopReason
 from wakeline.records.record import now
 from wakeline.records.threads import Lease, Thread
 from wakeline.registry.read.view import View
-from wakeline.runtime.hub import Hub
+from wakeline.runtime.hub import ThreadHub
 from wakeline.runtime.metrics import Metrics
-from wakeline.storage.store import PATIENCE, Address, Batch, Query, Stale, Update, Where
+from wakeline.storage.store import OUTAGE_TIMEOUT, Address, Batch, Query, Stale, Update, Where
 from wakeline.telemetry import OBSERVER, logging_about
 from wakeline.threads.abort import cancelled, end_turn
 from wakeline.threads.approvals import expire_approvals
 from wakeline.threads.delete import erase_thread
 from wakeline.threads.fold.entries import thread_id_of
-from wakeline.threads.log.thread_log import Journal
-from wakeline.threads.log.turn_writer import Deposed, TurnLog
+from wakeline.threads.log.thread_log import ThreadLog
+from wakeline.threads.log.turn_writer import TurnTakenOver, TurnWriter
 from wakeline.tools.call.standalone import UNKNOWN
 
 logger = logging.getLogger("wakeline")
@@ -36,7 +36,7 @@ _SWEEP_SIZE = 100
 _RECONNECT_SECONDS = 2
 """How much later than this server another may notice that an outage is over."""
 
-RunTurn = Callable[[TurnLog, Callable[[], bool]], Awaitable[None]]
+RunTurn = Callable[[TurnWriter, Callable[[], bool]], Awaitable[None]]
 
 
 class Scheduler:
@@ -48,7 +48,7 @@ class Scheduler:
     def __init__(
         self,
         view: View,
-        hub: Hub,
+        hub: ThreadHub,
         metrics: Metrics,
         agents: Collection[str],
         run: RunTurn,
@@ -57,9 +57,9 @@ class Scheduler:
     ) -> None:
         self._view, self._store, self._hub, self._metrics = view, view.store, hub, metrics
         self._agents, self._run, self._lease_seconds = list(agents), run, lease_seconds
-        self._tasks: dict[Journal, asyncio.Task[None]] = {}
-        self._woken: dict[Journal, bool] = {}
-        self._renewed: dict[Journal, float] = {}
+        self._tasks: dict[ThreadLog, asyncio.Task[None]] = {}
+        self._woken: dict[ThreadLog, bool] = {}
+        self._renewed: dict[ThreadLog, float] = {}
         """For each thread whose turn is held here, when its lease was last renewed."""
         self._limits, self._sweep_seconds = limits, min(lease_seconds / 4, 1)
         self._swept_at = self._wary_until = 0.0
@@ -69,23 +69,23 @@ class Scheduler:
         self.stopping = False
         metrics.gauge("running_turns", "Turns that this server holds.", lambda: len(self._renewed))
 
-    def wake(self, journal: Journal, *, take_over: bool = False) -> None:
+    def wake(self, thread_log: ThreadLog, *, take_over: bool = False) -> None:
         """Run the thread's turns, unless another holder is at it."""
-        if journal in self._tasks:
-            self._woken[journal] = take_over and journal not in self._renewed
+        if thread_log in self._tasks:
+            self._woken[thread_log] = take_over and thread_log not in self._renewed
         elif self._has_room:  # Otherwise its lease lapses, and a server with room takes it up.
-            work, name = self._work(journal, take_over), f"thread {journal.thread.id}"
-            self._tasks[journal] = asyncio.create_task(work, name=name, context=contextvars.Context())
+            work, name = self._work(thread_log, take_over), f"thread {thread_log.thread.id}"
+            self._tasks[thread_log] = asyncio.create_task(work, name=name, context=contextvars.Context())
         else:
-            self._keep_in_sight(journal)
+            self._keep_in_sight(thread_log)
 
-    def _keep_in_sight(self, journal: Journal) -> None:
+    def _keep_in_sight(self, thread_log: ThreadLog) -> None:
         """With no server on the database, nobody else would take this thread's turn over or end its approvals."""
-        if self.everywhere or journal.thread.agent not in self._agents:
+        if self.everywhere or thread_log.thread.agent not in self._agents:
             return
-        turns, address = journal.transcript.open_turns[:1], _lease_of(journal)
+        turns, address = thread_log.projection.open_turns[:1], _lease_of(thread_log)
         times = [now() for _ in turns]
-        if journal.transcript.waiting:
+        if thread_log.projection.waiting:
             times = [at for each in turns[0].pending_approvals if (at := each.approval.expires_at)]
         if times:
             self._unfinished[address] = min(times)
@@ -96,72 +96,72 @@ class Scheduler:
     def _has_room(self) -> bool:
         return len(self._tasks) < self._limits.max_running_turns
 
-    def require_room(self, journal: Journal) -> None:
+    def require_room(self, thread_log: ThreadLog) -> None:
         """Raise `LimitExceeded` if a new turn of a thread would be one too many to run here."""
-        if not journal.transcript.open_turns and journal not in self._tasks:
+        if not thread_log.projection.open_turns and thread_log not in self._tasks:
             require_within(
                 "max_running_turns", len(self._tasks) + 1, "This server would run {} turns", "Try again shortly"
             )
 
-    async def _work(self, journal: Journal, take_over: bool) -> None:
+    async def _work(self, thread_log: ThreadLog, take_over: bool) -> None:
         LIMITS.set(self._limits)
-        PATIENCE.set(OUTAGE_SECONDS)
+        OUTAGE_TIMEOUT.set(OUTAGE_SECONDS)
         OBSERVER.set(self._metrics.observe)
-        with logging_about(tenant=journal.thread.tenant, thread_id=journal.thread.id):
+        with logging_about(tenant=thread_log.thread.tenant, thread_id=thread_log.thread.id):
             try:
-                with self._hub.following(journal):
-                    await self._run_turns(journal, take_over)
-            except (Deposed, NotFound, Unavailable) as error:
-                if not journal.transcript.deleted:
+                with self._hub.following(thread_log):
+                    await self._run_turns(thread_log, take_over)
+            except (TurnTakenOver, NotFound, Unavailable) as error:
+                if not thread_log.projection.deleted:
                     logger.warning("This thread is left to the next holder of its lease: %r", error)
             except Exception:
                 logger.exception("This thread is left to the next holder of its lease")
             finally:
-                del self._tasks[journal]
-                self._renewed.pop(journal, None)
-                self._keep_in_sight(journal)
-                if (again := self._woken.pop(journal, None)) is not None and not self.stopping:
-                    self.wake(journal, take_over=again)  # It may have come after the last look.
+                del self._tasks[thread_log]
+                self._renewed.pop(thread_log, None)
+                self._keep_in_sight(thread_log)
+                if (again := self._woken.pop(thread_log, None)) is not None and not self.stopping:
+                    self.wake(thread_log, take_over=again)  # It may have come after the last look.
 
-    async def _run_turns(self, journal: Journal, take_over: bool) -> None:
-        while self._may_claim(journal) and (turn_log := await TurnLog.claim(journal, take_over=take_over)):
-            self._renewed.setdefault(journal, time.monotonic())
-            if turn_log.taken_over:
+    async def _run_turns(self, thread_log: ThreadLog, take_over: bool) -> None:
+        while self._may_claim(thread_log) and (turn_writer := await TurnWriter.claim(thread_log, take_over=take_over)):
+            self._renewed.setdefault(thread_log, time.monotonic())
+            if turn_writer.taken_over:
                 self._metrics.take_overs.inc()
-                logger.warning("Turn %s is taken over from a server that stopped", turn_log.turn.id)
-            if turn_log.turn.take_overs > MAX_TAKE_OVERS:
+                logger.warning("Turn %s is taken over from a server that stopped", turn_writer.turn.id)
+            if turn_writer.turn.take_overs > MAX_TAKE_OVERS:
                 why = (
                     f"The turn was given up after its server had stopped {MAX_TAKE_OVERS + 1} times in the middle of it"
                 )
-                await end_turn(turn_log, StopReason.ERROR, why, UNKNOWN)
-            elif journal.thread.agent not in self._agents:
+                await end_turn(turn_writer, StopReason.ERROR, why, UNKNOWN)
+            elif thread_log.thread.agent not in self._agents:
                 await end_turn(
-                    turn_log,
+                    turn_writer,
                     StopReason.USER_REQUESTED,
                     None,
                     cancelled("The turn was cancelled before this call finished."),
                 )
             else:
-                await self._run(turn_log, lambda: self.stopping)
+                await self._run(turn_writer, lambda: self.stopping)
             take_over = False
-        self._renewed.pop(journal, None)
-        if self.stopping and any(turn.holder is None for turn in journal.transcript.open_turns[:1]):
-            await self._lease(_lease_of(journal), 0)  # Another server need not wait for it to lapse.
+        self._renewed.pop(thread_log, None)
+        if self.stopping and any(turn.holder is None for turn in thread_log.projection.open_turns[:1]):
+            await self._lease(_lease_of(thread_log), 0)  # Another server need not wait for it to lapse.
 
-    def _may_claim(self, journal: Journal) -> bool:
+    def _may_claim(self, thread_log: ThreadLog) -> bool:
         """A turn of an agent that this app lacks, say after a renaming, can only be cancelled here."""
-        ending = any(turn.cancel_requested for turn in journal.transcript.open_turns[:1])
-        return not self.stopping and (ending or journal.thread.agent in self._agents)
+        ending = any(turn.cancel_requested for turn in thread_log.projection.open_turns[:1])
+        return not self.stopping and (ending or thread_log.thread.agent in self._agents)
 
     async def keep_leases(self) -> None:
         """Renew the leases of the turns that are held here, for as long as the server runs."""
         while True:
             await asyncio.sleep(self._lease_seconds / 8)
             began = time.monotonic()
-            due = [journal for journal, at in self._renewed.items() if began - at > self._lease_seconds / 8]
+            due = [thread_log for thread_log, at in self._renewed.items() if began - at > self._lease_seconds / 8]
             self._renewed |= dict.fromkeys(due, began)
             with suppress(Unavailable):
-                await asyncio.gather(*(self._lease(_lease_of(journal), self._lease_seconds) for journal in due))
+                await asyncio.gather(*(self._lease(_lease_of(thread_log), self._lease_seconds) for thread_log in due))
 
     async def sweep(self) -> None:
         """See to lapsed leases and approvals whose time is up, for as long as the server runs."""
@@ -188,14 +188,14 @@ class Scheduler:
         lapsed = []
         for address in [address for address, at in self._unfinished.items() if at <= now()]:
             with _alone(address.id):
-                journal = (await self._hub.journals(address.tenant, [address.id])).get(address.id)
-                if journal is None:
+                thread_log = (await self._hub.thread_logs(address.tenant, [address.id])).get(address.id)
+                if thread_log is None:
                     self._unfinished.pop(address, None)
-                elif journal.transcript.waiting:
-                    await expire_approvals(journal)
-                    self.wake(journal)
-                elif journal not in self._tasks:
-                    self._keep_in_sight(journal)
+                elif thread_log.projection.waiting:
+                    await expire_approvals(thread_log)
+                    self.wake(thread_log)
+                elif thread_log not in self._tasks:
+                    self._keep_in_sight(thread_log)
                     leases = await self._store.get(Lease, address.tenant, [address.id])
                     lapsed += [lease for lease in leases.values() if lease.expires_at <= now()]
         return lapsed
@@ -215,11 +215,11 @@ class Scheduler:
                     await self._take_up(lease)
 
     async def _take_up(self, lease: Lease) -> None:
-        if journal := (await self._hub.journals(lease.tenant, [lease.id])).get(lease.id):
+        if thread_log := (await self._hub.thread_logs(lease.tenant, [lease.id])).get(lease.id):
             # A claim leaves the lease as it was, even lapsed, until the new holder's first renewal.
             recently = now() - timedelta(seconds=self._lease_seconds / 2)
-            claims = [turn.held_at for turn in journal.transcript.open_turns[:1] if turn.holder and turn.held_at]
-            self.wake(journal, take_over=all(at < recently for at in claims))
+            claims = [turn.held_at for turn in thread_log.projection.open_turns[:1] if turn.holder and turn.held_at]
+            self.wake(thread_log, take_over=all(at < recently for at in claims))
             return
         view = replace(self._view, principal=replace(self._view.principal, tenant=lease.tenant))
         for deleted in (await self._store.get(Thread, lease.tenant, [lease.id])).values():
@@ -228,9 +228,9 @@ class Scheduler:
     async def _expire(self) -> None:
         for due in await self._store.find(PendingApproval, self._due()):
             with _alone(thread_id := thread_id_of(due.id)):
-                for journal in (await self._hub.journals(due.tenant, [thread_id])).values():
-                    await expire_approvals(journal)
-                    self.wake(journal)
+                for thread_log in (await self._hub.thread_logs(due.tenant, [thread_id])).values():
+                    await expire_approvals(thread_log)
+                    self.wake(thread_log)
 
     def _due(self) -> Query:
         return Query(None, [Where("expires_at", "lte", now()), Where("agent", "in", self._agents)], limit=_SWEEP_SIZE)
@@ -256,5 +256,5 @@ def _alone(thread_id: str) -> Iterator[None]:
         logger.error("Thread %s cannot be taken up: %s", thread_id, error)
 
 
-def _lease_of(journal: Journal) -> Address:
-    return Address(Lease, journal.thread.tenant, journal.thread.id)
+def _lease_of(thread_log: ThreadLog) -> Address:
+    return Address(Lease, thread_log.thread.tenant, thread_log.thread.id)

@@ -16,7 +16,7 @@ from wakeline.registry.format.bundles import is_copy, rows_of
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Query, R, Where
 from wakeline.threads.fold.entries import thread_id_of
-from wakeline.threads.log.thread_log import Journal, catch_up, log_range, read_journal
+from wakeline.threads.log.thread_log import ThreadLog, catch_up, log_range, read_thread_log
 
 _PAGE = 200
 
@@ -163,40 +163,40 @@ class Verifier:
             yield f"Thread {id} is missing, and commits were made in it"
 
     async def _thread(self, thread: Thread) -> AsyncIterator[str]:
-        journal = Journal(self._store, thread)
+        thread_log = ThreadLog(self._store, thread)
         last = await self._store.find(Append, Query(self._tenant, log_range(thread.id), descending=True, limit=1))
         try:
-            await catch_up([journal])
+            await catch_up([thread_log])
         except Unavailable:
             raise
         except Exception as error:
             yield f"The log of thread {thread.id} cannot be read: {error!r}"
             return
-        if last and last[0].id > append_id(thread.id, journal.transcript.last_seq):
-            yield f"The log of thread {thread.id} has a gap after seq {journal.transcript.last_seq}"
+        if last and last[0].id > append_id(thread.id, thread_log.projection.last_seq):
+            yield f"The log of thread {thread.id} has a gap after seq {thread_log.projection.last_seq}"
         else:
-            async for problem in self._log(journal):
+            async for problem in self._log(thread_log):
                 yield f"Thread {thread.id}: {problem}"
 
-    async def _log(self, journal: Journal) -> AsyncIterator[str]:
-        thread, transcript = journal.thread, journal.transcript
-        for id in self._in_turns.pop(thread.id, set()).difference(transcript.commit_ids):
+    async def _log(self, thread_log: ThreadLog) -> AsyncIterator[str]:
+        thread, projection = thread_log.thread, thread_log.projection
+        for id in self._in_turns.pop(thread.id, set()).difference(projection.commit_ids):
             yield f"the commit {id} was made in it, and its log does not say so"
-        for id in await self._absent(Commit, transcript.commit_ids):
+        for id in await self._absent(Commit, projection.commit_ids):
             yield f"its log names the commit {id}, which is missing"
-        results = Counter(event.call_id for _, event in transcript.events if isinstance(event, log.ToolCallCompleted))
-        for id, call in transcript.calls.items():
+        results = Counter(event.call_id for _, event in projection.events if isinstance(event, log.ToolCallCompleted))
+        for id, call in projection.calls.items():
             if results[id] > 1 or (call.step.turn.end and not results[id]):
                 yield f"the call {id} has {results[id]} results"
-        if thread.agent in self._agents and not thread.parent_call_id and transcript.open_turns:
+        if thread.agent in self._agents and not thread.parent_call_id and projection.open_turns:
             seq, pending = (
-                transcript.last_seq,
-                [each.approval.id for each in transcript.open_turns[0].pending_approvals],
+                projection.last_seq,
+                [each.approval.id for each in projection.open_turns[0].pending_approvals],
             )
             unlisted = await self._absent(PendingApproval, pending)
-            unleased = not transcript.waiting and await self._absent(Lease, [thread.id])
-            await catch_up([journal])
-            if (unlisted or unleased) and transcript.last_seq == seq:
+            unleased = not projection.waiting and await self._absent(Lease, [thread.id])
+            await catch_up([thread_log])
+            if (unlisted or unleased) and projection.last_seq == seq:
                 yield (
                     "an approval that it waits for is not listed" if unlisted else "it has a turn to run, and no lease"
                 )
@@ -205,11 +205,11 @@ class Verifier:
         async for page in self._pages(PendingApproval):
             for listed in page:
                 try:
-                    journal = await read_journal(self._store, self._tenant, thread_id_of(listed.id))
+                    thread_log = await read_thread_log(self._store, self._tenant, thread_id_of(listed.id))
                 except Unavailable:
                     raise
                 except Exception:  # The check of its thread has said so.
                     continue
-                entry = journal.transcript.approvals.get(listed.id) if journal else None
+                entry = thread_log.projection.approvals.get(listed.id) if thread_log else None
                 if not (entry and entry.pending) and await self._unchanged(listed):
                     yield f"The approval {listed.id} is listed as pending, and its thread says otherwise"

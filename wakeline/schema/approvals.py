@@ -13,7 +13,7 @@ from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 from wakeline.threads.access import may_decide
 from wakeline.threads.fold.entries import ApprovalEntry
-from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.log.thread_log import ThreadLog
 
 enums(ApprovalStatus)
 
@@ -23,7 +23,7 @@ class Approval:
     """A tool call that waits, or has waited, for a person."""
 
     reader: Private[Reader]
-    journal: Private[Journal]
+    thread_log: Private[ThreadLog]
     entry: Private[ApprovalEntry]
     id: ID = plain("Its id.")
     resolved_arguments: JSON = plain("With what each reference stood for. An entity past 64 KiB stays a reference.")
@@ -36,19 +36,19 @@ class Approval:
     expires_at: datetime | None = plain("When it expires unless it is decided.")
 
     @classmethod
-    def of(cls, reader: Reader, journal: Journal, entry: ApprovalEntry) -> Approval:
+    def of(cls, reader: Reader, thread_log: ThreadLog, entry: ApprovalEntry) -> Approval:
         """An approval in a thread."""
         names = "id resolved_arguments status requested_by approver decided_by reason created_at expires_at"
         return cls(
-            reader=reader, journal=journal, entry=entry, **{n: getattr(entry.approval, n) for n in names.split()}
+            reader=reader, thread_log=thread_log, entry=entry, **{n: getattr(entry.approval, n) for n in names.split()}
         )
 
     @classmethod
     async def load(cls, reader: Reader, id: str) -> Approval | None:
         """The approval with an id, if there is one."""
-        journal, _ = await reader.turn(id) or (None, None)
-        entry = journal.transcript.approvals.get(id) if journal else None
-        return cls.of(reader, journal, entry) if journal and entry else None
+        thread_log, _ = await reader.turn(id) or (None, None)
+        entry = thread_log.projection.approvals.get(id) if thread_log else None
+        return cls.of(reader, thread_log, entry) if thread_log and entry else None
 
     @field
     async def tool_execution(self) -> links.ToolExecution:
@@ -58,18 +58,18 @@ class Approval:
             if self.entry.request.relayed
             else None
         )
-        return relayed or steps.ToolExecution.of(self.reader, self.journal, self.entry.call)
+        return relayed or steps.ToolExecution.of(self.reader, self.thread_log, self.entry.call)
 
     @field
     def changes(self) -> list[links.Change]:
         """As when it was requested. Empty for a tool that is yet to run."""
-        return commits.Change.all(self.reader, self.journal.thread.branch_id, self.entry.approval.changes)
+        return commits.Change.all(self.reader, self.thread_log.thread.branch_id, self.entry.approval.changes)
 
     @field
     def can_decide(self) -> bool:
         """Whether it is pending, and the caller may decide it."""
         return (
             self.entry.pending
-            and not self.journal.thread.parent_call_id
-            and may_decide(self.reader.principal, self.journal.thread, self.entry.approval)
+            and not self.thread_log.thread.parent_call_id
+            and may_decide(self.reader.principal, self.thread_log.thread, self.entry.approval)
         )

@@ -15,7 +15,7 @@ from wakeline.schema.steps import StepExecution, ToolExecution
 from wakeline.schema.threads import Message
 from wakeline.schema.turns import Turn
 from wakeline.schema.values import Continuation, ThreadState, Usage
-from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.log.thread_log import ThreadLog
 
 
 @interface
@@ -162,43 +162,43 @@ class CustomEvent(ThreadEvent):
 EVENT_TYPES: dict[str, type[ThreadEvent]] = {cls.__name__: cls for cls in ThreadEvent.__subclasses__()}
 
 
-def event_of(reader: Reader, journal: Journal, seq: int, record: log.Event) -> ThreadEvent:
+def event_of(reader: Reader, thread_log: ThreadLog, seq: int, record: log.Event) -> ThreadEvent:
     """The event for a record of a thread's log."""
     turn_id = ID(record.turn_id) if record.turn_id else None
-    own = _own_fields(reader, journal, record)
+    own = _own_fields(reader, thread_log, record)
     return EVENT_TYPES[type(record).__name__](
-        seq=seq, at=record.at, thread_id=ID(journal.thread.id), turn_id=turn_id, **own
+        seq=seq, at=record.at, thread_id=ID(thread_log.thread.id), turn_id=turn_id, **own
     )
 
 
-def _own_fields(reader: Reader, journal: Journal, record: log.Event) -> dict[str, Any]:
-    transcript = journal.transcript
+def _own_fields(reader: Reader, thread_log: ThreadLog, record: log.Event) -> dict[str, Any]:
+    projection = thread_log.projection
     match record:
         case log.TurnQueued() | log.TurnStarted() | log.TurnFinished():
-            return {"turn": Turn(reader=reader, journal=journal, entry=transcript.turns[record.turn_id or ""])}
+            return {"turn": Turn(reader=reader, thread_log=thread_log, entry=projection.turns[record.turn_id or ""])}
         case log.StepStarted():
             return {"step_number": record.step_number}
         case log.TextDelta():
             return {"message_id": record.message_id, "offset": record.offset, "delta": record.delta}
         case log.MessageAdded():
-            return {"message": Message.of(reader, journal, record.message)}
+            return {"message": Message.of(reader, thread_log, record.message)}
         case log.ToolCallStarted() | log.ToolCallCompleted():
-            return {"tool_execution": ToolExecution.of(reader, journal, transcript.calls[record.call_id])}
+            return {"tool_execution": ToolExecution.of(reader, thread_log, projection.calls[record.call_id])}
         case log.ApprovalRequested() | log.ApprovalDecided():
-            return {"approval": Approval.of(reader, journal, transcript.approvals[record.approval_id])}
+            return {"approval": Approval.of(reader, thread_log, projection.approvals[record.approval_id])}
         case log.TurnReverted():
             return {"reader": reader, "commit_id": record.commit_id}
         case log.ContinuationEvaluated():
             return {"step_number": record.step_number, "continuation": Continuation.of(record.continuation)}
         case log.StateUpdated():
-            own = reader.principal.owns(journal.thread.owner)  # An approver follows only the turn.
-            state = ThreadState.of(transcript.settings.state) if own else None
+            own = reader.principal.owns(thread_log.thread.owner)  # An approver follows only the turn.
+            state = ThreadState.of(projection.settings.state) if own else None
             return {"step_count": record.step_count, "usage": Usage.of(record.usage), "state": state}
         case log.ModeEntered() | log.ModeExited():
             return {"mode": record.mode}
         case log.CustomEvent():
             return {"name": record.name, "data": record.data}
         case log.StepCompleted():
-            entry = transcript.turns[record.turn_id or ""].steps[record.step_number - 1]
-            return {"step": StepExecution(reader=reader, journal=journal, entry=entry)}
+            entry = projection.turns[record.turn_id or ""].steps[record.step_number - 1]
+            return {"step": StepExecution(reader=reader, thread_log=thread_log, entry=entry)}
     raise TypeError(f"{type(record).__name__} has no GraphQL type")

@@ -7,7 +7,7 @@ from typing import Any, Self
 import strawberry
 from strawberry import ID, Parent
 
-from wakeline.entities.codec.render import to_json
+from wakeline.entities.codec.render import render
 from wakeline.entities.values.node import Node, Value, entries
 from wakeline.errors import Invalid
 from wakeline.schema import links
@@ -39,7 +39,7 @@ class Held:
         """Its fields as the class's own serialisers show them."""
         if self.version.node.problem:
             raise Invalid(self.version.node.problem)
-        data = to_json(self.value, self.version.reader.catalog)
+        data = render(self.value, self.version.reader.catalog)
         return data if isinstance(data, dict) else {}
 
 

@@ -9,16 +9,16 @@ from typing import cast
 
 from strawberry import ID, Private
 
-from wakeline.entities.codec.render import Hidden, to_json, to_json_at
+from wakeline.entities.codec.render import Hidden, render, render_at
 from wakeline.entities.merge.diff import diff_trees
 from wakeline.entities.tree import ContainerKind, container_of
-from wakeline.entities.values.node import Node, Place, Stamp
+from wakeline.entities.values.node import Node, NodeLocation, Stamp
 from wakeline.entities.values.paths import parse_pointer, pointer
 from wakeline.errors import Invalid
 from wakeline.records import versions as records
 from wakeline.registry.read.blame import attribute
 from wakeline.registry.read.history import version_at, versions_query
-from wakeline.registry.read.lookup import Standing
+from wakeline.registry.read.lookup import LineageStatus
 from wakeline.schema import commits, connections, links
 from wakeline.schema.connections import Connection
 from wakeline.schema.describe import enums, field, object_type, plain
@@ -38,12 +38,12 @@ class Lineage:
     reader: Private[Reader]
     branch_id: Private[str]
     root_hint: Private[str | None]
-    known: Private[Standing | None] = None
+    known: Private[LineageStatus | None] = None
     lineage_id: ID = plain("The same on every branch and in every version.")
     type: str = plain("The name of its entity type.")
 
     @classmethod
-    def of(cls, reader: Reader, branch_id: str, standing: Standing) -> Lineage:
+    def of(cls, reader: Reader, branch_id: str, standing: LineageStatus) -> Lineage:
         """A lineage that has been looked up."""
         id, root_id = ID(standing.lineage_id), standing.root_id
         return cls(
@@ -58,11 +58,11 @@ class Lineage:
     @classmethod
     async def load(cls, reader: Reader, branch_id: str, lineage_id: str) -> Lineage | None:
         """The lineage with an id, if there is one."""
-        standing = await reader.standings.load((branch_id, lineage_id, None))
+        standing = await reader.lineage_statuses.load((branch_id, lineage_id, None))
         return cls.of(reader, branch_id, standing) if standing else None
 
-    async def _standing(self) -> Standing | None:
-        return self.known or await self.reader.standings.load((self.branch_id, self.lineage_id, self.root_hint))
+    async def _standing(self) -> LineageStatus | None:
+        return self.known or await self.reader.lineage_statuses.load((self.branch_id, self.lineage_id, self.root_hint))
 
     @field
     def id(self) -> ID:
@@ -171,7 +171,7 @@ class Version:
     def data(self) -> JSON:
         """The whole tree as model_dump(mode='json') gives it; bytes as base64, floats that are not finite as strings.
         Data that no longer fits its class is given as it was stored."""
-        return JSON(to_json(self.node, self.reader.catalog))
+        return JSON(render(self.node, self.reader.catalog))
 
     @field
     def entity(self) -> Entity | None:
@@ -209,11 +209,11 @@ class Version:
     def children(self, first: int = 50, after: str | None = None) -> Connection[EntityEdge]:
         """The entities directly inside it, without those that data leaves out."""
 
-        def edge(place: Place) -> EntityEdge:
+        def edge(place: NodeLocation) -> EntityEdge:
             return EntityEdge(path=pointer(place.step), container=container_of(place), child=self.child(place.node))
 
         hidden = Hidden(self.reader.catalog)
-        shown = [place for place in Place(self.node).children() if place not in hidden]
+        shown = [place for place in NodeLocation(self.node).children() if place not in hidden]
         return connections.of_list(shown, lambda place: place.node.lineage_id, edge, first, after)
 
     @field
@@ -226,7 +226,7 @@ class Version:
         version = await Version.load(self.reader, self.branch_id, found.source.ecs_id) if found.source else None
         return Blame(
             path=path,
-            value=JSON(to_json_at(self.node, parse_pointer(path), found.value, self.reader.catalog)),
+            value=JSON(render_at(self.node, parse_pointer(path), found.value, self.reader.catalog)),
             commit=commit,
             source=Source(version=version, path=found.source.path) if version and found.source else None,
         )

@@ -17,12 +17,12 @@ from wakeline.records.principal import Principal
 from wakeline.records.versions import MAIN
 from wakeline.registry.commit.changeset import Changeset
 from wakeline.registry.commit.net_effect import changeset_of, version_ids_of
-from wakeline.registry.read.lookup import Standing, standings
+from wakeline.registry.read.lookup import LineageStatus, lineage_statuses
 from wakeline.registry.read.view import View
 from wakeline.runtime.runtime import Runtime
 from wakeline.threads.access import may_read
 from wakeline.threads.fold.entries import TurnEntry, thread_id_of
-from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.log.thread_log import ThreadLog
 from wakeline.tools.call.standalone import invocations
 
 K = TypeVar("K", bound=Hashable)
@@ -74,29 +74,29 @@ class Reader:
         except NotFound:
             return MAIN
 
-    async def turn(self, id: str) -> tuple[Journal, TurnEntry] | None:
+    async def turn(self, id: str) -> tuple[ThreadLog, TurnEntry] | None:
         """The turn that an id names or is within, if the caller may read it. Its journal may be someone else's."""
-        journal = await self._journals.load(thread_id_of(id))
-        turn = journal.transcript.turns.get(".".join(id.split(".", 2)[:2])) if journal else None
-        return (journal, turn) if journal and turn and may_read(self.principal, journal.thread, turn) else None
+        thread_log = await self._thread_logs.load(thread_id_of(id))
+        turn = thread_log.projection.turns.get(".".join(id.split(".", 2)[:2])) if thread_log else None
+        return (thread_log, turn) if thread_log and turn and may_read(self.principal, thread_log.thread, turn) else None
 
-    async def find_journal(self, thread_id: str) -> Journal | None:
+    async def find_thread_log(self, thread_id: str) -> ThreadLog | None:
         """The journal of a thread of the caller's."""
-        journal = await self._journals.load(thread_id)
-        return journal if journal and self.principal.owns(journal.thread.owner) else None
+        thread_log = await self._thread_logs.load(thread_id)
+        return thread_log if thread_log and self.principal.owns(thread_log.thread.owner) else None
 
-    async def journal(self, thread_id: str) -> Journal:
+    async def thread_log(self, thread_id: str) -> ThreadLog:
         """A thread's journal. Raises `NotFound`."""
-        if journal := await self.find_journal(thread_id):
-            return journal
+        if thread_log := await self.find_thread_log(thread_id):
+            return thread_log
         raise NotFound(f"There is no thread {thread_id[:100]!r}")
 
-    async def own_journal(self, thread_id: str) -> Journal:
+    async def own_thread_log(self, thread_id: str) -> ThreadLog:
         """The journal of a thread that a client can steer. Raises `NotFound` or `Invalid`."""
-        journal = await self.journal(thread_id)
-        if journal.thread.parent_call_id:
+        thread_log = await self.thread_log(thread_id)
+        if thread_log.thread.parent_call_id:
             raise Invalid("This is a sub-agent's thread. Act on the thread and the turn that called it")
-        return journal
+        return thread_log
 
     async def changesets(self, commits: Sequence[Commit]) -> list[Changeset]:
         """What each of these commits did."""
@@ -123,8 +123,8 @@ class Reader:
         return _loader(self.main.commits)
 
     @cached_property
-    def _journals(self) -> DataLoader[str, Journal | None]:
-        return _loader(lambda ids: self.runtime.hub.journals(self.main.tenant, ids))
+    def _thread_logs(self) -> DataLoader[str, ThreadLog | None]:
+        return _loader(lambda ids: self.runtime.hub.thread_logs(self.main.tenant, ids))
 
     @cached_property
     def invocations(self) -> DataLoader[str, tuple[ToolExecution, str] | None]:
@@ -132,15 +132,17 @@ class Reader:
         return _loader(lambda ids: invocations(self.main, ids))
 
     @cached_property
-    def standings(self) -> DataLoader[tuple[str, str, str | None], Standing | None]:
+    def lineage_statuses(self) -> DataLoader[tuple[str, str, str | None], LineageStatus | None]:
         """Lineages by branch, id and a hint at their root."""
 
-        async def read(keys: list[tuple[str, str, str | None]]) -> dict[tuple[str, str, str | None], Standing | None]:
+        async def read(
+            keys: list[tuple[str, str, str | None]],
+        ) -> dict[tuple[str, str, str | None], LineageStatus | None]:
             hints: dict[str, dict[str, str | None]] = defaultdict(dict)
             for branch_id, lineage_id, hint in keys:
                 hints[branch_id][lineage_id] = hint
             views = {id: await self.view(await self.readable_branch(id)) for id in hints}
-            found = {id: await standings(views[id], wanted) for id, wanted in hints.items()}
+            found = {id: await lineage_statuses(views[id], wanted) for id, wanted in hints.items()}
             return {key: found[key[0]].get(key[1]) for key in keys}
 
         return _loader(read)

@@ -15,7 +15,7 @@ from wakeline.schema.scalars import JSON
 from wakeline.schema.values import Continuation, Usage
 from wakeline.threads.access import may_decide
 from wakeline.threads.fold.entries import CallEntry, StepEntry, thread_id_of
-from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.log.thread_log import ThreadLog
 
 enums(StepKind, ToolStatus)
 
@@ -25,7 +25,7 @@ class StepExecution:
     """One reply of the model, with the tool calls that it made."""
 
     reader: Private[Reader]
-    journal: Private[Journal]
+    thread_log: Private[ThreadLog]
     entry: Private[StepEntry]
 
     @field
@@ -36,7 +36,7 @@ class StepExecution:
     @field
     def turn(self) -> links.Turn:
         """The turn that it is part of."""
-        return turns.Turn(reader=self.reader, journal=self.journal, entry=self.entry.turn)
+        return turns.Turn(reader=self.reader, thread_log=self.thread_log, entry=self.entry.turn)
 
     @field
     def number(self) -> int:
@@ -61,7 +61,7 @@ class StepExecution:
     @field
     def tool_executions(self) -> list[ToolExecution]:
         """Its calls, in the model's order."""
-        return [ToolExecution.of(self.reader, self.journal, call) for call in self.entry.calls]
+        return [ToolExecution.of(self.reader, self.thread_log, call) for call in self.entry.calls]
 
     @field
     def continuation(self) -> Continuation | None:
@@ -96,7 +96,7 @@ class ToolExecution:
     reader: Private[Reader]
     branch_id: Private[str]
     record: Private[records.ToolExecution]
-    within: Private[tuple[Journal, CallEntry] | None]
+    within: Private[tuple[ThreadLog, CallEntry] | None]
     id: ID = plain("Its id.")
     tool: str = plain("The tool's name.")
     arguments: JSON | None = plain("As given, references unresolved.")
@@ -115,10 +115,10 @@ class ToolExecution:
         )
 
     @classmethod
-    def of(cls, reader: Reader, journal: Journal, entry: CallEntry) -> ToolExecution:
+    def of(cls, reader: Reader, thread_log: ThreadLog, entry: CallEntry) -> ToolExecution:
         """A call in a step."""
-        execution = cls.alone(reader, entry.execution, journal.thread.branch_id)
-        execution.within = journal, entry
+        execution = cls.alone(reader, entry.execution, thread_log.thread.branch_id)
+        execution.within = thread_log, entry
         return execution
 
     @classmethod
@@ -130,7 +130,7 @@ class ToolExecution:
             found = await reader.invocations.load(id)
             return cls.alone(reader, *found) if found else None
         within = await reader.turn(id)
-        entry = within[0].transcript.calls.get(id) if within else None
+        entry = within[0].projection.calls.get(id) if within else None
         return cls.of(reader, within[0], entry) if within and entry else None
 
     async def _versions(self, ecs_ids: list[str]) -> list[links.Version]:
@@ -140,7 +140,7 @@ class ToolExecution:
     @field
     def step(self) -> StepExecution | None:
         """The step that made it. Null for toolInvoke."""
-        return self.within and StepExecution(reader=self.reader, journal=self.within[0], entry=self.within[1].step)
+        return self.within and StepExecution(reader=self.reader, thread_log=self.within[0], entry=self.within[1].step)
 
     @field
     def final_arguments(self) -> JSON | None:
@@ -189,5 +189,5 @@ class ToolExecution:
     async def child_thread(self) -> links.Thread | None:
         """For a call of a sub-agent, the thread that answered it."""
         child = self.within[1].child if self.within else None
-        journal = await self.reader.find_journal(child.thread_id) if child else None
-        return threads.Thread.of(self.reader, journal.thread, journal) if journal else None
+        thread_log = await self.reader.find_thread_log(child.thread_id) if child else None
+        return threads.Thread.of(self.reader, thread_log.thread, thread_log) if thread_log else None

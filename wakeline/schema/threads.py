@@ -16,7 +16,7 @@ from wakeline.schema.describe import enums, field, input_type, object_type, plai
 from wakeline.schema.reader import Reader
 from wakeline.schema.values import ThreadConfig, ThreadState, Usage
 from wakeline.threads.fold.entries import TurnEntry
-from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.log.thread_log import ThreadLog
 
 enums(MessageStatus, Role)
 
@@ -52,7 +52,7 @@ class Message:
     """One entry of a conversation."""
 
     reader: Private[Reader]
-    journal: Private[Journal]
+    thread_log: Private[ThreadLog]
     record: Private[message_records.Message]
     id: ID = plain("Its id, which text deltas name.")
     role: Role = plain("Who it is from.")
@@ -61,30 +61,30 @@ class Message:
     created_at: datetime = plain("When it began.")
 
     @classmethod
-    def of(cls, reader: Reader, journal: Journal, record: message_records.Message) -> Message:
+    def of(cls, reader: Reader, thread_log: ThreadLog, record: message_records.Message) -> Message:
         """A message of a thread."""
         return cls(
             reader=reader,
-            journal=journal,
+            thread_log=thread_log,
             record=record,
             id=ID(record.id),
             role=record.role,
             text=record.text or None,
             status=record.status,
-            created_at=journal.transcript.origins[record.id].at,
+            created_at=thread_log.projection.origins[record.id].at,
         )
 
     @classmethod
     def page(
-        cls, reader: Reader, journal: Journal, found: list[message_records.Message], *bounds: Any
+        cls, reader: Reader, thread_log: ThreadLog, found: list[message_records.Message], *bounds: Any
     ) -> Connection[Message]:
         """A page of a thread's messages, within `first`, `after`, `last` and `before`."""
-        return connections.of_list(found, lambda each: each.id, lambda each: cls.of(reader, journal, each), *bounds)
+        return connections.of_list(found, lambda each: each.id, lambda each: cls.of(reader, thread_log, each), *bounds)
 
     @field
     async def turn(self) -> links.Turn | None:
         """The turn that it is part of, which in a fork may be one of an earlier thread."""
-        turn_id = self.journal.transcript.origins[self.id].turn_id
+        turn_id = self.thread_log.projection.origins[self.id].turn_id
         return await turns.Turn.load(self.reader, turn_id) if turn_id else None
 
     @field
@@ -100,32 +100,35 @@ class Thread:
 
     reader: Private[Reader]
     record: Private[records.Thread]
-    opened: Private[tuple[Journal, int] | None]
+    opened: Private[tuple[ThreadLog, int] | None]
     id: ID = plain("Its id.")
     title: str | None = plain("What to call it in a list.")
     agent: str = plain("The name of its agent.")
     created_at: datetime = plain("When it was created.")
 
     @classmethod
-    def of(cls, reader: Reader, record: records.Thread, journal: Journal | None = None) -> Thread:
+    def of(cls, reader: Reader, record: records.Thread, thread_log: ThreadLog | None = None) -> Thread:
         """A stored thread. Its log is read only if a field needs it."""
         shown = {name: getattr(record, name) for name in ("id", "title", "agent", "created_at")}
-        if journal and (renamed := journal.transcript.settings.renamed):
+        if thread_log and (renamed := thread_log.projection.settings.renamed):
             shown["title"] = renamed.title
         if not reader.principal.owns(record.owner):  # An approver comes here from a turn, and sees no more of it.
-            shown["title"], journal = None, None
+            shown["title"], thread_log = None, None
         return cls(
-            reader=reader, record=record, opened=(journal, journal.transcript.last_seq) if journal else None, **shown
+            reader=reader,
+            record=record,
+            opened=(thread_log, thread_log.projection.last_seq) if thread_log else None,
+            **shown,
         )
 
-    async def _open(self) -> tuple[Journal, int]:
+    async def _open(self) -> tuple[ThreadLog, int]:
         """The journal, and its last seq before any field looked at it."""
-        journal = self.opened[0] if self.opened else await self.reader.journal(self.id)
-        self.opened = self.opened or (journal, journal.transcript.last_seq)
+        thread_log = self.opened[0] if self.opened else await self.reader.thread_log(self.id)
+        self.opened = self.opened or (thread_log, thread_log.projection.last_seq)
         return self.opened
 
-    def _turn(self, journal: Journal, entry: TurnEntry) -> links.Turn:
-        return turns.Turn(reader=self.reader, journal=journal, entry=entry)
+    def _turn(self, thread_log: ThreadLog, entry: TurnEntry) -> links.Turn:
+        return turns.Turn(reader=self.reader, thread_log=thread_log, entry=entry)
 
     @field
     async def last_seq(self) -> int:
@@ -135,18 +138,18 @@ class Thread:
     @field
     async def active_turn(self) -> links.Turn | None:
         """The turn that is running, or is next."""
-        journal, _ = await self._open()
-        return next((self._turn(journal, entry) for entry in journal.transcript.open_turns), None)
+        thread_log, _ = await self._open()
+        return next((self._turn(thread_log, entry) for entry in thread_log.projection.open_turns), None)
 
     @field
     async def turns(
         self, first: int | None = None, after: str | None = None, last: int | None = None, before: str | None = None
     ) -> Connection[links.Turn]:
         """Oldest first; last and before page from the end."""
-        journal, _ = await self._open()
-        entries = list(journal.transcript.turns.values())
+        thread_log, _ = await self._open()
+        entries = list(thread_log.projection.turns.values())
         return connections.of_list(
-            entries, lambda e: e.id, lambda e: self._turn(journal, e), first, after, last, before
+            entries, lambda e: e.id, lambda e: self._turn(thread_log, e), first, after, last, before
         )
 
     @field
@@ -154,14 +157,14 @@ class Thread:
         self, first: int | None = None, after: str | None = None, last: int | None = None, before: str | None = None
     ) -> Connection[Message]:
         """Oldest first, with the one that is being streamed and those of queued turns."""
-        journal, _ = await self._open()
-        return Message.page(self.reader, journal, journal.transcript.messages(), first, after, last, before)
+        thread_log, _ = await self._open()
+        return Message.page(self.reader, thread_log, thread_log.projection.messages(), first, after, last, before)
 
     @field
     async def attachments(self) -> list[Attachment]:
         """The entities that its model is shown."""
-        attached, branch_id = dict((await self._open())[0].transcript.attachments), self.record.branch_id
-        found = await self.reader.standings.load_many([(branch_id, id, None) for id in attached.values()])
+        attached, branch_id = dict((await self._open())[0].projection.attachments), self.record.branch_id
+        found = await self.reader.lineage_statuses.load_many([(branch_id, id, None) for id in attached.values()])
         return [
             Attachment(handle=handle, lineage=lineages.Lineage.of(self.reader, branch_id, standing))
             for handle, standing in zip(attached, found, strict=True)
@@ -171,17 +174,17 @@ class Thread:
     @field
     async def config(self) -> ThreadConfig:
         """What it has in place of its agent's settings."""
-        return ThreadConfig.of((await self._open())[0].transcript.settings.config)
+        return ThreadConfig.of((await self._open())[0].projection.settings.config)
 
     @field
     async def state(self) -> ThreadState | None:
         """The app's own data for it. Null until some is set."""
-        return ThreadState.of((await self._open())[0].transcript.settings.state)
+        return ThreadState.of((await self._open())[0].projection.settings.state)
 
     @field
     async def modes(self) -> list[str]:
         """The modes that it is in. The last is on top."""
-        return [each.mode for each in (await self._open())[0].transcript.settings.modes]
+        return [each.mode for each in (await self._open())[0].projection.settings.modes]
 
     @field
     async def branch(self) -> links.Branch | None:
@@ -191,10 +194,10 @@ class Thread:
     @field
     async def forked_from(self) -> Thread | None:
         """The thread that it goes on from, unless that was deleted."""
-        journal = await self.reader.find_journal(self.record.ancestors[-1]) if self.record.ancestors else None
-        return Thread.of(self.reader, journal.thread, journal) if journal else None
+        thread_log = await self.reader.find_thread_log(self.record.ancestors[-1]) if self.record.ancestors else None
+        return Thread.of(self.reader, thread_log.thread, thread_log) if thread_log else None
 
     @field
     async def usage(self) -> Usage:
         """The tokens of all its turns."""
-        return Usage.of((await self._open())[0].transcript.usage)
+        return Usage.of((await self._open())[0].projection.usage)

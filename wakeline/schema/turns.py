@@ -17,7 +17,7 @@ from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.values import Usage
 from wakeline.threads.fold.entries import StepEntry, TurnEntry
-from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.log.thread_log import ThreadLog
 
 enums(TurnStatus)
 
@@ -27,14 +27,14 @@ class Turn:
     """A message, and the steps that the agent takes to answer it."""
 
     reader: Private[Reader]
-    journal: Private[Journal]
+    thread_log: Private[ThreadLog]
     entry: Private[TurnEntry]
 
     @classmethod
     async def load(cls, reader: Reader, id: str) -> Turn | None:
         """The turn with an id, if there is one."""
         found = await reader.turn(id)
-        return cls(reader=reader, journal=found[0], entry=found[1]) if found and found[1].id == id else None
+        return cls(reader=reader, thread_log=found[0], entry=found[1]) if found and found[1].id == id else None
 
     @classmethod
     async def require(cls, reader: Reader, id: str) -> Turn:
@@ -55,7 +55,7 @@ class Turn:
     @field
     def thread(self) -> links.Thread:
         """The thread that it is part of."""
-        return threads.Thread.of(self.reader, self.journal.thread, self.journal)
+        return threads.Thread.of(self.reader, self.thread_log.thread, self.thread_log)
 
     @field
     def status(self) -> TurnStatus:
@@ -92,7 +92,7 @@ class Turn:
         """Oldest first."""
 
         def make(entry: StepEntry) -> links.StepExecution:
-            return steps.StepExecution(reader=self.reader, journal=self.journal, entry=entry)
+            return steps.StepExecution(reader=self.reader, thread_log=self.thread_log, entry=entry)
 
         return connections.of_list(self.entry.steps, lambda entry: entry.id, make, first, after)
 
@@ -101,9 +101,9 @@ class Turn:
         self, first: int | None = None, after: str | None = None, last: int | None = None, before: str | None = None
     ) -> Connection[links.Message]:
         """Those of its thread's messages that are part of it, oldest first."""
-        transcript = self.journal.transcript
-        found = [each for each in transcript.messages() if transcript.origins[each.id].turn_id == self.entry.id]
-        return threads.Message.page(self.reader, self.journal, found, first, after, last, before)
+        projection = self.thread_log.projection
+        found = [each for each in projection.messages() if projection.origins[each.id].turn_id == self.entry.id]
+        return threads.Message.page(self.reader, self.thread_log, found, first, after, last, before)
 
     @field
     async def commits(self) -> list[links.Commit]:
@@ -114,12 +114,12 @@ class Turn:
     async def changes(self) -> list[links.Change]:
         """The net effect of its commits."""
         found = net_changes(await self.reader.changesets(await self.commit_records()), self.reader.catalog)
-        return commits.Change.all(self.reader, self.journal.thread.branch_id, found)
+        return commits.Change.all(self.reader, self.thread_log.thread.branch_id, found)
 
     @field
     def pending_approvals(self) -> list[links.Approval]:
         """What it waits for."""
-        return [approvals.Approval.of(self.reader, self.journal, each) for each in self.entry.pending_approvals]
+        return [approvals.Approval.of(self.reader, self.thread_log, each) for each in self.entry.pending_approvals]
 
     @field
     async def reverted_by(self) -> links.Commit | None:

@@ -7,7 +7,7 @@ from dotenv import load_dotenv
 from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from wakeline.entities.codec.validation import misfit_of
+from wakeline.entities.codec.validation import field_error_of
 from wakeline.errors import SetupError
 from wakeline.limits import Limits, flag
 from wakeline.runtime.runtime import LEASE_SECONDS, THREAD_CACHE_MB
@@ -60,4 +60,4 @@ def read_settings(**flags: Any) -> Settings:
         return Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         name = str(error.errors()[0]["loc"][0])
-        raise SetupError(f"{flag(name)} (WAKELINE_{name.upper()}): {misfit_of(error, None).reason}") from None
+        raise SetupError(f"{flag(name)} (WAKELINE_{name.upper()}): {field_error_of(error, None).reason}") from None

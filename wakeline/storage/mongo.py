@@ -24,7 +24,7 @@ from wakeline.storage.mongo_changes import Pace, changes
 from wakeline.storage.mongo_driver import Client, Database, MongoDriver, awaited, close_client, in_one_hop, new_client
 from wakeline.storage.mongo_errors import FAULTS, cause_of, is_outage, translated, without_secrets
 from wakeline.storage.mongo_writes import Writer
-from wakeline.storage.store import PATIENCE, Address, Batch, Query, R, Urgent, always
+from wakeline.storage.store import OUTAGE_TIMEOUT, Address, Batch, Query, R, Urgent, always
 
 logger = logging.getLogger("wakeline")
 T = TypeVar("T")
@@ -150,7 +150,7 @@ class MongoStore:
         assert database is not None
         try:
             return await self._persist(
-                lambda: work(database), max(self._timeout, PATIENCE.get()) if seconds is None else seconds
+                lambda: work(database), max(self._timeout, OUTAGE_TIMEOUT.get()) if seconds is None else seconds
             )
         except FAULTS as error:
             if is_outage(error):

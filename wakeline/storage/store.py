@@ -13,7 +13,7 @@ from wakeline.records.threads import Append
 
 R = TypeVar("R", bound=Record)
 WATCHED: tuple[type[Record], ...] = (Append, Commit, PendingApproval)
-PATIENCE: ContextVar[float] = ContextVar("wakeline_patience", default=0)
+OUTAGE_TIMEOUT: ContextVar[float] = ContextVar("wakeline_patience", default=0)
 """Seconds of an outage that this task would sooner wait out than get `Unavailable`, if that is more than usual."""
 Urgent = Callable[[], bool]
 

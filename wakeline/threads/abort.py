@@ -10,31 +10,31 @@ from wakeline.records.approvals import ApprovalStatus
 from wakeline.records.executions import Continuation, Outcome, StepKind, StopReason, ToolStatus
 from wakeline.records.messages import MessageStatus
 from wakeline.threads.fold.entries import CallEntry
-from wakeline.threads.log.thread_log import Journal, read_journal
-from wakeline.threads.log.turn_writer import TurnLog
+from wakeline.threads.log.thread_log import ThreadLog, read_thread_log
+from wakeline.threads.log.turn_writer import TurnWriter
 
 
-def state_of(turn_log: TurnLog) -> AgentState:
+def state_of(turn_writer: TurnWriter) -> AgentState:
     """The state in which a new holder finds a turn."""
-    turn = turn_log.turn
+    turn = turn_writer.turn
     ends = [step.end for step in turn.steps if step.end]
     failed = sum(1 for _ in takewhile(lambda end: end.failed, reversed(ends)))
-    state = with_progress(AgentState(), turn_log).with_(step_count=len(ends), failed_steps=failed)
+    state = with_progress(AgentState(), turn_writer).with_(step_count=len(ends), failed_steps=failed)
     if turn.signals or turn.metadata or turn.continuation_requested:
         requested = turn.continuation_requested and turn.open_step is not None
         state = state.with_(signals=turn.signals, metadata=turn.metadata, continuation_requested=requested)
     return state
 
 
-def with_progress(state: AgentState, turn_log: TurnLog) -> AgentState:
+def with_progress(state: AgentState, turn_writer: TurnWriter) -> AgentState:
     """A state with the messages, usage and open step of a log in which nothing waits to be written."""
-    turn_log.resync()
-    turn_log.append()
-    state = replace(state, messages=turn_log.history, usage=turn_log.turn.usage)
-    if (step := turn_log.turn.open_step) is None:
+    turn_writer.resync()
+    turn_writer.append()
+    state = replace(state, messages=turn_writer.history, usage=turn_writer.turn.usage)
+    if (step := turn_writer.turn.open_step) is None:
         return state
     current = Step(step.id, step.number, step.started_at, tuple(step.replies), step.usage, step.cut_off)
-    executions = (turn_log.journal.transcript.calls[call.id].execution for call in current.calls)
+    executions = (turn_writer.thread_log.projection.calls[call.id].execution for call in current.calls)
     return replace(state, current_step=current, current_tool_executions=tuple(e for e in executions if e.outcome))
 
 
@@ -43,22 +43,22 @@ def cancelled(why: str) -> Outcome:
     return Outcome(ToolStatus.CANCELLED, error=f"{why} It changed no entity.")
 
 
-async def close_step(turn_log: TurnLog, outcome: Outcome) -> None:
+async def close_step(turn_writer: TurnWriter, outcome: Outcome) -> None:
     """End what a step left open: keep the text that was streamed, and give each call its one result."""
-    await turn_log.flush()
-    if step := turn_log.turn.open_step:
+    await turn_writer.flush()
+    if step := turn_writer.turn.open_step:
         if (partial := step.partial) and partial.text:
-            turn_log.add(
+            turn_writer.add(
                 log.Replied(message=replace(partial, text="", status=MessageStatus.INTERRUPTED), streamed=True)
             )
-        await close_calls(turn_log, step.calls, outcome)
+        await close_calls(turn_writer, step.calls, outcome)
 
 
-async def close_calls(turn_log: TurnLog, calls: Sequence[CallEntry], outcome: Outcome) -> None:
+async def close_calls(turn_writer: TurnWriter, calls: Sequence[CallEntry], outcome: Outcome) -> None:
     """Give this outcome to those of some calls that have none, and end their approvals and sub-agents."""
-    turn_id = turn_log.turn.id
+    turn_id = turn_writer.turn.id
     for entry in calls:
-        await stop_child(turn_log, entry, outcome)
+        await stop_child(turn_writer, entry, outcome)
 
     def closing() -> Iterator[log.LogRecord]:
         for entry in calls:
@@ -71,16 +71,16 @@ async def close_calls(turn_log: TurnLog, calls: Sequence[CallEntry], outcome: Ou
                     turn_id=turn_id, call_id=entry.call.id, outcome=own if entry.child else outcome
                 )
 
-    await turn_log.flush(lambda _: list(closing()))
+    await turn_writer.flush(lambda _: list(closing()))
 
 
-async def stop_child(turn_log: TurnLog, entry: CallEntry, outcome: Outcome) -> None:
+async def stop_child(turn_writer: TurnWriter, entry: CallEntry, outcome: Outcome) -> None:
     """End the sub-agent's turn of a call that has no result, with this outcome for its own calls."""
     if entry.child and entry.execution.outcome is None:
-        journal = turn_log.journal
-        if child := await read_journal(journal.store, journal.thread.tenant, entry.child.thread_id):
+        thread_log = turn_writer.thread_log
+        if child := await read_thread_log(thread_log.store, thread_log.thread.tenant, entry.child.thread_id):
             await abandon_turn(child, StopReason.USER_REQUESTED, None, outcome)
-            turn_log.add(report_of(entry.call.id, child))
+            turn_writer.add(report_of(entry.call.id, child))
 
 
 def withdrawals(entry: CallEntry) -> list[log.LogRecord]:
@@ -92,37 +92,39 @@ def withdrawals(entry: CallEntry) -> list[log.LogRecord]:
     ]
 
 
-async def abandon_turn(journal: Journal, reason: StopReason, error: str | None, outcome: Outcome) -> None:
+async def abandon_turn(thread_log: ThreadLog, reason: StopReason, error: str | None, outcome: Outcome) -> None:
     """Take a thread's turn over and end it, without running any of the app's code."""
-    if journal.transcript.waiting:
-        await journal.append(lambda now: [log.CancelRequested(turn_id=turn.id) for turn in now.open_turns[:1]])
-    if turn_log := await TurnLog.claim(journal, take_over=True):
-        await end_turn(turn_log, reason, error, outcome)
+    if thread_log.projection.waiting:
+        await thread_log.append(lambda now: [log.CancelRequested(turn_id=turn.id) for turn in now.open_turns[:1]])
+    if turn_writer := await TurnWriter.claim(thread_log, take_over=True):
+        await end_turn(turn_writer, reason, error, outcome)
 
 
-async def end_turn(turn_log: TurnLog, reason: StopReason, error: str | None, outcome: Outcome) -> None:
+async def end_turn(turn_writer: TurnWriter, reason: StopReason, error: str | None, outcome: Outcome) -> None:
     """End a turn where it stands, with the events that any other ends with."""
     try:
-        await close_step(turn_log, outcome)
-        if step := turn_log.turn.open_step:
+        await close_step(turn_writer, outcome)
+        if step := turn_writer.turn.open_step:
             number = step.number
-            turn_log.add(log.ContinuationEvaluated(step_number=number, continuation=Continuation(False, reason, error)))
-            turn_log.add(log.StateUpdated(step_count=number, usage=turn_log.turn.usage))
-            turn_log.add(log.StepCompleted(step_number=number, kind=StepKind.ERROR if error else None, error=error))
-        turn_log.add(log.TurnFinished(stop_reason=reason, error=error))
-        await turn_log.flush()
+            turn_writer.add(
+                log.ContinuationEvaluated(step_number=number, continuation=Continuation(False, reason, error))
+            )
+            turn_writer.add(log.StateUpdated(step_count=number, usage=turn_writer.turn.usage))
+            turn_writer.add(log.StepCompleted(step_number=number, kind=StepKind.ERROR if error else None, error=error))
+        turn_writer.add(log.TurnFinished(stop_reason=reason, error=error))
+        await turn_writer.flush()
     finally:
-        await turn_log.close()
+        await turn_writer.close()
 
 
-def report_of(call_id: str, child: Journal) -> log.ChildReported:
+def report_of(call_id: str, child: ThreadLog) -> log.ChildReported:
     """What a sub-agent's thread has done so far."""
-    transcript = child.transcript
+    projection = child.projection
     return log.ChildReported(
         call_id=call_id,
         thread_id=child.thread.id,
-        commit_ids=tuple(transcript.commit_ids),
-        read_roots=tuple(sorted(transcript.read_roots)),
-        usage=transcript.usage,
-        external=any(call.execution.external for call in transcript.calls.values()),
+        commit_ids=tuple(projection.commit_ids),
+        read_roots=tuple(sorted(projection.read_roots)),
+        usage=projection.usage,
+        external=any(call.execution.external for call in projection.calls.values()),
     )

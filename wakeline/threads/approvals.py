@@ -4,24 +4,24 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pydantic_core import to_json
+import pydantic_core
 
-from wakeline.entities.codec.validation import brief
+from wakeline.entities.codec.validation import short_repr
 from wakeline.entities.values.scalars import MASK
-from wakeline.errors import AlreadyDecided, Forbidden, Invalid, about
+from wakeline.errors import AlreadyDecided, Forbidden, Invalid, errors_under
 from wakeline.records import log
 from wakeline.records.approvals import ApprovalStatus
 from wakeline.records.principal import Principal
 from wakeline.records.record import now
 from wakeline.records.text import require_size, require_text, well_formed
-from wakeline.registry.edit.unit_of_work import Workspace
+from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.registry.read.policy import READ_ALL
 from wakeline.registry.read.view import View
 from wakeline.threads.access import may_decide
 from wakeline.threads.fold.entries import ApprovalEntry
 from wakeline.threads.fold.handles import Handles
-from wakeline.threads.fold.projection import Transcript
-from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.fold.projection import ThreadProjection
+from wakeline.threads.log.thread_log import ThreadLog
 from wakeline.tools.call.approval_request import shown_arguments
 from wakeline.tools.call.arguments import bind
 from wakeline.tools.define.tool import Tool
@@ -40,7 +40,7 @@ async def edits_of(
     arguments: Any,
     tools: Mapping[str, Tool[..., Any]],
     view: View,
-    journal: Journal,
+    thread_log: ThreadLog,
     approver: Principal | None = None,
 ) -> Edits | None:
     """Those of an approver's arguments that differ from the call's. Raises `Invalid` or `NotFound` if they do not fit.
@@ -49,7 +49,7 @@ async def edits_of(
     the requester's, so naming a root that the `approver` has not been shown and cannot read raises `Forbidden`.
     """
     if not isinstance(arguments, Mapping):
-        raise Invalid(f"The arguments must be a JSON object, not {brief(arguments)}", ["arguments"])
+        raise Invalid(f"The arguments must be a JSON object, not {short_repr(arguments)}", ["arguments"])
     shown = entry.request.resolved_arguments, entry.approval.call.arguments
     edits = {
         name: value
@@ -60,7 +60,7 @@ async def edits_of(
         return None
     if entry.request.changes:
         raise Invalid("This tool has already run, so its arguments cannot change. Reject it instead", ["arguments"])
-    require_size("The arguments", len(to_json(edits)), "arguments")
+    require_size("The arguments", len(pydantic_core.to_json(edits)), "arguments")
     theirs = replace(view, principal=approver or view.principal)
     limited = theirs.principal.user != view.principal.user and theirs.unrestricted is not theirs
     if not entry.pending or entry.request.relayed or (tool := tools.get(entry.call.call.tool)) is None:
@@ -68,28 +68,28 @@ async def edits_of(
             theirs.principal.require(READ_ALL)
         # A sub-agent's tool, or one that a scope added, checks them when it runs.
         return Edits(edits, {name: MASK for name in edits if _hides_secret(shown[0].get(name), edits[name])})
-    space = Workspace(view)
-    with about("arguments"):
+    unit = UnitOfWork(view)
+    with errors_under("arguments"):
         try:
-            bound = await bind(tool, entry.request.pinned_arguments | edits, space, Handles(journal.transcript))
+            bound = await bind(tool, entry.request.pinned_arguments | edits, unit, Handles(thread_log.projection))
         finally:  # An error can quote what a reference stood for.
             if limited:
-                await _require_readable(space, entry, theirs)
+                await _require_readable(unit, entry, theirs)
     after = shown_arguments(tool, bound)
     return Edits(edits, {name: after[name] for name in edits if _hides_secret(after[name], edits[name])})
 
 
-async def _require_readable(space: Workspace, entry: ApprovalEntry, approver: View) -> None:
+async def _require_readable(unit: UnitOfWork, entry: ApprovalEntry, approver: View) -> None:
     shown = entry.request.inputs
-    read = {each.node.ecs_id for id, each in space.heads.items() if all(id != it.lineage_id for it in shown)}
-    read |= space.history.keys() - {each.ecs_id for each in shown}
+    read = {each.node.ecs_id for id, each in unit.heads.items() if all(id != it.lineage_id for it in shown)}
+    read |= unit.history.keys() - {each.ecs_id for each in shown}
     if read - (await approver.versions(read)).keys():
         raise Forbidden("The arguments name an entity that you cannot read. Leave it out, or reject the call")
 
 
 def _hides_secret(shown: Any, given: Any) -> bool:
     """Text that names an entity gives away none of its secrets."""
-    return bool(shown == MASK) or (isinstance(given, dict | list) and MASK.encode() in to_json(shown))
+    return bool(shown == MASK) or (isinstance(given, dict | list) and MASK.encode() in pydantic_core.to_json(shown))
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -101,9 +101,9 @@ def _same(a: Any, b: Any) -> bool:
     return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
 
 
-def require_may_decide(principal: Principal, journal: Journal, entry: ApprovalEntry) -> None:
+def require_may_decide(principal: Principal, thread_log: ThreadLog, entry: ApprovalEntry) -> None:
     """Raise `Forbidden` unless an approval is this caller's to decide."""
-    if not may_decide(principal, journal.thread, entry.approval):
+    if not may_decide(principal, thread_log.thread, entry.approval):
         scope = entry.approval.approver
         who = "its thread's creator"
         who = f"someone with the scope {scope}, other than its requester and {who}," if scope else who
@@ -111,7 +111,7 @@ def require_may_decide(principal: Principal, journal: Journal, entry: ApprovalEn
 
 
 async def decide_approval(
-    journal: Journal,
+    thread_log: ThreadLog,
     entry: ApprovalEntry,
     principal: Principal,
     approve: bool,
@@ -119,13 +119,13 @@ async def decide_approval(
     edits: Edits | None = None,
 ) -> None:
     """Store a decision. The same one again changes nothing, and any other raises `AlreadyDecided`."""
-    require_may_decide(principal, journal, entry)
+    require_may_decide(principal, thread_log, entry)
     require_text("" if reason is None else reason, "reason")
     arguments, masked = edits or (None, {})
     turn, status = entry.call.step.turn, ApprovalStatus.APPROVED if approve else ApprovalStatus.REJECTED
 
-    def decide(transcript: Transcript) -> list[log.LogRecord]:
-        if (expired := _expired(transcript)) and entry.approval.id in expired:
+    def decide(projection: ThreadProjection) -> list[log.LogRecord]:
+        if (expired := _expired(projection)) and entry.approval.id in expired:
             return list(expired.values())
         if not entry.pending or turn.cancel_requested:
             return []
@@ -141,7 +141,7 @@ async def decide_approval(
             )
         ]
 
-    await journal.append(decide)
+    await thread_log.append(decide)
     held = entry.approval
     if (held.status, entry.edited_arguments) != (status, arguments):
         how = "cancelled with its turn" if entry.pending else held.status.value
@@ -150,15 +150,15 @@ async def decide_approval(
         raise AlreadyDecided(f"This approval is already {how}{by}{other}. That holds, and nothing was changed")
 
 
-async def expire_approvals(journal: Journal) -> None:
+async def expire_approvals(thread_log: ThreadLog) -> None:
     """Record the end of those of a thread's approvals whose time is up."""
-    await journal.append(lambda transcript: list(_expired(transcript).values()))
+    await thread_log.append(lambda projection: list(_expired(projection).values()))
 
 
-def _expired(transcript: Transcript) -> dict[str, log.LogRecord]:
+def _expired(projection: ThreadProjection) -> dict[str, log.LogRecord]:
     return {
         approval.id: log.ApprovalDecided(turn_id=turn.id, approval_id=approval.id, status=ApprovalStatus.EXPIRED)
-        for turn in transcript.open_turns[:1]
+        for turn in projection.open_turns[:1]
         for approval in (entry.approval for entry in turn.pending_approvals)
         if approval.expires_at and approval.expires_at <= now()
     }

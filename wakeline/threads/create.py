@@ -8,7 +8,7 @@ from typing import Any
 
 from wakeline.entities.references import HANDLE, UUID
 from wakeline.entities.values.entity import new_id
-from wakeline.errors import Busy, Invalid, LimitExceeded, NotFound, about
+from wakeline.errors import Busy, Invalid, LimitExceeded, NotFound, errors_under
 from wakeline.limits import require_within
 from wakeline.records import log
 from wakeline.records.executions import StopReason, TurnStatus
@@ -17,12 +17,12 @@ from wakeline.records.record import now
 from wakeline.records.text import require_text
 from wakeline.records.threads import Thread
 from wakeline.registry.branches.branches import new_branch
-from wakeline.registry.read.lookup import standings
+from wakeline.registry.read.lookup import lineage_statuses
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Address, Batch, Stale, Update
 from wakeline.threads.fold.entries import TurnEntry
-from wakeline.threads.fold.projection import Transcript
-from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.fold.projection import ThreadProjection
+from wakeline.threads.log.thread_log import ThreadLog
 
 MAX_TITLE_LENGTH = 1_000
 
@@ -65,7 +65,7 @@ async def create_thread(
         attached=list(set(attach.values())),
     )
     try:
-        await view.store.write(Journal(view.store, thread).beginning(records) + Batch(inserts=[*branches]))
+        await view.store.write(ThreadLog(view.store, thread).beginning(records) + Batch(inserts=[*branches]))
     except Stale:
         existing = (await view.store.get(Thread, view.tenant, [thread.id])).get(thread.id)
         if existing is None or existing.deleted or (existing.agent, existing.owner) != (agent, thread.owner):
@@ -83,8 +83,8 @@ def require_title(title: str | None) -> None:
 
 async def attaching(view: View, attach: Mapping[str, str]) -> list[log.LogRecord]:
     """The records that attach these lineages by handle. Raises `Invalid` or `NotFound`."""
-    found = await standings(view, dict.fromkeys(attach.values())) if attach else {}
-    with about("attach"):
+    found = await lineage_statuses(view, dict.fromkeys(attach.values())) if attach else {}
+    with errors_under("attach"):
         for handle, lineage_id in attach.items():
             if not HANDLE.fullmatch(handle):
                 fix = "Use up to 64 letters, digits and underscores, starting with a letter, and leave out the @"
@@ -96,11 +96,11 @@ async def attaching(view: View, attach: Mapping[str, str]) -> list[log.LogRecord
     return [log.Attached(handle=handle, lineage_id=lineage_id) for handle, lineage_id in attach.items()]
 
 
-async def update_thread(journal: Journal, records: Sequence[log.LogRecord]) -> None:
+async def update_thread(thread_log: ThreadLog, records: Sequence[log.LogRecord]) -> None:
     """Store records from outside any turn, and keep what lists show of the thread in step with them."""
     while True:
-        transcript, listed = journal.transcript, dict[str, Any]()
-        before, attachments = dict(transcript.attachments), dict(transcript.attachments)
+        projection, listed = thread_log.projection, dict[str, Any]()
+        before, attachments = dict(projection.attachments), dict(projection.attachments)
         for record in records:
             if isinstance(record, log.Renamed):
                 listed["title"] = record.title
@@ -109,19 +109,19 @@ async def update_thread(journal: Journal, records: Sequence[log.LogRecord]) -> N
                 attachments |= {record.handle: record.lineage_id} if isinstance(record, log.Attached) else {}
                 listed["attached"] = list(set(attachments.values()))
 
-        def decide(now: Transcript, before: dict[str, str] = before) -> Sequence[log.LogRecord]:
+        def decide(now: ThreadProjection, before: dict[str, str] = before) -> Sequence[log.LogRecord]:
             if now.attachments != before:
                 raise Stale
             return records
 
         with suppress(Stale):
-            return await journal.append(
-                decide, Batch(updates=[Update(Address.of(journal.thread), {}, listed)] if listed else [])
+            return await thread_log.append(
+                decide, Batch(updates=[Update(Address.of(thread_log.thread), {}, listed)] if listed else [])
             )
 
 
 async def queue_turn(
-    journal: Journal,
+    thread_log: ThreadLog,
     principal: Principal,
     message: str | None,
     key: str | None = None,
@@ -134,28 +134,28 @@ async def queue_turn(
     """
     for text, field in ((message, "message"), (key, "idempotencyKey")):
         require_text(text or "", field)
-    turn_id = f"{journal.thread.id}.{secrets.token_hex(6)}"
+    turn_id = f"{thread_log.thread.id}.{secrets.token_hex(6)}"
 
-    def decide(transcript: Transcript) -> list[log.LogRecord]:
-        if key in transcript.turns_by_key:
+    def decide(projection: ThreadProjection) -> list[log.LogRecord]:
+        if key in projection.turns_by_key:
             return []
         queued = log.TurnQueued(turn_id=turn_id, input=message, principal=principal, idempotency_key=key, **details)
         if when_busy in (BusyPolicy.INTERRUPT, BusyPolicy.ROLLBACK):
             by = principal.user if when_busy is BusyPolicy.ROLLBACK else None
-            return [*(record for turn in transcript.open_turns for record in _cancelling(turn, by)), queued]
-        if when_busy is BusyPolicy.REJECT and transcript.open_turns:
+            return [*(record for turn in projection.open_turns for record in _cancelling(turn, by)), queued]
+        if when_busy is BusyPolicy.REJECT and projection.open_turns:
             raise Busy("This thread has a turn that has not finished. Wait for it, or send with another whenBusy")
-        waiting = sum(turn.status is TurnStatus.QUEUED for turn in transcript.open_turns)
+        waiting = sum(turn.status is TurnStatus.QUEUED for turn in projection.open_turns)
         require_within("max_queued_turns", waiting + 1, "This would queue {} turns", "Wait for some, or cancel them")
         return [queued]
 
-    await journal.append(decide)
-    return journal.transcript.turns[turn_id] if key is None else journal.transcript.turns_by_key[key]
+    await thread_log.append(decide)
+    return thread_log.projection.turns[turn_id] if key is None else thread_log.projection.turns_by_key[key]
 
 
-async def cancel_turn(journal: Journal, turn: TurnEntry) -> None:
+async def cancel_turn(thread_log: ThreadLog, turn: TurnEntry) -> None:
     """End a turn that has not started, or tell its holder to. A finished turn stays as it is."""
-    await journal.append(lambda _: _cancelling(turn))
+    await thread_log.append(lambda _: _cancelling(turn))
 
 
 def _cancelling(turn: TurnEntry, rollback_by: str | None = None) -> list[log.LogRecord]:

@@ -7,23 +7,25 @@ from wakeline.records.threads import Append, Lease, Thread, split_append_id
 from wakeline.registry.branches.branches import discard_branch
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Address, Batch, Query, Store, Update, Where
-from wakeline.threads.log.thread_log import Journal, log_range, read_journal
+from wakeline.threads.log.thread_log import ThreadLog, log_range, read_thread_log
 
 _PAGE = 200
 
 
-async def delete_thread(view: View, journal: Journal) -> None:
+async def delete_thread(view: View, thread_log: ThreadLog) -> None:
     """Stop a thread for good and erase its log. If that is cut short, its lease has another server finish it."""
-    await _delete_children(view, journal)
-    gone = Update(Address.of(journal.thread), {}, {"deleted": True, "title": None, "attached": []})
-    await journal.append(lambda transcript: [] if transcript.deleted else [log.ThreadDeleted()], Batch(updates=[gone]))
-    await _delete_children(view, journal)  # Its turn may have called more sub-agents until now.
-    await erase_thread(view, journal.thread)
+    await _delete_children(view, thread_log)
+    gone = Update(Address.of(thread_log.thread), {}, {"deleted": True, "title": None, "attached": []})
+    await thread_log.append(
+        lambda projection: [] if projection.deleted else [log.ThreadDeleted()], Batch(updates=[gone])
+    )
+    await _delete_children(view, thread_log)  # Its turn may have called more sub-agents until now.
+    await erase_thread(view, thread_log.thread)
 
 
-async def _delete_children(view: View, journal: Journal) -> None:
-    for call in list(journal.transcript.calls.values()):
-        if call.child and (child := await read_journal(view.store, view.tenant, call.child.thread_id)):
+async def _delete_children(view: View, thread_log: ThreadLog) -> None:
+    for call in list(thread_log.projection.calls.values()):
+        if call.child and (child := await read_thread_log(view.store, view.tenant, call.child.thread_id)):
             await delete_thread(view, child)
 
 

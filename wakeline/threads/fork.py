@@ -13,16 +13,16 @@ from wakeline.registry.commit.commit import ATTEMPTS, Contended
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Address, Batch, Query, Stale, Update
 from wakeline.threads.fold.entries import StepEntry
-from wakeline.threads.fold.projection import Transcript
-from wakeline.threads.log.thread_log import Journal, catch_up, log_range
+from wakeline.threads.fold.projection import ThreadProjection
+from wakeline.threads.log.thread_log import ThreadLog, catch_up, log_range
 
 
 async def fork_thread(
-    view: View, parent: Journal, step: StepEntry | None = None, *, id: str | None = None, branch: Branch | None = None
-) -> Journal:
+    view: View, parent: ThreadLog, step: StepEntry | None = None, *, id: str | None = None, branch: Branch | None = None
+) -> ThreadLog:
     """Fork after a step or at the end, onto a new branch that has the thread's roots as they were then."""
     view = await view.on(parent.thread.branch_id)
-    seq, branch = _last_seq(parent.transcript, step), branch or new_branch(view)
+    seq, branch = _last_seq(parent.projection, step), branch or new_branch(view)
     thread = replace(
         parent.thread,
         id=id or new_id(),
@@ -32,17 +32,17 @@ async def fork_thread(
         created_at=now(),
         branch_id=branch.id,
         ancestors=[*parent.thread.ancestors, parent.thread.id],
-        fork_seqs=[*parent.thread.fork_seqs, parent.transcript.last_seq if seq is None else seq],
+        fork_seqs=[*parent.thread.fork_seqs, parent.projection.last_seq if seq is None else seq],
     )
-    await catch_up([fork := Journal(view.store, thread)])
+    await catch_up([fork := ThreadLog(view.store, thread)])
     fork.thread = replace(
         thread,
-        title=renamed.title if (renamed := fork.transcript.settings.renamed) else thread.title,
-        attached=list(set(fork.transcript.attachments.values())),
+        title=renamed.title if (renamed := fork.projection.settings.renamed) else thread.title,
+        attached=list(set(fork.projection.attachments.values())),
     )
     order = None if seq is None else await _order_of(view, parent.thread, seq)
     # Roots that the thread came to later are pinned too, or the fork would see what it did to them.
-    roots = await _roots_touched(view, parent.transcript, fork.thread.attached)
+    roots = await _roots_touched(view, parent.projection, fork.thread.attached)
     alive = Update(Address.of(parent.thread), {"deleted": False}, {})
     for _ in range(ATTEMPTS):
         try:
@@ -60,11 +60,11 @@ async def fork_thread(
     raise Contended
 
 
-def _last_seq(transcript: Transcript, step: StepEntry | None) -> int | None:
+def _last_seq(projection: ThreadProjection, step: StepEntry | None) -> int | None:
     """Where to fork, or None for the present. A step that is under way is left out, since its calls lack results."""
     if step and step.last_seq is None:
         raise Busy("This step has not finished. Fork after an earlier one, or wait for it")
-    if step or (turn := transcript.started_turn) is None:
+    if step or (turn := projection.started_turn) is None:
         return step.last_seq if step else None
     return max([(turn.started_seq or 1) - 1, *(each.last_seq or 0 for each in turn.steps[-2:])])
 
@@ -76,8 +76,8 @@ async def _order_of(view: View, thread: Thread, seq: int) -> int:
     return append.order
 
 
-async def _roots_touched(view: View, transcript: Transcript, attached: list[str]) -> set[str]:
-    commits = await view.store.get(Commit, view.tenant, transcript.commit_ids)
-    located = await view.locate(dict.fromkeys([*attached, *transcript.attachments.values()]))
+async def _roots_touched(view: View, projection: ThreadProjection, attached: list[str]) -> set[str]:
+    commits = await view.store.get(Commit, view.tenant, projection.commit_ids)
+    located = await view.locate(dict.fromkeys([*attached, *projection.attachments.values()]))
     written = (root.lineage_id for commit in commits.values() for root in commit.roots)
-    return {*transcript.read_roots, *written, *(head.root_id for head in located.values())}
+    return {*projection.read_roots, *written, *(head.root_id for head in located.values())}

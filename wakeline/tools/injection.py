@@ -48,7 +48,7 @@ class Lazy(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Supplies:
+class Injectables:
     """What can be injected at some moment."""
 
     by_type: Mapping[type, Any] = field(default_factory=dict)
@@ -56,7 +56,7 @@ class Supplies:
     edit: Callable[[], AbstractAsyncContextManager[Entities]] | None = None
     """Gives a function that is no tool its unit of work."""
 
-    def including(self, *objects: Any) -> "Supplies":
+    def including(self, *objects: Any) -> "Injectables":
         """These supplies and some more objects, each under its class."""
         return replace(self, by_type={**self.by_type, **{type(each): each for each in objects}})
 
@@ -142,22 +142,22 @@ class Signature:
                     f'Context() for a type, or {parameter.name} = Context("{parameter.name}") for a context value'
                 )
 
-    async def call(self, supplies: Supplies, given: Mapping[str, Any] = {}) -> Any:
+    async def call(self, injectables: Injectables, given: Mapping[str, Any] = {}) -> Any:
         """What the function returns. If it asks for `Entities`, its edits are committed when it does."""
-        if supplies.edit and self.wants(Entities):
-            async with supplies.edit() as entities:
-                return await self.function(**given, **await self.inject(supplies.including(entities)))
-        result = self.function(**given, **await self.inject(supplies))
+        if injectables.edit and self.wants(Entities):
+            async with injectables.edit() as entities:
+                return await self.function(**given, **await self.inject(injectables.including(entities)))
+        result = self.function(**given, **await self.inject(injectables))
         return await result if inspect.isawaitable(result) else result
 
-    async def inject(self, supplies: Supplies) -> dict[str, Any]:
+    async def inject(self, injectables: Injectables) -> dict[str, Any]:
         """The injected arguments. Raises a `KeyError` that names a missing context value."""
         values = {}
         for name, (wanted, marker) in self.injected.items():
-            if marker.key is None and (provider := _provider(wanted, supplies.by_type)):
-                values[name] = supplies.by_type[provider]
-            elif marker.key is not None and marker.key in supplies.by_key:
-                values[name] = supplies.by_key[marker.key]
+            if marker.key is None and (provider := _provider(wanted, injectables.by_type)):
+                values[name] = injectables.by_type[provider]
+            elif marker.key is not None and marker.key in injectables.by_key:
+                values[name] = injectables.by_key[marker.key]
             elif marker.default_factory:
                 values[name] = marker.default_factory()
             elif marker.default is not _REQUIRED:

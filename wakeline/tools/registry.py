@@ -10,7 +10,7 @@ from wakeline.records.executions import ToolExecution
 from wakeline.registry.registry import EntityRegistry, view_of
 from wakeline.storage.memory import MemoryStore
 from wakeline.tools.call.call import INJECTED, CallSite
-from wakeline.tools.call.python_arguments import as_given, spelled_out
+from wakeline.tools.call.python_arguments import arguments_to_json, models_to_fields
 from wakeline.tools.call.standalone import invoke
 from wakeline.tools.define.tool import Options, Tool, tool
 from wakeline.tools.mcp.toolset import MCPTools
@@ -98,7 +98,9 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
         await self.connect()
         called, view = self._named(name), view_of(self.entities)
         called._contract.signature.check(INJECTED)
-        return await invoke(called, await as_given(spelled_out(arguments, called), self.entities), CallSite(view))
+        return await invoke(
+            called, await arguments_to_json(models_to_fields(arguments, called), self.entities), CallSite(view)
+        )
 
     def __getitem__(self, name: str) -> Tool[..., Any]:
         return self._tools[name]

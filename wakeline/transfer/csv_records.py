@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TextIO
 
-from wakeline.entities.codec.codec import Misfit
-from wakeline.entities.codec.validation import brief
+from wakeline.entities.codec.codec import FieldError
+from wakeline.entities.codec.validation import short_repr
 from wakeline.entities.values.node import ABSENT
 from wakeline.entities.values.paths import Path, Segment, as_index
 from wakeline.errors import Invalid
@@ -41,7 +41,7 @@ class _Columns:
         if self.position is not None and not any(part.filled(cells) for part in self.parts.values()):
             return from_cell(cells[self.position], self.expected, spelling)
         if self.position is not None and cells[self.position]:
-            raise Misfit("both its own column and its dotted columns are filled. Keep one")
+            raise FieldError("both its own column and its dotted columns are filled. Keep one")
         declared = self.expected.field
         if not self.filled(cells) and (self.expected.nullable or (declared and not declared.is_required())):
             return from_blank(self.expected)
@@ -50,8 +50,8 @@ class _Columns:
             try:
                 if segment in self.expected.names or part.filled(cells):
                     values[segment] = part.read(cells, spelling)
-            except Misfit as misfit:
-                raise misfit.at(segment) from None
+            except FieldError as field_error:
+                raise field_error.at(segment) from None
         values = {segment: value for segment, value in values.items() if value is not ABSENT}
         return [values[at] for at in sorted(values)] if all(type(at) is int for at in self.parts) else values
 
@@ -65,7 +65,7 @@ class Table:
         self.delimiter, self.line, self._header = _find_header(text, expected, dialect.delimiter)
         self._unnamed = [] if dialect.ignore_unknown else [at for at, name in enumerate(self._header) if not name]
         paths = {at: _path(name, expected) for at, name in enumerate(self._header) if name}
-        unknown = [brief(self._header[at]) for at, path in paths.items() if path is None]
+        unknown = [short_repr(self._header[at]) for at, path in paths.items() if path is None]
         if unknown and not dialect.ignore_unknown:
             raise Invalid(
                 f"Line {self.line}: there is no field for {', '.join(unknown[:10])}. The fields are: "
@@ -82,7 +82,7 @@ class Table:
                 return
             columns = columns.parts.setdefault(segment, _Columns(columns.expected.at(segment)))
         if columns.position is not None:
-            both = f"{brief(self._header[columns.position])} and {brief(self._header[position])}"
+            both = f"{short_repr(self._header[columns.position])} and {short_repr(self._header[position])}"
             raise Invalid(f"Line {self.line}: the columns {both} are for the same field. Keep one")
         columns.position = position
 
@@ -94,19 +94,19 @@ class Table:
                 last = line, cells[0]
                 yield line, sum(map(len, cells)), cells
         if TOTAL.fullmatch(last[1]):
-            fix = f"Delete it, or if it is a record, write its first cell as {EXACT}{brief(last[1])}"
+            fix = f"Delete it, or if it is a record, write its first cell as {EXACT}{short_repr(last[1])}"
             raise Invalid(f"Line {last[0]} looks like a row of totals. {fix}")
 
     def record(self, cells: list[str], spelling: Spelling) -> Any:
-        """A row as JSON. Raises `Misfit`."""
+        """A row as JSON. Raises `FieldError`."""
         width = len(self._header)
         if len(cells) == 1 and any(self._header[1:]):
             fix = f"Delete the line, or if it is a record, end it with a {self.delimiter}"
-            raise Misfit(f"{brief(cells[0])} stands alone, like a note. {fix}")
+            raise FieldError(f"{short_repr(cells[0])} stands alone, like a note. {fix}")
         cells = cells + [""] * (width - len(cells))
         for at in (at for at in (*self._unnamed, *range(width, len(cells))) if cells[at]):
             fix = f"Name it, or put quotes around a value that holds a {self.delimiter}"
-            raise Misfit(f"column {at + 1} holds {brief(cells[at])} and has no header. {fix}")
+            raise FieldError(f"column {at + 1} holds {short_repr(cells[at])} and has no header. {fix}")
         record = self._columns.read(cells, spelling)
         if self._columns.expected.open and isinstance(record.get(REST), dict):
             record = record.pop(REST) | record

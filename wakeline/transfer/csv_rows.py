@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from wakeline.entities.codec.codec import Misfit
+from wakeline.entities.codec.codec import FieldError
 from wakeline.entities.values.node import ABSENT
 from wakeline.transfer.csv_records import REST, TOTAL
 from wakeline.transfer.fields import Expected
@@ -38,19 +38,19 @@ class Layout:
             yield REST
 
     def cells(self, value: Any) -> list[str]:
-        """A record as a row. Raises `Misfit` for a value that has no column."""
+        """A record as a row. Raises `FieldError` for a value that has no column."""
         if not self.parts:
             return [_cell(value, self.expected)]
         if value is None and self.expected.nullable:
             return ["" for _ in self.header()]
         if not isinstance(value, dict):
-            raise Misfit("it is no object")
+            raise FieldError("it is no object")
         cells = [cell for name, part in self.parts.items() for cell in part.cells(value.get(name, ABSENT))]
         rest = {name: item for name, item in value.items() if name not in (*self.parts, *self.expected.computed)}
         if self.expected.open:
             cells.append(_json(rest) if rest else "")
         elif rest:
-            raise Misfit(f"there is no column for its {next(iter(rest))}")
+            raise FieldError(f"there is no column for its {next(iter(rest))}")
         name, first = next(iter(self.parts.items()))
         if not any(cells) and not first.parts:  # Empty cells alone would stand for null, or for no row.
             cells[0] = _exact(value.get(name, ABSENT))
@@ -83,7 +83,7 @@ def _cell(value: Any, expected: Expected) -> str:
     if FORMULA.match(text) and not _NEGATIVE.fullmatch(text):
         text = "'" + text
     if text == text.strip() and not _UNWRITABLE.search(text) and not _SPLITS.search(text):
-        with suppress(Misfit, RecursionError):
+        with suppress(FieldError, RecursionError):
             if repr(from_cell(text, expected, Spelling())) == repr(value):  # Which tells 1, 1.0 and True apart.
                 return text
     return _exact(value)

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from typing import TextIO
 
 from wakeline.entities.classes.catalog import stored_name
-from wakeline.entities.codec.codec import Misfit
-from wakeline.entities.codec.render import to_json
+from wakeline.entities.codec.codec import FieldError
+from wakeline.entities.codec.render import render
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid
@@ -32,13 +32,13 @@ async def export_file(
         async for root in roots:
             count += 1
             try:
-                writer.writerow(layout.cells(to_json(root, view.catalog)))
-            except Misfit as misfit:
-                reason = root.problem or misfit.reason
+                writer.writerow(layout.cells(render(root, view.catalog)))
+            except FieldError as field_error:
+                reason = root.problem or field_error.reason
                 raise Invalid(f"{root.type} {root.lineage_id} does not fit CSV: {reason}. Use --format json") from None
         return count
     async for root in roots:
-        text = json.dumps(to_json(root, view.catalog), ensure_ascii=False)
+        text = json.dumps(render(root, view.catalog), ensure_ascii=False)
         text = text.encode(errors="backslashreplace").decode()  # UTF-8 has no lone surrogates, but JSON does.
         out.write(f"{text}\n" if format is Format.JSONL else f"{',' if count else '['}\n{text}")
         count += 1

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from itertools import islice
 
 from wakeline.entities.classes.catalog import plan_of, stored_name
-from wakeline.entities.codec.validation import brief
+from wakeline.entities.codec.validation import short_repr
 from wakeline.entities.json_input.build import from_json
 from wakeline.entities.values.entity import Entity
 from wakeline.errors import ConflictError, Invalid, Unavailable, WakelineError, masked
 from wakeline.limits import limits
 from wakeline.records.commits import CommitKind
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import Landing, commit, rehearse
+from wakeline.registry.commit.commit import CommitResult, commit, rehearse
 from wakeline.registry.edit.prepare import prepare
-from wakeline.registry.edit.unit_of_work import Workspace, stored_root
+from wakeline.registry.edit.unit_of_work import UnitOfWork, stored_root
 from wakeline.registry.read.view import View
 from wakeline.registry.registry import create_indexes
 from wakeline.storage.store import Where
@@ -43,9 +43,9 @@ class Tally:
     changed: int = 0
     commits: int = 0
 
-    def add(self, records: int, landing: Landing) -> None:
+    def add(self, records: int, commit_result: CommitResult) -> None:
         """Count one batch."""
-        roots = landing.commit.roots if landing.commit else []
+        roots = commit_result.commit.roots if commit_result.commit else []
         self.records += records
         self.created += sum(root.before is None for root in roots)
         self.changed += sum(root.before is not None for root in roots)
@@ -203,7 +203,7 @@ class _Import:
                 if row.problem:
                     raise Invalid(row.problem)
                 if seen and key is not None and (line := _seen_before(seen, key, row.line)):
-                    raise Invalid(f"{self.cls.__name__}.{self.key}: {brief(key)} is also on line {line}. Keep one")
+                    raise Invalid(f"{self.cls.__name__}.{self.key}: {short_repr(key)} is also on line {line}. Keep one")
                 if entity is None or key in stored:
                     entity = from_json(self.cls, row.data, self.view.catalog, stored.get(key))
                 found.append((row, entity))
@@ -220,10 +220,10 @@ class _Import:
         return None, str(given) if type(given) in (str, int) else None
 
     async def changeset(self, entities: list[tuple[Row, Entity]]) -> Changeset:
-        space = Workspace(self.view)
+        unit = UnitOfWork(self.view)
         for _, entity in entities:
-            (space.tracked if stored_root(entity) else space.added).append(entity)
-        return (await prepare(space)).changeset
+            (unit.tracked if stored_root(entity) else unit.added).append(entity)
+        return (await prepare(unit)).changeset
 
 
 def _seen_before(seen: sqlite3.Connection, key: str, line: int) -> int | None:

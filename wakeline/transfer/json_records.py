@@ -48,8 +48,8 @@ class _Window:
     def peek(self) -> str:
         """The next character that is no space, or nothing at the end."""
         while True:
-            space = _SPACE.match(self.text, self.at)
-            self._advance(space.end() if space else self.at)
+            unit = _SPACE.match(self.text, self.at)
+            self._advance(unit.end() if unit else self.at)
             if self.at < len(self.text) or not self._grow():
                 return self.text[self.at : self.at + 1]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from wakeline.entities.codec.codec import Misfit, too_deep
+from wakeline.entities.codec.codec import FieldError, too_deep
 from wakeline.entities.values.entity import Entity
 from wakeline.errors import Invalid
 from wakeline.transfer.csv_records import Table
@@ -61,8 +61,8 @@ class Source:
             data = problem = None
             try:
                 data = self._table.record(raw, self._spelling) if self._table else self._record(raw)
-            except (Misfit, RecursionError) as error:
-                problem = str((error if isinstance(error, Misfit) else too_deep()).within(self.cls.__name__))
+            except (FieldError, RecursionError) as error:
+                problem = str((error if isinstance(error, FieldError) else too_deep()).within(self.cls.__name__))
             yield Row(number, line, size, data, problem)
 
     def _record(self, raw: Any) -> Any:

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 
-from wakeline.entities.codec.codec import Misfit
-from wakeline.entities.codec.validation import brief
+from wakeline.entities.codec.codec import FieldError
+from wakeline.entities.codec.validation import short_repr
 from wakeline.transfer.formats import DateOrder, DecimalMark, Delimiter, Dialect
 
 _NUMBERS = {
@@ -45,7 +45,7 @@ class Spelling:
     """What was assumed, to tell the user."""
 
     def number(self, text: str, *, whole: bool = False) -> str | None:
-        """A number with a decimal point and no grouping, or None if this is no number. Raises `Misfit`."""
+        """A number with a decimal point and no grouping, or None if this is no number. Raises `FieldError`."""
         readings: dict[str, str] = {}
         signed = _ACCOUNTING.sub(r"-\1\2", text.replace("\u2212", "-"))
         for mark, pattern in _NUMBERS.items():
@@ -61,14 +61,14 @@ class Spelling:
         return self._settle(text, readings, "--decimal", self.dialect.decimal, usual) if readings else None
 
     def moment(self, text: str) -> str:
-        """A date, with or without a time, in ISO 8601. Raises `Misfit`."""
+        """A date, with or without a time, in ISO 8601. Raises `FieldError`."""
         if _ISO.fullmatch(text):
             return text
         match = _MOMENT.fullmatch(text)
         if match and (day := self._day(match[1])):
             return f"{day}T{_clock(*match.groups('')[1:])}" if match[2] else day
         if re.fullmatch(r"[-+]?[\d.]+", text):  # Pydantic would take a spreadsheet's day number for seconds.
-            raise Misfit(f"expected a date such as 2026-04-03, got {brief(text)}")
+            raise FieldError(f"expected a date such as 2026-04-03, got {short_repr(text)}")
         return text
 
     def time(self, text: str) -> str:
@@ -86,7 +86,7 @@ class Spelling:
                 orders[DateOrder.YMD] = (first, second, third)
             readings: dict[str, str] = {order: day for order, parts in orders.items() if (day := self._date(*parts))}
             if not readings:
-                raise Misfit(f"there is no such date as {brief(text)}")
+                raise FieldError(f"there is no such date as {short_repr(text)}")
             usual = DateOrder.DMY if mark == "." else None
             return self._settle(text, readings, "--date-order", self.dialect.date_order, usual)
         words = re.findall(r"[0-9]+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", _WEEKDAY.sub("", text.lower())))
@@ -109,7 +109,7 @@ class Spelling:
     def _settle(self, text: str, readings: dict[str, str], flag: str, given: str | None, usual: str | None) -> str:
         if given:
             if given not in readings:
-                raise Misfit(f"{brief(text)} does not fit {flag} {given}")
+                raise FieldError(f"{short_repr(text)} does not fit {flag} {given}")
             return readings[given]
         if len(readings) == 1:
             self.seen.update(readings)
@@ -121,7 +121,7 @@ class Spelling:
         if not shown and usual in readings:
             return readings[usual]
         choices = " or ".join(f"{flag} {way} for {value}" for way, value in readings.items())
-        raise Misfit(f"{brief(text)} is ambiguous. Give {choices}")
+        raise FieldError(f"{short_repr(text)} is ambiguous. Give {choices}")
 
 
 def _clock(hour: str, minute: str, second: str, half: str, zone: str) -> str:

@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 from typing import Any, Self
 
-from wakeline.entities.codec.codec import Misfit
-from wakeline.entities.codec.validation import brief
+from wakeline.entities.codec.codec import FieldError
+from wakeline.entities.codec.validation import short_repr
 from wakeline.entities.values.node import ABSENT
 from wakeline.transfer.fields import Expected
 from wakeline.transfer.spelling import Spelling
@@ -34,7 +34,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
         names = [name for name, _ in pairs]
         twice = next(name for name, first in zip(names, [*found, None], strict=False) if name != first)
-        raise ValueError(f"an object has {brief(twice)} twice")
+        raise ValueError(f"an object has {short_repr(twice)} twice")
     return found
 
 
@@ -42,7 +42,7 @@ JSON = json.JSONDecoder(parse_float=_Fraction, object_pairs_hook=_object)
 
 
 def from_value(value: Any, expected: Expected, spelling: Spelling | None) -> Any:
-    """What `JSON` parsed. With a spelling, strings and names may be spelled as in CSV. Raises `Misfit`."""
+    """What `JSON` parsed. With a spelling, strings and names may be spelled as in CSV. Raises `FieldError`."""
     if expected.serialised:
         spelling = None
     if type(value) is _Fraction:
@@ -58,13 +58,13 @@ def from_value(value: Any, expected: Expected, spelling: Spelling | None) -> Any
             segment = name
         try:
             parts[segment] = from_value(item, expected.at(segment), spelling)
-        except Misfit as misfit:
-            raise misfit.at(segment) from None
+        except FieldError as field_error:
+            raise field_error.at(segment) from None
     return parts if type(value) is dict else list(parts.values())
 
 
 def from_cell(text: str, expected: Expected, spelling: Spelling) -> Any:
-    """The value in a cell that has no spaces around it, or `ABSENT`. Raises `Misfit`."""
+    """The value in a cell that has no spaces around it, or `ABSENT`. Raises `FieldError`."""
     if not text:
         return from_blank(expected)
     if text == EXACT:
@@ -87,7 +87,7 @@ def from_cell(text: str, expected: Expected, spelling: Spelling) -> Any:
         if expected.nullable and text.lower() in _NOTHING:
             return None
         like = '["a", "b"]' if "list" in kinds else '{"a": 1}'
-        raise Misfit(f"expected JSON such as {like}, or a dotted column for each part, got {brief(text)}")
+        raise FieldError(f"expected JSON such as {like}, or a dotted column for each part, got {short_repr(text)}")
     return text
 
 

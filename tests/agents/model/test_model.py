@@ -67,7 +67,7 @@ def stored(reply, **changes):
     return Message(Role.ASSISTANT, **{**fields, **changes})
 
 
-def transcript(request):
+def projection(request):
     return [(message["role"], message["content"]) for message in request["messages"]]
 
 
@@ -86,7 +86,7 @@ async def test_instructions_settings_and_lax_tools_are_sent(serve, model):
     tool = SimpleNamespace(name="f", description="Do it.", input_schema=schema)
     reply = await model.request("Be brief.", iter(HELLO), [tool], settings={"temperature": 0.25})
     [request] = provider.requests
-    assert transcript(request) == [("system", "Be brief."), ("user", "Hello")]
+    assert projection(request) == [("system", "Be brief."), ("user", "Hello")]
     assert request["tools"][0]["function"] == {"name": "f", "description": "Do it.", "parameters": schema}
     assert request["temperature"] == 0.25
     assert reply == Reply("Hi", usage=Usage(10, 5))
@@ -228,7 +228,7 @@ async def test_every_call_is_followed_by_exactly_one_result(serve, model):
     provider = serve(["Done"])
     between = [Message(Role.SYSTEM, "Note"), Message(Role.ASSISTANT, " "), Message(Role.USER, "Go on")]
     await model.request("", [*HELLO, result("x"), calling("a", "b", "c"), result("c"), *between, *[result("a")] * 2])
-    assert transcript(provider.requests[0]) == [
+    assert projection(provider.requests[0]) == [
         ("user", "Hello"),
         ("assistant", None),
         ("tool", "result of a"),
@@ -263,7 +263,7 @@ async def test_a_late_system_message_is_recast_for_a_provider_that_refuses_it(se
     provider = serve(["Done"])
     async with OpenAIChatModel("scripted", profile={"supports_inline_system_prompts": False}) as instance:
         await LanguageModel(instance).request("", [*HELLO, calling("a"), result("a"), Message(Role.SYSTEM, "Note")])
-    role, text = transcript(provider.requests[0])[-1]
+    role, text = projection(provider.requests[0])[-1]
     assert role == "user"
     assert "Note" in text
 

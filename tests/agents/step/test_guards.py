@@ -63,7 +63,7 @@ async def taken_over_in(agent, name):
     @agent.hook(name, priority=1)
     async def stall(state):
         if not stuck.is_set():
-            await agent._setup.writer.flush()
+            await agent._env.writer.flush()
             stuck.set()
             await free.wait()
 
@@ -73,7 +73,7 @@ async def taken_over_in(agent, name):
     turn = await inside.last_turn(agent)
     first.cancel()
     free.set()
-    with suppress(asyncio.CancelledError, inside.Deposed):
+    with suppress(asyncio.CancelledError, inside.TurnTakenOver):
         await first
     return turn
 
@@ -277,7 +277,7 @@ async def test_a_call_whose_tool_is_gone_leaves_no_approval_waiting():
     first = await waiting(agent.call("Go"))
     agent.config.enabled_tools = []
     await agent.decide(first, True)
-    approvals = agent._setup.conversation.transcript.approvals.values()
+    approvals = agent._env.conversation.projection.approvals.values()
     assert [each.approval.status for each in approvals] == ["approved", "cancelled"]
     assert (agent.turns[-1].status, statuses(agent)) == ("completed", ["failed"] * 2)
 

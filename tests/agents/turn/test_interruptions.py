@@ -131,7 +131,7 @@ async def test_a_new_holder_resumes_from_the_log_and_the_old_one_can_commit_noth
     events = await inside.events(agent)
     assert gate.passes == runs
     gate.opened.set()
-    with pytest.raises(inside.Deposed):
+    with pytest.raises(inside.TurnTakenOver):
         await frozen
     turn = await inside.last_turn(agent)
     assert [call.status for call in turn.calls] == [ToolStatus.SUCCEEDED, status, ToolStatus.SUCCEEDED]
@@ -154,7 +154,7 @@ async def test_a_holder_that_was_deposed_while_its_model_thought_runs_no_tool(re
     frozen = await gate.holding(agent)
     await inside.take_over(agent)
     gate.opened.set()
-    with pytest.raises(inside.Deposed):
+    with pytest.raises(inside.TurnTakenOver):
         await frozen
     assert sent == ["mail"]
     assert [message.text for message in await inside.messages(agent)] == ["Go", "", "hi", "", "Done.", "Done."]

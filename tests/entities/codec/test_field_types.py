@@ -9,7 +9,7 @@ from typing_extensions import TypeAliasType, TypedDict
 
 from wakeline import App, DefinitionError, Entity, EntityRegistry, MemoryStore, Ref
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.render import to_json
+from wakeline.entities.codec.render import render
 from wakeline.entities.json_input.build import from_json
 from wakeline.entities.values.entity import identity_of
 
@@ -65,7 +65,7 @@ async def test_addresses_and_zones_come_back_as_they_were(annotation, text):
 async def test_a_serialiser_inside_an_alias_applies():
     cls = doc(Masked)
     stored = await EntityRegistry(MemoryStore(), [cls]).register(cls(value="4111"))
-    assert to_json(identity_of(stored).node, Catalog([cls])) == {"value": "****"}
+    assert render(identity_of(stored).node, Catalog([cls])) == {"value": "****"}
 
 
 def test_what_would_hide_a_field_outside_a_model_is_refused():

@@ -22,13 +22,13 @@ from pydantic import (
 from tests.entities.models import Box, Colour, Stop, japan
 from wakeline import Entity
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.render import to_json
-from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.codec.render import render
+from wakeline.entities.tracking.encoder import TreeEncoder
 
 
 def rendered(entity):
     catalog = Catalog(open=True)
-    return to_json(Drafter(catalog, validate=False).node(entity), catalog)
+    return render(TreeEncoder(catalog, validate=False).node(entity), catalog)
 
 
 @dataclass

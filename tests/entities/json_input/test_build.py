@@ -10,15 +10,15 @@ from tests.entities.models import Box, Stop, Trip, japan
 from tests.entities.strategies import boxes, exact
 from wakeline import Entity, Invalid, LimitExceeded, diff
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.render import to_json
+from wakeline.entities.codec.render import render
 from wakeline.entities.json_input.build import from_json
-from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.tracking.encoder import TreeEncoder
 
 
 def replaced(entity, edit, cls=None):
     catalog = Catalog(open=True)
-    node = Drafter(catalog).node(entity)
-    data = to_json(node, catalog)
+    node = TreeEncoder(catalog).node(entity)
+    data = render(node, catalog)
     edit(data)
     return from_json(cls or type(entity), data, catalog, node)
 
@@ -137,7 +137,7 @@ def test_bytes_are_base64():
 def test_json_that_does_not_fit_is_refused_with_its_path(data, message, replacing):
     catalog = Catalog([Trip])
     with pytest.raises(Invalid) as raised:
-        from_json(Trip, data, catalog, Drafter(catalog).node(japan()) if replacing else None)
+        from_json(Trip, data, catalog, TreeEncoder(catalog).node(japan()) if replacing else None)
     assert str(raised.value) == message
 
 

@@ -13,7 +13,7 @@ from wakeline.registry.commit.changeset import Cause
 from wakeline.registry.commit.commit import commit
 from wakeline.registry.edit.prepare import prepare
 from wakeline.registry.edit.references import Handle, resolve_value
-from wakeline.registry.edit.unit_of_work import Entities, Workspace
+from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
 from wakeline.registry.registry import view_of
 
 
@@ -111,7 +111,7 @@ async def test_a_clone_has_a_source_only_for_values_that_a_stored_version_has(re
 
 async def test_a_value_that_came_through_a_reference_names_its_source(registry, blame):
     trip = await registry.register(japan())
-    space, handles = Workspace(view_of(registry)), {"trip": Handle(trip.lineage_id)}
+    space, handles = UnitOfWork(view_of(registry)), {"trip": Handle(trip.lineage_id)}
     city = await resolve_value(space, parse_reference("@trip.stops[1].city", handles), handles)
     box = Entities(space).add(Box(value={"to": city, "by": "train"}))
     await commit(space.view, [(await prepare(space)).changeset], Cause(author="ben"))
@@ -124,7 +124,7 @@ async def test_a_reference_gives_the_old_value_by_version_and_the_units_own_obje
     trip.stops.reverse()
     trip.title = "Nippon"
     await registry.register(trip)
-    space, handles = Workspace(view_of(registry)), {"trip": Handle(trip.lineage_id, seen)}
+    space, handles = UnitOfWork(view_of(registry)), {"trip": Handle(trip.lineage_id, seen)}
 
     async def value(text):
         return await resolve_value(space, parse_reference(text, handles), handles)

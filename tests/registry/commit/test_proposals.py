@@ -12,7 +12,7 @@ from wakeline.registry.commit.proposals import Outdated, dump_changeset, load_ch
 from wakeline.registry.commit.rebase import ReadsMoved
 from wakeline.registry.edit.prepare import prepare
 from wakeline.registry.edit.references import resolve_value
-from wakeline.registry.edit.unit_of_work import Entities, Workspace
+from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
 from wakeline.registry.registry import view_of
 
 
@@ -23,7 +23,7 @@ async def trip(registry):
 
 @pytest.fixture
 def space(registry):
-    return Workspace(view_of(registry))
+    return UnitOfWork(view_of(registry))
 
 
 async def dumped(space, **options):
@@ -94,7 +94,7 @@ async def test_a_changeset_is_outdated_once_it_no_longer_fits_or_its_class_is_up
     class Raised(Entity, name="Shelf", version=2):
         stored: bool = True
 
-    space = Workspace(view_of(cold(Before)))
+    space = UnitOfWork(view_of(cold(Before)))
     shelf = Entities(space).add(Before())
     text = await dumped(space)
     for registry in (cold(After), cold(Raised), cold(Box)):
@@ -112,7 +112,7 @@ async def test_a_changeset_outlasts_a_change_of_class_that_needs_no_upgrade(cold
         books: list[Book]
 
     shelf = await cold(Before).register(Before(books=[Book(title="Emma"), Book(title="Kim")]))
-    space = Workspace(view_of(cold(Before)))
+    space = UnitOfWork(view_of(cold(Before)))
     books = (await Entities(space).get(Before, shelf.lineage_id)).books
     books[0].title = "Ulysses"
     books.append(Book(title="Beloved"))
@@ -140,7 +140,7 @@ async def test_a_changeset_outlasts_a_change_of_class_that_needs_no_upgrade(cold
 @given(boxes)
 async def test_any_value_comes_through_a_dumped_changeset_exactly(box):
     registry = EntityRegistry(MemoryStore(), [Box])
-    space = Workspace(view_of(registry))
+    space = UnitOfWork(view_of(registry))
     Entities(space).add(box)
     await approve(registry, (await dumped(space)).encode().decode())
     assert exact(await registry.get(box.lineage_id)) == exact(box)

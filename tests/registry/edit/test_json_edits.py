@@ -19,9 +19,9 @@ from pydantic import (
 
 from wakeline import Entity, Invalid, Key, LimitExceeded
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.render import to_json
+from wakeline.entities.codec.render import render
 from wakeline.entities.json_input.build import from_json, from_patch
-from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.scalars import MASK
 from wakeline.registry.commit.changeset import Cause
 from wakeline.registry.commit.commit import commit
@@ -125,13 +125,13 @@ def operations(*steps):
 
 def patch(entity, *steps):
     catalog = Catalog(open=True)
-    return from_patch(Drafter(catalog, validate=False).node(entity), operations(*steps), catalog)
+    return from_patch(TreeEncoder(catalog, validate=False).node(entity), operations(*steps), catalog)
 
 
 def imported(entity, edit):
     catalog = Catalog(open=True)
-    node = Drafter(catalog, validate=False).node(entity)
-    data = to_json(node, catalog)
+    node = TreeEncoder(catalog, validate=False).node(entity)
+    data = render(node, catalog)
     edit(data)
     return from_json(type(entity), data, catalog, node)
 
@@ -146,7 +146,7 @@ async def test_a_patch_and_an_import_store_only_what_they_change(cold):
     await commit(view, [await patching(view, old.lineage_id, operations(("replace", "/note", "a")), None)], Cause())
     new = await cold(Vault).get(old.lineage_id)
     assert new == old.model_copy(update={"note": "a"})
-    record = to_json(Drafter(view.catalog).node(new), view.catalog) | {"note": "b"}
+    record = render(TreeEncoder(view.catalog).node(new), view.catalog) | {"note": "b"}
     record["pw"] = record.pop("password")
     await commit(view, [await importing(view, Vault, [record])], Cause())
     assert await cold(Vault).get(old.lineage_id) == old.model_copy(update={"note": "b"})

@@ -14,7 +14,7 @@ from tests.counting import CommandCounter
 from tests.entities.models import Box, Folder, Span, Stop, Trip, Wrapper, cities, copy, japan
 from tests.entities.strategies import walk
 from wakeline import Entity, EntityRegistry, Invalid, LimitExceeded, MemoryStore, NotFound, Principal, diff
-from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.limits import limits
 
 
@@ -112,9 +112,9 @@ async def test_an_edit_in_place_is_found_however_it_is_made(memory, make, edit, 
 
 async def test_a_commit_encodes_only_the_path_to_an_edit(memory, monkeypatch):
     registry, root, stop = await loaded(memory, Stop(city="Nara"))
-    drafted, draft = [], Drafter._draft
+    drafted, draft = [], TreeEncoder._draft
     monkeypatch.setattr(
-        Drafter, "_draft", lambda self, each, *rest: (drafted.append(each), draft(self, each, *rest))[1]
+        TreeEncoder, "_draft", lambda self, each, *rest: (drafted.append(each), draft(self, each, *rest))[1]
     )
     stop.tags.append("deer")
     await registry.register(root)

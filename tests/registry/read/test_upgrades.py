@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from wakeline import Entity, Invalid, Key
-from wakeline.entities.codec.render import to_json
+from wakeline.entities.codec.render import render
 from wakeline.registry.commit.changeset import Cause
 from wakeline.registry.commit.commit import commit
 from wakeline.registry.edit.json_edits import patching
@@ -76,7 +76,7 @@ async def test_without_an_upgrade_the_error_names_type_field_and_fix_and_json_st
         async with registry.edit() as entities:
             await entities.get(cls, "A1")
     (node,) = (await view_of(registry).roots([order.lineage_id])).values()
-    assert to_json(node, view_of(registry).catalog) == order.model_dump(serialize_as_any=True)
+    assert render(node, view_of(registry).catalog) == order.model_dump(serialize_as_any=True)
 
 
 async def test_filters_work_once_a_missing_upgrade_is_supplied(cold, order):

@@ -18,7 +18,7 @@ from wakeline.records.versions import Chunk, Head, KeyClaim, Version
 from wakeline.registry.registry import view_of
 from wakeline.runtime.verify import Verifier
 from wakeline.storage.store import Address, Batch, Query, Where
-from wakeline.threads.log.thread_log import log_range, read_journal
+from wakeline.threads.log.thread_log import log_range, read_thread_log
 
 
 async def problems(store, tenant):
@@ -149,9 +149,9 @@ async def a_lost_thread(db):
 
 @found_as("has 2 results")
 async def a_call_that_ended_twice(db):
-    transcript = (await read_journal(db.store, db.tenant, db.thread)).transcript
-    (result,) = [event for _, event in transcript.events if isinstance(event, log.ToolCallCompleted)]
-    id = append_id(db.thread, transcript.last_seq + 1)
+    projection = (await read_thread_log(db.store, db.tenant, db.thread)).projection
+    (result,) = [event for _, event in projection.events if isinstance(event, log.ToolCallCompleted)]
+    id = append_id(db.thread, projection.last_seq + 1)
     await db.put((await db.appends(db.thread))[0], id=id, records=log.encode_record(result))
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
 
+import pydantic_core
 from pydantic import BaseModel, ValidationError
-from pydantic_core import to_json
 
 from wakeline.agents.env import assignments
 from wakeline.agents.env.scopes import Scope
-from wakeline.entities.codec.validation import brief, misfit_of
+from wakeline.entities.codec.validation import field_error_of, short_repr
 from wakeline.errors import DefinitionError, Invalid
 from wakeline.records.text import plain_json, require_size
 from wakeline.tools.injection import Lazy, MissingContext
@@ -16,7 +16,7 @@ from wakeline.tools.injection import Lazy, MissingContext
 if TYPE_CHECKING:
     from wakeline.agents.agent import Agent
     from wakeline.agents.env.definition import Definition
-    from wakeline.agents.env.env import Setup
+    from wakeline.agents.env.env import AgentEnv
 
 
 class AgentContext(MutableMapping[str, Any]):
@@ -26,12 +26,12 @@ class AgentContext(MutableMapping[str, Any]):
     any other is the agent's own.
     """
 
-    def __init__(self, setup: "Setup") -> None:
-        self._setup = setup
+    def __init__(self, env: "AgentEnv") -> None:
+        self._env = env
 
     def __call__(self, **values: Any) -> "Scope[Agent]":
         """Other values for a block."""
-        return self._setup.scope("context", values)
+        return self._env.scope("context", values)
 
     async def resolve(self, key: str) -> Any:
         """A value, even one whose provider has to be awaited."""
@@ -51,26 +51,26 @@ class AgentContext(MutableMapping[str, Any]):
         raise DefinitionError(f'The provider of {key} has to be awaited. Use Context("{key}") or context.resolve()')
 
     def _found(self, key: str) -> Any:
-        if key not in (values := self._setup.context):
+        if key not in (values := self._env.context):
             raise MissingContext(f"The agent's context has no value {key!r}")
         return values[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self._setup.innermost_context[key] = value
-        assignments.record(self._setup, key, value)
+        self._env.innermost_context[key] = value
+        assignments.record(self._env, key, value)
 
     def __delitem__(self, key: str) -> None:
-        del self._setup.innermost_context[key]
-        assignments.record(self._setup, key, deleted=True)
+        del self._env.innermost_context[key]
+        assignments.record(self._env, key, deleted=True)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._setup.context
+        return key in self._env.context
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._setup.context)
+        return iter(self._env.context)
 
     def __len__(self) -> int:
-        return len(self._setup.context)
+        return len(self._env.context)
 
 
 def from_client(
@@ -78,21 +78,21 @@ def from_client(
 ) -> dict[str, Any]:
     """A client's context as it is stored. With what came `earlier`, it must be complete. Raises `Invalid`."""
     if not isinstance(given := {} if given is None else given, dict):
-        raise Invalid(f"The context must be a JSON object, not {brief(given)}", [field])
+        raise Invalid(f"The context must be a JSON object, not {short_repr(given)}", [field])
     allowed = list(model.model_fields) if model else []
     for key in given.keys() - allowed:
         fix = f"It can set {', '.join(allowed)}" if allowed else "Its agent declares no client_context"
-        raise Invalid(f"A client cannot set the context value {brief(key)}. {fix}", [field, key])
+        raise Invalid(f"A client cannot set the context value {short_repr(key)}. {fix}", [field, key])
     stored: dict[str, Any] = plain_json(given, field)
-    require_size("The context", len(to_json(stored)), field)
+    require_size("The context", len(pydantic_core.to_json(stored)), field)
     try:
         client_values(model, {**(earlier or {}), **stored})
     except ValidationError as error:
         faults = [each for each in error.errors() if each["type"] != "missing" or len(each["loc"]) > 1]
         if earlier is not None or faults:
-            misfit = misfit_of(error, given) if earlier is not None else None
-            path = misfit.path if misfit else faults[0]["loc"]
-            reason = misfit.reason if misfit else faults[0]["msg"]
+            field_error = field_error_of(error, given) if earlier is not None else None
+            path = field_error.path if field_error else faults[0]["loc"]
+            reason = field_error.reason if field_error else faults[0]["msg"]
             raise Invalid(f"{'.'.join(map(str, [field, *path]))}: {reason}", [field, *path]) from None
     return stored
 
@@ -107,7 +107,7 @@ def require_settable(definition: "Definition", mode: str, parameters: Mapping[st
     others = {key: value for key, value in parameters.items() if key not in free}
     for key in others.keys() - (definition.client_context.model_fields if definition.client_context else ()):
         raise Invalid(
-            f"A client cannot give the mode {mode} the parameter {brief(key)}. It can give the fields of "
+            f"A client cannot give the mode {mode} the parameter {short_repr(key)}. It can give the fields of "
             "client_context, and what the handler asks for with Context() if the agent has no such value of its own",
             ["parameters", key],
         )
@@ -116,4 +116,4 @@ def require_settable(definition: "Definition", mode: str, parameters: Mapping[st
 
 def client_values(model: type[BaseModel] | None, stored: Mapping[str, Any]) -> dict[str, Any]:
     """A client's context as Python values, with the model's defaults."""
-    return dict(model.model_validate_json(to_json(stored), by_name=True)) if model else {}
+    return dict(model.model_validate_json(pydantic_core.to_json(stored), by_name=True)) if model else {}

@@ -10,10 +10,10 @@ from wakeline.errors import Invalid, NotFound
 from wakeline.records import log
 from wakeline.records.text import plain_json, require_size, require_text
 from wakeline.records.threads import ThreadConfig, ThreadState
-from wakeline.threads.log.thread_log import Journal, catch_up, read_journal
+from wakeline.threads.log.thread_log import ThreadLog, catch_up, read_thread_log
 
 if TYPE_CHECKING:
-    from wakeline.agents.env.env import Setup
+    from wakeline.agents.env.env import AgentEnv
 
 logger = logging.getLogger("wakeline")
 StateSaving = Literal["explicit", "implicit"]
@@ -80,20 +80,20 @@ class StateManager:
     keeps the context that it loaded, and saves its state after each step if that has changed.
     """
 
-    def __init__(self, setup: "Setup") -> None:
-        self._setup = setup
+    def __init__(self, env: "AgentEnv") -> None:
+        self._env = env
         self._kept: dict[str, tuple[ThreadContext, str | None]] = {}
 
     async def load_thread_context(self, thread_id: str) -> ThreadContext:
         """A thread's config and state. Raises `NotFound`."""
         if thread_id not in self._kept:
-            journal = await self._journal(thread_id)
-            if self._is_own(thread_id) and self._setup.definition.state_saving != "implicit":
-                await catch_up([journal])
-            settings = journal.transcript.settings
-            state = self._setup.writer.state if self._is_own(thread_id) else settings.state
+            thread_log = await self._thread_log(thread_id)
+            if self._is_own(thread_id) and self._env.definition.state_saving != "implicit":
+                await catch_up([thread_log])
+            settings = thread_log.projection.settings
+            state = self._env.writer.state if self._is_own(thread_id) else settings.state
             context = ThreadContext(thread_id, settings.config, deepcopy(state))
-            if self._setup.definition.state_saving != "implicit":
+            if self._env.definition.state_saving != "implicit":
                 return context
             self._kept.setdefault(thread_id, (context, _snapshot(state)))
         return self._kept[thread_id][0]
@@ -114,8 +114,8 @@ class StateManager:
         """With implicit saving, save the loaded state if it differs from what was loaded or last saved."""
         if record := self._modified(thread_id):
             await self._write(thread_id, record)
-        elif self._is_own(thread_id) and self._setup.definition.state_saving == "implicit":
-            self._setup.writer.note("state")  # A replay counts on the same operations whatever has changed.
+        elif self._is_own(thread_id) and self._env.definition.state_saving == "implicit":
+            self._env.writer.note("state")  # A replay counts on the same operations whatever has changed.
 
     async def _save_all(self) -> list[log.LogRecord]:
         """Save other threads' states, and return the record for this one's to go with whatever is written next."""
@@ -152,20 +152,20 @@ class StateManager:
         return None if self._kept[thread_id][1] == snapshot else record
 
     def _is_own(self, thread_id: str) -> bool:
-        return thread_id == self._setup.conversation.thread_id
+        return thread_id == self._env.conversation.thread_id
 
-    async def _journal(self, thread_id: str) -> Journal:
-        conversation = self._setup.conversation
+    async def _thread_log(self, thread_id: str) -> ThreadLog:
+        conversation = self._env.conversation
         if self._is_own(thread_id):
             return await conversation.open()
-        journal = await read_journal(conversation.view.store, conversation.view.tenant, thread_id)
-        if journal and conversation.view.principal.owns(journal.thread.owner):
-            return journal
+        thread_log = await read_thread_log(conversation.view.store, conversation.view.tenant, thread_id)
+        if thread_log and conversation.view.principal.owns(thread_log.thread.owner):
+            return thread_log
         raise NotFound(f"There is no thread {thread_id[:100]!r}")
 
     async def _write(self, thread_id: str, record: log.LogRecord) -> None:
         if self._is_own(thread_id):
-            self._setup.writer.note("state", record)
-            await self._setup.writer.flush()
+            self._env.writer.note("state", record)
+            await self._env.writer.flush()
         else:
-            await (await self._journal(thread_id)).append(lambda _: [record])
+            await (await self._thread_log(thread_id)).append(lambda _: [record])

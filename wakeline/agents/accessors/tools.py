@@ -12,7 +12,7 @@ from wakeline.tools.registry import CallableRegistry, ToolSource
 
 if TYPE_CHECKING:
     from wakeline.agents.agent import Agent
-    from wakeline.agents.env.env import Setup
+    from wakeline.agents.env.env import AgentEnv
 
 Tools = dict[str, Tool[..., Any]]
 
@@ -20,26 +20,26 @@ Tools = dict[str, Tool[..., Any]]
 class AgentTools(CallableRegistry):
     """The tools that the model is offered, by name."""
 
-    def __init__(self, setup: "Setup") -> None:
-        self._setup = setup
+    def __init__(self, env: "AgentEnv") -> None:
+        self._env = env
 
     @property
     def entities(self) -> EntityRegistry:  # type: ignore[override]
         """The data that they work on."""
-        return self._setup.entities
+        return self._env.entities
 
     @property
     def _tools(self) -> Tools:  # type: ignore[override]
-        tools, enabled = self._setup.definition.tools._tools, self._setup.config.get("enabled_tools")
+        tools, enabled = self._env.definition.tools._tools, self._env.config.get("enabled_tools")
         if enabled is not None:
             tools = {name: each for name, each in tools.items() if name in enabled}
-        for _, change in self._setup.scoped("tools"):
+        for _, change in self._env.scoped("tools"):
             tools = change(tools)
         return tools
 
     @property
     def _registries(self) -> list[CallableRegistry]:
-        return [self._setup.definition.tools, *(given for given, _ in self._setup.scoped("tools"))]
+        return [self._env.definition.tools, *(given for given, _ in self._env.scoped("tools"))]
 
     @property
     def _servers(self) -> list[MCPTools]:  # type: ignore[override]
@@ -54,13 +54,13 @@ class AgentTools(CallableRegistry):
     def add(self, source: ToolSource) -> None:
         """Give the agent a tool or an MCP server for good."""
         if isinstance(source, MCPTools):
-            self._setup.definition.tools.add(source)
+            self._env.definition.tools.add(source)
         else:
             super().add(source)
 
     def register(self, name: str, function: Callable[..., Any], /, **options: Unpack[Options]) -> Tool[..., Any]:
         """Give the agent one more tool for good. Raises `DefinitionError`."""
-        return self._setup.usable(self._setup.definition.tools.register(name, function, **options))
+        return self._env.usable(self._env.definition.tools.register(name, function, **options))
 
     def __call__(
         self,
@@ -78,11 +78,11 @@ class AgentTools(CallableRegistry):
             )
         given = CallableRegistry(tools)
         for each in given.values():
-            self._setup.usable(each)
+            self._env.usable(each)
 
         def change(outer: Tools) -> Tools:
             if filter_fn:
                 return {name: each for name, each in outer.items() if filter_fn(name, each)}
             return {**outer, **given} if mode == "append" else dict(given)
 
-        return self._setup.scope("tools", (given, change))
+        return self._env.scope("tools", (given, change))

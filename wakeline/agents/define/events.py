@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from wakeline.agents.define.tasks import Tasks
 from wakeline.errors import DefinitionError
-from wakeline.tools.injection import Signature, Supplies
+from wakeline.tools.injection import Injectables, Signature
 
 logger = logging.getLogger("wakeline")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -55,11 +55,11 @@ class EventRouter:
         """Its background work."""
         return self._own_tasks
 
-    def _injectable(self) -> Collection[type]:
+    def _injectable_types(self) -> Collection[type]:
         return [type(self)]
 
-    def _supplies(self) -> Supplies:
-        return Supplies().including(self)
+    def _injectables(self) -> Injectables:
+        return Injectables().including(self)
 
     def _publish(self, event: Event) -> bool:
         """Called with each event that is given to `apply` or `do`. False if it was sent before."""
@@ -76,7 +76,7 @@ class EventRouter:
 
         def register(function: F) -> F:
             signature = Signature(function)
-            signature.check(self._injectable())
+            signature.check(self._injectable_types())
             self._routes.append(Route(event, priority, predicate, signature))
             self._routes.sort(key=lambda route: -route.priority)
             return function
@@ -109,7 +109,7 @@ class EventRouter:
         for route in [route for route in self._routes if route.name == event.name]:
             try:
                 if route.predicate is None or route.predicate(event):
-                    results.append(await route.signature.call(self._supplies(), _arguments(route.signature, event)))
+                    results.append(await route.signature.call(self._injectables(), _arguments(route.signature, event)))
             except Exception:
                 logger.exception("The handler %s failed on %s", route.signature.name, event.name)
         return results

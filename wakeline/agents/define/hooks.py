@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 from wakeline.agents.define.state import AgentState
 from wakeline.errors import DefinitionError
-from wakeline.tools.injection import Signature, Supplies
+from wakeline.tools.injection import Injectables, Signature
 
 HookName = Literal[
     "before_turn",
@@ -37,12 +37,14 @@ class Hooks:
 
     _hooks: tuple[_Hook, ...] = ()
 
-    def adding(self, name: str, priority: int, function: Callable[..., Any], injectable: Collection[type]) -> "Hooks":
+    def adding(
+        self, name: str, priority: int, function: Callable[..., Any], injectable_types: Collection[type]
+    ) -> "Hooks":
         """These hooks and one more. Raises `DefinitionError`."""
         if name not in get_args(HookName):
             raise DefinitionError(f"There is no hook {name!r}. The hooks are: {', '.join(get_args(HookName))}")
         signature = Signature(function)
-        signature.check(injectable)
+        signature.check(injectable_types)
         if not signature.given:
             raise DefinitionError(f"{signature.name} is a hook, so it takes the state: def {signature.name}(state)")
         signature.require_injected("a hook, which takes the state alone", 1)
@@ -52,11 +54,11 @@ class Hooks:
         """Whether there is a hook of this name."""
         return name in map(_name_of, self._hooks)
 
-    async def run(self, name: HookName, state: AgentState, supplies: Supplies) -> AgentState:
+    async def run(self, name: HookName, state: AgentState, injectables: Injectables) -> AgentState:
         """The state after the hooks of a name. One that returns None leaves it as it is."""
         for hook in self._hooks:
             if hook.name == name:
-                result = await hook.signature.call(supplies, {hook.signature.given[0].name: state})
+                result = await hook.signature.call(injectables, {hook.signature.given[0].name: state})
                 if result is not None:
                     state = _signed(result, state, hook.signature.name)
         return state

@@ -11,7 +11,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from wakeline.agents.define.prompts import compact
-from wakeline.entities.codec.validation import misfit_of
+from wakeline.entities.codec.validation import field_error_of
 from wakeline.errors import DefinitionError, Invalid
 from wakeline.records.text import well_formed
 
@@ -31,13 +31,17 @@ def adapter_for(output_type: Any) -> tuple[TypeAdapter[Any], str]:
 
 def parsed(output_type: Any, text: str) -> Any:
     """The value in an answer: the first JSON in it that fits. Raises `Invalid`."""
-    misfits = []
+    field_errors = []
     for size, data in _json_in(text):
         try:
             return adapter_for(output_type)[0].validate_json(compact(well_formed(data)))
         except ValidationError as error:
-            misfits.append((size, misfit_of(error, data).within("answer")))
-    raise max(misfits, key=lambda misfit: misfit[0])[1] if misfits else Invalid("The answer is not JSON")
+            field_errors.append((size, field_error_of(error, data).within("answer")))
+    raise (
+        max(field_errors, key=lambda field_error: field_error[0])[1]
+        if field_errors
+        else Invalid("The answer is not JSON")
+    )
 
 
 def _json_in(text: str) -> Iterator[tuple[int, Any]]:

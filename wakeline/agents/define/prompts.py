@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.render import to_json
+from wakeline.entities.codec.render import render
 from wakeline.entities.values.node import Node
 from wakeline.records.executions import Outcome, ToolStatus
 from wakeline.records.messages import Message, Role
@@ -33,7 +33,7 @@ def compact(data: Any) -> str:
 def with_entities(instructions: str, attached: Mapping[str, Node | None], catalog: Catalog) -> str:
     """Instructions for a thread that has handles, followed by its attachments by handle."""
     lines = [
-        f"@{handle} ({node.type}) = {cut_for_model(well_formed(compact(to_json(node, catalog))))}"
+        f"@{handle} ({node.type}) = {cut_for_model(well_formed(compact(render(node, catalog))))}"
         if node
         else f"@{handle} was deleted"
         for handle, node in attached.items()

@@ -12,7 +12,7 @@ from wakeline.errors import DefinitionError
 
 if TYPE_CHECKING:
     from wakeline.agents.agent import Agent
-    from wakeline.agents.env.env import Setup
+    from wakeline.agents.env.env import AgentEnv
 
 _NUMBERS = ("max_steps", "max_tokens", "max_seconds", "history_limit", "history_tokens")
 _OWN = ("model", "instructions", "enabled_tools", "output_type", "summarize", *_NUMBERS)
@@ -57,32 +57,32 @@ def model_settings(config: Mapping[str, Any]) -> dict[str, Any]:
 class AgentConfig(Mapping[str, Any]):
     """The settings in force, as items or attributes: those of scopes, the turn, the thread, then the agent's own."""
 
-    _setup: "Setup"
+    _env: "AgentEnv"
 
-    def __init__(self, setup: "Setup") -> None:
-        object.__setattr__(self, "_setup", setup)
+    def __init__(self, env: "AgentEnv") -> None:
+        object.__setattr__(self, "_env", env)
 
     def __call__(self, **settings: Any) -> "Scope[Agent]":
         """Other settings for a block."""
-        return self._setup.scope("config", checked(settings))
+        return self._env.scope("config", checked(settings))
 
     def __getitem__(self, name: str) -> Any:
-        return self._setup.config[name]
+        return self._env.config[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        [self._setup.definition.config, *self._setup.scoped("config")][-1].update(checked({name: value}))
-        assignments.record(self._setup, name, value, config=True)
+        [self._env.definition.config, *self._env.scoped("config")][-1].update(checked({name: value}))
+        assignments.record(self._env, name, value, config=True)
 
     def __getattr__(self, name: str) -> Any:
         if name not in SETTINGS and not name.startswith(_PROVIDERS):
             raise AttributeError(f"An agent has no setting {name}")
-        return self._setup.config.get(name)
+        return self._env.config.get(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         self[name] = value
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._setup.config)
+        return iter(self._env.config)
 
     def __len__(self) -> int:
-        return len(self._setup.config)
+        return len(self._env.config)

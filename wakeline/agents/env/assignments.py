@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from pydantic_core import to_json
+import pydantic_core
 
 from wakeline.agents.env.scopes import layers_of
 from wakeline.agents.model import LanguageModel
@@ -15,7 +15,7 @@ from wakeline.records.text import plain_copy, plain_json, require_size, well_for
 from wakeline.tools.injection import Lazy
 
 if TYPE_CHECKING:
-    from wakeline.agents.env.env import Setup
+    from wakeline.agents.env.env import AgentEnv
 
 
 class Lost(Lazy):
@@ -29,27 +29,27 @@ class LostModel(LanguageModel):
         raise _lost(log.Assigned(name="model", config=True), "Assign its name, or assign it in each before_step")
 
 
-def record(setup: "Setup", name: str, value: Any = None, *, config: bool = False, deleted: bool = False) -> None:
+def record(env: "AgentEnv", name: str, value: Any = None, *, config: bool = False, deleted: bool = False) -> None:
     """Log an assignment, unless it ends with the code that made it or is a mode's, which is made again."""
-    if (run := setup.run) is None:
+    if (run := env.run) is None:
         return
-    last = next(each for each in reversed(layers_of(setup.key)) if each.kind in ("place", _kind(config)))
+    last = next(each for each in reversed(layers_of(env.key)) if each.kind in ("place", _kind(config)))
     if last.kind != "place" or last.value.in_handler:
         return
     assigned = log.Assigned(name=well_formed(str(name)), config=config, deleted=deleted)
     try:
         stored = plain_json(list(value) if config and isinstance(value, Set) else value, "value")
-        require_size("The value", len(to_json(stored)))
+        require_size("The value", len(pydantic_core.to_json(stored)))
         assigned = replace(assigned, value=stored)
     except (Invalid, LimitExceeded):
         assigned = replace(assigned, lost=True)
-    setup.on_loop(partial(run.note, "assignment", assigned))
+    env.on_loop(partial(run.note, "assignment", assigned))
 
 
-def restore(setup: "Setup", assigned: Iterable[log.Assigned]) -> None:
+def restore(env: "AgentEnv", assigned: Iterable[log.Assigned]) -> None:
     """Make an earlier holder's assignments again. Raises `DefinitionError` if a setting was lost."""
     for each in {(each.config, each.name): each for each in assigned}.values():
-        layer = setup.scoped("config")[-1] if each.config else setup.innermost_context
+        layer = env.scoped("config")[-1] if each.config else env.innermost_context
         if each.deleted:
             layer.pop(each.name, None)
         elif not each.lost:
@@ -58,7 +58,7 @@ def restore(setup: "Setup", assigned: Iterable[log.Assigned]) -> None:
             layer[each.name] = Lost(partial(_read_lost, each))
         elif each.name == "model":
             layer["model"] = LostModel(None)
-        elif setup.run and not setup.run.turn.cancel_requested:
+        elif env.run and not env.run.turn.cancel_requested:
             raise _lost(each, "Give it to Agent(...), or set it with a scope in a mode's handler")
 
 

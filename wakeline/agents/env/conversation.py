@@ -22,53 +22,53 @@ from wakeline.storage.deferred import DeferredStore
 from wakeline.storage.scratch import ScratchStore
 from wakeline.threads.create import create_thread
 from wakeline.threads.fold.history import History, rewriting
-from wakeline.threads.fold.projection import Transcript
+from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.fork import fork_thread
-from wakeline.threads.log.thread_log import Journal
+from wakeline.threads.log.thread_log import ThreadLog
 
 
 class Conversation:
     """A thread that is stored on first use. What is done to it without awaiting is written at the next `flush`."""
 
-    def __init__(self, view: View, thread_id: str, store: Callable[[], Awaitable[Journal]]) -> None:
+    def __init__(self, view: View, thread_id: str, store: Callable[[], Awaitable[ThreadLog]]) -> None:
         self.view, self.thread_id, self._store = view, thread_id, store
-        self.journal: Journal | None = None
-        self._unstored = Transcript()
+        self.thread_log: ThreadLog | None = None
+        self._unstored = ThreadProjection()
         self._unwritten: list[log.LogRecord | History] = []
         """Records, and histories to go on from."""
         self._forks: list[Conversation] = []
         self._opening, self._flushing = asyncio.Lock(), asyncio.Lock()
         self.turn_lock = asyncio.Lock()
         self.tasks = Tasks()
-        self.flushed: Callable[[Transcript], Awaitable[None]] | None = None
+        self.flushed: Callable[[ThreadProjection], Awaitable[None]] | None = None
 
     @classmethod
     def new(cls, view: View, agent: str) -> "Conversation":
         """One with no messages."""
         id = new_id()
 
-        async def store() -> Journal:
-            return Journal(view.store, await create_thread(view, agent, id=id))
+        async def store() -> ThreadLog:
+            return ThreadLog(view.store, await create_thread(view, agent, id=id))
 
         return cls(view, id, store)
 
     @classmethod
-    def of(cls, view: View, journal: Journal) -> "Conversation":
+    def of(cls, view: View, thread_log: ThreadLog) -> "Conversation":
         """One that is stored."""
-        conversation = cls(view, journal.thread.id, lambda: asyncio.sleep(0, journal))
-        conversation.journal = journal
+        conversation = cls(view, thread_log.thread.id, lambda: asyncio.sleep(0, thread_log))
+        conversation.thread_log = thread_log
         return conversation
 
     def fork(self, messages: History) -> "Conversation":
         """One that goes on from these messages on a branch of its own. It is stored before this one next changes."""
         branch, id = new_branch(self.view), new_id()
 
-        async def store() -> Journal:
+        async def store() -> ThreadLog:
             return await fork_thread(self.view, await self._open_alone(), id=id, branch=branch)
 
         deferred = DeferredStore(self.view.store, lambda: fork._open_alone())
         fork: Conversation = Conversation(replace(self.view, store=deferred, branch=branch), id, store)
-        fork._unstored, fork._unwritten = self.transcript.forked(), self._handed_down(messages)
+        fork._unstored, fork._unwritten = self.projection.forked(), self._handed_down(messages)
         self._forks.append(fork)
         return fork
 
@@ -87,7 +87,7 @@ class Conversation:
         )
         store = ScratchStore(view.store, branch, thread)
         view = View(store, view.catalog, Loader(store, view.catalog), RootLocks(), view.principal, branch)
-        scratch = Conversation.of(view, Journal(store, thread, transcript=self.transcript.forked()))
+        scratch = Conversation.of(view, ThreadLog(store, thread, projection=self.projection.forked()))
         scratch._unwritten = self._handed_down(messages)
         return scratch
 
@@ -100,14 +100,14 @@ class Conversation:
         return registry_on(self.view)
 
     @property
-    def transcript(self) -> Transcript:
+    def projection(self) -> ThreadProjection:
         """What is stored of it."""
-        return self.journal.transcript if self.journal else self._unstored
+        return self.thread_log.projection if self.thread_log else self._unstored
 
     @property
     def state(self) -> ThreadState | None:
         """Its state."""
-        return self.transcript.settings.state
+        return self.projection.settings.state
 
     @property
     def messages(self) -> History:
@@ -117,10 +117,10 @@ class Conversation:
     @property
     def versions(self) -> list[History]:
         """Each version of its messages."""
-        return self.transcript.versions[:-1] + self._ahead()
+        return self.projection.versions[:-1] + self._ahead()
 
     def _ahead(self) -> list[History]:
-        versions = [self.transcript.history]
+        versions = [self.projection.history]
         for each in self._unwritten:
             if isinstance(each, History | log.MessageAdded):
                 versions.append(each if isinstance(each, History) else versions[-1].add(each.message))
@@ -132,7 +132,7 @@ class Conversation:
 
     def restore(self, messages: History) -> None:
         """Make these its messages."""
-        if self.transcript.started_turn:
+        if self.projection.started_turn:
             raise Busy("The messages cannot be reverted from outside a turn that has not finished. Finish it first")
         self._unwritten.append(messages)
 
@@ -141,33 +141,33 @@ class Conversation:
         self._unwritten += records
         return True
 
-    async def open(self) -> Journal:
+    async def open(self) -> ThreadLog:
         """Its journal, once it and its forks are stored."""
-        journal = await self._open_alone()
+        thread_log = await self._open_alone()
         while self._forks:
             await self._forks[0]._open_alone()
             del self._forks[:1]
-        return journal
+        return thread_log
 
-    async def _open_alone(self) -> Journal:
-        if self.journal is None:
+    async def _open_alone(self) -> ThreadLog:
+        if self.thread_log is None:
             async with self._opening:
-                self.journal = self.journal or await self._store()
-        return self.journal
+                self.thread_log = self.thread_log or await self._store()
+        return self.thread_log
 
     async def flush(self) -> None:
         """Write what was done to it."""
-        journal = await self.open()
+        thread_log = await self.open()
         async with self._flushing:
             while self._unwritten:
                 records = [*takewhile(lambda each: not isinstance(each, History), self._unwritten)]
-                await journal.append(partial(_records, records or self._unwritten[:1]))
+                await thread_log.append(partial(_records, records or self._unwritten[:1]))
                 del self._unwritten[: len(records) or 1]
         if self.flushed:
-            await self.flushed(journal.transcript)
+            await self.flushed(thread_log.projection)
 
 
-def _records(unwritten: list[log.LogRecord | History], transcript: Transcript) -> list[log.LogRecord]:
+def _records(unwritten: list[log.LogRecord | History], projection: ThreadProjection) -> list[log.LogRecord]:
     if isinstance(unwritten[0], History):
-        return rewriting(transcript.history, unwritten[0], transcript.said)
+        return rewriting(projection.history, unwritten[0], projection.said)
     return [each for each in unwritten if isinstance(each, log.LogRecord)]

@@ -30,7 +30,7 @@ from wakeline.registry.registry import EntityRegistry, registry_on
 from wakeline.telemetry import span
 from wakeline.tools.call.call import INJECTED
 from wakeline.tools.define.tool import Tool
-from wakeline.tools.injection import Lazy, Supplies
+from wakeline.tools.injection import Injectables, Lazy
 
 if TYPE_CHECKING:
     from wakeline.agents.agent import Agent
@@ -40,7 +40,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class TurnContext:
     """Where in a turn some code runs."""
 
     run: "TurnRun"
@@ -50,7 +50,7 @@ class Place:
 
 
 @dataclass(eq=False)
-class Setup:
+class AgentEnv:
     """Answers what is in force now. Nothing here is kept from one question to the next."""
 
     agent: "Agent"
@@ -78,14 +78,14 @@ class Setup:
         """What the open scopes of a kind set, outermost first."""
         return [layer.value for layer in (*self.inherited, *layers_of(self.key)) if layer.kind == kind]
 
-    def placed(self, place: Place) -> AbstractContextManager[None]:
+    def placed(self, place: TurnContext) -> AbstractContextManager[None]:
         """Say of a block where it runs."""
         return layered(self.key, "place", place)
 
     @property
-    def place(self) -> Place | None:
+    def place(self) -> TurnContext | None:
         """Where this task runs, if it was started by a turn."""
-        places: list[Place] = self.scoped("place")
+        places: list[TurnContext] = self.scoped("place")
         return places[-1] if places else None
 
     @property
@@ -116,7 +116,7 @@ class Setup:
     @property
     def config(self) -> dict[str, Any]:
         """The settings in force."""
-        thread = self.conversation.transcript.settings.config
+        thread = self.conversation.projection.settings.config
         config = self.definition.config | {n: v for n in thread.__slots__ if (v := getattr(thread, n)) is not None}
         for layer in self.scoped("config"):
             config |= layer
@@ -126,7 +126,7 @@ class Setup:
     def context(self) -> Mapping[str, Any]:
         """The context's values, with those of providers as `Lazy`."""
         place, providers = self.place, self.definition.providers
-        modes = (*place.run.modes, *place.run.turn.modes) if place else self.conversation.transcript.settings.modes
+        modes = (*place.run.modes, *place.run.turn.modes) if place else self.conversation.projection.settings.modes
         return ChainMap(
             *reversed(self.scoped("context")),
             *(plain_copy(mode.parameters) for mode in reversed(modes)),
@@ -146,7 +146,7 @@ class Setup:
         if key in (chain := self.scoped("providing")):
             raise DefinitionError(f"These context providers need each other: {', '.join(chain)}. Break the circle")
         with layered(self.key, "providing", key):
-            return await self.definition.providers[key].call(self.supplies)
+            return await self.definition.providers[key].call(self.injectables)
 
     @property
     def tools(self) -> AgentTools:
@@ -169,7 +169,7 @@ class Setup:
         """The instructions in force, filled in."""
         text: str = self.config.get("instructions") or ""
         scoped = any("instructions" in layer for layer in self.scoped("config"))
-        from_thread = not scoped and self.conversation.transcript.settings.config.instructions is not None
+        from_thread = not scoped and self.conversation.projection.settings.config.instructions is not None
         return text if from_thread else await rendered(text, self.context)
 
     async def ask(
@@ -195,14 +195,14 @@ class Setup:
                 await asyncio.sleep(self.definition.policy._pause(error, next(retries)))
 
     @property
-    def injectable(self) -> list[type]:
+    def injectable_types(self) -> list[type]:
         """The types that any of the agent's code can ask for."""
         components = map(type, (self.definition.model, *self.definition.components))
         return [type(self.agent), AgentContext, Entities, Principal, StateManager, ThreadContext, *components]
 
     def usable(self, tool: Tool[..., Any]) -> Tool[..., Any]:
         """A tool, once it is known that this agent can run it. Raises `DefinitionError`."""
-        tool._contract.signature.check([*self.injectable, *INJECTED])
+        tool._contract.signature.check([*self.injectable_types, *INJECTED])
         self.know(tool._entity_types())
         return tool
 
@@ -212,9 +212,9 @@ class Setup:
             self.conversation.view.catalog.add(cls)
 
     @property
-    def supplies(self) -> Supplies:
+    def injectables(self) -> Injectables:
         """What can be injected here."""
         thread = Lazy(partial(self.states.load_thread_context, self.conversation.thread_id))
         given = self.agent, AgentContext(self), self.model, self.conversation.view.principal, self.states
-        supplies = Supplies({ThreadContext: thread}, self.context, lambda: self.entities.edit())
-        return supplies.including(*given, *self.definition.components)
+        injectables = Injectables({ThreadContext: thread}, self.context, lambda: self.entities.edit())
+        return injectables.including(*given, *self.definition.components)

@@ -15,7 +15,7 @@ from pydantic_ai.messages import (
 )
 
 from wakeline.agents.model.provider_data import to_response
-from wakeline.agents.model.wire import to_json
+from wakeline.agents.model.wire import provider_json
 from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.records.text import well_formed
 
@@ -55,8 +55,8 @@ def _request(parts: list[ModelRequestPart]) -> ModelRequest:
 def _call(call: ToolCall, wire_id: str) -> ToolCallPart:
     name = re.sub(r"[^A-Za-z0-9_-]", "_", call.tool)[:64] or "unnamed"
     try:
-        text = call.arguments if isinstance(call.arguments, str) else to_json(call.arguments)
+        text = call.arguments if isinstance(call.arguments, str) else provider_json(call.arguments)
         is_object = isinstance(call.arguments, dict)
     except (ValueError, RecursionError):
         text, is_object = "", False
-    return ToolCallPart(name, text if is_object else to_json({"invalid_arguments": text}), wire_id)
+    return ToolCallPart(name, text if is_object else provider_json({"invalid_arguments": text}), wire_id)

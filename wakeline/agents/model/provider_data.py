@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_ai.messages import ModelResponse, ModelResponsePart, TextPart, ThinkingPart, ToolCallPart
 
-from wakeline.agents.model.wire import to_json
+from wakeline.agents.model.wire import provider_json
 from wakeline.records.messages import Message
 from wakeline.records.text import well_formed
 
@@ -34,7 +34,7 @@ def to_provider_data(response: ModelResponse) -> Any:
         return None
     origin = _fields(response, "provider_name", "canonical_system", "model_name")
     origin |= {"provider_details": {"input_transformations": dropped}} if dropped else {}
-    return json.loads(to_json({"origin": origin, "parts": parts}))
+    return json.loads(provider_json({"origin": origin, "parts": parts}))
 
 
 def to_response(message: Message, calls: list[ToolCallPart]) -> ModelResponse:

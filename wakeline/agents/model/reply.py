@@ -9,7 +9,7 @@ from pydantic_ai.messages import PartDeltaEvent, PartStartEvent, TextPart, TextP
 from pydantic_ai.models import StreamedResponse
 
 from wakeline.agents.model.provider_data import REASONING_SEPARATOR, to_provider_data
-from wakeline.agents.model.wire import to_json
+from wakeline.agents.model.wire import provider_json
 from wakeline.errors import ErrorKind, ModelError
 from wakeline.records.messages import Reply, ToolCall, Usage
 from wakeline.records.text import well_formed
@@ -56,6 +56,6 @@ def _arguments(given: str | dict[str, Any] | None) -> Any:
     text = json.dumps(given) if isinstance(given, dict) else well_formed(given or "")
     try:
         # Writing it out again refuses NaN and overflow, and mends surrogates that were escaped.
-        return json.loads(to_json(json.loads(text))) if text.strip() else {}
+        return json.loads(provider_json(json.loads(text))) if text.strip() else {}
     except (ValueError, RecursionError):
         return text

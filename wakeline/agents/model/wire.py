@@ -6,7 +6,7 @@ from typing import Any
 from wakeline.records.text import well_formed
 
 
-def to_json(value: Any) -> str:
+def provider_json(value: Any) -> str:
     """Well-formed JSON text. Raises `ValueError` for NaN and the infinities, which JSON lacks."""
     text: str = well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False, default=str))
     return text

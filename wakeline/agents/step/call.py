@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from wakeline.agents.define.prompts import compact
-from wakeline.agents.env.env import Setup
+from wakeline.agents.env.env import AgentEnv
 from wakeline.records import log
-from wakeline.records.approvals import ApprovalStatus, Request
+from wakeline.records.approvals import ApprovalRequest, ApprovalStatus
 from wakeline.records.executions import Outcome, ToolExecution, ToolStatus
 from wakeline.records.messages import ToolCall
 from wakeline.records.record import now
@@ -15,7 +15,7 @@ from wakeline.records.text import cut_for_model
 from wakeline.storage.store import Batch
 from wakeline.threads.abort import cancelled, close_calls, stop_child, withdrawals
 from wakeline.threads.fold.entries import ApprovalEntry
-from wakeline.threads.log.turn_writer import TurnLog
+from wakeline.threads.log.turn_writer import TurnWriter
 from wakeline.tools.call.call import CallSite, call_tool
 from wakeline.tools.call.standalone import UNKNOWN
 from wakeline.tools.define.tool import Tool
@@ -25,7 +25,7 @@ class Delegate(Tool[..., Any]):
     """A tool whose call is a turn of another agent."""
 
     async def delegate(
-        self, call: ToolCall, site: CallSite, setup: Setup, turn_log: TurnLog, decided: ApprovalEntry | None
+        self, call: ToolCall, site: CallSite, env: AgentEnv, turn_writer: TurnWriter, decided: ApprovalEntry | None
     ) -> Outcome | ApprovalEntry:
         """Take that turn as far as it goes: to an outcome, or to an approval in its own thread."""
         raise NotImplementedError
@@ -34,8 +34,8 @@ class Delegate(Tool[..., Any]):
 class CallRun:
     """Takes a call as far as it can go, and records that."""
 
-    def __init__(self, turn_log: TurnLog, call: ToolCall, *, may_wait: bool) -> None:
-        self._log, entry = turn_log, turn_log.journal.transcript.calls.get(call.id)
+    def __init__(self, turn_writer: TurnWriter, call: ToolCall, *, may_wait: bool) -> None:
+        self._log, entry = turn_writer, turn_writer.thread_log.projection.calls.get(call.id)
         self._entry, self._approvals = entry, entry.approvals if entry else ()
         self._execution = entry.execution if entry else ToolExecution(call.id, call.tool, call.arguments)
         self._idempotent, self._may_wait = False, may_wait
@@ -58,7 +58,7 @@ class CallRun:
         self.call, self._approved = replace(self.call, arguments=arguments), None
         self._log.add(log.CallRewritten(call_id=self.call.id, arguments=arguments))
 
-    async def run(self, tool: Tool[..., Any], site: CallSite, setup: Setup) -> ToolExecution | None:
+    async def run(self, tool: Tool[..., Any], site: CallSite, env: AgentEnv) -> ToolExecution | None:
         """The execution, or None if it waits for `approval_id`."""
         last = self._approvals[-1] if self._approvals else None
         if self._waits:
@@ -66,24 +66,24 @@ class CallRun:
         if last and not self._approved:  # Its result is to tell of the arguments as they were rewritten.
             await self._log.flush()
         if isinstance(tool, Delegate):
-            return await self._delegate(tool, site, setup, last)
+            return await self._delegate(tool, site, env, last)
         if last and last.approval.status is not ApprovalStatus.APPROVED:
             return await self.end(_rejection(last))
         if self._execution.started_at and not tool.idempotent and not (last and last.request.proposal):
             return await self.end(UNKNOWN)  # Its first holder is gone.
         self._idempotent = tool.idempotent
         ended = await call_tool(tool, self.call, site, self, self._approved)
-        if isinstance(ended, Request):
+        if isinstance(ended, ApprovalRequest):
             timeout = tool.approval_timeout
             return await self._ask(ended, None if timeout is None else now() + timedelta(seconds=timeout))
         return self._execution
 
     async def _delegate(
-        self, tool: Delegate, site: CallSite, setup: Setup, last: ApprovalEntry | None
+        self, tool: Delegate, site: CallSite, env: AgentEnv, last: ApprovalEntry | None
     ) -> ToolExecution | None:
         self._start(False)
         self.delegated = True
-        ended = await tool.delegate(self.call, site, setup, self._log, last)
+        ended = await tool.delegate(self.call, site, env, self._log, last)
         if isinstance(ended, Outcome):
             return await self.end(ended)
         approval = ended.approval
@@ -126,14 +126,14 @@ class CallRun:
         self._execution = replace(self._execution, started_at=started.at, external=external)
         return False
 
-    async def _ask(self, request: Request, expires_at: datetime | None) -> ToolExecution | None:
+    async def _ask(self, request: ApprovalRequest, expires_at: datetime | None) -> ToolExecution | None:
         if self._may_wait:
             self.approval_id = f"{self.call.id}.a{len(self._approvals) + 1}"
             self._log.add(log.ApprovalRequested(approval_id=self.approval_id, request=request, expires_at=expires_at))
             return None
         why = f"{self.call.tool} needs approval, and a tool, hook or event handler cannot wait for that. Use a mode."
         await self._log.flush()
-        entry = self._log.journal.transcript.calls[self.call.id]
+        entry = self._log.thread_log.projection.calls[self.call.id]
         await close_calls(self._log, [entry], Outcome(ToolStatus.BLOCKED, error=why))
         self._log.resync()
         return entry.execution

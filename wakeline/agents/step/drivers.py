@@ -67,7 +67,7 @@ class DeterministicDriver:
     def _own_script(self) -> Script:
         if not isinstance(self._script, Mapping):
             return self._script
-        if (name := self._executor._setup.agent.name) not in self._script:
+        if (name := self._executor._env.agent.name) not in self._script:
             known = ", ".join(map(repr, self._script)) or "none"
             raise DefinitionError(f"There is no script for the agent {name!r}. Add one to those for: {known}")
         return self._script[name]

@@ -13,7 +13,7 @@ from wakeline.agents.define.hooks import HookName
 from wakeline.agents.define.output import adapter_for
 from wakeline.agents.define.prompts import with_entities
 from wakeline.agents.define.state import AgentState, ExecutionState, HookContext, Step
-from wakeline.agents.env.env import Setup
+from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.model import LanguageModel, ToolSpec
 from wakeline.agents.step.call import CallRun
 from wakeline.agents.step.window import window
@@ -25,11 +25,11 @@ from wakeline.records.storable import require_storable
 from wakeline.records.text import cut_for_model, require_size, well_formed
 from wakeline.telemetry import span
 from wakeline.threads.fold.handles import Handles
-from wakeline.threads.log.turn_writer import TurnLog, Waiting
+from wakeline.threads.log.turn_writer import TurnWriter, Waiting
 from wakeline.tools.call.call import CallSite, failure
-from wakeline.tools.call.python_arguments import as_given
+from wakeline.tools.call.python_arguments import arguments_to_json
 from wakeline.tools.define.schemas import admitting_references
-from wakeline.tools.injection import Supplies
+from wakeline.tools.injection import Injectables
 
 T = TypeVar("T")
 
@@ -44,12 +44,12 @@ class _Spec:
 class Executor:
     """Runs the parts of a step. Every method takes a state and returns the one to go on with."""
 
-    def __init__(self, setup: Setup, turn_log: TurnLog, *, within_step: bool = False) -> None:
-        self._setup, self._log, self._within_step = setup, turn_log, within_step
-        self._view = setup.conversation.view
-        self._handles = Handles(turn_log.journal.transcript)
+    def __init__(self, env: AgentEnv, turn_writer: TurnWriter, *, within_step: bool = False) -> None:
+        self._env, self._log, self._within_step = env, turn_writer, within_step
+        self._view = env.conversation.view
+        self._handles = Handles(turn_writer.thread_log.projection)
         self._streamed: str | None = None
-        self._given = turn_log.history
+        self._given = turn_writer.history
         """The messages of the latest state that was handed out."""
         self._kept = ExecutionState()
         """As the latest hooks left it, for the loop to go on with if the step breaks off."""
@@ -59,7 +59,7 @@ class Executor:
     @property
     def model(self) -> LanguageModel:
         """The agent's model."""
-        return self._setup.model
+        return self._env.model
 
     async def reply(self, state: AgentState, produce: Callable[[AgentState], Awaitable[Reply]]) -> AgentState:
         """Get the step's reply from a function and record it, between the `before_model` and `after_model` hooks.
@@ -67,7 +67,7 @@ class Executor:
         The function's state has the messages that a request is to carry, within the agent's history limits.
         """
         state = await self._run_hooks("before_model", state)
-        shown, used = await window(state.messages, self._setup, self._log)
+        shown, used = await window(state.messages, self._env, self._log)
         self._streamed = None
         reply = await produce(state if shown is state.messages else replace(state, messages=shown))
         state = await self._record(state, reply, used)
@@ -87,9 +87,9 @@ class Executor:
         `messages` stand in for the state's, and `instructions` are added to the agent's. With `stream`, subscribers
         see the text as it comes, so return it unchanged to `reply`.
         """
-        output_type = self._setup.config.get("output_type")
+        output_type = self._env.config.get("output_type")
         form = "" if output_type is None else adapter_for(output_type)[1]
-        prompt = "\n\n".join(filter(None, [await self._setup.instructions(), form, instructions]))
+        prompt = "\n\n".join(filter(None, [await self._env.instructions(), form, instructions]))
         specs: list[ToolSpec] = list(tools)
         if self._handles:
             prompt = with_entities(prompt, await self._handles.attached(self._view), self._view.catalog)
@@ -107,7 +107,7 @@ class Executor:
             return take
 
         shown = list(state.messages if messages is None else messages)
-        reply = await self._setup.ask(prompt, shown, specs, start_text if stream else None)
+        reply = await self._env.ask(prompt, shown, specs, start_text if stream else None)
         self._streamed = "".join(pieces) if stream else None
         return reply
 
@@ -138,7 +138,7 @@ class Executor:
 
     async def _catch_up(self, state: AgentState, *, by_model: bool) -> AgentState:
         """Run the hooks that an earlier holder still owed to the step's stored reply and results."""
-        reply, hooked, calls = _step(state).replies[-1], self._log.turn.hooked, self._log.journal.transcript.calls
+        reply, hooked, calls = _step(state).replies[-1], self._log.turn.hooked, self._log.thread_log.projection.calls
         begun = any(calls[call.id].approvals or calls[call.id].execution.started_at for call in reply.calls)
         if by_model and not begun and reply.id not in hooked:
             state = await self._run_hooks("after_model", state, about=reply.id)
@@ -152,14 +152,16 @@ class Executor:
         self, name: HookName, state: AgentState, context: HookContext | None = None, *, about: str | None = None
     ) -> AgentState:
         """The state after the hooks of a name, with what they did recorded. They run once for what they are `about`."""
-        hooks = self._setup.definition.hooks
+        hooks = self._env.definition.hooks
         if not hooks.has(name):
             self._keep(state.execution)
             return self._settled(state)
         given = self._settled(replace(state, hook_context=context) if context else state)
-        supplies = self._setup.supplies.including(context.call) if context and context.call else self._setup.supplies
+        injectables = (
+            self._env.injectables.including(context.call) if context and context.call else self._env.injectables
+        )
         try:
-            state = self._settled(await hooks.run(name, given, supplies))
+            state = self._settled(await hooks.run(name, given, injectables))
         except (Exception, asyncio.CancelledError) as error:
             self._raised = error
             raise
@@ -223,13 +225,13 @@ class Executor:
     async def _as_json(self, arguments: Any) -> Any:
         try:
             if isinstance(arguments, dict) and not all(type(each) in (str, int, bool) for each in arguments.values()):
-                return await as_given(arguments, self._setup.entities)
+                return await arguments_to_json(arguments, self._env.entities)
             return well_formed(arguments)
         except LimitExceeded as error:
             return f"<{error}>"  # As text, it fails the call like any other arguments that are not an object.
 
     def _groups(self, calls: Iterable[ToolCall]) -> Iterator[list[ToolCall]]:
-        tools = self._setup.tools
+        tools = self._env.tools
         for parallel, run in itertools.groupby(calls, lambda call: call.tool in tools and tools[call.tool].parallel):
             together = list(run)
             yield from [together] if parallel else ([call] for call in together)
@@ -254,7 +256,7 @@ class Executor:
 
     async def _plan(self, state: AgentState, run: CallRun) -> tuple[AgentState, Outcome | None]:
         """Let the hooks rewrite a call. The outcome is set if they block it."""
-        if (run.planned and not run.edited) or not self._setup.definition.hooks.has("before_tool"):
+        if (run.planned and not run.edited) or not self._env.definition.hooks.has("before_tool"):
             return self._settled(state), None
         call = run.edited or run.call
         # A hook that edits the arguments in place must not change the record of what the model said.
@@ -273,20 +275,20 @@ class Executor:
         if ended:
             return await run.end(ended)
         try:
-            tool = tools.get(run.call.tool) or self._setup.tools._named(run.call.tool)
+            tool = tools.get(run.call.tool) or self._env.tools._named(run.call.tool)
         except NotFound as error:
             return await run.end(failure(str(error)))
-        turn_id = next(iter(self._setup.parent_turn_ids), self._log.turn.id)
+        turn_id = next(iter(self._env.parent_turn_ids), self._log.turn.id)
         self._log.running_calls += 1
         try:
             with span("tool", tool.name, {"gen_ai.tool.call.id": run.call.id}) as traced:
                 site = CallSite(
                     self._view,
                     self._handles,
-                    self._setup.supplies if tool._contract.signature.injected else Supplies(),
+                    self._env.injectables if tool._contract.signature.injected else Injectables(),
                     turn_id,
                 )
-                execution = await run.run(tool, site, self._setup)
+                execution = await run.run(tool, site, self._env)
                 traced.outcome = execution.status.value if execution else "waiting"
             return execution
         finally:

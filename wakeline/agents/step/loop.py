@@ -12,7 +12,7 @@ from typing import Any
 from wakeline.agents.accessors.tools import Tools
 from wakeline.agents.define.hooks import HookName
 from wakeline.agents.define.state import AgentState, Failure, HookContext, Step, StepExecution
-from wakeline.agents.env.env import Setup
+from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.step.answers import check_answer
 from wakeline.agents.step.continuation import TurnLimits, evaluate, strongest
 from wakeline.agents.step.executor import Executor
@@ -24,8 +24,8 @@ from wakeline.records.record import now
 from wakeline.records.text import cut_for_model, well_formed
 from wakeline.telemetry import span
 from wakeline.threads.abort import cancelled, close_step, state_of, with_progress
-from wakeline.threads.fold.projection import Transcript
-from wakeline.threads.log.turn_writer import Deposed, Interrupted, TurnLog, Waiting
+from wakeline.threads.fold.projection import ThreadProjection
+from wakeline.threads.log.turn_writer import Interrupted, TurnTakenOver, TurnWriter, Waiting
 from wakeline.tools.injection import MissingContext
 
 CANCELLED = StopSignal(StopReason.USER_REQUESTED, "The turn was cancelled", "user")
@@ -36,10 +36,10 @@ Work = Callable[[AgentState], Awaitable[AgentState]]
 class AgentLoop:
     """Takes the steps of a turn, from wherever its log has got to."""
 
-    def __init__(self, setup: Setup, turn_log: TurnLog) -> None:
-        self._setup, self._log, self._turn = setup, turn_log, turn_log.turn
-        self.state = state_of(turn_log)
-        self._executor = Executor(setup, turn_log)
+    def __init__(self, env: AgentEnv, turn_writer: TurnWriter) -> None:
+        self._env, self._log, self._turn = env, turn_writer, turn_writer.turn
+        self.state = state_of(turn_writer)
+        self._executor = Executor(env, turn_writer)
         self._failures: list[Failure] = []
         self._signals: list[StopSignal] = []
         """From hooks that raised, and from those of calls that were made inside a step."""
@@ -55,7 +55,7 @@ class AgentLoop:
 
         They get a step of their own only if they make a call, fail or stop the turn.
         """
-        if self._turn.operations or not self._setup.definition.hooks.has("before_turn"):
+        if self._turn.operations or not self._env.definition.hooks.has("before_turn"):
             return None
         self._opening = opening = asyncio.Lock()
         state = await self._guarded(self.state, self._before_turn, interruptible=True)
@@ -83,7 +83,7 @@ class AgentLoop:
         """Take one step that makes these calls. Raises `Waiting`."""
 
         async def act(state: AgentState) -> AgentState:
-            await self._setup.tools.connect()
+            await self._env.tools.connect()
             return await self._executor._invoke(await self._before_turn(state), calls, tools)
 
         return await self._step(act, by_model=False)
@@ -98,11 +98,11 @@ class AgentLoop:
             raise DefinitionError("This turn has no step yet to make a call in. Invoke from a hook or a mode's handler")
         step = Step(f"{self.state.current_step.id}.{secrets.token_hex(4)}i", self.state.current_step.number, now())
         state = AgentState(self._log.history, self.state.usage, replace(self._executor._kept, signals=()), step)
-        executor = Executor(self._setup, self._log, within_step=True)
+        executor = Executor(self._env, self._log, within_step=True)
         try:
             state = await executor._invoke(state, calls, tools)
         except Exception as error:
-            if error is executor._raised and not isinstance(error, Interrupted | Deposed | Unavailable):
+            if error is executor._raised and not isinstance(error, Interrupted | TurnTakenOver | Unavailable):
                 self._signal(StopSignal(StopReason.ERROR, failure_of(error, "a hook").message, "hook"))
             raise
         self._signal(*state.execution.signals)
@@ -140,8 +140,8 @@ class AgentLoop:
             metadata=dict(execution.metadata),
         )
 
-        def decide(transcript: Transcript) -> list[log.LogRecord]:
-            decided = any(id in transcript.approvals and not transcript.approvals[id].pending for id in approval_ids)
+        def decide(projection: ThreadProjection) -> list[log.LogRecord]:
+            decided = any(id in projection.approvals and not projection.approvals[id].pending for id in approval_ids)
             return [replace(paused, waiting=bool(approval_ids) and not decided and not self._turn.cancel_requested)]
 
         self._log.append()
@@ -151,7 +151,7 @@ class AgentLoop:
 
     async def save_state(self, state: AgentState) -> AgentState:
         """Have the thread's state written with the next append, if it is saved implicitly and has changed."""
-        for record in await self._setup.states._save_all():
+        for record in await self._env.states._save_all():
             self._log.add(record)
         return state
 
@@ -161,11 +161,11 @@ class AgentLoop:
 
     @property
     def _limits(self) -> TurnLimits:
-        return TurnLimits(*map(self._setup.config.get, TurnLimits.__slots__))
+        return TurnLimits(*map(self._env.config.get, TurnLimits.__slots__))
 
     async def _step(self, act: Work, *, by_model: bool) -> Continuation:
         with span(
-            "step", self._setup.agent.name, {"wakeline.step.number": self.state.execution.step_count + 1}
+            "step", self._env.agent.name, {"wakeline.step.number": self.state.execution.step_count + 1}
         ) as traced:
             try:
                 continuation = await self._take_step(act, by_model)
@@ -194,7 +194,7 @@ class AgentLoop:
         state = state.with_(current_step_execution=execution, step_count=step.number)
         # Whoever made a call directly is handed its failure, and the policy has no say in that.
         state, self._failures = (
-            (self._setup.definition.policy._apply(state, failures), []) if by_model else (state, broken)
+            (self._env.definition.policy._apply(state, failures), []) if by_model else (state, broken)
         )
         for failure in failures:
             state = await self._hooks("on_error", state, HookContext(failure=failure))
@@ -204,7 +204,7 @@ class AgentLoop:
             state = await self._hooks("on_stop", state)
             continuation = self._evaluate(state, by_model)
             answers = not execution.failure and continuation.stop_reason not in (None, *FAILING)
-            if answers and self._setup.config.get("output_type") is not None:
+            if answers and self._env.config.get("output_type") is not None:
                 state, execution = await self._keep_answer(state, execution)
                 continuation = self._evaluate(state, by_model)
         failed = execution.failure or next(iter(self._failures), None)
@@ -217,7 +217,7 @@ class AgentLoop:
         if failures := self._failures:
             self._failures, execution = [], replace(execution, failure=failures[0])
             state = state.with_(current_step_execution=execution, failed_steps=self.state.execution.failed_steps)
-            state = self._setup.definition.policy._apply(state, failures)
+            state = self._env.definition.policy._apply(state, failures)
             state = await self._hooks("on_error", state, HookContext(failure=failures[0]))
         return state, execution
 
@@ -249,14 +249,14 @@ class AgentLoop:
 
     async def _ask(self, state: AgentState) -> AgentState:
         assert state.current_step is not None
-        await self._setup.tools.connect()
+        await self._env.tools.connect()
         if state.current_step.replies:  # A reply that was stored is not asked for again.
             state = await self._executor._catch_up(state, by_model=True)
         else:
             state = await self._executor._run_hooks("before_step", await self._before_turn(state))
             if state.execution.signals:
                 return state
-            state = await self._setup.definition.driver(self._setup.tools, self._executor).use_tools(state)
+            state = await self._env.definition.driver(self._env.tools, self._executor).use_tools(state)
             if not isinstance(state, AgentState) or state.current_step is None:
                 raise DefinitionError("A driver's use_tools must return the state that the executor gave it")
         # Every call gets a result, even if the driver left some out.
@@ -266,7 +266,7 @@ class AgentLoop:
 
     async def _check_answer(self, state: AgentState, *, final: bool) -> AgentState:
         try:
-            await check_answer(self._setup, self._log, state, final=final)
+            await check_answer(self._env, self._log, state, final=final)
         except Invalid as error:
             self._failures.append(Failure(ErrorKind.VALIDATION, cut_for_model(str(error))))
             advice = f"{self._failures[-1].message}. Answer again, with JSON that fits the schema."
@@ -299,7 +299,7 @@ class AgentLoop:
                 return await work(state)
             async with self._log.interruptible():
                 return await work(state)
-        except (Deposed, Unavailable):
+        except (TurnTakenOver, Unavailable):
             raise
         except Interrupted:
             why = "The turn was cancelled before this call finished."

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from wakeline.agents.define.prompts import compact
 from wakeline.agents.define.state import AgentState
 from wakeline.agents.step.executor import Executor
-from wakeline.entities.codec.validation import misfit_of
+from wakeline.entities.codec.validation import field_error_of
 from wakeline.errors import Invalid, ModelError
 from wakeline.records.messages import Message, Reply, Role, ToolCall, Usage
 from wakeline.records.text import well_formed
@@ -66,7 +66,7 @@ class ReActDriver:
             data = well_formed(json.JSONDecoder().raw_decode(text, max(text.find("{"), 0))[0])
             decision = _Decision.model_validate(data)
         except ValidationError as error:
-            raise misfit_of(error, data).within("decision") from None
+            raise field_error_of(error, data).within("decision") from None
         except (ValueError, RecursionError):
             raise Invalid("it is not a JSON object") from None
         if (decision.action is None) == (decision.answer is None):

@@ -12,10 +12,10 @@ from wakeline.records import log
 from wakeline.records.messages import Message, Role, Usage
 from wakeline.records.text import cut_for_model, well_formed
 from wakeline.threads.fold.history import History
-from wakeline.threads.log.turn_writer import TurnLog
+from wakeline.threads.log.turn_writer import TurnWriter
 
 if TYPE_CHECKING:
-    from wakeline.agents.env.env import Setup
+    from wakeline.agents.env.env import AgentEnv
 
 _SUMMARISE = (
     "Summarise this conversation for the assistant that will carry it on. Keep the user's aims, what was decided and "
@@ -84,17 +84,17 @@ class _Budget:
         return [message for run in reversed(kept) for message in run], whole
 
 
-async def window(messages: History, setup: "Setup", turn_log: TurnLog) -> tuple[History, Usage]:
+async def window(messages: History, env: "AgentEnv", turn_writer: TurnWriter) -> tuple[History, Usage]:
     """The messages for a request, and what it took to summarise the rest. What the user asked is always there."""
-    config, messages = setup.config, without(messages, setup.scoped("hidden"))
+    config, messages = env.config, without(messages, env.scoped("hidden"))
     if config.get("history_limit") is None and config.get("history_tokens") is None:
         return messages, Usage()
     budget = _Budget(config.get("history_limit") or float("inf"), config.get("history_tokens") or float("inf"))
     summary, hiding, used, reached = None, None, Usage(), False
     if config.get("summarize"):
-        transcript, hiding = turn_log.journal.transcript, _digest(setup.scoped("hidden"))
-        scoped = transcript.scoped_summary
-        summary = scoped if scoped and scoped.hiding == hiding else transcript.summary
+        projection, hiding = turn_writer.thread_log.projection, _digest(env.scoped("hidden"))
+        scoped = projection.scoped_summary
+        summary = scoped if scoped and scoped.hiding == hiding else projection.summary
 
     def unsummarised() -> Iterator[Message]:
         nonlocal reached
@@ -110,11 +110,11 @@ async def window(messages: History, setup: "Setup", turn_log: TurnLog) -> tuple[
         kept, _ = _Budget(budget.messages / 2, budget.tokens / 2).fit(_exchanges(unsummarised()))
         dropped = [*unsummarised()][len(kept) :][::-1]
         earlier = [Message(Role.USER, _LEAD + summary.text)] if summary and reached else []
-        text, used = await _summary(setup, earlier + dropped)
+        text, used = await _summary(env, earlier + dropped)
         summary = log.Summarised(through=dropped[-1].id, text=text, usage=used, hiding=hiding)
-        turn_log.add(summary)
-        await turn_log.flush()
-    lost = [each for each in _asked(messages, turn_log.turn.input) if each not in kept]
+        turn_writer.add(summary)
+        await turn_writer.flush()
+    lost = [each for each in _asked(messages, turn_writer.turn.input) if each not in kept]
     lead = [Message(Role.USER, _LEAD + summary.text)] if summary else []
     return History().add(*lead, *lost, *kept), used
 
@@ -133,8 +133,8 @@ def _asked(messages: History, given: Message | None) -> list[Message]:
     return [*islice((message for message in by_user if message.id == given.id), 1), *latest]
 
 
-async def _summary(setup: "Setup", messages: list[Message]) -> tuple[str, Usage]:
-    if callable(summarize := setup.config["summarize"]):
+async def _summary(env: "AgentEnv", messages: list[Message]) -> tuple[str, Usage]:
+    if callable(summarize := env.config["summarize"]):
         text = summarize(messages)
         return cut_for_model(well_formed(str(await text if inspect.isawaitable(text) else text))), Usage()
     text, used, lines = "", Usage(), [f"{each.role}: {cut_for_model(_as_text(each))}" for each in messages]
@@ -143,6 +143,6 @@ async def _summary(setup: "Setup", messages: list[Message]) -> tuple[str, Usage]
         while lines and size < 4 * _TOKENS_AT_ONCE:
             part.append(lines.pop(0))
             size += len(part[-1])
-        reply = await setup.ask(_SUMMARISE, [Message(Role.USER, "\n".join(part))])
+        reply = await env.ask(_SUMMARISE, [Message(Role.USER, "\n".join(part))])
         text, used = cut_for_model(reply.text), used + reply.usage
     return text, used

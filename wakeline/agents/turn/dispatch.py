@@ -7,7 +7,7 @@ from typing import Any
 
 from wakeline.agents.define.events import Event, Route
 from wakeline.records import log
-from wakeline.threads.fold.projection import Transcript
+from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.fold.turn import turn_of
 
 BUILT_IN = frozenset(cls.__name__ for cls in log.Event.__subclasses__())
@@ -25,17 +25,17 @@ class Dispatcher:
         self._began = 0
         self._task: asyncio.Task[None] | None = None
 
-    def begin(self, transcript: Transcript) -> None:
+    def begin(self, projection: ThreadProjection) -> None:
         """Go on from where the last holder of the thread left off."""
-        self._began = transcript.handled_seq
+        self._began = projection.handled_seq
         self.seq = max(self.seq, self._began)
 
-    def wake(self, transcript: Transcript, context: contextvars.Context | None = None) -> None:
+    def wake(self, projection: ThreadProjection, context: contextvars.Context | None = None) -> None:
         """Pass on what is new."""
         if not self._routes:
-            self.seq = transcript.last_seq
+            self.seq = projection.last_seq
         elif self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._run(transcript), context=context)
+            self._task = asyncio.create_task(self._run(projection), context=context)
 
     async def drain(self) -> None:
         """Wait for the handlers, unless this is one of them."""
@@ -47,25 +47,25 @@ class Dispatcher:
         if self._task:
             self._task.cancel()
 
-    async def _run(self, transcript: Transcript) -> None:
+    async def _run(self, projection: ThreadProjection) -> None:
         _handling.set(_handling.get() | {self})
-        for seq, record in transcript.events_after(self.seq):
-            if not self._lasting and self._began < transcript.handled_seq < seq:
+        for seq, record in projection.events_after(self.seq):
+            if not self._lasting and self._began < projection.handled_seq < seq:
                 return
             self.seq, name = seq, type(record).__name__
             if name != "CustomEvent" and any(route.name == name for route in self._routes):
-                await self._handle(Event(name, _data(transcript, record, seq)))
+                await self._handle(Event(name, _data(projection, record, seq)))
 
 
 _handling = contextvars.ContextVar("wakeline_handling", default=frozenset[Dispatcher]())
 
 
-def _data(transcript: Transcript, record: log.Event, seq: int) -> dict[str, Any]:
+def _data(projection: ThreadProjection, record: log.Event, seq: int) -> dict[str, Any]:
     data = {name: value for name, value in vars(record).items() if name not in _INTERNAL}
     if "call_id" in data:
-        data["tool_execution"] = transcript.calls[data["call_id"]].execution
+        data["tool_execution"] = projection.calls[data["call_id"]].execution
     if "approval_id" in data:
-        data["approval"] = transcript.approvals[data["approval_id"]].approval
+        data["approval"] = projection.approvals[data["approval_id"]].approval
     if record.turn_id and type(record).__name__.startswith("Turn"):
-        data["turn"] = turn_of(transcript.turns[record.turn_id])
+        data["turn"] = turn_of(projection.turns[record.turn_id])
     return data | {"seq": seq}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Encoder, Misfit
+from wakeline.entities.codec.codec import Encoder, FieldError
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Forest, Node
 from wakeline.errors import DefinitionError, LimitExceeded
@@ -15,7 +15,7 @@ from wakeline.registry.commit.changeset import Changeset
 from wakeline.registry.commit.net_effect import changeset_of, version_ids_of
 from wakeline.registry.read.view import View
 from wakeline.threads.fold.entries import OperationEntry
-from wakeline.threads.log.turn_writer import TurnLog
+from wakeline.threads.log.turn_writer import TurnWriter
 
 Slot = tuple[int, OperationEntry | None]
 """The position of an operation, with its record if it was started before."""
@@ -24,10 +24,10 @@ Slot = tuple[int, OperationEntry | None]
 class Replay:
     """Numbers a handler's operations in the order in which it starts them, and knows those that the log has."""
 
-    def __init__(self, turn_log: TurnLog) -> None:
-        self._log, self._recorded = turn_log, dict(sorted(turn_log.turn.operations.items()))
+    def __init__(self, turn_writer: TurnWriter) -> None:
+        self._log, self._recorded = turn_writer, dict(sorted(turn_writer.turn.operations.items()))
         self._position = 0
-        self.state = turn_log.turn.state
+        self.state = turn_writer.turn.state
         """The thread's state as the operations that were replayed so far left it."""
 
     def next(self, kind: str) -> Slot:
@@ -62,7 +62,7 @@ def entities_in(calls: Iterable[ToolCall]) -> list[Entity]:
         return Node("", str(id(entity)), {})
 
     for call in calls:
-        with suppress(Misfit, LimitExceeded):  # The call's step reports those.
+        with suppress(FieldError, LimitExceeded):  # The call's step reports those.
             Encoder(Catalog(open=True), stand_in).fields(call.arguments)
     return list(found.values())
 

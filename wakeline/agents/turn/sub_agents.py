@@ -6,7 +6,7 @@ from dataclasses import replace
 from types import MethodType
 from typing import TYPE_CHECKING, Unpack
 
-from wakeline.agents.env.env import Setup
+from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.step.call import Delegate
 from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError, ErrorKind, Invalid, NotFound, ToolError
@@ -16,12 +16,12 @@ from wakeline.records.messages import ToolCall
 from wakeline.records.record import now
 from wakeline.records.text import require_text
 from wakeline.records.threads import Thread
-from wakeline.registry.edit.unit_of_work import Workspace
+from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.threads.abort import report_of
 from wakeline.threads.create import queue_turn
 from wakeline.threads.fold.entries import ApprovalEntry
-from wakeline.threads.log.thread_log import Journal, catch_up
-from wakeline.threads.log.turn_writer import TurnLog
+from wakeline.threads.log.thread_log import ThreadLog, catch_up
+from wakeline.threads.log.turn_writer import TurnWriter
 from wakeline.tools.call.arguments import bind
 from wakeline.tools.call.call import CallSite, failure
 from wakeline.tools.define.tool import Options
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from wakeline.agents.agent import Agent
 
 MAX_DEPTH = 8
-RunChild = Callable[[Setup, Journal, str], Awaitable[None]]
+RunChild = Callable[[AgentEnv, ThreadLog, str], Awaitable[None]]
 """Runs the sub-agent's thread, given the agent that calls it and that one's turn."""
 
 
@@ -62,21 +62,21 @@ class SubAgent(Delegate):
         return iter(self._types)
 
     async def delegate(
-        self, call: ToolCall, site: CallSite, setup: Setup, turn_log: TurnLog, decided: ApprovalEntry | None
+        self, call: ToolCall, site: CallSite, env: AgentEnv, turn_writer: TurnWriter, decided: ApprovalEntry | None
     ) -> Outcome | ApprovalEntry:
         try:
-            prompt = (await bind(self, call.arguments, Workspace(site.view), site.handles)).values["prompt"]
+            prompt = (await bind(self, call.arguments, UnitOfWork(site.view), site.handles)).values["prompt"]
             require_text(prompt, "prompt")
         except (Invalid, NotFound) as error:
             return failure(str(error))
-        if len(setup.parent_turn_ids) == MAX_DEPTH:
+        if len(env.parent_turn_ids) == MAX_DEPTH:
             return failure(f"Sub-agents are nested {MAX_DEPTH} deep already. Do this yourself", ErrorKind.TOOL)
-        child = await self._thread(call, turn_log)
+        child = await self._thread(call, turn_writer)
         turn = await queue_turn(child, site.view.principal, prompt, call.id)
         if decided and decided.request.relayed:
-            await _pass_down(decided, child, child.transcript.approvals[decided.request.relayed[0]])
-        await self._run(setup, child, turn_log.turn.id)
-        turn_log.add(report_of(call.id, child))
+            await _pass_down(decided, child, child.projection.approvals[decided.request.relayed[0]])
+        await self._run(env, child, turn_writer.turn.id)
+        turn_writer.add(report_of(call.id, child))
         if turn.end is None:
             return turn.pending_approvals[0]
         if turn.stop_reason is not StopReason.COMPLETED:
@@ -85,8 +85,8 @@ class SubAgent(Delegate):
         text = turn.answer.text if turn.answer else None
         return Outcome(ToolStatus.SUCCEEDED, turn.output.output if turn.output else text)
 
-    async def _thread(self, call: ToolCall, turn_log: TurnLog) -> Journal:
-        parent = turn_log.journal
+    async def _thread(self, call: ToolCall, turn_writer: TurnWriter) -> ThreadLog:
+        parent = turn_writer.thread_log
         thread = Thread(
             tenant=parent.thread.tenant,
             id=str(uuid.uuid5(uuid.UUID(parent.thread.id), call.id)),
@@ -98,17 +98,17 @@ class SubAgent(Delegate):
             attached=[],
             parent_call_id=call.id,
         )
-        child, handles = Journal(parent.store, thread), parent.transcript.attachments
-        await turn_log.flush()
-        if parent.transcript.calls[call.id].child is None:
+        child, handles = ThreadLog(parent.store, thread), parent.projection.attachments
+        await turn_writer.flush()
+        if parent.projection.calls[call.id].child is None:
             attached = [log.Attached(handle=handle, lineage_id=id) for handle, id in handles.items()]
-            linked = replace(report_of(call.id, child), turn_id=turn_log.turn.id)
-            await turn_log.flush(lambda _: [linked], child.beginning(attached))
+            linked = replace(report_of(call.id, child), turn_id=turn_writer.turn.id)
+            await turn_writer.flush(lambda _: [linked], child.beginning(attached))
         await catch_up([child])
         return child
 
 
-async def _pass_down(decided: ApprovalEntry, child: Journal, asked: ApprovalEntry) -> None:
+async def _pass_down(decided: ApprovalEntry, child: ThreadLog, asked: ApprovalEntry) -> None:
     """Store in the sub-agent's thread what was decided in its caller's."""
     held = decided.approval
     record = log.ApprovalDecided(

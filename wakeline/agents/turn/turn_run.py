@@ -16,7 +16,7 @@ from wakeline.agents.define.output import as_json
 from wakeline.agents.define.prompts import compact
 from wakeline.agents.define.tasks import Tasks
 from wakeline.agents.env import assignments
-from wakeline.agents.env.env import Place, Setup
+from wakeline.agents.env.env import AgentEnv, TurnContext
 from wakeline.agents.step.answers import Beside, answer_of, answered, store_output
 from wakeline.agents.step.continuation import strongest
 from wakeline.agents.step.loop import CANCELLED, FAILING, AgentLoop, failure_of
@@ -32,12 +32,12 @@ from wakeline.records.record import now
 from wakeline.records.text import require_text, well_formed
 from wakeline.records.threads import ThreadState
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import Landing, commit
+from wakeline.registry.commit.commit import CommitResult, commit
 from wakeline.registry.registry import registry_on
 from wakeline.threads.abort import cancelled, close_calls
 from wakeline.threads.fold.entries import OperationEntry, StepEntry, message_id
 from wakeline.threads.fold.history import History
-from wakeline.threads.log.turn_writer import Deposed, Interrupted, TurnLog, Waiting
+from wakeline.threads.log.turn_writer import Interrupted, TurnTakenOver, TurnWriter, Waiting
 from wakeline.threads.revert import roll_back
 from wakeline.tools.injection import Signature
 
@@ -53,10 +53,12 @@ class _Stopped(BaseException):
 class TurnRun:
     """What the agent's methods act on while a turn runs."""
 
-    def __init__(self, setup: Setup, turn_log: TurnLog, dispatcher: Dispatcher, hand_over: Callable[[], bool]) -> None:
-        self.setup, self.turn, self._log = setup, turn_log.turn, turn_log
+    def __init__(
+        self, env: AgentEnv, turn_writer: TurnWriter, dispatcher: Dispatcher, hand_over: Callable[[], bool]
+    ) -> None:
+        self.env, self.turn, self._log = env, turn_writer.turn, turn_writer
         self._dispatcher, self._hand_over = dispatcher, hand_over
-        self._loop, self._replay = AgentLoop(setup, turn_log), Replay(turn_log)
+        self._loop, self._replay = AgentLoop(env, turn_writer), Replay(turn_writer)
         self._stepping = asyncio.Lock()
         self._operating: set[asyncio.Task[Any] | None] = set()
         self._ending = Continuation(False, StopReason.COMPLETED)
@@ -69,10 +71,10 @@ class TurnRun:
 
     async def run(self, tools: Tools) -> None:
         """Run until the turn ends or is let go of. `tools` are for its direct calls, beside the agent's."""
-        journal = self._log.journal
-        with self.setup.scope("config", {}), self.setup.placed(Place(self)):  # What is assigned lasts for the turn.
-            wake = partial(self._dispatcher.wake, journal.transcript, contextvars.copy_context())
-            journal.listeners.add(wake)
+        thread_log = self._log.thread_log
+        with self.env.scope("config", {}), self.env.placed(TurnContext(self)):  # What is assigned lasts for the turn.
+            wake = partial(self._dispatcher.wake, thread_log.projection, contextvars.copy_context())
+            thread_log.listeners.add(wake)
             wake()
             try:
                 try:
@@ -86,17 +88,17 @@ class TurnRun:
                 await self.tasks._wait(only_awaited=True)
             finally:
                 self.closed = True
-                journal.listeners.discard(wake)
+                thread_log.listeners.discard(wake)
                 self._dispatcher.cancel()
                 self.tasks.cancel_all()
-                self.setup.states._forget()
+                self.env.states._forget()
                 await self._log.close()
 
     async def _work(self, tools: Tools) -> None:
-        queued, modes = self.turn.queued, self.setup.definition.modes
+        queued, modes = self.turn.queued, self.env.definition.modes
         try:
             self._read_context()
-            assignments.restore(self.setup, self.turn.assigned)
+            assignments.restore(self.env, self.turn.assigned)
             if queued.calls:
                 await self._steps(self.turn.steps, partial(self._loop.invoke, queued.calls, tools))
             elif self.turn.modes and not queued.plain:
@@ -108,8 +110,8 @@ class TurnRun:
                     await self._supervise(modes[name])
             else:
                 await self._steps(self.turn.steps, partial(self._loop.run, self._hand_over))
-                self.answer = await self._answer(self.turn.steps) if self.setup.config.get("output_type") else None
-        except (Deposed, Unavailable):
+                self.answer = await self._answer(self.turn.steps) if self.env.config.get("output_type") else None
+        except (TurnTakenOver, Unavailable):
             raise
         except (Interrupted, _Stopped):
             self._ending = strongest([CANCELLED] if self.turn.cancel_requested else []) or self._ending
@@ -118,9 +120,9 @@ class TurnRun:
                 self._ending = Continuation(False, StopReason.ERROR, failure_of(error, "the mode's handler").message)
 
     def _read_context(self) -> None:
-        given = self._log.journal.transcript.settings.context | self.turn.queued.context
+        given = self._log.thread_log.projection.settings.context | self.turn.queued.context
         try:
-            values = client_values(self.setup.definition.client_context, given)
+            values = client_values(self.env.definition.client_context, given)
         except ValidationError as error:
             if given:
                 raise Invalid(
@@ -133,12 +135,12 @@ class TurnRun:
     async def _steps(self, taken: Sequence[StepEntry], take: Callable[[], Awaitable[Continuation]]) -> None:
         """Go on from the steps that were taken, unless the last of them was the end."""
         last = taken[-1].continuation if taken and taken[-1].end else None
-        with self.setup.placed(Place(self)):
+        with self.env.placed(TurnContext(self)):
             self._ending = last if last and not last.should_continue else await take()
 
     async def _answer(self, steps: Sequence[StepEntry]) -> Message:
         await self._log.flush()
-        return await answer_of(self.setup, steps[-1])
+        return await answer_of(self.env, steps[-1])
 
     async def _supervise(self, handler: Signature) -> None:
         """Run a handler in a task of its own, to be cancelled between steps. A step sees to its own cancelling."""
@@ -150,7 +152,7 @@ class TurnRun:
         except asyncio.CancelledError as stopping:  # The server is going down.
             self._unwinding = stopping
             raise
-        except (Interrupted, Deposed):
+        except (Interrupted, TurnTakenOver):
             async with self._stepping:
                 raise
         finally:
@@ -163,9 +165,9 @@ class TurnRun:
             raise error
 
     async def _handle(self, handler: Signature) -> None:
-        with self.setup.placed(Place(self, in_handler=True)):
+        with self.env.placed(TurnContext(self, in_handler=True)):
             try:
-                if (answer := await handler.call(self.setup.supplies)) is None:
+                if (answer := await handler.call(self.env.injectables)) is None:
                     answer = await self.call(None)
             finally:  # `gather` leaves the other tasks running when one raises.
                 if strays := [task for task in self._operating if task and task.cancel()]:
@@ -184,7 +186,7 @@ class TurnRun:
         """Make a handler's answer the turn's last word and its output, unless its last call did that."""
         require_text(answer.text, "answer")
         if isinstance(answer.output, Entity) and not answer.id:
-            await store_output(self.setup, answer.output)
+            await store_output(self.env, answer.output)
         if not self._first_time("answer"):
             return
         last = next((each for each in reversed(self._log.history) if each.role is Role.ASSISTANT), None)
@@ -195,7 +197,7 @@ class TurnRun:
             self._log.add(answered(answer.output))
 
     async def _quiet_down(self) -> None:
-        if self.setup.definition.routes:
+        if self.env.definition.routes:
             await self._log.flush()
         try:
             async with self._log.interruptible():
@@ -220,12 +222,12 @@ class TurnRun:
         # A rollback can be asked for up to the very append that would end the turn.
         await self._log.flush(lambda _: [] if self.turn.rollback_by else [end])
         if self.turn.end is None:
-            error = await roll_back(self.setup.conversation.view, self._log.journal, self.turn)
+            error = await roll_back(self.env.conversation.view, self._log.thread_log, self.turn)
             await self._log.flush(lambda _: [replace(end, at=now(), error=end.error or error)])
 
     @property
     def _in_handler(self) -> bool:
-        return bool((place := self.setup.place) and place.in_handler)
+        return bool((place := self.env.place) and place.in_handler)
 
     def _next(self, kind: str) -> Slot:
         # A handler that is to run again must leave no trace on its way out, such as from a `finally` block.
@@ -254,12 +256,12 @@ class TurnRun:
     @property
     def state(self) -> ThreadState | None:
         """The thread's state, likewise."""
-        return self._replay.state if self._ahead else self.setup.conversation.state
+        return self._replay.state if self._ahead else self.env.conversation.state
 
     @property
     def modes(self) -> Sequence[log.ModeEntered]:
         """The thread's modes, likewise."""
-        return ahead.modes if (ahead := self._ahead) else self.setup.conversation.transcript.settings.modes
+        return ahead.modes if (ahead := self._ahead) else self.env.conversation.projection.settings.modes
 
     @property
     def versions(self) -> list[History]:
@@ -299,25 +301,25 @@ class TurnRun:
     ) -> Forest:
         position, recorded = slot or (None, None)
 
-        async def write(landing: Landing) -> None:
+        async def write(commit_result: CommitResult) -> None:
             def decide(_: object) -> list[log.LogRecord]:
                 self._log.check()
-                id, turn_id = landing.commit.id if landing.commit else None, self.turn.id
+                id, turn_id = commit_result.commit.id if commit_result.commit else None, self.turn.id
                 made: list[log.LogRecord] = [log.Committed(turn_id=turn_id, commit_id=id)] if id else []
-                made += [replace(each, turn_id=turn_id) for each in beside(landing.after)] if beside else []
+                made += [replace(each, turn_id=turn_id) for each in beside(commit_result.after)] if beside else []
                 if position is None:
                     return made
                 return [log.OperationStarted(turn_id=turn_id, position=position, kind="edit", commit_id=id), *made]
 
-            await self._log.flush(decide, landing.batch)
+            await self._log.flush(decide, commit_result.batch)
 
         if recorded:
-            return await committed_before(self.setup.conversation.view, recorded, changeset)
+            return await committed_before(self.env.conversation.view, recorded, changeset)
         if position is None and not changeset:
             return {}
-        await self.setup.conversation.open()
-        cause = replace(cause, turn_id=next(iter(self.setup.parent_turn_ids), self.turn.id))
-        return (await commit(self.setup.conversation.view, [changeset], cause, write=write)).after
+        await self.env.conversation.open()
+        cause = replace(cause, turn_id=next(iter(self.env.parent_turn_ids), self.turn.id))
+        return (await commit(self.env.conversation.view, [changeset], cause, write=write)).after
 
     async def call(self, prompt: str | None) -> Message:
         """Run the loop for a mode's handler."""
@@ -331,7 +333,7 @@ class TurnRun:
         operation = await self._operate("call", asked, partial(self._loop.run, self._hand_over))
         if self._ending.stop_reason in FAILING:
             raise TurnFailed(self._ending.message or "The call failed")
-        return await answer_of(self.setup, operation.steps[-1])
+        return await answer_of(self.env, operation.steps[-1])
 
     async def invoke(self, calls: Sequence[ToolCall], tools: Tools) -> list[ToolExecution]:
         """Make calls: as a step of their own for a mode's handler, and within the latest step for any other code."""
@@ -342,7 +344,7 @@ class TurnRun:
             step = (await self._operate(kind, [], partial(self._loop.invoke, calls, tools), edits)).steps[-1]
             if not step.replies:
                 raise TurnFailed(self._ending.message or "The calls were not made")
-            return [self._log.journal.transcript.calls[call.id].execution for call in step.replies[0].calls]
+            return [self._log.thread_log.projection.calls[call.id].execution for call in step.replies[0].calls]
         if _nested.get() == _MOST_NESTED:
             raise DefinitionError(f"Calls are nested {_MOST_NESTED} deep. Does a tool, or its hook, invoke itself?")
         self._called_within, token = True, _nested.set(_nested.get() + 1)
@@ -377,34 +379,34 @@ class TurnRun:
                 raise self._unwinding
             try:
                 for slot, entity in edits:
-                    await registry_on(self.setup.conversation.view, partial(self._commit, slot)).register(entity)
+                    await registry_on(self.env.conversation.view, partial(self._commit, slot)).register(entity)
                 if operation is None:
                     await self._begin(position, kind, asked)
                     if self._hand_over():
                         raise Waiting(())
                 else:
-                    assignments.restore(self.setup, operation.assigned)
+                    assignments.restore(self.env, operation.assigned)
                 if operation is None or operation is self.turn.stepping:
                     if operation:
-                        self.setup.states._refresh(self.setup.conversation.thread_id, operation.state)
+                        self.env.states._refresh(self.env.conversation.thread_id, operation.state)
                     await self._steps(operation.steps if operation else (), take)
                     await self._log.flush()
                 else:
                     self._ending = next((s.continuation for s in operation.steps[-1:] if s.continuation), self._ending)
-                    self.setup.states._refresh(self.setup.conversation.thread_id, operation.state)
+                    self.env.states._refresh(self.env.conversation.thread_id, operation.state)
                 self._log.check()
-            except (Waiting, _Stopped, Interrupted, Deposed, Unavailable) as error:
+            except (Waiting, _Stopped, Interrupted, TurnTakenOver, Unavailable) as error:
                 self._unwinding = error
                 raise
             except asyncio.CancelledError:  # As by a timeout. The calls get their results before the handler goes on.
                 if not self._unwinding:
-                    with self.setup.placed(Place(self)):
+                    with self.env.placed(TurnContext(self)):
                         await self._loop.wind_up()
                 raise
         return self.turn.operations[position]
 
     async def _begin(self, position: int, kind: str, asked: list[Message]) -> None:
-        with self.setup.placed(Place(self)):
+        with self.env.placed(TurnContext(self)):
             await self._loop.wind_up()
         if self._ending.stop_reason is StopReason.STOP_REQUESTED:
             raise _Stopped
@@ -412,7 +414,7 @@ class TurnRun:
             self._ending = limit
             raise _Stopped
         self._loop.state = self._loop.state.with_(signals=(), failed_steps=0)
-        saved = await self.setup.states._save_all()
+        saved = await self.env.states._save_all()
         self._replay.start(position, kind)
         for record in saved:
             self._log.add(record)

@@ -24,13 +24,13 @@ from wakeline.limits import limits
 _COLLECTIONS: dict[str, Callable[[list[Any]], Any]] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 
 
-class Misfit(Exception):
+class FieldError(Exception):
     """A value that cannot be stored. Its path grows as it unwinds, so that values which fit pay nothing for it."""
 
     def __init__(self, reason: str, path: Iterable[Segment] = (), kind: type[Invalid] = Invalid) -> None:
         self.reason, self.path, self.kind = reason, list(path), kind
 
-    def at(self, segment: Segment) -> "Misfit":
+    def at(self, segment: Segment) -> "FieldError":
         """This misfit as seen from the container that holds it."""
         self.path.insert(0, segment)
         return self
@@ -40,9 +40,9 @@ class Misfit(Exception):
         return self.kind(f"{spelled(start, self.path[:40])}: {self.reason}", self.path)
 
 
-def too_deep() -> Misfit:
+def too_deep() -> FieldError:
     """The misfit of something that is nested past the limit."""
-    return Misfit(
+    return FieldError(
         f"nested more than {limits().max_nesting} deep (--max-nesting), or holds itself. Flatten it", kind=LimitExceeded
     )
 
@@ -69,12 +69,12 @@ class Encoder:
         for name, value in values.items():
             try:
                 encoded[name] = value if value is None or type(value) is str else self.value(value, depth)
-            except Misfit as misfit:
-                raise misfit.at(name) from None
+            except FieldError as field_error:
+                raise field_error.at(name) from None
         return encoded
 
     def value(self, value: Any, depth: int = 0) -> Value:
-        """Encode any value. Raises `Misfit`."""
+        """Encode any value. Raises `FieldError`."""
         cls = type(value)
         if cls is str or value is None or (cls is int and -(2**63) <= value < 2**63):
             return value
@@ -97,7 +97,7 @@ class Encoder:
             if countOf(map(type, keys), str) < len(keys):
                 keys = [self.value(key, depth + 1) for key in keys]
                 if children_of(["list", keys]):
-                    raise Misfit("an entity cannot be a dict key. Use entity.ref() or its key")
+                    raise FieldError("an entity cannot be a dict key. Use entity.ref() or its key")
             return ["dict", keys, self._items(value.values(), depth, keys)]
         return self._other(value, depth)
 
@@ -108,8 +108,8 @@ class Encoder:
         try:
             for at in unknown:
                 encoded[at] = self.value(given[at], depth + 1)
-        except Misfit as misfit:
-            raise misfit.at(key_text(keys[at]) if keys else at) from None
+        except FieldError as field_error:
+            raise field_error.at(key_text(keys[at]) if keys else at) from None
         return encoded if len(encoded) > 16 and all(type(encoded[at]) is Node for at in unknown) else list(encoded)
 
     def _other(self, value: Any, depth: int) -> Value:
@@ -118,22 +118,22 @@ class Encoder:
         if scalar := scalar_of(type(value)):
             return [scalar.tag, scalar.encode(value)]
         if isinstance(value, Secret):  # Its JSON is the mask.
-            raise Misfit(f"a {type(value).__name__} cannot be stored. Use SecretStr or SecretBytes")
+            raise FieldError(f"a {type(value).__name__} cannot be stored. Use SecretStr or SecretBytes")
         if isinstance(value, self._catalog.foreign):
             if isinstance(value, ZoneInfo) and value.key:
                 return value.key
             with suppress(PydanticSerializationError):
                 return self.value(to_jsonable_python(value), depth + 1)
-        raise Misfit(
+        raise FieldError(
             f"values of type {type(value).__name__} cannot be stored. Use a built-in type, an enum or a Pydantic model"
         )
 
     def name_of(self, cls: type) -> str:
-        """The stored name of one of the app's classes. Raises `Misfit` for any other."""
+        """The stored name of one of the app's classes. Raises `FieldError` for any other."""
         if name := self._catalog.name_of(cls):
             return name
         fix = "List it among the entity types" if issubclass(cls, Entity) else "Name it in the field's annotation"
-        raise Misfit(f"{cls.__name__} is not one of the app's classes, so it could not be loaded again. {fix}")
+        raise FieldError(f"{cls.__name__} is not one of the app's classes, so it could not be loaded again. {fix}")
 
 
 class Decoder:

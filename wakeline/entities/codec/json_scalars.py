@@ -9,8 +9,8 @@ from pydantic import BaseModel, EncodedBytes, RootModel, SecretBytes, SecretStr
 from typing_extensions import get_type_hints
 
 from wakeline.entities.classes.annotations import alternatives, class_of, declared_fields, field_named, inside
-from wakeline.entities.codec.codec import Misfit
-from wakeline.entities.codec.validation import brief
+from wakeline.entities.codec.codec import FieldError
+from wakeline.entities.codec.validation import short_repr
 from wakeline.entities.values.paths import Segment
 from wakeline.entities.values.scalars import MASK
 
@@ -19,7 +19,7 @@ _ENCODED = object()
 
 
 def as_input(value: Any, options: list[Any]) -> Any:
-    """A JSON value that holds no others as input for one of these types. Raises `Misfit`."""
+    """A JSON value that holds no others as input for one of these types. Raises `FieldError`."""
     if type(value) in options:
         return value
     named = [each for option in options if get_origin(option) is Literal for each in get_args(option)]
@@ -30,13 +30,13 @@ def as_input(value: Any, options: list[Any]) -> Any:
     if not isinstance(value, str):
         return value
     if value == MASK and (SecretStr in options or SecretBytes in options):
-        raise Misfit("this is the mask that hides a secret. Give the secret itself")
+        raise FieldError("this is the mask that hides a secret. Give the secret itself")
     if _ENCODED in options or not (bytes in options or SecretBytes in options):
         return value
     try:
         return base64.b64decode(value.replace("-", "+").replace("_", "/"), validate=True)
     except (binascii.Error, ValueError):
-        raise Misfit(f"expected bytes as base64, got {brief(value)}") from None
+        raise FieldError(f"expected bytes as base64, got {short_repr(value)}") from None
 
 
 def options_of(annotation: Any) -> list[Any]:

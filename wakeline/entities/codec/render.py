@@ -17,7 +17,7 @@ from wakeline.entities.values.node import (
     SETS,
     Fields,
     Node,
-    Place,
+    NodeLocation,
     Value,
     children_of,
     entries,
@@ -34,7 +34,7 @@ logger = logging.getLogger("wakeline")
 _logged: set[type] = set()
 
 
-def to_json(value: Value, catalog: Catalog | None = None) -> Any:
+def render(value: Value, catalog: Catalog | None = None) -> Any:
     """A value as JSON. With a catalog, the classes' own serialisers and computed fields apply as in `model_dump`,
     and a field for which one raises is left out."""
     if type(value) is Node:
@@ -45,20 +45,20 @@ def to_json(value: Value, catalog: Catalog | None = None) -> Any:
     if scalar := BY_TAG.get(tag):
         return scalar.show(scalar.decode(value[1]))
     if tag in COLLECTIONS:
-        return [to_json(item, catalog) for item in value[1]]
+        return [render(item, catalog) for item in value[1]]
     if tag == "dict":
-        return {key_text(key): to_json(item, catalog) for key, item in zip(value[1], value[2], strict=True)}
-    return to_json(value[2]) if tag == "enum" else _model(value, value[1], value[2], catalog)
+        return {key_text(key): render(item, catalog) for key, item in zip(value[1], value[2], strict=True)}
+    return render(value[2]) if tag == "enum" else _model(value, value[1], value[2], catalog)
 
 
-def to_json_at(node: Node, path: Sequence[Segment], value: Value, catalog: Catalog | None) -> Any:
+def render_at(node: Node, path: Sequence[Segment], value: Value, catalog: Catalog | None) -> Any:
     """A value of a tree as JSON that shows no more of it than its entity's JSON would, if it stood at this path.
 
-    `to_json` alone would miss the serialiser or `exclude` of a field that the value is in. What that leaves out is
+    `render` alone would miss the serialiser or `exclude` of a field that the value is in. What that leaves out is
     masked, and so is a part of a field that it changes, since there is no telling what became of the part.
     """
     if catalog is None or value is ABSENT:
-        return to_json(value, catalog)
+        return render(value, catalog)
     held, outermost = node, None
     for at, segment in enumerate(path):
         if type(held) is Node and outermost:
@@ -69,17 +69,17 @@ def to_json_at(node: Node, path: Sequence[Segment], value: Value, catalog: Catal
             outermost = held, str(segment), at + 1 == len(path)
         held = entry(held, segment)
     if outermost is None:
-        return to_json(value, catalog)
+        return render(value, catalog)
     model, field, is_whole = outermost
     if is_whole:
         return _field(_with_field(model, field, value), field, catalog)
     if type(value) is Node:
-        return MASK if _left_out([value], model, field, catalog) else to_json(value, catalog)
+        return MASK if _left_out([value], model, field, catalog) else render(value, catalog)
     whole = entry(model, field)
-    shown, plain = _field(model, field, catalog), to_json(whole, catalog)
+    shown, plain = _field(model, field, catalog), render(whole, catalog)
     if tag_of(whole) in SETS and isinstance(shown, list):
         shown, plain = sorted(map(repr, shown)), sorted(map(repr, plain))
-    return to_json(value, catalog) if held == value and shown == plain else MASK
+    return render(value, catalog) if held == value and shown == plain else MASK
 
 
 class Hidden:
@@ -89,7 +89,7 @@ class Hidden:
         self.catalog = catalog
         self._by_parent: dict[int, tuple[Node, set[Node]]] = {}
 
-    def __contains__(self, place: Place) -> bool:
+    def __contains__(self, place: NodeLocation) -> bool:
         parent = place.parent
         return parent is not None and (place.node in self._children(parent.node) or parent in self)
 
@@ -147,14 +147,14 @@ def _field(model: Value, field: str, catalog: Catalog) -> Any:
     cls = _class_of(model, catalog)
     if getattr(cls.model_fields.get(field), "exclude", False) and not cls.__pydantic_decorators__.model_serializers:
         return MASK  # Known without rendering the rest, which may be a large tree.
-    shown = to_json(model, catalog)
+    shown = render(model, catalog)
     if RootModel in cls.__mro__:
         return shown
     return shown.get(field, MASK) if isinstance(shown, dict) else MASK
 
 
 def _model(value: Value, name: str, fields: Fields, catalog: Catalog | None) -> Any:
-    data = {field: item if type(item) is str else to_json(item, catalog) for field, item in fields.items()}
+    data = {field: item if type(item) is str else render(item, catalog) for field, item in fields.items()}
     if catalog is None or (cls := catalog.named(name)) is None:
         return data
     if BaseModel not in cls.__mro__:

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from wakeline.entities.classes.annotations import adapter_of, alternatives, declared_fields, inside, subclasses_among
 from wakeline.entities.codec.aliases import by_name, has_ambiguous_names
-from wakeline.entities.codec.codec import Misfit, values_of
+from wakeline.entities.codec.codec import FieldError, values_of
 from wakeline.entities.codec.timeless import PASSED, timeless_validator
 from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.entities.values.node import canonical
@@ -23,7 +23,7 @@ from wakeline.errors import Invalid
 _PLAIN_WORDS = {"int": "an integer", "float": "a number", "string": "a string", "bool": "true or false"}
 
 
-Excuse = Callable[[Any], bool]
+AllowPastDate = Callable[[Any], bool]
 """Whether a `FutureDate` or `FutureDatetime` that has passed is let through, because it is stored already."""
 
 
@@ -32,7 +32,7 @@ def always(_: Any) -> bool:
     return True
 
 
-def stored_in(entity: Entity) -> Excuse:
+def stored_in(entity: Entity) -> AllowPastDate:
     """The excuse for the dates in the version that an entity was loaded or cloned from."""
     dates: set[str] = set()
 
@@ -54,9 +54,9 @@ def _dates_in(value: Any) -> Iterator[str]:
 
 
 def validated(
-    cls: type, values: Mapping[str, Any], *, strict: bool | None = None, may_have_passed: Excuse | None = None
+    cls: type, values: Mapping[str, Any], *, strict: bool | None = None, may_have_passed: AllowPastDate | None = None
 ) -> Any:
-    """A new instance of a model from its fields. Raises `Misfit`."""
+    """A new instance of a model from its fields. Raises `FieldError`."""
     data = values.get("root") if issubclass(cls, RootModel) else dict(values)
     by_alias = None
     if has_ambiguous_names(cls):
@@ -66,22 +66,22 @@ def validated(
     except ValidationError as error:
         passed = [each["input"] for each in error.errors() if each["type"] in PASSED]
         if not (passed and may_have_passed and all(map(may_have_passed, passed))):
-            raise misfit_of(error, data) from None
+            raise field_error_of(error, data) from None
     try:
         return timeless_validator(cls).validate_python(data, by_name=True, by_alias=by_alias, strict=strict)
     except ValidationError as error:
-        raise misfit_of(error, data) from None
+        raise field_error_of(error, data) from None
 
 
-def revalidated(model: Any, may_have_passed: Excuse | None = None) -> Any:
+def revalidated(model: Any, may_have_passed: AllowPastDate | None = None) -> Any:
     """A validated copy of a model and of the plain models in it, which Pydantic itself would take on trust."""
-    excuse = may_have_passed or stored_in(model)
-    cls, values = type(model), _each(values_of(model).items(), excuse)
+    allow_past_date = may_have_passed or stored_in(model)
+    cls, values = type(model), _each(values_of(model).items(), allow_past_date)
     config = cls.model_config if isinstance(model, BaseModel) else getattr(cls, "__pydantic_config__", {})
     if config.get("use_enum_values"):
         fields = declared_fields(cls) or {}
         values = {name: _with_members(value, alternatives(fields.get(name, Any))) for name, value in values.items()}
-    return validated(cls, values, may_have_passed=excuse)
+    return validated(cls, values, may_have_passed=allow_past_date)
 
 
 def _with_members(value: Any, options: list[Any]) -> Any:
@@ -104,17 +104,17 @@ def _with_members(value: Any, options: list[Any]) -> Any:
     return value
 
 
-def _each(items: Any, excuse: Excuse) -> dict[Any, Any]:
+def _each(items: Any, allow_past_date: AllowPastDate) -> dict[Any, Any]:
     checked = {}
     for segment, item in items:
         try:
-            checked[segment] = _inner(item, excuse)
-        except Misfit as misfit:
-            raise misfit.at(segment if isinstance(segment, int) else str(segment)) from None
+            checked[segment] = _inner(item, allow_past_date)
+        except FieldError as field_error:
+            raise field_error.at(segment if isinstance(segment, int) else str(segment)) from None
     return checked
 
 
-def _inner(value: Any, excuse: Excuse) -> Any:
+def _inner(value: Any, allow_past_date: AllowPastDate) -> Any:
     cls = type(value)
     if cls is str or cls is int or Entity in cls.__mro__:
         return value
@@ -123,13 +123,13 @@ def _inner(value: Any, excuse: Excuse) -> Any:
         if all(kind is str or kind is int or Entity in kind.__mro__ for kind in kinds):
             return cls(value)
     if cls is dict:
-        return _each(value.items(), excuse)
+        return _each(value.items(), allow_past_date)
     if cls is list or cls is tuple:
-        return cls(_each(enumerate(value), excuse).values())
-    return value if declared_fields(cls) is None else revalidated(value, excuse)
+        return cls(_each(enumerate(value), allow_past_date).values())
+    return value if declared_fields(cls) is None else revalidated(value, allow_past_date)
 
 
-def misfit_of(error: ValidationError, data: Any) -> Misfit:
+def field_error_of(error: ValidationError, data: Any) -> FieldError:
     """The first fault that Pydantic found, naming a few of the others."""
     faults: dict[tuple[Segment, ...], list[str]] = {}
     for detail in error.errors(include_url=False)[:50]:
@@ -138,7 +138,7 @@ def misfit_of(error: ValidationError, data: Any) -> Misfit:
             reasons.append(reason)
     (path, reasons), *others = faults.items()
     more = "".join(f"; {spelled('', where).lstrip('.')}: {why[0]}" for where, why in others[:4])
-    return Misfit(", or ".join(reasons[:3]) + more, path)
+    return FieldError(", or ".join(reasons[:3]) + more, path)
 
 
 def _path(detail: ErrorDetails, data: Any) -> tuple[Segment, ...]:
@@ -172,16 +172,16 @@ def _reason(detail: ErrorDetails) -> str:
         message = f"expected an object with the fields of {detail['ctx']['class_name']}"
     message = re.sub(r"^Input should be ", "expected ", message)
     message = message if message[:2].isupper() else message[0].lower() + message[1:]
-    return f"{message}, got {brief(detail['input'])}"
+    return f"{message}, got {short_repr(detail['input'])}"
 
 
 def require_entity(value: object) -> None:
     """Raise `Invalid` for an argument that is no entity."""
     if not isinstance(value, Entity):
-        raise Invalid(f"Expected an entity, got {brief(value)}. Make its class inherit from Entity")
+        raise Invalid(f"Expected an entity, got {short_repr(value)}. Make its class inherit from Entity")
 
 
-def brief(value: Any) -> str:
+def short_repr(value: Any) -> str:
     """A short mention of a value for an error message. What a container holds stays out, as it may be secret."""
     if value is None or isinstance(value, str | bool | float) or (isinstance(value, int) and abs(value) < 10**40):
         text = json.dumps(value[:61] if isinstance(value, str) else value)

@@ -9,9 +9,9 @@ from pydantic import BaseModel, RootModel
 
 from wakeline.entities.classes.annotations import class_of, declared_fields, field_named, subclasses_among
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Decoder, Misfit, put_fields, too_deep, values_of
+from wakeline.entities.codec.codec import Decoder, FieldError, put_fields, too_deep, values_of
 from wakeline.entities.codec.json_scalars import as_input, options_at
-from wakeline.entities.codec.validation import always, brief, validated
+from wakeline.entities.codec.validation import always, short_repr, validated
 from wakeline.entities.json_input.matching import Paired, Stored
 from wakeline.entities.json_input.patch import patched
 from wakeline.entities.values.entity import Entity, Identity, with_identity
@@ -39,10 +39,10 @@ def grafted(cls: type[Entity], paired: Paired, catalog: Catalog, replacing: Node
     grafter = _Grafter(catalog, fits=not (replacing and replacing.problem))
     try:
         if not isinstance(parts := paired.parts(), dict):
-            raise Misfit(f"expected an object, got {brief(paired.data)}")
+            raise FieldError(f"expected an object, got {short_repr(paired.data)}")
         entity: Entity = _model(cls, grafter.fields(paired, parts, [cls], 0))
-    except Misfit as misfit:
-        raise misfit.within(cls.__name__) from None
+    except FieldError as field_error:
+        raise field_error.within(cls.__name__) from None
     except RecursionError:
         raise too_deep().within(cls.__name__) from None
     return entity if replacing is None else _in_place_of(replacing, entity)
@@ -84,7 +84,7 @@ class _Grafter:
         if cls := _own_class(paired, fields):
             try:
                 model = _model(cls, fields)
-            except Misfit:
+            except FieldError:
                 # Another member of a union may fit. But the base of an undeclared subclass would drop its fields.
                 if cls in options and not paired.cls:
                     return fields
@@ -110,7 +110,7 @@ class _Grafter:
         for key in parts if models and len(models) == len(classes) else ():
             if not any(_takes(cls, key) for cls in models):
                 known = ", ".join(dict.fromkeys(name for cls in models for name in declared_fields(cls) or ()))
-                raise Misfit(f"there is no such field. The fields are: {known}", [key])
+                raise FieldError(f"there is no such field. The fields are: {known}", [key])
         computed = {name for cls in subclasses_among(models, BaseModel) for name in cls.model_computed_fields}
         computed.difference_update(paired.stored.fields if paired.stored else ())
         return {key: self.part(key, part, options, depth) for key, part in parts.items() if key not in computed}
@@ -120,8 +120,8 @@ class _Grafter:
             return paired.data
         try:
             return self.value(paired, options_at(options, segment), depth + 1)
-        except Misfit as misfit:
-            raise misfit.at(segment) from None
+        except FieldError as field_error:
+            raise field_error.at(segment) from None
 
 
 def _own_class(paired: Paired, keys: Iterable[str]) -> type | None:
@@ -165,14 +165,14 @@ def _model(cls: type, fields: dict[str, Any]) -> Any:
     if not altered:
         return model
     twice: dict[str, Any] = {}
-    with suppress(Misfit):
+    with suppress(FieldError):
         twice = values_of(validated(cls, once, strict=False, may_have_passed=always))
     restored = {}
     for name in (name for name in altered if name not in twice or twice[name] != once[name]):
         try:
             restored[name] = _restored(once[name], fields[keys[name]])
-        except Misfit as misfit:
-            raise misfit.at(name) from None
+        except FieldError as field_error:
+            raise field_error.at(name) from None
     if isinstance(model, BaseModel):
         put_fields(model, restored)
     elif isinstance(model, tuple):
@@ -209,7 +209,7 @@ def _restored(result: Any, given: Any) -> Any:
         return getattr(result, "_make", type(result))(map(_restored, result, given))
     if isinstance(given, dict):  # Another member of a union, for which these values are new.
         return result
-    raise Misfit("its validator would also change the items that stay. Replace all of them")
+    raise FieldError("its validator would also change the items that stay. Replace all of them")
 
 
 def _takes(cls: type, key: str) -> bool:

@@ -14,8 +14,8 @@ from typing import Any
 from pydantic import BaseModel, RootModel
 
 from wakeline.entities.classes.catalog import Catalog, plan_of
-from wakeline.entities.codec.codec import Misfit
-from wakeline.entities.codec.render import to_json
+from wakeline.entities.codec.codec import FieldError
+from wakeline.entities.codec.render import render
 from wakeline.entities.values.node import COLLECTIONS, CONTAINERS, SETS, Node, Value, entries, fields_of, tag_of
 from wakeline.entities.values.scalars import MASK, SECRETS
 
@@ -30,7 +30,7 @@ def _revealed(value: Value) -> Any:
     value = value.data if type(value) is Node else value
     if (tag := tag_of(value)) in CONTAINERS:
         return {segment: _revealed(item) for segment, item in entries(value)}
-    return value if tag in SECRETS else to_json(value)
+    return value if tag in SECRETS else render(value)
 
 
 @dataclass(eq=False)
@@ -48,7 +48,7 @@ class Stored:
     @classmethod
     def of(cls, value: Value, catalog: Catalog, *, hidden: bool = False) -> "Stored":
         """A value as it is shown on its own."""
-        return cls(value, to_json(value, catalog), catalog, hidden=hidden)
+        return cls(value, render(value, catalog), catalog, hidden=hidden)
 
     @cached_property
     def text(self) -> str:
@@ -58,7 +58,7 @@ class Stored:
     @property
     def disguised(self) -> bool:
         """Whether it would be shown differently in another place."""
-        return self.serialised and self.text != _text(to_json(self.value, self.catalog))
+        return self.serialised and self.text != _text(render(self.value, self.catalog))
 
     @cached_property
     def cls(self) -> Any:
@@ -106,7 +106,7 @@ class Stored:
         if len(values) != len(self.shown):
             return None
         if self.serialised:  # It may have sorted them.
-            found = _equals([*map(_text, self.shown)], [_text(to_json(value, self.catalog)) for value in values])
+            found = _equals([*map(_text, self.shown)], [_text(render(value, self.catalog)) for value in values])
             rest = deque(sorted(set(range(len(values))).difference(found)))
             if len(rest) > 1 and tag_of(self.value) in SETS:
                 return None
@@ -140,8 +140,8 @@ class Rivals:
         return self._inside[name]
 
 
-def _ambiguous() -> Misfit:
-    return Misfit(
+def _ambiguous() -> FieldError:
+    return FieldError(
         "this is masked or left out, and more than one stored item could be meant. "
         "Give the value itself, or patch the item by its position"
     )
@@ -160,7 +160,7 @@ class Paired:
     """The class of an object, where the client has said which."""
 
     def unchanged(self) -> Stored | None:
-        """The stored value that the JSON merely repeats. Raises `Misfit` if it could repeat several."""
+        """The stored value that the JSON merely repeats. Raises `FieldError` if it could repeat several."""
         if self.opened is not None or not (self.stored or self.rivals):
             return None
         text, nested = _text(self.data), isinstance(self.data, dict | list)
@@ -186,7 +186,7 @@ class Paired:
         return Paired(data, self.stored.fields.get(name) if self.stored else None, self._rivals_for(name))
 
     def unseen(self, name: str) -> "Paired":
-        """A stored field that no client was shown, as it is. Raises `Misfit` if another item's could be meant."""
+        """A stored field that no client was shown, as it is. Raises `FieldError` if another item's could be meant."""
         assert self.stored is not None
         if (rivals := self._rivals_for(name)) and len(rivals.by_text.get(None, ())) > 1:
             raise _ambiguous().at(name)

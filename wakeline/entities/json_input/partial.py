@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog, stored_name
-from wakeline.entities.codec.codec import Misfit, too_deep
-from wakeline.entities.codec.validation import brief
+from wakeline.entities.codec.codec import FieldError, too_deep
+from wakeline.entities.codec.validation import short_repr
 from wakeline.entities.json_input.build import grafted
 from wakeline.entities.json_input.matching import Paired, Stored
 from wakeline.entities.values.entity import Entity
@@ -28,10 +28,10 @@ def overlaid(given: Given, node: Node | None, catalog: Catalog) -> Entity:
     """A validated entity: a new one, or a stored one with the given fields replaced. Raises `Invalid`."""
     try:
         if node and given.lineage_id not in (None, node.lineage_id):
-            raise Misfit("this is not the entity that is being updated. Leave it out", ["lineage_id"])
+            raise FieldError("this is not the entity that is being updated. Leave it out", ["lineage_id"])
         paired = _Overlay(node, catalog).model(Paired(given), given, node.lineage_id if node else None, sure=True)
-    except Misfit as misfit:
-        raise misfit.within(given.cls.__name__) from None
+    except FieldError as field_error:
+        raise field_error.within(given.cls.__name__) from None
     except RecursionError:
         raise too_deep().within(given.cls.__name__) from None
     assert paired.cls is not None
@@ -60,8 +60,8 @@ class _Overlay:
             node = self._nodes.get(lineage_id)
             cls = self._catalog.named(node.type) if node else None
             if cls is None or not issubclass(cls, given.cls):
-                missing = f"there is no {stored_name(given.cls)} {brief(lineage_id)} in the entity being updated"
-                raise Misfit(f"{missing}. Leave the id out to add a new one", ["lineage_id"])
+                missing = f"there is no {stored_name(given.cls)} {short_repr(lineage_id)} in the entity being updated"
+                raise FieldError(f"{missing}. Leave the id out to add a new one", ["lineage_id"])
             paired, sure = Paired(given, Stored.of(node, self._catalog)), True
         elif (paired.stored and paired.stored.content.cls is not cls) or (issubclass(given.cls, Entity) and not sure):
             paired = Paired(given)
@@ -82,5 +82,5 @@ class _Overlay:
             elif parts:
                 paired.opened = [self._part(at, part, sure=False) for at, part in enumerate(parts)]
             return paired
-        except Misfit as misfit:
-            raise misfit.at(segment) from None
+        except FieldError as field_error:
+            raise field_error.at(segment) from None

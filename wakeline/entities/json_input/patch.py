@@ -9,7 +9,7 @@ from jsonpointer import JsonPointerException
 
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import too_deep
-from wakeline.entities.codec.validation import brief
+from wakeline.entities.codec.validation import short_repr
 from wakeline.entities.json_input.matching import Paired, Stored
 from wakeline.entities.tracking.encoder import cloned
 from wakeline.entities.values.node import Node, map_children
@@ -40,7 +40,7 @@ def patched(node: Node, patch: Any, catalog: Catalog) -> Paired:
                 str(error).split(" not found in ")[0] + " not found" if " not found in " in str(error) else str(error)
             )
             raise Invalid(
-                f"Operation {number} of the patch fails at {brief(operation['path'])}: {cause[:200]}", [number]
+                f"Operation {number} of the patch fails at {short_repr(operation['path'])}: {cause[:200]}", [number]
             ) from None
     return root
 
@@ -55,7 +55,7 @@ def _follow(root: Paired, operation: dict[str, Any]) -> None:
         target, parts, key = _place(root, path)
         stays = source is target and not (source.stored and source.stored.content.cls)
         if not stays and part.stored and part.stored.disguised:  # Elsewhere, what its serialiser masks would show.
-            raise ValueError(f"{brief(operation['from'])} is not shown as it is stored. Give the value itself")
+            raise ValueError(f"{short_repr(operation['from'])} is not shown as it is stored. Give the value itself")
     else:
         target, parts, key = _place(root, path)
         if op == "remove":

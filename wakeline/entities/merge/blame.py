@@ -84,7 +84,7 @@ NOTHING = Marked()
 
 
 @dataclass(frozen=True)
-class Marker:
+class BlameBuilder:
     """Works out the marks of the versions in one commit."""
 
     commit_id: str

@@ -6,9 +6,9 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.render import Hidden, to_json, to_json_at
+from wakeline.entities.codec.render import Hidden, render, render_at
 from wakeline.entities.merge.align import pairs, same_kind
-from wakeline.entities.values.node import ABSENT, Node, Place, Value, children_of
+from wakeline.entities.values.node import ABSENT, Node, NodeLocation, Value, children_of
 from wakeline.entities.values.paths import Path, pointer
 from wakeline.entities.values.scalars import MASK
 
@@ -37,15 +37,15 @@ class Change:
     after: Any = None
 
 
-Places = dict[str, Place]
+Locations = dict[str, NodeLocation]
 
 
-def differing(before: Iterable[Node], after: Iterable[Node]) -> tuple[Places, Places]:
+def differing(before: Iterable[Node], after: Iterable[Node]) -> tuple[Locations, Locations]:
     """The places of the entities on each side, without going into subtrees that the two share."""
-    old: Places = {}
-    new: Places = {}
+    old: Locations = {}
+    new: Locations = {}
 
-    def below(level: list[Place], other: Places) -> list[Place]:
+    def below(level: list[NodeLocation], other: Locations) -> list[NodeLocation]:
         def shared(node: Node) -> bool:
             return node.lineage_id in other and node.is_version(other[node.lineage_id].node)
 
@@ -53,7 +53,7 @@ def differing(before: Iterable[Node], after: Iterable[Node]) -> tuple[Places, Pl
             child for place in level if place.node.children and not shared(place.node) for child in place.children()
         ]
 
-    old_level, new_level = [*map(Place, before)], [*map(Place, after)]
+    old_level, new_level = [*map(NodeLocation, before)], [*map(NodeLocation, after)]
     while old_level or new_level:
         old.update((place.node.lineage_id, place) for place in old_level)
         new.update((place.node.lineage_id, place) for place in new_level)
@@ -69,20 +69,20 @@ def diff_trees(before: Iterable[Node], after: Iterable[Node], catalog: Catalog |
 class _Side(NamedTuple):
     """A value before or after a change, with the entity that holds it and its path from the root."""
 
-    place: Place
+    place: NodeLocation
     path: Path
     value: Value
 
     def shown(self, catalog: Catalog | None, hidden: Hidden) -> Any:
         place, value = self.place, self.value
         if type(value) is Node:
-            own = place if value is place.node else Place(value, place)
-            return MASK if own in hidden else to_json(value, catalog)
-        return MASK if place in hidden else to_json_at(place.node, self.path[len(place.path) :], value, catalog)
+            own = place if value is place.node else NodeLocation(value, place)
+            return MASK if own in hidden else render(value, catalog)
+        return MASK if place in hidden else render_at(place.node, self.path[len(place.path) :], value, catalog)
 
 
 class _Diff:
-    def __init__(self, old: Places, new: Places, catalog: Catalog | None) -> None:
+    def __init__(self, old: Locations, new: Locations, catalog: Catalog | None) -> None:
         self.old, self.new, self.catalog, self.hidden = old, new, catalog, Hidden(catalog)
 
     def changes(self) -> Iterator[Change]:
@@ -104,7 +104,9 @@ class _Diff:
         shown = (side and side.shown(self.catalog, self.hidden) for side in (old, new))
         return Change(kind, subject.lineage_id, subject.type, place.root.lineage_id, pointer(path), from_path, *shown)
 
-    def compare(self, was: Place, old_path: Path, old: Value, now: Place, path: Path, new: Value) -> Iterator[Change]:
+    def compare(
+        self, was: NodeLocation, old_path: Path, old: Value, now: NodeLocation, path: Path, new: Value
+    ) -> Iterator[Change]:
         if old == new:
             return
         if same_kind(old, new):
@@ -124,11 +126,11 @@ class _Diff:
             yield self.change(ChangeKind.MODIFIED, _Side(was, old_path, old), _Side(now, path, new))
             yield from self.arrivals(new)
 
-    def removed(self, was: Place, path: Path, value: Value) -> Iterator[Change]:
+    def removed(self, was: NodeLocation, path: Path, value: Value) -> Iterator[Change]:
         if type(value) is not Node or value.lineage_id not in self.new:
             yield self.change(ChangeKind.REMOVED, _Side(was, path, value), None)
 
-    def added(self, now: Place, path: Path, value: Value) -> Iterator[Change]:
+    def added(self, now: NodeLocation, path: Path, value: Value) -> Iterator[Change]:
         if type(value) is not Node or value.lineage_id not in self.old:
             yield self.change(ChangeKind.ADDED, None, _Side(now, path, value))
         yield from self.arrivals(value)

@@ -9,8 +9,8 @@ from enum import StrEnum
 from typing import Any, NamedTuple, NoReturn
 
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Decoder, Misfit
-from wakeline.entities.codec.render import Hidden, to_json_at
+from wakeline.entities.codec.codec import Decoder, FieldError
+from wakeline.entities.codec.render import Hidden, render_at
 from wakeline.entities.codec.validation import revalidated
 from wakeline.entities.merge.align import part_keys, same_kind
 from wakeline.entities.merge.lists import Trace, trace
@@ -21,7 +21,7 @@ from wakeline.entities.values.node import (
     SETS,
     Forest,
     Node,
-    Place,
+    NodeLocation,
     Value,
     canonical,
     children_of,
@@ -61,10 +61,12 @@ class Conflict:
     incoming: Any
 
     @classmethod
-    def _at(cls, place: Place, path: Path, reason: str, *values: Value, hidden: Hidden | None = None) -> "Conflict":
+    def _at(
+        cls, place: NodeLocation, path: Path, reason: str, *values: Value, hidden: Hidden | None = None
+    ) -> "Conflict":
         """A conflict over a value of the entity at this place, given its base, current and incoming encodings."""
         masked, catalog = (place in hidden, hidden.catalog) if hidden else (False, None)
-        shown = [MASK if masked and it is not ABSENT else to_json_at(place.node, path, it, catalog) for it in values]
+        shown = [MASK if masked and it is not ABSENT else render_at(place.node, path, it, catalog) for it in values]
         node, root, path = place.node, place.root, (*place.path, *path)
         message = f"{spelled(root.type, path)} {reason}"
         return cls(node.lineage_id, node.type, root.lineage_id, pointer(path), message, *shown)
@@ -144,12 +146,12 @@ class _Merger:
         for side, other in ((ours, theirs), (theirs, ours)):
             for lineage_id in (base.places.keys() & side.places.keys()) - other.places.keys():
                 if side.node(lineage_id).data != base.node(lineage_id).data:
-                    place: Place | None = side.places[lineage_id]
+                    place: NodeLocation | None = side.places[lineage_id]
                     while place and place.node.lineage_id not in other.places:
                         side.contested.add(place.node.lineage_id)
                         place = place.parent
 
-    def place(self, lineage_id: str) -> Place:
+    def place(self, lineage_id: str) -> NodeLocation:
         return next(
             side.places[lineage_id] for side in (self.ours, self.base, self.theirs) if lineage_id in side.places
         )
@@ -223,7 +225,7 @@ class _Merger:
         self.combined.add(lineage_id)
         return sides[0].edited(data)
 
-    def value(self, base: Value, ours: Value, theirs: Value, owner: Place | None, path: Path) -> Value:
+    def value(self, base: Value, ours: Value, theirs: Value, owner: NodeLocation | None, path: Path) -> Value:
         if self.theirs.kept(base, theirs):
             return ours
         if self.ours.kept(base, ours):
@@ -241,7 +243,7 @@ class _Merger:
             return alive or self.removals_agree
         return type(both) is Node or (both is ABSENT and self.removals_agree)
 
-    def conflict(self, base: Value, ours: Value, theirs: Value, owner: Place | None, path: Path) -> Value:
+    def conflict(self, base: Value, ours: Value, theirs: Value, owner: NodeLocation | None, path: Path) -> Value:
         gone = [value is ABSENT or (value is None and type(base) is Node) for value in (ours, theirs)]
         reason = ["was changed on both sides", "was changed on one side and removed on the other"][any(gone)]
         reason = "was removed on both sides" if all(gone) else reason
@@ -254,7 +256,7 @@ class _Merger:
             self.conflicts.append(Conflict._at(owner, path, reason, base, ours, theirs, hidden=self.hidden))
         return ours if self.winner is self.ours else theirs
 
-    def container(self, base: Value, ours: Value, theirs: Value, owner: Place | None, path: Path) -> Value:
+    def container(self, base: Value, ours: Value, theirs: Value, owner: NodeLocation | None, path: Path) -> Value:
         tag = tag_of(base)
         sources: list[Sequence[int | None]] = [(), (), ()]
         guessed: set[int] = set()
@@ -297,11 +299,11 @@ class _Merger:
             if place.node.lineage_id in self.combined:
                 try:
                     revalidated(Decoder(self.catalog).entity(place.node))
-                except Misfit as misfit:
-                    where = spelled(place.node.type, misfit.path)
+                except FieldError as field_error:
+                    where = spelled(place.node.type, field_error.path)
                     return [
                         self.about(
-                            place.node.lineage_id, f"would be invalid with both edits ({where}: {misfit.reason})"
+                            place.node.lineage_id, f"would be invalid with both edits ({where}: {field_error.reason})"
                         )
                     ]
         return []

@@ -7,17 +7,17 @@ from operator import is_
 from typing import Any, cast
 
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Decoder, Encoder, Misfit, too_deep
+from wakeline.entities.codec.codec import Decoder, Encoder, FieldError, too_deep
 from wakeline.entities.codec.validation import always, revalidated
 from wakeline.entities.tracking.snapshot import Snapshot
 from wakeline.entities.values.entity import Entity, Identity, T, identity_of, model_values, new_id, with_identity
-from wakeline.entities.values.node import Children, Fields, Forest, Node, Place, Value, children_of, places
+from wakeline.entities.values.node import Children, Fields, Forest, Node, NodeLocation, Value, children_of, places
 from wakeline.entities.values.paths import Path
 from wakeline.entities.values.sharing import lineage_of, nodes_of
 from wakeline.limits import limits
 
 
-class Drafter:
+class TreeEncoder:
     """Encodes live entities. One that has not changed gives the very node that it was loaded from.
 
     If it `skips`, it passes over the objects that their root's snapshot vouches for, which are then not drafted.
@@ -46,8 +46,8 @@ class Drafter:
                 self.skipped |= snapshot.objects
                 self._watched, self._encoder.known = (entity, snapshot), snapshot.nodes
             return self._node(entity)
-        except Misfit as misfit:
-            raise misfit.within(type(entity).__name__) from None
+        except FieldError as field_error:
+            raise field_error.within(type(entity).__name__) from None
         except RecursionError:
             raise too_deep().within(type(entity).__name__) from None
         finally:
@@ -78,7 +78,7 @@ class Drafter:
         if address in self._drafted:
             return self._drafted[address][1]
         if address in self._open:
-            raise Misfit(f"this {type(entity).__name__} holds itself. Link to it with a Ref field instead")
+            raise FieldError(f"this {type(entity).__name__} holds itself. Link to it with a Ref field instead")
         if len(self._open) >= limits().max_nesting:
             raise too_deep()
         self._open[address] = []
@@ -151,7 +151,7 @@ def with_one_parent(roots: Iterable[Node], before: Forest) -> list[Node]:
     earlier = places(before.values())
     keepers: dict[str, tuple[int, Path]] = {}
 
-    def keep(number: int, place: Place) -> None:
+    def keep(number: int, place: NodeLocation) -> None:
         """Give a place its lineage, and likewise all below it that have stayed where they were."""
         keepers[place.node.lineage_id] = number, place.path
         pairs = [(child, earlier.get(child.node.lineage_id)) for child in place.children()]
@@ -161,7 +161,7 @@ def with_one_parent(roots: Iterable[Node], before: Forest) -> list[Node]:
             if child.node.lineage_id not in keepers:
                 keep(number, child)
 
-    def rebuild(number: int, place: Place) -> Node:
+    def rebuild(number: int, place: NodeLocation) -> Node:
         if place.node.lineage_id not in keepers:
             keep(number, place)
         if keepers[place.node.lineage_id] != (number, place.path):
@@ -171,8 +171,8 @@ def with_one_parent(roots: Iterable[Node], before: Forest) -> list[Node]:
 
     for number, root in enumerate(roots):
         if root.lineage_id in before and root.lineage_id not in keepers:
-            keep(number, Place(root))
-    return [rebuild(number, Place(root)) for number, root in enumerate(roots)]
+            keep(number, NodeLocation(root))
+    return [rebuild(number, NodeLocation(root)) for number, root in enumerate(roots)]
 
 
 class _Cloner(Decoder):
@@ -183,5 +183,5 @@ class _Cloner(Decoder):
 def clone(value: T) -> T:
     """New objects with the same data, and a new lineage for each entity among them."""
     catalog = Catalog(open=True)
-    encoded = Encoder(catalog, Drafter(catalog, validate=False).node).value(value)
+    encoded = Encoder(catalog, TreeEncoder(catalog, validate=False).node).value(value)
     return cast(T, _Cloner(catalog).value(encoded))

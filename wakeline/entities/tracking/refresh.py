@@ -5,7 +5,7 @@ from itertools import compress
 
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Decoder, put_fields
-from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.tracking.snapshot import Snapshot
 from wakeline.entities.values.entity import Entity, Identity, identity_of, with_identity
 from wakeline.entities.values.node import ABSENT, Forest, Node, children_of
@@ -23,31 +23,33 @@ class Binder(Decoder):
         identity.live = self.live
 
 
-def rebind(stored: Forest, proposed: Mapping[str, Node], drafter: Drafter, binder: Binder) -> dict[str, Entity]:
+def rebind(
+    stored: Forest, proposed: Mapping[str, Node], tree_encoder: TreeEncoder, binder: Binder
+) -> dict[str, Entity]:
     """Renew the ids of drafted objects, and set those fields that validation, cloning or a merge changed.
 
     `proposed` holds by lineage every node that was sent to be committed. Returns the roots' objects.
     """
-    rebinder = _Rebinder(binder, drafter, proposed)
+    rebinder = _Rebinder(binder, tree_encoder, proposed)
     for lineage_id in stored.keys() & rebinder.objects.keys():  # A root may have been stored under another lineage.
         rebinder.objects.setdefault(stored[lineage_id].lineage_id, rebinder.objects[lineage_id])
     return {lineage_id: rebinder.entity(root) for lineage_id, root in stored.items()}
 
 
 class _Rebinder(Decoder):
-    def __init__(self, binder: Binder, drafter: Drafter, proposed: Mapping[str, Node]) -> None:
+    def __init__(self, binder: Binder, tree_encoder: TreeEncoder, proposed: Mapping[str, Node]) -> None:
         super().__init__(binder.catalog)
-        self.binder, self.drafter = binder, drafter
+        self.binder, self.tree_encoder = binder, tree_encoder
         self.objects: dict[str, Entity] = {}
         self.bound: dict[str, Entity] = {}
         # Of several objects with one lineage, it goes to one that has its data, and to the original before a copy.
         drafted = {
             lineage_id: sorted(group, key=lambda entity: identity_of(entity).copied)
-            for lineage_id, group in drafter.objects().items()
+            for lineage_id, group in tree_encoder.objects().items()
         }
         for lineage_id, node in proposed.items():
             if candidates := drafted.get(lineage_id):
-                chosen = min(candidates, key=lambda entity: drafter.node(entity).data != node.data)
+                chosen = min(candidates, key=lambda entity: tree_encoder.node(entity).data != node.data)
                 self.objects[lineage_id], drafted[lineage_id] = chosen, [c for c in candidates if c is not chosen]
         # A copy that was stored as a clone becomes that clone. An original stays what it is where it came from.
         for lineage_id, node in proposed.items():
@@ -61,17 +63,17 @@ class _Rebinder(Decoder):
 
     def entity(self, node: Node, root: Entity | None = None) -> Entity:
         if node.lineage_id not in self.bound:
-            held = self.objects.get(node.lineage_id, self.drafter.skipped.get(node.lineage_id))
+            held = self.objects.get(node.lineage_id, self.tree_encoder.skipped.get(node.lineage_id))
             self.bound[node.lineage_id] = super().entity(node, root) if held is None else self.renew(held, node, root)
         return self.bound[node.lineage_id]
 
     def renew(self, entity: Entity, node: Node, root: Entity | None) -> Entity:
         was = identity_of(entity)
-        if was.node is node and was.root is root and id(entity) not in self.drafter.seen_as:
+        if was.node is node and was.root is root and id(entity) not in self.tree_encoder.seen_as:
             return entity
-        skipped = id(entity) not in self.drafter.held
-        draft = was.node if skipped and was.node else self.drafter.node(entity)
-        seen = self.drafter.seen_as.get(id(entity)) or draft.data
+        skipped = id(entity) not in self.tree_encoder.held
+        draft = was.node if skipped and was.node else self.tree_encoder.node(entity)
+        seen = self.tree_encoder.seen_as.get(id(entity)) or draft.data
         if was.root is not None and (snapshot := identity_of(was.root).snapshot):
             snapshot.forget([was.lineage_id])
         identity = Identity(node.lineage_id, node.ecs_id, node, root, self.binder.live, was.live_id)
@@ -81,13 +83,13 @@ class _Rebinder(Decoder):
         if identity.live_id and self.binder.live is not None:
             self.binder.live[identity.live_id] = entity
         inner = entity if root is None else root
-        drafts = [(child, self.drafter.node(child)) for child in self.drafter.held.get(id(entity), ())]
+        drafts = [(child, self.tree_encoder.node(child)) for child in self.tree_encoder.held.get(id(entity), ())]
         unbound = {
             each.lineage_id
             for child, each in drafts
             if identity_of(child).root is not inner
             or identity_of(child).node is not each
-            or id(child) in self.drafter.seen_as
+            or id(child) in self.tree_encoder.seen_as
         }
         for child in _unsettled(node, draft, unbound) if was.root is root else node.children:
             self.entity(child, inner)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, RootModel
 
 from wakeline.entities.classes.annotations import declared_fields, field_named, inside, subclasses_among
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Misfit, put_fields, values_of
+from wakeline.entities.codec.codec import FieldError, put_fields, values_of
 from wakeline.entities.codec.validation import always, revalidated, validated
 from wakeline.entities.values.entity import Entity
 
@@ -28,7 +28,7 @@ class StoredModel(dict[str, Any]):
 
 
 def refitted(cls: type, stored: Mapping[str, Any], catalog: Catalog) -> Any:
-    """A validated model. Raises `Misfit`."""
+    """A validated model. Raises `FieldError`."""
     values = _classed_parts(dict(stored), cls, catalog)
     return _checked(values, validated(cls, values, strict=False, may_have_passed=always), catalog)
 
@@ -43,7 +43,7 @@ def _classed(value: Any, catalog: Catalog) -> Any:
             return {_classed(key, catalog): part for key, part in parts.items()}
         return type(value)(parts.values())
     if value.problem:
-        raise Misfit(value.problem)
+        raise FieldError(value.problem)
     cls = catalog.named(value.name)
     values = StoredModel(_classed_parts(value, cls, catalog))
     values.name = value.name
@@ -51,7 +51,7 @@ def _classed(value: Any, catalog: Catalog) -> Any:
         return values
     try:
         model = validated(cls, values, strict=False, may_have_passed=always)
-    except Misfit:
+    except FieldError:
         return values
     return _checked(values, model, catalog)
 
@@ -61,10 +61,10 @@ def _classed_parts(value: Any, cls: type | None, catalog: Catalog) -> dict[Any, 
     for key, part in parts.items():
         try:
             parts[key] = _classed(part, catalog) if isinstance(part, dict | list | tuple) else part
-        except Misfit as misfit:
+        except FieldError as field_error:
             # What is wrong inside a field that was dropped does not matter.
             if not cls or field_named(cls, key) or getattr(cls, "model_config", {}).get("extra") == "allow":
-                raise misfit.at(_segment(key)) from None
+                raise field_error.at(_segment(key)) from None
     return parts
 
 
@@ -117,19 +117,19 @@ def _refuse_loss(given: Any, result: Any, options: list[Any]) -> None:
         gone = [key for key, part in paired.items() if key not in parts and part is not None]
         new = [name for name in declared if name not in getattr(result, "model_fields_set", paired)]
         if gone and new:
-            raise Misfit(f"is stored, but the class has {new[0]} instead", [_segment(gone[0])])
+            raise FieldError(f"is stored, but the class has {new[0]} instead", [_segment(gone[0])])
         if gone and _is_model(result) and getattr(given, "name", None) not in (None, type(result).__name__):
-            raise Misfit(f"is stored, but {type(result).__name__} has no such field", [_segment(gone[0])])
+            raise FieldError(f"is stored, but {type(result).__name__} has no such field", [_segment(gone[0])])
         for name in new if isinstance(result, BaseModel) else ():
             # Two reads in a row would not tell `date.today` from a constant.
             if type(result).model_fields[name].default_factory and isinstance(parts[name], date):
-                raise Misfit(UNSTEADY, [name])
+                raise FieldError(UNSTEADY, [name])
     for key, part in paired.items():
         if key in parts and isinstance(part, dict | list | tuple) and part:
             try:
                 _refuse_loss(part, parts[key], inside(options, key))
-            except Misfit as misfit:
-                raise misfit.at(_segment(key)) from None
+            except FieldError as field_error:
+                raise field_error.at(_segment(key)) from None
 
 
 def _settled(given: Any, once: Any, twice: Any, catalog: Catalog) -> Any:

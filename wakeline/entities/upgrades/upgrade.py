@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog, upgrades_from
-from wakeline.entities.codec.codec import Decoder, Misfit
+from wakeline.entities.codec.codec import Decoder, FieldError
 from wakeline.entities.merge.blame import renamed
-from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.upgrades.fit import UNSTEADY, StoredModel, refitted
 from wakeline.entities.values.entity import Entity, Identity, with_identity
-from wakeline.entities.values.node import ABSENT, Node, Place, Value, entries
+from wakeline.entities.values.node import ABSENT, Node, NodeLocation, Value, entries
 from wakeline.entities.values.paths import Path, pointer, spelled
 from wakeline.errors import Invalid
 
@@ -28,8 +28,8 @@ def upgraded(node: Node, stored_version: int, catalog: Catalog) -> Node:
         )
     try:
         return _fitted(node, cls, stored_version, catalog)
-    except Misfit as misfit:
-        fault = f"{spelled(node.type, misfit.path)}: {misfit.reason}"
+    except FieldError as field_error:
+        fault = f"{spelled(node.type, field_error.path)}: {field_error.reason}"
     except Invalid as error:
         fault = str(error)
     if problem := next((child.problem for child in node.children if child.problem), None):
@@ -81,19 +81,21 @@ def _fitted(node: Node, cls: type[Entity], stored_version: int, catalog: Catalog
             try:
                 data = dict(upgrade(data))
             except Exception as error:
-                raise Misfit(f"the upgrade from version {version} failed with {error!r}") from error
+                raise FieldError(f"the upgrade from version {version} failed with {error!r}") from error
         try:
             entity = with_identity(refitted(cls, data, catalog), Identity(node.lineage_id, node.ecs_id))
-        except (Misfit, Invalid):
+        except (FieldError, Invalid):
             raise
         except Exception as error:  # Pydantic lets all but a ValueError through.
-            raise Misfit(f"a validator failed with {error!r}") from error
-        return _with_stable_ids(Place(Drafter(catalog, validate=False).node(entity)), node, {*map(id, node.children)})
+            raise FieldError(f"a validator failed with {error!r}") from error
+        return _with_stable_ids(
+            NodeLocation(TreeEncoder(catalog, validate=False).node(entity)), node, {*map(id, node.children)}
+        )
 
     draft = read()
     # A value that differs from read to read would show as a change in every diff, and conflict in every merge.
     if (upgrades or not _has_only_gained_defaults(draft, node, catalog)) and (path := _difference(draft, read())):
-        raise Misfit(UNSTEADY, path)
+        raise FieldError(UNSTEADY, path)
     stamp = node.stamp and replace(node.stamp, marks=renamed(node.stamp.marks, node.data, draft.data))
     return replace(node, data=draft.data, children=draft.children, stamp=stamp)
 
@@ -122,7 +124,7 @@ def _difference(first: Value, second: Value) -> Path:
     return ()
 
 
-def _with_stable_ids(place: Place, stored: Node, untouched: set[int]) -> Node:
+def _with_stable_ids(place: NodeLocation, stored: Node, untouched: set[int]) -> Node:
     """Children that an upgrade makes up must be the same entities on every read."""
     node = place.node
     if node.stamp or id(node) in untouched:

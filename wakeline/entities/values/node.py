@@ -134,11 +134,11 @@ Forest = Mapping[str, Node]
 """Roots by lineage."""
 
 
-class Place(NamedTuple):
+class NodeLocation(NamedTuple):
     """Where a node stands in a tree."""
 
     node: Node
-    parent: "Place | None" = None
+    parent: "NodeLocation | None" = None
     step: Path = ()
     """The path from the parent entity."""
 
@@ -159,20 +159,20 @@ class Place(NamedTuple):
             return ()
         return (self.parent.node.lineage_id, *(segment for segment in self.step if isinstance(segment, str)))
 
-    def children(self) -> list["Place"]:
+    def children(self) -> list["NodeLocation"]:
         """The places of the node's children."""
-        return [Place(node, self, step) for step, node in slots(self.node.data)] if self.node.children else []
+        return [NodeLocation(node, self, step) for step, node in slots(self.node.data)] if self.node.children else []
 
-    def walk(self) -> Iterator["Place"]:
+    def walk(self) -> Iterator["NodeLocation"]:
         """This place, then all below it."""
         yield self
         for child in self.children():
             yield from child.walk()
 
 
-def places(roots: Iterable[Node]) -> dict[str, Place]:
+def places(roots: Iterable[Node]) -> dict[str, NodeLocation]:
     """Every entity in these trees, by lineage."""
-    return {place.node.lineage_id: place for root in roots for place in Place(root).walk()}
+    return {place.node.lineage_id: place for root in roots for place in NodeLocation(root).walk()}
 
 
 def tag_of(value: Value) -> str | None:

@@ -6,14 +6,14 @@ from wakeline.entities.codec.render import Hidden
 from wakeline.entities.merge.diff import Change, diff_trees
 from wakeline.entities.merge.three_way import Conflict, ConflictPolicy
 from wakeline.entities.values.entity import new_id
-from wakeline.entities.values.node import ABSENT, Forest, Place
+from wakeline.entities.values.node import ABSENT, Forest, NodeLocation
 from wakeline.errors import LimitExceeded
 from wakeline.records.commits import Branch, BranchStatus, CommitKind
 from wakeline.records.versions import Head
 from wakeline.registry.branches.as_of import receipt
 from wakeline.registry.branches.merge_plan import MergePlan, MergeReport, carry_out
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import Landing, next_revision
+from wakeline.registry.commit.commit import CommitResult, next_revision
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Address, Batch, Stale
 
@@ -50,8 +50,8 @@ async def merge_branch(
 ) -> MergeReport:
     """Merge the view's branch into its parent, and empty it in the same transaction."""
 
-    async def write(landing: Landing, bookkeeping: Batch) -> None:
-        await view.store.write(bookkeeping + landing.batch)  # So that receipts come before the commit in order.
+    async def write(commit_result: CommitResult, bookkeeping: Batch) -> None:
+        await view.store.write(bookkeeping + commit_result.batch)  # So that receipts come before the commit in order.
 
     async def plan() -> MergePlan | None:
         now = await view.on(view.branch_id)
@@ -71,7 +71,7 @@ def _held_twice(roots: Forest, view: View) -> list[Conflict]:
     """A fork of a branch can have pinned two roots on each side of a move between them."""
     seen: set[str] = set()
     conflicts, reason, hidden = [], "is in two roots on this branch", Hidden(view.catalog)
-    for place in (place for root in roots.values() for place in Place(root).walk()):
+    for place in (place for root in roots.values() for place in NodeLocation(root).walk()):
         if place.node.lineage_id in seen:
             conflicts.append(Conflict._at(place, (), reason, ABSENT, ABSENT, place.node, hidden=hidden))
         seen.add(place.node.lineage_id)

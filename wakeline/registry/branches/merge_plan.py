@@ -10,7 +10,7 @@ from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.versions import MAIN
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import ATTEMPTS, Contended, Landing, back_off, commit
+from wakeline.registry.commit.commit import ATTEMPTS, CommitResult, Contended, back_off, commit
 from wakeline.registry.commit.rebase import rebase
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch
@@ -40,7 +40,7 @@ class MergePlan:
     changesets: Sequence[Changeset]
     cause: Cause
     bookkeeping: Batch
-    write: Callable[[Landing, Batch], Awaitable[None]]
+    write: Callable[[CommitResult, Batch], Awaitable[None]]
     conflicts: Sequence[Conflict] = ()
     """Those that are known beforehand."""
 
@@ -75,10 +75,12 @@ async def _attempt(view: View, plan: MergePlan, policy: ConflictPolicy, dry_run:
     if dry_run or refused:
         view.require_open()
         rebased = await rebase(view, plan.changesets, policy, undoing=bool(plan.cause.reverts))
-        landing = Landing(None, rebased.current, rebased.result, rebased.conflicts, Batch())
+        commit_result = CommitResult(None, rebased.current, rebased.result, rebased.conflicts, Batch())
     else:
-        landing = await commit(
+        commit_result = await commit(
             view, plan.changesets, plan.cause, policy, lambda it: plan.write(it, plan.bookkeeping), 1
         )
-    changes = [] if refused else diff_trees(landing.before.values(), landing.after.values(), view.catalog)
-    return MergeReport(not refused, landing.commit, changes, [*plan.conflicts, *landing.conflicts], [], view.branch_id)
+    changes = [] if refused else diff_trees(commit_result.before.values(), commit_result.after.values(), view.catalog)
+    return MergeReport(
+        not refused, commit_result.commit, changes, [*plan.conflicts, *commit_result.conflicts], [], view.branch_id
+    )

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from wakeline.entities.codec.validation import brief
+from wakeline.entities.codec.validation import short_repr
 from wakeline.errors import Invalid, NotFound
 from wakeline.records.executions import Invocation
 from wakeline.records.versions import ERASED, MAIN, Bundle, Chunk, Head, KeyClaim, Version, head_id, key_id
@@ -58,7 +58,7 @@ async def _is_purged(main: View, root_id: str) -> bool:
 
 
 def _no_root(lineage_id: str) -> NotFound:
-    return NotFound(f"There is no root with the lineage id {brief(lineage_id)}")
+    return NotFound(f"There is no root with the lineage id {short_repr(lineage_id)}")
 
 
 def _erasing(head: Head) -> Update:

@@ -8,14 +8,14 @@ from wakeline.errors import Invalid, NotFound
 from wakeline.records.commits import Commit, CommitKind
 from wakeline.registry.branches.merge_plan import MergePlan, MergeReport, carry_out
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import Landing
+from wakeline.registry.commit.commit import CommitResult
 from wakeline.registry.commit.net_effect import changeset_of, version_ids_of
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
 Flips = list[tuple[Commit, str | None]]
 """Commits, each with what is to be its `reverted_by`."""
-Witness = Callable[[Landing, Flips, Batch], Awaitable[None]]
+Witness = Callable[[CommitResult, Flips, Batch], Awaitable[None]]
 """Writes a revert's batch, with its own record of it. May raise `Stale`."""
 
 
@@ -71,11 +71,11 @@ async def revert(
             if (root.before or root.after) not in versions
         }
 
-        async def write(landing: Landing, bookkeeping: Batch) -> None:
-            if landing.commit:
-                batch = landing.batch + bookkeeping
-                await (witness(landing, flips, batch) if witness else view.store.write(batch))
-            elif landing.conflicts and await commits_by_id(view, cause.reverts) != commits:
+        async def write(commit_result: CommitResult, bookkeeping: Batch) -> None:
+            if commit_result.commit:
+                batch = commit_result.batch + bookkeeping
+                await (witness(commit_result, flips, batch) if witness else view.store.write(batch))
+            elif commit_result.conflicts and await commits_by_id(view, cause.reverts) != commits:
                 raise Stale  # The conflicts are with a twin that has done the same.
 
         marks = [Update(Address.of(c), {"reverted_by": c.reverted_by}, {"reverted_by": by}) for c, by in flips]

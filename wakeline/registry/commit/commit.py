@@ -36,7 +36,7 @@ class Contended(Unavailable):
 
 
 @dataclass(frozen=True, slots=True)
-class Landing:
+class CommitResult:
     """A commit with the batch that stores it. With nothing to change, there is no commit and the batch is empty."""
 
     commit: Commit | None
@@ -47,7 +47,7 @@ class Landing:
     batch: Batch
 
 
-WriteLanding = Callable[[Landing], Awaitable[None]]
+WriteLanding = Callable[[CommitResult], Awaitable[None]]
 """Writes a landing's batch, with whatever has to be atomic with it. May raise `Stale`."""
 
 
@@ -58,7 +58,7 @@ async def commit(
     policy: ConflictPolicy = ConflictPolicy.FAIL,
     write: WriteLanding | None = None,
     attempts: int = ATTEMPTS,
-) -> Landing:
+) -> CommitResult:
     """Merge changesets onto the heads and store the result, again if another writer got there first."""
     undoing = cause.kind is CommitKind.REVERT
     async with view.locks.holding(id for changeset in changesets for id in changeset.base):
@@ -70,18 +70,18 @@ async def commit(
             rebased = await rebase(view, changesets, policy, undoing=undoing, trust_fresh=ids_unused, presumed=presumed)
             with collector_paused():
                 plan = _Plan(view, changesets[-1], cause, rebased, keep_ids=ids_unused)
-            if presumed and not plan.landing.commit:  # With nothing to write, nothing would check the heads.
+            if presumed and not plan.commit_result.commit:  # With nothing to write, nothing would check the heads.
                 continue
             try:
                 for part in _parts(plan.early):
                     await view.store.write(Batch(inserts=part))
-                await (write(plan.landing) if write else view.store.write(plan.landing.batch))
+                await (write(plan.commit_result) if write else view.store.write(plan.commit_result.batch))
             except (Stale, Unavailable) as error:
                 # Whatever a writer made atomic with the commit is for that writer to settle.
                 if write and isinstance(error, Unavailable):
                     raise
                 if stored := await view.store.get(Commit, view.tenant, [cause.commit_id]):
-                    return await _landed(view, stored[cause.commit_id], plan.landing)
+                    return await _landed(view, stored[cause.commit_id], plan.commit_result)
                 if isinstance(error, Unavailable):
                     raise
                 for head in (presumed or {}).values():
@@ -95,14 +95,14 @@ async def commit(
                 await back_off(attempt)
                 continue
             _remember(view, plan)
-            return plan.landing
+            return plan.commit_result
     raise Contended
 
 
-async def rehearse(view: View, changeset: Changeset, cause: Cause) -> Landing:
+async def rehearse(view: View, changeset: Changeset, cause: Cause) -> CommitResult:
     """What a commit would store now. It raises what that would, and writes nothing."""
     rebased = await rebase(view, [changeset], ConflictPolicy.FAIL, undoing=False, trust_fresh=True)
-    return _Plan(view, changeset, cause, rebased, keep_ids=True).landing
+    return _Plan(view, changeset, cause, rebased, keep_ids=True).commit_result
 
 
 def _presumed_heads(view: View, changesets: Sequence[Changeset]) -> dict[str, Head] | None:
@@ -120,7 +120,7 @@ def _presumed_heads(view: View, changesets: Sequence[Changeset]) -> dict[str, He
 def _remember(view: View, plan: "_Plan") -> None:
     cache = view.loader.cache
     cache.add(view.tenant, plan.nodes)
-    for root in plan.landing.after.values():
+    for root in plan.commit_result.after.values():
         cache.keep(view.tenant, root)
     for was, head in plan.moved:
         cache.replaced(view.tenant, was.ecs_id or "")
@@ -132,7 +132,7 @@ async def back_off(attempt: int) -> None:
     await asyncio.sleep(random.uniform(0, 0.002 * min(attempt, 25)))
 
 
-async def _landed(view: View, stored: Commit, tried: Landing) -> Landing:
+async def _landed(view: View, stored: Commit, tried: CommitResult) -> CommitResult:
     """The landing of a commit that turned out to be there already."""
     after = await view.loader.load(view.tenant, [root.after for root in stored.roots if root.after])
     return replace(tried, commit=stored, after={**tried.after, **{node.lineage_id: node for node in after.values()}})
@@ -172,7 +172,7 @@ class _Plan:
         self.early: list[Record] = []
         self.moved: list[tuple[Head, Head]] = []
         """The heads that it updates, before and after."""
-        self.landing = Landing(None, before, after, rebased.conflicts, self.batch)
+        self.commit_result = CommitResult(None, before, after, rebased.conflicts, self.batch)
         changed = {id: root for id, root in {**after, **before}.items() if before.get(id) is not after.get(id)}
         if not changed:
             return
@@ -217,7 +217,7 @@ class _Plan:
             reverts=list(cause.reverts),
         )
         self.batch.inserts.append(record)
-        self.landing = replace(self.landing, commit=record)
+        self.commit_result = replace(self.commit_result, commit=record)
 
     def move_heads(self, changed: Forest, after: Forest, earlier: dict[str, Node], later: dict[str, Node]) -> set[str]:
         """Point the heads of changed roots at their new versions, and claim each entity that entered a root."""
@@ -246,7 +246,7 @@ class _Plan:
             return
         if head and head.revision:  # The first change on a branch, which keeps the root's place in lists.
             # What is a child here may have become a root of the parent's, and the branch does not take that over.
-            base = _ecs_id(self.landing.before.get(node.lineage_id))
+            base = _ecs_id(self.commit_result.before.get(node.lineage_id))
             kept = {name: getattr(head, name) for name in ("order", "key", "owners", "shape")}
             values = {**kept, "base_ecs_id": base, **values}
             self.batch.updates += unpurged([head])

@@ -7,7 +7,7 @@ from wakeline.entities.classes.catalog import plan_of
 from wakeline.entities.codec.render import Hidden
 from wakeline.entities.merge.diff import differing
 from wakeline.entities.merge.three_way import Conflict, ConflictPolicy, merge_trees
-from wakeline.entities.values.node import ABSENT, Forest, Node, Place, places
+from wakeline.entities.values.node import ABSENT, Forest, Node, NodeLocation, places
 from wakeline.entities.values.sharing import unshared
 from wakeline.errors import ConflictError, Invalid, LimitExceeded, NotFound
 from wakeline.records.text import well_formed
@@ -157,7 +157,7 @@ def _crossing(current: Forest, result: Forest) -> set[str]:
     return {id for id, root_id in now.items() if was.get(id, root_id) != root_id}
 
 
-def _stayed(place: Place, other: Place) -> bool:
+def _stayed(place: NodeLocation, other: NodeLocation) -> bool:
     return place.node.is_version(other.node) and place.location == other.location
 
 
@@ -185,6 +185,6 @@ async def _repeated_keys(view: View, current: Forest, result: Forest) -> list[Co
             root, field = result[id], str(plan_of(view.catalog.entity_type(key[0])).key)
             now = current[id].data[field] if id in current else ABSENT
             reason = f"must be unique, and another {key[0]} has {key[1]!r}"
-            conflicts.append(Conflict._at(Place(root), (field,), reason, now, now, root.data[field]))
+            conflicts.append(Conflict._at(NodeLocation(root), (field,), reason, now, now, root.data[field]))
         taken.add(key)
     return conflicts

@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog, shape_of
-from wakeline.entities.merge.blame import NOTHING, Marked, Marker, Source
+from wakeline.entities.merge.blame import NOTHING, BlameBuilder, Marked, Source
 from wakeline.entities.values.entity import new_id
 from wakeline.entities.values.node import Node, Packed, Stamp, map_children, with_children
 from wakeline.entities.values.sharing import Unshared, by_lineage, lineage_of
@@ -40,7 +40,7 @@ class Stamper:
         self._current, self._positions, self._keep_ids = changes.old, changes.positions, keep_ids
         self._changeset = changeset
         self._touched: set[str] = set()
-        self._marker = Marker(cause.commit_id, changeset.sources, self._touched)
+        self._marker = BlameBuilder(cause.commit_id, changeset.sources, self._touched)
         self.nodes: list[Node] = []
         self.records: list[Record] = []
 

@@ -5,26 +5,26 @@ from typing import Any
 
 from wakeline.entities.classes.annotations import field_named
 from wakeline.entities.classes.catalog import plan_of, stored_name
-from wakeline.entities.codec.validation import brief
+from wakeline.entities.codec.validation import short_repr
 from wakeline.entities.json_input.build import from_json, from_patch
 from wakeline.entities.json_input.partial import Given, overlaid
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node
-from wakeline.errors import Invalid, NotFound, about
+from wakeline.errors import Invalid, NotFound, errors_under
 from wakeline.limits import require_within
 from wakeline.registry.commit.changeset import Changeset
 from wakeline.registry.edit.checkout import Checkout
 from wakeline.registry.edit.prepare import prepare
-from wakeline.registry.edit.unit_of_work import Entities, Workspace
+from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
 from wakeline.registry.read.view import View
 
 
 async def creating(view: View, cls: type[Entity], data: Any) -> Changeset:
     """A new root."""
-    space = Workspace(view)
-    with about("data"):
-        Entities(space).add(from_json(cls, data, view.catalog))
-        return (await prepare(space)).changeset
+    unit = UnitOfWork(view)
+    with errors_under("data"):
+        Entities(unit).add(from_json(cls, data, view.catalog))
+        return (await prepare(unit)).changeset
 
 
 async def importing(view: View, cls: type[Entity], records: list[Any]) -> Changeset:
@@ -50,14 +50,14 @@ async def importing(view: View, cls: type[Entity], records: list[Any]) -> Change
                 raise
             key = str(given[0])
         if numbers.setdefault(key, number) != number:
-            message = f"Records {numbers[key]} and {number} both have the {field} {brief(key)}. Keep one"
+            message = f"Records {numbers[key]} and {number} both have the {field} {short_repr(key)}. Keep one"
             raise Invalid(message, ["records", number, str(field)])
     heads = await view.by_keys([stored_name(cls)], list(numbers)) if numbers else []
-    trees, space = await view.trees(heads), Workspace(view)
+    trees, unit = await view.trees(heads), UnitOfWork(view)
     existing = {numbers[head.key or ""]: trees[head.lineage_id] for head in heads}
-    space.tracked += [read(number, tree) for number, tree in existing.items()]
-    space.added += [entities[at] if at in entities else read(at) for at in range(len(records)) if at not in existing]
-    return (await prepare(space)).changeset
+    unit.tracked += [read(number, tree) for number, tree in existing.items()]
+    unit.added += [entities[at] if at in entities else read(at) for at in range(len(records)) if at not in existing]
+    return (await prepare(unit)).changeset
 
 
 async def patching(view: View, lineage_id: str, patch: Any, base_version: str | None) -> Changeset:
@@ -67,10 +67,10 @@ async def patching(view: View, lineage_id: str, patch: Any, base_version: str | 
 
 async def building(view: View, given: Given) -> Changeset:
     """A new root from typed input."""
-    space = Workspace(view)
-    with about("input"):
-        Entities(space).add(overlaid(given, None, view.catalog))
-        return (await prepare(space)).changeset
+    unit = UnitOfWork(view)
+    with errors_under("input"):
+        Entities(unit).add(overlaid(given, None, view.catalog))
+        return (await prepare(unit)).changeset
 
 
 async def updating(view: View, lineage_id: str, given: Given, base_version: str | None) -> Changeset:
@@ -81,32 +81,32 @@ async def updating(view: View, lineage_id: str, given: Given, base_version: str 
 async def _editing(
     view: View, lineage_id: str, base_version: str | None, argument: str, edit: Callable[[Node], Entity]
 ) -> Changeset:
-    space = Workspace(view)
-    with about("baseVersion" if base_version else "lineageId"):
-        checkout, node = await _find(space, lineage_id, base_version)
-    with about(argument):
+    unit = UnitOfWork(view)
+    with errors_under("baseVersion" if base_version else "lineageId"):
+        checkout, node = await _find(unit, lineage_id, base_version)
+    with errors_under(argument):
         edited = edit(node)
         if node is checkout.node:
-            space.tracked.append(edited)
+            unit.tracked.append(edited)
         else:
             checkout.object(node.lineage_id).__setstate__(edited.__getstate__())
-        return (await prepare(space)).changeset
+        return (await prepare(unit)).changeset
 
 
 async def deleting(view: View, lineage_id: str) -> Changeset:
     """The deletion of a root, or the removal of a child from its parent."""
-    space = Workspace(view)
-    with about("lineageId"):
-        checkout, node = await _find(space, lineage_id, None)
+    unit = UnitOfWork(view)
+    with errors_under("lineageId"):
+        checkout, node = await _find(unit, lineage_id, None)
     if node is checkout.node:  # Without loading it, so that data which no longer fits its class can be deleted.
         return Changeset({node.lineage_id: node}, {})
-    Entities(space).remove(checkout.object(node.lineage_id))
-    return (await prepare(space)).changeset
+    Entities(unit).remove(checkout.object(node.lineage_id))
+    return (await prepare(unit)).changeset
 
 
-async def _find(space: Workspace, lineage_id: str, version: str | None) -> tuple[Checkout, Node]:
-    found = await space.by_id(version or lineage_id)
+async def _find(unit: UnitOfWork, lineage_id: str, version: str | None) -> tuple[Checkout, Node]:
+    found = await unit.by_id(version or lineage_id)
     if found is None or found[1].lineage_id != lineage_id:
-        which = f"has no version {brief(version)}" if version else "does not exist, or was deleted"
-        raise NotFound(f"The lineage {brief(lineage_id)} {which}")
+        which = f"has no version {short_repr(version)}" if version else "does not exist, or was deleted"
+        raise NotFound(f"The lineage {short_repr(lineage_id)} {which}")
     return found

@@ -6,10 +6,10 @@ from typing import Any, cast
 from uuid import UUID
 
 from wakeline.entities.classes.catalog import plan_of, stored_name
-from wakeline.entities.codec.validation import brief, require_entity
+from wakeline.entities.codec.validation import require_entity, short_repr
 from wakeline.entities.merge.blame import Source
 from wakeline.entities.references import UUID as UUID_SYNTAX
-from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.entity import E, Entity, Ref, identity_of
 from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, NotFound
@@ -25,7 +25,7 @@ def stored_root(entity: Entity) -> Node | None:
     return node if node and node.stamp and node.stamp.root_id == node.lineage_id else None
 
 
-class Workspace:
+class UnitOfWork:
     """What a unit of work has read and been given. `preparing` turns it into a changeset.
 
     One that is `reusing` takes over the copies that earlier ones released, where it can.
@@ -113,9 +113,9 @@ class Entities:
     A tool gets one with `entities: Entities = Context()`, and a script with `async with registry.edit() as entities`.
     """
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._space = workspace
-        self._view = workspace.view
+    def __init__(self, unit: UnitOfWork) -> None:
+        self._unit = unit
+        self._view = unit.view
 
     async def get(self, cls: type[E], key_or_id: str | int | UUID | Ref[E]) -> E:
         """The entity with this key, lineage id or version id: the same object each time. Raises `NotFound`.
@@ -127,8 +127,8 @@ class Entities:
         text = key_or_id.lineage_id if isinstance(key_or_id, Ref) else str(key_or_id)
         entity = None if linked else await self._by_key(names, text)
         entity = await self._by_id(text) if entity is None else entity
-        if entity is None or entity.lineage_id in self._space.removed:
-            raise NotFound(f"There is no {cls.__name__} {brief(text)}")
+        if entity is None or entity.lineage_id in self._unit.removed:
+            raise NotFound(f"There is no {cls.__name__} {short_repr(text)}")
         if not isinstance(entity, cls):
             raise NotFound(f"{text} is a {type(entity).__name__}, not a {cls.__name__}")
         return entity
@@ -138,10 +138,10 @@ class Entities:
 
         `where` maps dotted paths to a value, or to a dict of `gt`, `gte`, `lt`, `lte`, `one_of` and `contains`.
         """
-        space, names, wanted = self._space, self._type_names(cls), Filter(cls, where)
+        unit, names, wanted = self._unit, self._type_names(cls), Filter(cls, where)
         if limit is not None and (not isinstance(limit, int) or limit < 0):
-            raise Invalid(f"limit must be 0 or more, or None for all, not {brief(limit)}")
-        own = {root.lineage_id: root for root in space.root_objects() if isinstance(root, cls)}
+            raise Invalid(f"limit must be 0 or more, or None for all, not {short_repr(limit)}")
+        own = {root.lineage_id: root for root in unit.root_objects() if isinstance(root, cls)}
         found: dict[str, Entity] = {}
         if where:
             await self._view.refresh(names)
@@ -150,17 +150,17 @@ class Entities:
         if narrowing and own:  # Its own edits may have made these match.
             narrowing = [AnyOf([narrowing, [Where("lineage_id", "in", list(own))]])]
         async for page in self._view.scan([Where("type", "in", names), *narrowing], page_size=page_size):
-            trees = await self._view.trees(head for head in page if head.lineage_id not in space.heads)
-            for id in (head.lineage_id for head in page if head.lineage_id not in space.removed):
+            trees = await self._view.trees(head for head in page if head.lineage_id not in unit.heads)
+            for id in (head.lineage_id for head in page if head.lineage_id not in unit.removed):
                 if len(found) == limit:
                     break
                 # Only what is returned counts as read.
-                copy = space.heads.get(id) or space.copy_of(trees[id])
+                copy = unit.heads.get(id) or unit.copy_of(trees[id])
                 if wanted.matches(own.get(id, copy.root)):
-                    found[id] = own[id] if id in own else space.heads.setdefault(id, copy).root
+                    found[id] = own[id] if id in own else unit.heads.setdefault(id, copy).root
             if len(found) == limit:
                 break
-        found |= {id: root for id, root in own.items() if id not in space.removed and wanted.matches(root)}
+        found |= {id: root for id, root in own.items() if id not in unit.removed and wanted.matches(root)}
         return cast(list[E], list(found.values())[:limit])
 
     def add(self, entity: E) -> E:
@@ -168,8 +168,8 @@ class Entities:
         require_entity(entity)
         self._require_open()
         self._type_names(type(entity))
-        self._space.removed.pop(entity.lineage_id, None)
-        self._space.added.append(entity)
+        self._unit.removed.pop(entity.lineage_id, None)
+        self._unit.added.append(entity)
         return entity
 
     def remove(self, entity: Entity) -> None:
@@ -179,13 +179,13 @@ class Entities:
         """
         require_entity(entity)
         self._require_open()
-        self._space.removed[entity.lineage_id] = entity
-        new_root = identity_of(entity).node is None and any(each is entity for each in self._space.added)
+        self._unit.removed[entity.lineage_id] = entity
+        new_root = identity_of(entity).node is None and any(each is entity for each in self._unit.added)
         if not (new_root or stored_root(entity)):
-            self._space.taken_out[entity.lineage_id] = entity
+            self._unit.taken_out[entity.lineage_id] = entity
 
     def _require_open(self) -> None:
-        if self._space.ended:
+        if self._unit.ended:
             raise Invalid(
                 "This unit of work has ended, so the change would never be stored. "
                 "Add and remove entities inside the `async with registry.edit()` block, or before the tool returns"
@@ -201,31 +201,31 @@ class Entities:
         return list(catalog.entity_types(cls))
 
     async def _by_key(self, names: list[str], key: str) -> Entity | None:
-        space = self._space
+        unit = self._unit
         fields = {cls: field for cls in map(self._view.catalog.named, names) if (field := plan_of(cls).key)}
 
         def with_key(roots: Iterable[Entity]) -> Entity | None:
             for root in roots:
                 field = fields.get(type(root))
-                if field and str(getattr(root, field)) == key and root.lineage_id not in space.removed:
+                if field and str(getattr(root, field)) == key and root.lineage_id not in unit.removed:
                     return root
             return None
 
         if not fields:
             return None
         # Any object's key may have been edited, so those that the unit holds have to be gone through.
-        if (own := with_key(space.root_objects())) is not None:
+        if (own := with_key(unit.root_objects())) is not None:
             return own
         trees = await self._view.trees(await self._view.by_keys([*map(stored_name, fields)], [key]))
-        return with_key(space.checkout(tree).root for tree in trees.values())
+        return with_key(unit.checkout(tree).root for tree in trees.values())
 
     async def _by_id(self, id: str) -> Entity | None:
-        space = self._space
-        if given := [root for root in (*space.tracked, *space.added) if root.lineage_id == id]:
+        unit = self._unit
+        if given := [root for root in (*unit.tracked, *unit.added) if root.lineage_id == id]:
             return given[0]
-        if found := await space.by_id(id):
+        if found := await unit.by_id(id):
             return found[0].object(found[1].lineage_id)
-        drafter = Drafter(self._view.catalog, validate=False)
-        for root in space.root_objects() if UUID_SYNTAX.fullmatch(id) else ():
-            drafter.node(root)
-        return next((entity for entity in drafter.objects().get(id, ()) if identity_of(entity).node is None), None)
+        tree_encoder = TreeEncoder(self._view.catalog, validate=False)
+        for root in unit.root_objects() if UUID_SYNTAX.fullmatch(id) else ():
+            tree_encoder.node(root)
+        return next((entity for entity in tree_encoder.objects().get(id, ()) if identity_of(entity).node is None), None)

@@ -20,7 +20,7 @@ from pydantic import BaseModel, PydanticUserError, SecretBytes, SecretStr, TypeA
 
 from wakeline.entities.classes.annotations import alternatives, class_of, declared_fields, inside, subclasses_among
 from wakeline.entities.codec.codec import values_of
-from wakeline.entities.codec.validation import brief, misfit_of
+from wakeline.entities.codec.validation import field_error_of, short_repr
 from wakeline.entities.values.entity import Entity, Ref
 from wakeline.entities.values.node import ABSENT, COLLECTIONS, Fields, Value, tag_of
 from wakeline.entities.values.paths import Path
@@ -157,7 +157,7 @@ class Filter:
 
     def __init__(self, cls: type[Entity], where: Mapping[str, Any] | None) -> None:
         if not isinstance(where, Mapping | None):
-            raise Invalid(f'A filter is a dict like {{"address.zip": "19122"}}, not {brief(where)}')
+            raise Invalid(f'A filter is a dict like {{"address.zip": "19122"}}, not {short_repr(where)}')
         self._tests = [test for path, wanted in (where or {}).items() for test in _tests(cls, path, wanted)]
 
     def matches(self, entity: Entity) -> bool:
@@ -198,7 +198,7 @@ def _tests(cls: type[Entity], dotted: str, wanted: Any) -> Iterator[_Test]:
                 operand = _converted(operand, _members(options) if op == "contains" else options)
         except ValidationError as error:
             hint = f". The operators are: {', '.join(list(_TESTS)[1:])}" if isinstance(operand, Mapping) else ""
-            raise refused(misfit_of(error, operand).reason + hint) from None
+            raise refused(field_error_of(error, operand).reason + hint) from None
         yield _Test(path, op, operand, on_heads)
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from wakeline.entities.values.node import Node
 from wakeline.records.commits import Commit
 from wakeline.records.versions import Head, Version, head_id
-from wakeline.registry.read.lookup import standings
+from wakeline.registry.read.lookup import lineage_statuses
 from wakeline.registry.read.policy import touching_seen_roots, unseen_roots
 from wakeline.registry.read.view import View
 from wakeline.storage.store import AnyOf, Condition, Query, Where
@@ -74,7 +74,7 @@ async def commits_query(view: View, lineage_id: str | None = None, author: str |
     if author is not None:
         where.append(Where("author", "eq", author))
     if lineage_id is not None:
-        seen = view.unrestricted is view or await standings(view, {lineage_id: None})
+        seen = view.unrestricted is view or await lineage_statuses(view, {lineage_id: None})
         where.append(await _touching(view, lineage_id) if seen else AnyOf([]))
     return Query(view.tenant, where, ordered=True, descending=True)
 

@@ -9,7 +9,7 @@ from wakeline.registry.read.view import View
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class LineageStatus:
     """A lineage on a branch."""
 
     lineage_id: str
@@ -21,7 +21,7 @@ class Standing:
     """Its current version, or None once it is deleted."""
 
 
-async def standings(view: View, hints: Mapping[str, str | None]) -> dict[str, Standing]:
+async def lineage_statuses(view: View, hints: Mapping[str, str | None]) -> dict[str, LineageStatus]:
     """The lineages that exist and were not purged. `hints` are as for `View.locate`; a hinted type may be empty."""
     heads = await view.locate(hints)
     heads = await view.heads({head.root_id for head in heads.values()} - heads.keys()) | heads
@@ -37,7 +37,7 @@ async def standings(view: View, hints: Mapping[str, str | None]) -> dict[str, St
             if head.root_id not in children:
                 children[head.root_id] = by_lineage({head.root_id: node})
             node = children[head.root_id].get(id)
-        found[id] = Standing(
+        found[id] = LineageStatus(
             id, node.type if node else head.type, head.root_id, head.key if id == head.root_id else None, node
         )
     return found

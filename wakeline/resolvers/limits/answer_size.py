@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, to_json
+import pydantic_core
+from pydantic_core import PydanticSerializationError
 from strawberry.schema.schema import StrawberryGraphQLCoreExecutionContext
 
 from wakeline.limits import limits, require_within
@@ -34,6 +35,6 @@ class Counting(StrawberryGraphQLCoreExecutionContext):
 
 def _size(value: Any) -> int:
     try:
-        return len(to_json(value))
+        return len(pydantic_core.to_json(value))
     except PydanticSerializationError:  # It holds half of a surrogate pair.
         return len(repr(value))

@@ -14,8 +14,8 @@ from pydantic_core import to_jsonable_python
 from strawberry import ID
 
 from wakeline.entities.codec.codec import Decoder
-from wakeline.entities.codec.render import to_json
-from wakeline.entities.codec.validation import brief
+from wakeline.entities.codec.render import render
+from wakeline.entities.codec.validation import short_repr
 from wakeline.entities.values.node import Value, entries, fields_of
 from wakeline.entities.values.paths import Segment
 from wakeline.errors import Invalid
@@ -78,7 +78,7 @@ class Shape:
 
     def show(self, value: Value, version: Version) -> Any:
         """A stored value inside a version, as a resolver returns it."""
-        return to_json(value, version.reader.catalog)
+        return render(value, version.reader.catalog)
 
     def read(self, given: Any, spot: Spot) -> Any:
         """What a client gave, as JSON with a `Given` for each model."""
@@ -206,7 +206,7 @@ class Link(Shape):
         return ID
 
     async def show(self, value: Value, version: Version) -> Held | None:
-        standing = await version.reader.standings.load((version.branch_id, to_json(value), None))
+        standing = await version.reader.lineage_statuses.load((version.branch_id, render(value), None))
         if standing is None or standing.node is None:
             return None
         held = Held.entity(Version.at_head(version.reader, version.branch_id, standing.node))
@@ -260,6 +260,6 @@ class Entries(Shape):
         data = {}
         for at, entry in enumerate(given):
             if (key := entry["key"]) in data:
-                raise Invalid(f"Two entries have the key {brief(key)}. Keep one", [*spot.in_input, at, "key"])
+                raise Invalid(f"Two entries have the key {short_repr(key)}. Keep one", [*spot.in_input, at, "key"])
             data[key] = read(self._entry.items["value"], entry.get("value"), spot.step(key, at, "value"))
         return data

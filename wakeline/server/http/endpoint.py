@@ -23,7 +23,7 @@ from wakeline.resolvers.limits.admission import TooManyRequests
 from wakeline.runtime.runtime import Runtime
 from wakeline.schema.reader import Caller
 from wakeline.server.http.graphiql import graphiql_page
-from wakeline.server.http.guard import Visit
+from wakeline.server.http.guard import ClientConnection
 from wakeline.server.http.sockets import Socket, SocketHandler
 from wakeline.server.http.streaming import Multipart, Stream
 
@@ -53,13 +53,13 @@ class Endpoint(GraphQL[Caller, None]):
         self._runtime = runtime
 
     async def get_context(self, request: Request | WebSocket, response: Response | WebSocket) -> Caller:
-        visit: Visit = request.scope["wakeline"]
+        connection: ClientConnection = request.scope["wakeline"]
         if isinstance(request, Request) and not self.should_render_graphql_ide(request):  # type: ignore[arg-type]
-            await visit.sign_in(request.headers.get("authorization"))
-        return visit
+            await connection.sign_in(request.headers.get("authorization"))
+        return connection
 
     async def on_ws_connect(self, context: Caller) -> Any:
-        assert isinstance(context, Visit)
+        assert isinstance(context, ClientConnection)
         given = {str(name).lower(): value for name, value in context.connection_params.items()}
         if isinstance(headers := given.get("headers"), dict):
             given |= {str(name).lower(): value for name, value in headers.items()}

@@ -21,7 +21,7 @@ _REFUSALS = {Unauthenticated: (401, 4403), LimitExceeded: (413, 1009), Unavailab
 """The status of a response, and the close code of a WebSocket."""
 
 
-class Visit(Caller):
+class ClientConnection(Caller):
     """A caller on one connection."""
 
     def __init__(self, runtime: Runtime, authenticator: Authenticator, headers: Headers, end: asyncio.Timeout) -> None:
@@ -77,11 +77,11 @@ class Guard:
             await send(message)
 
         end, token = asyncio.timeout(None), LIMITS.set(self._runtime.limits)
-        visit = Visit(self._runtime, self._authenticator, headers, end)
+        connection = ClientConnection(self._runtime, self._authenticator, headers, end)
         try:
             try:
                 async with end:
-                    await self._app({**scope, "wakeline": visit}, limited, noting)
+                    await self._app({**scope, "wakeline": connection}, limited, noting)
             except TimeoutError:
                 if not end.expired():
                     raise
@@ -91,8 +91,8 @@ class Guard:
             await _refuse(error, answering, scope, receive, send)
         finally:
             LIMITS.reset(token)
-            if visit.watching:
-                visit.watching.cancel()
+            if connection.watching:
+                connection.watching.cancel()
 
 
 def _require_small(size: int) -> None:

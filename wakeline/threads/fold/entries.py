@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from wakeline.records import log
-from wakeline.records.approvals import Approval, ApprovalStatus, Request
+from wakeline.records.approvals import Approval, ApprovalRequest, ApprovalStatus
 from wakeline.records.executions import Continuation, StopReason, StopSignal, ToolExecution, TurnStatus
 from wakeline.records.messages import Message, MessageStatus, Role, ToolCall, Usage
 from wakeline.records.threads import ThreadState
@@ -28,7 +28,7 @@ class ApprovalEntry:
     """An approval of a call."""
 
     call: "CallEntry"
-    request: Request
+    request: ApprovalRequest
     approval: Approval
     edited_arguments: Any = None
     shown_edits: dict[str, Any] = field(default_factory=dict)

@@ -19,7 +19,7 @@ _OF_EVERY_STEP: set[type] = {log.TextDelta, log.Replied, log.ToolCallStarted, lo
 _OF_EVERY_STEP |= {log.ContinuationEvaluated, log.StateUpdated, log.StepCompleted}
 
 
-class Transcript:
+class ThreadProjection:
     """The fold of a thread's log up to `last_seq`."""
 
     def __init__(self) -> None:
@@ -64,9 +64,9 @@ class Transcript:
         self.approvals: dict[str, ApprovalEntry] = {}
         self.usage = Usage()
 
-    def forked(self) -> "Transcript":
+    def forked(self) -> "ThreadProjection":
         """A transcript for a fork that is kept in memory."""
-        fork = Transcript()
+        fork = ThreadProjection()
         vars(fork).update({name: copy.copy(value) for name, value in vars(self).items()})
         fork.start_fork()
         return fork

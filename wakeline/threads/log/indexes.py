@@ -8,21 +8,21 @@ from wakeline.records.approvals import PendingApproval
 from wakeline.records.record import now
 from wakeline.records.threads import Lease, Thread
 from wakeline.storage.store import Address, Batch
-from wakeline.threads.fold.projection import Transcript
+from wakeline.threads.fold.projection import ThreadProjection
 
 
 def bookkeeping(
-    thread: Thread, transcript: Transcript, records: Sequence[log.LogRecord], lease: timedelta | None
+    thread: Thread, projection: ThreadProjection, records: Sequence[log.LogRecord], lease: timedelta | None
 ) -> Batch:
     """The writes that go with some records. Without a `lease`, no server is to find the thread's turns and run them."""
     if not lease:
         return Batch()
-    return _leasing(thread, transcript, records, lease) + _listing(thread, transcript, records)
+    return _leasing(thread, projection, records, lease) + _listing(thread, projection, records)
 
 
-def _leasing(thread: Thread, transcript: Transcript, records: Sequence[log.LogRecord], lease: timedelta) -> Batch:
+def _leasing(thread: Thread, projection: ThreadProjection, records: Sequence[log.LogRecord], lease: timedelta) -> Batch:
     """A lease exists exactly while the thread has a turn to run, or a log to erase."""
-    turns, waiting, expires_at = len(transcript.open_turns), transcript.waiting, None
+    turns, waiting, expires_at = len(projection.open_turns), projection.waiting, None
     had = bool(turns) and not waiting
     for record in records:
         match record:
@@ -45,7 +45,7 @@ def _leasing(thread: Thread, transcript: Transcript, records: Sequence[log.LogRe
     )
 
 
-def _listing(thread: Thread, transcript: Transcript, records: Sequence[log.LogRecord]) -> Batch:
+def _listing(thread: Thread, projection: ThreadProjection, records: Sequence[log.LogRecord]) -> Batch:
     batch, ended = Batch(), []
     for record in records:
         match record:
@@ -55,7 +55,7 @@ def _listing(thread: Thread, transcript: Transcript, records: Sequence[log.LogRe
                     id=record.approval_id,
                     agent=thread.agent,
                     owner=thread.owner,
-                    requested_by=transcript.turns[record.turn_id or ""].queued.principal.user,
+                    requested_by=projection.turns[record.turn_id or ""].queued.principal.user,
                     approver=record.request.approver,
                     expires_at=record.expires_at,
                 )
@@ -63,6 +63,6 @@ def _listing(thread: Thread, transcript: Transcript, records: Sequence[log.LogRe
             case log.ApprovalDecided():
                 ended.append(record.approval_id)
             case log.ThreadDeleted():
-                ended += [each.approval.id for turn in transcript.open_turns for each in turn.pending_approvals]
+                ended += [each.approval.id for turn in projection.open_turns for each in turn.pending_approvals]
     batch.deletes += [Address(PendingApproval, thread.tenant, id) for id in ended]
     return batch

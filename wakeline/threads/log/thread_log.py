@@ -10,17 +10,17 @@ from wakeline.errors import LimitExceeded, NotFound, Unavailable
 from wakeline.records import log
 from wakeline.records.threads import Append, Thread, append_id, split_append_id
 from wakeline.storage.store import AnyOf, Batch, Query, Stale, Store, Where
-from wakeline.threads.fold.projection import Transcript
+from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.log.indexes import bookkeeping
 
 _APPEND_BYTES = 15 * 2**20
 _nonces = random.Random()  # Asking the system for each would let go of the GIL, and wait to get it back.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_nonces.seed)
-Decide = Callable[[Transcript], Sequence[log.LogRecord]]
+Decide = Callable[[ThreadProjection], Sequence[log.LogRecord]]
 
 
-class Journal:
+class ThreadLog:
     """Reads and appends to one thread. Its transcript holds only what is durable."""
 
     def __init__(
@@ -28,11 +28,11 @@ class Journal:
         store: Store,
         thread: Thread,
         lease_seconds: float = 0,
-        transcript: Transcript | None = None,
+        projection: ThreadProjection | None = None,
         writer: str = "",
     ) -> None:
         self.store, self.thread, self._writer = store, thread, writer
-        self.transcript = transcript or Transcript()
+        self.projection = projection or ThreadProjection()
         self.size = 0
         """Bytes of log that the transcript was folded from."""
         self.heard_seq = 0
@@ -47,7 +47,7 @@ class Journal:
     @property
     def is_behind(self) -> bool:
         """Whether an append that was heard of is yet to be read."""
-        return self.heard_seq > self.transcript.last_seq
+        return self.heard_seq > self.projection.last_seq
 
     async def append(self, decide: Decide, batch: Batch | None = None) -> None:
         """Store the records that `decide` returns, atomically with a batch.
@@ -56,13 +56,13 @@ class Journal:
         the whole thread. Raises `Stale` if it is the batch that no longer holds, and `NotFound` once it is deleted.
         """
         async with self._writing:
-            while records := decide(self.transcript):
-                if self.transcript.deleted:
+            while records := decide(self.projection):
+                if self.projection.deleted:
                     raise NotFound(f"Thread {self.thread.id} was deleted")
-                first_seq, nonce = self.transcript.last_seq + 1, f"{self._writer}{_nonces.getrandbits(48):012x}"
+                first_seq, nonce = self.projection.last_seq + 1, f"{self._writer}{_nonces.getrandbits(48):012x}"
                 lines, as_read = zip(*map(log.round_trip, records), strict=True)
                 appends = self._appends(lines, first_seq, nonce)
-                beside = bookkeeping(self.thread, self.transcript, records, self._lease) + (batch or Batch())
+                beside = bookkeeping(self.thread, self.projection, records, self._lease) + (batch or Batch())
                 try:
                     await self.store.write(Batch(inserts=[*appends]) + beside)
                 except Stale:
@@ -77,7 +77,7 @@ class Journal:
                     if found[0].nonce == nonce:  # Our own write, whose acknowledgement was lost.
                         return
                 else:
-                    if self.transcript.last_seq + 1 == first_seq:
+                    if self.projection.last_seq + 1 == first_seq:
                         self._apply(as_read, sum(map(len, lines)))
                         self.notify()
                     else:  # A read was quicker.
@@ -120,26 +120,26 @@ class Journal:
 
     def _unread(self) -> list[list[Where]]:
         inherited = [log_range(id, 1, last_seq) for id, last_seq in self._inheritance]
-        return [*inherited, log_range(self.thread.id, self.transcript.last_seq + 1)]
+        return [*inherited, log_range(self.thread.id, self.projection.last_seq + 1)]
 
     def _inherit(self, found: Mapping[str, list[Append]]) -> None:
         for id, last_seq in self._inheritance:
             self._fold(found.get(id, ()), last_seq)
-            self.transcript.start_fork()
+            self.projection.start_fork()
         self._inheritance = []
 
     def _apply(self, records: Sequence[log.LogRecord], size: int) -> None:
         for record in records:
-            self.transcript.apply(record)
+            self.projection.apply(record)
         self.size += size
 
     def _fold(self, appends: Iterable[Append], last_seq: int | None = None) -> None:
-        before = self.transcript.last_seq
+        before = self.projection.last_seq
         for append in appends:
-            if split_append_id(append.id)[1] == self.transcript.last_seq + 1:  # Otherwise another task was quicker.
-                wanted = None if last_seq is None else last_seq - self.transcript.last_seq
+            if split_append_id(append.id)[1] == self.projection.last_seq + 1:  # Otherwise another task was quicker.
+                wanted = None if last_seq is None else last_seq - self.projection.last_seq
                 self._apply([*map(log.decode_record, append.records.split(b"\n")[:wanted])], len(append.records))
-        if self.transcript.last_seq > before:
+        if self.projection.last_seq > before:
             self.notify()
 
 
@@ -149,22 +149,22 @@ def log_range(thread_id: str, first_seq: int = 1, last_seq: int | None = None) -
     return [Where("id", "gte", append_id(thread_id, first_seq)), Where("id", "lt", end)]
 
 
-async def catch_up(journals: Sequence[Journal]) -> None:
+async def catch_up(thread_logs: Sequence[ThreadLog]) -> None:
     """Fold in what others have appended to these threads of one tenant, in one read."""
-    if journals:
-        ranges = AnyOf([each for journal in journals for each in journal._unread()])
+    if thread_logs:
+        ranges = AnyOf([each for thread_log in thread_logs for each in thread_log._unread()])
         found: dict[str, list[Append]] = {}
-        for append in await journals[0].store.find(Append, Query(journals[0].thread.tenant, [ranges])):
+        for append in await thread_logs[0].store.find(Append, Query(thread_logs[0].thread.tenant, [ranges])):
             found.setdefault(split_append_id(append.id)[0], []).append(append)
-        for journal in journals:
-            journal._inherit(found)
-            journal._fold(found.get(journal.thread.id, ()))
+        for thread_log in thread_logs:
+            thread_log._inherit(found)
+            thread_log._fold(found.get(thread_log.thread.id, ()))
 
 
-async def read_journal(store: Store, tenant: str, thread_id: str) -> Journal | None:
+async def read_thread_log(store: Store, tenant: str, thread_id: str) -> ThreadLog | None:
     """A journal of one's own for a thread, unless there is no such thread."""
     thread = (await store.get(Thread, tenant, [thread_id])).get(thread_id)
     if thread is None or thread.deleted:
         return None
-    await catch_up([journal := Journal(store, thread)])
-    return journal
+    await catch_up([thread_log := ThreadLog(store, thread)])
+    return thread_log

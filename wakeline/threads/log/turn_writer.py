@@ -17,14 +17,14 @@ from wakeline.storage.store import Batch
 from wakeline.threads.fold.entries import TurnEntry, message_id
 from wakeline.threads.fold.handles import with_handles
 from wakeline.threads.fold.history import History, rewriting
-from wakeline.threads.fold.projection import Transcript
-from wakeline.threads.log.thread_log import Decide, Journal, catch_up
+from wakeline.threads.fold.projection import ThreadProjection
+from wakeline.threads.log.thread_log import Decide, ThreadLog, catch_up
 
 LINGER = 0.05
 """Seconds that a record may wait for others to share its append."""
 
 
-class Deposed(Exception):
+class TurnTakenOver(Exception):
     """Another holder has the turn now."""
 
 
@@ -39,15 +39,15 @@ class Waiting(BaseException):
         self.approval_ids = approval_ids
 
 
-class TurnLog:
+class TurnWriter:
     """Gathers a turn's records into few appends. Each is refused once another holder has taken the turn over."""
 
-    def __init__(self, journal: Journal, turn: TurnEntry, holder: str) -> None:
-        self.journal, self.turn, self._holder = journal, turn, holder
+    def __init__(self, thread_log: ThreadLog, turn: TurnEntry, holder: str) -> None:
+        self.thread_log, self.turn, self._holder = thread_log, turn, holder
         self._versions: list[History] = []
         self._stored_versions = 0
         self.resync()
-        self.taken_over = journal.transcript.handled_seq == turn.held_seq
+        self.taken_over = thread_log.projection.handled_seq == turn.held_seq
         """Whether its last holder never let go of it."""
         self.running_calls = 0
         self._aside: list[Message] = []
@@ -62,28 +62,29 @@ class TurnLog:
         self._flushes: set[asyncio.Task[None]] = set()
 
     @classmethod
-    async def claim(cls, journal: Journal, *, take_over: bool = False) -> Self | None:
+    async def claim(cls, thread_log: ThreadLog, *, take_over: bool = False) -> Self | None:
         """Become the holder of the thread's next turn, if it has one that is free or is to be taken over."""
         holder = secrets.token_hex(6)
-        first = journal.transcript.open_turns[:1]
+        first = thread_log.projection.open_turns[:1]
         lapsed = first[0].holder if first and take_over else None
 
-        def decide(transcript: Transcript) -> list[log.LogRecord]:
-            turn = transcript.open_turns[0] if transcript.open_turns else None
-            if turn is None or transcript.waiting or turn.holder not in (None, lapsed):
+        def decide(projection: ThreadProjection) -> list[log.LogRecord]:
+            turn = projection.open_turns[0] if projection.open_turns else None
+            if turn is None or projection.waiting or turn.holder not in (None, lapsed):
                 return []
             if turn.status is not TurnStatus.QUEUED:
                 return [log.TurnResumed(turn_id=turn.id, holder=holder)]
-            due = None if turn.queued.calls else transcript.settings.scheduled
-            switch = transcript.settings.switching(due.mode, due.parameters, replacing=True) if due else []
+            due = None if turn.queued.calls else projection.settings.scheduled
+            switch = projection.settings.switching(due.mode, due.parameters, replacing=True) if due else []
             return [
                 *(replace(each, turn_id=turn.id) for each in switch),
                 log.TurnStarted(turn_id=turn.id, holder=holder),
             ]
 
-        await journal.append(decide)
+        await thread_log.append(decide)
         return next(
-            (cls(journal, turn, holder) for turn in journal.transcript.open_turns[:1] if turn.holder == holder), None
+            (cls(thread_log, turn, holder) for turn in thread_log.projection.open_turns[:1] if turn.holder == holder),
+            None,
         )
 
     @property
@@ -95,7 +96,7 @@ class TurnLog:
     def versions(self) -> list[History]:
         """Those that it will hold, with the messages that wait for a call's result."""
         aside = [self.history.add(*self._aside[: count + 1]) for count in range(len(self._aside))]
-        return [*self.journal.transcript.versions[: self._stored_versions], *self._versions, *aside]
+        return [*self.thread_log.projection.versions[: self._stored_versions], *self._versions, *aside]
 
     @property
     def messages(self) -> History:
@@ -104,8 +105,8 @@ class TurnLog:
 
     def resync(self) -> None:
         """Go on from the messages of the log, in which nothing waits to be written."""
-        transcript = self.journal.transcript
-        self._versions, self._stored_versions = [transcript.history], len(transcript.versions) - 1
+        projection = self.thread_log.projection
+        self._versions, self._stored_versions = [projection.history], len(projection.versions) - 1
 
     def add(self, record: log.LogRecord) -> None:
         """Write a record of this turn soon, after those before it."""
@@ -128,7 +129,7 @@ class TurnLog:
 
     def restore(self, target: History) -> None:
         """Make these the messages."""
-        for record in rewriting(self.history, target, self.journal.transcript.said):
+        for record in rewriting(self.history, target, self.thread_log.projection.said):
             self.add(record)
             rewound = record if isinstance(record, log.HistoryRewound) else None
             self._versions.append(
@@ -139,23 +140,23 @@ class TurnLog:
         """Record the end of a call, at once and atomically with its commit if it has one."""
         aside: list[Message] = []
 
-        def records(transcript: Transcript) -> list[log.LogRecord]:
+        def records(projection: ThreadProjection) -> list[log.LogRecord]:
             nonlocal outcome, aside
-            if call_id in transcript.calls and transcript.calls[call_id].execution.outcome:
+            if call_id in projection.calls and projection.calls[call_id].execution.outcome:
                 raise Interrupted  # Its step broke off, and has given it a result.
-            outcome, aside = with_handles(outcome, transcript), list(self._aside)
+            outcome, aside = with_handles(outcome, projection), list(self._aside)
             added = (log.MessageAdded(turn_id=self.turn.id, message=message) for message in aside)
             return [log.ToolCallCompleted(turn_id=self.turn.id, call_id=call_id, outcome=outcome), *added]
 
-        def decide(transcript: Transcript) -> list[log.LogRecord]:
+        def decide(projection: ThreadProjection) -> list[log.LogRecord]:
             self.check()  # Once a cancel is acknowledged, no commit follows it.
-            return records(transcript)
+            return records(projection)
 
         async with self._completing:
             if batch or outcome.outputs:
                 await self.flush(decide, batch)
             else:
-                for record in records(self.journal.transcript):
+                for record in records(self.thread_log.projection):
                     self.add(record)
             for message in (result_message(call_id, outcome), *aside):
                 self._versions.append(self.history.add(message))
@@ -212,7 +213,7 @@ class TurnLog:
 
     @asynccontextmanager
     async def interruptible(self) -> AsyncIterator[None]:
-        """Cancel what runs inside, with `Interrupted` or `Deposed`, as soon as the log says that it should end."""
+        """Cancel what runs inside, with `Interrupted` or `TurnTakenOver`, once the log says that it should end."""
         self.check()
         scope = asyncio.timeout(None)
 
@@ -222,24 +223,24 @@ class TurnLog:
 
         try:
             async with scope:
-                self.journal.listeners.add(look)
+                self.thread_log.listeners.add(look)
                 yield
         except Exception:
             if not scope.expired():
                 raise
         finally:
-            self.journal.listeners.discard(look)
+            self.thread_log.listeners.discard(look)
         if scope.expired():
             self.check()
 
     async def look(self) -> None:
         """Learn what others have appended."""
-        await catch_up([self.journal])
+        await catch_up([self.thread_log])
 
     def check(self) -> None:
         """Raise if the turn was taken over or cancelled."""
         if self.turn.holder != self._holder:
-            raise Deposed
+            raise TurnTakenOver
         if self.turn.cancel_requested:
             raise Interrupted
 
@@ -280,16 +281,16 @@ class TurnLog:
     async def _flush(self, decide: Decide | None, batch: Batch | None) -> None:
         count = 0
 
-        def records(transcript: Transcript) -> Sequence[log.LogRecord]:
+        def records(projection: ThreadProjection) -> Sequence[log.LogRecord]:
             nonlocal count
             self._seal_text()
             count = len(self._pending)
             if (count or decide) and self.turn.holder != self._holder:
-                raise Deposed
-            return [*self._pending, *(decide(transcript) if decide else ())]
+                raise TurnTakenOver
+            return [*self._pending, *(decide(projection) if decide else ())]
 
         try:
-            await self.journal.append(records, batch)
+            await self.thread_log.append(records, batch)
         except Unavailable:  # After an unknown outcome, writing the same records again could store them twice.
             self._holder = ""
             raise

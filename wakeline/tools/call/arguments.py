@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, get_args
 from pydantic import BaseModel, ValidationError
 
 from wakeline.entities.classes.annotations import alternatives, class_of, subclasses_among
-from wakeline.entities.codec.codec import Misfit
+from wakeline.entities.codec.codec import FieldError
 from wakeline.entities.codec.json_scalars import as_input, options_at, options_of
-from wakeline.entities.codec.validation import brief, misfit_of
+from wakeline.entities.codec.validation import field_error_of, short_repr
 from wakeline.entities.references import Reference, parse_reference, unescaped
 from wakeline.entities.values.entity import Entity, Ref
 from wakeline.entities.values.paths import Segment, spelled
 from wakeline.errors import Invalid, NotFound
 from wakeline.registry.edit.references import Handle, resolve_value
-from wakeline.registry.edit.unit_of_work import Entities, Workspace
+from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
 from wakeline.tools.define.narrowing import with_lists
 from wakeline.tools.define.schemas import arguments_model
 from wakeline.tools.define.tool import Tool
@@ -31,19 +31,23 @@ class Bound(NamedTuple):
     """Those that were given, before they were validated."""
 
 
-async def bind(tool: Tool[..., Any], arguments: Any, space: Workspace, handles: Mapping[str, Handle]) -> Bound:
+async def bind(tool: Tool[..., Any], arguments: Any, unit: UnitOfWork, handles: Mapping[str, Handle]) -> Bound:
     """The arguments for a tool. Raises `Invalid`, or `NotFound` for something that names nothing."""
     contract = tool._contract
     annotations = {parameter.name: parameter.annotation for parameter in contract.signature.given}
     takes = f"{tool.name} takes {', '.join(annotations) or 'no arguments'}"
     if not isinstance(arguments, dict):
-        got = f"text that is not valid JSON: {brief(arguments)}" if isinstance(arguments, str) else brief(arguments)
+        got = (
+            f"text that is not valid JSON: {short_repr(arguments)}"
+            if isinstance(arguments, str)
+            else short_repr(arguments)
+        )
         raise Invalid(f"The arguments must be a JSON object, but are {got}. {takes}")
     if contract.validate:
         annotations = dict.fromkeys(arguments, Any)
     for unknown in arguments.keys() - annotations.keys():
-        raise Invalid(f"There is no argument {brief(unknown)}. {takes}", [unknown])
-    binder = _Binder(space, handles)
+        raise Invalid(f"There is no argument {short_repr(unknown)}. {takes}", [unknown])
+    binder = _Binder(unit, handles)
     try:
         given = {
             name: await binder.part(name, value, options_of(annotations[name])) for name, value in arguments.items()
@@ -53,11 +57,13 @@ async def bind(tool: Tool[..., Any], arguments: Any, space: Workspace, handles: 
         try:
             values = _validated(tool, given)
         except ValidationError as error:
-            raise misfit_of(error, given) from None
+            raise field_error_of(error, given) from None
         is_lazy = Iterable in tool._taken or Generator in tool._taken
         return Bound(with_lists(values) if is_lazy else values, given)
-    except Misfit as misfit:
-        raise Invalid(f"{spelled('', misfit.path).removeprefix('.')}: {misfit.reason}", misfit.path) from None
+    except FieldError as field_error:
+        raise Invalid(
+            f"{spelled('', field_error.path).removeprefix('.')}: {field_error.reason}", field_error.path
+        ) from None
 
 
 def _validated(tool: Tool[..., Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -96,20 +102,20 @@ def _is_json(value: Any) -> bool:
 
 
 class _Binder:
-    def __init__(self, space: Workspace, handles: Mapping[str, Handle]) -> None:
-        self.space, self.handles = space, handles
+    def __init__(self, unit: UnitOfWork, handles: Mapping[str, Handle]) -> None:
+        self.unit, self.handles = unit, handles
 
     async def part(self, segment: Segment, value: Any, options: list[Any], *, stored: bool = False) -> Any:
         try:
             return await self.value(value, options, stored)
-        except Misfit as misfit:
-            raise misfit.at(segment) from None
+        except FieldError as field_error:
+            raise field_error.at(segment) from None
 
     async def value(self, value: Any, options: list[Any], stored: bool) -> Any:
         """A `stored` value came through a reference, and text in it is never taken for another."""
         if isinstance(value, str) and not stored:
             if reference := parse_reference(value, self.handles):
-                return await self.value(await resolve_value(self.space, reference, self.handles), options, True)
+                return await self.value(await resolve_value(self.unit, reference, self.handles), options, True)
             value = unescaped(value, self.handles)
         if isinstance(value, str | int) and not stored:
             value = as_input(value, options)
@@ -119,7 +125,7 @@ class _Binder:
         others = [option for option in options if option not in types and option is not type(None)]
         if type(value) is dict:
             if types and not others:
-                raise Misfit(f"expected the key, id or @reference of a stored {types[0].__name__}, got an object")
+                raise FieldError(f"expected the key, id or @reference of a stored {types[0].__name__}, got an object")
             return {
                 key: await self.part(key, item, options_at(others, key), stored=stored) for key, item in value.items()
             }
@@ -137,10 +143,10 @@ class _Binder:
         failures = []
         for cls in types:
             try:
-                return await Entities(self.space).get(cls, name)
+                return await Entities(self.unit).get(cls, name)
             except NotFound as failure:
                 failures.append(failure)
         if name in self.handles:  # Models drop the @ now and then.
-            entity: Entity = await resolve_value(self.space, Reference(name), self.handles)
+            entity: Entity = await resolve_value(self.unit, Reference(name), self.handles)
             return entity
         raise failures[0]

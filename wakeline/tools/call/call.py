@@ -10,19 +10,19 @@ from wakeline.entities.classes.annotations import adapter_of
 from wakeline.entities.merge.diff import diff_trees
 from wakeline.entities.values.node import Forest
 from wakeline.errors import ConflictError, ErrorKind, Invalid, ToolError, WakelineError, masked
-from wakeline.records.approvals import Proposal, Request
+from wakeline.records.approvals import ApprovalRequest, Proposal
 from wakeline.records.commits import CommitKind
 from wakeline.records.executions import EntityVersion, Outcome, ToolStatus
 from wakeline.records.messages import ToolCall
 from wakeline.records.principal import Principal
 from wakeline.records.text import cut_for_model, require_size, well_formed
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import Landing, commit
+from wakeline.registry.commit.commit import CommitResult, commit
 from wakeline.registry.commit.proposals import Outdated, dump_changeset, load_changeset
 from wakeline.registry.commit.rebase import ReadsMoved
 from wakeline.registry.edit.prepare import Prepared, prepare
 from wakeline.registry.edit.references import Handle
-from wakeline.registry.edit.unit_of_work import Entities, Workspace
+from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch
 from wakeline.tools.call.approval_request import request_for, same_changes
@@ -30,7 +30,7 @@ from wakeline.tools.call.arguments import bind
 from wakeline.tools.call.results import Result, as_landed
 from wakeline.tools.call.run_function import TimedOut, run
 from wakeline.tools.define.tool import Tool
-from wakeline.tools.injection import MissingContext, Supplies
+from wakeline.tools.injection import Injectables, MissingContext
 
 INJECTED = (Entities, Principal, ToolCall)
 """What every tool can ask for."""
@@ -54,7 +54,7 @@ class CallSite:
 
     view: View
     handles: Mapping[str, Handle] = field(default_factory=dict)
-    supplies: Supplies = field(default_factory=Supplies)
+    injectables: Injectables = field(default_factory=Injectables)
     turn_id: str | None = None
 
 
@@ -64,8 +64,8 @@ def failure(error: str, kind: ErrorKind = ErrorKind.VALIDATION) -> Outcome:
 
 
 async def call_tool(
-    tool: Tool[..., Any], call: ToolCall, site: CallSite, recorder: Recorder, approved: Request | None = None
-) -> Outcome | Request:
+    tool: Tool[..., Any], call: ToolCall, site: CallSite, recorder: Recorder, approved: ApprovalRequest | None = None
+) -> Outcome | ApprovalRequest:
     """Run a call and store its outcome, or return what has to be approved first. Only a failure to store raises."""
     if tool.external and site.view.branch:
         why = f"{tool.name} acts outside the data, and this is a draft or a fork. It can only run on the main data."
@@ -84,7 +84,7 @@ async def call_tool(
             ended = Outcome(ToolStatus.CONFLICTED, error=why)
         except (ConflictError, Invalid, ToolError) as error:
             ended = attempt.ended_by(error)
-        if isinstance(ended, Request):
+        if isinstance(ended, ApprovalRequest):
             return ended
         return attempt.stored or await recorder.finish(ended, Batch())
     busy = f"What {tool.name} reads changed during each of {_MOST_RUNS} runs. Nothing was changed: try again later."
@@ -99,21 +99,21 @@ class _Attempt:
     arguments: dict[str, Any]
 
     def __init__(
-        self, tool: Tool[..., Any], call: ToolCall, site: CallSite, recorder: Recorder, approved: Request | None
+        self, tool: Tool[..., Any], call: ToolCall, site: CallSite, recorder: Recorder, approved: ApprovalRequest | None
     ) -> None:
         self.tool, self.call, self.site, self.recorder, self.approved = tool, call, site, recorder, approved
-        self.space = Workspace(site.view, reusing=True)
-        self.request: Request | None = None
+        self.unit = UnitOfWork(site.view, reusing=True)
+        self.request: ApprovalRequest | None = None
         """Set if this call needs approval."""
         self.stored: Outcome | None = None
         """Set once the outcome was stored with a commit."""
 
     @property
     def inputs(self) -> tuple[EntityVersion, ...]:
-        read = (*self.space.heads.values(), *self.space.history.values())
+        read = (*self.unit.heads.values(), *self.unit.history.values())
         return tuple(EntityVersion(each.node.lineage_id, each.node.ecs_id) for each in read)
 
-    async def run(self) -> Outcome | Request:
+    async def run(self) -> Outcome | ApprovalRequest:
         if ended := await self.start():
             return ended
         if ended := await self.guarded(self.execute):
@@ -126,12 +126,12 @@ class _Attempt:
                 proposal = Proposal(dump_changeset(changeset, catalog), self.success(changeset.proposed))
                 return self.asking(changes=changes, proposal=proposal)
         outcome = await self.commit(changeset, self.success) if changeset else self.success({})
-        self.prepared.drafter.clear()
-        self.space.release()
+        self.prepared.tree_encoder.clear()
+        self.unit.release()
         del self.arguments, self.result
         return outcome
 
-    async def start(self) -> Outcome | Request | None:
+    async def start(self) -> Outcome | ApprovalRequest | None:
         """Bind the arguments and record the start. What it returns stands in for running the tool."""
         tool = self.tool
         if tool._has_entities and not (tool.approval or tool.external or tool.idempotent):
@@ -148,10 +148,10 @@ class _Attempt:
         await self.recorder.begin(tool.external)
         return None
 
-    def asking(self, **more: Any) -> Request:
+    def asking(self, **more: Any) -> ApprovalRequest:
         assert self.request is not None
         request = replace(self.request, approver=self.tool.approver, inputs=self.inputs, **more)
-        require_size("What this call asks to have approved", len(adapter_of(Request).dump_json(request)))
+        require_size("What this call asks to have approved", len(adapter_of(ApprovalRequest).dump_json(request)))
         return request
 
     async def land(self, proposal: Proposal) -> Outcome:
@@ -161,18 +161,18 @@ class _Attempt:
         return await self.commit(await load_changeset(proposal.changeset, self.site.view), outcome_of)
 
     async def bind(self) -> None:
-        tool, space, handles = self.tool, self.space, self.site.handles
-        bound = await bind(tool, self.call.arguments, space, handles)
-        supplies = self.site.supplies.including(Entities(space), space.view.principal, self.call)
-        self.arguments = bound.values | await tool._contract.signature.inject(supplies)
+        tool, unit, handles = self.tool, self.unit, self.site.handles
+        bound = await bind(tool, self.call.arguments, unit, handles)
+        injectables = self.site.injectables.including(Entities(unit), unit.view.principal, self.call)
+        self.arguments = bound.values | await tool._contract.signature.inject(injectables)
         asks = tool.approval == "changes" or (tool.approval == "call" and not self.approved)
         if asks and (not (condition := tool._contract.approval_when) or await condition.holds(self.arguments)):
-            self.request = await request_for(tool, self.call.arguments, bound, space, handles)
+            self.request = await request_for(tool, self.call.arguments, bound, unit, handles)
 
     async def execute(self) -> None:
         self.result = Result(self.tool, await run(self.tool, self.arguments, self.site.view))
-        self.result.adopt(self.space)
-        self.prepared = await prepare(self.space, guard_reads=self.tool.idempotent)
+        self.result.adopt(self.unit)
+        self.prepared = await prepare(self.unit, guard_reads=self.tool.idempotent)
 
     async def guarded(self, work: Callable[[], Awaitable[None]]) -> Outcome | None:
         """How the call ended, if some of the user's code did not get through."""
@@ -209,15 +209,19 @@ class _Attempt:
         return Outcome(status, error=cut_for_model(well_formed(text)), inputs=self.inputs, error_kind=kind)
 
     def success(self, roots: Forest) -> Outcome:
-        result, outputs = self.result.shown(self.prepared.drafter, roots)
+        result, outputs = self.result.shown(self.prepared.tree_encoder, roots)
         return Outcome(ToolStatus.SUCCEEDED, result, None, self.inputs, outputs)
 
     async def commit(self, changeset: Changeset, outcome_of: Callable[[Forest], Outcome]) -> Outcome:
         outcomes: list[Outcome] = []
 
-        async def write(landing: Landing) -> None:
-            outcomes.append(replace(outcome_of(landing.after), commit_id=landing.commit.id if landing.commit else None))
-            outcomes.append(await self.recorder.finish(outcomes[-1], landing.batch))
+        async def write(commit_result: CommitResult) -> None:
+            outcomes.append(
+                replace(
+                    outcome_of(commit_result.after), commit_id=commit_result.commit.id if commit_result.commit else None
+                )
+            )
+            outcomes.append(await self.recorder.finish(outcomes[-1], commit_result.batch))
 
         cause = Cause(CommitKind.TOOL, tool_execution_id=self.call.id, turn_id=self.site.turn_id)
         await commit(self.site.view, [changeset], cause, write=write)

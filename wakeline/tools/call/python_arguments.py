@@ -10,8 +10,8 @@ from pydantic.fields import FieldInfo
 
 from wakeline.entities.classes.annotations import adapter_of, alternatives, class_of, declared_fields, inside
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Encoder, Misfit, values_of
-from wakeline.entities.codec.render import to_json
+from wakeline.entities.codec.codec import Encoder, FieldError, values_of
+from wakeline.entities.codec.render import render
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node, map_children
 from wakeline.entities.values.paths import Segment
@@ -21,7 +21,7 @@ from wakeline.registry.registry import EntityRegistry
 from wakeline.tools.define.tool import Tool
 
 
-async def as_given(arguments: Mapping[str, Any], registry: EntityRegistry) -> Any:
+async def arguments_to_json(arguments: Mapping[str, Any], registry: EntityRegistry) -> Any:
     """JSON arguments, with each entity as a reference to its version. One with unsaved edits is committed first."""
     catalog = Catalog(open=True)
     entities: dict[str, Entity] = {}
@@ -32,15 +32,15 @@ async def as_given(arguments: Mapping[str, Any], registry: EntityRegistry) -> An
 
     try:
         encoded = Encoder(catalog, stand_in).fields(arguments)
-    except Misfit as misfit:
-        raise misfit.within("arguments") from None
+    except FieldError as field_error:
+        raise field_error.within("arguments") from None
     for entity in entities.values():
         await registry.register(entity)
     referring = map_children(encoded, lambda node: f"@{entities[node.lineage_id].ecs_id}")
-    return well_formed({name: to_json(value, catalog) for name, value in referring.items()})
+    return well_formed({name: render(value, catalog) for name, value in referring.items()})
 
 
-def spelled_out(arguments: Mapping[str, Any], tool: Tool[..., Any] | None) -> dict[str, Any]:
+def models_to_fields(arguments: Mapping[str, Any], tool: Tool[..., Any] | None) -> dict[str, Any]:
     """Arguments with each plain model as the fields from which the tool will get an equal one.
 
     Raises `Invalid` for a value that would reach the tool changed.
@@ -48,15 +48,15 @@ def spelled_out(arguments: Mapping[str, Any], tool: Tool[..., Any] | None) -> di
     takes = {each.name: each.annotation for each in tool._contract.signature.given} if tool else {}
     try:
         return {name: _part(name, value, alternatives(takes.get(name, Any)), 0) for name, value in arguments.items()}
-    except Misfit as misfit:
-        raise misfit.within("arguments") from None
+    except FieldError as field_error:
+        raise field_error.within("arguments") from None
 
 
 def _part(segment: Segment, value: Any, options: list[Any], depth: int) -> Any:
     try:
         return _spelled(value, options, depth)
-    except Misfit as misfit:
-        raise misfit.at(segment) from None
+    except FieldError as field_error:
+        raise field_error.at(segment) from None
 
 
 def _spelled(value: Any, options: list[Any], depth: int) -> Any:
@@ -64,7 +64,7 @@ def _spelled(value: Any, options: list[Any], depth: int) -> Any:
         return item if type(item) in (str, int, float) else _part(segment, item, inside(options, segment), depth + 1)
 
     if isinstance(value, SecretStr | SecretBytes):
-        raise Misfit(
+        raise FieldError(
             'a secret cannot be an argument, since arguments are recorded. Give it with Context("key") or in an entity'
         )
     if isinstance(value, Entity) or depth > limits().max_nesting:  # The encoder refuses what is too deep.
@@ -89,7 +89,7 @@ def _model(model: Any, options: list[Any], depth: int) -> Any:
         return model
     at_default = {name for name, info in infos.items() if values.get(name) == _default(info)}
     for name in sorted(left_out - at_default):
-        raise Misfit("is excluded from JSON, and arguments are recorded. Pass a dict to have it shown", [name])
+        raise FieldError("is excluded from JSON, and arguments are recorded. Pass a dict to have it shown", [name])
     if isinstance(model, RootModel):
         data = values["root"]
         spelled = _spelled(data, alternatives(infos["root"].annotation), depth + 1)
@@ -105,9 +105,13 @@ def _model(model: Any, options: list[Any], depth: int) -> Any:
     except Exception:  # Its validators may read only what its serialisers write. If not, the call fails and says why.
         return model
     if _origin(type(again)) is not _origin(cls):
-        raise Misfit(f"this {cls.__name__} would reach the tool as a {type(again).__name__}. Name it in the annotation")
+        raise FieldError(
+            f"this {cls.__name__} would reach the tool as a {type(again).__name__}. Name it in the annotation"
+        )
     if values_of(again) != values:
-        raise Misfit(f"the validators of {cls.__name__} would change it by running again. Pass their input as a dict")
+        raise FieldError(
+            f"the validators of {cls.__name__} would change it by running again. Pass their input as a dict"
+        )
     return spelled
 
 

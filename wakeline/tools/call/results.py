@@ -7,22 +7,22 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
+import pydantic_core
 from pydantic import ValidationError
-from pydantic_core import to_json as dump_json
 
 from wakeline.entities.classes.annotations import classes_within
 from wakeline.entities.classes.catalog import Catalog, plan_of
-from wakeline.entities.codec.codec import Encoder, Misfit
-from wakeline.entities.codec.render import to_json
-from wakeline.entities.codec.validation import misfit_of
-from wakeline.entities.tracking.encoder import Drafter
+from wakeline.entities.codec.codec import Encoder, FieldError
+from wakeline.entities.codec.render import render
+from wakeline.entities.codec.validation import field_error_of
+from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.entities.values.node import Forest, Node, Value, slots
 from wakeline.entities.values.sharing import by_lineage, unshared
 from wakeline.errors import Invalid
 from wakeline.records.executions import Outcome, Output
 from wakeline.records.text import require_size, well_formed
-from wakeline.registry.edit.unit_of_work import Entities, Workspace
+from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
 from wakeline.tools.define.narrowing import items_of
 from wakeline.tools.define.tool import Tool
 
@@ -50,7 +50,7 @@ class Result:
         try:
             self._value = tool._contract.result.validate_python(value)
         except ValidationError as error:
-            raise misfit_of(error, value).within(f"The result of {tool.name}") from None
+            raise field_error_of(error, value).within(f"The result of {tool.name}") from None
         self._entities: list[Entity] = []
         self._read: dict[Iterator[Any], list[Any]] = {}
         self._as_loaded: set[int] = set()
@@ -64,30 +64,33 @@ class Result:
     def _encoded(self, child: Callable[[Entity], Node]) -> Value:
         try:
             return _Encoder(self._tool._results, child, self._read).value(self._value)
-        except Misfit as misfit:
-            raise misfit.within(f"The result of {self._tool.name}") from None
+        except FieldError as field_error:
+            raise field_error.within(f"The result of {self._tool.name}") from None
 
-    def adopt(self, space: Workspace) -> None:
+    def adopt(self, unit: UnitOfWork) -> None:
         """Make roots of the returned entities that are in no tree, and count an edited copy as an edit."""
-        if not self._entities or self._all_in_place(space):
+        if not self._entities or self._all_in_place(unit):
             return
-        drafter = Drafter(space.view.catalog, validate=False)
+        tree_encoder = TreeEncoder(unit.view.catalog, validate=False)
         for root in (
-            *space.root_objects(),
-            *space.removed.values(),
-            *(e.root for e in space.history.values() if e.objects),
+            *unit.root_objects(),
+            *unit.removed.values(),
+            *(e.root for e in unit.history.values() if e.objects),
         ):
-            drafter.node(root)
-        placed = drafter.objects()
+            tree_encoder.node(root)
+        placed = tree_encoder.objects()
         inner = {
-            node.lineage_id for each in self._entities for child in drafter.node(each).children for node in child.walk()
+            node.lineage_id
+            for each in self._entities
+            for child in tree_encoder.node(each).children
+            for node in child.walk()
         }
         for entity in self._entities:
             if originals := placed.get(entity.lineage_id):
-                self._take_edits(entity, originals, drafter)
-            elif entity.lineage_id not in inner and self._may_be_root(entity, space.view.catalog):
-                Entities(space).add(entity)
-        drafter.clear()
+                self._take_edits(entity, originals, tree_encoder)
+            elif entity.lineage_id not in inner and self._may_be_root(entity, unit.view.catalog):
+                Entities(unit).add(entity)
+        tree_encoder.clear()
 
     def _may_be_root(self, entity: Entity, catalog: Catalog) -> bool:
         """False for a removed part of someone's root, which as a root of its own everyone could read."""
@@ -99,13 +102,13 @@ class Result:
             )
         return whole is None
 
-    def _all_in_place(self, space: Workspace) -> bool:
+    def _all_in_place(self, unit: UnitOfWork) -> bool:
         """Whether each returned entity is the very object that stands for its lineage in one of the unit's trees."""
-        drafter = Drafter(space.view.catalog, validate=False, skips=True)
-        copies = [each for each in space.heads.values() if each.objects]
-        changes = unshared([each.node for each in copies], [drafter.node(each.root) for each in copies])
-        drafted, skipped, gone = drafter.objects(), drafter.skipped, changes.old.keys() - changes.new.keys()
-        drafter.clear()
+        tree_encoder = TreeEncoder(unit.view.catalog, validate=False, skips=True)
+        copies = [each for each in unit.heads.values() if each.objects]
+        changes = unshared([each.node for each in copies], [tree_encoder.node(each.root) for each in copies])
+        drafted, skipped, gone = tree_encoder.objects(), tree_encoder.skipped, changes.old.keys() - changes.new.keys()
+        tree_encoder.clear()
 
         def stands(entity: Entity) -> bool:
             if objects := drafted.get(entity.lineage_id):
@@ -114,11 +117,11 @@ class Result:
 
         return all(entity.lineage_id not in gone and stands(entity) for entity in self._entities)
 
-    def _take_edits(self, copy: Entity, originals: list[Entity], drafter: Drafter) -> None:
-        draft, original = drafter.node(copy), drafter.node(originals[0])
+    def _take_edits(self, copy: Entity, originals: list[Entity], tree_encoder: TreeEncoder) -> None:
+        draft, original = tree_encoder.node(copy), tree_encoder.node(originals[0])
         if any(each is copy for each in originals):
             return
-        twins = [drafter.node(each) for each in self._entities if each.lineage_id == copy.lineage_id]
+        twins = [tree_encoder.node(each) for each in self._entities if each.lineage_id == copy.lineage_id]
         unedited = draft is identity_of(copy).node
         if unedited or _text(draft) == _text(original):
             self._as_loaded |= {id(copy)} if unedited and original is not draft else set()
@@ -130,19 +133,19 @@ class Result:
         else:
             originals[0].__dict__.update(copy.__dict__)
 
-    def shown(self, drafter: Drafter, roots: Forest) -> tuple[Any, tuple[Output, ...]]:
+    def shown(self, tree_encoder: TreeEncoder, roots: Forest) -> tuple[Any, tuple[Output, ...]]:
         """The result as JSON, with the entities in it as they are among these roots, which may be drafts."""
         nodes = by_lineage(roots) if self._entities else {}
-        earlier = {id(drafter.node(each)) for each in self._entities if id(each) in self._as_loaded}
+        earlier = {id(tree_encoder.node(each)) for each in self._entities if id(each) in self._as_loaded}
 
         def child(entity: Entity) -> Node:
             self._tool._results.name_of(type(entity))
             stored = None if id(entity) in self._as_loaded else nodes.get(entity.lineage_id)
-            return stored or drafter.node(entity)
+            return stored or tree_encoder.node(entity)
 
         encoded = self._tool._narrowed(self._encoded(child))
-        data = well_formed(to_json(encoded, self._tool._results))
-        require_size(f"The result of {self._tool.name}", len(dump_json(data)))
+        data = well_formed(render(encoded, self._tool._results))
+        require_size(f"The result of {self._tool.name}", len(pydantic_core.to_json(data)))
         found = [((), encoded)] if type(encoded) is Node else slots(encoded)
         known = [(path, n) for path, n in found if n.origin or n.lineage_id in nodes]
         outputs = (Output(n.lineage_id, (n.origin or n).ecs_id, n.type, at, None, id(n) in earlier) for at, n in known)
@@ -181,6 +184,6 @@ def as_landed(outcome: Outcome, stored: Forest, catalog: Catalog) -> Outcome:
     """An outcome from before its commit, with the entities in it as they were stored."""
     nodes = by_lineage(stored) if outcome.outputs else {}
     landed = tuple(each for each in outcome.outputs if each.lineage_id in nodes and not each.as_loaded)
-    result = with_outputs(outcome.result, landed, lambda o, _: well_formed(to_json(nodes[o.lineage_id], catalog)))
+    result = with_outputs(outcome.result, landed, lambda o, _: well_formed(render(nodes[o.lineage_id], catalog)))
     outputs = (replace(o, ecs_id=nodes[o.lineage_id].ecs_id) if o in landed else o for o in outcome.outputs)
     return replace(outcome, result=result, outputs=tuple(outputs))

@@ -7,7 +7,7 @@ from typing import Any
 
 from wakeline.entities.classes.annotations import adapter_of
 from wakeline.entities.values.entity import new_id
-from wakeline.records.approvals import Request
+from wakeline.records.approvals import ApprovalRequest
 from wakeline.records.commits import Commit
 from wakeline.records.executions import Invocation, Outcome, ToolExecution, ToolStatus
 from wakeline.records.messages import ToolCall
@@ -47,7 +47,7 @@ async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, id: str |
 
     recorder = _Recorder(view, record, execution)
     if isinstance(
-        await call_tool(tool, ToolCall(tool.name, execution.arguments, execution.id), site, recorder), Request
+        await call_tool(tool, ToolCall(tool.name, execution.arguments, execution.id), site, recorder), ApprovalRequest
     ):
         why = f"This call of {tool.name} needs approval, which only a turn can wait for. Make it in a thread."
         await recorder.finish(Outcome(ToolStatus.BLOCKED, error=why), Batch())

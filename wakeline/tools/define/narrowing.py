@@ -17,8 +17,8 @@ from wakeline.entities.classes.annotations import (
     parts_of,
 )
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Misfit
-from wakeline.entities.codec.validation import misfit_of
+from wakeline.entities.codec.codec import FieldError
+from wakeline.entities.codec.validation import field_error_of
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import COLLECTIONS, Value, key_text, tag_of
 from wakeline.entities.values.paths import Segment
@@ -26,27 +26,27 @@ from wakeline.limits import limits
 
 
 def items_of(iterator: Iterator[Any]) -> list[Any]:
-    """What an iterator gives. Pydantic makes one of an `Iterable`, which checks items as it goes. Raises `Misfit`."""
+    """Return the items of an iterator. Pydantic checks those of an `Iterable` one by one. Raises `FieldError`."""
     most = limits().max_value_bytes // 2  # An item takes two bytes of JSON or more.
     try:
         items = [*islice(iterator, most + 1)]
     except ValidationError as error:
-        raise Misfit(misfit_of(error, None).reason, error.errors()[0]["loc"]) from None
+        raise FieldError(field_error_of(error, None).reason, error.errors()[0]["loc"]) from None
     if len(items) > most:
-        raise Misfit(f"has more than {most} items, or no end")
+        raise FieldError(f"has more than {most} items, or no end")
     return items
 
 
 def with_lists(value: Any) -> Any:
-    """A validated value with a list for each iterator, so that it can be read twice. Raises `Misfit`."""
+    """A validated value with a list for each iterator, so that it can be read twice. Raises `FieldError`."""
 
     def each(items: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
         done = {}
         for segment, item in items:
             try:
                 done[segment] = with_lists(item)
-            except Misfit as misfit:
-                raise misfit.at(segment) from None
+            except FieldError as field_error:
+                raise field_error.at(segment) from None
         return done
 
     value = items_of(value) if isinstance(value, Iterator) else value

@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any, BinaryIO
 
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Encoder, Misfit, too_deep
+from wakeline.entities.codec.codec import Encoder, FieldError, too_deep
 from wakeline.entities.values.entity import Entity, identity_of, model_values
 from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, ToolError, WakelineError
@@ -121,7 +121,7 @@ def _returned(call: Call, result: Any) -> Reply:
     def child(entity: Entity) -> Node:
         number = numbers.setdefault(id(entity), len(numbers))
         if number in holders:
-            raise Misfit(f"this {type(entity).__name__} holds itself. Link to it with a Ref field instead")
+            raise FieldError(f"this {type(entity).__name__} holds itself. Link to it with a Ref field instead")
         if len(holders) >= limits().max_nesting:
             raise too_deep()
         if number not in states:
@@ -138,6 +138,6 @@ def _returned(call: Call, result: Any) -> Reply:
     for where, value in (*((type(each).__name__, each) for each in call.entities), ("The result", result)):
         try:
             encoded = encoder.value(value)
-        except Misfit as misfit:
-            raise misfit.within(where) from None
+        except FieldError as field_error:
+            raise field_error.within(where) from None
     return Reply.model_construct(result=encoded, entities=list(states.values()))

@@ -37,15 +37,15 @@ class Server:
 
     def __init__(self, source: "MCPTools") -> None:
         self._source = source
-        self._connections: list[Connection] = []
+        self._connections: list[MCPConnection] = []
         """The last is the current one. Any before it are still ending."""
 
-    def connection(self) -> "Connection":
+    def connection(self) -> "MCPConnection":
         """The current connection, which may still be opening."""
         loop = asyncio.get_running_loop()
         self._connections = [each for each in self._connections if not each.task.done() and each.loop is loop]
         if not (self._connections and self._connections[-1].usable()):
-            self._connections.append(Connection(self._source))
+            self._connections.append(MCPConnection(self._source))
         return self._connections[-1]
 
     async def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
@@ -61,7 +61,7 @@ class Server:
             await asyncio.wait(tasks)
 
 
-class Connection:
+class MCPConnection:
     """One session with a server. Once settled it has `listed` the tools, or has a `problem`."""
 
     def __init__(self, source: "MCPTools") -> None:

@@ -16,7 +16,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from wakeline.entities.codec.codec import Encoder
-from wakeline.entities.codec.render import to_json
+from wakeline.entities.codec.render import render
 from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, ToolError
@@ -92,7 +92,7 @@ class _RemoteTool(Tool[..., Any]):
             return cast(Node, identity_of(entity).node)
 
         encoded = Encoder(self._results, stored).fields(given)
-        arguments = {name: to_json(value, self._results) for name, value in encoded.items()}
+        arguments = {name: render(value, self._results) for name, value in encoded.items()}
         with suppress(Unresolvable, re.error):
             if self._validator and (error := best_match(self._validator.iter_errors(arguments))):
                 where = error.json_path.removeprefix("$").removeprefix(".") or "arguments"
