@@ -14,15 +14,13 @@ from wakeline.agents.step.executor import Executor
 from wakeline.agents.step.react import ReActDriver
 from wakeline.app import App
 from wakeline.entities.compare import MergeResult, diff, merge
+from wakeline.entities.merge.conflicts import Conflict, ConflictError, ConflictPolicy
 from wakeline.entities.merge.diff import Change, ChangeKind
-from wakeline.entities.merge.three_way import Conflict, ConflictPolicy
 from wakeline.entities.tree import ContainerKind, EntityEdge, EntityTree
 from wakeline.entities.values.entity import BigInt, Entity, Indexed, Key, Owner, Ref
 from wakeline.errors import (
     AlreadyDecided,
-    ApprovalNeeded,
     Busy,
-    ConflictError,
     DefinitionError,
     ErrorKind,
     Forbidden,
@@ -36,7 +34,7 @@ from wakeline.errors import (
     Unavailable,
     WakelineError,
 )
-from wakeline.records.approvals import Approval, ApprovalStatus
+from wakeline.records.approvals import Approval, ApprovalNeeded, ApprovalStatus
 from wakeline.records.commits import Commit, CommitKind
 from wakeline.records.executions import (
     Continuation,

@@ -8,11 +8,6 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from wakeline.entities.merge.three_way import Conflict
-    from wakeline.records.approvals import Approval
 
 logger = logging.getLogger("wakeline")
 
@@ -54,19 +49,6 @@ class LimitExceeded(Invalid):
     code = "LIMIT_EXCEEDED"
 
 
-class ConflictError(WakelineError):
-    """Edits clash with changes that were committed meanwhile. Nothing was written."""
-
-    code = "CONFLICT"
-
-    def __init__(
-        self, conflicts: Sequence["Conflict"], advice: str = "read the data again and repeat the edit"
-    ) -> None:
-        shown = "; ".join(conflict.message for conflict in conflicts[:5])
-        super().__init__(f"{shown}. Nothing was changed: {advice}.")
-        self.conflicts: list[Conflict] = list(conflicts)
-
-
 class Forbidden(WakelineError):
     """The caller is known, and may not do this."""
 
@@ -83,15 +65,6 @@ class AlreadyDecided(WakelineError):
     """An approval was decided otherwise before. That decision holds."""
 
     code = "CONFLICT"
-
-
-class ApprovalNeeded(WakelineError):
-    """A turn that was run from Python waits for a person. It goes on with `await agent.decide(approval, approve)`."""
-
-    def __init__(self, approvals: Sequence["Approval"]) -> None:
-        tools = ", ".join(approval.call.tool for approval in approvals)
-        super().__init__(f"The turn waits for approval of {tools}. Pass each of agent.approvals to agent.decide()")
-        self.approvals: list[Approval] = list(approvals)
 
 
 class TurnFailed(WakelineError):

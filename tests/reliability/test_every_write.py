@@ -15,8 +15,9 @@ from wakeline.records.principal import Principal
 from wakeline.records.threads import Append, Lease
 from wakeline.storage.store import Query
 from wakeline.threads.approvals import decide_approval
-from wakeline.threads.create import create_thread, queue_turn
+from wakeline.threads.create import create_thread
 from wakeline.threads.log.thread_log import read_thread_log
+from wakeline.threads.queue import queue_turn
 
 LEASE = 0.2
 AMOUNTS = {"first": 1, "second": 10}

@@ -15,9 +15,10 @@ from wakeline.records.approvals import PendingApproval
 from wakeline.records.record import now
 from wakeline.records.threads import Append, Lease, append_id
 from wakeline.storage.store import Batch, Stale
-from wakeline.threads.create import create_thread, queue_turn
+from wakeline.threads.create import create_thread
 from wakeline.threads.log.thread_log import ThreadLog, catch_up, read_thread_log
 from wakeline.threads.log.turn_writer import TurnTakenOver, TurnWriter
+from wakeline.threads.queue import queue_turn
 
 APP = App(agents=[Agent("idle", driver=DeterministicDriver.playing([]))])
 

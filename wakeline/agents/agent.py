@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from pydantic import BaseModel
 
+from wakeline.agents.accessors.config import AgentConfig
 from wakeline.agents.accessors.context import AgentContext
 from wakeline.agents.accessors.message_versions import Versioning
 from wakeline.agents.accessors.modes import Modes
-from wakeline.agents.accessors.thread_state import StateSaving
 from wakeline.agents.accessors.tools import AgentTools
 from wakeline.agents.copies import AGENT_COPIES, AgentCopies
 from wakeline.agents.define.component import AgentComponent
@@ -20,11 +20,10 @@ from wakeline.agents.define.error_policy import ErrorPolicy
 from wakeline.agents.define.events import Event, EventRouter, Route
 from wakeline.agents.define.hooks import HookName
 from wakeline.agents.define.output import as_json
-from wakeline.agents.define.prompts import compact
-from wakeline.agents.define.settings import AgentConfig, checked
+from wakeline.agents.define.settings import checked
 from wakeline.agents.define.tasks import Tasks
 from wakeline.agents.env.conversation import Conversation
-from wakeline.agents.env.definition import Definition
+from wakeline.agents.env.definition import Definition, StateSaving
 from wakeline.agents.env.env import AgentEnv, TurnContext
 from wakeline.agents.env.scopes import Layer, Scope, layers_of, values_of
 from wakeline.agents.model import LanguageModel
@@ -33,7 +32,7 @@ from wakeline.agents.step.window import hidden_by, without
 from wakeline.agents.turn.dispatch import BUILT_IN
 from wakeline.agents.turn.script_runner import ScriptRunner
 from wakeline.agents.turn.sub_agents import SubAgent
-from wakeline.entities.merge.three_way import ConflictPolicy
+from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError, Invalid
 from wakeline.records import log
@@ -41,7 +40,7 @@ from wakeline.records.approvals import Approval
 from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
-from wakeline.records.text import plain_copy, require_size, require_text
+from wakeline.records.text import compact, plain_copy, require_size, require_text
 from wakeline.registry.branches.merge_plan import MergeReport
 from wakeline.registry.format.loader import Loader
 from wakeline.registry.read.locks import RootLocks

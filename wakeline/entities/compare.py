@@ -5,8 +5,9 @@ from typing import Generic, NamedTuple, cast
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Decoder
 from wakeline.entities.codec.validation import require_entity
+from wakeline.entities.merge.conflicts import Conflict, ConflictPolicy
 from wakeline.entities.merge.diff import Change, diff_trees
-from wakeline.entities.merge.three_way import Conflict, ConflictPolicy, merge_trees
+from wakeline.entities.merge.three_way import merge_trees
 from wakeline.entities.tracking.encoder import TreeEncoder, with_one_parent
 from wakeline.entities.values.entity import E, Entity, Identity
 from wakeline.entities.values.node import Forest

@@ -6,7 +6,8 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from wakeline.entities.values.node import ABSENT, COLLECTIONS, Node, Value, entries, entry, tag_of
+from wakeline.entities.values.locations import entries, entry
+from wakeline.entities.values.node import ABSENT, COLLECTIONS, Node, Value, tag_of
 from wakeline.entities.values.paths import Path, Segment, as_index, spelled
 from wakeline.entities.values.sharing import node_in
 from wakeline.errors import NotFound

@@ -10,7 +10,8 @@ from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.validation import require_entity
 from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.entity import Entity
-from wakeline.entities.values.node import Node, NodeLocation, Value, entries, entry, tag_of
+from wakeline.entities.values.locations import NodeLocation, entries, entry
+from wakeline.entities.values.node import Node, Value, tag_of
 from wakeline.entities.values.paths import Segment, pointer, spelled
 from wakeline.errors import NotFound
 

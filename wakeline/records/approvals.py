@@ -1,11 +1,15 @@
 """Tool calls that wait for a person."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
 from wakeline.entities.merge.diff import Change
+from wakeline.errors import (
+    WakelineError,
+)
 from wakeline.records.executions import EntityVersion, Outcome
 from wakeline.records.messages import ToolCall
 from wakeline.records.record import OrderedRecord
@@ -74,3 +78,12 @@ class PendingApproval(OrderedRecord):
     requested_by: str
     approver: str | None
     expires_at: datetime | None
+
+
+class ApprovalNeeded(WakelineError):
+    """A turn that was run from Python waits for a person. It goes on with `await agent.decide(approval, approve)`."""
+
+    def __init__(self, approvals: Sequence[Approval]) -> None:
+        tools = ", ".join(approval.call.tool for approval in approvals)
+        super().__init__(f"The turn waits for approval of {tools}. Pass each of agent.approvals to agent.decide()")
+        self.approvals: list[Approval] = list(approvals)

@@ -159,3 +159,10 @@ class TurnStatus(StrEnum):
     COMPLETED = "completed"
     STOPPED = "stopped"
     FAILED = "failed"
+
+
+def status_after(reason: StopReason) -> TurnStatus:
+    """The status of a turn that ended for this reason."""
+    if reason in (StopReason.ERROR, StopReason.RETRY_LIMIT):
+        return TurnStatus.FAILED
+    return TurnStatus.COMPLETED if reason is StopReason.COMPLETED else TurnStatus.STOPPED

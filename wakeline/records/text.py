@@ -1,5 +1,6 @@
 """Text and JSON from outside, made fit for a log."""
 
+import json
 import math
 from typing import Any
 
@@ -76,3 +77,8 @@ def plain_copy(value: Any) -> Any:
     if type(value) is dict:
         return {key: plain_copy(item) for key, item in value.items()}
     return type(value)(map(plain_copy, value)) if type(value) in (list, set) else value
+
+
+def compact(data: Any) -> str:
+    """JSON in few tokens."""
+    return json.dumps(data, ensure_ascii=False, separators=(",", ":"))

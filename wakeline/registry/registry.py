@@ -10,8 +10,8 @@ from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.classes.markers import indexed_paths
 from wakeline.entities.codec.render import render_at
 from wakeline.entities.codec.validation import require_entity
+from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.entities.merge.diff import Change
-from wakeline.entities.merge.three_way import ConflictPolicy
 from wakeline.entities.tracking.refresh import Binder
 from wakeline.entities.tree import EntityTree
 from wakeline.entities.values.entity import E, Entity, Ref, root_of

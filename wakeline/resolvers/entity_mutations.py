@@ -4,8 +4,9 @@ from collections.abc import Awaitable, Callable
 
 from strawberry import ID
 
+from wakeline.entities.merge.conflicts import ConflictError
 from wakeline.entities.values.entity import Entity
-from wakeline.errors import ConflictError, errors_under
+from wakeline.errors import errors_under
 from wakeline.records.commits import CommitKind
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.commit.commit import commit

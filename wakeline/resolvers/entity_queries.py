@@ -9,7 +9,7 @@ from strawberry import ID
 from wakeline.entities.codec.render import Hidden, render_at
 from wakeline.entities.codec.validation import short_repr
 from wakeline.entities.references import Reference, parse_reference
-from wakeline.entities.values.node import places
+from wakeline.entities.values.locations import places
 from wakeline.entities.values.scalars import MASK
 from wakeline.errors import Invalid, NotFound
 from wakeline.records import commits as commit_records

@@ -4,7 +4,7 @@ from functools import partial
 
 from strawberry import ID
 
-from wakeline.entities.merge.three_way import ConflictPolicy
+from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.errors import errors_under
 from wakeline.registry.branches.branches import discard_branch, merge_branch
 from wakeline.registry.branches.merge_plan import MergeReport

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from strawberry import ID, UNSET
 
-from wakeline.agents.accessors.context import from_client, require_settable
+from wakeline.agents.accessors.client_context import from_client, require_settable
 from wakeline.agents.accessors.thread_state import config_record, state_record
 from wakeline.agents.agent import definition_of
 from wakeline.errors import Invalid, ModelError, NotFound, errors_under

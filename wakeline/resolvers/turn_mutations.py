@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from strawberry import ID
 
-from wakeline.agents.accessors.context import from_client
+from wakeline.agents.accessors.client_context import from_client
 from wakeline.agents.agent import definition_of
 from wakeline.errors import Invalid, NotFound, errors_under
 from wakeline.schema.approvals import Approval
@@ -15,7 +15,7 @@ from wakeline.schema.reader import Info, Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.turns import Turn
 from wakeline.threads.approvals import decide_approval, edits_of, expire_approvals, require_may_decide
-from wakeline.threads.create import BusyPolicy, cancel_turn, queue_turn
+from wakeline.threads.queue import BusyPolicy, cancel_turn, queue_turn
 
 _CANCEL_SECONDS = 5
 enums(BusyPolicy)

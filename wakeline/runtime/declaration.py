@@ -6,9 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 
-from wakeline.agents.accessors.thread_state import StateSaving
 from wakeline.agents.agent import Agent, definition_of, with_sub_agents
-from wakeline.agents.env.definition import Definition
+from wakeline.agents.env.definition import Definition, StateSaving
 from wakeline.entities.classes.catalog import stored_name
 from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError, NotFound

@@ -7,10 +7,9 @@ from datetime import datetime
 
 from strawberry import ID, Private
 
-from wakeline.entities.merge import diff
-from wakeline.entities.merge import three_way as merge
+from wakeline.entities.merge import conflicts, diff
+from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.entities.merge.diff import ChangeKind
-from wakeline.entities.merge.three_way import ConflictPolicy
 from wakeline.errors import NotFound
 from wakeline.records import commits as records
 from wakeline.records.commits import BranchStatus, CommitKind
@@ -64,7 +63,7 @@ class Conflict:
     incoming: JSON | None = plain("The value that was to be written.")
 
     @classmethod
-    def all(cls, reader: Reader, branch_id: str, conflicts: Iterable[merge.Conflict]) -> list[Conflict]:
+    def all(cls, reader: Reader, branch_id: str, conflicts: Iterable[conflicts.Conflict]) -> list[Conflict]:
         """Conflicts whose lineages are read on a branch."""
         return [
             cls(

@@ -8,7 +8,8 @@ import strawberry
 from strawberry import ID, Parent
 
 from wakeline.entities.codec.render import render
-from wakeline.entities.values.node import Node, Value, entries
+from wakeline.entities.values.locations import entries
+from wakeline.entities.values.node import Node, Value
 from wakeline.errors import Invalid
 from wakeline.schema import links
 from wakeline.schema.describe import description_of, field, interface

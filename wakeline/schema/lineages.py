@@ -12,7 +12,8 @@ from strawberry import ID, Private
 from wakeline.entities.codec.render import Hidden, render, render_at
 from wakeline.entities.merge.diff import diff_trees
 from wakeline.entities.tree import ContainerKind, container_of
-from wakeline.entities.values.node import Node, NodeLocation, Stamp
+from wakeline.entities.values.locations import NodeLocation
+from wakeline.entities.values.node import Node, Stamp
 from wakeline.entities.values.paths import parse_pointer, pointer
 from wakeline.errors import Invalid
 from wakeline.records import versions as records

@@ -4,7 +4,8 @@ import re
 
 from strawberry.utils.str_converters import to_camel_case
 
-from wakeline.entities.values.node import Node, Value, entry, fields_of, tag_of
+from wakeline.entities.values.locations import entry
+from wakeline.entities.values.node import Node, Value, fields_of, tag_of
 from wakeline.entities.values.paths import parse_pointer, pointer
 
 

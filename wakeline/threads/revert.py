@@ -3,14 +3,13 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from wakeline.agents.define.prompts import compact
-from wakeline.entities.merge.three_way import ConflictPolicy
+from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.errors import Busy, Invalid, NotFound
 from wakeline.records import log
 from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role
-from wakeline.records.text import cut_for_model
+from wakeline.records.text import compact, cut_for_model
 from wakeline.registry.branches.merge_plan import MergeReport
 from wakeline.registry.branches.revert import Flips, Witness, commits_by_id, revert
 from wakeline.registry.commit.commit import CommitResult

@@ -10,8 +10,9 @@ from itertools import islice
 from wakeline.entities.classes.catalog import plan_of, stored_name
 from wakeline.entities.codec.validation import short_repr
 from wakeline.entities.json_input.build import from_json
+from wakeline.entities.merge.conflicts import ConflictError
 from wakeline.entities.values.entity import Entity
-from wakeline.errors import ConflictError, Invalid, Unavailable, WakelineError, masked
+from wakeline.errors import Invalid, Unavailable, WakelineError, masked
 from wakeline.limits import limits
 from wakeline.records.commits import CommitKind
 from wakeline.registry.commit.changeset import Cause, Changeset

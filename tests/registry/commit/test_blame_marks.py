@@ -6,7 +6,8 @@ from tests.entities.models import Box, Stop, Trip, copy, japan
 from wakeline import NotFound
 from wakeline.entities.merge.blame import commit_of, part_mark, source_of
 from wakeline.entities.references import parse_reference
-from wakeline.entities.values.node import Node, entry
+from wakeline.entities.values.locations import entry
+from wakeline.entities.values.node import Node
 from wakeline.entities.values.paths import parse_pointer
 from wakeline.records.commits import Commit
 from wakeline.registry.commit.changeset import Cause

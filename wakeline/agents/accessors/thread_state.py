@@ -4,7 +4,7 @@ import json
 import logging
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from wakeline.errors import Invalid, NotFound
 from wakeline.records import log
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from wakeline.agents.env.env import AgentEnv
 
 logger = logging.getLogger("wakeline")
-StateSaving = Literal["explicit", "implicit"]
 
 
 @dataclass(slots=True)

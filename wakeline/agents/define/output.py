@@ -10,10 +10,9 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from wakeline.agents.define.prompts import compact
 from wakeline.entities.codec.validation import field_error_of
 from wakeline.errors import DefinitionError, Invalid
-from wakeline.records.text import well_formed
+from wakeline.records.text import compact, well_formed
 
 _OPENING = re.compile(r'\{\s*["}]|\[\s*(?:[]["{\d-]|true|false|null)')
 

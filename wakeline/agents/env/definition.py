@@ -1,7 +1,7 @@
 """What an agent is made with, apart from any conversation."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
@@ -16,7 +16,6 @@ from wakeline.tools.injection import Signature
 from wakeline.tools.registry import CallableRegistry
 
 if TYPE_CHECKING:
-    from wakeline.agents.accessors.thread_state import StateSaving
     from wakeline.agents.step.drivers import DriverFactory
 
 
@@ -71,3 +70,6 @@ class Definition:
             modes=dict(self.modes),
             providers=dict(self.providers),
         )
+
+
+StateSaving = Literal["explicit", "implicit"]

@@ -8,9 +8,10 @@ from typing import Any
 from wakeline.agents.define.output import as_json, parsed
 from wakeline.agents.define.state import AgentState
 from wakeline.agents.env.env import AgentEnv
+from wakeline.entities.merge.conflicts import ConflictError
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Forest
-from wakeline.errors import ConflictError, Invalid
+from wakeline.errors import Invalid
 from wakeline.records import log
 from wakeline.records.messages import Message, Role
 from wakeline.registry.registry import registry_on

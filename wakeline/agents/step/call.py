@@ -4,14 +4,13 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from wakeline.agents.define.prompts import compact
 from wakeline.agents.env.env import AgentEnv
 from wakeline.records import log
 from wakeline.records.approvals import ApprovalRequest, ApprovalStatus
 from wakeline.records.executions import Outcome, ToolExecution, ToolStatus
 from wakeline.records.messages import ToolCall
 from wakeline.records.record import now
-from wakeline.records.text import cut_for_model
+from wakeline.records.text import compact, cut_for_model
 from wakeline.storage.store import Batch
 from wakeline.threads.abort import cancelled, close_calls, stop_child, withdrawals
 from wakeline.threads.fold.entries import ApprovalEntry

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from wakeline.agents.define.state import AgentState
-from wakeline.records.executions import Continuation, StopReason, StopSignal, TurnStatus
+from wakeline.records.executions import Continuation, StopReason, StopSignal
 
 _STRENGTH = {reason: rank for rank, reason in enumerate(StopReason)}
 
@@ -45,10 +45,3 @@ def strongest(signals: Sequence[StopSignal]) -> Continuation | None:
     """The stop that some signals come to."""
     signal = min(signals, key=lambda signal: _STRENGTH[signal.reason], default=None)
     return Continuation(False, signal.reason, signal.message, signal.source) if signal else None
-
-
-def status_after(reason: StopReason) -> TurnStatus:
-    """The status of a turn that ended for this reason."""
-    if reason in (StopReason.ERROR, StopReason.RETRY_LIMIT):
-        return TurnStatus.FAILED
-    return TurnStatus.COMPLETED if reason is StopReason.COMPLETED else TurnStatus.STOPPED

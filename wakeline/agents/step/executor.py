@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from wakeline.agents.accessors.tools import Tools
 from wakeline.agents.define.hooks import HookName
+from wakeline.agents.define.instructions import with_entities
 from wakeline.agents.define.output import adapter_for
-from wakeline.agents.define.prompts import with_entities
 from wakeline.agents.define.state import AgentState, ExecutionState, HookContext, Step
 from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.model import LanguageModel, ToolSpec

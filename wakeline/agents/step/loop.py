@@ -16,6 +16,7 @@ from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.step.answers import check_answer
 from wakeline.agents.step.continuation import TurnLimits, evaluate, strongest
 from wakeline.agents.step.executor import Executor
+from wakeline.agents.step.progress import state_of, with_progress
 from wakeline.errors import DefinitionError, ErrorKind, Invalid, ModelError, Unavailable, WakelineError, masked
 from wakeline.records import log
 from wakeline.records.executions import Continuation, StopReason, StopSignal, ToolExecution
@@ -23,7 +24,7 @@ from wakeline.records.messages import Role, ToolCall
 from wakeline.records.record import now
 from wakeline.records.text import cut_for_model, well_formed
 from wakeline.telemetry import span
-from wakeline.threads.abort import cancelled, close_step, state_of, with_progress
+from wakeline.threads.abort import cancelled, close_step
 from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.log.turn_writer import Interrupted, TurnTakenOver, TurnWriter, Waiting
 from wakeline.tools.injection import MissingContext

@@ -7,13 +7,12 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from wakeline.agents.define.prompts import compact
 from wakeline.agents.define.state import AgentState
 from wakeline.agents.step.executor import Executor
 from wakeline.entities.codec.validation import field_error_of
 from wakeline.errors import Invalid, ModelError
 from wakeline.records.messages import Message, Reply, Role, ToolCall, Usage
-from wakeline.records.text import well_formed
+from wakeline.records.text import compact, well_formed
 from wakeline.tools.registry import CallableRegistry
 
 RETRIES = 2

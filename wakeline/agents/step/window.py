@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from wakeline.agents.define.prompts import compact
 from wakeline.records import log
 from wakeline.records.messages import Message, Role, Usage
-from wakeline.records.text import cut_for_model, well_formed
+from wakeline.records.text import compact, cut_for_model, well_formed
 from wakeline.threads.fold.history import History
 from wakeline.threads.log.turn_writer import TurnWriter
 

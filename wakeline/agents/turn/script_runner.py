@@ -12,21 +12,21 @@ from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.env.scopes import values_of
 from wakeline.agents.turn.dispatch import Dispatcher
 from wakeline.agents.turn.turn_run import TurnRun
-from wakeline.entities.merge.three_way import ConflictPolicy
-from wakeline.errors import AlreadyDecided, ApprovalNeeded, Busy, DefinitionError, NotFound, TurnFailed
-from wakeline.records.approvals import Approval, ApprovalStatus
+from wakeline.entities.merge.conflicts import ConflictPolicy
+from wakeline.errors import AlreadyDecided, Busy, DefinitionError, NotFound, TurnFailed
+from wakeline.records.approvals import Approval, ApprovalNeeded, ApprovalStatus
 from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.registry.branches.merge_plan import MergeReport
 from wakeline.telemetry import logging_about, span
 from wakeline.threads.approvals import decide_approval, edits_of, expire_approvals
-from wakeline.threads.create import BusyPolicy, cancel_turn, queue_turn
 from wakeline.threads.fold.entries import TurnEntry
 from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.fold.turn import Turn
 from wakeline.threads.log.thread_log import ThreadLog, read_thread_log
 from wakeline.threads.log.turn_writer import TurnWriter
+from wakeline.threads.queue import BusyPolicy, cancel_turn, queue_turn
 from wakeline.threads.revert import revert_commit, revert_turn
 from wakeline.tools.call.python_arguments import arguments_to_json, models_to_fields
 from wakeline.tools.define.tool import tool

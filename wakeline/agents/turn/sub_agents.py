@@ -18,10 +18,10 @@ from wakeline.records.text import require_text
 from wakeline.records.threads import Thread
 from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.threads.abort import report_of
-from wakeline.threads.create import queue_turn
 from wakeline.threads.fold.entries import ApprovalEntry
 from wakeline.threads.log.thread_log import ThreadLog, catch_up
 from wakeline.threads.log.turn_writer import TurnWriter
+from wakeline.threads.queue import queue_turn
 from wakeline.tools.call.arguments import bind
 from wakeline.tools.call.call import CallSite, failure
 from wakeline.tools.define.tool import Options

@@ -10,10 +10,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from wakeline.agents.accessors.context import client_values
+from wakeline.agents.accessors.client_context import client_values
 from wakeline.agents.accessors.tools import Tools
 from wakeline.agents.define.output import as_json
-from wakeline.agents.define.prompts import compact
 from wakeline.agents.define.tasks import Tasks
 from wakeline.agents.env import assignments
 from wakeline.agents.env.env import AgentEnv, TurnContext
@@ -29,7 +28,7 @@ from wakeline.records import log
 from wakeline.records.executions import Continuation, StopReason, ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.records.record import now
-from wakeline.records.text import require_text, well_formed
+from wakeline.records.text import compact, require_text, well_formed
 from wakeline.records.threads import ThreadState
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.commit.commit import CommitResult, commit

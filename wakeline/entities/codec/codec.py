@@ -15,7 +15,8 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from wakeline.entities.classes.annotations import declared_fields, per_class
 from wakeline.entities.classes.catalog import Catalog, is_named, rebuilders
 from wakeline.entities.values.entity import Entity, Identity, model_values, with_identity
-from wakeline.entities.values.node import Children, Fields, Node, Value, canonical, children_of, gaps, key_text
+from wakeline.entities.values.locations import key_text
+from wakeline.entities.values.node import Children, Fields, Node, Value, canonical, children_of, gaps
 from wakeline.entities.values.paths import Segment, spelled
 from wakeline.entities.values.scalars import BY_CLASS, BY_TAG, scalar_of
 from wakeline.errors import Invalid, LimitExceeded

@@ -10,6 +10,7 @@ from pydantic import BaseModel, RootModel
 
 from wakeline.entities.classes.catalog import Catalog, plan_of
 from wakeline.entities.codec.codec import Decoder
+from wakeline.entities.values.locations import NodeLocation, entries, entry, key_text
 from wakeline.entities.values.node import (
     ABSENT,
     COLLECTIONS,
@@ -17,13 +18,9 @@ from wakeline.entities.values.node import (
     SETS,
     Fields,
     Node,
-    NodeLocation,
     Value,
     children_of,
-    entries,
-    entry,
     fields_of,
-    key_text,
     only_nodes,
     tag_of,
 )

@@ -15,7 +15,8 @@ from wakeline.entities.codec.validation import always, short_repr, validated
 from wakeline.entities.json_input.matching import Paired, Stored
 from wakeline.entities.json_input.patch import patched
 from wakeline.entities.values.entity import Entity, Identity, with_identity
-from wakeline.entities.values.node import Node, Value, entries, tag_of
+from wakeline.entities.values.locations import entries
+from wakeline.entities.values.node import Node, Value, tag_of
 from wakeline.entities.values.paths import Segment
 from wakeline.entities.values.scalars import BY_TAG, SECRETS
 from wakeline.limits import limits

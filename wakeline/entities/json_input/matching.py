@@ -16,7 +16,8 @@ from pydantic import BaseModel, RootModel
 from wakeline.entities.classes.catalog import Catalog, plan_of
 from wakeline.entities.codec.codec import FieldError
 from wakeline.entities.codec.render import render
-from wakeline.entities.values.node import COLLECTIONS, CONTAINERS, SETS, Node, Value, entries, fields_of, tag_of
+from wakeline.entities.values.locations import entries
+from wakeline.entities.values.node import COLLECTIONS, CONTAINERS, SETS, Node, Value, fields_of, tag_of
 from wakeline.entities.values.scalars import MASK, SECRETS
 
 

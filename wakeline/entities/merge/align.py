@@ -5,17 +5,8 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from wakeline.entities.values.node import (
-    ABSENT,
-    CONTAINERS,
-    SEQUENCES,
-    SETS,
-    Node,
-    Value,
-    entries,
-    fingerprint,
-    tag_of,
-)
+from wakeline.entities.values.locations import entries
+from wakeline.entities.values.node import ABSENT, CONTAINERS, SEQUENCES, SETS, Node, Value, fingerprint, tag_of
 from wakeline.entities.values.paths import Segment
 
 _MOST_COMPARISONS = 2500

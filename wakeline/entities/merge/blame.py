@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from wakeline.entities.merge.align import pairs, same_kind
+from wakeline.entities.values.locations import entries
 from wakeline.entities.values.node import (
     ABSENT,
     CONTAINERS,
@@ -22,7 +23,6 @@ from wakeline.entities.values.node import (
     Node,
     Value,
     children_of,
-    entries,
     fingerprint,
     only_nodes,
     tag_of,

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.render import Hidden, render, render_at
 from wakeline.entities.merge.align import pairs, same_kind
-from wakeline.entities.values.node import ABSENT, Node, NodeLocation, Value, children_of
+from wakeline.entities.values.locations import NodeLocation
+from wakeline.entities.values.node import ABSENT, Node, Value, children_of
 from wakeline.entities.values.paths import Path, pointer
 from wakeline.entities.values.scalars import MASK
 

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from wakeline.entities.merge.align import align, part_keys, same_kind
-from wakeline.entities.values.node import CONTAINERS, SEQUENCES, Node, Value, children_of, entries, fingerprint, tag_of
+from wakeline.entities.values.locations import entries
+from wakeline.entities.values.node import CONTAINERS, SEQUENCES, Node, Value, children_of, fingerprint, tag_of
 
 
 class Trace(NamedTuple):

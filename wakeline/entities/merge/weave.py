@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Sequence
 
 from wakeline.entities.merge.align import longest_rising, part_keys
-from wakeline.entities.values.node import SEQUENCES, Node, Value, entries, tag_of
+from wakeline.entities.values.locations import entries
+from wakeline.entities.values.node import SEQUENCES, Node, Value, tag_of
 from wakeline.entities.values.paths import Segment
 
 

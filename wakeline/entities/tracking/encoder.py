@@ -11,7 +11,8 @@ from wakeline.entities.codec.codec import Decoder, Encoder, FieldError, too_deep
 from wakeline.entities.codec.validation import always, revalidated
 from wakeline.entities.tracking.snapshot import Snapshot
 from wakeline.entities.values.entity import Entity, Identity, T, identity_of, model_values, new_id, with_identity
-from wakeline.entities.values.node import Children, Fields, Forest, Node, NodeLocation, Value, children_of, places
+from wakeline.entities.values.locations import NodeLocation, places
+from wakeline.entities.values.node import Children, Fields, Forest, Node, Value, children_of
 from wakeline.entities.values.paths import Path
 from wakeline.entities.values.sharing import lineage_of, nodes_of
 from wakeline.limits import limits

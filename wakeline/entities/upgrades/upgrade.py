@@ -10,7 +10,8 @@ from wakeline.entities.merge.blame import renamed
 from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.upgrades.fit import UNSTEADY, StoredModel, refitted
 from wakeline.entities.values.entity import Entity, Identity, with_identity
-from wakeline.entities.values.node import ABSENT, Node, NodeLocation, Value, entries
+from wakeline.entities.values.locations import NodeLocation, entries
+from wakeline.entities.values.node import ABSENT, Node, Value
 from wakeline.entities.values.paths import Path, pointer, spelled
 from wakeline.errors import Invalid
 

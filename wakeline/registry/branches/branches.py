@@ -3,10 +3,11 @@
 from contextlib import suppress
 
 from wakeline.entities.codec.render import Hidden
+from wakeline.entities.merge.conflicts import Conflict, ConflictPolicy
 from wakeline.entities.merge.diff import Change, diff_trees
-from wakeline.entities.merge.three_way import Conflict, ConflictPolicy
 from wakeline.entities.values.entity import new_id
-from wakeline.entities.values.node import ABSENT, Forest, NodeLocation
+from wakeline.entities.values.locations import NodeLocation
+from wakeline.entities.values.node import ABSENT, Forest
 from wakeline.errors import LimitExceeded
 from wakeline.records.commits import Branch, BranchStatus, CommitKind
 from wakeline.records.versions import Head

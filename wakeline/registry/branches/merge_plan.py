@@ -3,9 +3,8 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
+from wakeline.entities.merge.conflicts import Conflict, ConflictError, ConflictPolicy
 from wakeline.entities.merge.diff import Change, diff_trees
-from wakeline.entities.merge.three_way import Conflict, ConflictPolicy
-from wakeline.errors import ConflictError
 from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.versions import MAIN

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from wakeline.entities.merge.three_way import Conflict, ConflictPolicy
+from wakeline.entities.merge.conflicts import Conflict, ConflictPolicy
 from wakeline.entities.values.entity import new_id
 from wakeline.errors import Invalid, NotFound
 from wakeline.records.commits import Commit, CommitKind

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from wakeline.entities.codec.collector import collector_paused
-from wakeline.entities.merge.three_way import Conflict, ConflictPolicy
+from wakeline.entities.merge.conflicts import Conflict, ConflictPolicy
 from wakeline.entities.values.node import Forest, Node
 from wakeline.entities.values.sharing import lineage_of, nodes_of, unshared
 from wakeline.errors import Unavailable

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.entities.merge.diff import Change, diff_trees
-from wakeline.entities.merge.three_way import ConflictPolicy, merge_trees
+from wakeline.entities.merge.three_way import merge_trees
 from wakeline.entities.values.node import Node
 from wakeline.records.commits import Commit
 from wakeline.registry.commit.changeset import Changeset

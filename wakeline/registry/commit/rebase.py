@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from wakeline.entities.classes.catalog import plan_of
 from wakeline.entities.codec.render import Hidden
+from wakeline.entities.merge.conflicts import Conflict, ConflictError, ConflictPolicy
 from wakeline.entities.merge.diff import differing
-from wakeline.entities.merge.three_way import Conflict, ConflictPolicy, merge_trees
-from wakeline.entities.values.node import ABSENT, Forest, Node, NodeLocation, places
+from wakeline.entities.merge.three_way import merge_trees
+from wakeline.entities.values.locations import NodeLocation, places
+from wakeline.entities.values.node import ABSENT, Forest, Node
 from wakeline.entities.values.sharing import unshared
-from wakeline.errors import ConflictError, Invalid, LimitExceeded, NotFound
+from wakeline.errors import Invalid, LimitExceeded, NotFound
 from wakeline.records.text import well_formed
 from wakeline.records.versions import MAIN, Head
 from wakeline.registry.commit.changeset import Changeset

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from wakeline.entities.merge.blame import Source, commit_of, part_mark, source_of
-from wakeline.entities.values.node import ABSENT, Node, Value, entry
+from wakeline.entities.values.locations import entry
+from wakeline.entities.values.node import ABSENT, Node, Value
 from wakeline.entities.values.paths import parse_pointer
 from wakeline.records.commits import Commit
 

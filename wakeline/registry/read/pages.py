@@ -15,7 +15,8 @@ from uuid import UUID
 
 from wakeline.entities.codec.codec import Decoder
 from wakeline.entities.values.entity import Entity
-from wakeline.entities.values.node import ABSENT, Node, Value, canonical, entry, tag_of
+from wakeline.entities.values.locations import entry
+from wakeline.entities.values.node import ABSENT, Node, Value, canonical, tag_of
 from wakeline.entities.values.scalars import BY_TAG
 from wakeline.records.text import well_formed
 from wakeline.records.versions import Head

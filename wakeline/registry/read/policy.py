@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from wakeline.entities.classes.catalog import Catalog, plan_of
-from wakeline.entities.values.node import Node, entries
+from wakeline.entities.values.locations import entries
+from wakeline.entities.values.node import Node
 from wakeline.records.commits import Branch, Commit, CommitKind
 from wakeline.records.text import well_formed
 from wakeline.records.versions import MAIN, Head, head_id

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog, plan_of, shape_of
-from wakeline.entities.values.node import Node, key_text
+from wakeline.entities.values.locations import key_text
+from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, NotFound
 from wakeline.records.commits import Branch, BranchStatus, Commit
 from wakeline.records.principal import Principal

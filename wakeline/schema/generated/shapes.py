@@ -16,7 +16,8 @@ from strawberry import ID
 from wakeline.entities.codec.codec import Decoder
 from wakeline.entities.codec.render import render
 from wakeline.entities.codec.validation import short_repr
-from wakeline.entities.values.node import Value, entries, fields_of
+from wakeline.entities.values.locations import entries
+from wakeline.entities.values.node import Value, fields_of
 from wakeline.entities.values.paths import Segment
 from wakeline.errors import Invalid
 from wakeline.schema.generated import scalars

@@ -5,14 +5,13 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from wakeline.agents.define.prompts import result_message
-from wakeline.agents.step.continuation import status_after
 from wakeline.records import log
 from wakeline.records.approvals import Approval, ApprovalStatus
-from wakeline.records.executions import ToolExecution, TurnStatus
+from wakeline.records.executions import ToolExecution, TurnStatus, status_after
 from wakeline.records.messages import Message, Role, Usage
 from wakeline.threads.fold.entries import ApprovalEntry, CallEntry, OperationEntry, StepEntry, TurnEntry
 from wakeline.threads.fold.history import History
+from wakeline.threads.fold.results import result_message
 from wakeline.threads.fold.settings import ThreadSettings
 
 _OF_EVERY_STEP: set[type] = {log.TextDelta, log.Replied, log.ToolCallStarted, log.ToolCallCompleted}

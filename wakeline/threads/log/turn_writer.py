@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Self
 
-from wakeline.agents.define.prompts import result_message
 from wakeline.errors import Invalid, Unavailable
 from wakeline.records import log
 from wakeline.records.executions import Outcome, TurnStatus
@@ -18,6 +17,7 @@ from wakeline.threads.fold.entries import TurnEntry, message_id
 from wakeline.threads.fold.handles import with_handles
 from wakeline.threads.fold.history import History, rewriting
 from wakeline.threads.fold.projection import ThreadProjection
+from wakeline.threads.fold.results import result_message
 from wakeline.threads.log.thread_log import Decide, ThreadLog, catch_up
 
 LINGER = 0.05

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from wakeline.entities.classes.annotations import adapter_of
+from wakeline.entities.merge.conflicts import ConflictError
 from wakeline.entities.merge.diff import diff_trees
 from wakeline.entities.values.node import Forest
-from wakeline.errors import ConflictError, ErrorKind, Invalid, ToolError, WakelineError, masked
+from wakeline.errors import ErrorKind, Invalid, ToolError, WakelineError, masked
 from wakeline.records.approvals import ApprovalRequest, Proposal
 from wakeline.records.commits import CommitKind
 from wakeline.records.executions import EntityVersion, Outcome, ToolStatus

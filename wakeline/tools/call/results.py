@@ -17,7 +17,8 @@ from wakeline.entities.codec.render import render
 from wakeline.entities.codec.validation import field_error_of
 from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.entity import Entity, identity_of
-from wakeline.entities.values.node import Forest, Node, Value, slots
+from wakeline.entities.values.locations import slots
+from wakeline.entities.values.node import Forest, Node, Value
 from wakeline.entities.values.sharing import by_lineage, unshared
 from wakeline.errors import Invalid
 from wakeline.records.executions import Outcome, Output

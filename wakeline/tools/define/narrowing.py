@@ -20,7 +20,8 @@ from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import FieldError
 from wakeline.entities.codec.validation import field_error_of
 from wakeline.entities.values.entity import Entity
-from wakeline.entities.values.node import COLLECTIONS, Value, key_text, tag_of
+from wakeline.entities.values.locations import key_text
+from wakeline.entities.values.node import COLLECTIONS, Value, tag_of
 from wakeline.entities.values.paths import Segment
 from wakeline.limits import limits
 
