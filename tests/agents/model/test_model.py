@@ -16,7 +16,7 @@ import pytest
 from pydantic_ai.messages import TextPart, ThinkingPart, ToolCallPart
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import DeltaThinkingPart, DeltaToolCall, FunctionModel
-from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIStreamedResponse
 from pydantic_ai.models.test import TestModel
 
 from tests.provider import Answer, Failure, Provider
@@ -137,6 +137,21 @@ async def test_an_answer_that_the_provider_ended_early_says_why(serve, model, re
 async def test_a_stream_without_its_finish_chunk_is_broken(serve, model, partial):
     serve([Answer(**partial, cut=True)])
     assert (await failure_of(model)).kind is ErrorKind.TIMEOUT
+
+
+async def test_a_cut_off_answer_is_not_accepted_if_the_library_drops_its_private_finish_flag(serve, model, monkeypatch):
+    get = OpenAIStreamedResponse.get
+
+    def get_and_drop_the_flag(stream):
+        monkeypatch.delattr(OpenAIStreamedResponse, "_has_finish_reason", raising=False)
+        vars(stream).pop("_has_finish_reason", None)
+        return get(stream)
+
+    monkeypatch.setattr(OpenAIStreamedResponse, "get", get_and_drop_the_flag)
+    serve([Answer("Once upon", cut=True)])
+    with pytest.raises(AttributeError, match="_has_finish_reason") as caught:
+        await model.request("", HELLO)
+    assert caught.traceback[-1].path.name == "reply.py"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,8 @@
-"""Requests to language models. Only this package knows the model library, which it loads on first use."""
+"""Requests to language models. Only this package imports the model library, Pydantic AI, and only on first use.
+
+Start with `language_model.py`, which has the public `LanguageModel`. It loads `client.py`, which converts the messages
+with `history.py`, reads the answer with `reply.py`, and reports errors with `failures.py`.
+"""
 
 from wakeline.agents.model.language_model import NO_MODEL, LanguageModel, ToolSpec
 

@@ -1,4 +1,4 @@
-"""One model of the model library, open on one event loop."""
+"""The client that sends requests through the model library. `LanguageModel` imports this module on first use."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
@@ -20,7 +20,7 @@ from wakeline.records.messages import Message, Reply
 
 
 class Client:
-    """Sends requests over one pool of connections."""
+    """A `ModelClient` that sends requests to one model, over one pool of connections on one event loop."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -28,7 +28,10 @@ class Client:
 
     @classmethod
     async def open(cls, given: str | Model) -> Self:
-        """A client for a name, which owns its connections, or for an instance, whose maker owns them."""
+        """Return a client for a model's name or instance. Raise `ModelError` if the model cannot be set up.
+
+        A client that is opened by name owns its connections. An instance's connections belong to the code that made it.
+        """
         if isinstance(given, Model):
             await asyncio.to_thread(_warm_up, given)
             return cls(given)
@@ -53,10 +56,10 @@ class Client:
         on_text: Callable[[str], None] | None,
         settings: Mapping[str, Any],
     ) -> Reply:
-        """Make one streamed attempt."""
+        """Send one streamed request, with no retry, and return the reply. Raise `ModelError` if the request fails."""
         parameters = ModelRequestParameters(function_tools=[_definition(tool) for tool in tools])
         if "max_retries" not in self._model.unsupported_settings:
-            settings = {**settings, "max_retries": 0}
+            settings = {**settings, "max_retries": 0}  # The agent's error policy does the retrying.
         try:
             # The direct API skips this step, which recasts late system messages for providers that refuse them.
             history = self._model.prepare_messages(to_history(instructions, messages), parameters)
@@ -69,13 +72,16 @@ class Client:
 
 
 async def _hold_open(model: Model) -> AsyncGenerator[None, None]:
-    # An ending loop closes its generators, so a script that never calls `close` leaks no socket.
+    """Keep a model's connections open from this generator's first step until the generator is closed.
+
+    An event loop closes its generators as it ends, so a script that never calls `close` leaks no socket.
+    """
     async with model:
         yield
 
 
 def _warm_up(model: Model) -> Model:
-    """Trigger the lazy imports that would otherwise block the loop in the first request."""
+    """Trigger the lazy imports that would otherwise block the event loop during the first request."""
     with suppress(NotImplementedError):  # A fallback model has no profile of its own.
         _ = model.profile
     for resource in ("chat", "responses", "beta"):

@@ -1,4 +1,4 @@
-"""The model library's exceptions, as `ModelError`s that are safe to show to a client."""
+"""Turning the model library's exceptions into `ModelError`s that are safe to show to a client."""
 
 import os
 import re
@@ -11,30 +11,36 @@ from wakeline.records.text import well_formed
 
 
 def setup_failure(name: str, error: Exception) -> ModelError:
-    """Why no client could be made for the model of this name."""
+    """Return an error that says why the named model could not be set up, and how to mend that."""
+    return ModelError(_redacted(f"The model {name!r} cannot be used: {_setup_problem(error)}"))
+
+
+def _setup_problem(error: Exception) -> str:
     text = str(error)
     if isinstance(error, ImportError):
-        command = re.search(r"pip install [^`]+", text)
-        problem = f"its provider's package is missing. Run: {command[0]}" if command else text
-        problem = re.sub(r"pydantic-ai-slim(?=\[(anthropic|google)\])", "wakeline", problem)
-    elif text.startswith("Unknown model"):
-        hint = re.search(r" Did you mean .*", text)
-        problem = f"its provider is unknown. Write it as `provider:name`.{hint[0] if hint else ''}"
-    elif variable := re.search(r"\b[A-Z][A-Z_]+_(KEY|TOKEN)\b", text):
-        problem = f"it has no API key. Set the environment variable {variable[0]}."
-    elif isinstance(error, exceptions.UserError):
-        problem = text
-    else:
-        problem = f"{masked(error, 'setting up its client')}. Check the provider's environment variables."
-    return ModelError(_redacted(f"The model {name!r} cannot be used: {problem}"))
+        if command := re.search(r"pip install [^`]+", text):
+            text = f"its provider's package is missing. Run: {command[0]}"
+        return re.sub(r"pydantic-ai-slim(?=\[(anthropic|google)\])", "wakeline", text)
+    # The library has no type or code for an unknown provider or a missing key, so only the wording tells them apart.
+    if text.startswith("Unknown model"):
+        problem = "its provider is unknown. Write it as `provider:name`."
+        if hint := re.search(r" Did you mean .*", text):
+            problem += hint[0]
+        return problem
+    if variable := re.search(r"\b[A-Z][A-Z_]+_(KEY|TOKEN)\b", text):
+        return f"it has no API key. Set the environment variable {variable[0]}."
+    if isinstance(error, exceptions.UserError):
+        return text
+    return f"{masked(error, 'setting up its client')}. Check the provider's environment variables."
 
 
 def request_failure(model: Model, error: Exception) -> ModelError:
-    """Why a request failed, with the kind that says whether to ask again."""
-    while isinstance(error, ExceptionGroup):  # Every fallback failed: the last one speaks for them.
+    """Return an error that says why a request failed. The error policy decides by its kind whether to retry."""
+    while isinstance(error, ExceptionGroup):  # Every fallback model failed, so report the last model's error.
         error = error.exceptions[-1]
     status = getattr(error, "status_code", None)
-    kind, detail = ErrorKind.MODEL, _detail(error)
+    kind = ErrorKind.MODEL
+    detail = _detail(error)
     if isinstance(error, exceptions.ModelQuotaExceededError) or status == 402:
         problem = "the account is out of credit or quota. Check its billing with the provider."
     elif isinstance(error, exceptions.ModelAuthenticationError) or status == 401:
@@ -46,36 +52,57 @@ def request_failure(model: Model, error: Exception) -> ModelError:
     elif isinstance(error, exceptions.ModelContextWindowExceededError):
         problem = "the conversation is too long for it. Limit the history or start a new thread."
     elif isinstance(error, exceptions.ModelRateLimitError) or status == 429:
-        kind, problem = ErrorKind.RATE_LIMIT, "the provider's rate limit was reached. Try again later."
+        kind = ErrorKind.RATE_LIMIT
+        problem = "the provider's rate limit was reached. Try again later."
     elif isinstance(error, exceptions.ModelConnectionError):
-        kind, problem = ErrorKind.TIMEOUT, "the connection failed or timed out. Check the network and the base URL."
+        kind = ErrorKind.TIMEOUT
+        problem = "the connection failed or timed out. Check the network and the base URL."
     elif isinstance(error, exceptions.ModelRequestRejectedError | exceptions.UserError) or (
         status and status < 500 and status not in (408, 409)
     ):
         problem = "the request was refused. Check the model's settings and tools."
     else:
-        kind, problem = ErrorKind.TIMEOUT, "the provider gave no whole answer. Try again later."
+        kind = ErrorKind.TIMEOUT
+        problem = "the provider gave no whole answer. Try again later."
     # Redact before shortening, which could leave half of a key behind.
     detail = _redacted(detail, getattr(model.provider and model.provider.client, "api_key", None))[:500]
-    cause = ": ".join(filter(None, [f"HTTP {status}" if status else "", detail]))
-    message = _redacted(f"The request to {model.model_name!r} failed: {problem}") + (f" ({cause})" if cause else "")
+    message = _redacted(f"The request to {model.model_name!r} failed: {problem}")
+    causes = []
+    if status:
+        causes.append(f"HTTP {status}")
+    if detail:
+        causes.append(detail)
+    if causes:
+        message += f" ({': '.join(causes)})"
     return ModelError(message, kind, _retry_after(error))
 
 
 def _detail(error: Exception) -> str:
+    """Return the provider's own description of an error, which may be nested in the response's body."""
     body = getattr(error, "body", None)
-    while isinstance(body, dict) and (inner := body.get("message") or body.get("error")):
+    while isinstance(body, dict):
+        inner = body.get("message") or body.get("error")
+        if not inner:
+            break
         body = inner
-    return str(body or ("" if isinstance(error, exceptions.ModelHTTPError) else error))
+    if body:
+        return str(body)
+    if isinstance(error, exceptions.ModelHTTPError):  # Its text would only repeat the status and the model's name.
+        return ""
+    return str(error)
 
 
 def _retry_after(error: Exception) -> float | None:
+    """Return the seconds that the provider asked us to wait before a retry, or None if it did not say."""
     # The library reads whole seconds and dates, but not the fractions that some servers send.
     header = (getattr(error, "headers", None) or {}).get("retry-after", "")
-    return float(header) if re.fullmatch(r"\d{1,9}\.\d+", header) else getattr(error, "retry_after", None)
+    if re.fullmatch(r"\d{1,9}\.\d+", header):
+        return float(header)
+    return getattr(error, "retry_after", None)
 
 
 def _redacted(text: str, api_key: object = None) -> str:
+    """Return the text without the API key, the environment's secrets, or the credentials and query of any URL."""
     secrets = [value for name, value in os.environ.items() if name.endswith(("_KEY", "_TOKEN", "_SECRET"))]
     for secret in (api_key, *secrets):
         # A short value is a stand-in such as "none", and would match ordinary words.

@@ -1,4 +1,4 @@
-"""Any list of messages, as a history that a strict provider accepts."""
+"""Converting any list of messages into a history that even a strict provider accepts."""
 
 import itertools
 import re
@@ -24,7 +24,11 @@ NO_PROMPT = "(continue)"
 
 
 def to_history(instructions: str, messages: Iterable[Message]) -> list[ModelMessage]:
-    """Requests and responses in turn, a request at each end, with every call answered straight away."""
+    """Return the instructions and messages as the model library's history.
+
+    Requests and responses alternate, with a request at each end. Every tool call is followed at once by its result, or
+    by a placeholder if it has no result.
+    """
     messages = [Message(Role.SYSTEM, instructions), *messages]
     results = {message.call_id: message.text for message in messages if message.role == Role.TOOL}
     # Numbering by position keeps ids stable as the history grows. Nine letters and digits suit every provider.
@@ -40,8 +44,8 @@ def to_history(instructions: str, messages: Iterable[Message]) -> list[ModelMess
                 for call, sent in zip(message.calls, calls, strict=True)
             ]
         elif message.role in (Role.SYSTEM, Role.USER) and message.text.strip():
-            text = well_formed(message.text)
-            pending.append(SystemPromptPart(text) if message.role == Role.SYSTEM else UserPromptPart(text))
+            part_type = SystemPromptPart if message.role == Role.SYSTEM else UserPromptPart
+            pending.append(part_type(well_formed(message.text)))
     return [*history, _request(pending)]
 
 
@@ -53,10 +57,12 @@ def _request(parts: list[ModelRequestPart]) -> ModelRequest:
 
 
 def _call(call: ToolCall, wire_id: str) -> ToolCallPart:
+    """Return a call as providers accept it: with a name of safe characters, and a JSON object for its arguments."""
     name = re.sub(r"[^A-Za-z0-9_-]", "_", call.tool)[:64] or "unnamed"
     try:
         text = call.arguments if isinstance(call.arguments, str) else provider_json(call.arguments)
-        is_object = isinstance(call.arguments, dict)
     except (ValueError, RecursionError):
-        text, is_object = "", False
-    return ToolCallPart(name, text if is_object else provider_json({"invalid_arguments": text}), wire_id)
+        return ToolCallPart(name, provider_json({"invalid_arguments": ""}), wire_id)
+    if not isinstance(call.arguments, dict):
+        text = provider_json({"invalid_arguments": text})
+    return ToolCallPart(name, text, wire_id)

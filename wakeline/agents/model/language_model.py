@@ -1,4 +1,4 @@
-"""A model behind a client that is made on first use."""
+"""`LanguageModel`, the public way to ask a model. Importing this module does not load the model library."""
 
 import asyncio
 import copy
@@ -13,8 +13,6 @@ from wakeline.records.messages import Message, Reply
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
-    from wakeline.agents.model.client import Client
-
 NO_MODEL = (
     "No model is set. Name one with `--model` or `WAKELINE_MODEL`, such as `openai:gpt-6.1-terra` with its key in "
     "`OPENAI_API_KEY`, or with `Agent(model=...)`."
@@ -27,11 +25,12 @@ _TRACED_AS = {
     "mistral": "mistral_ai",
     "xai": "x_ai",
 }
-_MOST_OTHERS = 100
+"""OpenTelemetry's name for each provider that the model library names differently."""
+_MAX_VARIANTS = 100
 
 
 class ToolSpec(Protocol):
-    """What a model is told about a tool."""
+    """The name, description and argument schema by which a tool is offered to a model."""
 
     @property
     def name(self) -> str: ...
@@ -41,35 +40,60 @@ class ToolSpec(Protocol):
     def input_schema(self) -> dict[str, Any]: ...
 
 
+class ModelClient(Protocol):
+    """An open connection to one model. `client.Client` implements it, in a module that is slow to import."""
+
+    async def request(
+        self,
+        instructions: str,
+        messages: Iterable[Message],
+        tools: Sequence[ToolSpec],
+        on_text: Callable[[str], None] | None,
+        settings: Mapping[str, Any],
+    ) -> Reply:
+        """Send one request, with no retry, and return the model's reply."""
+
+    async def close(self) -> None:
+        """Close the connections that this client owns."""
+
+
 class LanguageModel(AgentComponent):
-    """Makes requests to a model, given as a pydantic-ai name (`provider:name`) or instance."""
+    """A component that sends requests to a model, given as a pydantic-ai name (`provider:name`) or instance."""
 
     def __init__(self, model: "str | Model | None") -> None:
         self.model: str | Model | None = model
-        self._client: Client | None = None
+        self._client: ModelClient | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._lock = asyncio.Lock()
-        self._others: dict[str | int, Self] = {}
+        self._variants: dict[str | int, Self] = {}
+        """The copies that `_using` made for other models, by model name or by the `id` of a model instance."""
 
     @property
     def _names(self) -> tuple[str, str]:
-        """Its provider, as OpenTelemetry's conventions call it, and its model's name."""
+        """The provider's name, as OpenTelemetry's conventions spell it, and the model's name."""
         if self.model is None or isinstance(self.model, str):
             provider, _, name = (self.model or "").partition(":")
-            provider, name = provider.removesuffix("-chat").removesuffix("-responses"), name or provider
+            name = name or provider
+            provider = provider.removesuffix("-chat").removesuffix("-responses")
         else:
-            provider, name = getattr(self.model, "system", ""), getattr(self.model, "model_name", "")
+            provider = getattr(self.model, "system", "")
+            name = getattr(self.model, "model_name", "")
         return _TRACED_AS.get(provider, provider), name
 
     def _using(self, model: "str | Model") -> Self:
-        """This component with another model. It is kept for the next use, and closed with this one."""
+        """Return a copy of this component that asks another model, or this component itself for its own model.
+
+        The copy is cached for later requests, and is closed when this component is closed.
+        """
         key = model if isinstance(model, str) else id(model)
-        if model != self.model and key not in self._others:
-            if len(self._others) == _MOST_OTHERS:
-                del self._others[next(iter(self._others))]
-            self._others[key] = copy.copy(self)
-            LanguageModel.__init__(self._others[key], model)
-        return self._others.get(key, self)
+        if model != self.model and key not in self._variants:
+            if len(self._variants) == _MAX_VARIANTS:
+                oldest = next(iter(self._variants))
+                del self._variants[oldest]
+            # Copying keeps a subclass's own attributes, and initialising again gives the copy a client of its own.
+            variant = self._variants[key] = copy.copy(self)
+            LanguageModel.__init__(variant, model)
+        return self._variants.get(key, self)
 
     async def request(
         self,
@@ -80,9 +104,10 @@ class LanguageModel(AgentComponent):
         on_text: Callable[[str], None] | None = None,
         settings: Mapping[str, Any] | None = None,
     ) -> Reply:
-        """Ask once, with no retry, passing each piece of the answer's text to `on_text`. Raises `ModelError`.
+        """Send one request, with no retry, and return the reply. Raise `ModelError` if the request fails.
 
-        `settings` are pydantic-ai's model settings, such as `temperature`, `max_tokens` and `timeout`.
+        `on_text` is called with each piece of the answer's text as it arrives. `settings` are pydantic-ai's model
+        settings, such as `temperature`, `max_tokens` and `timeout`.
         """
         client = await self._open()
         return await client.request(instructions, messages, tools, on_text, settings or {})
@@ -92,15 +117,16 @@ class LanguageModel(AgentComponent):
         await self._open()
 
     async def close(self) -> None:
-        """Close the connections made for a model given by name. The next request opens new ones."""
-        for other in list(self._others.values()):
-            await other.close()
+        """Close the connections made for a model given by name. The next request opens new connections."""
+        for variant in list(self._variants.values()):
+            await variant.close()
         async with self._lock_of_this_loop():
             client, self._client = self._client, None
             if client is not None:
                 await client.close()
 
-    async def _open(self) -> "Client":
+    async def _open(self) -> ModelClient:
+        """Return the client for the running event loop, opening it on first use."""
         if not self.model:
             raise ModelError(NO_MODEL)
         async with self._lock_of_this_loop():
@@ -111,7 +137,10 @@ class LanguageModel(AgentComponent):
             return self._client
 
     def _lock_of_this_loop(self) -> asyncio.Lock:
-        # Neither a lock nor a connection can move between event loops.
-        if self._loop is not (loop := asyncio.get_running_loop()):
-            self._loop, self._lock, self._client = loop, asyncio.Lock(), None
+        """Return the lock that guards the client, starting afresh if the event loop has changed."""
+        loop = asyncio.get_running_loop()
+        if self._loop is not loop:  # Neither a lock nor a connection can move between event loops.
+            self._loop = loop
+            self._lock = asyncio.Lock()
+            self._client = None
         return self._lock

@@ -1,6 +1,6 @@
-"""What a provider needs back with its own answer: the order of the parts, with their ids and signatures.
+"""A message's `provider_data`: the order, ids and signatures of a reply's parts, which the provider needs sent back.
 
-A message already holds its text and reasoning, so only the size of each part is kept here.
+The message already holds its text and reasoning, so the data keeps only the size of each part.
 """
 
 import json
@@ -17,30 +17,32 @@ REASONING_SEPARATOR = "\n\n"
 
 
 def to_provider_data(response: ModelResponse) -> Any:
-    """Plain JSON for `to_response`, or `None` where the provider marked no part."""
-    parts: list[dict[str, Any]] = [
-        {
-            "kind": part.part_kind,
-            "size": 0 if isinstance(part, ToolCallPart) else len(well_formed(part.content)),
-            "marks": _fields(part, "id", "signature", "provider_name", "provider_details"),
-        }
-        for part in response.parts
-        if isinstance(part, TextPart | ThinkingPart | ToolCallPart)
-    ]
-    # Anthropic refuses reasoning from before a change to the prompt. Told of one drop, the library asks for it at once.
+    """Return the JSON from which `to_response` rebuilds a response, or None if the provider needs nothing back."""
+    parts: list[dict[str, Any]] = []
+    for part in response.parts:
+        if isinstance(part, TextPart | ThinkingPart | ToolCallPart):
+            size = 0 if isinstance(part, ToolCallPart) else len(well_formed(part.content))
+            marks = _set_fields(part, "id", "signature", "provider_name", "provider_details")
+            parts.append({"kind": part.part_kind, "size": size, "marks": marks})
+    # Anthropic refuses reasoning from before a change to the prompt. If the history shows that reasoning was dropped
+    # once, the library asks for the drop straight away, so one such entry is enough to keep.
     changes = (response.provider_details or {}).get("input_transformations", ())
     dropped = [change for change in changes if change.get("reason") == "prefix_binding_mismatch"][:1]
     if not (dropped or any(part["marks"] for part in parts)):
         return None
-    origin = _fields(response, "provider_name", "canonical_system", "model_name")
-    origin |= {"provider_details": {"input_transformations": dropped}} if dropped else {}
+    origin = _set_fields(response, "provider_name", "canonical_system", "model_name")
+    if dropped:
+        origin["provider_details"] = {"input_transformations": dropped}
     return json.loads(provider_json({"origin": origin, "parts": parts}))
 
 
 def to_response(message: Message, calls: list[ToolCallPart]) -> ModelResponse:
-    """An assistant message as its provider sent it, with any edits made since to its text or calls."""
+    """Rebuild an assistant message as its provider sent it, keeping any later edits to its text or calls."""
     data = message.provider_data or {"origin": {}, "parts": []}
-    text, reasoning, calls = well_formed(message.text), well_formed(message.reasoning), list(calls)
+    # Each saved part takes its share from the front of these three.
+    text = well_formed(message.text)
+    reasoning = well_formed(message.reasoning)
+    calls = list(calls)
     edited = len(text) != sum(saved["size"] for saved in data["parts"] if saved["kind"] == "text")
     parts: list[ModelResponsePart] = []
     for saved in data["parts"]:
@@ -49,18 +51,27 @@ def to_response(message: Message, calls: list[ToolCallPart]) -> ModelResponse:
             parts.append(ThinkingPart(reasoning[:size], **marks))
             reasoning = reasoning[size:].removeprefix(REASONING_SEPARATOR)
         elif kind == "text" and text:
-            size = len(text) if edited else size
+            if edited:  # The saved sizes no longer apply, so the first text part takes all of the text.
+                size = len(text)
             parts.append(TextPart(text[:size], **marks))
             text = text[size:]
         elif kind == "tool-call" and calls:
             parts.append(replace(calls.pop(0), **marks))
     if text:
-        first_call = next((index for index, part in enumerate(parts) if isinstance(part, ToolCallPart)), len(parts))
-        parts.insert(first_call, TextPart(text))
+        parts.insert(_index_of_first_call(parts), TextPart(text))
     # Some providers refuse a block of text that is all white space.
     parts = [part for part in parts if not isinstance(part, TextPart) or part.content.strip()]
     return ModelResponse([*parts, *calls], **data["origin"])
 
 
-def _fields(source: object, *names: str) -> dict[str, Any]:
+def _index_of_first_call(parts: list[ModelResponsePart]) -> int:
+    """Return the index of the first tool call, or the length of the list if it has no call."""
+    for index, part in enumerate(parts):
+        if isinstance(part, ToolCallPart):
+            return index
+    return len(parts)
+
+
+def _set_fields(source: object, *names: str) -> dict[str, Any]:
+    """Return the named attributes of an object, leaving out any that are missing or empty."""
     return {name: value for name in names if (value := getattr(source, name, None))}

@@ -1,4 +1,4 @@
-"""Values as the JSON text that goes to a provider."""
+"""Writing values as the JSON text that goes to a provider."""
 
 import json
 from typing import Any
@@ -7,6 +7,6 @@ from wakeline.records.text import well_formed
 
 
 def provider_json(value: Any) -> str:
-    """Well-formed JSON text. Raises `ValueError` for NaN and the infinities, which JSON lacks."""
+    """Return a value as well-formed JSON text. Raise `ValueError` for NaN and the infinities, which JSON lacks."""
     text: str = well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False, default=str))
     return text
