@@ -1,4 +1,4 @@
-"""Parts that an agent can be given."""
+"""`AgentComponent`, the base class for the objects in `Agent(components=...)`."""
 
 from typing import TYPE_CHECKING
 
@@ -7,7 +7,10 @@ if TYPE_CHECKING:
 
 
 class AgentComponent:
-    """Something that `agent[Type]` and `Context()` find by its type. Every thread of an agent shares the one object."""
+    """A part of an agent that `agent[Type]` and `Context()` look up by its class.
+
+    All threads of the agent share the same component object.
+    """
 
     def install(self, agent: "Agent") -> None:
-        """Called once, as the agent is made. Override it to register tools, hooks and handlers."""
+        """Override this method to register tools, hooks and handlers. It is called once, when the agent is made."""

@@ -1,4 +1,4 @@
-"""Events and their handlers."""
+"""`EventRouter`, which passes named events to the handlers that are registered for them."""
 
 import asyncio
 import inspect
@@ -18,12 +18,13 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """What a handler is told. Each item of `data` is also an attribute."""
+    """A named event that is passed to handlers. Each item of `data` can also be read as an attribute."""
 
     name: str
     data: Mapping[str, Any]
 
     def __getattr__(self, key: str) -> Any:
+        # While an event is being copied or unpickled, `data` is not set, and reading it here would recurse.
         if key == "data" or key not in self.data:
             raise AttributeError(f"This event has no {key}")
         return self.data[key]
@@ -31,7 +32,7 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """A handler, and the events that it is for."""
+    """A registered handler, with the event name and the predicate that select its events."""
 
     name: str
     priority: int
@@ -40,7 +41,10 @@ class Route:
 
 
 class EventRouter:
-    """Passes events to handlers, highest priority first. A handler that fails is logged, and stops nothing."""
+    """A router that passes each event to its handlers, highest priority first.
+
+    If a handler raises, the exception is logged and the other handlers still run.
+    """
 
     def __init__(self) -> None:
         self._own_routes: list[Route] = []
@@ -52,23 +56,32 @@ class EventRouter:
 
     @property
     def tasks(self) -> Tasks:
-        """Its background work."""
+        """The background tasks that this router has started."""
         return self._own_tasks
 
     def _injectable_types(self) -> Collection[type]:
+        """Return the types that a handler may ask for with `Context()`."""
         return [type(self)]
 
     def _injectables(self) -> Injectables:
+        """Return the values for a handler's `Context()` parameters."""
         return Injectables().including(self)
 
     def _publish(self, event: Event) -> bool:
-        """Called with each event that is given to `apply` or `do`. False if it was sent before."""
+        """Let a subclass record an event that was given to `apply` or `do`.
+
+        Return False if the event was already published, as happens when a mode's handler is replayed.
+        """
         return True
 
     def on(
         self, event: str, *, priority: int = 0, predicate: Callable[[Event], bool] | None = None
     ) -> Callable[[F], F]:
-        """Register a handler. A parameter named as an item of the event's data gets that, and any other the `Event`."""
+        """Return a decorator that registers a handler for the named event.
+
+        A parameter that is named like an item of the event's data gets that item. One other parameter can take the
+        whole `Event`.
+        """
         if not (isinstance(event, str) and event):
             raise DefinitionError('Name the event, as in @agent.on("ToolCallCompleted")')
         if predicate is not None and inspect.iscoroutinefunction(predicate):
@@ -84,7 +97,7 @@ class EventRouter:
         return register
 
     async def apply(self, event: str, /, **data: Any) -> list[Any]:
-        """Await an event's handlers, and return the results of those that did not fail."""
+        """Await an event's handlers in turn, and return the result of each handler that did not fail."""
         self._publish(Event(event, data))
         return await self._handle(Event(event, data))
 
@@ -94,19 +107,22 @@ class EventRouter:
             self.tasks._create(self._handle_apart(Event(event, data)), f"event {event}", awaited=True)
 
     def create_task(self, work: Coroutine[Any, Any, T], *, name: str | None = None) -> "asyncio.Task[T]":
-        """Start background work. What an agent starts in a turn is cancelled when the turn ends or waits."""
+        """Start a background task. A task that an agent starts in a turn is cancelled when the turn ends or waits."""
         return self.tasks._create(work, name)
 
     async def wait_for_tasks(self) -> None:
-        """Wait until no background work is left. What failed is in `tasks.failed`."""
+        """Wait until no background task is left. The tasks that raised are then in `tasks.failed`."""
         await self.tasks._wait()
 
     async def _handle_apart(self, event: Event) -> None:
+        """Run an event's handlers in the background task that `do` started."""
         await self._handle(event)
 
     async def _handle(self, event: Event) -> list[Any]:
+        """Run an event's handlers in turn, and return the result of each handler that did not fail."""
+        routes = [route for route in self._routes if route.name == event.name]
         results = []
-        for route in [route for route in self._routes if route.name == event.name]:
+        for route in routes:
             try:
                 if route.predicate is None or route.predicate(event):
                     results.append(await route.signature.call(self._injectables(), _arguments(route.signature, event)))
@@ -116,8 +132,16 @@ class EventRouter:
 
 
 def _arguments(signature: Signature, event: Event) -> dict[str, Any]:
-    lacking = [each.name for each in signature.given if each.name not in event.data and not each.has_default]
-    if len(lacking) > 1:
-        raise DefinitionError(f"{signature.name} takes {', '.join(lacking)}, and the event has {', '.join(event.data)}")
-    named = {each.name: event.data[each.name] for each in signature.given if each.name in event.data}
-    return named | dict.fromkeys(lacking, event)
+    """Return a handler's arguments: items of the event's data by name, and the event for one remaining parameter."""
+    arguments = {}
+    unmatched = []
+    for parameter in signature.given:
+        if parameter.name in event.data:
+            arguments[parameter.name] = event.data[parameter.name]
+        elif not parameter.has_default:
+            unmatched.append(parameter.name)
+    if len(unmatched) > 1:
+        raise DefinitionError(
+            f"{signature.name} takes {', '.join(unmatched)}, and the event has {', '.join(event.data)}"
+        )
+    return arguments | dict.fromkeys(unmatched, event)

@@ -1,4 +1,4 @@
-"""Functions that take the loop's state and return one."""
+"""Hooks: an app's functions that the loop calls at fixed points, each of which may return a changed `AgentState`."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields, replace
@@ -33,14 +33,14 @@ class _Hook:
 
 @dataclass(frozen=True, slots=True)
 class Hooks:
-    """An agent's hooks, highest priority first and otherwise in the order of adding."""
+    """An immutable collection of an agent's hooks, highest priority first and otherwise in the order of adding."""
 
     _hooks: tuple[_Hook, ...] = ()
 
     def adding(
         self, name: str, priority: int, function: Callable[..., Any], injectable_types: Collection[type]
     ) -> "Hooks":
-        """These hooks and one more. Raises `DefinitionError`."""
+        """Return a copy with one more hook. Raise `DefinitionError` for an unknown name or an unsuitable signature."""
         if name not in get_args(HookName):
             raise DefinitionError(f"There is no hook {name!r}. The hooks are: {', '.join(get_args(HookName))}")
         signature = Signature(function)
@@ -48,32 +48,38 @@ class Hooks:
         if not signature.given:
             raise DefinitionError(f"{signature.name} is a hook, so it takes the state: def {signature.name}(state)")
         signature.require_injected("a hook, which takes the state alone", 1)
-        return Hooks(tuple(sorted((*self._hooks, _Hook(name, priority, signature)), key=lambda hook: -hook.priority)))
+        hooks = [*self._hooks, _Hook(name, priority, signature)]
+        hooks.sort(key=lambda hook: -hook.priority)
+        return Hooks(tuple(hooks))
 
     def has(self, name: HookName) -> bool:
-        """Whether there is a hook of this name."""
+        """Return whether any hook is registered under this name."""
         return name in map(_name_of, self._hooks)
 
     async def run(self, name: HookName, state: AgentState, injectables: Injectables) -> AgentState:
-        """The state after the hooks of a name. One that returns None leaves it as it is."""
+        """Pass the state through each hook called `name`, and return it. A hook that returns None changes nothing."""
         for hook in self._hooks:
             if hook.name == name:
                 result = await hook.signature.call(injectables, {hook.signature.given[0].name: state})
                 if result is not None:
-                    state = _signed(result, state, hook.signature.name)
+                    state = _checked_result(result, state, hook.signature.name)
         return state
 
 
-def _signed(result: object, before: AgentState, hook_name: str) -> AgentState:
-    """A hook's state, with its name on the signals that it added."""
+def _checked_result(result: object, before: AgentState, hook_name: str) -> AgentState:
+    """Check the state that a hook returned, and return it with the hook's name as the source of its new signals."""
     if not isinstance(result, AgentState):
         raise DefinitionError(f"The hook {hook_name} returned a {type(result).__name__}. Return an AgentState, or None")
     if result.usage is before.usage and result.execution is before.execution:
         return result
-    # It may have been made with `replace`, which checks nothing.
-    now = {each.name: getattr(result.execution, each.name) for each in fields(result.execution)}
-    changed = {name: value for name, value in now.items() if value is not getattr(before.execution, name)}
+    # The hook may have used `dataclasses.replace`, which checks nothing, so pass its changes through `with_`.
+    changed = {}
+    for field in fields(result.execution):
+        value = getattr(result.execution, field.name)
+        if value is not getattr(before.execution, field.name):
+            changed[field.name] = value
     result = result.with_(usage=result.usage, **changed)
     if "signals" not in changed:
         return result
-    return result.with_(signals=[replace(each, source=each.source or hook_name) for each in result.execution.signals])
+    signals = [replace(signal, source=signal.source or hook_name) for signal in result.execution.signals]
+    return result.with_(signals=signals)

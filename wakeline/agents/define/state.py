@@ -16,34 +16,35 @@ from wakeline.threads.fold.history import History
 
 @dataclass(frozen=True, slots=True)
 class ExecutionState:
-    """How far a turn is."""
+    """A turn's progress: its step counts, its stop signals, and the values that hooks have set."""
 
     step_count: int = 0
-    """Steps that are complete."""
+    """The number of steps that are complete."""
     failed_steps: int = 0
-    """Steps that failed in a row."""
+    """The number of steps in a row that have failed, up to the latest step."""
     signals: tuple[StopSignal, ...] = ()
     continuation_requested: bool = False
-    """Set by a hook to have one more step, though the model called no tool."""
+    """Whether the turn is to take another step even if the model called no tool. A hook may set it."""
     metadata: Mapping[str, Any] = field(default_factory=lambda: MappingProxyType({}))
     """JSON that hooks and drivers keep for the length of the turn."""
 
     def with_(self, **changes: Any) -> Self:
-        """A state with other values for these fields. Raises `Invalid` for metadata that is not JSON."""
+        """Return a copy with the given fields changed. Raise `Invalid` for metadata that is not JSON."""
         for name in ("step_count", "failed_steps"):
             if name in changes and type(changes[name]) is not int:
                 raise DefinitionError(f"{name} must be int, not this {type(changes[name]).__name__}. Convert it first")
         if "continuation_requested" in changes:
             changes["continuation_requested"] = bool(changes["continuation_requested"])
         if "signals" in changes:
-            changes["signals"] = tuple(map(_checked, changes["signals"]))
+            changes["signals"] = tuple(map(_checked_signal, changes["signals"]))
         if "metadata" in changes:
             changes["metadata"] = MappingProxyType(plain_json(dict(changes["metadata"]), "metadata"))
         return replace(self, **changes)
 
 
-def _checked(signal: StopSignal) -> StopSignal:
-    if not (isinstance(signal, StopSignal) and signal.reason in [*StopReason]):
+def _checked_signal(signal: StopSignal) -> StopSignal:
+    """Return a stop signal in a form that can be stored. Raise `DefinitionError` if it has no valid reason."""
+    if not (isinstance(signal, StopSignal) and signal.reason in list(StopReason)):
         raise DefinitionError(f'{signal!r} has no StopReason. Write StopSignal(message="why"), or give one first')
     signal = StopSignal(StopReason(signal.reason), well_formed(signal.message), well_formed(signal.source))
     require_storable(signal, "The StopSignal")
@@ -51,7 +52,7 @@ def _checked(signal: StopSignal) -> StopSignal:
 
 
 def require_usage(usage: Usage) -> None:
-    """Raise `DefinitionError` unless this is a `Usage` of whole numbers."""
+    """Raise `DefinitionError` unless `usage` is a `Usage` of whole numbers."""
     if not isinstance(usage, Usage):
         raise DefinitionError(f"usage must be a Usage(input_tokens, output_tokens), not this {type(usage).__name__}")
     require_storable(usage, "The Usage")
@@ -59,7 +60,7 @@ def require_usage(usage: Usage) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """The step that is under way."""
+    """A step of a turn, with the replies and the token usage that it has so far."""
 
     id: str
     number: int
@@ -70,13 +71,13 @@ class Step:
 
     @property
     def calls(self) -> list[ToolCall]:
-        """The calls that the model made in it."""
+        """The tool calls in all of this step's replies, in order."""
         return [call for reply in self.replies for call in reply.calls]
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """Why a step failed, in words that are safe to show."""
+    """An error in a step, with a message that is safe to show to a client or a model."""
 
     kind: ErrorKind
     message: str
@@ -85,49 +86,54 @@ class Failure:
 
 @dataclass(frozen=True, slots=True)
 class StepExecution:
-    """A step that has run."""
+    """The result of a step that has run: its tool executions, its first failure, and whether the turn goes on."""
 
     step: Step
     tool_executions: tuple[ToolExecution, ...]
     failure: Failure | None
     completed_at: datetime
     continuation: Continuation | None = None
-    """None until it is evaluated, after the `after_step` hooks."""
+    """Whether the turn goes on. This is None until the loop decides, after the `after_step` hooks."""
 
     @property
     def kind(self) -> StepKind | None:
-        """What it came to. None if it was stopped before the model had said anything."""
+        """Whether the step failed, ran tools or gave the final answer. None if it stopped before the model replied."""
         if self.failure:
             return StepKind.ERROR
         if self.tool_executions:
             return StepKind.TOOL_EXECUTION
-        return StepKind.FINAL_RESPONSE if self.step.replies else None
+        if self.step.replies:
+            return StepKind.FINAL_RESPONSE
+        return None
 
 
 @dataclass(frozen=True, slots=True)
 class HookContext:
-    """What a hook is about."""
+    """The tool call or the failure that a hook is being run for."""
 
     call: ToolCall | None = None
-    """In `before_tool` and `after_tool`. Change its arguments before the tool runs with `with_(arguments=...)`."""
+    """The call, in `before_tool` and `after_tool`. `before_tool` can change it with `state.with_(arguments=...)`."""
     blocked: str | None = None
-    """Set in `before_tool` to keep the call from running. The model reads it."""
+    """The reason why the call must not run, which the model reads. A `before_tool` hook sets it to block the call."""
     tool_execution: ToolExecution | None = None
-    """In `after_tool`."""
+    """The finished call with its result, in `after_tool`."""
     failure: Failure | None = None
-    """In `on_error`."""
+    """The failure that is being reported, in `on_error`."""
 
 
-_EXECUTION = {each.name for each in fields(ExecutionState)}
+_EXECUTION_FIELDS = {each.name for each in fields(ExecutionState)}
 
 
 @dataclass(frozen=True, slots=True)
 class AgentState:
-    """A turn at one moment. The `current_` fields and `hook_context` last for one step, and are never stored."""
+    """An immutable snapshot of a turn, which hooks and drivers take and return.
+
+    The `current_` fields and `hook_context` last for one step, and are never stored.
+    """
 
     messages: History = field(default_factory=History)
     usage: Usage = Usage()
-    """Of this turn."""
+    """The tokens that this turn has used so far."""
     execution: ExecutionState = field(default_factory=ExecutionState)
     current_step: Step | None = None
     current_step_execution: StepExecution | None = None
@@ -135,16 +141,17 @@ class AgentState:
     hook_context: HookContext = field(default_factory=HookContext)
 
     def with_(self, **changes: Any) -> Self:
-        """A state with other values for its own fields or those of `execution`.
+        """Return a copy with the given fields changed. The fields of `execution` can be named directly.
 
-        In a `before_tool` hook it also takes `arguments` and `blocked`.
+        In a `before_tool` hook, `arguments` rewrites the call and `blocked` keeps the call from running.
         """
         if "messages" in changes and not isinstance(changes["messages"], History):
             changes["messages"] = self.messages._becoming(changes["messages"])
         if "usage" in changes:
             require_usage(changes["usage"])
-        if inner := {name: changes.pop(name) for name in _EXECUTION & changes.keys()}:
-            changes["execution"] = changes.get("execution", self.execution).with_(**inner)
+        execution_changes = {name: changes.pop(name) for name in _EXECUTION_FIELDS & changes.keys()}
+        if execution_changes:
+            changes["execution"] = changes.get("execution", self.execution).with_(**execution_changes)
         if "arguments" in changes or "blocked" in changes:
             context = self.hook_context
             if context.call is None or context.tool_execution:
@@ -154,9 +161,9 @@ class AgentState:
         return replace(self, **changes)
 
     def add_message(self, text: str, role: Role | str = Role.SYSTEM) -> Self:
-        """A state with one more message."""
+        """Return a copy with one more message at the end of the conversation."""
         return replace(self, messages=self.messages.add(Message(Role(role), text)))
 
     def add_signal(self, signal: StopSignal) -> Self:
-        """A state that ends the turn after this step."""
+        """Return a copy with a stop signal, which ends the turn after this step."""
         return self.with_(signals=(*self.execution.signals, signal))

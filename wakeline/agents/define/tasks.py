@@ -1,4 +1,4 @@
-"""Background work."""
+"""`Tasks`, which keeps track of an agent's background tasks."""
 
 import asyncio
 import logging
@@ -11,42 +11,49 @@ T = TypeVar("T")
 
 
 class Tasks:
-    """The tasks that an agent has started."""
+    """The background tasks that an agent has started."""
 
     def __init__(self) -> None:
         self._running: dict[asyncio.Task[Any], bool] = {}
+        """Each unfinished task, with whether the end of a turn waits for it."""
         self._failed: deque[asyncio.Task[Any]] = deque(maxlen=100)
 
     @property
     def running(self) -> list["asyncio.Task[Any]"]:
-        """Those that have not ended."""
+        """The tasks that have not ended."""
         return [task for task in self._running if not task.done()]
 
     @property
     def failed(self) -> list["asyncio.Task[Any]"]:
-        """The last hundred that raised. Each is logged too."""
+        """The last hundred tasks that raised an exception. Each exception is also logged."""
         return list(self._failed)
 
     def cancel_all(self) -> None:
-        """Cancel those that are running."""
+        """Cancel every task that is still running."""
         for task in self.running:
             task.cancel()
 
     def _create(self, work: Coroutine[Any, Any, T], name: str | None, *, awaited: bool = False) -> "asyncio.Task[T]":
-        """Start one. The end of a turn waits for one that is `awaited`, and cancels any other."""
+        """Start a task. The end of a turn waits for the task if it is `awaited`, and otherwise cancels it."""
         task = asyncio.create_task(work, name=name)
         self._running[task] = awaited
-        task.add_done_callback(self._ended)
+        task.add_done_callback(self._on_done)
         return task
 
     async def _wait(self, *, only_awaited: bool = False) -> None:
-        """Wait for them, and for those that they start."""
-        me = asyncio.current_task()
-        while tasks := [t for t, awaited in self._running.items() if t is not me and (awaited or not only_awaited)]:
+        """Wait for the running tasks, and for any tasks that they start. A task never waits for itself."""
+        current = asyncio.current_task()
+        while True:
+            tasks = {task for task, awaited in self._running.items() if awaited or not only_awaited} - {current}
+            if not tasks:
+                return
             await asyncio.wait(tasks)
 
-    def _ended(self, task: "asyncio.Task[Any]") -> None:
+    def _on_done(self, task: "asyncio.Task[Any]") -> None:
         del self._running[task]
-        if not task.cancelled() and isinstance(error := task.exception(), Exception):
+        if task.cancelled():
+            return
+        error = task.exception()
+        if isinstance(error, Exception):
             self._failed.append(task)
             logger.error("The task %s failed", task.get_name(), exc_info=error)

@@ -1,11 +1,11 @@
-"""Recording a turn's final answer as a value, and reading that value back."""
+"""A turn's typed output in the thread log: how an answer is checked, stored and read back."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from wakeline.agents.define.output import as_json, parsed
+from wakeline.agents.define.output import as_json, parse_answer
 from wakeline.agents.define.state import AgentState
 from wakeline.agents.env.env import AgentEnv
 from wakeline.entities.merge.conflicts import ConflictError
@@ -19,29 +19,37 @@ from wakeline.threads.fold.entries import StepEntry
 from wakeline.threads.log.turn_writer import TurnWriter
 
 Beside = Callable[[Forest], list[log.LogRecord]]
-"""The records to store atomically with a commit, given the roots that it stores."""
+"""A function that takes the roots that a commit stores, and returns log records to store atomically with it."""
 
 
 async def check_answer(env: AgentEnv, turn_writer: TurnWriter, state: AgentState, *, final: bool) -> None:
-    """Raise `Invalid` if a step ends in an answer that does not fit the output type. A `final` one is recorded."""
-    step, output_type, stored = state.current_step, env.config.get("output_type"), turn_writer.turn.open_step
+    """Raise `Invalid` if the step ends in an answer that does not fit the output type. With `final`, record it too."""
+    step = state.current_step
+    output_type = env.config.get("output_type")
     if output_type is None or step is None or not step.replies or step.calls or step.cut_off:
         return
-    if stored and stored.number == step.number and stored.output:
+    stored = turn_writer.turn.open_step
+    if stored and stored.number == step.number and stored.output:  # An earlier holder has recorded the answer.
         return
-    text = next((message.text for message in reversed(state.messages) if message.role is Role.ASSISTANT), "")
-    value = parsed(output_type, text)
+    value = parse_answer(output_type, _last_assistant_text(state))
     if not final:
         return
     if isinstance(value, Entity):
-        # In one write, or a crash between the two would have the next holder store the answer again.
+        # The entity and its record go in one write. After a crash between two, the entity would be stored twice.
         await store_output(env, value, lambda roots: [answered(value, roots[value.lineage_id].ecs_id)])
     else:
         turn_writer.add(answered(value))
 
 
+def _last_assistant_text(state: AgentState) -> str:
+    for message in reversed(state.messages):
+        if message.role is Role.ASSISTANT:
+            return message.text
+    return ""
+
+
 async def store_output(env: AgentEnv, entity: Entity, beside: Beside | None = None) -> None:
-    """Store an answer as a commit of the turn. Raises `Invalid`."""
+    """Store an answer that is an entity, as a commit of the running turn. Raise `Invalid` if the commit conflicts."""
     assert env.run is not None
     env.know([type(entity)])
     try:
@@ -51,14 +59,19 @@ async def store_output(env: AgentEnv, entity: Entity, beside: Beside | None = No
 
 
 def answered(value: Any, ecs_id: str | None = None) -> log.Answered:
-    """The record that makes a value the turn's output. `ecs_id` is for an entity that is yet to be stored."""
-    return log.Answered(output=as_json(value), ecs_id=ecs_id or (value.ecs_id if isinstance(value, Entity) else None))
+    """Return the record that makes a value the turn's output. Give `ecs_id` for an entity that is not yet stored."""
+    output = as_json(value)
+    if not ecs_id and isinstance(value, Entity):
+        ecs_id = value.ecs_id
+    return log.Answered(output=output, ecs_id=ecs_id)
 
 
 async def answer_of(env: AgentEnv, step: StepEntry) -> Message:
-    """What a call that ended with this step returns."""
-    answer, output_type = step.answer or Message(Role.ASSISTANT), env.config.get("output_type")
+    """Return the message that `agent.call` returns after its last step, with the typed `output` if there is any."""
+    answer = step.answer or Message(Role.ASSISTANT)
+    output_type = env.config.get("output_type")
     if step.output is None or output_type is None:
         return answer
-    ecs_id = step.output.ecs_id
-    return replace(answer, output=await env.entities.get(ecs_id) if ecs_id else parsed(output_type, answer.text))
+    if step.output.ecs_id:
+        return replace(answer, output=await env.entities.get(step.output.ecs_id))
+    return replace(answer, output=parse_answer(output_type, answer.text))

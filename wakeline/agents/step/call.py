@@ -1,4 +1,4 @@
-"""One call of a turn, from its approval to its result, wherever the log has got to with it."""
+"""Taking one tool call from its approval to its result, going on from the point that the thread log has reached."""
 
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -26,119 +26,146 @@ class Delegate(Tool[..., Any]):
     async def delegate(
         self, call: ToolCall, site: CallSite, env: AgentEnv, turn_writer: TurnWriter, decided: ApprovalEntry | None
     ) -> Outcome | ApprovalEntry:
-        """Take that turn as far as it goes: to an outcome, or to an approval in its own thread."""
+        """Run the other agent's turn. Return its outcome, or the approval in its thread for which it waits."""
         raise NotImplementedError
 
 
 class CallRun:
-    """Takes a call as far as it can go, and records that."""
+    """One holder's attempt at a tool call, which runs the call until it ends or must wait for approval.
+
+    `call_tool` reports to this object through `begin` and `finish`, which write the call's records to the thread log.
+    """
 
     def __init__(self, turn_writer: TurnWriter, call: ToolCall, *, may_wait: bool) -> None:
-        self._log, entry = turn_writer, turn_writer.thread_log.projection.calls.get(call.id)
-        self._entry, self._approvals = entry, entry.approvals if entry else ()
+        entry = turn_writer.thread_log.projection.calls.get(call.id)  # None until the call's reply has been flushed.
+        self._turn_writer = turn_writer
+        self._entry = entry
+        self._approvals = entry.approvals if entry else ()
         self._execution = entry.execution if entry else ToolExecution(call.id, call.tool, call.arguments)
-        self._idempotent, self._may_wait = False, may_wait
+        self._idempotent = False
+        self._may_wait = may_wait
         self.delegated = False
-        self.planned = bool(self._approvals or self._execution.started_at)
-        """Whether the `before_tool` hooks have had their say, under an earlier holder."""
-        self.call = entry.call if entry and self.planned else call
-        last = self._approvals[-1] if self._approvals else None
-        self.approval_id = last.approval.id if last else None
-        self._waits = bool(last and last.pending)
-        """A decision that comes from now on is for the next run, which shows its edits to the hooks."""
-        self._approved = last.request if last else None
-        self.edited: ToolCall | None = None
-        """The call with its approver's arguments, if the hooks are yet to see those."""
-        if last and last.edited_arguments and not last.request.relayed and not self._execution.started_at:
-            self.edited = replace(self.call, arguments=last.approval.call.arguments | last.edited_arguments)
+        """Whether the call was handed to a sub-agent."""
+        self.before_tool_ran = bool(self._approvals or self._execution.started_at)
+        """Whether an earlier holder has already run the `before_tool` hooks for this call."""
+        self.call = entry.call if entry and self.before_tool_ran else call
+        self.approval_id: str | None = None
+        """The id of the call's latest approval."""
+        self.edited_call: ToolCall | None = None
+        """The call with its approver's arguments, if the `before_tool` hooks have yet to see those arguments."""
+        self._approved: ApprovalRequest | None = None
+        self._waits = False
+        """Whether the approval was pending when this attempt began.
+
+        A decision that arrives later is left to the next attempt, which shows the approver's edits to the hooks.
+        """
+        if last := self._last_approval:
+            self.approval_id = last.approval.id
+            self._approved = last.request
+            self._waits = bool(last.pending)
+            if last.edited_arguments and not last.request.relayed and not self._execution.started_at:
+                self.edited_call = replace(self.call, arguments=last.approval.call.arguments | last.edited_arguments)
+
+    @property
+    def _last_approval(self) -> ApprovalEntry | None:
+        return self._approvals[-1] if self._approvals else None
 
     def rewrite(self, arguments: Any) -> None:
-        """Go on with a hook's arguments, which nobody has approved."""
-        self.call, self._approved = replace(self.call, arguments=arguments), None
-        self._log.add(log.CallRewritten(call_id=self.call.id, arguments=arguments))
+        """Replace the call's arguments with a hook's arguments. An earlier approval does not cover the new ones."""
+        self.call = replace(self.call, arguments=arguments)
+        self._approved = None
+        self._turn_writer.add(log.CallRewritten(call_id=self.call.id, arguments=arguments))
 
     async def run(self, tool: Tool[..., Any], site: CallSite, env: AgentEnv) -> ToolExecution | None:
-        """The execution, or None if it waits for `approval_id`."""
-        last = self._approvals[-1] if self._approvals else None
+        """Run the call and return its execution, or return None if the call must wait for `approval_id`."""
+        last = self._last_approval
         if self._waits:
             return None
-        if last and not self._approved:  # Its result is to tell of the arguments as they were rewritten.
-            await self._log.flush()
+        if last and not self._approved:  # Store a hook's rewrite first, so that the result reports those arguments.
+            await self._turn_writer.flush()
         if isinstance(tool, Delegate):
             return await self._delegate(tool, site, env, last)
         if last and last.approval.status is not ApprovalStatus.APPROVED:
             return await self.end(_rejection(last))
         if self._execution.started_at and not tool.idempotent and not (last and last.request.proposal):
-            return await self.end(UNKNOWN)  # Its first holder is gone.
+            return await self.end(UNKNOWN)  # An earlier holder started the tool, which is not safe to run twice.
         self._idempotent = tool.idempotent
-        ended = await call_tool(tool, self.call, site, self, self._approved)
-        if isinstance(ended, ApprovalRequest):
+        result = await call_tool(tool, self.call, site, self, self._approved)
+        if isinstance(result, ApprovalRequest):
             timeout = tool.approval_timeout
-            return await self._ask(ended, None if timeout is None else now() + timedelta(seconds=timeout))
+            expires_at = None if timeout is None else now() + timedelta(seconds=timeout)
+            return await self._request_approval(result, expires_at)
         return self._execution
 
     async def _delegate(
         self, tool: Delegate, site: CallSite, env: AgentEnv, last: ApprovalEntry | None
     ) -> ToolExecution | None:
-        self._start(False)
+        """Run a sub-agent's turn. If that turn waits for approval, request the same approval in this thread."""
+        self._record_start(external=False)
         self.delegated = True
-        ended = await tool.delegate(self.call, site, env, self._log, last)
-        if isinstance(ended, Outcome):
-            return await self.end(ended)
-        approval = ended.approval
-        relayed = replace(ended.request, pinned_arguments={}, proposal=None, relayed=(approval.id, approval.call))
-        return await self._ask(relayed, approval.expires_at)
+        result = await tool.delegate(self.call, site, env, self._turn_writer, last)
+        if isinstance(result, Outcome):
+            return await self.end(result)
+        approval = result.approval
+        relayed = replace(result.request, pinned_arguments={}, proposal=None, relayed=(approval.id, approval.call))
+        return await self._request_approval(relayed, approval.expires_at)
 
     async def end(self, outcome: Outcome) -> ToolExecution:
-        """Record an outcome in place of running the tool. Nothing goes on waiting for the call."""
-        if (entry := self._entry) and (self._waits or entry.child) and not self.delegated:
-            await stop_child(self._log, entry, cancelled("The call that started this agent has ended."))
-            await self._log.flush(lambda _: withdrawals(entry))
+        """End the call with the given outcome, withdrawing its pending approval and stopping its sub-agent."""
+        entry = self._entry
+        if entry and (self._waits or entry.child) and not self.delegated:
+            await stop_child(self._turn_writer, entry, cancelled("The call that started this agent has ended."))
+            await self._turn_writer.flush(lambda _: withdrawals(entry))
         await self.finish(outcome, Batch())
         return self._execution
 
     async def begin(self, external: bool) -> None:
         """Record that the tool is about to run."""
-        again = self._start(external)
-        # After a crash, this is how the next holder knows not to run it again.
+        started_before = self._execution.started_at is not None
+        self._record_start(external=external)
+        # After a crash, the stored start tells the next holder not to run the tool again.
         if not self._idempotent or external:
-            await self._log.flush()
-        elif again:
-            await self._log.look()
-        self._log.check()
+            await self._turn_writer.flush()
+        elif started_before:
+            await self._turn_writer.look()
+        self._turn_writer.check()
 
     async def finish(self, outcome: Outcome, batch: Batch) -> Outcome:
-        """Record the outcome, atomically with its commit."""
-        self._start(False)
-        if edits := self._entry and self._entry.shown_edits:
+        """Record the call's outcome in one atomic write with the commit in `batch`, and return the stored outcome."""
+        self._record_start(external=False)
+        if self._entry and self._entry.shown_edits:
+            edits = self._entry.shown_edits
             outcome = replace(outcome, note=cut_for_model(f"Its approver changed these arguments: {compact(edits)}"))
-        outcome = await self._log.complete(self.call.id, outcome, batch)
+        outcome = await self._turn_writer.complete(self.call.id, outcome, batch)
         self._execution = replace(self._execution, arguments=self.call.arguments, outcome=outcome, completed_at=now())
         return outcome
 
-    def _start(self, external: bool) -> bool:
-        """True if the call had started before."""
+    def _record_start(self, *, external: bool) -> None:
+        """Log that the call has started, unless that is logged already."""
         if self._execution.started_at:
-            return True
-        started = log.ToolCallStarted(turn_id=self._log.turn.id, call_id=self.call.id, external=external)
-        self._log.add(started)
+            return
+        started = log.ToolCallStarted(turn_id=self._turn_writer.turn.id, call_id=self.call.id, external=external)
+        self._turn_writer.add(started)
         self._execution = replace(self._execution, started_at=started.at, external=external)
-        return False
 
-    async def _ask(self, request: ApprovalRequest, expires_at: datetime | None) -> ToolExecution | None:
+    async def _request_approval(self, request: ApprovalRequest, expires_at: datetime | None) -> ToolExecution | None:
+        """Log a request for approval and return None. If this call cannot wait, block it and return its execution."""
         if self._may_wait:
             self.approval_id = f"{self.call.id}.a{len(self._approvals) + 1}"
-            self._log.add(log.ApprovalRequested(approval_id=self.approval_id, request=request, expires_at=expires_at))
+            self._turn_writer.add(
+                log.ApprovalRequested(approval_id=self.approval_id, request=request, expires_at=expires_at)
+            )
             return None
         why = f"{self.call.tool} needs approval, and a tool, hook or event handler cannot wait for that. Use a mode."
-        await self._log.flush()
-        entry = self._log.thread_log.projection.calls[self.call.id]
-        await close_calls(self._log, [entry], Outcome(ToolStatus.BLOCKED, error=why))
-        self._log.resync()
+        await self._turn_writer.flush()
+        entry = self._turn_writer.thread_log.projection.calls[self.call.id]
+        await close_calls(self._turn_writer, [entry], Outcome(ToolStatus.BLOCKED, error=why))
+        self._turn_writer.resync()
         return entry.execution
 
 
 def _rejection(entry: ApprovalEntry) -> Outcome:
+    """Return the outcome that tells the model that a call's approval was refused or has expired."""
     approval = entry.approval
     why = "Nobody approved it in time." if approval.status is ApprovalStatus.EXPIRED else "A person said no."
     reason = f" Their reason: {approval.reason}" if approval.reason else ""

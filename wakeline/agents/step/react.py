@@ -1,12 +1,12 @@
 """A driver for models without tool calls: thought, action and observation as JSON in plain text."""
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from wakeline.agents.define.json_in_prose import find_json
 from wakeline.agents.define.state import AgentState
 from wakeline.agents.step.executor import Executor
 from wakeline.entities.codec.validation import field_error_of
@@ -16,6 +16,7 @@ from wakeline.records.text import compact, well_formed
 from wakeline.tools.registry import CallableRegistry
 
 RETRIES = 2
+_NOT_AN_OBJECT = "it is not a JSON object"
 _FORMAT = """Reply with one JSON object and nothing else. To use a tool:
 {"thought": "why", "action": "the tool's name", "arguments": {...}}
 Its result comes back as an observation. To give your final answer:
@@ -23,29 +24,35 @@ Its result comes back as an observation. To give your final answer:
 
 
 class _Decision(BaseModel):
+    """The JSON object in which the model either names a tool to call or gives its final answer."""
+
     thought: str = ""
     action: str | None = None
     arguments: dict[str, Any] | None = None
     answer: Any = None
-    """Text, or the JSON that an `output_type` asks for."""
+    """The final answer: text, or the JSON that the agent's `output_type` asks for."""
 
 
 class ReActDriver:
-    """Has the model decide each step in JSON, and asks twice more if a decision is not valid."""
+    """A driver that has the model write each step's decision as JSON, and retries an invalid decision twice."""
 
     def __init__(self, tools: CallableRegistry, executor: Executor) -> None:
-        self._tools, self._executor = tools, executor
+        self._tools = tools
+        self._executor = executor
 
     async def use_tools(self, state: AgentState) -> AgentState:
-        return await self._executor.execute_tools(await self._executor.reply(state, self._decide))
+        state = await self._executor.reply(state, self._decide)
+        return await self._executor.execute_tools(state)
 
     async def _decide(self, state: AgentState) -> Reply:
-        listed = (
-            compact({"name": t.name, "description": t.description, "arguments": t.input_schema})
-            for t in self._tools.values()
-        )
-        instructions = "\n".join([_FORMAT, "The tools:", *listed])
-        messages, usage = list(_as_text(state.messages)), Usage()
+        """Ask the model until it gives a valid decision, and return that as a reply with the usage of every try."""
+        tool_lines = [
+            compact({"name": tool.name, "description": tool.description, "arguments": tool.input_schema})
+            for tool in self._tools.values()
+        ]
+        instructions = "\n".join([_FORMAT, "The tools:", *tool_lines])
+        messages = list(_as_text(state.messages))
+        usage = Usage()
         for _ in range(1 + RETRIES):
             answer = await self._executor.ask_model(state, messages=messages, instructions=instructions, stream=False)
             usage += answer.usage
@@ -60,14 +67,8 @@ class ReActDriver:
         raise ModelError(f"The model gave no valid decision in {1 + RETRIES} tries: {fault}")
 
     def _parse(self, text: str) -> Reply:
-        try:
-            # Models wrap JSON in prose and code fences.
-            data = well_formed(json.JSONDecoder().raw_decode(text, max(text.find("{"), 0))[0])
-            decision = _Decision.model_validate(data)
-        except ValidationError as error:
-            raise field_error_of(error, data).within("decision") from None
-        except (ValueError, RecursionError):
-            raise Invalid("it is not a JSON object") from None
+        """Return the model's text as a reply with one tool call or an answer. Raise `Invalid` if it is neither."""
+        decision = _read_decision(text)
         if (decision.action is None) == (decision.answer is None):
             raise Invalid('it must have either an "action" or an "answer"')
         if decision.action is None:
@@ -78,8 +79,22 @@ class ReActDriver:
         return Reply(calls=[ToolCall(decision.action, decision.arguments or {})], reasoning=decision.thought)
 
 
+def _read_decision(text: str) -> _Decision:
+    """Return the decision that starts at the first brace in the model's text. Raise `Invalid` if there is none."""
+    found = next(find_json(text, start=max(text.find("{"), 0)), None)
+    if found is None:
+        raise Invalid(_NOT_AN_OBJECT)
+    try:
+        data = well_formed(found.value)
+        return _Decision.model_validate(data)
+    except ValidationError as error:
+        raise field_error_of(error, data).within("decision") from None
+    except (ValueError, RecursionError):  # The JSON is nested too deeply.
+        raise Invalid(_NOT_AN_OBJECT) from None
+
+
 def _as_text(messages: Iterable[Message]) -> Iterator[Message]:
-    """The history as the model would have written and read it."""
+    """Yield the history in this driver's format: replies as JSON decisions, and tool results as observations."""
     for message in messages:
         if message.role is Role.TOOL:
             yield Message(Role.USER, f"Observation: {message.text}")

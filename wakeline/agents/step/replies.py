@@ -1,0 +1,156 @@
+"""The first half of a step: getting a reply into the thread log."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from wakeline.agents.define.instructions import with_entities
+from wakeline.agents.define.output import answer_format
+from wakeline.agents.define.state import AgentState, Step
+from wakeline.agents.env.env import AgentEnv
+from wakeline.agents.model.language_model import ToolSpec
+from wakeline.agents.step.step_state import StepState
+from wakeline.agents.step.window import window
+from wakeline.errors import DefinitionError, LimitExceeded
+from wakeline.records import log
+from wakeline.records.messages import Message, Reply, Role, ToolCall, Usage
+from wakeline.records.storable import require_storable
+from wakeline.records.text import require_size, well_formed
+from wakeline.tools.call.python_arguments import arguments_to_json
+from wakeline.tools.define.schemas import admitting_references
+
+
+@dataclass(frozen=True, slots=True)
+class _SpecWithReferences:
+    """A tool's spec whose schema also accepts `@handle` references as arguments."""
+
+    name: str
+    description: str | None
+    input_schema: dict[str, Any]
+
+
+async def get_reply(
+    step_state: StepState, state: AgentState, produce: Callable[[AgentState], Awaitable[Reply]]
+) -> AgentState:
+    """Run the `before_model` hooks, record the reply that `produce` returns, and run the `after_model` hooks."""
+    state = await step_state.run_hooks("before_model", state)
+    messages, summary_usage = await window(state.messages, step_state.env, step_state.turn_writer)
+    step_state.streamed_text = None
+    request_state = state if messages is state.messages else replace(state, messages=messages)
+    state = await record_reply(step_state, state, await produce(request_state), summary_usage)
+    return await step_state.run_hooks("after_model", state, about=current_step(state).replies[-1].id)
+
+
+async def request_reply(
+    step_state: StepState,
+    state: AgentState,
+    tools: Iterable[ToolSpec],
+    messages: Iterable[Message] | None,
+    extra_instructions: str,
+    *,
+    stream: bool,
+) -> Reply:
+    """Build the full instructions, send the model a request, and return its reply without recording it."""
+    env, handles, view = step_state.env, step_state.handles, step_state.view
+    output_type = env.config.get("output_type")
+    format_instructions = "" if output_type is None else answer_format(output_type).instructions
+    instructions = "\n\n".join(filter(None, [await env.instructions(), format_instructions, extra_instructions]))
+    specs: list[ToolSpec] = list(tools)
+    if handles:
+        instructions = with_entities(instructions, await handles.attached(view), view.catalog)
+        specs = [
+            _SpecWithReferences(spec.name, spec.description, admitting_references(spec.input_schema)) for spec in specs
+        ]
+    if messages is None:
+        messages = state.messages
+    if not stream:
+        reply = await env.ask(instructions, list(messages), specs)
+        step_state.streamed_text = None
+        return reply
+    pieces: list[str] = []
+
+    def start_attempt() -> Callable[[str], None]:
+        send = step_state.turn_writer.stream(_next_message_id(state))
+        pieces.clear()  # A retry starts the text again.
+
+        def on_text(piece: str) -> None:
+            pieces.append(piece)
+            send(piece)
+
+        return on_text
+
+    reply = await env.ask(instructions, list(messages), specs, start_attempt)
+    step_state.streamed_text = "".join(pieces)
+    return reply
+
+
+async def record_reply(
+    step_state: StepState, state: AgentState, reply: Reply, summary_usage: Usage = Usage()
+) -> AgentState:
+    """Log a reply as an assistant message of the current step, and return the state with that message and its usage.
+
+    `summary_usage` counts the tokens that were spent on summarising the history before the request.
+    """
+    if not isinstance(reply, Reply):
+        raise DefinitionError(f"A driver's reply must be a Reply, not a {type(reply).__name__}")
+    turn_writer = step_state.turn_writer
+    step = current_step(state)
+    message = await _message_of(step_state.env, state, reply)
+    require_size("The model's reply", len(require_storable(message, "The Reply")))
+    record = log.Replied(
+        turn_id=turn_writer.turn.id,
+        message=replace(message, text=""),  # The text is stored once, in the streamed deltas.
+        usage=reply.usage,
+        cut_off=reply.cut_off,
+        streamed=bool(message.text),
+        direct=step_state.nested,
+    )
+    require_storable(record, "The Reply")
+    state = step_state.sync_messages(state)
+    if message.text != step_state.streamed_text and not step_state.nested:
+        turn_writer.stream(message.id)(message.text)
+    step_state.streamed_text = None
+    step_state.messages = turn_writer.say(message, record)
+    step = replace(step, replies=(*step.replies, message), usage=step.usage + reply.usage, cut_off=reply.cut_off)
+    usage = state.usage + summary_usage + reply.usage
+    return replace(state, messages=step_state.messages, usage=usage, current_step=step)
+
+
+async def _message_of(env: AgentEnv, state: AgentState, reply: Reply) -> Message:
+    """Return a reply as an assistant message, with ids that follow from the step's id and so survive a take-over."""
+    step = current_step(state)
+    text = well_formed(reply.text)
+    calls = []
+    for index, call in enumerate(reply._tool_calls, len(step.calls)):
+        calls.append(ToolCall(well_formed(call.tool), await json_arguments(env, call.arguments), f"{step.id}.{index}"))
+    return Message(
+        Role.ASSISTANT,
+        text,
+        id=_next_message_id(state),
+        calls=tuple(calls),
+        reasoning=well_formed(reply.reasoning),
+        provider_data=well_formed(reply.provider_data),
+    )
+
+
+async def json_arguments(env: AgentEnv, arguments: Any) -> Any:
+    """Return a call's arguments as JSON for the thread log. A driver or hook may have given any Python values."""
+    try:
+        if isinstance(arguments, dict) and not all(type(value) in (str, int, bool) for value in arguments.values()):
+            return await arguments_to_json(arguments, env.entities)
+        return well_formed(arguments)
+    except LimitExceeded as error:
+        return f"<{error}>"  # Text fails the call, like any other arguments that are not an object.
+
+
+def current_step(state: AgentState) -> Step:
+    """Return the state's current step. Raise `DefinitionError` if a driver passed a state that has no step."""
+    if state.current_step is None:
+        raise DefinitionError("The executor works inside a step. Pass it the state that use_tools was given")
+    return state.current_step
+
+
+def _next_message_id(state: AgentState) -> str:
+    """Return the id for the step's next reply: `<step id>.reply` for the first, then `.reply1`, `.reply2` and so on."""
+    step = current_step(state)
+    return f"{step.id}.reply{len(step.replies) or ''}"
