@@ -20,7 +20,7 @@ from wakeline.agents.step.answers import Beside, answer_of, answered, store_outp
 from wakeline.agents.step.continuation import strongest
 from wakeline.agents.step.loop import CANCELLED, FAILING, AgentLoop, failure_of
 from wakeline.agents.turn.dispatch import Dispatcher
-from wakeline.agents.turn.mode_replay import Replay, Slot, committed_before, entities_in
+from wakeline.agents.turn.operations import Replay, Slot, committed_before, entities_in
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Forest
 from wakeline.errors import DefinitionError, Invalid, NotFound, TurnFailed, Unavailable
