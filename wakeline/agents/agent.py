@@ -1,7 +1,6 @@
-"""`Agent`: a configuration and a conversation."""
+"""`Agent`: the public class. Its methods check their arguments, and pass the work to its env or its runner."""
 
 import asyncio
-import copy
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
 from contextlib import nullcontext
 from functools import partial
@@ -11,10 +10,19 @@ from pydantic import BaseModel
 
 from wakeline.agents.accessors.config import AgentConfig
 from wakeline.agents.accessors.context import AgentContext
+from wakeline.agents.accessors.injectables import EnvWithAccessors
 from wakeline.agents.accessors.message_versions import Versioning
 from wakeline.agents.accessors.modes import Modes
 from wakeline.agents.accessors.tools import AgentTools
-from wakeline.agents.copies import AGENT_COPIES, AgentCopies
+from wakeline.agents.copies import (
+    AGENT_COPIES,
+    AgentCopies,
+    bind_copy,
+    bind_sub_agent,
+    copy_agent,
+    fork_agent,
+    runner_in_force,
+)
 from wakeline.agents.define.component import AgentComponent
 from wakeline.agents.define.error_policy import ErrorPolicy
 from wakeline.agents.define.events import Event, EventRouter, Route
@@ -24,8 +32,7 @@ from wakeline.agents.define.settings import checked
 from wakeline.agents.define.tasks import Tasks
 from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.env.definition import Definition, StateSaving
-from wakeline.agents.env.env import AgentEnv, TurnContext
-from wakeline.agents.env.scopes import Layer, Scope, layers_of, values_of
+from wakeline.agents.env.scopes import Scope
 from wakeline.agents.model import LanguageModel
 from wakeline.agents.step.drivers import DriverFactory, ToolCallingDriver
 from wakeline.agents.step.window import hidden_by, without
@@ -40,19 +47,14 @@ from wakeline.records.approvals import Approval
 from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
-from wakeline.records.text import compact, plain_copy, require_size, require_text
+from wakeline.records.text import compact, require_size, require_text
 from wakeline.registry.branches.merge_plan import MergeReport
-from wakeline.registry.format.loader import Loader
-from wakeline.registry.read.locks import RootLocks
-from wakeline.registry.read.view import View
 from wakeline.registry.registry import EntityRegistry, view_of
-from wakeline.storage.memory import MemoryStore
 from wakeline.threads.fold.entries import message_id
 from wakeline.threads.fold.history import History
 from wakeline.threads.fold.turn import Trace, Turn, trace_of, turn_of
-from wakeline.threads.log.thread_log import ThreadLog
 from wakeline.tools.define.tool import Tool
-from wakeline.tools.injection import Injectables, Lazy, Signature
+from wakeline.tools.injection import Injectables, Signature
 from wakeline.tools.registry import CallableRegistry, ToolSource
 
 if TYPE_CHECKING:
@@ -64,11 +66,11 @@ ToolOrName = str | Callable[..., Any]
 
 
 class Agent(EventRouter):
-    """Instructions, tools and a model. In a script it is also one conversation; in an `App`, each turn has a copy.
+    """Instructions, tools and a model. In a script it also holds a conversation. In an `App`, each turn gets a copy.
 
     Args:
-        name: How clients ask for it.
-        instructions: A sandboxed Jinja template over its context.
+        name: The name by which clients ask for the agent.
+        instructions: A sandboxed Jinja template that is filled in from the agent's context.
         examples: Messages that GraphiQL and other clients suggest to a new user.
         model: A pydantic-ai model or its name, such as `"openai:gpt-6.1-terra"`. The default is `WAKELINE_MODEL`.
         driver: Makes the driver from the tools and the executor: `ReActDriver`, or `DeterministicDriver.playing(...)`.
@@ -76,8 +78,9 @@ class Agent(EventRouter):
         client_context: A model whose fields are the only context values that a client can set.
         max_steps: With `max_tokens` and `max_seconds`, the limits of one turn, checked after each step.
         state_saving: How thread state is saved. The default is the app's, or `"explicit"`.
-        entities: In a script, the registry that its tools work on. The default is a new one in memory.
-        config: `output_type`, `history_limit`, `history_tokens`, `summarize`, and the model's, such as `temperature`.
+        entities: In a script, the registry that the tools work on. The default is a new registry in memory.
+        config: Other settings: `output_type`, `history_limit`, `history_tokens`, `summarize`, and the model's settings,
+            such as `temperature`.
     """
 
     def __init__(
@@ -109,13 +112,16 @@ class Agent(EventRouter):
         self.name: str = name
         self.description: str | None = description
         self.examples: tuple[str, ...] = tuple(examples)
-        components, config = tuple(components), config if model is None else config | {"model": model}
+        components = tuple(components)
+        models = [each for each in components if isinstance(each, LanguageModel)]
+        if model is not None:
+            config["model"] = model
         definition = Definition(
             config=checked({"instructions": instructions, "max_steps": max_steps, **config}),
             context=dict(context or {}),
             client_context=client_context,
             tools=CallableRegistry(tools, entities=entities),
-            model=next((each for each in components if isinstance(each, LanguageModel)), None) or LanguageModel(model),
+            model=models[0] if models else LanguageModel(model),
             components=tuple(each for each in components if not isinstance(each, LanguageModel)),
             driver=driver,
             policy=error_policy or ErrorPolicy(),
@@ -123,41 +129,29 @@ class Agent(EventRouter):
             given_entities=entities is not None,
         )
         definition.check(name)
-        self._bind(AgentEnv(self, definition, Conversation.new(view_of(definition.tools.entities), name)))
+        self._bind(EnvWithAccessors(self, definition, Conversation.new(view_of(definition.tools.entities), name)))
         self._env.conversation.entities = definition.tools.entities
-        if isinstance(output_type := config.get("output_type"), type) and issubclass(output_type, Entity):
+        output_type = config.get("output_type")
+        if isinstance(output_type, type) and issubclass(output_type, Entity):
             self._env.know([output_type])
-        for each in definition.tools.values():
-            self._env.usable(each)
+        for tool in definition.tools.values():
+            self._env.prepare_tool(tool)
         for component in components:
             component.install(self)
 
-    def _bind(self, env: AgentEnv, *, lasting: bool = True) -> None:
-        self._own, self._made_in = ScriptRunner(env, self._handle, lasting=lasting), AGENT_COPIES.get()
+    def _bind(self, env: EnvWithAccessors, *, lasting: bool = True) -> None:
+        """Give this object an env, and a runner on that env. A copy is bound again, to an env of its own."""
+        self._own_runner = ScriptRunner(env, self._handle, lasting=lasting)
+        self._made_in: AgentCopies | None = AGENT_COPIES.get()
 
     @property
     def _runner(self) -> ScriptRunner:
-        """Inside a turn, even the prototype stands for that turn's copy, so code that names it leaks nothing."""
-        key = self._own.env.key
-        envs: Iterable[AgentEnv] = (place.run.env for place in reversed(values_of("place")))
-        if running := next((each for each in envs if key is each.key or key in each.stands_for), None):
-            return running.agent._own
-        if (copies := AGENT_COPIES.get()) is None or copies is self._made_in:
-            return self._own
-        return copies.copies.get(key) or copies.copies.setdefault(key, self._copy_for(copies))
-
-    def _copy_for(self, copies: AgentCopies) -> ScriptRunner:
-        own = self._own.env
-        view = view_of(own.definition.tools.entities)
-        if not own.definition.given_entities:
-            store, catalog = MemoryStore(), own.conversation.view.catalog
-            view = View(store, catalog, Loader(store, catalog), RootLocks(), copies.principal)
-        original = next((each for each in copies.agents if each._own.env.key is own.key), self)
-        return bound(original, Conversation.new(view, self.name), copies.default_model, lasting=True)
+        """The runner of the copy that this object stands for in the running task, which may be the object itself."""
+        return runner_in_force(self)
 
     @property
-    def _env(self) -> AgentEnv:
-        return self._runner.env
+    def _env(self) -> "EnvWithAccessors[Agent]":
+        return runner_in_force(self).env
 
     @property
     def _routes(self) -> list[Route]:
@@ -170,6 +164,7 @@ class Agent(EventRouter):
         return self._env.injectables
 
     def _publish(self, event: Event) -> bool:
+        """Write a custom event to the thread log. Return False if a replayed handler has sent the event before."""
         if event.name in BUILT_IN:
             return True
         require_text(event.name, "event")
@@ -178,87 +173,96 @@ class Agent(EventRouter):
         return self._env.writer.note("event", log.CustomEvent(name=event.name, data=data))
 
     async def _handle_apart(self, event: Event) -> None:
-        """Handlers that nobody awaits act at no fixed position, so they cannot be replayed as part of a mode's."""
-        with self._env.placed(TurnContext(run)) if (run := self._env.run) else nullcontext():
+        """Run the handlers that `do` started, as code that is not part of any mode's handler.
+
+        Nobody awaits them, so they act at no fixed position, and a replay could not match their operations.
+        """
+        env = self._env
+        with env.in_turn(env.run) if env.run else nullcontext():
             await self._handle(event)
 
     @property
-    def config(self) -> AgentConfig:
-        """Its settings. Call it to change them for a block: `with agent.config(temperature=0.2)`."""
+    def config(self) -> "AgentConfig[Agent]":
+        """The agent's settings. Call this to change them for a block: `with agent.config(temperature=0.2)`."""
         return AgentConfig(self._env)
 
     @property
-    def context(self) -> AgentContext:
-        """Its context. Call it to add values for a block: `with agent.context(city="Rome")`."""
+    def context(self) -> "AgentContext[Agent]":
+        """The agent's context. Call this to add values for a block: `with agent.context(city="Rome")`."""
         return AgentContext(self._env)
 
     @property
-    def tools(self) -> AgentTools:
-        """Its tools. Call it to change them for a block: `with agent.tools([...], mode="append")`."""
+    def tools(self) -> "AgentTools[Agent]":
+        """The agent's tools. Call this to change them for a block: `with agent.tools([...], mode="append")`."""
         return self._env.tools
 
     @property
     def modes(self) -> Modes:
-        """Its modes. Call it to register one: `@agent.modes("research")`."""
+        """The agent's modes. Call this to register a mode's handler: `@agent.modes("research")`."""
         return Modes(self._env)
 
     @property
     def versioning(self) -> Versioning:
-        """The versions of its messages."""
+        """The versions of the agent's messages, which can be listed and restored."""
         return Versioning(self._env)
 
     @property
     def tasks(self) -> Tasks:
-        """Its background work."""
-        return place.run.tasks if (place := self._env.place) else self._env.conversation.tasks
+        """The agent's background tasks. Inside a turn, these are the tasks of that turn."""
+        if turn_context := self._env.turn_context:
+            return turn_context.run.tasks
+        return self._env.conversation.tasks
 
     @property
     def entities(self) -> EntityRegistry:
-        """The data that its tools work on. What is committed through this in a turn is part of that turn."""
+        """The registry that the agent's tools work on. During a turn, its commits count as part of that turn."""
         return self._env.entities
 
     @property
     def thread_id(self) -> str:
-        """The id of its conversation."""
+        """The id of the agent's thread."""
         return self._env.conversation.thread_id
 
     @property
     def messages(self) -> History:
-        """The conversation so far."""
+        """The messages so far, without any that `thread_context` is hiding."""
         return without(self._env.writer.messages, self._env.scoped("hidden"))
 
     @property
     def turns(self) -> list[Turn]:
         """The turns so far, oldest first."""
-        return [*map(turn_of, self._env.conversation.projection.turns.values())]
+        return [turn_of(turn) for turn in self._env.conversation.projection.turns.values()]
 
     @property
     def approvals(self) -> list[Approval]:
-        """The calls that wait for `decide`."""
+        """The pending approvals. Pass each to `decide`."""
         turns = self._env.conversation.projection.open_turns
         return [each.approval for turn in turns for each in turn.pending_approvals]
 
     def __getitem__(self, cls: type[T]) -> T:
-        """Its component of a type, such as `LanguageModel`, or its `StateManager`. Raises `KeyError`."""
-        for each in self._env.injectables.by_type.values():
-            if isinstance(each, cls):
-                return each
+        """Return the agent's component of a type, such as `LanguageModel` or `StateManager`. Raises `KeyError`."""
+        for component in self._env.injectables.by_type.values():
+            if isinstance(component, cls):
+                return component
         raise KeyError(f"{self.name} has no {cls.__name__}. Give it one with Agent(components=[...])")
 
     def hook(self, name: HookName, *, priority: int = 0) -> Callable[[F], F]:
-        """Register a function that takes an `AgentState` and returns one. Higher priorities run first."""
+        """Register a hook: a function that takes an `AgentState` and returns the next. Higher priorities run first."""
         if not isinstance(name, str):
             raise DefinitionError('Name the hook, as in @agent.hook("before_step")')
 
         def register(function: F) -> F:
-            definition, call = self._env.definition, [ToolCall] if name.endswith("_tool") else []
-            definition.hooks = definition.hooks.adding(name, priority, function, [*self._env.injectable_types, *call])
+            types = self._env.injectable_types
+            if name.endswith("_tool"):
+                types = [*types, ToolCall]
+            definition = self._env.definition
+            definition.hooks = definition.hooks.adding(name, priority, function, types)
             return function
 
         return register
 
     def context_provider(self, key: str) -> Callable[[F], F]:
-        """Register a function that gives a context value, each time that it is asked for and no layer has it."""
+        """Register a function that computes a context value. It runs on each use, unless the key has a set value."""
         if not isinstance(key, str):
             raise DefinitionError('Name the value, as in @agent.context_provider("today")')
 
@@ -272,7 +276,7 @@ class Agent(EventRouter):
         return register
 
     async def call(self, prompt: str | None = None, *, __skip_mode_handler__: bool = False) -> Message:
-        """Run the loop and return its answer. Raises `TurnFailed`, or `ApprovalNeeded` if it waits for a person."""
+        """Run the loop and return the answer. Raises `TurnFailed`, or `ApprovalNeeded` if a call waits for a person."""
         if not isinstance(prompt, str | None):
             raise Invalid(f"The prompt must be text, not a {type(prompt).__name__}", ["prompt"])
         return await self._runner.call(prompt, plain=bool(__skip_mode_handler__))
@@ -291,22 +295,23 @@ class Agent(EventRouter):
         self._env.on_loop(partial(super().do, event, **data))
 
     def create_task(self, work: Coroutine[Any, Any, T], *, name: str | None = None) -> "asyncio.Task[T]":
-        """Start background work. What is started in a turn is cancelled when the turn ends or waits."""
+        """Start a background task. A task that is started in a turn is cancelled when the turn ends or waits."""
         return self._env.on_loop(partial(super().create_task, work, name=name))
 
     async def invoke(self, tool: ToolOrName, /, **arguments: Any) -> ToolExecution:
-        """Call a tool, recorded as if the model had. A call that fails does not raise: see its `status`."""
+        """Call a tool, and record the call as if the model had made it. A failure does not raise: see `status`."""
         return (await self.invoke_many([(tool, arguments)]))[0]
 
     async def invoke_many(self, calls: Iterable[tuple[ToolOrName, Mapping[str, Any]]]) -> list[ToolExecution]:
-        """Make calls at the same time, and answer in their order. One that fails spares the rest."""
-        for each in (calls := list(calls)):
-            if not _is_call(each):
-                raise Invalid(f'invoke_many takes pairs such as ("search", {{"text": "tea"}}), not {each!r}')
+        """Make tool calls concurrently, and return their executions in order. A failed call does not stop the rest."""
+        calls = list(calls)
+        for call in calls:
+            if not _is_call(call):
+                raise Invalid(f'invoke_many takes pairs such as ("search", {{"text": "tea"}}), not {call!r}')
         return await self._runner.invoke(calls)
 
     def invoke_func(self, tool: ToolOrName, /, **bound: Any) -> Callable[..., Awaitable[ToolExecution]]:
-        """A function that invokes a tool with these arguments, and with any more that it is given."""
+        """Return a function that invokes a tool with these arguments, plus any that the function is called with."""
 
         async def invoke(**arguments: Any) -> ToolExecution:
             return await self.invoke(tool, **bound | arguments)
@@ -321,7 +326,10 @@ class Agent(EventRouter):
         reason: str | None = None,
         arguments: Mapping[str, Any] | None = None,
     ) -> Message:
-        """Approve or reject a call, and go on with its turn as `call` does. `arguments` replace its own by name."""
+        """Approve or reject a call, then go on with its turn and return the answer, as `call` does.
+
+        Each item of `arguments` replaces the call's argument of the same name.
+        """
         if not isinstance(approval, Approval):
             raise Invalid(f"decide takes one of agent.approvals, not a {type(approval).__name__}", ["approval"])
         if not isinstance(approve, bool):
@@ -337,101 +345,64 @@ class Agent(EventRouter):
         return await self._runner.revert(done, on_conflict, dry_run)
 
     def trace(self, commit: Commit) -> Trace | None:
-        """The call, step, turn and approval behind a commit, such as a blame's. None if no call here made it."""
+        """Return the call, step, turn and approval behind a commit, or None if no call of this thread made it."""
         turn = self._env.conversation.projection.turns.get(commit.turn_id or "")
-        calls = (call for step in (turn.steps if turn else ()) for call in step.calls)
-        return next((trace_of(call) for call in calls if commit.id in call.commit_ids), None)
+        if turn is None:
+            return None
+        for step in turn.steps:
+            for call in step.calls:
+                if commit.id in call.commit_ids:
+                    return trace_of(call)
+        return None
 
     def thread_context(self, truncate_at: int | None = None) -> "Scope[Agent]":
-        """For a block, hide the messages from a position on. Afterwards they are back, with the new ones after them."""
-        return self._env.scope("hidden", set() if truncate_at is None else hidden_by(self.messages, truncate_at))
+        """Hide the messages from index `truncate_at` on, for a block. Afterwards they return, before any new ones."""
+        hidden_ids = set() if truncate_at is None else hidden_by(self.messages, truncate_at)
+        return self._env.scope("hidden", hidden_ids)
 
     def fork_context(self) -> "Scope[Self]":
-        """For a block, an agent that goes on from here and of which nothing remains: no message, state or edit."""
-        return Scope(self._forked(self._env.conversation.scratch(self.messages, self.name)), nullcontext())
+        """Give a `with` block a temporary fork of this agent. None of the fork's messages, state or edits is kept."""
+        scratch = self._env.conversation.scratch(self.messages, self.name)
+        return Scope(fork_agent(self, scratch), nullcontext())
 
     def fork(self) -> Self:
-        """An agent that goes on from here with a thread of its own, and edits entities on a branch of its own."""
-        return self._forked(self._env.conversation.fork(self.messages))
+        """Return an agent that goes on from these messages in a new thread, and edits entities on a new branch."""
+        return fork_agent(self, self._env.conversation.fork(self.messages))
 
     def copy(self) -> Self:
-        """An agent with the same configuration and data, and no messages. Each can be changed apart from the other."""
-        return self._copy(Conversation.new(self._env.conversation.view, self.name))
+        """Return an agent with the same data and no messages, whose configuration starts as a copy of this agent's."""
+        return copy_agent(self, Conversation.new(self._env.conversation.view, self.name))
 
     def as_tool(
         self, *, name: str | None = None, description: str | None = None, parallel: bool = False
     ) -> Tool[..., Any]:
-        """A tool that gives this agent a prompt. What it commits and uses counts for the turn that calls it."""
-
-        async def run(caller: AgentEnv, thread_log: ThreadLog, turn_id: str) -> None:
-            default = caller.default_model if caller.default_model and caller.default_model.model else caller.model
-            key = object() if self._own.env.place else None  # An agent that calls itself leaves its scopes behind.
-            child = bound(self, Conversation.of(caller.conversation.view, thread_log), default, key)
-            definition, parents = child.env.definition, (*caller.parent_turn_ids, turn_id)
-            inherited = {name: it for name, it in caller.context.items() if name not in definition.providers}
-            definition.context, child.env.parent_turn_ids = plain_copy(inherited) | definition.context, parents
-            definition.state_saving = definition.state_saving or caller.definition.state_saving
-            if caller.definition.imposes_driver:
-                definition.driver, definition.imposes_driver = caller.definition.driver, True
-            for each in definition.tools.values():
-                child.env.usable(each)
-            await child.run_open_turns()
-
-        about = description or self.description or f"Ask {self.name}, another agent, to do something."
+        """Return a tool that gives this agent a prompt. The agent's commits and usage count for the calling turn."""
+        description = description or self.description or f"Ask {self.name}, another agent, to do something."
         types = self._env.conversation.view.catalog.entity_types().values()
-        return SubAgent(self, types, run, name=name or self.name, description=about, parallel=parallel)
-
-    def _forked(self, conversation: Conversation) -> Self:
-        env = self._env
-        turn = [Layer(None, "context", _values(env.context))] if env.place else []
-        kept = ("config", "context", "tools")
-        scopes = [each for each in (*env.inherited, *layers_of(env.key)) if each.kind in kept]
-        return self._copy(
-            conversation,
-            stands_for=(*env.stands_for, env.key),
-            inherited=[each._replace(value=plain_copy(each.value)) for each in scopes + turn],
-            plain=bool(env.place) or env.plain,
-        )
-
-    def _copy(self, conversation: Conversation, **options: Any) -> Self:
-        env, other = self._env, copy.copy(self)
-        options = {"default_model": env.default_model} | options
-        other._bind(AgentEnv(other, env.definition.copy(), conversation, **options))
-        return other
+        bind = partial(bind_sub_agent, self)
+        return SubAgent(self, types, bind, name=name or self.name, description=description, parallel=parallel)
 
 
 def _is_call(given: object) -> bool:
     return isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[1], Mapping)
 
 
-def _values(context: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: plain_copy(value) for key, value in context.items() if type(value) is not Lazy}
-
-
 def definition_of(agent: Agent) -> Definition:
-    """What an agent was made with."""
-    return agent._own.env.definition
+    """Return an agent's own definition, even where the agent stands for a copy."""
+    return agent._own_runner.env.definition
 
 
 def with_sub_agents(agents: Iterable[Agent]) -> list[Agent]:
-    """These agents and those among their tools, at any depth."""
-    found = [*agents]
-    for agent in found:
+    """Return these agents, followed by the agents that they use as tools, at any depth."""
+    found = list(agents)
+    for agent in found:  # The loop also reaches the agents that it adds.
         tools = definition_of(agent).tools.values()
         found += [each.agent for each in tools if isinstance(each, SubAgent) and each.agent not in found]
     return found
 
 
 def bound(
-    prototype: Agent,
-    conversation: Conversation,
-    default_model: LanguageModel,
-    key: object = None,
-    *,
-    lasting: bool = False,
+    original: Agent, conversation: Conversation, default_model: LanguageModel, key: object = None
 ) -> ScriptRunner:
-    """What runs a copy of an agent on a conversation."""
-    own, agent = prototype._own.env, copy.copy(prototype)
-    env = AgentEnv(agent, own.definition.copy(), conversation, key or own.key, (own.key,), default_model=default_model)
-    agent._bind(env, lasting=lasting)
-    return agent._own
+    """Return the runner of a new copy of an agent on a conversation. With a `key`, the copy has scopes of its own."""
+    return bind_copy(original, conversation, default_model, key)

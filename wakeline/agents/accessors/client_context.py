@@ -1,60 +1,80 @@
-"""TODO."""
+"""The checks on the context values and mode parameters that a client sends."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pydantic_core
 from pydantic import BaseModel, ValidationError
 
+from wakeline.agents.env.definition import Definition
 from wakeline.entities.codec.validation import field_error_of, short_repr
 from wakeline.errors import Invalid
 from wakeline.records.text import plain_json, require_size
-
-if TYPE_CHECKING:
-    from wakeline.agents.env.definition import Definition
 
 
 def from_client(
     model: type[BaseModel] | None, given: Any, earlier: Mapping[str, Any] | None = None, field: str = "context"
 ) -> dict[str, Any]:
-    """A client's context as it is stored. With what came `earlier`, it must be complete. Raises `Invalid`."""
-    if not isinstance(given := {} if given is None else given, dict):
+    """Return a client's context as it is stored. Raise `Invalid` unless it fits the agent's `client_context` model.
+
+    If `earlier` values are passed, they and the given values together must fill every required field. Otherwise
+    required fields may be missing, since the client can still send them with a turn.
+    """
+    if given is None:
+        given = {}
+    if not isinstance(given, dict):
         raise Invalid(f"The context must be a JSON object, not {short_repr(given)}", [field])
-    allowed = list(model.model_fields) if model else []
-    for key in given.keys() - allowed:
-        fix = f"It can set {', '.join(allowed)}" if allowed else "Its agent declares no client_context"
-        raise Invalid(f"A client cannot set the context value {short_repr(key)}. {fix}", [field, key])
+    allowed = _field_names(model)
+    for key in given:
+        if key not in allowed:
+            fix = f"It can set {', '.join(allowed)}" if allowed else "Its agent declares no client_context"
+            raise Invalid(f"A client cannot set the context value {short_repr(key)}. {fix}", [field, key])
     stored: dict[str, Any] = plain_json(given, field)
     require_size("The context", len(pydantic_core.to_json(stored)), field)
     try:
         client_values(model, {**(earlier or {}), **stored})
     except ValidationError as error:
-        faults = [each for each in error.errors() if each["type"] != "missing" or len(each["loc"]) > 1]
-        if earlier is not None or faults:
-            field_error = field_error_of(error, given) if earlier is not None else None
-            path = field_error.path if field_error else faults[0]["loc"]
-            reason = field_error.reason if field_error else faults[0]["msg"]
-            raise Invalid(f"{'.'.join(map(str, [field, *path]))}: {reason}", [field, *path]) from None
+        if earlier is not None:
+            field_error = field_error_of(error, given)
+            raise _invalid([field, *field_error.path], field_error.reason) from None
+        for fault in error.errors():
+            is_missing_field = fault["type"] == "missing" and len(fault["loc"]) <= 1
+            if not is_missing_field:
+                raise _invalid([field, *fault["loc"]], fault["msg"]) from None
     return stored
 
 
-def require_settable(definition: "Definition", mode: str, parameters: Mapping[str, Any]) -> None:
-    """Raise `Invalid` unless a client may give a mode these parameters, which would hide the agent's own values.
+def require_settable(definition: Definition, mode: str, parameters: Mapping[str, Any]) -> None:
+    """Raise `Invalid` unless a client may give these parameters to a mode.
 
-    It may give those that the handler asks for and the agent has no value for, and the fields of `client_context`.
+    Mode parameters hide the agent's own context values. A client may therefore give only the fields of
+    `client_context`, and keys that the mode's handler asks for and that the agent has no value or provider for.
     """
     asked = {marker.key for _, marker in definition.modes[mode].injected.values()}
     free = asked - definition.context.keys() - definition.providers.keys()
     others = {key: value for key, value in parameters.items() if key not in free}
-    for key in others.keys() - (definition.client_context.model_fields if definition.client_context else ()):
-        raise Invalid(
-            f"A client cannot give the mode {mode} the parameter {short_repr(key)}. It can give the fields of "
-            "client_context, and what the handler asks for with Context() if the agent has no such value of its own",
-            ["parameters", key],
-        )
+    allowed = _field_names(definition.client_context)
+    for key in others:
+        if key not in allowed:
+            raise Invalid(
+                f"A client cannot give the mode {mode} the parameter {short_repr(key)}. It can give the fields of "
+                "client_context, and what the handler asks for with Context() if the agent has no such value of its "
+                "own",
+                ["parameters", key],
+            )
     from_client(definition.client_context, others, field="parameters")
 
 
 def client_values(model: type[BaseModel] | None, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A client's context as Python values, with the model's defaults."""
-    return dict(model.model_validate_json(pydantic_core.to_json(stored), by_name=True)) if model else {}
+    """Return a client's stored context as Python values, with the model's defaults. Raise `ValidationError`."""
+    if model is None:
+        return {}
+    return dict(model.model_validate_json(pydantic_core.to_json(stored), by_name=True))
+
+
+def _field_names(model: type[BaseModel] | None) -> list[str]:
+    return list(model.model_fields) if model else []
+
+
+def _invalid(path: Sequence[Any], reason: str) -> Invalid:
+    return Invalid(f"{'.'.join(map(str, path))}: {reason}", path)

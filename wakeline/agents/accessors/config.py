@@ -1,34 +1,35 @@
-"""TODO."""
+"""`agent.config`: an agent's settings."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic
 
 from wakeline.agents.define.settings import _PROVIDERS, SETTINGS, checked
 from wakeline.agents.env import assignments
+from wakeline.agents.env.env import AgentEnv, AgentT
 from wakeline.agents.env.scopes import Scope
 
-if TYPE_CHECKING:
-    from wakeline.agents.agent import Agent
-    from wakeline.agents.env.env import AgentEnv
 
+class AgentConfig(Mapping[str, Any], Generic[AgentT]):
+    """An agent's settings, which can be read and assigned as items or as attributes.
 
-class AgentConfig(Mapping[str, Any]):
-    """The settings in force, as items or attributes: those of scopes, the turn, the thread, then the agent's own."""
+    A setting comes from the first of these that has it: the open scopes, the turn, the thread's config, the agent.
+    """
 
-    _env: "AgentEnv"
+    _env: AgentEnv[AgentT]
 
-    def __init__(self, env: "AgentEnv") -> None:
+    def __init__(self, env: AgentEnv[AgentT]) -> None:
         object.__setattr__(self, "_env", env)
 
-    def __call__(self, **settings: Any) -> "Scope[Agent]":
-        """Other settings for a block."""
+    def __call__(self, **settings: Any) -> Scope[AgentT]:
+        """Override settings for the length of a `with` block."""
         return self._env.scope("config", checked(settings))
 
     def __getitem__(self, name: str) -> Any:
         return self._env.config[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        [self._env.definition.config, *self._env.scoped("config")][-1].update(checked({name: value}))
+        layers = [self._env.definition.config, *self._env.scoped("config")]
+        layers[-1].update(checked({name: value}))
         assignments.record(self._env, name, value, config=True)
 
     def __getattr__(self, name: str) -> Any:

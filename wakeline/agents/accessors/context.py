@@ -1,41 +1,43 @@
-"""The values that `Context("key")` and the instructions draw on."""
+"""`agent.context`: the values that `Context("key")` and the instructions draw on."""
 
 from collections.abc import Iterator, MutableMapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic
 
 from wakeline.agents.env import assignments
+from wakeline.agents.env.env import AgentEnv, AgentT
 from wakeline.agents.env.scopes import Scope
 from wakeline.errors import DefinitionError
 from wakeline.tools.injection import Lazy, MissingContext
 
-if TYPE_CHECKING:
-    from wakeline.agents.agent import Agent
-    from wakeline.agents.env.env import AgentEnv
 
+class AgentContext(MutableMapping[str, Any], Generic[AgentT]):
+    """An agent's context values, by key.
 
-class AgentContext(MutableMapping[str, Any]):
-    """Layers, innermost first: scopes, mode parameters, the turn, the thread, `Agent(context=...)`, providers.
+    A value comes from the first of these that has it: the open scopes, the modes' parameters, the turn, the thread,
+    `Agent(context=...)`, the defaults of `client_context`, the providers.
 
-    A value that is set inside a scope lasts as long as that scope, one that is set in a turn lasts for the turn, and
-    any other is the agent's own.
+    An assignment inside a scope lasts as long as that scope. Elsewhere in a turn it lasts for the turn, and outside a
+    turn it changes the agent's own context.
     """
 
-    def __init__(self, env: "AgentEnv") -> None:
+    def __init__(self, env: AgentEnv[AgentT]) -> None:
         self._env = env
 
-    def __call__(self, **values: Any) -> "Scope[Agent]":
-        """Other values for a block."""
+    def __call__(self, **values: Any) -> Scope[AgentT]:
+        """Add or override context values for the length of a `with` block."""
         return self._env.scope("context", values)
 
     async def resolve(self, key: str) -> Any:
-        """A value, even one whose provider has to be awaited."""
-        value = self._found(key)
+        """Return a context value. Unlike `context[key]`, this also works if the value's provider is async."""
+        value = self._look_up(key)
         return await value.make() if isinstance(value, Lazy) else value
 
     def __getitem__(self, key: str) -> Any:
-        if not isinstance(value := self._found(key), Lazy):
+        value = self._look_up(key)
+        if not isinstance(value, Lazy):
             return value
         if not value.is_async:
+            # A sync provider is called through a coroutine too. Unless it suspends, one `send` runs it to its end.
             resolving = self.resolve(key)
             try:
                 resolving.send(None)
@@ -44,8 +46,9 @@ class AgentContext(MutableMapping[str, Any]):
             resolving.close()
         raise DefinitionError(f'The provider of {key} has to be awaited. Use Context("{key}") or context.resolve()')
 
-    def _found(self, key: str) -> Any:
-        if key not in (values := self._env.context):
+    def _look_up(self, key: str) -> Any:
+        values = self._env.context
+        if key not in values:
             raise MissingContext(f"The agent's context has no value {key!r}")
         return values[key]
 

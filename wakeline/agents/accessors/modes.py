@@ -1,33 +1,32 @@
-"""Handlers that run in place of a plain call."""
+"""`agent.modes`: registering the handlers that take charge of a turn, and switching between them."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import pydantic_core
 
+from wakeline.agents.env.env import AgentEnv
 from wakeline.entities.codec.validation import short_repr
 from wakeline.errors import DefinitionError, Invalid, NotFound
 from wakeline.records import log
 from wakeline.records.text import plain_json, require_size
 from wakeline.tools.injection import Signature
 
-if TYPE_CHECKING:
-    from wakeline.agents.env.env import AgentEnv
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Modes:
-    """An agent's modes, and its thread's stack of them. Iterating gives the names of all that it has."""
+    """An agent's registered modes, and the stack of modes that its thread is in. Iterate it for all their names."""
 
-    def __init__(self, env: "AgentEnv") -> None:
-        self._env, self._handlers = env, env.definition.modes
+    def __init__(self, env: AgentEnv) -> None:
+        self._env = env
+        self._handlers = env.definition.modes
 
     def __call__(self, name: str) -> Callable[[F], F]:
-        """Register a mode's handler, which returns the answer, or None to have the agent carry on as usual.
+        """Register a mode's handler. The handler returns the turn's answer, or None to let the model answer as usual.
 
-        After an approval or a crash it runs again from its top. What it had done through the agent then gives its
-        recorded result, so it must do the same things in the same order.
+        After an approval or a crash, the handler runs again from its top. Each thing that it had already done through
+        the agent then returns its recorded result, so the handler must do the same things in the same order.
         """
         if not (isinstance(name, str) and name):
             raise DefinitionError('Name the mode, as in @agent.modes("research")')
@@ -45,25 +44,26 @@ class Modes:
 
     @property
     def stack(self) -> list[str]:
-        """The modes that the thread is in. The last is on top."""
-        modes = run.modes if (run := self._env.run) else self._env.conversation.projection.settings.modes
-        return [each.mode for each in modes]
+        """The names of the modes that the thread is in, from the bottom of the stack to its top."""
+        if run := self._env.run:
+            return [each.mode for each in run.modes]
+        return [each.mode for each in self._env.conversation.projection.settings.modes]
 
     async def enter(self, name: str, /, **parameters: Any) -> None:
-        """Put a mode on top. Its handler, and the tools under it, get the parameters through `Context("name")`."""
+        """Put a mode on top of the stack. Its handler and tools read each parameter with `Context("key")`."""
         await self._switch(name, self._checked(name, parameters))
 
     async def exit(self) -> None:
-        """Leave the mode that is on top, if there is one."""
+        """Leave the mode that is on top of the stack, if the thread is in any."""
         await self._switch(None, {})
 
     def schedule(self, name: str | None, /, **parameters: Any) -> None:
-        """At the next call, put this mode in the place of the one on top. None only leaves that one."""
+        """Replace the top mode with the named mode when the next call starts. With None, only leave the top mode."""
         record = log.ModeScheduled(mode=name, parameters=self._checked(name, parameters))
         self._env.on_loop(lambda: self._env.writer.note("mode", record))
 
     def _checked(self, name: str | None, parameters: Any) -> dict[str, Any]:
-        """A mode's parameters as they are stored. Raises `NotFound` or `Invalid`."""
+        """Return a mode's parameters as stored. Raise `NotFound` for an unknown mode, or `Invalid` for bad values."""
         if name is not None and name not in self._handlers:
             raise NotFound(f"There is no mode {short_repr(name)}. The modes are: {', '.join(self._handlers) or 'none'}")
         if not isinstance(parameters, dict):
@@ -73,7 +73,10 @@ class Modes:
         return stored
 
     async def _switch(self, name: str | None, parameters: dict[str, Any]) -> None:
-        writer, settings = self._env.writer, (await self._env.conversation.open()).projection.settings
+        """Enter a mode, or with None leave the top mode, and write that to the thread log at once."""
+        writer = self._env.writer
+        thread_log = await self._env.conversation.open()
+        settings = thread_log.projection.settings
         writer.note("mode", *settings.switching(name, parameters, replacing=False))
         await writer.flush()
 

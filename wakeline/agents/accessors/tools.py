@@ -1,8 +1,9 @@
-"""An agent's tools, as scopes and the thread's config leave them."""
+"""`agent.tools`: an agent's tools, as the thread's config and the open scopes have changed them."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import Any, Generic, Literal, Unpack
 
+from wakeline.agents.env.env import AgentEnv, AgentT
 from wakeline.agents.env.scopes import Scope
 from wakeline.errors import DefinitionError
 from wakeline.registry.registry import EntityRegistry
@@ -10,27 +11,24 @@ from wakeline.tools.define.tool import Options, Tool
 from wakeline.tools.mcp.toolset import MCPTools
 from wakeline.tools.registry import CallableRegistry, ToolSource
 
-if TYPE_CHECKING:
-    from wakeline.agents.agent import Agent
-    from wakeline.agents.env.env import AgentEnv
-
 Tools = dict[str, Tool[..., Any]]
 
 
-class AgentTools(CallableRegistry):
+class AgentTools(CallableRegistry, Generic[AgentT]):
     """The tools that the model is offered, by name."""
 
-    def __init__(self, env: "AgentEnv") -> None:
+    def __init__(self, env: AgentEnv[AgentT]) -> None:
         self._env = env
 
     @property
     def entities(self) -> EntityRegistry:  # type: ignore[override]
-        """The data that they work on."""
+        """The registry of the data that the tools work on."""
         return self._env.entities
 
     @property
     def _tools(self) -> Tools:  # type: ignore[override]
-        tools, enabled = self._env.definition.tools._tools, self._env.config.get("enabled_tools")
+        tools = self._env.definition.tools._tools
+        enabled = self._env.config.get("enabled_tools")
         if enabled is not None:
             tools = {name: each for name, each in tools.items() if name in enabled}
         for _, change in self._env.scoped("tools"):
@@ -39,28 +37,29 @@ class AgentTools(CallableRegistry):
 
     @property
     def _registries(self) -> list[CallableRegistry]:
+        """The agent's own tool registry, and the registry of each open scope."""
         return [self._env.definition.tools, *(given for given, _ in self._env.scoped("tools"))]
 
     @property
     def _servers(self) -> list[MCPTools]:  # type: ignore[override]
-        """The MCP servers among them."""
+        """The MCP servers of the agent and of its open scopes."""
         return [server for each in self._registries for server in each._servers]
 
     async def connect(self) -> None:
-        """Add the tools of the MCP servers."""
-        for each in self._registries:
-            await each.connect()
+        """Connect to the MCP servers of the agent and of its open scopes, and add their tools."""
+        for registry in self._registries:
+            await registry.connect()
 
     def add(self, source: ToolSource) -> None:
-        """Give the agent a tool or an MCP server for good."""
+        """Add a tool or an MCP server to the agent. It stays after any open scope has ended."""
         if isinstance(source, MCPTools):
             self._env.definition.tools.add(source)
         else:
             super().add(source)
 
     def register(self, name: str, function: Callable[..., Any], /, **options: Unpack[Options]) -> Tool[..., Any]:
-        """Give the agent one more tool for good. Raises `DefinitionError`."""
-        return self._env.usable(self._env.definition.tools.register(name, function, **options))
+        """Add a tool under a name. It stays after any open scope has ended. Raises `DefinitionError`."""
+        return self._env.prepare_tool(self._env.definition.tools.register(name, function, **options))
 
     def __call__(
         self,
@@ -68,8 +67,12 @@ class AgentTools(CallableRegistry):
         *,
         mode: Literal["replace", "append", "filter"] = "replace",
         filter_fn: Callable[[str, Tool[..., Any]], bool] | None = None,
-    ) -> "Scope[Agent]":
-        """For a block: only these tools, these as well, or those that `filter_fn` keeps."""
+    ) -> Scope[AgentT]:
+        """Change the agent's tools for the length of a `with` block.
+
+        The mode "replace" offers only `tools`, "append" offers them as well, and "filter" keeps the tools for which
+        `filter_fn(name, tool)` is true.
+        """
         if isinstance(tools, str) or not isinstance(tools, Iterable):
             raise DefinitionError('Give a list, even of one, and the mode by name: agent.tools([f], mode="append")')
         if mode not in ("replace", "append", "filter") or (mode == "filter") != (filter_fn is not None):
@@ -77,12 +80,14 @@ class AgentTools(CallableRegistry):
                 'Write agent.tools(mode="filter", filter_fn=...), or mode="append" or "replace" with tools=[...]'
             )
         given = CallableRegistry(tools)
-        for each in given.values():
-            self._env.usable(each)
+        for tool in given.values():
+            self._env.prepare_tool(tool)
 
         def change(outer: Tools) -> Tools:
             if filter_fn:
                 return {name: each for name, each in outer.items() if filter_fn(name, each)}
-            return {**outer, **given} if mode == "append" else dict(given)
+            if mode == "append":
+                return {**outer, **given}
+            return dict(given)
 
         return self._env.scope("tools", (given, change))

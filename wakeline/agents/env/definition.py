@@ -1,7 +1,8 @@
-"""What an agent is made with, apart from any conversation."""
+"""`Definition`: the parts of an agent that do not depend on any conversation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -15,13 +16,12 @@ from wakeline.records.text import plain_copy
 from wakeline.tools.injection import Signature
 from wakeline.tools.registry import CallableRegistry
 
-if TYPE_CHECKING:
-    from wakeline.agents.step.drivers import DriverFactory
+StateSaving = Literal["explicit", "implicit"]
 
 
 @dataclass(slots=True, kw_only=True)
 class Definition:
-    """An agent's own settings and code."""
+    """The arguments that an agent was made with, and the functions that were registered on it since."""
 
     config: dict[str, Any]
     context: dict[str, Any]
@@ -29,38 +29,38 @@ class Definition:
     tools: CallableRegistry
     model: LanguageModel
     components: tuple[AgentComponent, ...]
-    driver: "DriverFactory"
+    driver: Callable[[CallableRegistry, Any], Any]
+    """A `DriverFactory`, which makes a driver from the tools and the executor. Those types lie in a higher layer."""
     policy: ErrorPolicy
-    state_saving: "StateSaving | None"
+    state_saving: StateSaving | None
     given_entities: bool
-    """Whether its registry is the user's, and so meant to be shared, and not one in memory that came with it."""
+    """Whether the user passed `entities=`. Such a registry is shared between requests, and the default one is not."""
     imposes_driver: bool = False
-    """Whether its sub-agents, at any depth, use its driver in place of their own."""
+    """Whether the agent's sub-agents, at any depth, use this driver in place of their own."""
     hooks: Hooks = field(default_factory=Hooks)
     routes: list[Route] = field(default_factory=list)
     modes: dict[str, Signature] = field(default_factory=dict)
     providers: dict[str, Signature] = field(default_factory=dict)
 
     def check(self, name: str) -> None:
-        """Raise `DefinitionError` for a part of the wrong kind."""
+        """Raise `DefinitionError`, naming the agent, if an argument of `Agent(...)` has the wrong type or value."""
         if not callable(self.driver):
             raise DefinitionError(f"{name}: driver must be a class or function that takes the tools and the executor")
         if not isinstance(self.policy, ErrorPolicy):
             raise DefinitionError(f'{name}: error_policy must be like ErrorPolicy(tool="stop"), not {self.policy!r}')
         if self.state_saving not in (None, "explicit", "implicit"):
             raise DefinitionError(f'{name}: state_saving must be "explicit" or "implicit", not {self.state_saving!r}')
-        if (model := self.client_context) is not None and not (
-            isinstance(model, type) and issubclass(model, BaseModel)
-        ):
+        model = self.client_context
+        if model is not None and not (isinstance(model, type) and issubclass(model, BaseModel)):
             raise DefinitionError(f"{name}: client_context must be a Pydantic model class, not {model!r}")
-        for each in self.components:
-            if not isinstance(each, AgentComponent):
+        for component in self.components:
+            if not isinstance(component, AgentComponent):
                 raise DefinitionError(
-                    f"{name}: {each!r} is no component. Give an instance of an AgentComponent subclass"
+                    f"{name}: {component!r} is no component. Give an instance of an AgentComponent subclass"
                 )
 
     def copy(self) -> "Definition":
-        """One that can be changed apart from this."""
+        """Return a copy whose settings, context, tools and handlers can be changed without affecting this one."""
         return replace(
             self,
             config=dict(self.config),
@@ -70,6 +70,3 @@ class Definition:
             modes=dict(self.modes),
             providers=dict(self.providers),
         )
-
-
-StateSaving = Literal["explicit", "implicit"]

@@ -1,164 +1,218 @@
-"""An agent as it stands in this task: its definition, under its thread's settings and the open scopes."""
+"""`AgentEnv`: an agent's definition, overlaid with its thread's settings and the scopes of the running task."""
 
 import asyncio
 import itertools
 import os
+from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Generic, Protocol
 
-from wakeline.agents.accessors.context import AgentContext
-from wakeline.agents.accessors.thread_state import StateManager, ThreadContext
-from wakeline.agents.accessors.tools import AgentTools
+from typing_extensions import TypeVar
+
 from wakeline.agents.define.instructions import rendered
 from wakeline.agents.define.settings import model_settings
 from wakeline.agents.define.state import require_usage
-from wakeline.agents.env.assignments import LostModel
 from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.env.definition import Definition
-from wakeline.agents.env.scopes import Kind, Layer, Scope, layered, layers_of
+from wakeline.agents.env.lost_values import LostModel
+from wakeline.agents.env.scopes import Kind, Layer, Scope, layered, layers_of, values_of
+from wakeline.agents.env.thread_writer import RunningTurn, ThreadWriter
 from wakeline.agents.model import LanguageModel, ToolSpec
 from wakeline.errors import DefinitionError, ModelError
+from wakeline.records import log
 from wakeline.records.messages import Message, Reply
-from wakeline.records.principal import Principal
 from wakeline.records.text import plain_copy
-from wakeline.registry.edit.unit_of_work import Entities
 from wakeline.registry.registry import EntityRegistry, registry_on
 from wakeline.telemetry import span
 from wakeline.tools.call.call import INJECTED
 from wakeline.tools.define.tool import Tool
 from wakeline.tools.injection import Injectables, Lazy
-
-if TYPE_CHECKING:
-    from wakeline.agents.agent import Agent
-    from wakeline.agents.turn.turn_run import TurnRun
+from wakeline.tools.registry import CallableRegistry
 
 T = TypeVar("T")
+AgentT = TypeVar("AgentT", default=Any)
+"""The agent's class. It is a type variable because `Agent` lies in a higher layer than the code that hands it out."""
 
 
 @dataclass(frozen=True, slots=True)
 class TurnContext:
-    """Where in a turn some code runs."""
+    """A mark on a task that says which turn the task belongs to. The tasks that it starts inherit the mark."""
 
-    run: "TurnRun"
-    in_handler: bool = False
-    """In a mode's handler itself, and not in a step or an event handler."""
+    env: "AgentEnv"
+    run: RunningTurn
+    in_handler: bool
+    """Whether the task runs a mode's handler itself, rather than a step or an event handler."""
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
 
 
-@dataclass(eq=False)
-class AgentEnv:
-    """Answers what is in force now. Nothing here is kept from one question to the next."""
+def turn_contexts() -> list[TurnContext]:
+    """Return the turn contexts of the running task, for all agents, outermost first."""
+    return values_of("turn")
 
-    agent: "Agent"
+
+class StateSaver(Protocol):
+    """The part of `StateManager` that a step uses."""
+
+    async def _save_all(self) -> list[log.LogRecord]:
+        """Save the changed states of other threads, and return the records that would save this thread's state."""
+
+
+@dataclass(eq=False)
+class AgentEnv(ABC, Generic[AgentT]):
+    """An object that works out which config, context and model apply to one agent in the running task.
+
+    It caches no answer, because each task may have other scopes open. The abstract members are built from accessors,
+    which lie in a higher layer, so `EnvWithAccessors` in `accessors/injectables.py` supplies them.
+    """
+
+    agent: AgentT
     definition: Definition
     conversation: Conversation
     key: object = field(default_factory=object)
-    """Whose scopes apply. A turn's copy shares it with the prototype, so that code which names either finds both."""
+    """The owner of this agent's scopes. A turn's copy has its original's key, so a scope on either holds for both."""
     stands_for: tuple[object, ...] = ()
-    """For a fork or a sub-agent, the keys of the agents that it comes from. In its turns, naming one means it."""
+    """The keys of the agents that this agent was copied from. In its turns, code that names them acts on it."""
     inherited: Sequence[Layer] = ()
+    """For a fork, the scopes that were open when it was made."""
     default_model: LanguageModel | None = None
-    plain: bool = False
-    """Whether it was forked inside a mode's handler, which its calls are not to enter again."""
+    """The model to use if neither the agent nor its config names a model."""
+    skips_mode_handler: bool = False
+    """Whether the agent was forked inside a turn. Its calls then skip the mode's handler, which might fork again."""
     parent_turn_ids: tuple[str, ...] = ()
-    """For a sub-agent, the turns above it, outermost first."""
+    """For a sub-agent, the ids of the turns that called it, outermost first."""
 
-    def __post_init__(self) -> None:
-        self.states = StateManager(self)
+    @property
+    @abstractmethod
+    def tools(self) -> CallableRegistry:
+        """The tools in force."""
 
-    def scope(self, kind: Kind, value: Any) -> "Scope[Agent]":
-        """One more layer, for a user's block."""
+    @property
+    @abstractmethod
+    def states(self) -> StateSaver:
+        """The agent's `StateManager`."""
+
+    @property
+    @abstractmethod
+    def injectable_types(self) -> list[type]:
+        """The types that any of the agent's functions can ask for with `Context()`."""
+
+    @property
+    @abstractmethod
+    def injectables(self) -> Injectables:
+        """The objects and context values that `Context()` can inject in the running task."""
+
+    def scope(self, kind: Kind, value: Any) -> Scope[AgentT]:
+        """Return a `Scope` that adds a layer to this agent for the length of a `with` block."""
         return Scope(self.agent, layered(self.key, kind, value))
 
     def scoped(self, kind: Kind) -> list[Any]:
-        """What the open scopes of a kind set, outermost first."""
+        """Return the values of this agent's open scopes of one kind, outermost first."""
         return [layer.value for layer in (*self.inherited, *layers_of(self.key)) if layer.kind == kind]
 
-    def placed(self, place: TurnContext) -> AbstractContextManager[None]:
-        """Say of a block where it runs."""
-        return layered(self.key, "place", place)
+    def in_turn(self, run: RunningTurn, *, in_handler: bool = False) -> AbstractContextManager[None]:
+        """Mark a block, and the tasks that it starts, as part of a turn."""
+        return layered(self.key, "turn", TurnContext(self, run, in_handler))
 
     @property
-    def place(self) -> TurnContext | None:
-        """Where this task runs, if it was started by a turn."""
-        places: list[TurnContext] = self.scoped("place")
-        return places[-1] if places else None
+    def turn_context(self) -> TurnContext | None:
+        """The running task's innermost turn context for this agent. It remains after that turn has ended."""
+        contexts: list[TurnContext] = self.scoped("turn")
+        return contexts[-1] if contexts else None
 
     @property
-    def run(self) -> "TurnRun | None":
-        """The turn that this task is part of, while that is held."""
-        return place.run if (place := self.place) and not place.run.closed else None
+    def run(self) -> RunningTurn | None:
+        """The turn that the running task is part of, or None if there is no such turn or it is closed."""
+        turn_context = self.turn_context
+        if turn_context is None or turn_context.run.closed:
+            return None
+        return turn_context.run
 
     def on_loop(self, function: Callable[[], T]) -> T:
-        """Call a function on the turn's event loop, even from the thread of a sync tool."""
-        if (place := self.place) is None or asyncio._get_running_loop() is place.loop:
+        """Call a function on the turn's event loop and return its result, even from the thread of a sync tool."""
+        turn_context = self.turn_context
+        if turn_context is None or asyncio._get_running_loop() is turn_context.loop:
             return function()
 
         async def call() -> T:
             return function()
 
-        return asyncio.run_coroutine_threadsafe(call(), place.loop).result()
+        return asyncio.run_coroutine_threadsafe(call(), turn_context.loop).result()
 
     @property
-    def writer(self) -> "TurnRun | Conversation":
-        """What this task's changes to the thread go through."""
+    def writer(self) -> ThreadWriter:
+        """The object that takes the running task's changes to the thread: its turn, or else the conversation."""
         return self.run or self.conversation
 
     @property
     def entities(self) -> EntityRegistry:
-        """A registry on the thread's data. What it commits in a turn is part of that turn."""
-        return registry_on(self.conversation.view, run.commit) if (run := self.run) else self.conversation.entities
+        """A registry on the thread's data. During a turn, its commits count as part of that turn."""
+        if run := self.run:
+            return registry_on(self.conversation.view, run.commit)
+        return self.conversation.entities
 
     @property
     def config(self) -> dict[str, Any]:
-        """The settings in force."""
-        thread = self.conversation.projection.settings.config
-        config = self.definition.config | {n: v for n in thread.__slots__ if (v := getattr(thread, n)) is not None}
+        """The settings in force: the agent's own, overridden by the thread's config and then by the open scopes."""
+        config = dict(self.definition.config)
+        thread_config = self.conversation.projection.settings.config
+        for name in thread_config.__slots__:
+            if (value := getattr(thread_config, name)) is not None:
+                config[name] = value
         for layer in self.scoped("config"):
             config |= layer
         return config
 
     @property
     def context(self) -> Mapping[str, Any]:
-        """The context's values, with those of providers as `Lazy`."""
-        place, providers = self.place, self.definition.providers
-        modes = (*place.run.modes, *place.run.turn.modes) if place else self.conversation.projection.settings.modes
+        """The context values in force. A provider's value is a `Lazy`, so the provider runs only if it is asked for."""
+        if turn_context := self.turn_context:
+            run = turn_context.run
+            # The modes in which the turn started come last, so their parameters win even if the handler has left them.
+            modes = (*run.modes, *run.turn.modes)
+            turn_values, client_defaults = run.context, run.context_defaults
+        else:
+            modes = self.conversation.projection.settings.modes
+            turn_values, client_defaults = {}, {}
+        providers = self.definition.providers
         return ChainMap(
             *reversed(self.scoped("context")),
             *(plain_copy(mode.parameters) for mode in reversed(modes)),
-            place.run.context if place else {},
+            turn_values,
             self.definition.context,
-            place.run.context_defaults if place else {},
-            {key: Lazy(partial(self._provided, key), each.is_async) for key, each in providers.items()},
+            client_defaults,
+            {key: Lazy(partial(self._run_provider, key), provider.is_async) for key, provider in providers.items()},
         )
 
     @property
     def innermost_context(self) -> dict[str, Any]:
-        """The layer that a value is set in."""
+        """The dict that `agent.context[key] = value` writes to: the innermost scope's, the turn's or the agent's."""
         scopes: list[dict[str, Any]] = self.scoped("context")
-        return scopes[-1] if scopes else run.context if (run := self.run) else self.definition.context
+        if scopes:
+            return scopes[-1]
+        if run := self.run:
+            return run.context
+        return self.definition.context
 
-    async def _provided(self, key: str) -> Any:
-        if key in (chain := self.scoped("providing")):
+    async def _run_provider(self, key: str) -> Any:
+        """Return the value from a context provider. Raise `DefinitionError` if providers need each other."""
+        chain = self.scoped("providing")
+        if key in chain:
             raise DefinitionError(f"These context providers need each other: {', '.join(chain)}. Break the circle")
         with layered(self.key, "providing", key):
             return await self.definition.providers[key].call(self.injectables)
 
     @property
-    def tools(self) -> AgentTools:
-        """The tools in force."""
-        return AgentTools(self)
-
-    @property
     def model(self) -> LanguageModel:
-        """The model in force."""
-        own, wanted = self.definition.model, self.config.get("model")
+        """The model in force: the config's, else the agent's own, else `default_model`, else `WAKELINE_MODEL`."""
+        own = self.definition.model
+        wanted = self.config.get("model")
         if isinstance(wanted, LostModel):
             return wanted
+        # A subclass of LanguageModel may answer requests itself, so it needs no default.
         if wanted is None and own.model is None and type(own) is LanguageModel:
             if self.default_model:
                 return self.default_model
@@ -166,11 +220,12 @@ class AgentEnv:
         return own._using(wanted) if wanted else own
 
     async def instructions(self) -> str:
-        """The instructions in force, filled in."""
+        """Return the instructions in force, with their template filled in from the context."""
         text: str = self.config.get("instructions") or ""
-        scoped = any("instructions" in layer for layer in self.scoped("config"))
-        from_thread = not scoped and self.conversation.projection.settings.config.instructions is not None
-        return text if from_thread else await rendered(text, self.context)
+        from_scope = any("instructions" in layer for layer in self.scoped("config"))
+        if not from_scope and self.conversation.projection.settings.config.instructions is not None:
+            return text  # A client may have written the thread's instructions, so they are never run as a template.
+        return await rendered(text, self.context)
 
     async def ask(
         self,
@@ -179,11 +234,16 @@ class AgentEnv:
         tools: Sequence[ToolSpec] = (),
         start_text: Callable[[], Callable[[str], None]] | None = None,
     ) -> Reply:
-        """Make a request, again as the error policy says. `start_text` gives what takes each attempt's text."""
-        settings, retries = model_settings(self.config), itertools.count()
+        """Send a request to the model and return its reply, retrying as the agent's error policy allows.
+
+        `start_text` is called before each attempt, and returns the function that receives that attempt's streamed text.
+        """
+        settings = model_settings(self.config)
+        retries = itertools.count()
         while True:
             try:
-                model, on_text = self.model, start_text() if start_text else None
+                model = self.model
+                on_text = start_text() if start_text else None
                 provider, name = model._names
                 with span("model", name, {"gen_ai.provider.name": provider}) as traced:
                     reply = await model.request(instructions, messages, tools, on_text=on_text, settings=settings)
@@ -194,27 +254,16 @@ class AgentEnv:
             except ModelError as error:
                 await asyncio.sleep(self.definition.policy._pause(error, next(retries)))
 
-    @property
-    def injectable_types(self) -> list[type]:
-        """The types that any of the agent's code can ask for."""
-        components = map(type, (self.definition.model, *self.definition.components))
-        return [type(self.agent), AgentContext, Entities, Principal, StateManager, ThreadContext, *components]
+    def prepare_tool(self, tool: Tool[..., Any]) -> Tool[..., Any]:
+        """Add a tool's entity classes to the catalog, and return the tool.
 
-    def usable(self, tool: Tool[..., Any]) -> Tool[..., Any]:
-        """A tool, once it is known that this agent can run it. Raises `DefinitionError`."""
+        Raise `DefinitionError` if the tool asks for a type that this agent cannot inject.
+        """
         tool._contract.signature.check([*self.injectable_types, *INJECTED])
         self.know(tool._entity_types())
         return tool
 
     def know(self, types: Iterable[Any]) -> None:
-        """Have some entity classes stored and loaded."""
+        """Add entity classes to the conversation's catalog, so that their instances can be stored and loaded."""
         for cls in types:
             self.conversation.view.catalog.add(cls)
-
-    @property
-    def injectables(self) -> Injectables:
-        """What can be injected here."""
-        thread = Lazy(partial(self.states.load_thread_context, self.conversation.thread_id))
-        given = self.agent, AgentContext(self), self.model, self.conversation.view.principal, self.states
-        injectables = Injectables({ThreadContext: thread}, self.context, lambda: self.entities.edit())
-        return injectables.including(*given, *self.definition.components)

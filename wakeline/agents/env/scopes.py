@@ -1,4 +1,4 @@
-"""Settings that hold for a block of one task, and for the tasks that it starts."""
+"""Scopes: values that hold for one block of a task, and for the tasks that the block starts."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -7,13 +7,16 @@ from types import TracebackType
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 T = TypeVar("T")
-Kind = Literal["config", "context", "tools", "hidden", "place", "providing"]
+Kind = Literal["config", "context", "tools", "hidden", "turn", "providing"]
+"""The kinds of layer. "hidden" holds the ids of messages to hide, "turn" a `TurnContext`, and "providing" the key of a
+context provider that is running."""
 
 
 class Layer(NamedTuple):
-    """What one scope sets for one agent."""
+    """The value that one open scope sets for one agent."""
 
     owner: object
+    """The `key` of the agent's env."""
     kind: Kind
     value: Any
 
@@ -22,31 +25,32 @@ _LAYERS: ContextVar[tuple[Layer, ...]] = ContextVar("wakeline_layers", default=(
 
 
 def layers_of(owner: object) -> list[Layer]:
-    """An agent's layers in this task, outermost first."""
+    """Return the layers that the running task has for one agent, outermost first."""
     return [layer for layer in _LAYERS.get() if layer.owner is owner]
 
 
 def values_of(kind: Kind) -> list[Any]:
-    """What the layers of a kind set in this task for any agent, outermost first."""
+    """Return the values of the running task's layers of one kind, for all agents, outermost first."""
     return [layer.value for layer in _LAYERS.get() if layer.kind == kind]
 
 
 @contextmanager
 def layered(owner: object, kind: Kind, value: Any) -> Iterator[None]:
-    """One more layer for the length of a block."""
+    """Add a layer to the running task for the length of a block."""
     before = _LAYERS.get()
     _LAYERS.set((*before, Layer(owner, kind, value)))
     try:
         yield
     finally:
-        _LAYERS.set(before)  # A token could not be used where a generator is finished by another task.
+        _LAYERS.set(before)  # `reset(token)` would fail if another task finishes the generator around this block.
 
 
 class Scope(Generic[T]):
-    """For `with` or `async with`. It gives the agent to use inside it."""
+    """A context manager, for `with` or `async with`, that yields the agent to use inside its block."""
 
     def __init__(self, agent: T, manager: AbstractContextManager[object]) -> None:
-        self._agent, self._manager = agent, manager
+        self._agent = agent
+        self._manager = manager
 
     def __enter__(self) -> T:
         self._manager.__enter__()

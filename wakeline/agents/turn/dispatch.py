@@ -1,4 +1,4 @@
-"""A thread's events for its agent's handlers. They see each once it is stored, in order, as subscribers do."""
+"""Passing a thread's events to its agent's handlers. Like subscribers, handlers get stored events only, in order."""
 
 import asyncio
 import contextvars
@@ -11,56 +11,65 @@ from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.fold.turn import turn_of
 
 BUILT_IN = frozenset(cls.__name__ for cls in log.Event.__subclasses__())
+"""The names of the events that Wakeline itself writes to a thread log."""
 _INTERNAL = {"holder", "request", "shown", "outcome", "calls", "plain", "failed", "external", "masked"}
+"""The fields of log records that handlers are not given."""
 
 
 class Dispatcher:
-    """Follows a transcript in a task of its own, so that a slow handler holds up no step."""
+    """A reader that passes a projection's new events to handlers. It has its own task, so handlers delay no step."""
 
     def __init__(self, routes: Sequence[Route], handle: Callable[[Event], Awaitable[object]], *, lasting: bool) -> None:
-        self._routes, self._handle = routes, handle
-        self.seq = 0
+        self._routes = routes
+        self._handle = handle
         self._lasting = lasting
         """False if each holder of the thread has a dispatcher of its own, which leaves later events to the next."""
-        self._began = 0
+        self._seq = 0
+        """The sequence number of the last record that was passed on or skipped."""
+        self._start_seq = 0
+        """The sequence number at which the previous holder left off."""
         self._task: asyncio.Task[None] | None = None
 
     def begin(self, projection: ThreadProjection) -> None:
-        """Go on from where the last holder of the thread left off."""
-        self._began = projection.handled_seq
-        self.seq = max(self.seq, self._began)
+        """Skip the events that earlier holders of the thread were responsible for."""
+        self._start_seq = projection.handled_seq
+        self._seq = max(self._seq, self._start_seq)
 
     def wake(self, projection: ThreadProjection, context: contextvars.Context | None = None) -> None:
-        """Pass on what is new."""
+        """Start passing new events to the handlers, unless that is under way. They run in `context`, if given."""
         if not self._routes:
-            self.seq = projection.last_seq
+            self._seq = projection.last_seq
         elif self._task is None or self._task.done():
             self._task = asyncio.create_task(self._run(projection), context=context)
 
     async def drain(self) -> None:
-        """Wait for the handlers, unless this is one of them."""
+        """Wait until the handlers have had every event. Return at once in a handler, which would wait for itself."""
         while self._task and not self._task.done() and self not in _handling.get():
             await asyncio.wait([self._task])
 
     def cancel(self) -> None:
-        """Stop the handler that is running."""
+        """Cancel the handler that is running, and stop passing on events until the next `wake`."""
         if self._task:
             self._task.cancel()
 
     async def _run(self, projection: ThreadProjection) -> None:
         _handling.set(_handling.get() | {self})
-        for seq, record in projection.events_after(self.seq):
-            if not self._lasting and self._began < projection.handled_seq < seq:
-                return
-            self.seq, name = seq, type(record).__name__
+        for seq, record in projection.events_after(self._seq):
+            if not self._lasting and self._start_seq < projection.handled_seq < seq:
+                return  # This holder has let go of the thread, so the rest is for the next holder.
+            self._seq = seq
+            name = type(record).__name__
+            # A custom event has been handled already, by the `apply` or `do` that sent it.
             if name != "CustomEvent" and any(route.name == name for route in self._routes):
                 await self._handle(Event(name, _data(projection, record, seq)))
 
 
 _handling = contextvars.ContextVar("wakeline_handling", default=frozenset[Dispatcher]())
+"""The dispatchers whose handlers the running task is part of."""
 
 
 def _data(projection: ThreadProjection, record: log.Event, seq: int) -> dict[str, Any]:
+    """Return the data that handlers get for a built-in event: its public fields, and the objects that its ids name."""
     data = {name: value for name, value in vars(record).items() if name not in _INTERNAL}
     if "call_id" in data:
         data["tool_execution"] = projection.calls[data["call_id"]].execution

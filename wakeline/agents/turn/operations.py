@@ -1,7 +1,8 @@
-"""Running a mode's handler again without doing twice what it has done."""
+"""The operations of a mode's handler: the calls, edits and other things that it does through its agent."""
 
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Encoder, FieldError
@@ -17,44 +18,57 @@ from wakeline.registry.read.view import View
 from wakeline.threads.fold.entries import OperationEntry
 from wakeline.threads.log.turn_writer import TurnWriter
 
-Slot = tuple[int, OperationEntry | None]
-"""The position of an operation, with its record if it was started before."""
+
+class Slot(NamedTuple):
+    """An operation's position among those of its handler, with its log entry if an earlier holder started it."""
+
+    position: int
+    recorded: OperationEntry | None
 
 
-class Replay:
-    """Numbers a handler's operations in the order in which it starts them, and knows those that the log has."""
+class Operations:
+    """A counter that numbers a handler's operations as they start, and matches each with its entry in the log."""
 
     def __init__(self, turn_writer: TurnWriter) -> None:
-        self._log, self._recorded = turn_writer, dict(sorted(turn_writer.turn.operations.items()))
-        self._position = 0
+        self._writer = turn_writer
+        self._recorded = dict(sorted(turn_writer.turn.operations.items()))
+        self._next_position = 0
         self.state = turn_writer.turn.state
-        """The thread's state as the operations that were replayed so far left it."""
+        """The thread's state after the latest operation that was replayed."""
 
-    def next(self, kind: str) -> Slot:
-        """The slot of the operation that is starting."""
-        position, self._position = self._position, self._position + 1
-        if (recorded := self._recorded.pop(position, None)) is None:
-            return position, None
+    def next_slot(self, kind: str) -> Slot:
+        """Return the slot of the operation that is starting. Raise `DefinitionError` if the log has another kind."""
+        position = self._next_position
+        self._next_position += 1
+        recorded = self._recorded.pop(position, None)
+        if recorded is None:
+            return Slot(position, None)
         if recorded.kind != kind:
             raise DefinitionError(
                 f"The mode's handler was run again, and its operation {position + 1} is now {kind} where it was "
                 f"{recorded.kind}. It must do the same each time: read clocks and changing data inside tools"
             )
         self.state = recorded.state
-        return position, recorded
+        return Slot(position, recorded)
 
-    def start(self, position: int, kind: str) -> None:
-        """Record that an operation is done for the first time."""
-        self._log.add(log.OperationStarted(position=position, kind=kind))
+    def record_start(self, position: int, kind: str) -> None:
+        """Record that an operation is starting for the first time."""
+        self._writer.add(log.OperationStarted(position=position, kind=kind))
 
     @property
-    def ahead(self) -> OperationEntry | None:
-        """Until the handler has caught up with the log, the next operation, which knows what it saw at this point."""
-        return next((each for at, each in self._recorded.items() if at >= self._position), None)
+    def upcoming(self) -> OperationEntry | None:
+        """The next recorded operation, or None once the handler has caught up with the log.
+
+        The entry holds the messages and modes that the handler saw at this point when it first ran.
+        """
+        for position, operation in self._recorded.items():
+            if position >= self._next_position:
+                return operation
+        return None
 
 
 def entities_in(calls: Iterable[ToolCall]) -> list[Entity]:
-    """The entities among the Python arguments of some calls."""
+    """Return the entities among the Python arguments of some calls, each once."""
     found: dict[int, Entity] = {}
 
     def stand_in(entity: Entity) -> Node:
@@ -62,18 +76,24 @@ def entities_in(calls: Iterable[ToolCall]) -> list[Entity]:
         return Node("", str(id(entity)), {})
 
     for call in calls:
-        with suppress(FieldError, LimitExceeded):  # The call's step reports those.
+        with suppress(FieldError, LimitExceeded):  # The call's step reports bad arguments.
             Encoder(Catalog(open=True), stand_in).fields(call.arguments)
     return list(found.values())
 
 
-async def committed_before(view: View, edit: OperationEntry, again: Changeset) -> Forest:
-    """The roots that an edit stored, by the lineages that they have in its replay, where new ones have other ids."""
+async def committed_before(view: View, edit: OperationEntry, replayed: Changeset) -> Forest:
+    """Return the roots that a recorded edit stored, keyed by the lineage ids that they have in the replayed changeset.
+
+    An entity that the handler creates gets another id in each run, so the new roots are paired in their order.
+    """
     if edit.commit_id is None:
         return {}
     (commit,) = await commits_by_id(view, [edit.commit_id])
     first = changeset_of(commit, await view.versions(version_ids_of([commit])))
-    made = (root for id, root in first.proposed.items() if id not in first.base and id not in again.proposed)
-    remade = (root for id, root in again.proposed.items() if id not in again.base and id not in first.proposed)
-    pairs = zip(remade, made, strict=False)
-    return {**first.proposed, **{new.lineage_id: old for new, old in pairs if new.type == old.type}}
+    created = [root for id, root in first.proposed.items() if id not in first.base and id not in replayed.proposed]
+    recreated = [root for id, root in replayed.proposed.items() if id not in replayed.base and id not in first.proposed]
+    roots = dict(first.proposed)
+    for new, stored in zip(recreated, created, strict=False):
+        if new.type == stored.type:
+            roots[new.lineage_id] = stored
+    return roots

@@ -1,4 +1,4 @@
-"""Running an agent's turns in this process."""
+"""`ScriptRunner`: running an agent's turns in this process, for `call`, `invoke`, `decide` and `revert`."""
 
 import asyncio
 import logging
@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+from wakeline.agents.accessors.injectables import EnvWithAccessors
 from wakeline.agents.accessors.tools import Tools
 from wakeline.agents.define.events import Event
-from wakeline.agents.env.env import AgentEnv
-from wakeline.agents.env.scopes import values_of
+from wakeline.agents.env.env import turn_contexts
 from wakeline.agents.turn.dispatch import Dispatcher
 from wakeline.agents.turn.turn_run import TurnRun
 from wakeline.entities.merge.conflicts import ConflictPolicy
@@ -29,28 +29,35 @@ from wakeline.threads.log.turn_writer import TurnWriter
 from wakeline.threads.queue import BusyPolicy, cancel_turn, queue_turn
 from wakeline.threads.revert import revert_commit, revert_turn
 from wakeline.tools.call.python_arguments import arguments_to_json, models_to_fields
-from wakeline.tools.define.tool import tool
+from wakeline.tools.define.tool import Tool, tool
 
 logger = logging.getLogger("wakeline")
-_MOST_NESTED = 10
+_MAX_TURN_DEPTH = 10
 
 
 class ScriptRunner:
-    """Starts and steers the turns of one agent's conversation. On a server, the scheduler claims them instead."""
+    """An object that queues, claims and runs the turns of one agent's conversation.
 
-    def __init__(self, env: AgentEnv, handle: Callable[[Event], Awaitable[object]], *, lasting: bool) -> None:
-        self.env, self._conversation = env, env.conversation
+    On a server, resolvers queue the turns and the scheduler claims them, so the server itself calls only `run`.
+    """
+
+    def __init__(self, env: EnvWithAccessors, handle: Callable[[Event], Awaitable[object]], *, lasting: bool) -> None:
+        self.env = env
+        self._conversation = env.conversation
         self._dispatcher = Dispatcher(env.definition.routes, handle, lasting=lasting)
-        self._invoked: Tools = {}
-        """The tools of the latest direct calls, which may have to wait for approval."""
-        self._conversation.flushed = self._dispatch
+        self._direct_tools: Tools = {}
+        """The tools that the latest `invoke` was given as functions, kept in case a call waits for approval."""
+        self._conversation.after_flush = self._dispatch
 
     async def _dispatch(self, projection: ThreadProjection) -> None:
         self._dispatcher.wake(projection)
         await self._dispatcher.drain()
 
     async def run(self, turn_writer: TurnWriter, hand_over: Callable[[], bool] = lambda: False) -> Message | None:
-        """Run a turn that was claimed. Returns its answer if that has more to it than the log keeps."""
+        """Run a claimed turn until it ends or waits, or until `hand_over` returns True between two steps.
+
+        Return the answer of a mode's handler or of a call with an `output_type`. Any other answer is in the log.
+        """
         self._dispatcher.begin(turn_writer.thread_log.projection)
         run = TurnRun(self.env, turn_writer, self._dispatcher, hand_over)
         turn, thread = turn_writer.turn, turn_writer.thread_log.thread
@@ -58,36 +65,40 @@ class ScriptRunner:
             logging_about(tenant=thread.tenant, thread_id=thread.id, turn_id=turn.id),
             span("turn", thread.agent, {"gen_ai.conversation.id": thread.id, "wakeline.turn.id": turn.id}) as traced,
         ):
-            await run.run(self._invoked)
+            answer = await run.run(self._direct_tools)
             traced.outcome = turn.status.value
             logger.info("The turn is %s after %d steps", turn.status.value, len(turn.steps))
         await self._conversation.flush()
-        return run.answer
+        return answer
 
     async def run_open_turns(self) -> Message | None:
-        """Run turns until none is left or one waits, and return what the last did."""
-        answer, thread_log = None, await self._conversation.open()
+        """Run the thread's turns until none is left or one waits, and return the last result of `run`."""
+        answer = None
+        thread_log = await self._conversation.open()
         while turn_writer := await TurnWriter.claim(thread_log, take_over=True):
             answer = await self.run(turn_writer)
         return answer
 
     async def call(self, prompt: str | None, *, plain: bool) -> Message:
-        """Run the loop in the turn that this task is part of, or else in a new one."""
+        """Run the loop in the running task's turn, or else in a new turn. `plain` skips the handler of a mode."""
         if run := self.env.run:
-            await self._conversation.open()  # Its forks are stored before it changes what they read.
+            await self._conversation.open()  # Pending forks are stored first, so that they do not see this call.
             return await run.call(prompt)
-        return (await self._new_turn(prompt, {}, plain=plain or self.env.plain))[1]
+        _, answer = await self._new_turn(prompt, {}, plain=plain or self.env.skips_mode_handler)
+        return answer
 
     async def invoke(self, given: Sequence[tuple[str | Callable[..., Any], Mapping[str, Any]]]) -> list[ToolExecution]:
-        """Make calls in the turn that this task is part of, or else in a turn of their own."""
-        calls, tools = [], Tools()
-        for each, arguments in given:
-            if not isinstance(each, str):
-                known = [it for it in self.env.definition.tools.values() if it.function is each]
-                each = self.env.usable(tool(known[0] if known else each))
-                if tools.setdefault(each.name, each).function != each.function:
-                    raise DefinitionError(f'Two tools are named {each.name}. Give one tool(function, name="...")')
-            name = each if isinstance(each, str) else each.name
+        """Make tool calls in the running task's turn, or else in a new turn, and return their executions."""
+        calls: list[ToolCall] = []
+        tools: Tools = {}
+        for target, arguments in given:
+            if isinstance(target, str):
+                name = target
+            else:
+                direct = self._tool_for(target)
+                name = direct.name
+                if tools.setdefault(name, direct).function != direct.function:
+                    raise DefinitionError(f'Two tools are named {name}. Give one tool(function, name="...")')
             calls.append(ToolCall(name, models_to_fields(arguments, tools.get(name) or self.env.tools.get(name))))
         if not calls:
             return []
@@ -98,40 +109,54 @@ class ScriptRunner:
         turn, _ = await self._new_turn(None, tools, calls=tuple(stored))
         return [self._conversation.projection.calls[call.id].execution for call in turn.steps[0].replies[0].calls]
 
+    def _tool_for(self, function: Callable[..., Any]) -> Tool[..., Any]:
+        """Return the agent's tool for a function, with the options that it was registered with, or else a new tool."""
+        for registered in self.env.definition.tools.values():
+            if registered.function is function:
+                return self.env.prepare_tool(tool(registered))
+        return self.env.prepare_tool(tool(function))
+
     async def decide(
         self, approval: Approval, approve: bool, reason: str | None, arguments: Mapping[str, Any] | None
     ) -> Message:
-        """Decide an approval, and run its turn unless this is one of that turn's own event handlers."""
-        view, edits, inside = self._conversation.view, None, self.env.place is not None
-        async with nullcontext() if inside else self._conversation.turn_lock:
+        """Decide an approval, go on with its turn, and return the turn's answer.
+
+        Called from inside a turn, as by an event handler, this only records the decision and returns an empty message.
+        """
+        view = self._conversation.view
+        in_turn = self.env.turn_context is not None
+        async with nullcontext() if in_turn else self._conversation.turn_lock:
             thread_log = await self._conversation.open()
-            if (entry := thread_log.projection.approvals.get(approval.id)) is None:
+            entry = thread_log.projection.approvals.get(approval.id)
+            if entry is None:
                 raise NotFound(f"This agent has no approval {approval.id}")
+            edits = None
             if approve and arguments is not None:
-                tools = {**self.env.tools, **self._invoked}
+                tools = {**self.env.tools, **self._direct_tools}
                 if isinstance(arguments, Mapping):
                     arguments = models_to_fields(arguments, tools.get(entry.call.call.tool))
-                edits = await edits_of(
-                    entry, await arguments_to_json(arguments, self.env.entities), tools, view, thread_log
-                )
+                as_json = await arguments_to_json(arguments, self.env.entities)
+                edits = await edits_of(entry, as_json, tools, view, thread_log)
             try:
                 await decide_approval(thread_log, entry, view.principal, approve, reason, edits)
             except AlreadyDecided:
-                if entry.approval.status is not ApprovalStatus.EXPIRED:  # That is a rejection, and the turn goes on.
+                # An expired approval counts as a rejection, and the turn goes on.
+                if entry.approval.status is not ApprovalStatus.EXPIRED:
                     raise
-            return Message(Role.ASSISTANT) if inside else await self._see_through(thread_log, entry.call.step.turn)
+            if in_turn:
+                return Message(Role.ASSISTANT)
+            return await self._run_to_answer(thread_log, entry.call.step.turn)
 
     async def revert(self, done: Turn | Commit, policy: ConflictPolicy, dry_run: bool) -> MergeReport:
         """Undo a turn of this conversation, or any commit."""
         await self.env.writer.flush()
-        thread_log, view = await self._conversation.open(), self._conversation.view
+        thread_log = await self._conversation.open()
+        view = self._conversation.view
 
         async def open_thread_log(thread_id: str) -> ThreadLog | None:
-            return (
-                thread_log
-                if thread_id == thread_log.thread.id
-                else await read_thread_log(view.store, view.tenant, thread_id)
-            )
+            if thread_id == thread_log.thread.id:
+                return thread_log
+            return await read_thread_log(view.store, view.tenant, thread_id)
 
         if isinstance(done, Commit):
             report = await revert_commit(view, open_thread_log, done, policy, dry_run)
@@ -143,27 +168,30 @@ class ScriptRunner:
         return report
 
     async def _new_turn(self, prompt: str | None, tools: Tools, **details: Any) -> tuple[TurnEntry, Message]:
-        if self.env.place:
+        """Queue a turn and run it, and return the turn with its answer. `details` go to `queue_turn`."""
+        if self.env.turn_context:
             raise DefinitionError("This code was started by a turn that is over, and cannot start another. Use a mode")
-        if len({place.run for place in values_of("place")}) >= _MOST_NESTED:
+        if len({each.run for each in turn_contexts()}) >= _MAX_TURN_DEPTH:
             raise DefinitionError(
-                f"Turns are nested {_MOST_NESTED} deep. Does a hook or handler call a fork that has it?"
+                f"Turns are nested {_MAX_TURN_DEPTH} deep. Does a hook or handler call a fork that has it?"
             )
         conversation = self._conversation
         async with conversation.turn_lock:
             conversation.note("state", *await self.env.states._save_all())
             await conversation.flush()
-            await expire_approvals(thread_log := await conversation.open())
+            thread_log = await conversation.open()
+            await expire_approvals(thread_log)
             if thread_log.projection.waiting:
                 raise Busy("A turn waits for approval. Pass each of agent.approvals to agent.decide() first")
-            self._invoked = tools
+            self._direct_tools = tools
             # A turn that is still open is from a call that was cancelled or lost its store: nobody waits for it.
             turn = await queue_turn(
                 thread_log, conversation.view.principal, prompt, None, BusyPolicy.INTERRUPT, **details
             )
-            return turn, await self._see_through(thread_log, turn)
+            return turn, await self._run_to_answer(thread_log, turn)
 
-    async def _see_through(self, thread_log: ThreadLog, turn: TurnEntry) -> Message:
+    async def _run_to_answer(self, thread_log: ThreadLog, turn: TurnEntry) -> Message:
+        """Run the open turns, and return the answer of `turn`. Raise `ApprovalNeeded` if it waits, or `TurnFailed`."""
         running = asyncio.create_task(self.run_open_turns())
         try:
             await asyncio.wait([running])  # Not `shield`, which from Python 3.14 logs what is raised after a cancel.

@@ -1,24 +1,27 @@
-"""An agent as another's tool."""
+"""`SubAgent`: an agent that another agent calls as a tool."""
 
 import uuid
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from types import MethodType
-from typing import TYPE_CHECKING, Unpack
+from typing import Generic, Protocol, TypeVar, Unpack
 
+from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.env.env import AgentEnv
+from wakeline.agents.model import LanguageModel
 from wakeline.agents.step.call import Delegate
+from wakeline.agents.turn.script_runner import ScriptRunner
 from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError, ErrorKind, Invalid, NotFound, ToolError
 from wakeline.records import log
 from wakeline.records.executions import Outcome, StopReason, ToolStatus
 from wakeline.records.messages import ToolCall
 from wakeline.records.record import now
-from wakeline.records.text import require_text
+from wakeline.records.text import plain_copy, require_text
 from wakeline.records.threads import Thread
 from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.threads.abort import report_of
-from wakeline.threads.fold.entries import ApprovalEntry
+from wakeline.threads.fold.entries import ApprovalEntry, TurnEntry
 from wakeline.threads.log.thread_log import ThreadLog, catch_up
 from wakeline.threads.log.turn_writer import TurnWriter
 from wakeline.threads.queue import queue_turn
@@ -26,37 +29,47 @@ from wakeline.tools.call.arguments import bind
 from wakeline.tools.call.call import CallSite, failure
 from wakeline.tools.define.tool import Options
 
-if TYPE_CHECKING:
-    from wakeline.agents.agent import Agent
-
 MAX_DEPTH = 8
-RunChild = Callable[[AgentEnv, ThreadLog, str], Awaitable[None]]
-"""Runs the sub-agent's thread, given the agent that calls it and that one's turn."""
+BindCopy = Callable[[Conversation, LanguageModel], ScriptRunner]
+"""A function that copies the sub-agent onto a conversation, with a default model, and returns the copy's runner."""
+
+
+class _Named(Protocol):
+    name: str
+
+
+NamedT = TypeVar("NamedT", bound=_Named)
 
 
 def _ask(agent: object, prompt: str) -> str:
+    # This function gives the tool its signature. It runs only if the tool is called outside a turn.
     raise ToolError("This tool is an agent, and only another agent's turn can call it")
 
 
-class SubAgent(Delegate):
-    """Each call is one turn on a thread of its own, which sees the caller's attachments and works on its data.
+class SubAgent(Delegate, Generic[NamedT]):
+    """A tool that answers each call with one turn of an agent, on a thread of its own.
 
-    That thread's id follows from the call's, so after a crash or an approval the same turn goes on.
+    That child thread has the caller's attachments and works on the caller's data. Its id is derived from the call's id,
+    so the same turn goes on after a crash or an approval.
     """
 
     def __init__(
-        self, agent: "Agent", types: Iterable[type[Entity]], run: RunChild, **options: Unpack[Options]
+        self, agent: NamedT, types: Iterable[type[Entity]], bind_copy: BindCopy, **options: Unpack[Options]
     ) -> None:
-        super().__init__(MethodType(_ask, agent), **options)  # Tools are told apart by their functions.
-        self.agent, self._types, self._run, self.timeout = agent, list(types), run, None
+        # Tools are told apart by their functions, so each agent needs a function of its own.
+        super().__init__(MethodType(_ask, agent), **options)
+        self.agent = agent
+        self.timeout = None
+        self._types = list(types)
+        self._bind_copy = bind_copy
 
-    def _with(self, options: Options) -> "SubAgent":
-        for option in sorted(options.keys() - {"name", "description", "parallel"}):
+    def _with(self, options: Options) -> "SubAgent[NamedT]":
+        if refused := options.keys() - {"name", "description", "parallel"}:
             raise DefinitionError(
-                f"{self.name} is an agent, so it takes name, description and parallel, and not {option}. "
+                f"{self.name} is an agent, so it takes name, description and parallel, and not {min(refused)}. "
                 "Give that to the agent's own tools, and limit its time with Agent(max_seconds=...)"
             )
-        return SubAgent(self.agent, self._types, self._run, **(self._options | options))
+        return SubAgent(self.agent, self._types, self._bind_copy, **(self._options | options))
 
     def _entity_types(self) -> Iterator[type[Entity]]:
         return iter(self._types)
@@ -64,28 +77,54 @@ class SubAgent(Delegate):
     async def delegate(
         self, call: ToolCall, site: CallSite, env: AgentEnv, turn_writer: TurnWriter, decided: ApprovalEntry | None
     ) -> Outcome | ApprovalEntry:
+        """Run the child thread's turn, and return the call's outcome or the approval that the child waits for."""
         try:
-            prompt = (await bind(self, call.arguments, UnitOfWork(site.view), site.handles)).values["prompt"]
+            arguments = await bind(self, call.arguments, UnitOfWork(site.view), site.handles)
+            prompt = arguments.values["prompt"]
             require_text(prompt, "prompt")
         except (Invalid, NotFound) as error:
             return failure(str(error))
         if len(env.parent_turn_ids) == MAX_DEPTH:
             return failure(f"Sub-agents are nested {MAX_DEPTH} deep already. Do this yourself", ErrorKind.TOOL)
-        child = await self._thread(call, turn_writer)
+        child = await self._open_child_thread(call, turn_writer)
         turn = await queue_turn(child, site.view.principal, prompt, call.id)
         if decided and decided.request.relayed:
-            await _pass_down(decided, child, child.projection.approvals[decided.request.relayed[0]])
-        await self._run(env, child, turn_writer.turn.id)
+            await _relay_decision(decided, child, child.projection.approvals[decided.request.relayed[0]])
+        await self._run_child(env, child, turn_writer.turn.id)
         turn_writer.add(report_of(call.id, child))
         if turn.end is None:
             return turn.pending_approvals[0]
-        if turn.stop_reason is not StopReason.COMPLETED:
-            why = turn.end.error or next((s.continuation.message for s in turn.steps[-1:] if s.continuation), None)
-            return failure(f"{self.name} did not finish: {why}. What it had changed stays.", ErrorKind.TOOL)
-        text = turn.answer.text if turn.answer else None
-        return Outcome(ToolStatus.SUCCEEDED, turn.output.output if turn.output else text)
+        return self._outcome_of(turn, turn.end)
 
-    async def _thread(self, call: ToolCall, turn_writer: TurnWriter) -> ThreadLog:
+    async def _run_child(self, caller: AgentEnv, child: ThreadLog, caller_turn_id: str) -> None:
+        """Run the child thread's open turn with a copy of the agent, whose defaults come from the calling agent."""
+        default_model = caller.default_model
+        if default_model is None or not default_model.model:
+            default_model = caller.model
+        runner = self._bind_copy(Conversation.of(caller.conversation.view, child), default_model)
+        runner.env.parent_turn_ids = (*caller.parent_turn_ids, caller_turn_id)
+        definition = runner.env.definition
+        inherited = {key: value for key, value in caller.context.items() if key not in definition.providers}
+        definition.context = plain_copy(inherited) | definition.context
+        definition.state_saving = definition.state_saving or caller.definition.state_saving
+        if caller.definition.imposes_driver:
+            definition.driver = caller.definition.driver
+            definition.imposes_driver = True
+        for tool in definition.tools.values():
+            runner.env.prepare_tool(tool)
+        await runner.run_open_turns()
+
+    def _outcome_of(self, turn: TurnEntry, end: log.TurnFinished) -> Outcome:
+        """Return the call's outcome for a child turn that has ended: its output or answer, or why it stopped short."""
+        if end.stop_reason is not StopReason.COMPLETED:
+            why = end.error or _last_stop_message(turn)
+            return failure(f"{self.name} did not finish: {why}. What it had changed stays.", ErrorKind.TOOL)
+        if turn.output:
+            return Outcome(ToolStatus.SUCCEEDED, turn.output.output)
+        return Outcome(ToolStatus.SUCCEEDED, turn.answer.text if turn.answer else None)
+
+    async def _open_child_thread(self, call: ToolCall, turn_writer: TurnWriter) -> ThreadLog:
+        """Return the log of a call's child thread. The first time, create the thread and link the call to it."""
         parent = turn_writer.thread_log
         thread = Thread(
             tenant=parent.thread.tenant,
@@ -98,7 +137,8 @@ class SubAgent(Delegate):
             attached=[],
             parent_call_id=call.id,
         )
-        child, handles = ThreadLog(parent.store, thread), parent.projection.attachments
+        child = ThreadLog(parent.store, thread)
+        handles = parent.projection.attachments
         await turn_writer.flush()
         if parent.projection.calls[call.id].child is None:
             attached = [log.Attached(handle=handle, lineage_id=id) for handle, id in handles.items()]
@@ -108,16 +148,22 @@ class SubAgent(Delegate):
         return child
 
 
-async def _pass_down(decided: ApprovalEntry, child: ThreadLog, asked: ApprovalEntry) -> None:
-    """Store in the sub-agent's thread what was decided in its caller's."""
-    held = decided.approval
+def _last_stop_message(turn: TurnEntry) -> str | None:
+    if turn.steps and turn.steps[-1].continuation:
+        return turn.steps[-1].continuation.message
+    return None
+
+
+async def _relay_decision(decided: ApprovalEntry, child: ThreadLog, asked: ApprovalEntry) -> None:
+    """Copy a decision from the caller's thread to the child thread's approval, if that is still pending."""
+    decision = decided.approval
     record = log.ApprovalDecided(
         turn_id=asked.call.step.turn.id,
         approval_id=asked.approval.id,
-        status=held.status,
-        decided_by=held.decided_by,
-        reason=held.reason,
+        status=decision.status,
+        decided_by=decision.decided_by,
+        reason=decision.reason,
         arguments=decided.edited_arguments,
-        masked={name: it for name, it in decided.shown_edits.items() if it != decided.edited_arguments[name]},
+        masked={name: shown for name, shown in decided.shown_edits.items() if shown != decided.edited_arguments[name]},
     )
     await child.append(lambda _: [record] if asked.pending else [])

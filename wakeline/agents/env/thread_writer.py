@@ -1,0 +1,75 @@
+"""The protocols through which an agent reads and changes its thread, both within a turn and between turns."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from wakeline.agents.define.tasks import Tasks
+from wakeline.entities.values.node import Forest
+from wakeline.records import log
+from wakeline.records.executions import ToolExecution
+from wakeline.records.messages import Message, ToolCall
+from wakeline.records.threads import ThreadState
+from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.threads.fold.entries import TurnEntry
+from wakeline.threads.fold.history import History
+from wakeline.tools.define.tool import Tool
+
+
+class ThreadWriter(Protocol):
+    """An object that takes an agent's changes to its thread: a `TurnRun` within a turn, and else a `Conversation`."""
+
+    @property
+    def messages(self) -> History:
+        """The thread's messages, including any that are not written yet."""
+
+    @property
+    def versions(self) -> list[History]:
+        """Every version of the thread's messages, oldest first."""
+
+    @property
+    def state(self) -> ThreadState | None:
+        """The thread's state."""
+
+    def append(self, message: Message) -> None:
+        """Add a message to the thread."""
+
+    def restore(self, messages: History) -> None:
+        """Replace the thread's messages with these."""
+
+    def note(self, kind: str, *records: log.LogRecord) -> bool:
+        """Add records that carry no message. Return False if a replay skipped them because the log has them already.
+
+        `kind` names the operation, so that a replay can check that a mode's handler does the same as it did before.
+        """
+
+    async def flush(self) -> None:
+        """Write the changes so far to the thread log."""
+
+
+class RunningTurn(ThreadWriter, Protocol):
+    """The members of `TurnRun` that are reached through `AgentEnv.run`."""
+
+    turn: TurnEntry
+    tasks: Tasks
+    """The background tasks that were started in this turn."""
+    context: dict[str, Any]
+    """The context values that the client gave for the thread or the turn, and any that were assigned in the turn."""
+    context_defaults: dict[str, Any]
+    """The fields of the `client_context` model, defaults included. The agent's own context takes precedence."""
+    closed: bool
+    """Whether this holder has stopped writing the turn. Later changes go to the `Conversation`."""
+
+    @property
+    def modes(self) -> Sequence[log.ModeEntered]:
+        """The thread's stack of modes, from bottom to top."""
+
+    async def commit(
+        self, changeset: Changeset, cause: Cause, beside: Callable[[Forest], list[log.LogRecord]] | None = None
+    ) -> Forest:
+        """Commit edits as part of this turn, and return the stored roots."""
+
+    async def call(self, prompt: str | None) -> Message:
+        """Run the loop within this turn, and return the model's answer."""
+
+    async def invoke(self, calls: Sequence[ToolCall], tools: dict[str, Tool[..., Any]]) -> list[ToolExecution]:
+        """Make tool calls within this turn. The calls can name `tools` as well as the agent's own tools."""
