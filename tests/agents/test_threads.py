@@ -7,7 +7,7 @@ from wakeline import Agent, Context, LanguageModel, Reply
 
 
 class Mirror(LanguageModel):
-    """Answers with what it was asked with."""
+    """A model that answers with a description of the request that it received."""
 
     async def request(self, instructions, messages, tools=(), *, on_text=None, settings=None):
         return Reply(json.dumps([instructions, [each.name for each in tools], settings, [m.text for m in messages]]))

@@ -24,7 +24,7 @@ from wakeline import (
 
 
 class Parrot(LanguageModel):
-    """Answers with its instructions."""
+    """A model that answers with the instructions that it received."""
 
     async def request(self, instructions, messages, tools=(), *, on_text=None, settings=None):
         return Reply(instructions)

@@ -9,7 +9,7 @@ from wakeline import Agent, Context, DefinitionError, Invalid, NotFound, Reply, 
 
 
 def with_modes(*names, tools=(bump, gated), **options):
-    """An agent whose modes answer with their name and their parameter."""
+    """Return an agent whose modes answer with their name and their parameter."""
     agent = playing(obeying, tools, **options)
     for name in names:
 

@@ -8,7 +8,7 @@ from wakeline import Agent, Context, LanguageModel, NotFound, Reply, StateManage
 
 
 class Mirror(LanguageModel):
-    """Answers with what it was asked with."""
+    """A model that answers with a description of the request that it received."""
 
     async def request(self, instructions, messages, tools=(), *, on_text=None, settings=None):
         return Reply(f"{self.model} {instructions} {[each.name for each in tools]} {settings}")

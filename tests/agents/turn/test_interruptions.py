@@ -10,7 +10,7 @@ from wakeline import EntityRegistry, MemoryStore, Reply, StopReason, ToolStatus,
 
 
 class Gate:
-    """Holds up the first task that passes, until it is opened."""
+    """A gate that holds up the first task to reach it, until the test opens the gate."""
 
     def __init__(self):
         self.reached, self.opened, self.passes = asyncio.Event(), asyncio.Event(), 0
@@ -22,7 +22,7 @@ class Gate:
             await self.opened.wait()
 
     async def holding(self, agent):
-        """The task of a turn that has got this far."""
+        """Start a turn, and return its task once the turn has reached the gate."""
         task = asyncio.create_task(agent.call("Go"))
         await asyncio.wait_for(self.reached.wait(), 20)
         return task

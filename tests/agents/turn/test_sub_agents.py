@@ -12,13 +12,13 @@ CALLS = "turns { nodes { steps { nodes { toolExecutions { status childThread { i
 
 
 def family(*tools, **options):
-    """A parent, whose "!kid ..." passes the rest to a sub-agent."""
+    """Return a parent agent that passes the rest of a message "!kid ..." to its sub-agent."""
     kid = playing(obeying, [bump, gated, *tools], name="kid", **options)
     return playing(obeying, [kid.as_tool()])
 
 
 def trapping(trap):
-    """A tool that edits the counter and falls into a trap, and a script that bumps the counter first."""
+    """Return a tool that edits the counter and falls into a trap, and a script that bumps the counter first."""
 
     async def slow(counter: Counter) -> None:
         counter.value += 100
