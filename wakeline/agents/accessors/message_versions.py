@@ -1,6 +1,7 @@
 """`agent.versioning`: the versions of an agent's message list."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from wakeline.agents.env.env import AgentEnv
 from wakeline.errors import NotFound
@@ -21,7 +22,7 @@ class Versioning:
     Entities have a history of their own: see `agent.revert`.
     """
 
-    def __init__(self, env: AgentEnv) -> None:
+    def __init__(self, env: AgentEnv[Any]) -> None:
         self._env = env
 
     @property

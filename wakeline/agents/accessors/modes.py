@@ -18,7 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Modes:
     """An agent's registered modes, and the stack of modes that its thread is in. Iterate it for all their names."""
 
-    def __init__(self, env: AgentEnv) -> None:
+    def __init__(self, env: AgentEnv[Any]) -> None:
         self._env = env
         self._handlers = env.definition.modes
 

@@ -93,7 +93,7 @@ class StateManager:
     saving, a turn keeps each `ThreadContext` that it loads, and saves the state after every step that changed it.
     """
 
-    def __init__(self, env: AgentEnv) -> None:
+    def __init__(self, env: AgentEnv[Any]) -> None:
         self._env = env
         self._loaded: dict[str, _Loaded] = {}
 

@@ -15,7 +15,7 @@ from wakeline.records import log
 from wakeline.records.text import plain_copy, plain_json, require_size, well_formed
 
 
-def record(env: AgentEnv, name: str, value: Any = None, *, config: bool = False, deleted: bool = False) -> None:
+def record(env: AgentEnv[Any], name: str, value: Any = None, *, config: bool = False, deleted: bool = False) -> None:
     """Log an assignment to the context, or with `config` to a setting, if a later holder of the turn would need it."""
     run = env.run
     if run is None or not _needs_record(env, "config" if config else "context"):
@@ -32,7 +32,7 @@ def record(env: AgentEnv, name: str, value: Any = None, *, config: bool = False,
     env.on_loop(partial(run.note, "assignment", assigned))
 
 
-def _needs_record(env: AgentEnv, kind: Kind) -> bool:
+def _needs_record(env: AgentEnv[Any], kind: Kind) -> bool:
     """Return whether an assignment by the running task, which is part of a turn, has to be logged.
 
     An assignment inside the code's own scope ends with that scope, and a mode's handler repeats its own in a replay.
@@ -41,7 +41,7 @@ def _needs_record(env: AgentEnv, kind: Kind) -> bool:
     return innermost.kind == "turn" and not innermost.value.in_handler
 
 
-def restore(env: AgentEnv, assignments: Iterable[log.Assigned]) -> None:
+def restore(env: AgentEnv[Any], assignments: Iterable[log.Assigned]) -> None:
     """Repeat an earlier holder's assignments. Raise `DefinitionError` if a setting other than the model was lost."""
     latest = {(each.config, each.name): each for each in assignments}
     for assigned in latest.values():

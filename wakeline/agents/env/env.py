@@ -33,16 +33,25 @@ from wakeline.tools.define.tool import Tool
 from wakeline.tools.injection import Injectables, Lazy
 from wakeline.tools.registry import CallableRegistry
 
+
+class NamedAgent(Protocol):
+    """The one member of `Agent` that a step needs."""
+
+    name: str
+
+
 T = TypeVar("T")
 AgentT = TypeVar("AgentT", default=Any)
 """The agent's class. It is a type variable because `Agent` lies in a higher layer than the code that hands it out."""
+_EnvAgentT = TypeVar("_EnvAgentT", default=NamedAgent)
+"""The same as `AgentT`, except that a plain `AgentEnv` annotation still knows the type of `agent.name`."""
 
 
 @dataclass(frozen=True, slots=True)
 class TurnContext:
     """A mark on a task that says which turn the task belongs to. The tasks that it starts inherit the mark."""
 
-    env: "AgentEnv"
+    env: "AgentEnv[Any]"
     run: RunningTurn
     in_handler: bool
     """Whether the task runs a mode's handler itself, rather than a step or an event handler."""
@@ -62,14 +71,14 @@ class StateSaver(Protocol):
 
 
 @dataclass(eq=False)
-class AgentEnv(ABC, Generic[AgentT]):
+class AgentEnv(ABC, Generic[_EnvAgentT]):
     """An object that works out which config, context and model apply to one agent in the running task.
 
     It caches no answer, because each task may have other scopes open. The abstract members are built from accessors,
     which lie in a higher layer, so `EnvWithAccessors` in `accessors/injectables.py` supplies them.
     """
 
-    agent: AgentT
+    agent: _EnvAgentT
     definition: Definition
     conversation: Conversation
     key: object = field(default_factory=object)
@@ -105,7 +114,7 @@ class AgentEnv(ABC, Generic[AgentT]):
     def injectables(self) -> Injectables:
         """The objects and context values that `Context()` can inject in the running task."""
 
-    def scope(self, kind: Kind, value: Any) -> Scope[AgentT]:
+    def scope(self, kind: Kind, value: Any) -> Scope[_EnvAgentT]:
         """Return a `Scope` that adds a layer to this agent for the length of a `with` block."""
         return Scope(self.agent, layered(self.key, kind, value))
 

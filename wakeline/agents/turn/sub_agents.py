@@ -4,10 +4,10 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from types import MethodType
-from typing import Generic, Protocol, TypeVar, Unpack
+from typing import Generic, TypeVar, Unpack
 
 from wakeline.agents.env.conversation import Conversation
-from wakeline.agents.env.env import AgentEnv
+from wakeline.agents.env.env import AgentEnv, NamedAgent
 from wakeline.agents.model import LanguageModel
 from wakeline.agents.step.call import Delegate
 from wakeline.agents.turn.script_runner import ScriptRunner
@@ -33,12 +33,7 @@ MAX_DEPTH = 8
 BindCopy = Callable[[Conversation, LanguageModel], ScriptRunner]
 """A function that copies the sub-agent onto a conversation, with a default model, and returns the copy's runner."""
 
-
-class _Named(Protocol):
-    name: str
-
-
-NamedT = TypeVar("NamedT", bound=_Named)
+NamedT = TypeVar("NamedT", bound=NamedAgent)
 
 
 def _ask(agent: object, prompt: str) -> str:
