@@ -1,4 +1,4 @@
-"""Diff and merge for entities that a caller holds."""
+"""The public `diff()` and `merge()`, which work on entity objects and need no store."""
 
 from typing import Generic, NamedTuple, cast
 
@@ -15,14 +15,14 @@ from wakeline.errors import Invalid
 
 
 class MergeResult(NamedTuple, Generic[E]):
-    """A new object with both sides' changes, or None if conflicts stand in the way."""
+    """The result of `merge()`. `entity` is a new object with both sides' changes, or None if conflicts prevent it."""
 
     entity: E | None
     conflicts: list[Conflict]
 
 
-class _Unstored(Decoder):
-    """Builds objects that remember the stored versions that they were edited from, so they can be registered."""
+class _DraftDecoder(Decoder):
+    """A decoder whose objects remember the stored versions that they were edited from, so they can be registered."""
 
     def loaded(self, entity: Entity, identity: Identity) -> None:
         if draft := identity.node:
@@ -31,13 +31,17 @@ class _Unstored(Decoder):
 
 
 def _forest(entity: Entity, catalog: Catalog, before: Forest) -> Forest:
+    """Encode an entity as a forest of one root. A child that stands twice keeps its lineage where `before` has it."""
     require_entity(entity)
     (root,) = with_one_parent([TreeEncoder(catalog, validate=False).node(entity)], before)
     return {root.lineage_id: root}
 
 
 def diff(before: Entity, after: Entity) -> list[Change]:
-    """What changed between two trees. Entities are matched by lineage, so compare a tree with a copy of itself."""
+    """Return the changes between two entities and their children.
+
+    Entities are matched by lineage, so compare an entity with an edited copy of itself.
+    """
     catalog = Catalog(open=True)
     old = _forest(before, catalog, {})
     return diff_trees(old.values(), _forest(after, catalog, old).values(), catalog)
@@ -51,4 +55,7 @@ def merge(base: E, ours: E, theirs: E, on_conflict: ConflictPolicy = ConflictPol
     if not base.lineage_id == ours.lineage_id == theirs.lineage_id:
         raise Invalid("merge takes three versions of one entity: make the edits on base.model_copy(deep=True)")
     roots, conflicts = merge_trees(start, current, incoming, catalog, ConflictPolicy(on_conflict))
-    return MergeResult(cast(E, _Unstored(catalog).entity(roots[base.lineage_id])) if roots else None, conflicts)
+    if not roots:
+        return MergeResult(None, conflicts)
+    merged = _DraftDecoder(catalog).entity(roots[base.lineage_id])
+    return MergeResult(cast(E, merged), conflicts)

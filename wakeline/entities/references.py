@@ -1,4 +1,4 @@
-"""Strings that stand for stored values, such as `@trip.stops[0].city`."""
+"""References: strings such as `@trip.stops[0].city` that stand for stored values."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _STEP = re.compile(r"""\.([\w-]+)|\[(-?[0-9]{1,18})\]|\[("(?:[^"\\]++|\\.)*+")\]
 
 @dataclass(frozen=True, slots=True)
 class Reference:
-    """A handle or an id, and a path from there."""
+    """A parsed `@` reference: the handle or id of an entity, and a path from that entity to a value."""
 
     start: str
     path: Path = ()
@@ -29,7 +29,7 @@ class Reference:
 
 
 def parse_reference(text: str, handles: Container[str]) -> Reference | None:
-    """The reference that the whole of a string spells, if it starts with an id or one of these handles."""
+    """Parse a whole string as an `@` reference. Return None unless it is one, and starts at an id or a known handle."""
     if not text.startswith("@"):
         return None
     if match := UUID.match(text, 1):
@@ -41,75 +41,104 @@ def parse_reference(text: str, handles: Container[str]) -> Reference | None:
     path: list[Segment] = []
     position = match.end()
     while step := _STEP.match(text, position):
-        name, index, quoted, single_quoted = step.groups()
         try:
-            path.append(int(index) if index else json.loads(quoted) if quoted else name or single_quoted)
+            path.append(_segment_of(step))
         except ValueError:
             return None
         position = step.end()
-    return Reference(start, tuple(path)) if position == len(text) else None
+    if position < len(text):
+        return None
+    return Reference(start, tuple(path))
+
+
+def _segment_of(step: re.Match[str]) -> Segment:
+    """Return the path segment that one step of a reference spells. Raise `ValueError` for a bad escape in quotes."""
+    name, index, double_quoted, single_quoted = step.groups()
+    if index:
+        return int(index)
+    if double_quoted:
+        return str(json.loads(double_quoted))
+    return name or single_quoted
 
 
 def unescaped(text: str, handles: Container[str]) -> str:
-    """A string that is no reference as its writer meant it: `@@trip` is the text `@trip` if `trip` is a handle."""
+    """Remove the `@` that escapes a reference: `@@trip` means the text `@trip` if `trip` is a handle."""
     escapes = text.startswith("@@") and parse_reference("@" + text.lstrip("@"), handles)
     return text[1:] if escapes else text
 
 
 class Found(NamedTuple):
-    """A value, with the innermost entity that holds or is it, and its path in that entity."""
+    """The value that a reference leads to, with the innermost entity that holds or is the value, and the path in it."""
 
     value: Value
     holder: Node
     path: Path = ()
 
     def step(self, segment: Segment) -> "Found | None":
-        """What this value holds at a segment."""
+        """Return the part of this value at a path segment, or None if there is no such part."""
         value = entry(self.value, segment)
         if value is ABSENT:
             return None
-        return Found(value, value) if type(value) is Node else Found(value, self.holder, (*self.path, segment))
+        if type(value) is Node:
+            return Found(value, value)
+        return Found(value, self.holder, (*self.path, segment))
 
 
 def follow(reference: Reference, start: Node, root: Node, seen: Node | None = None) -> Found:
-    """Walk a reference's path from an entity in the tree of `root`. Raises `NotFound`.
+    """Return the value at a reference's path from `start`, an entity in the tree of `root`. Raise `NotFound` if none.
 
-    An index means the position in `seen`, the version of that entity which the writer of the reference was shown.
+    `seen` is the version of `start` that the writer of the reference was shown. An index means the position in that
+    version, so it names the same item after the list has changed.
     """
-    now = Found(start, start)
-    then = Found(seen, seen) if seen else None
+    # The path is walked in both versions at once. `shown` becomes None where the two no longer correspond.
+    current = Found(start, start)
+    shown = Found(seen, seen) if seen else None
     for count, segment in enumerate(reference.path):
         walked = spelled(f"@{reference.start}", reference.path[:count])
-        # A plain value has no lineage to follow, so the path stays in `seen` until it reaches an entity.
-        positional = then is not None and (then is now or tag_of(then.value) in COLLECTIONS)
-        then = then and then.step(_from_end(then.value, segment))
-        if positional and then:
-            if type(then.value) is not Node:
-                now = then
+        follows_shown = shown is not None and (shown is current or tag_of(shown.value) in COLLECTIONS)
+        if shown:
+            shown = shown.step(_from_start(shown.value, segment))
+        if follows_shown and shown:
+            if type(shown.value) is not Node:
+                # A plain value has no lineage to follow, so the walk stays in `seen` until it reaches an entity.
+                current = shown
                 continue
-            if (node := node_in(root, then.value.lineage_id)) is None:
+            node = node_in(root, shown.value.lineage_id)
+            if node is None:
                 raise NotFound(f"{spelled(walked, [segment])} is no longer there: it was removed since you last saw it")
-            now = Found(node, node)
-        elif following := now.step(_from_end(now.value, segment)):
-            now = following
-            then = then if then and type(then.value) is type(now.value) and then.holder == now.holder else None
+            current = Found(node, node)
+        elif following := current.step(_from_start(current.value, segment)):
+            current = following
+            if shown and (type(shown.value) is not type(current.value) or shown.holder != current.holder):
+                shown = None
         else:
-            raise NotFound(f"{spelled(walked, [segment])} names nothing: {walked} {_contents(now.value)}")
-    return now
+            raise NotFound(f"{spelled(walked, [segment])} names nothing: {walked} {_describe_parts(current.value)}")
+    return current
 
 
-def _from_end(value: Value, segment: Segment) -> Segment:
+def _from_start(value: Value, segment: Segment) -> Segment:
+    """Turn a negative index into a collection into the position from its start. Return any other segment as it is."""
     if isinstance(segment, int) and segment < 0 and tag_of(value) in COLLECTIONS:
-        return segment + len(value[1]) if as_index(segment + len(value[1])) is not None else segment
+        position = segment + len(value[1])
+        if as_index(position) is not None:
+            return position
     return segment
 
 
-def _contents(value: Value) -> str:
-    value = value.data if type(value) is Node else value
-    tag, names = tag_of(value), [str(segment) for segment, _ in entries(value)]
+def _describe_parts(value: Value) -> str:
+    """Say which parts a value has, to end the error message for a path that names none of them."""
+    if type(value) is Node:
+        value = value.data
+    tag = tag_of(value)
+    names = [str(segment) for segment, _ in entries(value)]
     if tag in COLLECTIONS:
         return f"has {len(names)} items, counted from 0"
     if tag not in ("model", "dict"):
         return "is a single value"
-    listed = ", ".join(names[:40]) + (", …" if len(names) > 40 else "")
-    return f"has the {'fields' if tag == 'model' else 'keys'} {listed}" if names else "is empty"
+    if not names:
+        return "is empty"
+    listed = ", ".join(names[:40])
+    if len(names) > 40:
+        listed += ", …"
+    noun = "fields" if tag == "model" else "keys"
+    return f"has the {noun} {listed}"

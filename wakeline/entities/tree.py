@@ -1,9 +1,9 @@
-"""The tree view of an entity."""
+"""`EntityTree`, which lists the entities inside an entity and the edges between them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Self
 
 from wakeline.entities.classes.catalog import Catalog
@@ -26,34 +26,42 @@ class ContainerKind(StrEnum):
     DICT = "dict"
 
 
-def _kind(holder: Value) -> ContainerKind:
-    tag = str(tag_of(holder))
+def _kind_of(container: Value) -> ContainerKind:
+    tag = str(tag_of(container))
     return ContainerKind({"model": "direct", "frozenset": "set"}.get(tag, tag))
 
 
-def _containers(value: Value) -> Iterator[ContainerKind]:
+def _container_kinds(value: Value) -> Iterator[ContainerKind]:
+    """Yield the kind of the innermost container of each child entity in a value, in the order of the children."""
     for _, item in entries(value):
         if type(item) is Node:
-            yield _kind(value)
+            yield _kind_of(value)
         else:
-            yield from _containers(item)
+            yield from _container_kinds(item)
 
 
-def container_of(place: NodeLocation) -> ContainerKind:
-    """The innermost container that holds a child."""
-    assert place.parent is not None
-    return _kind(reduce(entry, place.step[:-1], place.parent.node.data))
+def container_of(location: NodeLocation) -> ContainerKind:
+    """Return the kind of the innermost container that holds the child entity at a location."""
+    assert location.parent is not None
+    container = location.parent.node.data
+    for segment in location.step[:-1]:
+        container = entry(container, segment)
+    return _kind_of(container)
 
 
 def _edges(parent: NodeLocation) -> Iterator[tuple[NodeLocation, NodeLocation, ContainerKind]]:
-    for place, kind in zip(parent.children(), _containers(parent.node.data), strict=True):
-        yield parent, place, kind
-        yield from _edges(place)
+    """Yield the parent, the child and the kind of container for every edge below an entity, depth first."""
+    for child, kind in zip(parent.children(), _container_kinds(parent.node.data), strict=True):
+        yield parent, child, kind
+        yield from _edges(child)
 
 
 @dataclass(frozen=True, slots=True)
 class EntityEdge:
-    """How a parent holds a child. `path` is the JSON Pointer between them, which also tells nested containers apart."""
+    """The link from a parent entity to one of its children.
+
+    `path` is the JSON Pointer from the parent to the child. Unlike `index` and `key`, it covers nested containers.
+    """
 
     parent: Entity
     child: Entity
@@ -66,7 +74,7 @@ class EntityEdge:
 
 @dataclass(frozen=True)
 class EntityTree:
-    """An entity with all the entities inside it, parents before their children."""
+    """An entity with all the entities inside it. `nodes` lists parents before their children."""
 
     root: Entity
     nodes: list[Entity]
@@ -74,18 +82,16 @@ class EntityTree:
 
     @classmethod
     def of(cls, root: Entity) -> Self:
-        """The tree as the objects are now. Raises `Invalid` for a cycle."""
+        """Return the tree under `root` as its objects are now. Raise `Invalid` if they form a cycle."""
         require_entity(root)
-        tree_encoder = TreeEncoder(Catalog(open=True), validate=False)
-        top = NodeLocation(tree_encoder.node(root))
-        objects = {
-            id(tree_encoder.node(entity)): entity for group in tree_encoder.objects().values() for entity in group
-        }
+        encoder = TreeEncoder(Catalog(open=True), validate=False)
+        top = NodeLocation(encoder.node(root))
+        objects = {id(encoder.node(entity)): entity for group in encoder.objects().values() for entity in group}
         edges = []
-        for above, place, kind in _edges(top):
-            index, key = _index_and_key(kind, place.step[-1])
-            parent, child = objects[id(above.node)], objects[id(place.node)]
-            edges.append(EntityEdge(parent, child, str(place.step[0]), kind, index, key, pointer(place.step)))
+        for above, below, kind in _edges(top):
+            index, key = _index_and_key(kind, below.step[-1])
+            parent, child = objects[id(above.node)], objects[id(below.node)]
+            edges.append(EntityEdge(parent, child, str(below.step[0]), kind, index, key, pointer(below.step)))
         return cls(root, [root, *(edge.child for edge in edges)], edges)
 
     @cached_property
@@ -93,30 +99,32 @@ class EntityTree:
         return {edge.child.lineage_id: edge.parent for edge in reversed(self.edges)}
 
     def ancestry(self, entity: Entity) -> list[Entity]:
-        """An entity, its parent, and so on up to the root. Raises `NotFound` if it is not in the tree."""
+        """Return an entity, its parent, and so on up to the root. Raise `NotFound` if the tree lacks the entity."""
         if entity.lineage_id not in self._parents and entity.lineage_id != self.root.lineage_id:
             raise NotFound(f"{type(entity).__name__} {entity.lineage_id} is not in this tree")
-        line = [entity]
-        while line[-1].lineage_id != self.root.lineage_id:
-            line.append(self._parents[line[-1].lineage_id])
-        return line
+        ancestry = [entity]
+        while ancestry[-1].lineage_id != self.root.lineage_id:
+            ancestry.append(self._parents[ancestry[-1].lineage_id])
+        return ancestry
 
     def to_mermaid(self) -> str:
-        """A Mermaid flowchart of the tree."""
+        """Return the tree as the text of a Mermaid flowchart."""
         names = {id(node): f"n{number}" for number, node in enumerate(self.nodes)}
-        lines = [f'{names[id(n)]}["{_plain(type(n).__name__)} {n.lineage_id[:8]}"]' for n in self.nodes]
+        lines = [f'{names[id(node)]}["{_escaped(type(node).__name__)} {node.lineage_id[:8]}"]' for node in self.nodes]
         for edge in self.edges:
             label = spelled(edge.field, [part for part in (edge.index, edge.key) if part is not None])
-            lines.append(f'{names[id(edge.parent)]} -->|"{_plain(label)}"| {names[id(edge.child)]}')
+            lines.append(f'{names[id(edge.parent)]} -->|"{_escaped(label)}"| {names[id(edge.child)]}')
         return "\n    ".join(["flowchart TD", *lines])
 
 
 def _index_and_key(kind: ContainerKind, segment: Segment) -> tuple[int | None, str | None]:
     if kind is ContainerKind.DICT:
         return None, str(segment)
-    return (int(segment) if kind in (ContainerKind.LIST, ContainerKind.TUPLE) else None), None
+    if kind in (ContainerKind.LIST, ContainerKind.TUPLE):
+        return int(segment), None
+    return None, None
 
 
-def _plain(text: str) -> str:
-    """Text that Mermaid cannot take for syntax or markup."""
+def _escaped(text: str) -> str:
+    """Escape every character that Mermaid could read as syntax or markup."""
     return "".join(char if char.isalnum() or char in "_.[] " else f"#{ord(char)};" for char in text)

@@ -1,19 +1,20 @@
-"""Which item of an edited container is which of the original."""
+"""Matching the parts of an edited container to the parts of the original."""
 
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from wakeline.entities.values.locations import entries
 from wakeline.entities.values.node import ABSENT, CONTAINERS, SEQUENCES, SETS, Node, Value, fingerprint, tag_of
 from wakeline.entities.values.paths import Segment
 
-_MOST_COMPARISONS = 2500
+_MAX_COMPARISONS = 2500
+"""The most pairs of items to compare in a search for similar items. Beyond it, items count as removed and added."""
 
 
 def same_kind(before: Value, after: Value) -> bool:
-    """Whether two values are containers that can be compared part by part."""
+    """Return whether two values are containers of one type, which can be compared part by part."""
     tag = tag_of(before)
     if tag not in CONTAINERS or tag != tag_of(after):
         return False
@@ -21,7 +22,8 @@ def same_kind(before: Value, after: Value) -> bool:
 
 
 def longest_rising(numbers: Sequence[int | None]) -> set[int]:
-    """The positions of a longest rising subsequence."""
+    """Return the positions of a longest strictly rising subsequence of the numbers, skipping each None."""
+    # At index n: the lowest number that ends a rising subsequence of length n + 1, and that number's position.
     ends: list[int] = []
     end_positions: list[int] = []
     previous: dict[int, int | None] = {}
@@ -29,88 +31,105 @@ def longest_rising(numbers: Sequence[int | None]) -> set[int]:
         if number is not None:
             length = bisect_left(ends, number)
             previous[position] = end_positions[length - 1] if length else None
-            ends[length : length + 1], end_positions[length : length + 1] = [number], [position]
-    found, last = set(), end_positions[-1] if ends else None
+            ends[length : length + 1] = [number]
+            end_positions[length : length + 1] = [position]
+    positions = set()
+    last = end_positions[-1] if ends else None
     while last is not None:
-        found.add(last)
+        positions.add(last)
         last = previous[last]
-    return found
+    return positions
 
 
 class Alignment(NamedTuple):
-    """For each item of the edited sequence, its position in the original, and whether it left the common order."""
+    """A matching of the items of an edited sequence to the items of the original."""
 
     sources: list[int | None]
+    """For each item of the edited sequence, its position in the original, or None if the item is new."""
     moved: set[int]
+    """The positions, in the edited sequence, of the items that left the order which the other items kept."""
 
 
-def _match(before: Sequence[Hashable], after: Sequence[Hashable]) -> Alignment:
-    waiting: dict[Hashable, deque[int]] = defaultdict(deque)
+def _match_equal(before: Sequence[Hashable], after: Sequence[Hashable]) -> Alignment:
+    """Match each key in `after` to the first equal key in `before` that is not matched yet."""
+    unmatched: dict[Hashable, deque[int]] = defaultdict(deque)
     for position, key in enumerate(before):
-        waiting[key].append(position)
-    sources = [waiting[key].popleft() if waiting.get(key) else None for key in after]
-    still = longest_rising(sources)
-    return Alignment(sources, {at for at, source in enumerate(sources) if source is not None and at not in still})
+        unmatched[key].append(position)
+    sources = [unmatched[key].popleft() if unmatched.get(key) else None for key in after]
+    unmoved = longest_rising(sources)
+    return Alignment(sources, {at for at, source in enumerate(sources) if source is not None and at not in unmoved})
 
 
 def align(before: Sequence[Value], after: Sequence[Value]) -> Alignment:
     """Match the items of two lists: entities by lineage, equal values in order, and edited values by position."""
-    start, end, shortest = 0, 0, min(len(before), len(after))
+    shortest = min(len(before), len(after))
+    start = end = 0
     while start < shortest and (before[start] is after[start] or before[start] == after[start]):
         start += 1
     while end < shortest - start and (before[-1 - end] is after[-1 - end] or before[-1 - end] == after[-1 - end]):
         end += 1
     middle = _align_middle(before[start : len(before) - end], after[start : len(after) - end])
     shifted = [None if source is None else start + source for source in middle.sources]
-    return Alignment(
-        [*range(start), *shifted, *range(len(before) - end, len(before))], {start + i for i in middle.moved}
-    )
+    sources = [*range(start), *shifted, *range(len(before) - end, len(before))]
+    return Alignment(sources, {start + at for at in middle.moved})
 
 
 def _align_middle(before: Sequence[Value], after: Sequence[Value]) -> Alignment:
-    found = sources, moved = _match([*map(fingerprint, before)], [*map(fingerprint, after)])
+    """Match the items of two lists whose common start and common end have been cut off."""
+    sources, moved = _match_equal(list(map(fingerprint, before)), list(map(fingerprint, after)))
     if len(before) == len(after) and None in sources and not any(type(item) is Node for item in (*before, *after)):
+        # Plain values were edited in place, if that reading leaves as many items alone as any other.
         in_order = len(sources) - sources.count(None) - len(moved)
         if sum(old == new for old, new in zip(before, after, strict=True)) >= in_order:
-            return Alignment([*range(len(after))], set())
-    taken = set(sources)
+            return Alignment(list(range(len(after))), set())
+    # Between two items that stayed, a plain value that went and a plain value that came may be one edited value.
+    matched = set(sources)
     anchors = [(source, at) for at, source in enumerate(sources) if source is not None and at not in moved]
     old_start = new_start = 0
     for old_end, new_end in [*anchors, (len(before), len(after))]:
-        gone = [at for at in range(old_start, old_end) if at not in taken and type(before[at]) is not Node]
-        come = [at for at in range(new_start, new_end) if sources[at] is None and type(after[at]) is not Node]
-        for old, new in zip(gone, come, strict=True) if len(gone) == len(come) else _alike(before, gone, after, come):
+        removed = [at for at in range(old_start, old_end) if at not in matched and type(before[at]) is not Node]
+        added = [at for at in range(new_start, new_end) if sources[at] is None and type(after[at]) is not Node]
+        edits: Iterable[tuple[int, int]]
+        if len(removed) == len(added):
+            edits = zip(removed, added, strict=True)
+        else:
+            edits = _similar_pairs(before, removed, after, added)
+        for old, new in edits:
             sources[new] = old
         old_start, new_start = old_end + 1, new_end + 1
-    return found
+    return Alignment(sources, moved)
 
 
-def _alike(
-    before: Sequence[Value], gone: list[int], after: Sequence[Value], come: list[int]
+def _similar_pairs(
+    before: Sequence[Value], removed: list[int], after: Sequence[Value], added: list[int]
 ) -> Iterator[tuple[int, int]]:
-    """Pairs, in order, of containers that have at least half of their parts in common."""
-    if not 0 < len(gone) * len(come) <= _MOST_COMPARISONS:
+    """Yield, in order, the positions of a removed and an added container that share at least half of their parts."""
+    if not 0 < len(removed) * len(added) <= _MAX_COMPARISONS:
         return
-    share, old, new = max((_overlap(before[i], after[j]), -i, -j) for i in gone for j in come)
+    # The positions are negated so that the earliest pair wins a tie.
+    share, old, new = max((_overlap(before[i], after[j]), -i, -j) for i in removed for j in added)
     old, new = -old, -new
     if share >= 0.5:
-        yield from _alike(before, [i for i in gone if i < old], after, [j for j in come if j < new])
+        yield from _similar_pairs(before, [i for i in removed if i < old], after, [j for j in added if j < new])
         yield old, new
-        yield from _alike(before, [i for i in gone if i > old], after, [j for j in come if j > new])
+        yield from _similar_pairs(before, [i for i in removed if i > old], after, [j for j in added if j > new])
 
 
 def _overlap(before: Value, after: Value) -> float:
+    """Return the share of their parts, from 0 to 1, that two containers have in common."""
     if not same_kind(before, after):
         return 0
-    old, new = (
-        {(segment if isinstance(segment, str) else None, fingerprint(item)) for segment, item in entries(value)}
-        for value in (before, after)
-    )
+    old, new = _part_fingerprints(before), _part_fingerprints(after)
     return len(old & new) / max(len(old), len(new), 1)
 
 
+def _part_fingerprints(value: Value) -> set[tuple[str | None, Hashable]]:
+    """Return the fingerprint of each part of a container, with its field name or dict key. Positions are ignored."""
+    return {(segment if isinstance(segment, str) else None, fingerprint(item)) for segment, item in entries(value)}
+
+
 class Pair(NamedTuple):
-    """One part of a container before and after an edit. A side that lacks it has `ABSENT` and no segment."""
+    """One part of a container, before and after an edit. A side that lacks the part has `ABSENT` and no segment."""
 
     old_segment: Segment | None
     old: Value
@@ -120,19 +139,28 @@ class Pair(NamedTuple):
 
 
 def part_keys(value: Value) -> list[Hashable]:
-    """What tells apart the parts of a dict, set or model."""
+    """Return a hashable key for each part of a container: a model's field names, a dict's keys, or a set's members."""
     if tag_of(value) == "model":
         return [name for name, _ in entries(value)]
-    return [*map(fingerprint, value[1])]
+    return list(map(fingerprint, value[1]))
 
 
 def pairs(before: Value, after: Value) -> Iterator[Pair]:
-    """The parts of two containers of the same kind, matched up: first those that are gone, then the rest in order."""
-    old, new, tag = list(entries(before)), list(entries(after)), tag_of(after)
-    sources, moved = align(before[1], after[1]) if tag in SEQUENCES else _match(part_keys(before), part_keys(after))
-    if tag in SETS or tag == "model":
+    """Yield the matched parts of two containers of the same kind: the removed parts first, then the rest in order."""
+    old_parts, new_parts = list(entries(before)), list(entries(after))
+    tag = tag_of(after)
+    if tag in SEQUENCES:
+        sources, moved = align(before[1], after[1])
+    else:
+        sources, moved = _match_equal(part_keys(before), part_keys(after))
+    if tag in SETS or tag == "model":  # Their parts have no order of their own.
         moved = set()
-    taken = set(sources)
-    yield from (Pair(*part, None, ABSENT) for at, part in enumerate(old) if at not in taken)
-    for at, (part, source) in enumerate(zip(new, sources, strict=True)):
-        yield Pair(None, ABSENT, *part) if source is None else Pair(*old[source], *part, at in moved)
+    matched = set(sources)
+    for at, part in enumerate(old_parts):
+        if at not in matched:
+            yield Pair(*part, None, ABSENT)
+    for at, (part, source) in enumerate(zip(new_parts, sources, strict=True)):
+        if source is None:
+            yield Pair(None, ABSENT, *part)
+        else:
+            yield Pair(*old_parts[source], *part, at in moved)

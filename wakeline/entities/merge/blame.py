@@ -1,11 +1,12 @@
-"""Who set each value of a version. A version carries its own marks, so blame never walks the history.
+"""Blame marks, which say which commit set each value of a version.
 
-A mark mirrors the value that it describes, and only as deep as the answers differ:
+Each version stores its own marks, so reading blame never walks the history. A mark has the shape of the value that it
+describes, but goes only as deep as the blame differs between parts. It has one of three forms:
 
-    commit id                                   that commit set all of the value
-    [commit id, [ecs id, pointer]]              and took it from that source
-    [commit id, source or None, rest, parts]    it last changed something inside; `parts` holds marks by path
-                                                segment, and any other part has the mark `rest`
+    commit id                                   that commit set the whole value
+    [commit id, [ecs id, pointer]]              that commit set the whole value, by copying it from that source
+    [commit id, source or None, rest, parts]    that commit last changed something inside the value; `parts` holds
+                                                marks by path segment, and every other part has the mark `rest`
 
 Child entities carry their own marks, which is how blame follows them when they move.
 """
@@ -30,45 +31,57 @@ from wakeline.entities.values.node import (
 from wakeline.entities.values.paths import Segment, pointer
 from wakeline.entities.values.sharing import lineage_of
 
-Mark = Any
+BlameMark = Any
+"""The blame of one value as JSON: a commit id, or a list that also names a source or the blame of the value's parts."""
 
 
 class Source(NamedTuple):
-    """Where a value was copied from: a version, and a JSON Pointer into it."""
+    """The origin of a copied value: a version, and a JSON Pointer into that version."""
 
     ecs_id: str
     path: str
 
 
-def commit_of(mark: Mark) -> str:
-    """The commit that last changed anything in the marked value."""
-    return str(mark if isinstance(mark, str) else mark[0])
+def commit_of(blame: BlameMark) -> str:
+    """Return the id of the commit that last changed anything in the value that a blame mark describes."""
+    return str(blame if isinstance(blame, str) else blame[0])
 
 
-def source_of(mark: Mark) -> Source | None:
-    """Where the marked value came from, if it was copied."""
-    return None if isinstance(mark, str) or mark[1] is None else Source(*mark[1])
+def source_of(blame: BlameMark) -> Source | None:
+    """Return the source from which a blame mark's value was copied, or None if the value is no copy."""
+    if isinstance(blame, str) or blame[1] is None:
+        return None
+    return Source(*blame[1])
 
 
-def part_mark(mark: Mark, segment: Segment) -> Mark:
-    """The mark of one part of a marked container."""
-    if not isinstance(mark, str) and len(mark) == 4:
-        if str(segment) in mark[3]:
-            return mark[3][str(segment)]
-        mark = mark[2]
-    if isinstance(mark, str):
-        return mark
-    return [mark[0], [mark[1][0], mark[1][1] + pointer([segment])]]
+def _has_parts(blame: BlameMark) -> bool:
+    """Return whether a blame mark has the long form, which blames the parts of a container separately."""
+    return not isinstance(blame, str) and len(blame) == 4
+
+
+def part_mark(blame: BlameMark, segment: Segment) -> BlameMark:
+    """Return the blame mark of one part of a container, given the mark of the whole container."""
+    if isinstance(blame, str):
+        return blame
+    if len(blame) == 4:
+        _, _, rest, parts = blame
+        if str(segment) in parts:
+            return parts[str(segment)]
+        if isinstance(rest, str):
+            return rest
+        blame = rest
+    commit_id, (ecs_id, path) = blame
+    return [commit_id, [ecs_id, path + pointer([segment])]]
 
 
 class Marked(NamedTuple):
-    """A value with its mark."""
+    """An encoded value together with its blame mark."""
 
     value: Value = ABSENT
-    mark: Mark = None
+    mark: BlameMark = None
 
     def parts(self, edited: Value) -> dict[Segment, "Marked"]:
-        """The parts of this value, by the segment that each has in an edited one."""
+        """Return the parts of this value that live on in `edited`, with their marks, by their segment in `edited`."""
         if not same_kind(self.value, edited):
             return {}
         if type(edited) is dict and type(self.value) is dict:
@@ -81,55 +94,85 @@ class Marked(NamedTuple):
 
 
 NOTHING = Marked()
+"""The stand-in for an earlier value, with its blame mark, where there is no earlier value."""
 
 
 @dataclass(frozen=True)
 class BlameBuilder:
-    """Works out the marks of the versions in one commit."""
+    """A builder of the blame marks for the versions that one commit writes."""
 
     commit_id: str
     sources: Mapping[Hashable, Source]
-    """The values that reached the commit through references, by fingerprint."""
+    """The source of each value that reached the commit through an `@` reference, by the value's fingerprint."""
     touched: Set[str]
     """The lineages in which the commit changes anything."""
 
-    def mark(self, value: Value, old: Marked = NOTHING, donor: Marked = NOTHING, origin: Source | None = None) -> Mark:
-        """The mark of a value that replaces `old`. What equals the `donor`, a clone's original or a branch's
-        version, takes the donor's mark."""
-        # An entity's own fields come here only if something in them has changed.
-        if type(value) is not dict and value == old.value and self.touched.isdisjoint(map(lineage_of, _held(value))):
+    def mark(
+        self, value: Value, old: Marked = NOTHING, original: Marked = NOTHING, source: Source | None = None
+    ) -> BlameMark:
+        """Return the blame mark for a value that replaces `old`.
+
+        `original` is the same value in the entity that was cloned, or on the branch that is being merged. Any part that
+        equals it takes over its blame. `source` is given if the whole value is already known to be a copy.
+        """
+        # A plain dict is an entity's own fields, and the caller passes those only if something in them has changed.
+        is_fields = type(value) is dict
+        if not is_fields and value == old.value and self.touched.isdisjoint(map(lineage_of, _children_in(value))):
             return old.mark
-        donated = value == donor.value
-        # Parts that are as they were keep their marks, which can be newer than the donor's.
-        if donated and not same_kind(old.value, value):
-            return donor.mark
-        if origin is None and self.sources and type(value) is not dict:
-            origin = self.sources.get(fingerprint(value))
-        commit_id, origin = (commit_of(donor.mark), source_of(donor.mark)) if donated else (self.commit_id, origin)
-        whole = [commit_id, list(origin)] if origin else commit_id
-        plain = old is NOTHING and donor is NOTHING and (origin or not self.sources)
-        if plain or (tag := tag_of(value)) not in CONTAINERS or (tag != "model" and only_nodes(value[-1])):
+        commit_id = self.commit_id
+        if value == original.value:
+            # A container is still gone through: its unchanged parts keep their marks, which can be the newer ones.
+            if not same_kind(old.value, value):
+                return original.mark
+            commit_id, source = commit_of(original.mark), source_of(original.mark)
+        elif source is None and self.sources and not is_fields:
+            source = self.sources.get(fingerprint(value))
+        whole = [commit_id, list(source)] if source else commit_id
+
+        if old is NOTHING and original is NOTHING and (source or not self.sources):
+            return whole  # No part can have a blame of its own.
+        tag = tag_of(value)
+        if tag not in CONTAINERS or (tag != "model" and only_nodes(value[-1])):
             return whole
-        olds, donors = old.parts(value), donor.parts(value)
-        rest = whole if not olds else old.mark if isinstance(old.mark, str) or len(old.mark) == 2 else old.mark[2]
+
+        old_parts, original_parts = old.parts(value), original.parts(value)
+        if not old_parts:
+            rest = whole
+        elif _has_parts(old.mark):
+            rest = old.mark[2]
+        else:
+            rest = old.mark
         parts = {}
         for segment, part in entries(value):
             if type(part) is not Node:
-                inner = origin and Source(origin.ecs_id, origin.path + pointer([segment]))
-                mark = self.mark(part, olds.get(segment, NOTHING), donors.get(segment, NOTHING), inner)
-                if mark != part_mark(rest, segment):
-                    parts[str(segment)] = mark
-        return [commit_id, origin and list(origin), rest, parts] if parts or rest != whole else whole
+                part_source = source and Source(source.ecs_id, source.path + pointer([segment]))
+                blame = self.mark(
+                    part, old_parts.get(segment, NOTHING), original_parts.get(segment, NOTHING), part_source
+                )
+                if blame != part_mark(rest, segment):
+                    parts[str(segment)] = blame
+        if not parts and rest == whole:
+            return whole
+        return [commit_id, source and list(source), rest, parts]
 
 
-def _held(value: Value) -> Iterable[Node]:
-    return value[-1] if type(value) is list and type(value[-1]) is Children else children_of(value)
+def _children_in(value: Value) -> Iterable[Node]:
+    """Return the child entities in a value, without copying a list that is known to hold nothing else."""
+    if type(value) is list and type(value[-1]) is Children:
+        return value[-1]
+    return children_of(value)
 
 
-def renamed(mark: Mark, old: Mapping[str, Value], new: Mapping[str, Value]) -> Mark:
-    """An entity's mark after an upgrade: a new field with the value of one that is gone takes over its mark."""
-    if isinstance(mark, str) or len(mark) == 2:
-        return mark
-    gone = {fingerprint(value): name for name, value in old.items() if name not in new}
-    moved = {name: gone.get(fingerprint(value)) for name, value in new.items() if name not in old}
-    return [*mark[:3], mark[3] | {name: part_mark(mark, was) for name, was in moved.items() if was is not None}]
+def renamed(blame: BlameMark, old: Mapping[str, Value], new: Mapping[str, Value]) -> BlameMark:
+    """Return an entity's blame mark after an upgrade has turned its fields `old` into `new`.
+
+    A new field with the value of a removed field counts as that field renamed, and takes over its blame.
+    """
+    if not _has_parts(blame):
+        return blame
+    removed = {fingerprint(value): name for name, value in old.items() if name not in new}
+    parts = dict(blame[3])
+    for name, value in new.items():
+        if name not in old and (old_name := removed.get(fingerprint(value))) is not None:
+            parts[name] = part_mark(blame, old_name)
+    return [*blame[:3], parts]

@@ -1,4 +1,4 @@
-"""TODO."""
+"""The conflicts that a merge reports, and the policies that settle them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +27,10 @@ class ConflictPolicy(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Conflict:
-    """Something that both sides changed. The path is a JSON Pointer from the current root; the values are JSON."""
+    """A value or entity that both sides of a merge changed.
+
+    `path` is a JSON Pointer from the current root. `base`, `current` and `incoming` are the three values as JSON.
+    """
 
     lineage_id: str
     type: str
@@ -40,18 +43,25 @@ class Conflict:
 
     @classmethod
     def _at(
-        cls, place: NodeLocation, path: Path, reason: str, *values: Value, hidden: Hidden | None = None
+        cls, location: NodeLocation, path: Path, reason: str, *values: Value, hidden: Hidden | None = None
     ) -> "Conflict":
-        """A conflict over a value of the entity at this place, given its base, current and incoming encodings."""
-        masked, catalog = (place in hidden, hidden.catalog) if hidden else (False, None)
-        shown = [MASK if masked and it is not ABSENT else render_at(place.node, path, it, catalog) for it in values]
-        node, root, path = place.node, place.root, (*place.path, *path)
-        message = f"{spelled(root.type, path)} {reason}"
-        return cls(node.lineage_id, node.type, root.lineage_id, pointer(path), message, *shown)
+        """Return a conflict over the value at `path` in the entity at `location`.
+
+        `values` are the encoded base, current and incoming values. They are masked if the entity is `hidden`.
+        """
+        node, root = location.node, location.root
+        is_hidden = hidden is not None and location in hidden
+        catalog = hidden.catalog if hidden else None
+        shown = [
+            MASK if is_hidden and value is not ABSENT else render_at(node, path, value, catalog) for value in values
+        ]
+        from_root = (*location.path, *path)
+        message = f"{spelled(root.type, from_root)} {reason}"
+        return cls(node.lineage_id, node.type, root.lineage_id, pointer(from_root), message, *shown)
 
 
 class ConflictError(WakelineError):
-    """Edits clash with changes that were committed meanwhile. Nothing was written."""
+    """Raised when edits clash with changes that were committed meanwhile. Nothing was written."""
 
     code = "CONFLICT"
 

@@ -1,4 +1,4 @@
-"""What changed between two trees."""
+"""The diff of two sets of trees, as a list of changes."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -25,11 +25,15 @@ class ChangeKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """One difference. Paths are JSON Pointers from the root, into the earlier tree for what was removed."""
+    """One difference between two trees: a value or entity that was added, removed, modified or moved.
+
+    Paths are JSON Pointers from the root. `path` points into the later tree, or into the earlier tree for a removal.
+    `from_path` is set for a move, and points into the earlier tree.
+    """
 
     kind: ChangeKind
     lineage_id: str
-    """The entity that was added, removed or moved, or else the one whose own value changed."""
+    """The entity that was added, removed or moved, or else the entity whose own value changed."""
     type: str
     root_id: str
     path: str
@@ -42,105 +46,121 @@ Locations = dict[str, NodeLocation]
 
 
 def differing(before: Iterable[Node], after: Iterable[Node]) -> tuple[Locations, Locations]:
-    """The places of the entities on each side, without going into subtrees that the two share."""
+    """Return the locations of the entities in `before` and in `after`, without entering subtrees that both share."""
     old: Locations = {}
     new: Locations = {}
 
-    def below(level: list[NodeLocation], other: Locations) -> list[NodeLocation]:
+    def next_level(level: list[NodeLocation], other: Locations) -> list[NodeLocation]:
         def shared(node: Node) -> bool:
             return node.lineage_id in other and node.is_version(other[node.lineage_id].node)
 
-        return [
-            child for place in level if place.node.children and not shared(place.node) for child in place.children()
-        ]
+        parents = (location for location in level if location.node.children and not shared(location.node))
+        return [child for parent in parents for child in parent.children()]
 
-    old_level, new_level = [*map(NodeLocation, before)], [*map(NodeLocation, after)]
+    old_level, new_level = list(map(NodeLocation, before)), list(map(NodeLocation, after))
     while old_level or new_level:
-        old.update((place.node.lineage_id, place) for place in old_level)
-        new.update((place.node.lineage_id, place) for place in new_level)
-        old_level, new_level = below(old_level, new), below(new_level, old)
+        old.update((location.node.lineage_id, location) for location in old_level)
+        new.update((location.node.lineage_id, location) for location in new_level)
+        old_level, new_level = next_level(old_level, new), next_level(new_level, old)
     return old, new
 
 
 def diff_trees(before: Iterable[Node], after: Iterable[Node], catalog: Catalog | None = None) -> list[Change]:
-    """The changes that lead from some roots to others, with entities matched by lineage."""
+    """Return the changes that turn the roots `before` into the roots `after`, matching entities by lineage."""
     return list(_Diff(*differing(before, after), catalog).changes())
 
 
 class _Side(NamedTuple):
-    """A value before or after a change, with the entity that holds it and its path from the root."""
+    """A value before or after a change, with the location of its entity and the value's path from the root."""
 
-    place: NodeLocation
+    location: NodeLocation
     path: Path
     value: Value
 
-    def shown(self, catalog: Catalog | None, hidden: Hidden) -> Any:
-        place, value = self.place, self.value
+    def as_json(self, catalog: Catalog | None, hidden: Hidden) -> Any:
+        """Return the value as JSON for a reader, or a mask if the value is in a hidden entity or is one."""
+        location, value = self.location, self.value
         if type(value) is Node:
-            own = place if value is place.node else NodeLocation(value, place)
-            return MASK if own in hidden else render(value, catalog)
-        return MASK if place in hidden else render_at(place.node, self.path[len(place.path) :], value, catalog)
+            if value is not location.node:
+                location = NodeLocation(value, location)
+            return MASK if location in hidden else render(value, catalog)
+        if location in hidden:
+            return MASK
+        return render_at(location.node, self.path[len(location.path) :], value, catalog)
 
 
 class _Diff:
+    """A comparison of two sets of trees, given the locations of the entities that may differ."""
+
     def __init__(self, old: Locations, new: Locations, catalog: Catalog | None) -> None:
-        self.old, self.new, self.catalog, self.hidden = old, new, catalog, Hidden(catalog)
+        self.old, self.new = old, new
+        self.catalog = catalog
+        self.hidden = Hidden(catalog)
 
     def changes(self) -> Iterator[Change]:
-        for was in self.old.values():
-            if was.parent is None:
-                yield from self.removed(was, (), was.node)
-        for lineage_id, now in self.new.items():
+        """Yield every change: first the removed roots, then the changes in each entity of the new trees."""
+        for location in self.old.values():
+            if location.parent is None:
+                yield from self.removed(location, (), location.node)
+        for lineage_id, new in self.new.items():
             old = self.old.get(lineage_id)
-            if now.parent is None and (old is None or old.parent):
-                yield from self.added(now, (), now.node)
-            if old and old.node is not now.node:
-                yield from self.compare(old, old.path, old.node.data, now, now.path, now.node.data)
+            if new.parent is None and (old is None or old.parent):
+                yield from self.added(new, (), new.node)
+            if old and old.node is not new.node:
+                yield from self.compare(old, old.path, old.node.data, new, new.path, new.node.data)
 
     def change(self, kind: ChangeKind, old: _Side | None, new: _Side | None) -> Change:
+        """Build a change from the value before it and the value after it, of which one may be missing."""
         sides = [side for side in (new, old) if side]
-        place, path, _ = sides[0]
-        subject = next((side.value for side in sides if type(side.value) is Node), place.node)
+        location, path, _ = sides[0]
+        entities = [side.value for side in sides if type(side.value) is Node]
+        subject = entities[0] if entities else location.node
         from_path = pointer(old.path) if old and kind is ChangeKind.MOVED else None
-        shown = (side and side.shown(self.catalog, self.hidden) for side in (old, new))
-        return Change(kind, subject.lineage_id, subject.type, place.root.lineage_id, pointer(path), from_path, *shown)
+        before = old and old.as_json(self.catalog, self.hidden)
+        after = new and new.as_json(self.catalog, self.hidden)
+        root_id = location.root.lineage_id
+        return Change(kind, subject.lineage_id, subject.type, root_id, pointer(path), from_path, before, after)
 
     def compare(
-        self, was: NodeLocation, old_path: Path, old: Value, now: NodeLocation, path: Path, new: Value
+        self, old_owner: NodeLocation, old_path: Path, old: Value, new_owner: NodeLocation, new_path: Path, new: Value
     ) -> Iterator[Change]:
+        """Yield the changes between two values of one entity, without looking inside its child entities."""
         if old == new:
             return
         if same_kind(old, new):
             for pair in pairs(old, new):
                 came_from = old_path if pair.old_segment is None else (*old_path, pair.old_segment)
-                goes_to = path if pair.new_segment is None else (*path, pair.new_segment)
+                goes_to = new_path if pair.new_segment is None else (*new_path, pair.new_segment)
                 if pair.moved:
-                    yield self.change(ChangeKind.MOVED, _Side(was, came_from, pair.old), _Side(now, goes_to, pair.new))
-                yield from self.compare(was, came_from, pair.old, now, goes_to, pair.new)
+                    before, after = _Side(old_owner, came_from, pair.old), _Side(new_owner, goes_to, pair.new)
+                    yield self.change(ChangeKind.MOVED, before, after)
+                yield from self.compare(old_owner, came_from, pair.old, new_owner, goes_to, pair.new)
         elif old is ABSENT or new is ABSENT or type(old) is Node or type(new) is Node:
-            # A field that gains or loses an entity is None otherwise, which is not a change of its own.
+            # When a field goes from None to an entity or back, the None is not reported as removed or added.
             if old is not ABSENT and (old is not None or new is ABSENT):
-                yield from self.removed(was, old_path, old)
+                yield from self.removed(old_owner, old_path, old)
             if new is not ABSENT and (new is not None or old is ABSENT):
-                yield from self.added(now, path, new)
+                yield from self.added(new_owner, new_path, new)
         else:
-            yield self.change(ChangeKind.MODIFIED, _Side(was, old_path, old), _Side(now, path, new))
-            yield from self.arrivals(new)
+            yield self.change(ChangeKind.MODIFIED, _Side(old_owner, old_path, old), _Side(new_owner, new_path, new))
+            yield from self.moves_into(new)
 
-    def removed(self, was: NodeLocation, path: Path, value: Value) -> Iterator[Change]:
+    def removed(self, owner: NodeLocation, path: Path, value: Value) -> Iterator[Change]:
+        """Yield the removal of a value, unless the value is an entity that only moved."""
         if type(value) is not Node or value.lineage_id not in self.new:
-            yield self.change(ChangeKind.REMOVED, _Side(was, path, value), None)
+            yield self.change(ChangeKind.REMOVED, _Side(owner, path, value), None)
 
-    def added(self, now: NodeLocation, path: Path, value: Value) -> Iterator[Change]:
+    def added(self, owner: NodeLocation, path: Path, value: Value) -> Iterator[Change]:
+        """Yield the addition of a value. An entity that existed before, whether it is the value or in it, is a move."""
         if type(value) is not Node or value.lineage_id not in self.old:
-            yield self.change(ChangeKind.ADDED, None, _Side(now, path, value))
-        yield from self.arrivals(value)
+            yield self.change(ChangeKind.ADDED, None, _Side(owner, path, value))
+        yield from self.moves_into(value)
 
-    def arrivals(self, value: Value) -> Iterator[Change]:
-        """The moves of entities that existed before and are in a value that is new."""
+    def moves_into(self, value: Value) -> Iterator[Change]:
+        """Yield a move for each entity in a newly written value that already existed in the old trees."""
         for node in children_of(value):
-            if was := self.old.get(node.lineage_id):
-                now = self.new[node.lineage_id]
-                yield self.change(ChangeKind.MOVED, _Side(was, was.path, was.node), _Side(now, now.path, node))
+            if old := self.old.get(node.lineage_id):
+                new = self.new[node.lineage_id]
+                yield self.change(ChangeKind.MOVED, _Side(old, old.path, old.node), _Side(new, new.path, node))
             else:
-                yield from self.arrivals(node.data)
+                yield from self.moves_into(node.data)

@@ -1,6 +1,7 @@
 """The three-way merge behind concurrent edits, late approvals, reverts and branches.
 
-`current` is what is there now and `incoming` is the edit that arrives. Both started from `base`.
+`current` is the data as it is now, and `incoming` is the edit that arrives. Both started from `base`. Inside the merge
+the two are called `ours` and `theirs`. The winner is the side whose value is kept in a conflict.
 """
 
 from collections.abc import Sequence
@@ -12,8 +13,7 @@ from wakeline.entities.codec.render import Hidden
 from wakeline.entities.codec.validation import revalidated
 from wakeline.entities.merge.align import part_keys, same_kind
 from wakeline.entities.merge.conflicts import Conflict, ConflictPolicy
-from wakeline.entities.merge.lists import Trace, trace
-from wakeline.entities.merge.weave import keyed_parts, weave
+from wakeline.entities.merge.lists import ListEdits, keyed_parts, list_edits, merge_order
 from wakeline.entities.values.locations import NodeLocation, places
 from wakeline.entities.values.node import (
     ABSENT,
@@ -32,7 +32,7 @@ from wakeline.entities.values.paths import Path, spelled
 
 
 class Merged(NamedTuple):
-    """The merged roots, or None if a conflict stands in the way, with every conflict that was met."""
+    """The result of a merge: the merged roots, or None if a conflict prevents them, and every conflict that was met."""
 
     roots: dict[str, Node] | None
     conflicts: list[Conflict]
@@ -47,222 +47,288 @@ def merge_trees(
     *,
     removals_agree: bool = False,
 ) -> Merged:
-    """Merge sets of roots at once, so that an entity is followed from one root to another.
+    """Merge two edited sets of roots with their base, all at once, so that an entity is followed between roots.
 
-    Removing one thing on both sides is a conflict, as two buyers of the last ticket would agree. `removals_agree`
-    waives that, for undoing an addition that is already gone.
+    Removing the same item on both sides is a conflict: two buyers must not both get the last ticket. `removals_agree`
+    allows it, which a revert needs in order to undo an addition that is already gone.
     """
     merger = _Merger(_Side(base), _Side(current), _Side(incoming), catalog, policy, removals_agree)
-    conflicts = merger.moves()
+    conflicts = merger.move_conflicts()
     pinned = {conflict.lineage_id for conflict in conflicts}
     roots = merger.run(pinned)
     conflicts += [conflict for conflict in merger.conflicts if conflict.lineage_id not in pinned]
-    # Settling one conflict can strand or double an entity that was moved. Those stay where the winner has them.
-    while strays := merger.strays() - pinned:
-        unexplained = sorted(filter(merger.holds_itself, strays) if conflicts else strays)
-        conflicts += [merger.about(each, "was moved in ways that do not fit together") for each in unexplained]
-        pinned |= strays
+    # Settling a conflict can lose or double an entity that was moved. Pin such entities, and merge again.
+    while misplaced := merger.misplaced() - pinned:
+        unexplained = misplaced
+        if conflicts:  # A known conflict accounts for a misplaced entity, unless the moves form a cycle.
+            unexplained = set(filter(merger.ends_inside_itself, misplaced))
+        for lineage_id in sorted(unexplained):
+            conflicts.append(merger.entity_conflict(lineage_id, "was moved in ways that do not fit together"))
+        pinned |= misplaced
         roots = merger.run(pinned)
     if conflicts and policy is ConflictPolicy.FAIL:
         return Merged(None, conflicts)
-    faults = [merger.about(each, "cannot be given one place") for each in sorted(merger.strays())]
-    faults = faults or merger.invalid(roots)
-    return Merged(None if faults else roots, conflicts + faults)
+    unsolvable = [merger.entity_conflict(id, "cannot be given one place") for id in sorted(merger.misplaced())]
+    if not unsolvable:
+        unsolvable = merger.validation_conflicts(roots)
+    if unsolvable:  # No policy can settle these.
+        return Merged(None, conflicts + unsolvable)
+    return Merged(roots, conflicts)
 
 
 class _Side:
+    """One of the three sets of roots in a merge, with the location of each of its entities."""
+
     def __init__(self, forest: Forest) -> None:
         self.roots = ["dict", list(forest), list(forest.values())]
-        self.places = places(forest.values())
+        """The roots as an encoded dict, so that they merge like any other container."""
+        self.locations = places(forest.values())
         self.contested: set[str] = set()
-        """Entities that count as changed here, so that their removal on the other side is a conflict."""
+        """The lineages that count as changed on this side, so that their removal on the other side is a conflict."""
 
     def node(self, lineage_id: str) -> Value:
-        return self.places[lineage_id].node if lineage_id in self.places else ABSENT
+        """Return this side's node of an entity, or `ABSENT`."""
+        return self.locations[lineage_id].node if lineage_id in self.locations else ABSENT
 
-    def location(self, lineage_id: str) -> tuple[str, ...] | None:
-        return self.places[lineage_id].location if lineage_id in self.places else None
+    def container(self, lineage_id: str) -> tuple[str, ...] | None:
+        """Return the parent's lineage and the field that hold an entity: empty for a root, None if it is absent."""
+        return self.locations[lineage_id].location if lineage_id in self.locations else None
 
-    def kept(self, base: Value, value: Value) -> bool:
-        """Whether this side left a value as it was."""
-        return bool(base == value) and not (
-            self.contested and any(n.lineage_id in self.contested for n in children_of(value))
-        )
+    def left_unchanged(self, base: Value, value: Value) -> bool:
+        """Return whether this side's `value` equals `base` and holds no contested entity."""
+        if base != value:
+            return False
+        return not (self.contested and any(child.lineage_id in self.contested for child in children_of(value)))
 
 
 class _Merger:
+    """The state of one three-way merge. `run` can be repeated, with more entities pinned each time."""
+
     def __init__(
         self, base: _Side, ours: _Side, theirs: _Side, catalog: Catalog, policy: ConflictPolicy, removals_agree: bool
     ) -> None:
         self.base, self.ours, self.theirs = base, ours, theirs
         self.winner, self.loser = (theirs, ours) if policy is ConflictPolicy.OVERWRITE else (ours, theirs)
-        self.catalog, self.hidden, self.removals_agree = catalog, Hidden(catalog), removals_agree
+        self.catalog = catalog
+        self.hidden = Hidden(catalog)
+        self.removals_agree = removals_agree
         self.conflicts: list[Conflict] = []
         self.pinned: set[str] = set()
+        """The lineages that stay where the winner has them, wherever the loser put them."""
         self.placed: set[str] = set()
+        """The lineages that the latest run put into the merged trees."""
         self.doubled: set[str] = set()
+        """The lineages that the latest run put into the merged trees more than once."""
         self.combined: set[str] = set()
-        for side, other in ((ours, theirs), (theirs, ours)):
-            for lineage_id in (base.places.keys() & side.places.keys()) - other.places.keys():
-                if side.node(lineage_id).data != base.node(lineage_id).data:
-                    place: NodeLocation | None = side.places[lineage_id]
-                    while place and place.node.lineage_id not in other.places:
-                        side.contested.add(place.node.lineage_id)
-                        place = place.parent
+        """The lineages whose merged node equals neither side's node, and so has never been validated."""
+        self._contest_removals(ours, theirs)
+        self._contest_removals(theirs, ours)
 
-    def place(self, lineage_id: str) -> NodeLocation:
-        return next(
-            side.places[lineage_id] for side in (self.ours, self.base, self.theirs) if lineage_id in side.places
+    def _contest_removals(self, side: _Side, other: _Side) -> None:
+        """Mark as contested each entity that `side` edited and `other` removed, and its ancestors that went with it."""
+        for lineage_id in (self.base.locations.keys() & side.locations.keys()) - other.locations.keys():
+            if side.node(lineage_id).data != self.base.node(lineage_id).data:
+                location: NodeLocation | None = side.locations[lineage_id]
+                while location and location.node.lineage_id not in other.locations:
+                    side.contested.add(location.node.lineage_id)
+                    location = location.parent
+
+    def entity_conflict(self, lineage_id: str, reason: str) -> Conflict:
+        """Return a conflict over a whole entity, with its path taken from the first of ours, base and theirs."""
+        location = (
+            self.ours.locations.get(lineage_id)
+            or self.base.locations.get(lineage_id)
+            or self.theirs.locations[lineage_id]
         )
-
-    def about(self, lineage_id: str, reason: str) -> Conflict:
         nodes = (side.node(lineage_id) for side in (self.base, self.ours, self.theirs))
-        return Conflict._at(self.place(lineage_id), (), reason, *nodes, hidden=self.hidden)
+        return Conflict._at(location, (), reason, *nodes, hidden=self.hidden)
 
-    def moves(self) -> list[Conflict]:
-        """The conflicts over entities that each side took somewhere else."""
-        found = []
-        for lineage_id, was in self.base.places.items():
-            if self.ours.node(lineage_id) is not ABSENT or self.theirs.node(lineage_id) is not ABSENT:
-                ends = {self.ours.location(lineage_id), self.theirs.location(lineage_id)}
-                if len(ends) == 2 and was.location not in ends:
-                    both = (
-                        "was moved on one side and removed on the other" if None in ends else "was moved to two places"
-                    )
-                    found.append(self.about(lineage_id, both))
-        return found
+    def move_conflicts(self) -> list[Conflict]:
+        """Return a conflict for each entity that one side moved, and the other side moved elsewhere or removed."""
+        conflicts = []
+        for lineage_id, original in self.base.locations.items():
+            destinations = {self.ours.container(lineage_id), self.theirs.container(lineage_id)}
+            if len(destinations) == 1 or original.location in destinations:
+                continue
+            if None in destinations:
+                conflicts.append(self.entity_conflict(lineage_id, "was moved on one side and removed on the other"))
+            else:
+                conflicts.append(self.entity_conflict(lineage_id, "was moved to two places"))
+        return conflicts
 
-    def holds_itself(self, lineage_id: str) -> bool:
-        """Whether the moves of both sides together would put an entity inside itself."""
-        at, seen = lineage_id, set()
-        while at not in seen:
-            seen.add(at)
-            ours = self.ours.location(at)
-            if not (location := self.theirs.location(at) if ours == self.base.location(at) else ours):
+    def ends_inside_itself(self, lineage_id: str) -> bool:
+        """Return whether the moves of both sides together would put an entity inside itself."""
+        ancestor = lineage_id
+        seen = set()
+        while ancestor not in seen:
+            seen.add(ancestor)
+            container = self.ours.container(ancestor)
+            if container == self.base.container(ancestor):
+                container = self.theirs.container(ancestor)
+            if not container:
                 return False
-            at = location[0]
-        return at == lineage_id
+            ancestor = container[0]
+        return ancestor == lineage_id
 
     def run(self, pinned: set[str]) -> dict[str, Node]:
-        self.conflicts, self.pinned, self.placed, self.doubled, self.combined = [], pinned, set(), set(), set()
+        """Merge from the start, leaving the `pinned` lineages where the winner has them, and return the roots."""
+        self.conflicts = []
+        self.pinned = pinned
+        self.placed, self.doubled, self.combined = set(), set(), set()
         self.winner.contested |= pinned
-        ours, theirs = (self.unpinned(side, side.roots) for side in (self.ours, self.theirs))
-        roots = self.value(self.base.roots, ours, theirs, None, ())
-        return {node.lineage_id: self.node(node) for node in roots[2]}
+        ours = self.without_pinned(self.ours, self.ours.roots)
+        theirs = self.without_pinned(self.theirs, self.theirs.roots)
+        roots = self.merge_value(self.base.roots, ours, theirs, None, ())
+        return {node.lineage_id: self.merge_node(node) for node in roots[2]}
 
-    def strays(self) -> set[str]:
-        """Entities that the last run placed twice, or nowhere though no side removed them."""
-        wanted = self.winner.places.keys() & self.loser.places.keys()
-        return self.doubled | (wanted - self.placed)
+    def misplaced(self) -> set[str]:
+        """Return the lineages that the latest run placed twice, or placed nowhere although both sides have them."""
+        on_both_sides = self.winner.locations.keys() & self.loser.locations.keys()
+        return self.doubled | (on_both_sides - self.placed)
 
-    def unpinned(self, side: _Side, value: Value) -> Value:
+    def without_pinned(self, side: _Side, value: Value) -> Value:
+        """Return a value of the loser with its pinned entities dropped. A value of the winner is returned whole."""
         if side is self.winner or not self.pinned:
             return value
         return map_children(value, lambda node: ABSENT if node.lineage_id in self.pinned else node)
 
-    def node(self, slot: Node) -> Node:
-        lineage_id = slot.lineage_id
+    def merge_node(self, placeholder: Node) -> Node:
+        """Return the merged node of an entity, given either side's node for it as a placeholder."""
+        lineage_id = placeholder.lineage_id
         if lineage_id in self.placed:
             self.doubled.add(lineage_id)
-            return slot
+            return placeholder
         self.placed.add(lineage_id)
-        base, ours, theirs = (side.node(lineage_id) for side in (self.base, self.ours, self.theirs))
-        if ours is ABSENT or theirs is ABSENT:
-            data = self.unpinned(self.ours if theirs is ABSENT else self.theirs, slot.data)
+        base, ours, theirs = self.base.node(lineage_id), self.ours.node(lineage_id), self.theirs.node(lineage_id)
+        if theirs is ABSENT:
+            data = self.without_pinned(self.ours, placeholder.data)
+        elif ours is ABSENT:
+            data = self.without_pinned(self.theirs, placeholder.data)
         elif base is ABSENT:
-            self.conflicts.append(self.about(lineage_id, "was added on both sides"))
+            self.conflicts.append(self.entity_conflict(lineage_id, "was added on both sides"))
             data = self.winner.node(lineage_id).data
         else:
-            mine, yours = self.unpinned(self.ours, ours.data), self.unpinned(self.theirs, theirs.data)
-            data = self.value(base.data, mine, yours, self.ours.places[lineage_id], ())
+            our_data = self.without_pinned(self.ours, ours.data)
+            their_data = self.without_pinned(self.theirs, theirs.data)
+            data = self.merge_value(base.data, our_data, their_data, self.ours.locations[lineage_id], ())
         if children := children_of(data):
-            data = map_children(data, self.node)
+            data = map_children(data, self.merge_node)
             children = children_of(data)
-        sides: list[Node] = [node for node in (ours, theirs) if node is not ABSENT]
-        if whole := next((node for node in sides if node.holds(data, children)), None):
-            return whole
+        existing: list[Node] = [node for node in (ours, theirs) if node is not ABSENT]
+        for node in existing:
+            if node.holds(data, children):
+                return node
         self.combined.add(lineage_id)
-        return sides[0].edited(data)
+        return existing[0].edited(data)
 
-    def value(self, base: Value, ours: Value, theirs: Value, owner: NodeLocation | None, path: Path) -> Value:
-        if self.theirs.kept(base, theirs):
+    def merge_value(self, base: Value, ours: Value, theirs: Value, owner: NodeLocation | None, path: Path) -> Value:
+        """Return the merge of one value, which stands at `path` in the entity at `owner`.
+
+        `owner` is None for the dict of roots. Child entities in the result are placeholders for `merge_node`.
+        """
+        if self.theirs.left_unchanged(base, theirs):
             return ours
-        if self.ours.kept(base, ours):
+        if self.ours.left_unchanged(base, ours):
             return theirs
         if same_kind(base, ours) and same_kind(base, theirs):
-            return self.container(base, ours, theirs, owner, path)
-        if ours == theirs and self.agreed(base, ours):
+            return self.merge_container(base, ours, theirs, owner, path)
+        if ours == theirs and self.is_agreement(base, ours):
             return ours
-        return self.conflict(base, ours, theirs, owner, path)
+        return self.settle_conflict(base, ours, theirs, owner, path)
 
-    def agreed(self, base: Value, both: Value) -> bool:
-        """Whether the same change on both sides is only an entity that stays, or that both moved."""
+    def is_agreement(self, base: Value, both: Value) -> bool:
+        """Return whether it is no conflict that both sides turned the value `base` into the same value `both`.
+
+        That holds where an entity stays, arrives, or moves away, and for a removal if `removals_agree`. Equal edits of
+        a plain value do conflict: two writers who each take 1 from 5 both write 4.
+        """
         if type(base) is Node and base != both:
-            alive = base.lineage_id in self.ours.places or base.lineage_id in self.theirs.places
-            return alive or self.removals_agree
+            moved = base.lineage_id in self.ours.locations or base.lineage_id in self.theirs.locations
+            return moved or self.removals_agree
         return type(both) is Node or (both is ABSENT and self.removals_agree)
 
-    def conflict(self, base: Value, ours: Value, theirs: Value, owner: NodeLocation | None, path: Path) -> Value:
-        gone = [value is ABSENT or (value is None and type(base) is Node) for value in (ours, theirs)]
-        reason = ["was changed on both sides", "was changed on one side and removed on the other"][any(gone)]
-        reason = "was removed on both sides" if all(gone) else reason
-        # What took an entity's place is at stake too, and only the values of the place show it.
-        replaced = any(not left and value != base for left, value in zip(gone, (ours, theirs), strict=True))
-        if type(base) is Node and ((any(gone) and not replaced) or owner is None):
-            self.conflicts.append(self.about(base.lineage_id, reason))
+    def settle_conflict(self, base: Value, ours: Value, theirs: Value, owner: NodeLocation | None, path: Path) -> Value:
+        """Record a conflict over one value, and return the winner's value."""
+        was_entity = type(base) is Node
+        remaining = [value for value in (ours, theirs) if not (value is ABSENT or (value is None and was_entity))]
+        if not remaining:
+            reason = "was removed on both sides"
+        elif len(remaining) == 1:
+            reason = "was changed on one side and removed on the other"
+        else:
+            reason = "was changed on both sides"
+        # If another value replaced an entity, that value is at stake too. Only a conflict over the field can show it.
+        removed = len(remaining) < 2
+        replaced = any(value != base for value in remaining)
+        if was_entity and ((removed and not replaced) or owner is None):
+            self.conflicts.append(self.entity_conflict(base.lineage_id, reason))
         else:
             assert owner is not None
             self.conflicts.append(Conflict._at(owner, path, reason, base, ours, theirs, hidden=self.hidden))
         return ours if self.winner is self.ours else theirs
 
-    def container(self, base: Value, ours: Value, theirs: Value, owner: NodeLocation | None, path: Path) -> Value:
+    def merge_container(self, base: Value, ours: Value, theirs: Value, owner: NodeLocation | None, path: Path) -> Value:
+        """Merge a list, tuple, set, dict or model that both sides changed, part by part."""
         tag = tag_of(base)
         sources: list[Sequence[int | None]] = [(), (), ()]
-        guessed: set[int] = set()
+        uncertain: set[int] = set()
         if tag in SEQUENCES:
-            left, right = trace(base, ours), trace(base, theirs)
-            sources = [range(len(base[1])), left.sources, right.sources]
-            guessed = self.guessed(base[1], left, right)
-            if not guessed <= left.located & right.located:  # Settled item by item, one could be lost or doubled.
-                return self.conflict(base, ours, theirs, owner, path)
-        old, mine, yours = map(keyed_parts, (base, ours, theirs), sources, ("base", "ours", "theirs"))
-        order, clash = weave(list(old), list(mine), list(yours), ours_win=self.winner is self.ours)
-        if clash and tag in SEQUENCES and owner:
+            our_edits, their_edits = list_edits(base, ours), list_edits(base, theirs)
+            sources = [range(len(base[1])), our_edits.sources, their_edits.sources]
+            uncertain = self.uncertain_items(base[1], our_edits, their_edits)
+            if not uncertain <= our_edits.located & their_edits.located:
+                # Settling these items one by one could lose or double an item, so the whole list is in conflict.
+                return self.settle_conflict(base, ours, theirs, owner, path)
+        base_parts = keyed_parts(base, sources[0], "base")
+        our_parts = keyed_parts(ours, sources[1], "ours")
+        their_parts = keyed_parts(theirs, sources[2], "theirs")
+        order, orders_clash = merge_order(
+            list(base_parts), list(our_parts), list(their_parts), ours_win=self.winner is self.ours
+        )
+        if orders_clash and tag in SEQUENCES and owner:
             reason = "was reordered in two ways"
             self.conflicts.append(Conflict._at(owner, path, reason, base, ours, theirs, hidden=self.hidden))
+        removed_by_both = [key for key in base_parts if key not in our_parts and key not in their_parts]
         merged = {}
-        for key in [*order, *(key for key in old if key not in mine and key not in yours)]:
-            segment = (mine.get(key) or old.get(key) or yours[key])[0]
-            values = [parts[key][1] if key in parts else ABSENT for parts in (old, mine, yours)]
-            settle = self.conflict if key in guessed else self.value
-            if (value := settle(values[0], values[1], values[2], owner, (*path, segment))) is not ABSENT:
-                merged[key] = value
+        for key in order + removed_by_both:
+            segment, _ = our_parts.get(key) or base_parts.get(key) or their_parts[key]
+            base_part, our_part, their_part = [
+                parts[key][1] if key in parts else ABSENT for parts in (base_parts, our_parts, their_parts)
+            ]
+            if key in uncertain:
+                part = self.settle_conflict(base_part, our_part, their_part, owner, (*path, segment))
+            else:
+                part = self.merge_value(base_part, our_part, their_part, owner, (*path, segment))
+            if part is not ABSENT:
+                merged[key] = part
         if tag == "model":
             return merged if type(base) is dict else [tag, base[1], merged]
         if tag == "dict":
             keys = {key: raw for side in (ours, theirs) for key, raw in zip(part_keys(side), side[1], strict=True)}
             return [tag, [keys[key] for key in merged], list(merged.values())]
-        return [tag, sorted(merged.values(), key=canonical) if tag in SETS else list(merged.values())]
+        if tag in SETS:
+            return [tag, sorted(merged.values(), key=canonical)]
+        return [tag, list(merged.values())]
 
-    def guessed(self, items: list[Value], ours: Trace, theirs: Trace) -> set[int]:
-        """The items of a list that both sides may have changed, and that are not known to be the same item on both."""
-        found = (ours.touched & theirs.touched) - (ours.recognised & theirs.recognised)
+    def uncertain_items(self, items: list[Value], ours: ListEdits, theirs: ListEdits) -> set[int]:
+        """Return the positions of the base list's items that both sides may have changed in ways that cannot combine.
+
+        Two edits to an item combine only if each side is known to have kept the item itself.
+        """
+        uncertain = (ours.touched & theirs.touched) - (ours.recognised & theirs.recognised)
         if not self.removals_agree:
-            return found
-        gone = {fingerprint(items[at]) for at in found.difference(ours.sources, theirs.sources)}
-        return {at for at in found if fingerprint(items[at]) not in gone}
+            return uncertain
+        removed_by_both = {fingerprint(items[at]) for at in uncertain.difference(ours.sources, theirs.sources)}
+        return {at for at in uncertain if fingerprint(items[at]) not in removed_by_both}
 
-    def invalid(self, roots: Forest) -> list[Conflict]:
-        """The conflicts over entities that neither side had as they are now, and that fail their validators."""
-        for place in reversed(places(roots.values()).values()):
-            if place.node.lineage_id in self.combined:
+    def validation_conflicts(self, roots: Forest) -> list[Conflict]:
+        """Validate the entities that combine both sides' edits, children first. Return the first failure, if any."""
+        for location in reversed(places(roots.values()).values()):
+            node = location.node
+            if node.lineage_id in self.combined:
                 try:
-                    revalidated(Decoder(self.catalog).entity(place.node))
-                except FieldError as field_error:
-                    where = spelled(place.node.type, field_error.path)
-                    return [
-                        self.about(
-                            place.node.lineage_id, f"would be invalid with both edits ({where}: {field_error.reason})"
-                        )
-                    ]
+                    revalidated(Decoder(self.catalog).entity(node))
+                except FieldError as error:
+                    reason = f"would be invalid with both edits ({spelled(node.type, error.path)}: {error.reason})"
+                    return [self.entity_conflict(node.lineage_id, reason)]
         return []
