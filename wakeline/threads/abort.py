@@ -1,4 +1,4 @@
-"""A turn's state from its log: at its start, under a new holder, and after a step broke off."""
+"""Aborting a turn, step or tool call: writing the records that close whatever it left open in the log."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,48 +8,49 @@ from wakeline.records.approvals import ApprovalStatus
 from wakeline.records.executions import Continuation, Outcome, StepKind, StopReason, ToolStatus
 from wakeline.records.messages import MessageStatus
 from wakeline.threads.fold.entries import CallEntry
+from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.log.thread_log import ThreadLog, read_thread_log
 from wakeline.threads.log.turn_writer import TurnWriter
 
 
 def cancelled(why: str) -> Outcome:
-    """The outcome of a call that did not get to finish."""
+    """Return the outcome for a tool call that was stopped before it finished. `why` is a sentence for the model."""
     return Outcome(ToolStatus.CANCELLED, error=f"{why} It changed no entity.")
 
 
 async def close_step(turn_writer: TurnWriter, outcome: Outcome) -> None:
-    """End what a step left open: keep the text that was streamed, and give each call its one result."""
+    """Close the turn's open step, if any: keep its streamed text, and give `outcome` to each call without a result."""
     await turn_writer.flush()
     if step := turn_writer.turn.open_step:
-        if (partial := step.partial) and partial.text:
-            turn_writer.add(
-                log.Replied(message=replace(partial, text="", status=MessageStatus.INTERRUPTED), streamed=True)
-            )
+        partial = step.partial
+        if partial and partial.text:
+            interrupted = replace(partial, text="", status=MessageStatus.INTERRUPTED)  # The deltas hold the text.
+            turn_writer.add(log.Replied(message=interrupted, streamed=True))
         await close_calls(turn_writer, step.calls, outcome)
 
 
 async def close_calls(turn_writer: TurnWriter, calls: Sequence[CallEntry], outcome: Outcome) -> None:
-    """Give this outcome to those of some calls that have none, and end their approvals and sub-agents."""
+    """Give `outcome` to each of the calls that has no result yet, and end their approvals and sub-agents."""
     turn_id = turn_writer.turn.id
     for entry in calls:
         await stop_child(turn_writer, entry, outcome)
 
-    def closing() -> Iterator[log.LogRecord]:
+    def closing_records() -> Iterator[log.LogRecord]:
         for entry in calls:
             yield from withdrawals(entry)
             if entry.execution.started_at is None:
                 yield log.ToolCallStarted(turn_id=turn_id, call_id=entry.call.id)
             if entry.execution.outcome is None:
-                own = replace(outcome, error="The sub-agent was stopped. What it had changed stays.")
-                yield log.ToolCallCompleted(
-                    turn_id=turn_id, call_id=entry.call.id, outcome=own if entry.child else outcome
-                )
+                call_outcome = outcome
+                if entry.child:
+                    call_outcome = replace(outcome, error="The sub-agent was stopped. What it had changed stays.")
+                yield log.ToolCallCompleted(turn_id=turn_id, call_id=entry.call.id, outcome=call_outcome)
 
-    await turn_writer.flush(lambda _: list(closing()))
+    await turn_writer.flush(lambda _: list(closing_records()))
 
 
 async def stop_child(turn_writer: TurnWriter, entry: CallEntry, outcome: Outcome) -> None:
-    """End the sub-agent's turn of a call that has no result, with this outcome for its own calls."""
+    """Stop the sub-agent of an unfinished tool call, if it has one. The sub-agent's own open calls get `outcome`."""
     if entry.child and entry.execution.outcome is None:
         thread_log = turn_writer.thread_log
         if child := await read_thread_log(thread_log.store, thread_log.thread.tenant, entry.child.thread_id):
@@ -58,33 +59,35 @@ async def stop_child(turn_writer: TurnWriter, entry: CallEntry, outcome: Outcome
 
 
 def withdrawals(entry: CallEntry) -> list[log.LogRecord]:
-    """The records that cancel the pending approvals of a call."""
-    return [
-        log.ApprovalDecided(turn_id=entry.step.turn.id, approval_id=each.approval.id, status=ApprovalStatus.CANCELLED)
-        for each in entry.approvals
-        if each.pending
-    ]
+    """Return the log records that cancel the pending approvals of a tool call."""
+    turn_id = entry.step.turn.id
+    pending_ids = [each.approval.id for each in entry.approvals if each.pending]
+    return [log.ApprovalDecided(turn_id=turn_id, approval_id=id, status=ApprovalStatus.CANCELLED) for id in pending_ids]
 
 
 async def abandon_turn(thread_log: ThreadLog, reason: StopReason, error: str | None, outcome: Outcome) -> None:
-    """Take a thread's turn over and end it, without running any of the app's code."""
-    if thread_log.projection.waiting:
-        await thread_log.append(lambda now: [log.CancelRequested(turn_id=turn.id) for turn in now.open_turns[:1]])
+    """Take over a thread's next turn and end it, without running any of the app's code."""
+
+    def cancel(projection: ThreadProjection) -> list[log.LogRecord]:
+        turn = projection.next_turn
+        return [log.CancelRequested(turn_id=turn.id)] if turn else []
+
+    if thread_log.projection.waiting:  # A turn that waits for approval cannot be claimed until it is cancelled.
+        await thread_log.append(cancel)
     if turn_writer := await TurnWriter.claim(thread_log, take_over=True):
         await end_turn(turn_writer, reason, error, outcome)
 
 
 async def end_turn(turn_writer: TurnWriter, reason: StopReason, error: str | None, outcome: Outcome) -> None:
-    """End a turn where it stands, with the events that any other ends with."""
+    """End a turn at once, with the same closing events as a turn that ends normally. Open calls get `outcome`."""
     try:
         await close_step(turn_writer, outcome)
         if step := turn_writer.turn.open_step:
-            number = step.number
-            turn_writer.add(
-                log.ContinuationEvaluated(step_number=number, continuation=Continuation(False, reason, error))
-            )
-            turn_writer.add(log.StateUpdated(step_count=number, usage=turn_writer.turn.usage))
-            turn_writer.add(log.StepCompleted(step_number=number, kind=StepKind.ERROR if error else None, error=error))
+            stop = Continuation(should_continue=False, stop_reason=reason, message=error)
+            kind = StepKind.ERROR if error else None
+            turn_writer.add(log.ContinuationEvaluated(step_number=step.number, continuation=stop))
+            turn_writer.add(log.StateUpdated(step_count=step.number, usage=turn_writer.turn.usage))
+            turn_writer.add(log.StepCompleted(step_number=step.number, kind=kind, error=error))
         turn_writer.add(log.TurnFinished(stop_reason=reason, error=error))
         await turn_writer.flush()
     finally:
@@ -92,7 +95,7 @@ async def end_turn(turn_writer: TurnWriter, reason: StopReason, error: str | Non
 
 
 def report_of(call_id: str, child: ThreadLog) -> log.ChildReported:
-    """What a sub-agent's thread has done so far."""
+    """Return the record that tells the calling thread what a sub-agent has committed, read and used so far."""
     projection = child.projection
     return log.ChildReported(
         call_id=call_id,

@@ -1,4 +1,4 @@
-"""Who may read a thread and decide its approvals."""
+"""The rules on who may read a thread and decide its approvals."""
 
 from wakeline.records.approvals import Approval
 from wakeline.records.principal import Principal
@@ -8,18 +8,26 @@ from wakeline.threads.fold.entries import TurnEntry
 
 
 def threads_of(principal: Principal) -> list[Condition]:
-    """Conditions that a caller's threads meet."""
-    return [] if principal.may("admin") else [Where("owner", "eq", principal.user)]
+    """Return the query conditions that limit threads to the caller's own. An admin has no such conditions."""
+    if principal.may("admin"):
+        return []
+    return [Where("owner", "eq", principal.user)]
 
 
 def may_read(principal: Principal, thread: Thread, turn: TurnEntry) -> bool:
-    """A turn is for its thread's creator, for admins, and for whoever could decide one of its approvals."""
-    approvals = (each.approval for step in turn.steps for call in step.calls for each in call.approvals)
-    return principal.owns(thread.owner) or any(may_decide(principal, thread, each) for each in approvals)
+    """Return whether a caller may read a turn: as the thread's creator, an admin, or a possible approver of a call."""
+    if principal.owns(thread.owner):
+        return True
+    approvals = (entry.approval for step in turn.steps for call in step.calls for entry in call.approvals)
+    return any(may_decide(principal, thread, approval) for approval in approvals)
 
 
 def may_decide(principal: Principal, thread: Thread, approval: Approval) -> bool:
-    """The thread's creator or an admin decides, unless the tool names a scope. Then its other holders do."""
+    """Return whether a caller may decide an approval.
+
+    By default the thread's creator or an admin decides. If the tool names a scope, anyone with that scope decides,
+    except the requester and the thread's creator. That exception does not apply to a local user.
+    """
     if approval.approver is None:
         return principal.owns(thread.owner)
     involved = principal.user in (approval.requested_by, thread.owner) and not principal.local
@@ -27,10 +35,13 @@ def may_decide(principal: Principal, thread: Thread, approval: Approval) -> bool
 
 
 def waiting_for(principal: Principal) -> Query:
-    """The pending approvals that a caller may decide, oldest first."""
-    scoped = (
-        Where("approver", "ne", None) if principal.may("admin") else Where("approver", "in", list(principal.scopes))
-    )
-    others = [] if principal.local else [Where(name, "ne", principal.user) for name in ("requested_by", "owner")]
-    either = AnyOf([[Where("approver", "eq", None), *threads_of(principal)], [scoped, *others]])
-    return Query(principal.tenant, [either], ordered=True)
+    """Return the query for the pending approvals that a caller may decide, oldest first. It mirrors `may_decide`."""
+    as_owner = [Where("approver", "eq", None), *threads_of(principal)]
+    by_scope: list[Condition]
+    if principal.may("admin"):
+        by_scope = [Where("approver", "ne", None)]
+    else:
+        by_scope = [Where("approver", "in", list(principal.scopes))]
+    if not principal.local:
+        by_scope += [Where("requested_by", "ne", principal.user), Where("owner", "ne", principal.user)]
+    return Query(principal.tenant, [AnyOf([as_owner, by_scope])], ordered=True)

@@ -1,4 +1,4 @@
-"""Deciding approvals, for scripts and servers alike."""
+"""Deciding and expiring the approvals of tool calls, for scripts and servers alike."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -28,11 +28,11 @@ from wakeline.tools.define.tool import Tool
 
 
 class Edits(NamedTuple):
-    """The arguments that an approver changed."""
+    """The arguments of a tool call that its approver changed."""
 
     arguments: dict[str, Any]
     masked: dict[str, Any]
-    """How those that hold a secret are shown."""
+    """The changed arguments that hold a secret, in the masked form in which they are shown."""
 
 
 async def edits_of(
@@ -43,70 +43,90 @@ async def edits_of(
     thread_log: ThreadLog,
     approver: Principal | None = None,
 ) -> Edits | None:
-    """Those of an approver's arguments that differ from the call's. Raises `Invalid` or `NotFound` if they do not fit.
+    """Return the approver's arguments that differ from the tool call's, or None if none differ.
 
-    A client may send back all that it was shown, in which an entity is spelled out and a secret is masked. `view` is
-    the requester's, so naming a root that the `approver` has not been shown and cannot read raises `Forbidden`.
+    A client may send back everything that it was shown, with entities written out and secrets masked, and that counts
+    as no change. Raise `Invalid` or `NotFound` if the changed arguments do not fit the tool.
+
+    References are resolved in `view`, which is the requester's. So raise `Forbidden` if one names a root that the
+    `approver` has not been shown and cannot read.
     """
     if not isinstance(arguments, Mapping):
         raise Invalid(f"The arguments must be a JSON object, not {short_repr(arguments)}", ["arguments"])
-    shown = entry.request.resolved_arguments, entry.approval.call.arguments
+    resolved = entry.request.resolved_arguments
+    known_forms = resolved, entry.approval.call.arguments
     edits = {
         name: value
         for name, value in well_formed(dict(arguments)).items()
-        if not any(name in each and _same(each[name], value) for each in shown)
+        if not any(name in known and _same_json(known[name], value) for known in known_forms)
     }
     if not edits:
         return None
     if entry.request.changes:
         raise Invalid("This tool has already run, so its arguments cannot change. Reject it instead", ["arguments"])
     require_size("The arguments", len(pydantic_core.to_json(edits)), "arguments")
-    theirs = replace(view, principal=approver or view.principal)
-    limited = theirs.principal.user != view.principal.user and theirs.unrestricted is not theirs
-    if not entry.pending or entry.request.relayed or (tool := tools.get(entry.call.call.tool)) is None:
-        if entry.pending and limited and view.catalog.owned_types():
-            theirs.principal.require(READ_ALL)
-        # A sub-agent's tool, or one that a scope added, checks them when it runs.
-        return Edits(edits, {name: MASK for name in edits if _hides_secret(shown[0].get(name), edits[name])})
+    approver_view = replace(view, principal=approver or view.principal)
+    is_other_user = approver_view.principal.user != view.principal.user
+    may_see_less = is_other_user and not approver_view.principal.may(READ_ALL)
+    tool = None
+    if entry.pending and not entry.request.relayed:
+        tool = tools.get(entry.call.call.tool)
+    if tool is None:
+        # A sub-agent's tool, or a tool that a scope added, checks the arguments when it runs. Their references cannot
+        # be checked here either, so only an approver who may read every root may change them.
+        if entry.pending and may_see_less and view.catalog.owned_types():
+            approver_view.principal.require(READ_ALL)
+        return Edits(edits, {name: MASK for name in edits if _hides_secret(resolved.get(name), edits[name])})
     unit = UnitOfWork(view)
     with errors_under("arguments"):
         try:
             bound = await bind(tool, entry.request.pinned_arguments | edits, unit, Handles(thread_log.projection))
-        finally:  # An error can quote what a reference stood for.
-            if limited:
-                await _require_readable(unit, entry, theirs)
-    after = shown_arguments(tool, bound)
-    return Edits(edits, {name: after[name] for name in edits if _hides_secret(after[name], edits[name])})
+        finally:  # Checked after an error too, whose message can quote the value that a reference stood for.
+            if may_see_less:
+                await _require_readable(unit, entry, approver_view)
+    shown = shown_arguments(tool, bound)
+    return Edits(edits, {name: shown[name] for name in edits if _hides_secret(shown[name], edits[name])})
 
 
 async def _require_readable(unit: UnitOfWork, entry: ApprovalEntry, approver: View) -> None:
-    shown = entry.request.inputs
-    read = {each.node.ecs_id for id, each in unit.heads.items() if all(id != it.lineage_id for it in shown)}
-    read |= unit.history.keys() - {each.ecs_id for each in shown}
-    if read - (await approver.versions(read)).keys():
+    """Raise `Forbidden` if the unit of work loaded a version that the approver was not shown and cannot read."""
+    shown_lineages = {version.lineage_id for version in entry.request.inputs}
+    shown_versions = {version.ecs_id for version in entry.request.inputs}
+    loaded = {checkout.node.ecs_id for id, checkout in unit.heads.items() if id not in shown_lineages}
+    loaded |= unit.history.keys() - shown_versions
+    readable = await approver.versions(loaded)
+    if loaded - readable.keys():
         raise Forbidden("The arguments name an entity that you cannot read. Leave it out, or reject the call")
 
 
 def _hides_secret(shown: Any, given: Any) -> bool:
-    """Text that names an entity gives away none of its secrets."""
-    return bool(shown == MASK) or (isinstance(given, dict | list) and MASK.encode() in pydantic_core.to_json(shown))
+    """Return whether an argument must be masked, given the form in which it is `shown` and the form it was `given` in.
+
+    An entity that was given as an id or a reference needs no mask, since that text reveals none of its secrets.
+    """
+    if shown == MASK:
+        return True
+    return isinstance(given, dict | list) and MASK.encode() in pydantic_core.to_json(shown)
 
 
-def _same(a: Any, b: Any) -> bool:
-    """Equal as JSON values. JavaScript sends 2.0 back as 2, and moves keys that look like numbers to the front."""
+def _same_json(a: Any, b: Any) -> bool:
+    """Return whether two values are equal as JSON, whatever the order of their keys.
+
+    Comparing text would not do: JavaScript sends 2.0 back as 2, and moves keys that look like numbers to the front.
+    """
     if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
+        return a.keys() == b.keys() and all(_same_json(a[key], b[key]) for key in a)
     if isinstance(a, list) and isinstance(b, list):
-        return len(a) == len(b) and all(map(_same, a, b))
+        return len(a) == len(b) and all(map(_same_json, a, b))
     return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
 
 
 def require_may_decide(principal: Principal, thread_log: ThreadLog, entry: ApprovalEntry) -> None:
-    """Raise `Forbidden` unless an approval is this caller's to decide."""
+    """Raise `Forbidden` unless the caller may decide the approval."""
     if not may_decide(principal, thread_log.thread, entry.approval):
-        scope = entry.approval.approver
         who = "its thread's creator"
-        who = f"someone with the scope {scope}, other than its requester and {who}," if scope else who
+        if scope := entry.approval.approver:
+            who = f"someone with the scope {scope}, other than its requester and {who},"
         raise Forbidden(f"This approval is for {who} to decide")
 
 
@@ -118,14 +138,17 @@ async def decide_approval(
     reason: str | None,
     edits: Edits | None = None,
 ) -> None:
-    """Store a decision. The same one again changes nothing, and any other raises `AlreadyDecided`."""
+    """Store the decision on an approval. Repeating it changes nothing, and a different one raises `AlreadyDecided`."""
     require_may_decide(principal, thread_log, entry)
-    require_text("" if reason is None else reason, "reason")
+    if reason is not None:
+        require_text(reason, "reason")
     arguments, masked = edits or (None, {})
-    turn, status = entry.call.step.turn, ApprovalStatus.APPROVED if approve else ApprovalStatus.REJECTED
+    turn = entry.call.step.turn
+    status = ApprovalStatus.APPROVED if approve else ApprovalStatus.REJECTED
 
     def decide(projection: ThreadProjection) -> list[log.LogRecord]:
-        if (expired := _expired(projection)) and entry.approval.id in expired:
+        expired = _expiry_records(projection)
+        if entry.approval.id in expired:
             return list(expired.values())
         if not entry.pending or turn.cancel_requested:
             return []
@@ -142,23 +165,29 @@ async def decide_approval(
         ]
 
     await thread_log.append(decide)
-    held = entry.approval
-    if (held.status, entry.edited_arguments) != (status, arguments):
-        how = "cancelled with its turn" if entry.pending else held.status.value
-        by = f" by {held.decided_by}" if held.decided_by else ""
-        other = " with other arguments" if held.status is status else ""
-        raise AlreadyDecided(f"This approval is already {how}{by}{other}. That holds, and nothing was changed")
+    stored = entry.approval
+    if (stored.status, entry.edited_arguments) != (status, arguments):
+        how = "cancelled with its turn" if entry.pending else stored.status.value
+        if stored.decided_by:
+            how += f" by {stored.decided_by}"
+        if stored.status is status:
+            how += " with other arguments"
+        raise AlreadyDecided(f"This approval is already {how}. That holds, and nothing was changed")
 
 
 async def expire_approvals(thread_log: ThreadLog) -> None:
-    """Record the end of those of a thread's approvals whose time is up."""
-    await thread_log.append(lambda projection: list(_expired(projection).values()))
+    """Record as expired each pending approval of a thread whose time is up."""
+    await thread_log.append(lambda projection: list(_expiry_records(projection).values()))
 
 
-def _expired(projection: ThreadProjection) -> dict[str, log.LogRecord]:
+def _expiry_records(projection: ThreadProjection) -> dict[str, log.LogRecord]:
+    """Return, by approval id, a record that expires each pending approval of a thread whose time is up."""
+    turn = projection.next_turn
+    if turn is None:
+        return {}
+    approvals = [entry.approval for entry in turn.pending_approvals]
     return {
         approval.id: log.ApprovalDecided(turn_id=turn.id, approval_id=approval.id, status=ApprovalStatus.EXPIRED)
-        for turn in projection.open_turns[:1]
-        for approval in (entry.approval for entry in turn.pending_approvals)
+        for approval in approvals
         if approval.expires_at and approval.expires_at <= now()
     }

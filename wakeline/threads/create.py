@@ -1,4 +1,4 @@
-"""Starting threads and turns, for scripts and servers alike."""
+"""Creating and updating a thread, for scripts and servers alike."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -30,15 +30,18 @@ async def create_thread(
     draft: bool = False,
     context: Mapping[str, Any] = {},
 ) -> Thread:
-    """Store a thread on the view's branch, or as a draft on a new one, with these lineages attached by handle.
+    """Store a new thread and return it. `attach` maps handles to the lineages to attach.
 
-    If the caller has made a thread with this `id` before, that one is returned.
+    The thread works on the view's branch, or on a new branch if it is a `draft`. If the caller has already made a
+    thread with this `id` for the same agent, that thread is returned.
     """
     if id is not None and not (UUID.fullmatch(id) and id == id.lower()):
         raise Invalid(f"A thread's id must be a UUID in lower case, not {id[:100]!r}", ["id"])
     require_title(title)
-    records = await attaching(view, attach) + ([log.ContextSet(context=dict(context))] if context else [])
-    branches = [new_branch(view)] if draft else []
+    records = await attaching(view, attach)
+    if context:
+        records.append(log.ContextSet(context=dict(context)))
+    branch = new_branch(view) if draft else None
     thread = Thread(
         tenant=view.tenant,
         id=id or new_id(),
@@ -46,11 +49,14 @@ async def create_thread(
         owner=view.principal.user,
         title=title,
         created_at=now(),
-        branch_id=branches[0].id if branches else view.branch_id,
+        branch_id=branch.id if branch else view.branch_id,
         attached=list(set(attach.values())),
     )
+    batch = ThreadLog(view.store, thread).beginning(records)
+    if branch:
+        batch.inserts.append(branch)
     try:
-        await view.store.write(ThreadLog(view.store, thread).beginning(records) + Batch(inserts=[*branches]))
+        await view.store.write(batch)
     except Stale:
         existing = (await view.store.get(Thread, view.tenant, [thread.id])).get(thread.id)
         if existing is None or existing.deleted or (existing.agent, existing.owner) != (agent, thread.owner):
@@ -60,14 +66,17 @@ async def create_thread(
 
 
 def require_title(title: str | None) -> None:
-    """Raise `Invalid` unless this can be a thread's title."""
+    """Raise `Invalid` unless `title` is None or is text that a thread can have as its title."""
     require_text(title or "", "title")
     if title and len(title) > MAX_TITLE_LENGTH:
         raise LimitExceeded(f"A title can have {MAX_TITLE_LENGTH:,} characters, and this has {len(title):,}", ["title"])
 
 
 async def attaching(view: View, attach: Mapping[str, str]) -> list[log.LogRecord]:
-    """The records that attach these lineages by handle. Raises `Invalid` or `NotFound`."""
+    """Return the log records that attach lineages to a thread under the given handles.
+
+    Raise `Invalid` for a malformed handle, and `NotFound` for a lineage that the view cannot find.
+    """
     found = await lineage_statuses(view, dict.fromkeys(attach.values())) if attach else {}
     with errors_under("attach"):
         for handle, lineage_id in attach.items():
@@ -82,24 +91,32 @@ async def attaching(view: View, attach: Mapping[str, str]) -> list[log.LogRecord
 
 
 async def update_thread(thread_log: ThreadLog, records: Sequence[log.LogRecord]) -> None:
-    """Store records from outside any turn, and keep what lists show of the thread in step with them."""
+    """Append records from outside any turn, and keep the title and attachments of the `Thread` record in step."""
     while True:
-        projection, listed = thread_log.projection, dict[str, Any]()
-        before, attachments = dict(projection.attachments), dict(projection.attachments)
-        for record in records:
-            if isinstance(record, log.Renamed):
-                listed["title"] = record.title
-            elif isinstance(record, log.Attached | log.Detached):
-                attachments.pop(record.handle, None)
-                attachments |= {record.handle: record.lineage_id} if isinstance(record, log.Attached) else {}
-                listed["attached"] = list(set(attachments.values()))
+        attachments = dict(thread_log.projection.attachments)
+        batch = Batch()
+        if fields := _changed_fields(attachments, records):
+            batch.updates.append(Update(Address.of(thread_log.thread), {}, fields))
 
-        def decide(now: ThreadProjection, before: dict[str, str] = before) -> Sequence[log.LogRecord]:
-            if now.attachments != before:
-                raise Stale
+        def decide(projection: ThreadProjection, expected: dict[str, str] = attachments) -> Sequence[log.LogRecord]:
+            if projection.attachments != expected:
+                raise Stale  # The batch was made from other attachments, and must be made again.
             return records
 
         with suppress(Stale):
-            return await thread_log.append(
-                decide, Batch(updates=[Update(Address.of(thread_log.thread), {}, listed)] if listed else [])
-            )
+            return await thread_log.append(decide, batch)
+
+
+def _changed_fields(attachments: Mapping[str, str], records: Sequence[log.LogRecord]) -> dict[str, Any]:
+    """Return the fields of a `Thread` record that new log records change, given the thread's attachments so far."""
+    attachments = dict(attachments)
+    fields: dict[str, Any] = {}
+    for record in records:
+        if isinstance(record, log.Renamed):
+            fields["title"] = record.title
+        elif isinstance(record, log.Attached | log.Detached):
+            attachments.pop(record.handle, None)
+            if isinstance(record, log.Attached):
+                attachments[record.handle] = record.lineage_id
+            fields["attached"] = list(set(attachments.values()))
+    return fields

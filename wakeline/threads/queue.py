@@ -1,4 +1,4 @@
-"""TODO."""
+"""A thread's queue of turns: adding a turn, and cancelling one."""
 
 import secrets
 from enum import StrEnum
@@ -32,12 +32,13 @@ async def queue_turn(
     when_busy: BusyPolicy = BusyPolicy.ENQUEUE,
     **details: Any,
 ) -> TurnEntry:
-    """Store a turn behind those that the thread has. An idempotency key that was used before gives that turn.
+    """Store a new turn at the end of a thread's queue, and return it.
 
-    `details` are further fields of `TurnQueued`.
+    If the idempotency `key` was used before, the earlier turn is returned and nothing is stored. `details` are further
+    fields of the `TurnQueued` record.
     """
-    for text, field in ((message, "message"), (key, "idempotencyKey")):
-        require_text(text or "", field)
+    require_text(message or "", "message")
+    require_text(key or "", "idempotencyKey")
     turn_id = f"{thread_log.thread.id}.{secrets.token_hex(6)}"
 
     def decide(projection: ThreadProjection) -> list[log.LogRecord]:
@@ -45,8 +46,9 @@ async def queue_turn(
             return []
         queued = log.TurnQueued(turn_id=turn_id, input=message, principal=principal, idempotency_key=key, **details)
         if when_busy in (BusyPolicy.INTERRUPT, BusyPolicy.ROLLBACK):
-            by = principal.user if when_busy is BusyPolicy.ROLLBACK else None
-            return [*(record for turn in projection.open_turns for record in _cancelling(turn, by)), queued]
+            rollback_by = principal.user if when_busy is BusyPolicy.ROLLBACK else None
+            cancels = [record for turn in projection.open_turns for record in _cancel_records(turn, rollback_by)]
+            return [*cancels, queued]
         if when_busy is BusyPolicy.REJECT and projection.open_turns:
             raise Busy("This thread has a turn that has not finished. Wait for it, or send with another whenBusy")
         waiting = sum(turn.status is TurnStatus.QUEUED for turn in projection.open_turns)
@@ -54,16 +56,21 @@ async def queue_turn(
         return [queued]
 
     await thread_log.append(decide)
-    return thread_log.projection.turns[turn_id] if key is None else thread_log.projection.turns_by_key[key]
+    if key is None:
+        return thread_log.projection.turns[turn_id]
+    return thread_log.projection.turns_by_key[key]
 
 
 async def cancel_turn(thread_log: ThreadLog, turn: TurnEntry) -> None:
-    """End a turn that has not started, or tell its holder to. A finished turn stays as it is."""
-    await thread_log.append(lambda _: _cancelling(turn))
+    """End a turn that has not started, or ask the holder of a started turn to end it. A finished turn is left alone."""
+    await thread_log.append(lambda _: _cancel_records(turn))
 
 
-def _cancelling(turn: TurnEntry, rollback_by: str | None = None) -> list[log.LogRecord]:
+def _cancel_records(turn: TurnEntry, rollback_by: str | None = None) -> list[log.LogRecord]:
+    """Return the log records that cancel a turn, or no records if the turn has ended or is being cancelled already."""
     if turn.status is TurnStatus.QUEUED:
         return [log.TurnFinished(turn_id=turn.id, stop_reason=StopReason.USER_REQUESTED)]
-    needless = turn.end or (turn.cancel_requested and (turn.rollback_by or not rollback_by))
-    return [] if needless else [log.CancelRequested(turn_id=turn.id, rollback_by=rollback_by)]
+    adds_rollback = rollback_by and not turn.rollback_by
+    if turn.end or (turn.cancel_requested and not adds_rollback):
+        return []
+    return [log.CancelRequested(turn_id=turn.id, rollback_by=rollback_by)]

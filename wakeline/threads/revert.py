@@ -1,4 +1,8 @@
-"""Reverts as threads see them: an event, a note for the model, and the calls that cannot be taken back."""
+"""Reverting a turn or a commit so that its thread learns of it.
+
+The registry undoes the data. This module adds an event and a note for the model to the thread's log, and lists the
+calls to outside systems, which cannot be taken back.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -31,20 +35,22 @@ async def revert_turn(
     policy: ConflictPolicy = ConflictPolicy.FAIL,
     dry_run: bool = False,
 ) -> MergeReport:
-    """Undo the commits of a turn that has finished."""
+    """Undo the commits of a turn. Raise `Busy` if the turn has not finished, unless this is a dry run."""
     if turn.end is None and not dry_run:
         raise Busy("This turn has not finished. Wait for it or cancel it, then revert it")
     return await _revert_turn(view, thread_log, turn, policy, dry_run, None)
 
 
 async def roll_back(view: View, thread_log: ThreadLog, turn: TurnEntry) -> str | None:
-    """Undo the commits of a turn that was interrupted to that end. If that cannot be done, say why."""
+    """Undo the commits of a turn that was cancelled with a rollback. Return None, or the reason why that failed."""
     try:
         report = await _revert_turn(view, thread_log, turn, ConflictPolicy.FAIL, False, turn.rollback_by)
     except (Invalid, NotFound) as error:
         return f"Its changes were not rolled back: {error}"
+    if report.ok:
+        return None
     clashes = "; ".join(conflict.message for conflict in report.conflicts[:5])
-    return None if report.ok else cut_for_model(f"Its changes were not rolled back: {clashes}. Revert it with a policy")
+    return cut_for_model(f"Its changes were not rolled back: {clashes}. Revert it with a policy")
 
 
 async def _revert_turn(
@@ -53,9 +59,8 @@ async def _revert_turn(
     async def same_thread_log(_: str) -> ThreadLog:
         return thread_log
 
-    report = await revert(
-        view, turn.commit_ids, policy, dry_run, author=author, witness=_witness(view, same_thread_log)
-    )
+    witness = _write_with_note(view, same_thread_log)
+    report = await revert(view, turn.commit_ids, policy, dry_run, author=author, witness=witness)
     external = [call.execution for step in turn.steps for call in step.calls if call.execution.external]
     return replace(report, irreversible=external)
 
@@ -68,44 +73,67 @@ async def revert_commit(
     dry_run: bool = False,
     author: str | None = None,
 ) -> MergeReport:
-    """Undo one commit, telling the thread whose tool call this takes back or brings back."""
-    report = await revert(view, [commit.id], policy, dry_run, author=author, witness=_witness(view, open_thread_log))
-    execution = await _execution(view, open_thread_log, commit.tool_execution_id) if commit.tool_execution_id else None
-    return replace(report, irreversible=[execution] if execution and execution.external else [])
+    """Undo one commit. If that takes back or restores the edits of a turn, tell the turn's thread."""
+    witness = _write_with_note(view, open_thread_log)
+    report = await revert(view, [commit.id], policy, dry_run, author=author, witness=witness)
+    irreversible = []
+    if commit.tool_execution_id:
+        execution = await _find_execution(view, open_thread_log, commit.tool_execution_id)
+        if execution and execution.external:
+            irreversible.append(execution)
+    return replace(report, irreversible=irreversible)
 
 
-async def _execution(view: View, open_thread_log: OpenThreadLog, id: str) -> ToolExecution | None:
-    if thread_id_of(id) == id:
-        return next((execution for execution, _ in (await invocations(view, [id])).values()), None)
-    thread_log = await open_thread_log(thread_id_of(id))
-    return thread_log.projection.calls[id].execution if thread_log and id in thread_log.projection.calls else None
+async def _find_execution(view: View, open_thread_log: OpenThreadLog, id: str) -> ToolExecution | None:
+    """Return the tool execution with an id, whether it was made in a thread or outside any, or None if it is gone."""
+    thread_id = thread_id_of(id)
+    if thread_id == id:  # The id starts with no thread's id, so the call was made outside any thread.
+        found = await invocations(view, [id])
+        return found[id][0] if id in found else None
+    thread_log = await open_thread_log(thread_id)
+    if thread_log is None or id not in thread_log.projection.calls:
+        return None
+    return thread_log.projection.calls[id].execution
 
 
-def _witness(view: View, open_thread_log: OpenThreadLog) -> Witness:
+def _write_with_note(view: View, open_thread_log: OpenThreadLog) -> Witness:
+    """Return the function that stores a revert in one transaction with a note in the log of the affected thread."""
+
     async def write(commit_result: CommitResult, flips: Flips, batch: Batch) -> None:
-        # A revert takes back one commit or one turn, so all of these are from one turn.
-        flipped = [(commit, by) for commit, by in reversed(flips) if commit.turn_id]
-        turn_id = flipped[0][0].turn_id or "" if flipped else ""
-        thread_log = await open_thread_log(thread_id_of(turn_id)) if turn_id else None
+        # A revert takes back one commit or one turn, so all of these commits are from the same turn.
+        turn_flips = [(commit, reverted_by) for commit, reverted_by in reversed(flips) if commit.turn_id]
+        commits = [commit for commit, _ in turn_flips]
+        if not commits:
+            return await view.store.write(batch)
+        turn_id = commits[0].turn_id or ""
+        thread_log = await open_thread_log(thread_id_of(turn_id))
         if thread_log is None or thread_log.projection.deleted or commit_result.commit is None:
             return await view.store.write(batch)
-        undone, turn = any(by for _, by in flipped), thread_log.projection.turns[turn_id]
-        ids = {commit.id for commit, _ in flipped}
+        turn = thread_log.projection.turns[turn_id]
+        commit_ids = {commit.id for commit in commits}
+        undone = any(reverted_by for _, reverted_by in turn_flips)  # Otherwise an earlier revert is being undone.
         records: list[log.LogRecord] = []
-        if undone and all(each.reverted_by for each in await commits_by_id(view, list(set(turn.commit_ids) - ids))):
-            records.append(log.TurnReverted(turn_id=turn.id, commit_id=commit_result.commit.id))
-        text = _note(turn, ids, undone, bool(commit_result.conflicts))
+        if undone:
+            other_commits = await commits_by_id(view, list(set(turn.commit_ids) - commit_ids))
+            if all(commit.reverted_by for commit in other_commits):
+                records.append(log.TurnReverted(turn_id=turn.id, commit_id=commit_result.commit.id))
+        text = _note(turn, commit_ids, undone, in_part=bool(commit_result.conflicts))
         records.append(log.MessageAdded(message=Message(Role.SYSTEM, text, id=message_id(turn.id))))
         try:
             await thread_log.append(lambda _: records, batch)
-        except NotFound:  # The thread was deleted just now, so the next attempt does without it.
+        except NotFound:  # The thread was deleted just now. `Stale` has the revert tried again, then without a note.
             raise Stale from None
 
     return write
 
 
 def _note(turn: TurnEntry, commit_ids: set[str], undone: bool, in_part: bool) -> str:
+    """Return the text that tells the model which of a turn's tool calls had their edits undone or restored."""
     calls = [call.execution for step in turn.steps for call in step.calls if commit_ids.intersection(call.commit_ids)]
-    lines = [f"- {call.tool} {compact(call.arguments)[:200]}" for call in calls] or ["- edits beside the tool calls"]
-    caveat = ["Some of those values were edited in between, so read them again."] if in_part else []
-    return cut_for_model("\n".join([_UNDONE if undone else _REDONE, *lines, *caveat]))
+    lines = [_UNDONE if undone else _REDONE]
+    lines += [f"- {call.tool} {compact(call.arguments)[:200]}" for call in calls]
+    if not calls:
+        lines.append("- edits beside the tool calls")
+    if in_part:
+        lines.append("Some of those values were edited in between, so read them again.")
+    return cut_for_model("\n".join(lines))

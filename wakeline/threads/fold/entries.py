@@ -1,4 +1,4 @@
-"""The parts of a thread, as its log has made them so far."""
+"""The entries of a thread's projection: its turns, steps, tool calls and approvals. The fold updates them in place."""
 
 import secrets
 from dataclasses import dataclass, field, replace
@@ -14,130 +14,140 @@ from wakeline.threads.fold.history import History
 
 
 def thread_id_of(id: str) -> str:
-    """The thread of a turn, step, message, tool execution or approval. Each of their ids starts with its parent's."""
+    """Return the thread's id from the id of a turn, step, message, tool execution or approval, which starts with it."""
     return id.partition(".")[0]
 
 
 def message_id(parent_id: str) -> str:
-    """An id for a message that is added to a turn or a thread."""
+    """Make a new id for a message that is added to the turn or thread with the id `parent_id`."""
     return f"{parent_id}.{secrets.token_hex(5)}m"
 
 
 @dataclass(slots=True, eq=False)
 class ApprovalEntry:
-    """An approval of a call."""
+    """The state of one approval of a tool call in a thread's projection."""
 
     call: "CallEntry"
     request: ApprovalRequest
     approval: Approval
     edited_arguments: Any = None
     shown_edits: dict[str, Any] = field(default_factory=dict)
-    """The edited arguments with their secrets masked."""
+    """The arguments that the approver changed, with their secrets masked."""
 
     @property
     def pending(self) -> bool:
-        """Whether it is yet to be decided."""
+        """Whether the approval is yet to be decided."""
         return self.approval.status is ApprovalStatus.PENDING
 
 
 @dataclass(slots=True, eq=False)
 class CallEntry:
-    """A tool call in a step."""
+    """The state of one tool call in a thread's projection."""
 
     step: "StepEntry"
     call: ToolCall
-    """With the arguments that it runs with."""
+    """The call with the arguments that it runs with, after any changes by hooks or an approver."""
     execution: ToolExecution
     approvals: tuple[ApprovalEntry, ...] = ()
-    """More than one if a tool was run again and asked again."""
+    """The call's approvals, oldest first. There are several if the tool was run again and asked again."""
     child: log.ChildReported | None = None
     shown_edits: dict[str, Any] = field(default_factory=dict)
-    """Those of its arguments that an approver changed, with their secrets masked."""
+    """The call's arguments that an approver changed, with their secrets masked."""
 
     def rewrite(self, arguments: Any) -> None:
-        """Take a hook's arguments. What was masked stays so."""
-        old, new = self.call.arguments, arguments if isinstance(arguments, dict) else {}
-        edits = self.shown_edits.items()
-        self.shown_edits = {name: new[name] if it == old[name] else it for name, it in edits if name in new}
+        """Replace the call's arguments with those from a hook. An argument that was shown masked stays masked."""
+        rewritten = arguments if isinstance(arguments, dict) else {}
+        shown_edits = {}
+        for name, shown in self.shown_edits.items():
+            if name in rewritten:
+                was_masked = shown != self.call.arguments[name]
+                shown_edits[name] = shown if was_masked else rewritten[name]
+        self.shown_edits = shown_edits
         self.call = replace(self.call, arguments=arguments)
 
     @property
     def commit_ids(self) -> tuple[str, ...]:
-        """Its commit, or those of its sub-agent."""
-        own = self.execution.outcome.commit_id if self.execution.outcome else None
-        return (own,) if own else self.child.commit_ids if self.child else ()
+        """The id of the call's own commit, or else the ids of the commits that its sub-agent made."""
+        outcome = self.execution.outcome
+        if outcome and outcome.commit_id:
+            return (outcome.commit_id,)
+        if self.child:
+            return self.child.commit_ids
+        return ()
 
 
 @dataclass(slots=True, eq=False)
 class StepEntry:
-    """A step in a turn."""
+    """The state of one step of a turn in a thread's projection."""
 
     turn: "TurnEntry"
     number: int
     started_at: datetime
     replies: list[Message] = field(default_factory=list)
     streaming: tuple[str, list[str]] | None = None
-    """The id and the pieces so far of a message that is not whole yet."""
+    """The id of the message that is being streamed, and the pieces of its text so far."""
     calls: list[CallEntry] = field(default_factory=list)
     usage: Usage = Usage()
     cut_off: str | None = None
     continuation: Continuation | None = None
     answer: Message | None = None
-    """The turn's last word when this step ended."""
+    """The turn's final answer as it stood when this step ended, if there was one."""
     output: log.Answered | None = None
     end: log.StepCompleted | None = None
     last_seq: int | None = None
 
     @property
     def id(self) -> str:
-        """The step execution's id."""
+        """The step's id, which is the turn's id followed by the step's number."""
         return f"{self.turn.id}.{self.number}"
 
     @property
     def partial(self) -> Message | None:
-        """The message that is being streamed."""
+        """The message that is being streamed, with its text so far, or None."""
         if self.streaming is None:
             return None
-        return Message(Role.ASSISTANT, "".join(self.streaming[1]), id=self.streaming[0], status=MessageStatus.STREAMING)
+        id, pieces = self.streaming
+        return Message(Role.ASSISTANT, "".join(pieces), id=id, status=MessageStatus.STREAMING)
 
 
 @dataclass(slots=True, eq=False)
 class OperationEntry:
-    """Something that a mode's handler did."""
+    """One operation of a mode's handler, such as a call or an edit, with the state that a replay of it needs."""
 
     kind: str
     history: History
-    """The messages before it."""
+    """The thread's messages before the operation."""
     modes: tuple[log.ModeEntered, ...]
-    """The thread's modes before it."""
+    """The thread's modes before the operation."""
     state: ThreadState | None
-    """The thread's state after it."""
+    """The thread's state after the operation."""
     steps: list[StepEntry] = field(default_factory=list)
     commit_id: str | None = None
-    """Of an edit."""
+    """The commit that the operation made, if it is an edit."""
     assigned: list[log.Assigned] = field(default_factory=list)
-    """During its steps."""
+    """The context values and settings that were assigned during the operation's steps."""
 
 
 @dataclass(slots=True, eq=False)
 class TurnEntry:
-    """A turn in a thread."""
+    """The state of one turn in a thread's projection."""
 
     id: str
     queued: log.TurnQueued
     first_seq: int
     status: TurnStatus = TurnStatus.QUEUED
     holder: str | None = None
-    """Who may write its steps. None while nobody runs it."""
+    """The name of the one runner that may write the turn's steps, or None while nobody runs the turn."""
     held_seq: int | None = None
+    """The seq of the record with which the latest holder claimed the turn."""
     held_at: datetime | None = None
     paused: log.TurnPaused | None = None
     assigned: list[log.Assigned] = field(default_factory=list)
-    """Outside the operations of a mode's handler."""
+    """The context values and settings that were assigned outside the operations of a mode's handler."""
     hooked: tuple[str, ...] = ()
-    """What each `HooksRan` was about: the turn, and the parts of the step that is not complete."""
+    """The ids whose hooks have run and must not run again: of the turn, and of the open step's replies and calls."""
     signals: tuple[StopSignal, ...] = ()
-    """Those that no step has been evaluated with."""
+    """The stop signals that have been raised since the last step ended."""
     continuation_requested: bool = False
     metadata: dict[str, Any] = field(default_factory=dict)
     take_overs: int = 0
@@ -145,13 +155,13 @@ class TurnEntry:
     rollback_by: str | None = None
     started_seq: int | None = None
     modes: tuple[log.ModeEntered, ...] = ()
-    """The thread's modes when it started."""
+    """The thread's modes when the turn started."""
     state: ThreadState | None = None
-    """The thread's state when it started, or as its `before_turn` hooks left it."""
+    """The thread's state when the turn started, or as the turn's `before_turn` hooks left it."""
     operations: dict[int, OperationEntry] = field(default_factory=dict)
-    """By position."""
+    """The operations of the mode's handler, by their position in the order in which the handler started them."""
     stepping: OperationEntry | None = None
-    """The operation that its steps are part of."""
+    """The operation of the mode's handler to which the turn's new steps belong."""
     output: log.Answered | None = None
     steps: list[StepEntry] = field(default_factory=list)
     usage: Usage = Usage()
@@ -162,22 +172,27 @@ class TurnEntry:
 
     @property
     def input(self) -> Message | None:
-        """The user's message."""
-        text = self.queued.input
-        return None if text is None else Message(Role.USER, text, id=f"{self.id}.input")
+        """The user's message that started the turn, or None if the turn has no input."""
+        if self.queued.input is None:
+            return None
+        return Message(Role.USER, self.queued.input, id=f"{self.id}.input")
 
     @property
     def open_step(self) -> StepEntry | None:
-        """The step that has started and is not complete."""
-        return self.steps[-1] if self.steps and self.steps[-1].end is None else None
+        """The step that has started and is not complete, or None."""
+        if self.steps and self.steps[-1].end is None:
+            return self.steps[-1]
+        return None
 
     @property
     def pending_approvals(self) -> list[ApprovalEntry]:
-        """The approvals that it waits for."""
-        calls = self.open_step.calls if self.open_step else []
-        return [each for call in calls for each in call.approvals if each.pending]
+        """The approvals that the turn is waiting for."""
+        step = self.open_step
+        if step is None:
+            return []
+        return [approval for call in step.calls for approval in call.approvals if approval.pending]
 
     @property
     def stop_reason(self) -> StopReason | None:
-        """Why it ended."""
+        """The reason why the turn ended, or None if it has not ended."""
         return self.end.stop_reason if self.end else None

@@ -1,7 +1,7 @@
-"""A conversation's messages, as a chain that versions share."""
+"""`History`, a conversation's messages as a chain whose start is shared between versions."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import overload
 
 from wakeline.records import log
@@ -9,65 +9,71 @@ from wakeline.records.messages import Message, Role
 
 
 class History(Sequence[Message]):
-    """An immutable sequence of messages. Each points to the one before it, so adding one copies nothing."""
+    """An immutable sequence of messages. Each history links to the one before, so adding a message copies nothing."""
 
-    __slots__ = ("_asked", "_last", "_length", "_parent")
+    __slots__ = ("_last", "_length", "_parent", "_previous_user")
 
     def __init__(self) -> None:
         self._parent: History = self
         self._last: Message | None = None
         self._length = 0
-        self._asked: History = self
-        """The history up to the latest user message before the last message."""
+        self._previous_user: History = self
+        """The latest earlier history that ends in a user's message, or the empty history if there is none."""
 
     def add(self, *messages: Message) -> "History":
-        """This history with more messages after it."""
+        """Return a new history that has the given messages after the messages of this history."""
         history = self
         for message in messages:
             longer = History.__new__(History)
-            longer._parent, longer._last, longer._length = history, message, history._length + 1
-            longer._asked = history._through_user()
+            longer._parent = history
+            longer._last = message
+            longer._length = history._length + 1
+            longer._previous_user = history._through_user()
             history = longer
         return history
 
     def _through_user(self) -> "History":
-        return self if self._last and self._last.role is Role.USER else self._asked
+        """Return this history up to and including its latest user message, or the empty history if it has none."""
+        return self if self._last and self._last.role is Role.USER else self._previous_user
 
     def _by_user(self) -> Iterator[Message]:
-        """The user's messages, newest first, at a cost that does not grow with the others."""
+        """Yield the user's messages, newest first, without stepping through the messages between them."""
         history = self._through_user()
         while history._last is not None:
             yield history._last
-            history = history._asked
+            history = history._previous_user
 
     def _first(self, count: int) -> "History":
-        """The history as it was when it had so many messages."""
+        """Return the history of only the first `count` messages."""
         history = self
         for _ in range(self._length - max(count, 0)):
             history = history._parent
         return history
 
     def _becoming(self, messages: Iterable[Message]) -> "History":
-        """A history of these messages that shares as much of this one as it can."""
+        """Return a history of the given messages that shares the longest possible start with this history."""
         if isinstance(messages, History) and messages._shared_length(self):
             return messages
         messages = list(messages)
-        same = next(
-            (at for at, (a, b) in enumerate(zip(self, messages, strict=False)) if a != b), min(len(self), len(messages))
-        )
+        same = 0
+        for ours, theirs in zip(self, messages, strict=False):
+            if ours != theirs:
+                break
+            same += 1
         return self._first(same).add(*messages[same:])
 
     def _shared_length(self, other: "History") -> int:
-        """How many messages the two had when they parted."""
+        """Return the length of the start that two histories share as the same links, and not just as equal messages."""
         ours, theirs = self._first(len(other)), other._first(len(self))
         while ours is not theirs and ours._length:
             ours, theirs = ours._parent, theirs._parent
         return ours._length
 
     def _after(self, count: int) -> list[Message]:
-        """The messages that follow the first `count`, at a cost that does not grow with those."""
-        backwards = reversed(self)
-        return [next(backwards) for _ in range(self._length - max(count, 0))][::-1]
+        """Return the messages after the first `count`, without stepping through those first messages."""
+        wanted = max(self._length - max(count, 0), 0)
+        newest_first = list(islice(reversed(self), wanted))
+        return newest_first[::-1]
 
     def __len__(self) -> int:
         return self._length
@@ -88,7 +94,10 @@ class History(Sequence[Message]):
     def __getitem__(self, index: int | slice) -> Message | list[Message]:
         if isinstance(index, slice):
             return self._after(0)[index]
-        return next(reversed(self._first(range(self._length)[index] + 1)))
+        position = range(self._length)[index]  # Resolves a negative index, and raises `IndexError`.
+        message = self._first(position + 1)._last
+        assert message is not None
+        return message
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, History | list | tuple) and list(self) == list(other))
@@ -98,10 +107,15 @@ class History(Sequence[Message]):
 
 
 def rewriting(history: History, target: History, known: Mapping[str, Message]) -> list[log.LogRecord]:
-    """The records that turn one history into another, naming by id the messages that a log has already."""
+    """Return the log records that turn `history` into `target`.
+
+    `known` has the messages that the log already holds, by id. Where possible, the records name such a message by its
+    id and do not store it again.
+    """
     shared = target._shared_length(history)
     rest = target._after(shared)
-    old = [*takewhile(lambda message: known.get(message.id) == message, rest)]
-    rewound = [log.HistoryRewound(length=shared, then=tuple(message.id for message in old))]
-    added = [log.MessageAdded(message=message) for message in rest[len(old) :]]
-    return [*rewound, *added] if old or shared < len(history) or not added else [*added]
+    reused = list(takewhile(lambda message: known.get(message.id) == message, rest))
+    added: list[log.LogRecord] = [log.MessageAdded(message=message) for message in rest[len(reused) :]]
+    if added and not reused and shared == len(history):
+        return added
+    return [log.HistoryRewound(length=shared, then=tuple(message.id for message in reused)), *added]

@@ -1,4 +1,7 @@
-"""A thread as its log makes it. Folding is pure, so every server, and a script, arrives at the same thread."""
+"""`ThreadProjection`, the state of a thread that results from applying its log records in order.
+
+Applying a record is pure, so every server and every script arrives at the same state from the same log.
+"""
 
 import copy
 from bisect import bisect_right
@@ -14,57 +17,70 @@ from wakeline.threads.fold.history import History
 from wakeline.threads.fold.results import result_message
 from wakeline.threads.fold.settings import ThreadSettings
 
-_OF_EVERY_STEP: set[type] = {log.TextDelta, log.Replied, log.ToolCallStarted, log.ToolCallCompleted}
-_OF_EVERY_STEP |= {log.ContinuationEvaluated, log.StateUpdated, log.StepCompleted}
+_COMMON_STEP_RECORDS: set[type] = {
+    log.TextDelta,
+    log.Replied,
+    log.ToolCallStarted,
+    log.ToolCallCompleted,
+    log.ContinuationEvaluated,
+    log.StateUpdated,
+    log.StepCompleted,
+}
+"""The record types that make up most of a log. `apply` looks for them first, which saves trying every other case."""
 
 
 class ThreadProjection:
-    """The fold of a thread's log up to `last_seq`."""
+    """The state of a thread after its log records up to `last_seq`: messages, turns, calls, handles and settings."""
 
     def __init__(self) -> None:
         self.deleted = False
         self.settings = ThreadSettings()
         self.versions = [History()]
-        """The history after each change to it."""
+        """Every version of the conversation's history, oldest first. Each change to the history adds a version."""
         self.said: dict[str, Message] = {}
-        """Every message that any version holds."""
+        """Every message that is in any version of the history, by id."""
         self.summary: log.Summarised | None = None
         self.scoped_summary: log.Summarised | None = None
-        """The latest that was made while messages were hidden."""
+        """The latest summary that was made while a scope hid some messages."""
         self.origins: dict[str, log.LogRecord] = {}
-        """By message id, the record that brought it, which has its turn and time."""
+        """By message id, the log record that added the message, which gives the message's turn and time."""
         self.attachments: dict[str, str] = {}
-        """Lineages by handle."""
+        """The lineages of the attached entities, by handle."""
         self.handles: dict[str, str] = {}
-        """The attachments, and the entities that tools returned."""
+        """The lineage for every handle: those of attachments, and those of entities that tools returned."""
         self.handle_of: dict[str, str] = {}
+        """By lineage, the latest handle that the entity was given."""
         self.seen: dict[str, str] = {}
-        """By lineage, the version that the model had been shown when the latest step began."""
+        """By lineage, the id of the version that the model had been shown when the latest step began."""
         self.unseen: dict[str, str] = {}
-        """The versions that tools have returned since."""
+        """By lineage, the ids of the versions that tools have returned since the latest step began."""
         self.read_roots: set[str] = set()
         self.commit_ids: list[str] = []
-        self._held: list[Message] = []
-        """Messages from outside, which join the history when the running turn is over."""
+        self._deferred: list[Message] = []
+        """The messages that were added from outside a running turn. They join the history when that turn is over."""
         self.start_fork()
 
     def start_fork(self) -> None:
-        """Go on with another thread's log. The conversation carries over, and nothing that is set here does."""
-        self._release()
+        """Prepare to apply the log of a fork, which starts again at seq 1.
+
+        The conversation, handles and settings carry over. The turns, calls, approvals, events and usage start empty.
+        """
+        self._add_deferred_messages()
         self.last_seq = 0
         self.handled_seq = 0
-        """Where the last holder left off passing events to the agent's handlers."""
+        """The seq up to which earlier holders were responsible for passing events to the agent's event handlers."""
         self.events: list[tuple[int, log.Event]] = []
         self.turns: dict[str, TurnEntry] = {}
         self.open_turns: list[TurnEntry] = []
-        """Those that have not finished: the one that runs, then the queue."""
+        """The turns that have not finished: the running turn first, then the queued turns."""
         self.turns_by_key: dict[str, TurnEntry] = {}
+        """The turns that have an idempotency key, by that key."""
         self.calls: dict[str, CallEntry] = {}
         self.approvals: dict[str, ApprovalEntry] = {}
         self.usage = Usage()
 
     def forked(self) -> "ThreadProjection":
-        """A transcript for a fork that is kept in memory."""
+        """Return a copy of this projection for a fork that is kept in memory."""
         fork = ThreadProjection()
         vars(fork).update({name: copy.copy(value) for name, value in vars(self).items()})
         fork.start_fork()
@@ -72,67 +88,81 @@ class ThreadProjection:
 
     @property
     def history(self) -> History:
-        """The conversation."""
+        """The current messages of the conversation."""
         return self.versions[-1]
 
     @property
+    def next_turn(self) -> TurnEntry | None:
+        """The first turn that has not finished, whether it has started or is still queued, or None."""
+        return self.open_turns[0] if self.open_turns else None
+
+    @property
     def started_turn(self) -> TurnEntry | None:
-        """The turn that has started and has not finished."""
-        return next((turn for turn in self.open_turns[:1] if turn.started_seq), None)
+        """The turn that has started and has not finished, or None."""
+        turn = self.next_turn
+        return turn if turn and turn.started_seq else None
 
     @property
     def waiting(self) -> bool:
-        """Whether nothing happens here until an approval is decided."""
+        """Whether the thread's running turn is paused until an approval is decided."""
         return bool(self.open_turns) and self.open_turns[0].status is TurnStatus.WAITING
 
     def events_after(self, seq: int) -> Iterator[tuple[int, log.Event]]:
-        """The events that follow a seq, including those that are folded in meanwhile."""
+        """Yield each event after `seq` with its own seq, including events that are folded in during the iteration."""
         position = bisect_right(self.events, seq, key=lambda event: event[0])
         while position < len(self.events):
             yield self.events[position]
             position += 1
 
     def step(self, id: str) -> StepEntry | None:
-        """The step with this id."""
+        """Return the step with an id, or None if the thread has no such step."""
         turn_id, _, number = id.rpartition(".")
-        steps = self.turns[turn_id].steps if turn_id in self.turns else []
-        known = number.isascii() and number.isdigit() and len(number) < 10 and 0 < int(number) <= len(steps)
-        return steps[int(number) - 1] if known else None
+        is_number = number.isascii() and number.isdigit() and len(number) < 10
+        if turn_id not in self.turns or not is_number:
+            return None
+        steps = self.turns[turn_id].steps
+        if not 0 < int(number) <= len(steps):
+            return None
+        return steps[int(number) - 1]
 
     def messages(self) -> list[Message]:
-        """The history, then the message that is being streamed, then those that wait to join it."""
-        step = self.open_turns[0].open_step if self.open_turns else None
-        waiting = [turn.input for turn in self.open_turns if turn.status is TurnStatus.QUEUED]
-        return [*self.history, *(message for message in (step and step.partial, *self._held, *waiting) if message)]
+        """Return the history, then the message being streamed, then the messages that wait to join the history."""
+        messages = list(self.history)
+        turn = self.next_turn
+        if turn and turn.open_step and (partial := turn.open_step.partial):
+            messages.append(partial)
+        messages += self._deferred
+        for turn in self.open_turns:
+            if turn.status is TurnStatus.QUEUED and turn.input:
+                messages.append(turn.input)
+        return messages
 
     def apply(self, record: log.LogRecord) -> None:
-        """Fold in the next record."""
+        """Update the projection with the next record of the thread's log."""
         self.last_seq += 1
         if isinstance(record, log.Event):
             self.events.append((self.last_seq, record))
         match record:
-            case _ if type(record) in _OF_EVERY_STEP:
+            case _ if type(record) in _COMMON_STEP_RECORDS:
                 self._apply_to_step(self.turns[record.turn_id or ""].steps[-1], record)
             case _ if self.settings.apply(record):
-                if isinstance(record, log.StateSet) and (turn := self.started_turn):
-                    if turn.operations:
-                        next(reversed(turn.operations.values())).state = record.state
-                    elif record.turn_id:
-                        turn.state = record.state
+                if isinstance(record, log.StateSet):
+                    self._keep_state_for_replay(record)
             case log.CustomEvent() | log.TurnReverted():
                 pass
             case log.Detached(handle=handle):
                 self.attachments.pop(handle, None)
             case log.Attached(handle=handle, lineage_id=lineage_id):
                 self.attachments[handle] = lineage_id
-                self._name(handle, lineage_id)
+                self._set_handle(handle, lineage_id)
             case log.MessageAdded(message=message, turn_id=None) if self.started_turn:
-                self._held.append(message)
+                self._deferred.append(message)
                 self.origins[message.id] = record
             case log.MessageAdded(message=message):
-                self._say(message, record)
+                self._add_message(message, record)
             case log.HistoryRewound(length=length):
-                self.versions.append(self.history._first(length).add(*map(self.said.__getitem__, record.then)))
+                reused = [self.said[id] for id in record.then]
+                self.versions.append(self.history._first(length).add(*reused))
             case log.TurnQueued(turn_id=str(id)):
                 turn = self.turns[id] = TurnEntry(id, record, self.last_seq)
                 self.open_turns.append(turn)
@@ -142,44 +172,69 @@ class ThreadProjection:
             case log.ThreadDeleted():
                 for turn in self.open_turns:
                     turn.holder = None
-                self.deleted, self.open_turns = True, []
+                self.deleted = True
+                self.open_turns = []
             case log.LogRecord(turn_id=str(id)):
                 self._apply_to_turn(self.turns[id], record)
 
+    def _keep_state_for_replay(self, record: log.StateSet) -> None:
+        """Note a new thread state on the running turn or its latest operation, for a replay of the mode's handler."""
+        turn = self.started_turn
+        if turn is None:
+            return
+        if turn.operations:
+            latest = next(reversed(turn.operations.values()))
+            latest.state = record.state
+        elif record.turn_id:
+            turn.state = record.state
+
     def _apply_to_turn(self, turn: TurnEntry, record: log.LogRecord) -> None:
         match record:
-            case log.TurnStarted(holder=holder):
+            case log.TurnStarted():
                 turn.status = TurnStatus.RUNNING
-                turn.holder, turn.held_seq, turn.held_at = holder, self.last_seq, record.at
-                turn.started_seq, turn.modes, turn.state = self.last_seq, self.settings.modes, self.settings.state
-                self.settings.scheduled = self.settings.scheduled if turn.queued.calls else None
+                self._set_holder(turn, record)
+                turn.started_seq = self.last_seq
+                turn.modes = self.settings.modes
+                turn.state = self.settings.state
+                if not turn.queued.calls:  # A turn that only makes given calls leaves a scheduled mode for the next.
+                    self.settings.scheduled = None
                 if turn.input:
-                    self._say(turn.input, record)
+                    self._add_message(turn.input, record)
             case log.TurnPaused():
-                turn.holder, turn.paused, self.handled_seq = None, record, self.last_seq
+                self.handled_seq = self.last_seq
+                turn.holder = None
+                turn.paused = record
                 turn.status = TurnStatus.WAITING if record.waiting else TurnStatus.RUNNING
-                turn.signals, turn.metadata = record.signals, record.metadata
+                turn.signals = record.signals
+                turn.metadata = record.metadata
                 turn.continuation_requested = record.continuation_requested
             case log.HooksRan():
-                turn.hooked += (record.about,) if record.about else ()
+                if record.about:
+                    turn.hooked += (record.about,)
                 turn.signals += record.signals
                 turn.continuation_requested = record.continuation_requested
-                turn.metadata = turn.metadata if record.metadata is None else record.metadata
+                if record.metadata is not None:
+                    turn.metadata = record.metadata
             case log.Assigned():
                 (turn.stepping or turn).assigned.append(record)
-            case log.TurnResumed(holder=holder):
+            case log.TurnResumed():
                 if turn.holder is not None:
-                    turn.take_overs, self.handled_seq = turn.take_overs + 1, self.last_seq
-                turn.holder, turn.held_seq, turn.held_at = holder, self.last_seq, record.at
+                    turn.take_overs += 1
+                    self.handled_seq = self.last_seq
+                self._set_holder(turn, record)
             case log.CancelRequested():
-                turn.status, turn.cancel_requested = TurnStatus.RUNNING, True
+                turn.status = TurnStatus.RUNNING  # A waiting turn must be run again in order to end.
+                turn.cancel_requested = True
                 turn.rollback_by = record.rollback_by or turn.rollback_by
             case log.OperationStarted(position=position, kind=kind):
-                turn.operations[position] = OperationEntry(kind, self.history, self.settings.modes, self.settings.state)
-                turn.operations[position].commit_id = record.commit_id
-                turn.stepping = turn.operations[position] if kind.startswith(("call", "invoke")) else turn.stepping
+                operation = OperationEntry(
+                    kind, self.history, self.settings.modes, self.settings.state, commit_id=record.commit_id
+                )
+                turn.operations[position] = operation
+                if kind.startswith(("call", "invoke")):  # Only these operations take steps.
+                    turn.stepping = operation
             case log.Committed(commit_id=id):
-                self._committed(turn, [id])
+                self._add_commits(turn, [id])
             case log.Answered():
                 turn.output = record
                 if turn.open_step:
@@ -192,10 +247,13 @@ class ThreadProjection:
                 self.unseen = {}
             case log.TurnFinished():
                 if turn.status is not TurnStatus.QUEUED:
-                    turn.answer, self.handled_seq = self._answer(turn), self.last_seq
-                    self._release()
-                turn.status, turn.holder = status_after(record.stop_reason), None
-                turn.end, turn.last_seq = record, self.last_seq
+                    turn.answer = self._final_answer(turn)
+                    self.handled_seq = self.last_seq
+                    self._add_deferred_messages()
+                turn.status = status_after(record.stop_reason)
+                turn.holder = None
+                turn.end = record
+                turn.last_seq = self.last_seq
                 self.open_turns.remove(turn)
             case _:
                 self._apply_to_step(turn.steps[-1], record)
@@ -211,109 +269,128 @@ class ThreadProjection:
                 if record.streamed and step.partial:
                     message = replace(message, text=step.partial.text)
                 if not record.direct:
-                    step.streaming, step.cut_off = None, record.cut_off
+                    step.streaming = None
+                    step.cut_off = record.cut_off
                     step.replies.append(message)
-                self._used(step, record.usage)
+                self._add_usage(step, record.usage)
                 for call in message.calls:
-                    entry = self.calls[call.id] = CallEntry(
-                        step, call, ToolExecution(call.id, call.tool, call.arguments)
-                    )
+                    entry = CallEntry(step, call, ToolExecution(call.id, call.tool, call.arguments))
+                    self.calls[call.id] = entry
                     step.calls.append(entry)
-                self._say(message, record)
+                self._add_message(message, record)
             case log.Summarised():
                 if record.hiding:
                     self.scoped_summary = record
                 else:
                     self.summary = record
-                self._used(step, record.usage)
+                self._add_usage(step, record.usage)
             case log.ChildReported():
-                self._report(self.calls[record.call_id], record)
+                self._apply_child_report(self.calls[record.call_id], record)
             case log.CallRewritten(call_id=id):
                 self.calls[id].rewrite(record.arguments)
             case log.ApprovalRequested():
-                self._request(step.turn, record)
+                self._add_approval(step.turn, record)
             case log.ApprovalDecided():
-                self._decide(self.approvals[record.approval_id], record)
+                self._apply_decision(self.approvals[record.approval_id], record)
             case log.ToolCallStarted(call_id=id, external=external):
                 self.calls[id].execution = replace(self.calls[id].execution, started_at=record.at, external=external)
             case log.ToolCallCompleted(call_id=id, outcome=outcome):
                 self.calls[id].execution = replace(self.calls[id].execution, outcome=outcome, completed_at=record.at)
-                self._committed(step.turn, [outcome.commit_id] if outcome.commit_id else [])
-                self.read_roots.update(each.lineage_id for each in outcome.inputs)
+                if outcome.commit_id:
+                    self._add_commits(step.turn, [outcome.commit_id])
+                self.read_roots.update(version.lineage_id for version in outcome.inputs)
                 for output in outcome.outputs:
-                    self._name(output.handle or "", output.lineage_id)
+                    self._set_handle(output.handle or "", output.lineage_id)
                     self.unseen[output.lineage_id] = output.ecs_id
-                self._say(result_message(id, outcome), record)
+                self._add_message(result_message(id, outcome), record)
             case log.ContinuationEvaluated():
                 step.continuation = record.continuation
             case log.StepCompleted():
-                step.end, step.last_seq, step.answer = record, self.last_seq, self._answer(step.turn)
-                step.turn.signals, step.turn.continuation_requested = (), False
-                step.turn.hooked = (step.turn.id,) if step.turn.id in step.turn.hooked else ()
+                turn = step.turn
+                step.end = record
+                step.last_seq = self.last_seq
+                step.answer = self._final_answer(turn)
+                turn.signals = ()
+                turn.continuation_requested = False
+                turn.hooked = (turn.id,) if turn.id in turn.hooked else ()  # The step's own ids are no longer needed.
 
-    def _used(self, step: StepEntry, usage: Usage) -> None:
-        step.usage, step.turn.usage, self.usage = step.usage + usage, step.turn.usage + usage, self.usage + usage
+    def _set_holder(self, turn: TurnEntry, record: log.TurnStarted | log.TurnResumed) -> None:
+        turn.holder = record.holder
+        turn.held_seq = self.last_seq
+        turn.held_at = record.at
 
-    def _committed(self, turn: TurnEntry, commit_ids: Sequence[str]) -> None:
+    def _add_usage(self, step: StepEntry, usage: Usage) -> None:
+        step.usage += usage
+        step.turn.usage += usage
+        self.usage += usage
+
+    def _add_commits(self, turn: TurnEntry, commit_ids: Sequence[str]) -> None:
         turn.commit_ids += commit_ids
         self.commit_ids += commit_ids
 
-    def _report(self, call: CallEntry, record: log.ChildReported) -> None:
+    def _apply_child_report(self, call: CallEntry, record: log.ChildReported) -> None:
+        """Add a sub-agent's work to the calling turn. A report holds totals, so only the part that is new is added."""
         before = call.child or replace(record, commit_ids=(), usage=Usage())
-        self._committed(call.step.turn, record.commit_ids[len(before.commit_ids) :])
+        self._add_commits(call.step.turn, record.commit_ids[len(before.commit_ids) :])
         self.read_roots.update(record.read_roots)
-        self._used(call.step, record.usage - before.usage)
-        call.child, call.execution = record, replace(call.execution, external=record.external)
+        self._add_usage(call.step, record.usage - before.usage)
+        call.child = record
+        call.execution = replace(call.execution, external=record.external)
 
-    def _request(self, turn: TurnEntry, record: log.ApprovalRequested) -> None:
-        id, request, user = record.approval_id, record.request, turn.queued.principal.user
-        call = self.calls[id.rpartition(".")[0]]
-        shown = request.resolved_arguments, request.changes
-        self.approvals[id] = ApprovalEntry(
-            call,
-            request,
-            Approval(
-                id,
-                request.relayed[1] if request.relayed else call.call,
-                *shown,
-                user,
-                record.at,
-                record.expires_at,
-                approver=request.approver,
-            ),
+    def _add_approval(self, turn: TurnEntry, record: log.ApprovalRequested) -> None:
+        request = record.request
+        call_id, _, _ = record.approval_id.rpartition(".")
+        call = self.calls[call_id]
+        approval = Approval(
+            id=record.approval_id,
+            call=request.relayed[1] if request.relayed else call.call,
+            resolved_arguments=request.resolved_arguments,
+            changes=request.changes,
+            requested_by=turn.queued.principal.user,
+            created_at=record.at,
+            expires_at=record.expires_at,
+            approver=request.approver,
         )
-        call.approvals += (self.approvals[id],)
+        entry = ApprovalEntry(call, request, approval)
+        self.approvals[approval.id] = entry
+        call.approvals += (entry,)
 
-    def _decide(self, entry: ApprovalEntry, record: log.ApprovalDecided) -> None:
+    def _apply_decision(self, entry: ApprovalEntry, record: log.ApprovalDecided) -> None:
         entry.approval = replace(
             entry.approval, status=record.status, decided_by=record.decided_by, reason=record.reason
         )
-        if (turn := entry.call.step.turn).status is TurnStatus.WAITING:
+        turn = entry.call.step.turn
+        if turn.status is TurnStatus.WAITING:
             turn.status = TurnStatus.RUNNING
-        entry.edited_arguments, entry.shown_edits = record.arguments, (record.arguments or {}) | record.masked
+        edits = record.arguments or {}
+        entry.edited_arguments = record.arguments
+        entry.shown_edits = edits | record.masked
         if record.status is ApprovalStatus.APPROVED and not entry.request.relayed:
-            arguments = entry.request.pinned_arguments | (record.arguments or {})
+            # The call runs with the entities and values that the approver saw, and with the approver's changes.
+            arguments = entry.request.pinned_arguments | edits
             entry.call.call = replace(entry.call.call, arguments=arguments)
-            edits = entry.call.shown_edits | entry.shown_edits
-            entry.call.shown_edits = {name: it for name, it in edits.items() if name in arguments}
+            shown_edits = entry.call.shown_edits | entry.shown_edits
+            entry.call.shown_edits = {name: value for name, value in shown_edits.items() if name in arguments}
 
-    def _release(self) -> None:
-        while self._held:
-            message = self._held.pop(0)
-            self._say(message, self.origins[message.id])
+    def _add_deferred_messages(self) -> None:
+        while self._deferred:
+            message = self._deferred.pop(0)
+            self._add_message(message, self.origins[message.id])
 
-    def _name(self, handle: str, lineage_id: str) -> None:
-        self.handles[handle], self.handle_of[lineage_id] = lineage_id, handle
+    def _set_handle(self, handle: str, lineage_id: str) -> None:
+        self.handles[handle] = lineage_id
+        self.handle_of[lineage_id] = handle
 
-    def _say(self, message: Message, record: log.LogRecord) -> None:
+    def _add_message(self, message: Message, record: log.LogRecord) -> None:
         self.versions.append(self.history.add(message))
         self.said[message.id] = message
         self.origins.setdefault(message.id, record)
 
-    def _answer(self, turn: TurnEntry) -> Message | None:
-        """The turn's last word, as hooks have left it."""
+    def _final_answer(self, turn: TurnEntry) -> Message | None:
+        """Return a turn's latest reply as hooks have left it, or None if there is none or that reply calls tools."""
         for message in reversed(self.history):
-            if (origin := self.origins[message.id]).turn_id != turn.id:
+            origin = self.origins[message.id]
+            if origin.turn_id != turn.id:
                 break
             if message.role is Role.ASSISTANT and not (isinstance(origin, log.Replied) and origin.direct):
                 return None if message.calls else message

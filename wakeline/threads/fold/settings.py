@@ -1,4 +1,4 @@
-"""What a thread has besides its conversation."""
+"""The part of a thread's projection that is not conversation: its title, config, context, state and modes."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,18 +12,18 @@ MAX_MODES = 64
 
 @dataclass(slots=True)
 class ThreadSettings:
-    """The fold of the records that set something for the whole thread. No value in it is ever changed in place."""
+    """The latest values that a log has set for its whole thread. Each value is replaced, never changed in place."""
 
     renamed: log.Renamed | None = None
     config: ThreadConfig = field(default_factory=ThreadConfig)
     context: dict[str, Any] = field(default_factory=dict)
     state: ThreadState | None = None
     modes: tuple[log.ModeEntered, ...] = ()
-    """From the bottom of the stack to its top."""
+    """The modes that the thread is in, from the bottom of the stack to its top."""
     scheduled: log.ModeScheduled | None = None
 
     def apply(self, record: log.LogRecord) -> bool:
-        """Fold in a record if it is one of those."""
+        """Fold in a log record if it changes a setting of the thread, and return whether it does."""
         match record:
             case log.Renamed():
                 self.renamed = record
@@ -44,11 +44,18 @@ class ThreadSettings:
         return True
 
     def switching(self, mode: str | None, parameters: dict[str, Any], *, replacing: bool) -> list[log.LogRecord]:
-        """The records that enter a mode, or with None only leave one. A mode never lies on top of itself."""
+        """Return the log records that enter `mode`, or that only leave the top mode if `mode` is None.
+
+        The top mode is left first if `replacing`, or if it is the same mode, which never lies on top of itself.
+        """
         top = self.modes[-1] if self.modes else None
         if top and (top.mode, top.parameters) == (mode, parameters):
             return []
-        leaving = [log.ModeExited(mode=top.mode)] if top and (replacing or mode in (None, top.mode)) else []
-        if mode is not None and len(self.modes) - len(leaving) >= MAX_MODES:
-            raise LimitExceeded(f"A thread can be in {MAX_MODES} modes. Leave one first")
-        return [*leaving] if mode is None else [*leaving, log.ModeEntered(mode=mode, parameters=parameters)]
+        records: list[log.LogRecord] = []
+        if top and (replacing or mode in (None, top.mode)):
+            records.append(log.ModeExited(mode=top.mode))
+        if mode is not None:
+            if len(self.modes) - len(records) >= MAX_MODES:
+                raise LimitExceeded(f"A thread can be in {MAX_MODES} modes. Leave one first")
+            records.append(log.ModeEntered(mode=mode, parameters=parameters))
+        return records

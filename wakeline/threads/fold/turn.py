@@ -1,4 +1,4 @@
-"""Turns as a script sees them."""
+"""The public `Turn` and `Trace`, which are immutable copies of parts of a thread's projection."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from wakeline.threads.fold.entries import CallEntry, TurnEntry
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """A message and what the agent did about it, as it stood when it was asked for."""
+    """One message to an agent and the work that answered it. This is a snapshot, which does not follow the turn."""
 
     id: str
     status: TurnStatus
@@ -25,7 +25,7 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Trace:
-    """How a commit came about in a conversation."""
+    """The origin of a commit in a conversation: the tool call that made it, with its step, turn and approval."""
 
     tool_execution: ToolExecution
     step_number: int
@@ -34,13 +34,21 @@ class Trace:
 
 
 def turn_of(entry: TurnEntry) -> Turn:
-    """A turn as it stands."""
-    executions = tuple(call.execution for step in entry.steps for call in step.calls)
-    texts = entry.queued.input, entry.answer.text if entry.answer else None, entry.end.error if entry.end else None
-    return Turn(entry.id, entry.status, entry.stop_reason, *texts, executions, tuple(entry.commit_ids), entry.usage)
+    """Return a snapshot of a turn's entry in the projection, as the public `Turn`."""
+    return Turn(
+        id=entry.id,
+        status=entry.status,
+        stop_reason=entry.stop_reason,
+        input=entry.queued.input,
+        reply=entry.answer.text if entry.answer else None,
+        error=entry.end.error if entry.end else None,
+        tool_executions=tuple(call.execution for step in entry.steps for call in step.calls),
+        commit_ids=tuple(entry.commit_ids),
+        usage=entry.usage,
+    )
 
 
 def trace_of(call: CallEntry) -> Trace:
-    """The trace that ends in a call."""
+    """Return the `Trace` of a tool call: its execution, step, turn and latest approval."""
     approval = call.approvals[-1].approval if call.approvals else None
     return Trace(call.execution, call.step.number, turn_of(call.step.turn), approval)

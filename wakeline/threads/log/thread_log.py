@@ -1,4 +1,8 @@
-"""A thread's log in a store, with its fold kept up to date."""
+"""`ThreadLog`, which reads and appends to a thread's stored log and keeps its projection up to date.
+
+A record's seq is its number in the log. An append is a document of consecutive records whose id holds its first seq,
+so when two writers race for the next seq, the store refuses one of them.
+"""
 
 import asyncio
 import os
@@ -11,17 +15,18 @@ from wakeline.records import log
 from wakeline.records.threads import Append, Thread, append_id, split_append_id
 from wakeline.storage.store import AnyOf, Batch, Query, Stale, Store, Where
 from wakeline.threads.fold.projection import ThreadProjection
-from wakeline.threads.log.indexes import bookkeeping
+from wakeline.threads.log.indexes import index_writes
 
-_APPEND_BYTES = 15 * 2**20
-_nonces = random.Random()  # Asking the system for each would let go of the GIL, and wait to get it back.
+_APPEND_BYTES = 15 * 2**20  # A MongoDB document holds 16 MiB.
+_nonces = random.Random()  # Asking the system for each nonce would release the GIL, and then wait to get it back.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_nonces.seed)
 Decide = Callable[[ThreadProjection], Sequence[log.LogRecord]]
+"""A function that looks at a thread's projection and returns the records to append. It may be called repeatedly."""
 
 
 class ThreadLog:
-    """Reads and appends to one thread. Its transcript holds only what is durable."""
+    """A reader and writer of one thread's log. Its projection holds only records that are durably stored."""
 
     def __init__(
         self,
@@ -31,65 +36,70 @@ class ThreadLog:
         projection: ThreadProjection | None = None,
         writer: str = "",
     ) -> None:
-        self.store, self.thread, self._writer = store, thread, writer
+        self.store = store
+        self.thread = thread
+        self._writer = writer
+        """The prefix of this log's nonces, by which a server tells its own appends from those of other servers."""
         self.projection = projection or ThreadProjection()
         self.size = 0
-        """Bytes of log that the transcript was folded from."""
+        """The number of bytes of log that have been folded into the projection."""
         self.heard_seq = 0
-        """Where the latest append that another writer is known to have made starts."""
+        """The first seq of the latest append that another writer is known to have made."""
         self.listeners: set[Callable[[], None]] = set()
-        """Called after the transcript has grown."""
+        """The functions to call whenever records have been folded into the projection."""
         self._lease = timedelta(seconds=lease_seconds)
         self._writing = asyncio.Lock()
-        self._inheritance = list(zip(thread.ancestors, thread.fork_seqs, strict=True))
-        """The parts of other logs that are yet to be read. They come before a fork's own."""
+        self._unread_ancestors = list(zip(thread.ancestors, thread.fork_seqs, strict=True))
+        """For a fork, each ancestor's id and last inherited seq, until those records are read. They precede its own."""
 
     @property
     def is_behind(self) -> bool:
-        """Whether an append that was heard of is yet to be read."""
+        """Whether another writer is known to have made an append that has not been read yet."""
         return self.heard_seq > self.projection.last_seq
 
     async def append(self, decide: Decide, batch: Batch | None = None) -> None:
-        """Store the records that `decide` returns, atomically with a batch.
+        """Store the log records that `decide` returns for the current projection, in one transaction with `batch`.
 
-        If another writer got in first, its records are folded in and `decide` is asked again, so it always rules on
-        the whole thread. Raises `Stale` if it is the batch that no longer holds, and `NotFound` once it is deleted.
+        If another writer appended first, its records are folded in and `decide` is called again, so `decide` always
+        rules on the whole log. If it returns no records, nothing is written. Raise `Stale` if a condition of `batch`
+        no longer holds, and `NotFound` if the thread was deleted.
         """
         async with self._writing:
             while records := decide(self.projection):
                 if self.projection.deleted:
                     raise NotFound(f"Thread {self.thread.id} was deleted")
-                first_seq, nonce = self.projection.last_seq + 1, f"{self._writer}{_nonces.getrandbits(48):012x}"
-                lines, as_read = zip(*map(log.round_trip, records), strict=True)
-                appends = self._appends(lines, first_seq, nonce)
-                beside = bookkeeping(self.thread, self.projection, records, self._lease) + (batch or Batch())
+                first_seq = self.projection.last_seq + 1
+                nonce = f"{self._writer}{_nonces.getrandbits(48):012x}"
+                lines, decoded = zip(*map(log.round_trip, records), strict=True)
+                appends = self._pack(lines, first_seq, nonce)
+                other_writes = index_writes(self.thread, self.projection, records, self._lease) + (batch or Batch())
                 try:
-                    await self.store.write(Batch(inserts=[*appends]) + beside)
+                    await self.store.write(Batch(inserts=list(appends)) + other_writes)
                 except Stale:
-                    found = await self.store.find(
-                        Append, Query(self.thread.tenant, log_range(self.thread.id, first_seq))
-                    )
-                    self._fold(found)
-                    if not found and batch:
+                    query = Query(self.thread.tenant, log_range(self.thread.id, first_seq))
+                    newer = await self.store.find(Append, query)
+                    self._fold(newer)
+                    if not newer and batch:  # No append took the seq, so the batch itself was refused.
                         raise
-                    if not found:  # What took the seq was rolled back in an election.
+                    if not newer:  # The append that took the seq was rolled back in a database election.
                         raise Unavailable("The database has changed its primary. Try again shortly") from None
-                    if found[0].nonce == nonce:  # Our own write, whose acknowledgement was lost.
+                    if newer[0].nonce == nonce:  # Our own write succeeded, but its acknowledgement was lost.
                         return
                 else:
                     if self.projection.last_seq + 1 == first_seq:
-                        self._apply(as_read, sum(map(len, lines)))
+                        self._apply(decoded, sum(map(len, lines)))
                         self.notify()
-                    else:  # A read was quicker.
+                    else:  # Another task read from the store during the write, and has folded in these records.
                         self._fold(appends)
                     return
 
     def beginning(self, records: Sequence[log.LogRecord]) -> Batch:
-        """The write that stores a new thread with its first records."""
-        return Batch(inserts=[self.thread, *self._appends([log.round_trip(each)[0] for each in records], 1, "")])
+        """Return the batch that stores this thread for the first time, together with its first log records."""
+        lines = [line for line, _ in map(log.round_trip, records)]
+        return Batch(inserts=[self.thread, *self._pack(lines, first_seq=1, nonce="")])
 
     async def changed(self) -> None:
-        """Wait until the transcript grows."""
+        """Wait until the listeners are next called, which happens when records are folded into the projection."""
         event = asyncio.Event()
         self.listeners.add(event.set)
         try:
@@ -98,35 +108,42 @@ class ThreadLog:
             self.listeners.discard(event.set)
 
     def notify(self) -> None:
-        """Call the listeners."""
+        """Call every function in `listeners`, to wake the tasks that wait for this thread to change."""
         for listener in list(self.listeners):
             listener()
 
-    def _appends(self, lines: Sequence[bytes], first_seq: int, nonce: str) -> list[Append]:
-        """One document, unless the records are too large for one. Then the write is a transaction."""
+    def _pack(self, lines: Sequence[bytes], first_seq: int, nonce: str) -> list[Append]:
+        """Pack encoded records into one `Append`, or into several if they are too large for one document."""
         groups: dict[int, list[bytes]] = {}
-        start, size = first_seq, 0
+        start = first_seq
+        size = 0
         for seq, line in enumerate(lines, first_seq):
             if len(line) > _APPEND_BYTES:
                 raise LimitExceeded(
                     f"One record of a thread can take {_APPEND_BYTES:,} bytes, and this takes {len(line):,}"
                 )
-            start, size = (seq, len(line)) if size + len(line) > _APPEND_BYTES else (start, size + len(line) + 1)
+            if size + len(line) > _APPEND_BYTES:
+                start = seq
+                size = len(line)
+            else:
+                size += len(line) + 1
             groups.setdefault(start, []).append(line)
         return [
             Append(tenant=self.thread.tenant, id=append_id(self.thread.id, seq), nonce=nonce, records=b"\n".join(group))
             for seq, group in groups.items()
         ]
 
-    def _unread(self) -> list[list[Where]]:
-        inherited = [log_range(id, 1, last_seq) for id, last_seq in self._inheritance]
+    def _unread_ranges(self) -> list[list[Where]]:
+        """Return the query conditions for each range of appends, inherited or own, that has not been read yet."""
+        inherited = [log_range(id, 1, last_seq) for id, last_seq in self._unread_ancestors]
         return [*inherited, log_range(self.thread.id, self.projection.last_seq + 1)]
 
-    def _inherit(self, found: Mapping[str, list[Append]]) -> None:
-        for id, last_seq in self._inheritance:
-            self._fold(found.get(id, ()), last_seq)
+    def _fold_ancestors(self, appends_by_thread: Mapping[str, list[Append]]) -> None:
+        """Fold in the records that a fork inherits from its ancestors, unless that has been done already."""
+        for id, last_seq in self._unread_ancestors:
+            self._fold(appends_by_thread.get(id, ()), last_seq)
             self.projection.start_fork()
-        self._inheritance = []
+        self._unread_ancestors = []
 
     def _apply(self, records: Sequence[log.LogRecord], size: int) -> None:
         for record in records:
@@ -134,37 +151,47 @@ class ThreadLog:
         self.size += size
 
     def _fold(self, appends: Iterable[Append], last_seq: int | None = None) -> None:
+        """Fold in the appends that continue the projection, up to `last_seq` if given, and call the listeners."""
         before = self.projection.last_seq
         for append in appends:
-            if split_append_id(append.id)[1] == self.projection.last_seq + 1:  # Otherwise another task was quicker.
-                wanted = None if last_seq is None else last_seq - self.projection.last_seq
-                self._apply([*map(log.decode_record, append.records.split(b"\n")[:wanted])], len(append.records))
+            _, first_seq = split_append_id(append.id)
+            if first_seq != self.projection.last_seq + 1:  # Another task has folded this append in already.
+                continue
+            lines = append.records.split(b"\n")
+            if last_seq is not None:
+                lines = lines[: last_seq - self.projection.last_seq]
+            self._apply(list(map(log.decode_record, lines)), len(append.records))
         if self.projection.last_seq > before:
             self.notify()
 
 
 def log_range(thread_id: str, first_seq: int = 1, last_seq: int | None = None) -> list[Where]:
-    """The appends of a thread that start between two seqs."""
+    """Return the query conditions for a thread's appends that start from `first_seq` up to and including `last_seq`."""
+    # "0" is the character after "/", so that id sorts just after every append of the thread.
     end = f"{thread_id}0" if last_seq is None else append_id(thread_id, last_seq + 1)
     return [Where("id", "gte", append_id(thread_id, first_seq)), Where("id", "lt", end)]
 
 
 async def catch_up(thread_logs: Sequence[ThreadLog]) -> None:
-    """Fold in what others have appended to these threads of one tenant, in one read."""
-    if thread_logs:
-        ranges = AnyOf([each for thread_log in thread_logs for each in thread_log._unread()])
-        found: dict[str, list[Append]] = {}
-        for append in await thread_logs[0].store.find(Append, Query(thread_logs[0].thread.tenant, [ranges])):
-            found.setdefault(split_append_id(append.id)[0], []).append(append)
-        for thread_log in thread_logs:
-            thread_log._inherit(found)
-            thread_log._fold(found.get(thread_log.thread.id, ()))
+    """Bring the projections of several threads of one tenant up to date with their stored logs, in one read."""
+    if not thread_logs:
+        return
+    store, tenant = thread_logs[0].store, thread_logs[0].thread.tenant
+    unread = AnyOf([conditions for thread_log in thread_logs for conditions in thread_log._unread_ranges()])
+    appends_by_thread: dict[str, list[Append]] = {}
+    for append in await store.find(Append, Query(tenant, [unread])):
+        thread_id, _ = split_append_id(append.id)
+        appends_by_thread.setdefault(thread_id, []).append(append)
+    for thread_log in thread_logs:
+        thread_log._fold_ancestors(appends_by_thread)
+        thread_log._fold(appends_by_thread.get(thread_log.thread.id, ()))
 
 
 async def read_thread_log(store: Store, tenant: str, thread_id: str) -> ThreadLog | None:
-    """A journal of one's own for a thread, unless there is no such thread."""
+    """Read a thread into a new `ThreadLog` that no other task shares. Return None if it is missing or deleted."""
     thread = (await store.get(Thread, tenant, [thread_id])).get(thread_id)
     if thread is None or thread.deleted:
         return None
-    await catch_up([thread_log := ThreadLog(store, thread)])
+    thread_log = ThreadLog(store, thread)
+    await catch_up([thread_log])
     return thread_log
