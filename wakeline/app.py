@@ -1,4 +1,4 @@
-"""`App`: what `wakeline serve` serves."""
+"""`App`, the object that `wakeline serve` serves."""
 
 import copy
 from collections.abc import AsyncIterator
@@ -20,43 +20,48 @@ if TYPE_CHECKING:
 
 
 class App(Declaration):
-    """Entity types and the agents that work on them. Mistakes in either are raised here, before anything is served.
+    """An application: entity types and the agents that work on them.
+
+    A mistake in declaring either is raised here, before anything is served.
 
     Args:
-        entities: The root types. Those inside them, and those that tools take or give, come along.
-        agents: Each thread talks to a copy of one.
-        tools: Tools for `toolInvoke` beside the agents' own.
-        seed: An async function of `Entities` that fills a new database. It is committed once.
-        state_saving: How thread state is saved, for agents that do not say. See `StateManager`.
+        entities: The root entity types. The types inside them, and the types that tools take or return, are included.
+        agents: The agents. Each thread talks to its own copy of one agent.
+        tools: Tools that `toolInvoke` can call, beside the agents' own tools.
+        seed: An async function that takes `Entities` and fills a new database. Its edits are committed once.
+        state_saving: How thread state is saved, for agents that do not set this themselves. See `StateManager`.
         authenticate: An async function from a client's token to its `Principal`, or to None if it is not valid.
     """
 
     def with_driver(self, driver: DriverFactory) -> Self:
-        """A copy whose agents all use this driver, such as `DeterministicDriver.playing(script)` in a test.
+        """Return a copy of the app whose agents and sub-agents all use the given driver.
 
-        So do their sub-agents. To give each agent its own replies, play a dict of scripts by name.
+        In a test, pass `DeterministicDriver.playing(script)`. To give each agent its own replies, play a dict of
+        scripts by agent name.
         """
-        other = copy.copy(self)
-        other.agents = {}
+        app = copy.copy(self)
+        app.agents = {}
         for name, agent in self.agents.items():
             # Bound, and not just copied, so that a tool or hook that names the original agent still finds its turn.
             env = bound(agent, Conversation.new(view_of(agent.entities), name), LanguageModel(None)).env
-            env.definition.driver, env.definition.imposes_driver = driver, True
+            env.definition.driver = driver
+            env.definition.imposes_driver = True
             env.definition.check(name)
-            other.agents[name] = env.agent
-        return other
+            app.agents[name] = env.agent
+        return app
 
     def asgi(self, *, store: Store | None = None, **settings: Any) -> "AsgiApp":
-        """The server as an ASGI application. `settings` are those of `wakeline serve`, such as `mongo_url=`."""
+        """Return the server as an ASGI application. `settings` are those of `wakeline serve`, such as `mongo_url=`."""
         from wakeline.server.embed.mount import AsgiApp
 
         return AsgiApp(self, read_settings(**settings), store)
 
     @asynccontextmanager
     async def open(self, *, store: Store | None = None, **settings: Any) -> AsyncIterator[Wakeline]:
-        """The app at work with no server, for a job, a webhook or a test. It shares the database with any servers.
+        """Run the app without a server, for a job, a webhook or a test. It shares the database with any servers.
 
-        It runs the turns of the threads that it steers, and leaves those that are unfinished at its end to a server.
+        The open app runs the turns of only the threads that it acts on. Turns that are unfinished when the block ends
+        are left for a server to finish.
         """
         async with (
             running(self, read_settings(**settings), store, sweeping=False) as runtime,

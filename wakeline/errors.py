@@ -1,6 +1,6 @@
 """Wakeline's own errors, split by who must act: the programmer, the operator, the caller or the model.
 
-The message of each is written to be shown as it is. Any other exception is masked with an error id.
+Their messages are written to be shown as they are. Any other exception is masked with an error id.
 """
 
 import logging
@@ -16,27 +16,27 @@ class WakelineError(Exception):
     """The base of every error that Wakeline raises on purpose."""
 
     code = "INVALID"
-    """The error code that a GraphQL client gets for it."""
+    """The code that a GraphQL client gets for this error."""
     field: Sequence[str] = ()
-    """The path to the input at fault, where there is one."""
+    """The path to the input that caused the error, or empty if no input did."""
 
 
 class DefinitionError(WakelineError, TypeError):
-    """An entity, tool, agent or app is declared wrongly."""
+    """Raised when an entity, tool, agent or app is declared wrongly."""
 
 
 class SetupError(WakelineError):
-    """The machine or the settings keep Wakeline from starting."""
+    """Raised when the machine or the settings keep Wakeline from starting."""
 
 
 class Unavailable(WakelineError):
-    """The database cannot be reached. A write that ends this way may or may not have happened."""
+    """Raised when the database cannot be reached. A write that ends this way may or may not have happened."""
 
     code = "UNAVAILABLE"
 
 
 class Invalid(WakelineError, ValueError):
-    """Data does not fit its type."""
+    """Raised when data does not fit its type."""
 
     def __init__(self, message: str, field: Sequence[str | int] = ()) -> None:
         super().__init__(message)
@@ -44,31 +44,31 @@ class Invalid(WakelineError, ValueError):
 
 
 class LimitExceeded(Invalid):
-    """Data is larger or deeper than a limit allows."""
+    """Raised when data is larger or deeper than a limit allows."""
 
     code = "LIMIT_EXCEEDED"
 
 
 class Forbidden(WakelineError):
-    """The caller is known, and may not do this."""
+    """Raised when the caller is known, but is not allowed to do what they asked."""
 
     code = "FORBIDDEN"
 
 
 class Busy(WakelineError):
-    """The thread is running a turn."""
+    """Raised when a request cannot be met because a thread's turn or step has not finished."""
 
     code = "BUSY"
 
 
 class AlreadyDecided(WakelineError):
-    """An approval was decided otherwise before. That decision holds."""
+    """Raised when an approval was already decided in another way. The earlier decision holds."""
 
     code = "CONFLICT"
 
 
 class TurnFailed(WakelineError):
-    """A turn that was run from Python ended with an error. The conversation can go on."""
+    """Raised when a turn that was run from Python ends with an error. The conversation can go on."""
 
 
 class ToolError(WakelineError):
@@ -76,13 +76,13 @@ class ToolError(WakelineError):
 
 
 class NotFound(ToolError, LookupError):
-    """An id, key, name or reference names nothing."""
+    """Raised when an id, key, name or reference names nothing."""
 
     code = "NOT_FOUND"
 
 
 class ErrorKind(StrEnum):
-    """What went wrong in a step, as an `ErrorPolicy` tells it apart."""
+    """The kinds of failure in a step, for each of which an `ErrorPolicy` can have its own rule."""
 
     TOOL = "tool"
     VALIDATION = "validation"
@@ -93,10 +93,11 @@ class ErrorKind(StrEnum):
 
 
 class ModelError(WakelineError):
-    """A model request failed.
+    """Raised when a request to a model fails.
 
-    `RATE_LIMIT` is a provider asking us to slow down. `TIMEOUT` is any request that got no whole answer: a
-    time-out, a lost connection, a broken stream or a server error. `MODEL` is what asking again cannot mend.
+    The `kind` is `RATE_LIMIT` if the provider asks for fewer requests. It is `TIMEOUT` for any request that got no
+    whole answer: a time-out, a lost connection, a broken stream or a server error. It is `MODEL` for a failure that
+    asking again cannot mend.
     """
 
     def __init__(self, message: str, kind: ErrorKind = ErrorKind.MODEL, retry_after: float | None = None) -> None:
@@ -107,7 +108,7 @@ class ModelError(WakelineError):
 
 @contextmanager
 def errors_under(argument: str) -> Iterator[None]:
-    """Say of any error of ours inside that this argument is at fault."""
+    """Put an argument's name in front of the `field` path of any `Invalid` or `NotFound` that the block raises."""
     try:
         yield
     except (Invalid, NotFound) as error:
@@ -116,7 +117,7 @@ def errors_under(argument: str) -> Iterator[None]:
 
 
 def masked(error: BaseException, where: str) -> str:
-    """Log an unexpected exception whole, and return a text that is safe to show to a model or a client."""
+    """Log an unexpected exception in full, and return a text that is safe to show to a model or a client."""
     error_id = uuid.uuid4().hex[:12]
     logger.error("Error %s in %s", error_id, where, exc_info=error)
     return f"{type(error).__name__} in {where} (error id {error_id} in the server's log)"

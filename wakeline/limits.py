@@ -1,4 +1,4 @@
-"""How large and how many things can be. Each limit is a setting of a server; a script has the defaults."""
+"""The limits on sizes and counts. A server has a setting for each limit, and a script uses the defaults."""
 
 from contextvars import ContextVar
 
@@ -10,7 +10,7 @@ _KIB, _MIB = 2**10, 2**20
 
 
 class Limits(BaseModel):
-    """The upper bounds come from MongoDB's 16 MiB a document, and from the depth of Python's stack."""
+    """The value of every limit. MongoDB's 16 MiB per document and the depth of Python's stack cap some of them."""
 
     max_request_bytes: int = Field(default=32 * _MIB, ge=_KIB, description="A request's body, or a WebSocket frame.")
     max_value_bytes: int = Field(
@@ -38,17 +38,20 @@ class Limits(BaseModel):
 
 LIMITS: ContextVar[Limits] = ContextVar("wakeline_limits", default=Limits())  # noqa: B039
 limits = LIMITS.get
-"""The limits that this task is under."""
+"""Return the limits that are in force for the current task."""
 
 
 def flag(name: str) -> str:
-    """How an error names a setting."""
+    """Return the command-line flag of a setting, such as `--max-nesting`, for use in an error message."""
     return f"--{name.replace('_', '-')}"
 
 
 def require_within(name: str, amount: int, what: str, fix: str, *field: str) -> None:
-    """Raise `LimitExceeded` if an amount is past a limit. `what` has a `{}` for the amount."""
-    if amount > (limit := getattr(limits(), name)):
-        raise LimitExceeded(
-            f"{what.replace('{}', f'{amount:,}')}, and the limit is {limit:,} ({flag(name)}). {fix}", field
-        )
+    """Raise `LimitExceeded` if `amount` is over the limit called `name`.
+
+    The message starts with `what`, in which `{}` stands for the amount, and ends with the advice in `fix`.
+    """
+    limit = getattr(limits(), name)
+    if amount > limit:
+        problem = what.replace("{}", f"{amount:,}")
+        raise LimitExceeded(f"{problem}, and the limit is {limit:,} ({flag(name)}). {fix}", field)

@@ -1,4 +1,4 @@
-"""Tool calls that wait for a person."""
+"""The records of tool calls that wait for a person's approval."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from wakeline.entities.merge.diff import Change
-from wakeline.errors import (
-    WakelineError,
-)
+from wakeline.errors import WakelineError
 from wakeline.records.executions import EntityVersion, Outcome
 from wakeline.records.messages import ToolCall
 from wakeline.records.record import OrderedRecord
@@ -27,7 +25,7 @@ class ApprovalStatus(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
-    """What a tool that has already run would commit and answer."""
+    """The edits and the outcome of a tool that has already run, held back until a person approves them."""
 
     changeset: str
     outcome: Outcome
@@ -35,30 +33,30 @@ class Proposal:
 
 @dataclass(frozen=True, slots=True)
 class ApprovalRequest:
-    """What a person is asked to approve, with all that it takes to go on once they have."""
+    """A request to approve a tool call, with everything that is needed to go on with the call after the decision."""
 
     resolved_arguments: Any
     pinned_arguments: Any
-    """Arguments that name the same entities and values whenever they are resolved."""
+    """The call's arguments in a form that names the same entities and values whenever it is resolved."""
     changes: tuple[Change, ...] = ()
     proposal: Proposal | None = None
     approver: str | None = None
     inputs: tuple[EntityVersion, ...] = ()
-    """The roots that the call had read."""
+    """The versions of the roots that the call had read when it asked for approval."""
     relayed: tuple[str, ToolCall] | None = None
-    """Where a sub-agent asks: the id of the approval in its thread, and the call that it is about."""
+    """If a sub-agent is asking: the id of the approval in the sub-agent's thread, and the call that needs it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Approval:
-    """A tool call that waits, or has waited, for a person."""
+    """A person's decision on a tool call, whether it is still pending or has been made."""
 
     id: str
     call: ToolCall
     resolved_arguments: Any
-    """As JSON, with each reference replaced by what it stood for."""
+    """The call's arguments as JSON, with each `@` reference replaced by the value that it stood for."""
     changes: tuple[Change, ...]
-    """For `approval="changes"`, the diff as it was when it was requested."""
+    """For a tool with `approval="changes"`, the diff of its edits at the time when approval was requested."""
     requested_by: str
     created_at: datetime
     expires_at: datetime | None = None
@@ -66,12 +64,15 @@ class Approval:
     decided_by: str | None = None
     reason: str | None = None
     approver: str | None = None
-    """The scope whose holders decide it. With none, the thread's creator does."""
+    """The scope that a user needs in order to decide. If None, the thread's creator decides."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PendingApproval(OrderedRecord):
-    """Exists, under an approval's id, until that is decided. Lists and time-outs find it without reading a log."""
+    """A record that exists, under an approval's id, until the approval is decided.
+
+    It lets lists and time-outs find pending approvals without reading any thread's log.
+    """
 
     agent: str
     owner: str
@@ -81,7 +82,10 @@ class PendingApproval(OrderedRecord):
 
 
 class ApprovalNeeded(WakelineError):
-    """A turn that was run from Python waits for a person. It goes on with `await agent.decide(approval, approve)`."""
+    """Raised when a turn that was run from Python waits for a person.
+
+    The turn goes on with `await agent.decide(approval, approve)`.
+    """
 
     def __init__(self, approvals: Sequence[Approval]) -> None:
         tools = ", ".join(approval.call.tool for approval in approvals)

@@ -1,4 +1,4 @@
-"""Atomic changes to entities, and the branches that they are made on."""
+"""The stored records of commits, and of the branches that commits are made on."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -19,7 +19,7 @@ class CommitKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class RootChange:
-    """The versions of a root on each side of a commit. None where it was not a root."""
+    """The version ids of one root before and after a commit. An id is None if the entity was not a root then."""
 
     lineage_id: str
     type: str
@@ -29,7 +29,7 @@ class RootChange:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Commit(OrderedRecord):
-    """One atomic change, with who made it and why."""
+    """One atomic change to any number of roots, with its author and its cause."""
 
     kind: CommitKind
     author: str
@@ -38,15 +38,15 @@ class Commit(OrderedRecord):
     branch_id: str
     roots: list[RootChange]
     lineage_ids: list[str]
-    """What it changed or removed. A large commit leaves out the children that its early versions name."""
+    """The lineages that the commit changed or removed. A large commit omits children that have an `early` version."""
     tool_execution_id: str | None = None
     turn_id: str | None = None
-    """The turn that it is reverted with. For a sub-agent's commit, that is the turn which called the sub-agent."""
+    """The turn whose revert undoes this commit. For a sub-agent's commit, the turn that called the sub-agent."""
     merges: str | None = None
-    """The branch that a merge brought in."""
+    """For a merge, the id of the branch that was merged."""
     reverts: list[str] = field(default_factory=list)
     reverted_by: str | None = None
-    """The commit that undid it, while that one stands. This is the only field that ever changes."""
+    """The commit that undid this commit, unless it was itself undone. This is the only field that ever changes."""
 
 
 class BranchStatus(StrEnum):
@@ -58,11 +58,11 @@ class BranchStatus(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Branch(Record):
-    """An overlay of heads."""
+    """A set of changes that are kept apart from the main data. Its own heads hide those of its ancestors."""
 
     owner: str
     ancestors: list[str]
-    """The ids of the branches that it reads through, from its parent to the main data."""
+    """The ids of the branches that are read where this branch has no head, from its parent to the main data."""
     status: BranchStatus = BranchStatus.OPEN
     revision: int = 1
-    """Raised by every write to the branch, so that those happen one at a time."""
+    """A counter that every write to the branch increases, so that writes happen one at a time."""

@@ -1,4 +1,4 @@
-"""What came of tool calls and steps."""
+"""The outcomes of tool calls, steps and turns."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -27,7 +27,7 @@ class ToolStatus(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class EntityVersion:
-    """A version, with its lineage."""
+    """The id of one version of an entity, with the id of the entity's lineage."""
 
     lineage_id: str
     ecs_id: str
@@ -35,7 +35,7 @@ class EntityVersion:
 
 @dataclass(frozen=True, slots=True)
 class Output:
-    """An entity in a tool's result."""
+    """An entity in a tool's result. `path` leads to the entity within the result's JSON."""
 
     lineage_id: str
     ecs_id: str
@@ -43,24 +43,24 @@ class Output:
     path: tuple[str | int, ...] = ()
     handle: str | None = None
     as_loaded: bool = False
-    """Whether it is a copy from before the tool's edits."""
+    """Whether the tool returned the entity as it was loaded, before the tool's own edits."""
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """The end of a tool call."""
+    """The outcome of a tool call: its status, its result or error, and the entities that it read and returned."""
 
     status: ToolStatus
     result: Any = None
     error: str | None = None
     inputs: tuple[EntityVersion, ...] = ()
-    """The roots that it read."""
+    """The versions of the roots that the call read."""
     outputs: tuple[Output, ...] = ()
     commit_id: str | None = None
     error_kind: ErrorKind | None = None
-    """Set if the call failed."""
+    """The kind of the failure, if the call failed."""
     note: str | None = None
-    """What the model is told beside the result."""
+    """A remark that the model is shown before the result."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +70,7 @@ class ToolExecution:
     id: str
     tool: str
     arguments: Any
-    """As given, with references unresolved."""
+    """The arguments as they were given, with `@` references unresolved."""
     outcome: Outcome | None = None
     started_at: datetime | None = None
     completed_at: datetime | None = None
@@ -79,34 +79,34 @@ class ToolExecution:
 
     @property
     def status(self) -> ToolStatus:
-        """How the call went, or how far it is."""
+        """The status of the call's outcome, or else whether the call is pending or running."""
         if self.outcome:
             return self.outcome.status
         return ToolStatus.RUNNING if self.started_at else ToolStatus.PENDING
 
     @property
     def result(self) -> Any:
-        """What the tool returned, as JSON."""
+        """The tool's return value as JSON, or None while the call has no outcome."""
         return self.outcome and self.outcome.result
 
     @property
     def error(self) -> str | None:
-        """Why the call did not succeed."""
+        """The message that says why the call did not succeed, or None."""
         return self.outcome.error if self.outcome else None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Invocation(Record):
-    """A tool execution outside any thread."""
+    """The stored record of a tool call that was made outside any thread."""
 
     user: str
     branch_id: str
     execution: bytes
     """The `ToolExecution` as JSON."""
     deadline: datetime
-    """When it can no longer be running."""
+    """The time after which the call can no longer be running."""
     root_ids: list[str] = field(default_factory=list)
-    """The roots that it read or wrote. Purging one erases this record, which may quote it."""
+    """The roots that the call read or wrote. Purging any of them erases this record, which may quote that root."""
 
 
 class StopReason(StrEnum):
@@ -125,7 +125,7 @@ class StopReason(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class StopSignal:
-    """A reason to end the turn after this step."""
+    """A request to end the turn after the current step, with its reason."""
 
     reason: StopReason = StopReason.STOP_REQUESTED
     message: str | None = None
@@ -134,7 +134,7 @@ class StopSignal:
 
 @dataclass(frozen=True, slots=True)
 class Continuation:
-    """Whether a turn goes on after a step, and why."""
+    """The decision whether a turn goes on after a step, with the reason for it."""
 
     should_continue: bool
     stop_reason: StopReason | None = None
@@ -162,7 +162,9 @@ class TurnStatus(StrEnum):
 
 
 def status_after(reason: StopReason) -> TurnStatus:
-    """The status of a turn that ended for this reason."""
+    """Return the final status of a turn that ended for the given reason."""
     if reason in (StopReason.ERROR, StopReason.RETRY_LIMIT):
         return TurnStatus.FAILED
-    return TurnStatus.COMPLETED if reason is StopReason.COMPLETED else TurnStatus.STOPPED
+    if reason is StopReason.COMPLETED:
+        return TurnStatus.COMPLETED
+    return TurnStatus.STOPPED

@@ -1,6 +1,7 @@
-"""The records of a thread's log. Those that are an `Event` also reach subscribers.
+"""The records of a thread's log. The subclasses of `Event` also reach subscribers.
 
-Class and field names are part of the stored format: an append holds one record a line, as its name and its JSON.
+Class and field names are part of the stored format: an append holds one record per line, as its class name and its
+JSON. A turn's holder is the one runner that may write the turn's steps at a given time.
 """
 
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from wakeline.records.threads import ThreadConfig, ThreadState
 
 @dataclass(frozen=True, kw_only=True)
 class LogRecord:
-    """Something that happened in a thread."""
+    """A record of one thing that happened in a thread. A thread's log is a sequence of these records."""
 
     turn_id: str | None = None
     at: datetime = field(default_factory=now)
@@ -27,12 +28,12 @@ class LogRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class Event(LogRecord):
-    """A record that subscribers see."""
+    """A record of a thread's log that is also sent to the thread's subscribers."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attached(LogRecord):
-    """A handle now names an entity that the model is shown at every step."""
+    """An entity was attached to the thread under a handle, so the model is shown the entity at every step."""
 
     handle: str
     lineage_id: str
@@ -40,7 +41,7 @@ class Attached(LogRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class Detached(LogRecord):
-    """The model is no longer shown an entity. Its handle goes on naming it."""
+    """An entity was detached from the thread. The model is no longer shown it, but its handle still names it."""
 
     handle: str
 
@@ -54,28 +55,28 @@ class Renamed(LogRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class ConfigSet(LogRecord):
-    """The thread has new settings."""
+    """The thread has new settings, which override those of its agent."""
 
     config: ThreadConfig
 
 
 @dataclass(frozen=True, kw_only=True)
 class ContextSet(LogRecord):
-    """A client gave context values for every turn."""
+    """A client set the context values that every turn of the thread gets."""
 
     context: dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class StateSet(LogRecord):
-    """The thread has a new state."""
+    """The app stored new JSON as the thread's state."""
 
     state: ThreadState
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModeEntered(Event):
-    """A mode was put on top of the stack."""
+    """A mode was put on top of the thread's stack of modes."""
 
     mode: str
     parameters: dict[str, Any] = field(default_factory=dict)
@@ -83,14 +84,17 @@ class ModeEntered(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ModeExited(Event):
-    """A mode was taken off the stack."""
+    """The top mode was taken off the thread's stack of modes."""
 
     mode: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModeScheduled(LogRecord):
-    """When the next turn starts, this mode, or none, takes the place of the one on top."""
+    """A mode was scheduled to replace the thread's top mode when the next turn starts.
+
+    If `mode` is None, the top mode is only left.
+    """
 
     mode: str | None
     parameters: dict[str, Any] = field(default_factory=dict)
@@ -98,7 +102,7 @@ class ModeScheduled(LogRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class CustomEvent(Event):
-    """An event of the app's own."""
+    """The app's own code sent an event to the thread's subscribers."""
 
     name: str
     data: Any = None
@@ -106,16 +110,16 @@ class CustomEvent(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class TurnQueued(Event):
-    """A turn was accepted."""
+    """A turn was accepted, and put at the end of the thread's queue."""
 
     input: str | None
     principal: Principal
     idempotency_key: str | None = None
     context: dict[str, Any] = field(default_factory=dict)
     calls: tuple[ToolCall, ...] = ()
-    """If there are any, the turn makes these calls and asks no model."""
+    """Tool calls for the turn to make. If there are any, the turn asks no model."""
     plain: bool = False
-    """It runs without the handler of the thread's mode."""
+    """Whether the turn runs without the handler of the thread's mode."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,11 +131,11 @@ class TurnStarted(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class TurnPaused(LogRecord):
-    """The holder let go of a turn, leaving what the next one needs and cannot read from the steps."""
+    """A turn's holder let go of it. The fields carry the state that the next holder cannot read from the steps."""
 
     seconds: float
     waiting: bool = False
-    """Nobody is to take it up until an approval is decided or it is cancelled."""
+    """Whether the turn must stay paused until an approval is decided or the turn is cancelled."""
     signals: tuple[StopSignal, ...] = ()
     continuation_requested: bool = False
     metadata: dict[str, Any] = field(default_factory=dict)
@@ -139,7 +143,7 @@ class TurnPaused(LogRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class TurnResumed(LogRecord):
-    """A new holder has the turn. If it was not paused this is a take-over, and the old holder's next write fails."""
+    """A new holder took the turn. Unless the turn was paused, this is a take-over, and fences off the old holder."""
 
     holder: str
 
@@ -149,12 +153,12 @@ class CancelRequested(LogRecord):
     """Someone asked a running turn to stop."""
 
     rollback_by: str | None = None
-    """The user on whose behalf its commits are then to be reverted."""
+    """The user on whose behalf the turn's commits are to be reverted once it stops. None keeps the commits."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class OperationStarted(LogRecord):
-    """A mode's handler did something, which it is not to do again when it is replayed."""
+    """A mode's handler began an operation, such as a call or an edit. A replay of the handler does not repeat it."""
 
     position: int
     kind: str
@@ -163,22 +167,25 @@ class OperationStarted(LogRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class Assigned(LogRecord):
-    """A hook, tool or event handler set a context value for the turn, or with `config` a setting."""
+    """A hook, tool or event handler set a context value for the rest of the turn, or a setting if `config` is true."""
 
     name: str
     value: Any = None
     config: bool = False
     deleted: bool = False
     lost: bool = False
-    """The value could not be stored, so only its own holder had it."""
+    """Whether the value could not be stored, so that later holders of the turn do not have it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class HooksRan(LogRecord):
-    """What the next holder needs of some hooks' work: only the signals that are new, and metadata only if it is."""
+    """Hooks ran, and left state that the turn's next holder needs.
+
+    `signals` has only the new stop signals, and `metadata` is None unless the metadata changed.
+    """
 
     about: str | None = None
-    """The turn, reply or call whose `before_turn`, `after_model` or `after_tool` hooks are not to run again."""
+    """The id of the turn, reply or call whose `before_turn`, `after_model` or `after_tool` hooks must not run again."""
     signals: tuple[StopSignal, ...] = ()
     continuation_requested: bool = False
     metadata: dict[str, Any] | None = None
@@ -186,7 +193,7 @@ class HooksRan(LogRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class StepStarted(Event):
-    """A step began. `shown` has, by lineage, the versions that are new to the model: empty for a deleted one."""
+    """A step began. `shown` maps lineages to the version ids that are new to the model, or to "" if deleted."""
 
     step_number: int
     shown: dict[str, str] = field(default_factory=dict)
@@ -194,7 +201,7 @@ class StepStarted(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class TextDelta(Event):
-    """More text of a message. The offset counts UTF-16 code units, and 0 starts the message again."""
+    """The model streamed more text of a message. `offset` counts UTF-16 code units, and 0 starts the message again."""
 
     message_id: str
     offset: int
@@ -203,19 +210,19 @@ class TextDelta(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Replied(LogRecord):
-    """The model's message is whole. If `streamed`, its text is left out here, since the deltas hold it."""
+    """The model finished a message. If `streamed`, the text is left out here, since `TextDelta` records hold it."""
 
     message: Message
     usage: Usage = Usage()
     cut_off: str | None = None
     streamed: bool = False
     direct: bool = False
-    """Its calls are those of a tool, hook or handler, and do not stand for the step's reply."""
+    """Whether a tool, hook or handler made the message's calls itself. Such a message is not the step's reply."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Answered(LogRecord):
-    """The final answer fits the output type. `ecs_id` is set if it was stored as an entity."""
+    """The turn's final answer fits the agent's output type. `ecs_id` is set if the answer was stored as an entity."""
 
     output: Any
     ecs_id: str | None = None
@@ -223,25 +230,25 @@ class Answered(LogRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class Summarised(LogRecord):
-    """In requests, this text stands for the history up to and including a message."""
+    """Older messages were summarised. In model requests, `text` replaces them up to and including the id `through`."""
 
     through: str
     text: str
     usage: Usage = Usage()
     hiding: str | None = None
-    """A digest of the messages that a scope hid from it. It serves only requests that hide the same."""
+    """A digest of the messages that a scope hid from the summary, which serves only requests that hide the same."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Committed(LogRecord):
-    """Something other than a tool call changed entities. This is stored in one transaction with the commit."""
+    """The turn changed entities outside any tool call. This record is stored in one transaction with the commit."""
 
     commit_id: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class ChildReported(LogRecord):
-    """What the sub-agent of a call has done so far."""
+    """A report of the work that a tool call's sub-agent has done so far. The values are totals, not increments."""
 
     call_id: str
     thread_id: str
@@ -253,14 +260,17 @@ class ChildReported(LogRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class MessageAdded(Event):
-    """A message that is neither a turn's input nor part of a step."""
+    """A message was added that is neither a turn's input nor part of a step."""
 
     message: Message
 
 
 @dataclass(frozen=True, kw_only=True)
 class HistoryRewound(LogRecord):
-    """The conversation goes on from its first `length` messages, and `then` from earlier ones with these ids."""
+    """The conversation was cut back to its first `length` messages.
+
+    After these come the messages whose ids are in `then`, which earlier records of the log hold.
+    """
 
     length: int
     then: tuple[str, ...] = ()
@@ -268,7 +278,7 @@ class HistoryRewound(LogRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class CallRewritten(LogRecord):
-    """A call is to run with other arguments than the model gave."""
+    """A hook changed the arguments of a tool call, which now runs with these and not with the model's."""
 
     call_id: str
     arguments: Any
@@ -276,7 +286,7 @@ class CallRewritten(LogRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class ToolCallStarted(Event):
-    """A call began. For a tool that is not idempotent, this is stored before it runs."""
+    """A tool call began. For a tool that is not idempotent, this record is stored before the tool runs."""
 
     call_id: str
     external: bool = False
@@ -284,7 +294,7 @@ class ToolCallStarted(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ApprovalRequested(Event):
-    """A call waits for a person."""
+    """A tool call began to wait for a person's approval."""
 
     approval_id: str
     request: ApprovalRequest
@@ -293,7 +303,7 @@ class ApprovalRequested(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ApprovalDecided(Event):
-    """An approval is no longer pending. `arguments` are those that its approver changed."""
+    """An approval was decided, expired or was cancelled. `arguments` has only those that the approver changed."""
 
     approval_id: str
     status: ApprovalStatus
@@ -301,12 +311,12 @@ class ApprovalDecided(Event):
     reason: str | None = None
     arguments: Any = None
     masked: dict[str, Any] = field(default_factory=dict)
-    """How those of them that hold a secret are shown."""
+    """The changed arguments that hold a secret, in the masked form in which they are shown."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ToolCallCompleted(Event):
-    """A call ended. This is stored in one transaction with its commit."""
+    """A tool call ended. This record is stored in one transaction with the call's commit."""
 
     call_id: str
     outcome: Outcome
@@ -314,7 +324,7 @@ class ToolCallCompleted(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ContinuationEvaluated(Event):
-    """The loop decided whether to go on."""
+    """The agent loop decided whether the turn goes on after a step."""
 
     step_number: int
     continuation: Continuation
@@ -322,7 +332,7 @@ class ContinuationEvaluated(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class StateUpdated(Event):
-    """The turn's totals after a step."""
+    """A step brought the turn's step count and token usage to these totals."""
 
     step_count: int
     usage: Usage
@@ -330,7 +340,7 @@ class StateUpdated(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class StepCompleted(Event):
-    """A step ended. `failed` counts towards the limit on failures in a row."""
+    """A step ended. If `failed`, the step counts towards the limit on failures in a row."""
 
     step_number: int
     kind: StepKind | None
@@ -348,43 +358,50 @@ class TurnFinished(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class TurnReverted(Event):
-    """The last of a turn's commits that still stood was reverted."""
+    """A turn is now fully undone: the revert `commit_id` took back the last of its commits that still stood."""
 
     commit_id: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class ThreadDeleted(LogRecord):
-    """Nothing follows this. It also replaces each earlier append, which stays to fence off late writers."""
+    """The thread was deleted, and no record follows.
+
+    This record also overwrites the content of each earlier append. The appends stay, to fence off late writers.
+    """
 
 
-_KINDS: dict[bytes, type[LogRecord]] = {
+_CLASS_BY_NAME: dict[bytes, type[LogRecord]] = {
     cls.__name__.encode(): cls for cls in (*LogRecord.__subclasses__(), *Event.__subclasses__())
 }
-_AT = {"at"}
+_TIME_FIELD = {"at"}
 
 
 def encode_record(record: LogRecord) -> bytes:
-    """One line of an append."""
+    """Encode a log record as one line of an append: its class name, a space, and its JSON."""
     to_json = adapter_of(type(record)).serializer.to_json
-    # Pydantic would take a time of this very millisecond for the default, and leave it out.
-    rest = to_json(record, exclude_defaults=True, exclude=_AT, warnings="error")[1:-1]
-    return b'%s {"at":"%s"%s}' % (type(record).__name__.encode(), record.at.isoformat().encode(), rest and b"," + rest)
+    # The time is written by hand: Pydantic would take a time of this very millisecond for the default, and omit it.
+    fields = to_json(record, exclude_defaults=True, exclude=_TIME_FIELD, warnings="error")[1:-1]
+    if fields:
+        fields = b"," + fields
+    return b'%s {"at":"%s"%s}' % (type(record).__name__.encode(), record.at.isoformat().encode(), fields)
 
 
 def decode_record(line: bytes) -> LogRecord:
-    """The record on one line of an append."""
+    """Decode one line of an append. Raise `SetupError` if a newer Wakeline wrote a kind of record that is unknown."""
     name, _, fields = line.partition(b" ")
-    if name not in _KINDS:
+    if name not in _CLASS_BY_NAME:
         raise SetupError(f"This thread holds a {name.decode()} record from a newer Wakeline. Upgrade this server")
-    return cast(LogRecord, adapter_of(_KINDS[name]).validator.validate_json(fields))
+    return cast(LogRecord, adapter_of(_CLASS_BY_NAME[name]).validator.validate_json(fields))
 
 
-_PLAIN = {TurnStarted, TextDelta, ToolCallStarted, ContinuationEvaluated, StateUpdated, StepCompleted}
-"""These hold nothing that JSON would alter, or that anyone can."""
+_UNCHANGED_BY_JSON = {TurnStarted, TextDelta, ToolCallStarted, ContinuationEvaluated, StateUpdated, StepCompleted}
+"""The record types that need no decoding after a write: JSON alters none of their values, and none is mutable."""
 
 
 def round_trip(record: LogRecord) -> tuple[bytes, LogRecord]:
-    """A record's line, and what a reader will make of it. Raises for a value that nobody could read back."""
+    """Return a record's encoded line, and the record as a reader will decode it. Raise if it cannot be read back."""
     line = encode_record(record)
-    return line, record if type(record) in _PLAIN else decode_record(line)
+    if type(record) in _UNCHANGED_BY_JSON:
+        return line, record
+    return line, decode_record(line)

@@ -1,4 +1,4 @@
-"""What a conversation is made of."""
+"""The messages, tool calls and model replies that make up a conversation."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -27,7 +27,7 @@ class MessageStatus(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Tokens that a model read and wrote."""
+    """The numbers of tokens that a model read and wrote."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -40,7 +40,7 @@ class Usage:
 
     @property
     def total_tokens(self) -> int:
-        """Input and output together."""
+        """The sum of the input and output tokens."""
         return self.input_tokens + self.output_tokens
 
 
@@ -51,17 +51,17 @@ class ToolCall:
     tool: str
     arguments: Any
     id: str = ""
-    """The id of its tool execution, set once the call is recorded. A model's own call ids repeat; this does not."""
+    """The id of the call's tool execution, set once the call is recorded. Unlike a model's call ids, it is unique."""
 
     @property
     def idempotency_key(self) -> str:
-        """The same on every run of this call: pass it to outside services that take one."""
+        """A key that is the same on every run of this call. Pass it to outside services to have them act only once."""
         return self.id
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One entry of a conversation."""
+    """One message of a conversation, from the system, the user, the assistant or a tool."""
 
     role: Role
     text: str = ""
@@ -76,12 +76,12 @@ class Message:
     provider_data: Any = None
     """JSON that the provider needs back with this message, such as the signature of its reasoning."""
     output: Any = field(default=None, compare=False)
-    """On the answer that `agent.call` returns, the value of the agent's `output_type`."""
+    """The answer as a value of the agent's `output_type`. It is set on the message that `agent.call` returns."""
 
     def __post_init__(self) -> None:
-        if type(self.role) is str and self.role in [*Role]:
+        if type(self.role) is str and self.role in list(Role):
             object.__setattr__(self, "role", Role(self.role))
-        if type(self.status) is str and self.status in [*MessageStatus]:
+        if type(self.status) is str and self.status in list(MessageStatus):
             object.__setattr__(self, "status", MessageStatus(self.status))
         if type(self.calls) is list:  # type: ignore[comparison-overlap]
             object.__setattr__(self, "calls", tuple(self.calls))
@@ -89,7 +89,7 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """What a model, or a script in its place, answers in one step: `Reply("Done.")`, `Reply(calls=[("f", {})])`."""
+    """The answer of a model, or of a script, in one step: `Reply("Done.")` or `Reply(calls=[("f", {})])`."""
 
     text: str = ""
     calls: Sequence[ToolCall | tuple[str, Any]] = ()
@@ -102,7 +102,15 @@ class Reply:
 
     @property
     def _tool_calls(self) -> tuple[ToolCall, ...]:
-        """`calls`, each as a `ToolCall`."""
-        if not all(isinstance(it, ToolCall) or (isinstance(it, tuple | list) and len(it) == 2) for it in self.calls):
-            raise DefinitionError('A reply\'s calls are a list of pairs: Reply(calls=[("search", {"text": "tea"})])')
-        return tuple(call if isinstance(call, ToolCall) else ToolCall(*call) for call in self.calls)
+        """The reply's calls, each as a `ToolCall`. Raises `DefinitionError` for an item that is no call or pair."""
+        calls = []
+        for call in self.calls:
+            if isinstance(call, ToolCall):
+                calls.append(call)
+            elif isinstance(call, tuple | list) and len(call) == 2:
+                calls.append(ToolCall(*call))
+            else:
+                raise DefinitionError(
+                    'A reply\'s calls are a list of pairs: Reply(calls=[("search", {"text": "tea"})])'
+                )
+        return tuple(calls)

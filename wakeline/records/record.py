@@ -1,4 +1,4 @@
-"""What every stored record has."""
+"""The base classes of all stored records."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Record:
-    """A document. Its id is unique among those of its class and tenant."""
+    """A stored document. Its id is unique among the records of its class and tenant."""
 
     tenant: str
     id: str
@@ -14,21 +14,22 @@ class Record:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class OrderedRecord(Record):
-    """A record that can be listed in the order of writing."""
+    """A record that can be listed in the order in which records were written."""
 
     order: int = 0
-    """Inserted as 0, and set by the store to a number above that of every earlier insert. No clock has a say.
+    """The record's position in the order of writing, which depends on no clock.
 
-    Across shards that holds only for the inserts that its writer has made or read.
+    A record is inserted with 0, and the store sets a number above that of every earlier insert. Across shards, the
+    number is only above those of the inserts that the same writer has made or read.
     """
 
 
 def size_of(record: Record) -> int:
-    """The bytes of its encoded content, beside which its other fields are small."""
+    """Return a record's approximate size: the bytes of its encoded content, since its other fields are small."""
     return sum(len(getattr(record, name, b"")) for name in ("data", "records", "execution"))
 
 
 def now() -> datetime:
-    """The time, to the millisecond as MongoDB keeps it. It is for showing: nothing is ordered by it."""
+    """Return the current time, cut to milliseconds as MongoDB stores it. Records are never ordered by this time."""
     time = datetime.now(UTC)
     return time.replace(microsecond=time.microsecond // 1000 * 1000)

@@ -1,4 +1,4 @@
-"""Refusing a value from the app's code before it reaches a log, where it could never be read back."""
+"""A check that keeps a value from the app's code out of a thread's log if it could never be read back."""
 
 from dataclasses import fields, is_dataclass
 from typing import Any
@@ -10,13 +10,15 @@ from wakeline.errors import DefinitionError
 
 
 def require_storable(value: Any, what: str) -> bytes:
-    """A dataclass as JSON. Raises `DefinitionError`, which names the field, unless that reads back."""
-    if (stored := _read_back(adapter_of(type(value)), value)) is None:
+    """Return a dataclass as JSON. Raise `DefinitionError`, naming the field at fault, if that cannot be read back."""
+    stored = _readable_json(adapter_of(type(value)), value)
+    if stored is None:
         raise DefinitionError(f"{what} cannot be stored: {_field_error(value)}. Convert it first, or leave it out")
     return stored
 
 
-def _read_back(adapter: TypeAdapter[Any], value: Any) -> bytes | None:
+def _readable_json(adapter: TypeAdapter[Any], value: Any) -> bytes | None:
+    """Return a value as JSON, or None if it cannot be written or the JSON cannot be read back."""
     try:
         stored = adapter.serializer.to_json(value, warnings="error")
         adapter.validator.validate_json(stored)
@@ -26,13 +28,21 @@ def _read_back(adapter: TypeAdapter[Any], value: Any) -> bytes | None:
 
 
 def _field_error(value: Any) -> str:
-    """The innermost field at fault. Its value is left out, since it may be a secret."""
-    for each in fields(value):
-        annotation: Any = each.type
-        if _read_back(TypeAdapter(annotation), held := getattr(value, each.name)) is None:
-            for item in held if isinstance(held, tuple) else [held]:
-                if is_dataclass(item) and _read_back(adapter_of(type(item)), item) is None:
-                    return _field_error(item)
-            kind = "JSON" if each.type is Any else each.type.__name__ if isinstance(each.type, type) else each.type
-            return f"{each.name} must be {kind}, not this {type(held).__name__}"
+    """Describe the innermost field of a dataclass that cannot be stored, without its value, which may be a secret."""
+    for field in fields(value):
+        annotation: Any = field.type
+        field_value = getattr(value, field.name)
+        if _readable_json(TypeAdapter(annotation), field_value) is not None:
+            continue
+        items = field_value if isinstance(field_value, tuple) else [field_value]
+        for item in items:
+            if is_dataclass(item) and _readable_json(adapter_of(type(item)), item) is None:
+                return _field_error(item)
+        if annotation is Any:
+            expected = "JSON"
+        elif isinstance(annotation, type):
+            expected = annotation.__name__
+        else:
+            expected = annotation
+        return f"{field.name} must be {expected}, not this {type(field_value).__name__}"
     return "it is nested too deeply"

@@ -1,4 +1,4 @@
-"""Text and JSON from outside, made fit for a log."""
+"""Checks and conversions that make text and JSON from outside fit to be stored in a thread's log."""
 
 import json
 import math
@@ -8,12 +8,12 @@ from wakeline.entities.values.paths import spelled
 from wakeline.errors import Invalid, LimitExceeded
 from wakeline.limits import limits, require_within
 
-_MOST_BITS = 14_000
-"""Of an integer. The JSON parser reads none of more than 4,300 digits."""
+_MAX_INTEGER_BITS = 14_000
+"""The most bits that a stored integer may have. The JSON parser reads no integer of more than 4,300 digits."""
 
 
 def require_size(what: str, size: int, *field: str) -> None:
-    """Raise `LimitExceeded` if a message or result is larger than one may be."""
+    """Raise `LimitExceeded` if a message or result of `size` bytes is over `--max-value-bytes`. `what` names it."""
     require_within("max_value_bytes", size, f"{what} takes {{}} bytes", "Send less at once", *field)
 
 
@@ -30,11 +30,18 @@ def require_text(text: str, field: str) -> None:
 
 
 def well_formed(value: Any, depth: int = 0) -> Any:
-    """JSON that any parser reads back: no lone surrogates, no NaN, no endless nesting. Raises `LimitExceeded`."""
+    """Return JSON data in a form that any parser reads back. Raise `LimitExceeded` if it is nested too deeply.
+
+    A lone surrogate becomes the replacement character, and NaN and the infinities become strings.
+    """
     if isinstance(value, str):
-        return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        if value.isascii():
+            return value
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, float) and not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+        if math.isnan(value):
+            return "NaN"
+        return "Infinity" if value > 0 else "-Infinity"
     if not isinstance(value, dict | list | tuple):
         return value
     if depth > 2 * limits().max_nesting:
@@ -45,25 +52,29 @@ def well_formed(value: Any, depth: int = 0) -> Any:
 
 
 def cut_for_model(text: str) -> str:
-    """As much of a text as a model is shown."""
+    """Cut a text to the `--max-model-bytes` that a model is shown, ending it with a note if anything was cut."""
     data = text.encode(errors="replace")
-    if len(data) <= (most := limits().max_model_bytes):
+    limit = limits().max_model_bytes
+    if len(data) <= limit:
         return text
     note = f"\n[Cut: the whole takes {len(data):,} bytes.]"
-    return data[: most - len(note)].decode(errors="ignore") + note
+    return data[: limit - len(note)].decode(errors="ignore") + note
 
 
 def plain_json(value: Any, what: str) -> Any:
-    """A copy of a value that comes back from JSON as it is. Raises `Invalid` for any other."""
+    """Return a copy of a value that JSON can hold, with tuples as lists. Raise `Invalid` for any other value.
+
+    `what` is the value's name in the error message.
+    """
 
     def copied(item: Any, path: tuple[str | int, ...]) -> Any:
         if len(path) > limits().max_nesting:
             raise LimitExceeded(f"{what} is nested more than {len(path) - 1} deep (--max-nesting). Flatten it")
         if isinstance(item, dict) and all(isinstance(key, str) and well_formed(key) == key for key in item):
-            return {key: copied(each, (*path, key)) for key, each in item.items()}
+            return {key: copied(part, (*path, key)) for key, part in item.items()}
         if isinstance(item, list | tuple):
-            return [copied(each, (*path, at)) for at, each in enumerate(item)]
-        is_too_long = isinstance(item, int) and item.bit_length() > _MOST_BITS
+            return [copied(part, (*path, at)) for at, part in enumerate(item)]
+        is_too_long = isinstance(item, int) and item.bit_length() > _MAX_INTEGER_BITS
         if isinstance(item, str | int | float | None) and well_formed(item) == item and not is_too_long:
             return item
         kind = "a dict whose keys are not all text" if isinstance(item, dict) else f"this {type(item).__name__}"
@@ -73,12 +84,14 @@ def plain_json(value: Any, what: str) -> Any:
 
 
 def plain_copy(value: Any) -> Any:
-    """A value whose plain lists, dicts and sets are copies, at any depth. Any other object in it is shared."""
+    """Copy the plain lists, dicts and sets in a value, at any depth. Every other object is shared with the original."""
     if type(value) is dict:
         return {key: plain_copy(item) for key, item in value.items()}
-    return type(value)(map(plain_copy, value)) if type(value) in (list, set) else value
+    if type(value) in (list, set):
+        return type(value)(map(plain_copy, value))
+    return value
 
 
 def compact(data: Any) -> str:
-    """JSON in few tokens."""
+    """Return data as JSON text without spaces or ASCII escapes, which costs a model the fewest tokens."""
     return json.dumps(data, ensure_ascii=False, separators=(",", ":"))

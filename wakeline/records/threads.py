@@ -1,4 +1,4 @@
-"""How threads are stored. Whatever changes while one runs is in its log."""
+"""The stored documents of a thread. Everything that changes while a thread runs is in its log: see `log.py`."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,7 +9,7 @@ from wakeline.records.record import OrderedRecord, Record
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Thread(OrderedRecord):
-    """A conversation with an agent."""
+    """The stored header of a conversation with an agent. The messages themselves are in the thread's log."""
 
     agent: str
     owner: str
@@ -17,30 +17,30 @@ class Thread(OrderedRecord):
     created_at: datetime
     branch_id: str
     attached: list[str]
-    """The lineages of its attachments, for listing the threads about one."""
+    """The lineages of the attached entities, so that the threads about an entity can be listed."""
     ancestors: list[str] = field(default_factory=list)
-    """For a fork, the threads whose conversation it continues, from the first to its parent."""
+    """For a fork, the ids of the threads whose conversation it continues, from the first thread to its parent."""
     fork_seqs: list[int] = field(default_factory=list)
-    """For each of those, the last seq that counts."""
+    """For each thread in `ancestors`, the seq of the last log record that this fork inherits."""
     parent_call_id: str | None = None
-    """For a sub-agent's thread, the call that it answers. Whoever holds that call's turn runs this one's."""
+    """For a sub-agent's thread, the tool call that it answers. The holder of that call's turn runs this thread too."""
     deleted: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class ThreadConfig:
-    """What one thread has in place of its agent's settings. None leaves a setting as the agent has it."""
+    """The settings with which one thread overrides its agent's. None leaves a setting as the agent has it."""
 
     model: str | None = None
     instructions: str | None = None
-    """Plain text, since it may come from a client: only the app's own instructions are a template."""
+    """The instructions as plain text. They may come from a client, so they are never treated as a template."""
     enabled_tools: tuple[str, ...] | None = None
     history_limit: int | None = None
 
 
 @dataclass(slots=True)
 class ThreadState:
-    """An app's own JSON for a thread, with a version label if the app wants one."""
+    """The JSON that an app keeps for a thread, with a version number if the app wants one."""
 
     data: Any = None
     version: int | None = None
@@ -48,27 +48,34 @@ class ThreadState:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Append(OrderedRecord):
-    """Some log records, written together. Only one append can take a thread's next seq, which fences all writers."""
+    """A document with consecutive records of a thread's log, which were written together.
+
+    A record's seq is its number in the log, counted from 1. The id of an append holds its first seq, so only one
+    writer can add a thread's next append. That fences off every writer who has not read the whole log.
+    """
 
     nonce: str
-    """Tells a writer that is unsure of its write whether the append at that seq is its own."""
+    """A random token by which a writer that lost the store's answer can tell whether this append is its own."""
     records: bytes
 
 
 def append_id(thread_id: str, first_seq: int) -> str:
-    """The id of the append that starts at a seq. Ids sort as the log does."""
+    """Return the id of a thread's append that starts at a seq. These ids sort in the order of the log."""
     return f"{thread_id}/{first_seq:010}"
 
 
 def split_append_id(id: str) -> tuple[str, int]:
-    """The thread and first seq of an append."""
+    """Return the thread id and the first seq that make up an append's id."""
     thread_id, _, seq = id.rpartition("/")
     return thread_id, int(seq)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Lease(Record):
-    """Exists, under its thread's id, while a thread has work to be done. Once it lapses, any server may do it."""
+    """A record that exists, under a thread's id, while the thread has work to be done.
+
+    Once the lease has expired, any server may take that work over.
+    """
 
     agent: str
     expires_at: datetime

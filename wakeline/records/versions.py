@@ -1,4 +1,4 @@
-"""How entities are stored."""
+"""The stored documents of entities: their versions, their heads, and the claims on their keys."""
 
 from dataclasses import dataclass, field
 from typing import Any, Final
@@ -21,24 +21,27 @@ class Version(OrderedRecord):
     type: str
     type_version: int
     shape: str
-    """The digest of the class that wrote it."""
+    """The digest of the entity class that wrote this version."""
     data: bytes
-    """Its own values as encoded JSON, with the version id of each child. With a `depth`, a list of chunk ids."""
+    """The entity's own values as encoded JSON, with a version id for each child. If `depth` is set, chunk ids."""
     marks: bytes
-    """Who set each value, as JSON. Empty where its own commit set them all."""
+    """The blame marks as JSON, which name the commit that set each value. Empty if this version's commit set all."""
     depth: int = 0
     """How many levels of chunks lie between `data` and the values."""
     early: bool = False
-    """Written ahead of a large commit's transaction, so it counts only if that commit exists."""
+    """Whether the version was written before a large commit's transaction. It then counts only if the commit exists."""
     bundle: str = ""
-    """The name of the bundles that hold a copy of it, if any do."""
+    """The name of the group of bundles that holds a copy of this version, or empty if there is no copy."""
     bundled: int = 0
-    """How many versions those hold."""
+    """The number of versions in the group of bundles that `bundle` names."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Bundle(Record):
-    """Copies of versions of one root and type that one commit wrote. Its id is a name, a slash and a number."""
+    """A document with copies of many versions, so that a large tree loads in few reads.
+
+    The versions share a root, a type and a commit. The id is the name of a group of bundles, a slash and a number.
+    """
 
     root_id: str
     branch_id: str
@@ -59,7 +62,7 @@ class Chunk(Record):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Head(OrderedRecord):
-    """Where a lineage stands on a branch. Every root has one, and so has any child that ever changed roots."""
+    """The current state of a lineage on a branch. Every root has a head, as does any child that ever changed roots."""
 
     branch_id: str
     lineage_id: str
@@ -70,32 +73,32 @@ class Head(OrderedRecord):
     revision: int = 1
     key: str | None = None
     owners: list[str] | None = None
-    """The users in a root's `Owner` fields, if its class has any. They outlast its deletion."""
+    """The users in a root's `Owner` fields, if its class has such fields. They are kept when the root is deleted."""
     shape: str = ""
     values: dict[str, Any] = field(default_factory=dict)
-    """Approximations of a root's own values, for narrowing a search. Made for the class with this `shape`."""
+    """Approximations of a root's own values, for narrowing a search. They fit the class whose digest is `shape`."""
     base_ecs_id: str | None = None
     """On a branch, the version that the branch started from."""
     purged: bool = False
-    """On the main data, the tombstone of a root that was erased. It is in force on every branch."""
+    """Whether the root was erased for good. The flag is set on the main data, and is in force on every branch."""
 
 
 ERASED: dict[str, Any] = {"purged": True, "ecs_id": None, "base_ecs_id": None, "key": None, "values": {}}
-"""What the head of a purged root has."""
+"""The field values that are written to a root's head when the root is purged."""
 
 
 def head_id(branch_id: str, lineage_id: str) -> str:
-    """The id of a lineage's head on a branch."""
+    """Return the id of a lineage's head on a branch."""
     return f"{lineage_id}/{branch_id}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class KeyClaim(Record):
-    """Keeps two roots of the main data from taking one key at the same time."""
+    """A record that reserves a key for one root, so that two roots of the main data cannot take the key at once."""
 
     lineage_id: str
 
 
 def key_id(branch_id: str, type_name: str, key: str) -> str:
-    """The id of the claim on a key."""
+    """Return the id of the `KeyClaim` for one key of one entity type on a branch."""
     return f"{branch_id}/{len(type_name)}/{type_name}/{key}"
