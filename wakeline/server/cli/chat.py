@@ -1,6 +1,7 @@
-"""`wakeline chat`: a conversation in a terminal, as a client of the GraphQL API.
+"""`wakeline chat`: holds a conversation in a terminal, as a client of the GraphQL API.
 
-The app's event loop has a thread of its own, so it goes on while the main thread waits for a line or gets Ctrl-C.
+The app's event loop runs in a background thread, so it keeps going while the main thread waits for input or handles
+Ctrl-C.
 """
 
 import asyncio
@@ -45,20 +46,24 @@ _FOLLOW = """subscription($turn: ID!) { turnEvents(turnId: $turn) {
 } }""".replace("CHANGES", _CHANGES)
 
 
-def chat(app: Declaration, settings: Settings, agent: str | None, *, demo: bool = False) -> bool:
-    """Talk to an agent, by default the first, until the input ends. False if piped input met with a failure."""
+def run_chat(app: Declaration, settings: Settings, agent: str | None, *, demo: bool = False) -> bool:
+    """Talk to an agent, by default the app's first, until the input ends.
+
+    Return False if the input was piped and a turn or command failed, so that a script gets a failing exit status.
+    """
     if not app.agents:
         raise SetupError("This app has no agent to talk to. Add one: App(agents=[Agent(...)])")
-    chosen, screen = app._agent(agent or next(iter(app.agents))), Screen()
+    chosen = app._agent(agent or next(iter(app.agents)))
+    screen = Screen()
     check_data_dir(app, settings)
     asyncio.run(check_models(app, settings))
-    for each in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(each) is not signal.SIG_IGN:
-            signal.signal(each, _leave)
+    for signum in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(signum) is not signal.SIG_IGN:
+            signal.signal(signum, _exit_on_signal)
     with (
         database(settings, demo=demo) as store,
         start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(_opened(app, settings, store)) as wakeline,
+        portal.wrap_async_context_manager(_open_app(app, settings, store)) as wakeline,
     ):
         conversation = _Conversation(portal, wakeline, screen, chosen.name)
         if screen.interactive:
@@ -69,53 +74,69 @@ def chat(app: Declaration, settings: Settings, agent: str | None, *, demo: bool 
         return screen.interactive or not conversation.failed
 
 
-def _leave(number: int, _: object) -> None:
-    """Exit in good order, so that the embedded mongod is stopped. A terminal that closes can signal twice."""
-    signal.signal(number, signal.SIG_IGN)
-    sys.exit(128 + number)
+def _exit_on_signal(signum: int, _: object) -> None:
+    """Turn a signal into `SystemExit`, so that the embedded mongod is stopped on the way out."""
+    signal.signal(signum, signal.SIG_IGN)  # A terminal that closes can send the signal twice.
+    sys.exit(128 + signum)
 
 
 @asynccontextmanager
-async def _opened(app: Declaration, settings: Settings, store: Store) -> AsyncIterator[Wakeline]:
+async def _open_app(app: Declaration, settings: Settings, store: Store) -> AsyncIterator[Wakeline]:
+    """Run the app on a store until the block ends, and then close the store."""
     try:
         async with running(app, settings, store, sweeping=False) as runtime, Wakeline._on(runtime) as wakeline:
             try:
                 yield wakeline
             finally:
-                await runtime.scheduler.stop(1)  # Nobody is left to wait for a step.
+                await runtime.scheduler.stop(1)  # The user has left, so running steps get only a second to finish.
     finally:
         await store.close()
 
 
 def _value_of(result: Result) -> Any:
-    """The root field's value. Raises `WakelineError` for an error, be it the operation's or the payload's."""
-    value = next(iter((result.data or {}).values()), None) or {}
-    for error in result.errors or value.get("errors", ()):
-        raise WakelineError(error["message"])
+    """Return the value of a result's root field. Raise `WakelineError` if the operation or its payload has an error."""
+    root_fields = result.data or {}
+    value = next(iter(root_fields.values()), None) or {}
+    if errors := result.errors or value.get("errors"):
+        raise WakelineError(errors[0]["message"])
     return value
 
 
 class _Conversation:
+    """A chat with one agent, which sends each line of input as a turn and shows the turn's events."""
+
     def __init__(self, portal: BlockingPortal, wakeline: Wakeline, screen: Screen, agent: str) -> None:
-        self._portal, self._wakeline, self._screen, self._agent = portal, wakeline, screen, agent
+        self._portal = portal
+        self._wakeline = wakeline
+        self._screen = screen
+        self._agent = agent
         self._thread: str | None = None
+        """The thread's id. The first message creates the thread."""
         self._undoable: list[tuple[str, str]] = []
-        """The id and message of each turn that made commits."""
-        self._message, self._said, self._cancelled, self.failed = "", "", False, False
+        """The id and the user's message of each turn that made commits."""
+        self._message_id = ""
+        self._streamed = ""
+        """The text that has been shown so far of the model's message `_message_id`."""
+        self._cancelled = False
+        self.failed = False
 
     def run(self) -> None:
+        """Handle lines of input until the user leaves."""
         while (line := self._read()) not in (None, "/quit", "/exit"):
             try:
                 if line == "/undo":
                     self._undo()
+                elif line == "/help":
+                    self._screen.say(_HELP, "dim")
                 elif line and re.fullmatch(r"/\w+", line):
-                    self._screen.say(_HELP if line == "/help" else f"There is no command {line}. {_HELP}", "dim")
+                    self._screen.say(f"There is no command {line}. {_HELP}", "dim")
                 elif line:
                     self._send(line)
             except WakelineError as error:
                 self._fail(str(error))
 
     def _read(self) -> str | None:
+        """Return the next line, or None at the end of input. In a terminal, Ctrl-C only discards the line."""
         try:
             return self._screen.ask("> ")
         except KeyboardInterrupt:
@@ -132,9 +153,12 @@ class _Conversation:
         self._screen.say(why, "red")
 
     def _send(self, text: str) -> None:
-        self._thread = self._thread or self._execute(_OPEN, agent=self._agent, title=text[:60])["thread"]["id"]
+        """Start a turn and show its events until it ends. Ctrl-C, the end of input or an error cancels the turn."""
+        if not self._thread:
+            self._thread = self._execute(_OPEN, agent=self._agent, title=text[:60])["thread"]["id"]
         turn = self._execute(_SEND, thread=self._thread, text=text)["turn"]["id"]
-        self._said, self._cancelled = "", False
+        self._streamed = ""
+        self._cancelled = False
         results: SimpleQueue[Result | None] = SimpleQueue()
 
         async def follow() -> None:
@@ -146,29 +170,32 @@ class _Conversation:
 
         try:
             self._portal.start_task_soon(follow)
-            self._show_all(results, turn, text)
+            self._show_events(results, turn, text)
         except (KeyboardInterrupt, EOFError, WakelineError, SystemExit) as error:
             self._cancelled = True
             self._execute(_CANCEL, turn=turn)
             if isinstance(error, WakelineError | SystemExit):
                 raise
-            self._show_all(results, turn, text)
+            self._show_events(results, turn, text)
 
-    def _show_all(self, results: "SimpleQueue[Result | None]", turn: str, text: str) -> None:
+    def _show_events(self, results: "SimpleQueue[Result | None]", turn: str, text: str) -> None:
+        """Show a turn's events as they arrive in `results`, until None marks their end."""
         while result := results.get():
             match event := _value_of(result):
                 case {"__typename": "TextDelta"}:
                     if event["offset"] == 0:
                         self._screen.end_line()
-                        if self._said and event["messageId"] == self._message:
+                        if self._streamed and event["messageId"] == self._message_id:
                             self._screen.say("(The model starts again.)", "dim")
-                        self._message, self._said = event["messageId"], ""
-                    self._said += event["delta"]
+                        self._message_id = event["messageId"]
+                        self._streamed = ""
+                    self._streamed += event["delta"]
                     self._screen.write(event["delta"])
                 case {"__typename": "ToolCallStarted", "toolExecution": call}:
                     self._screen.call(call["tool"], call["arguments"])
                 case {"__typename": "ToolCallCompleted", "toolExecution": call}:
-                    self._screen.outcome(call, with_changes=not (call["approval"] and call["approval"]["changes"]))
+                    diff_was_shown = call["approval"] and call["approval"]["changes"]
+                    self._screen.outcome(call, with_changes=not diff_was_shown)
                 case {"__typename": "ApprovalRequested"} if not self._cancelled:
                     self._decide(event["approval"])
                 case {"__typename": "TurnFinished"}:
@@ -177,22 +204,27 @@ class _Conversation:
                     self._finish(event["turn"])
 
     def _decide(self, approval: dict[str, Any]) -> None:
+        """Show the diff or call that needs approval, ask the user, and send their decision."""
         self._screen.say(f"{approval['toolExecution']['tool']} needs your approval:", "bold yellow")
         if approval["changes"]:
             self._screen.changes(approval["changes"], whole=True)
         else:
             self._screen.call(approval["toolExecution"]["tool"], approval["resolvedArguments"], whole=True)
-        if (answer := self._screen.ask("Approve? [y/N, or say why not] ")) is None:
+        answer = self._screen.ask("Approve? [y/N, or say why not] ")
+        if answer is None:
             raise EOFError
         approve = answer.lower() in ("y", "yes")
-        reason = None if approve or answer.lower() in ("", "n", "no") else answer
+        reason = None
+        if answer.lower() not in ("y", "yes", "", "n", "no"):
+            reason = answer
         try:
             self._execute(_DECIDE, id=approval["id"], approve=approve, reason=reason)
-        except WakelineError as error:  # It has expired, or was decided elsewhere.
+        except WakelineError as error:  # The approval has expired, or was decided elsewhere.
             self._screen.say(str(error), "yellow")
 
     def _finish(self, turn: dict[str, Any]) -> None:
-        if turn["reply"] and turn["reply"].strip() != self._said.strip():  # A hook or a handler gave it.
+        """Show how a turn ended, and its reply unless that was streamed already."""
+        if turn["reply"] and turn["reply"].strip() != self._streamed.strip():  # A hook or a handler set the reply.
             self._screen.say(turn["reply"])
         if turn["status"] == "FAILED":
             self._fail(f"Failed: {turn['error']}")
@@ -202,14 +234,17 @@ class _Conversation:
         self._screen.say("")
 
     def _undo(self) -> None:
+        """Revert the latest turn that changed data, and show the resulting changes or conflicts."""
         if not self._undoable:
-            return self._screen.say("There is nothing to undo.", "dim")
+            self._screen.say("There is nothing to undo.", "dim")
+            return
         turn, text = self._undoable.pop()
         undone = self._execute(_UNDO, turn=turn)
         if undone["conflicts"]:
-            return self._fail("\n".join([f"Cannot undo: {text}", *(each["message"] for each in undone["conflicts"])]))
+            reasons = [conflict["message"] for conflict in undone["conflicts"]]
+            self._fail("\n".join([f"Cannot undo: {text}", *reasons]))
+            return
         self._screen.say(f"Undid: {text}")
         self._screen.changes(undone["changes"])
         for call in undone["irreversible"]:
             self._screen.say(f"What {call['tool']} did elsewhere stays done.", "yellow")
-        return None

@@ -1,9 +1,11 @@
-"""The `wakeline` command. Each command imports what it needs, so that `--help` is quick."""
+"""Declares the `wakeline` commands. Each command imports its own modules, so that `--help` is quick."""
 
 import gc
 import inspect
 import os
+import signal
 import sys
+import threading
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -46,20 +48,38 @@ def wakeline(
 
 
 def _with_a_flag_for_each_setting(command: Callable[..., None]) -> Callable[..., None]:
-    """Put the settings in place of a command's `**flags`. They arrive as text, which `read_settings` checks."""
+    """Replace `**flags` in a command's signature with a Typer option for each setting that has a description.
+
+    The options' values arrive as text, which `read_settings` then checks.
+    """
     signature = inspect.signature(command)
     parameters = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-    for name, field in sorted(Settings.model_fields.items(), key=lambda item: item[0] in Limits.model_fields):
-        if field.description:
-            panel = "Limits" if name in Limits.model_fields else "Authentication" if name.startswith("jw") else None
-            default = False if field.default in (None, "") else str(field.default)
-            option = typer.Option(help=field.description, show_default=default, rich_help_panel=panel, metavar="VALUE")
-            command.__annotations__[name] = annotation = Annotated[str | None, option]
-            parameters.append(
-                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-            )
+    limits_last = sorted(Settings.model_fields.items(), key=lambda item: item[0] in Limits.model_fields)
+    for name, field in limits_last:
+        if not field.description:
+            continue
+        default = False if field.default in (None, "") else str(field.default)
+        option = typer.Option(
+            help=field.description, show_default=default, rich_help_panel=_help_panel(name), metavar="VALUE"
+        )
+        annotation = Annotated[str | None, option]
+        command.__annotations__[name] = annotation
+        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     return command
+
+
+def _help_panel(setting: str) -> str | None:
+    """Return the heading under which `--help` lists a setting, or None for the general options."""
+    if setting in Limits.model_fields:
+        return "Limits"
+    if setting.startswith(("jwt_", "jwks_")):
+        return "Authentication"
+    return None
+
+
+def _print_now(text: str) -> None:
+    print(text, flush=True)
 
 
 @cli.command()
@@ -69,19 +89,20 @@ def serve(app: AppArgument = None, reload: Reload = False, **flags: str | None) 
 
     Authentication is on once WAKELINE_API_KEYS, WAKELINE_JWT_SECRET, --jwks-url or the app's own function is set.
     """
-    from wakeline.server.cli import serve as serving
     from wakeline.server.cli.observability import log_to_stderr
+    from wakeline.server.cli.serve import run_server
 
+    # Copied before `read_settings` adds `.env` to it, so that each reloaded server reads that file afresh.
     environment = os.environ | {f"WAKELINE_{name.upper()}": value for name, value in flags.items() if value is not None}
     settings = read_settings(**flags)
     if reload or settings.reload:
         from wakeline.server.cli.reload import serve_reloading
 
-        serve_reloading(app, settings, environment, lambda text: print(text, flush=True))
+        serve_reloading(app, settings, environment, _print_now)
         return
     declaration = load_app(app or DEMO)
     log_to_stderr(settings.log_level, settings.log_format)
-    serving.serve(declaration, settings, lambda text: print(text, flush=True), demo=app is None)
+    run_server(declaration, settings, _print_now, demo=app is None)
 
 
 @cli.command()
@@ -109,12 +130,13 @@ def chat(
     mongo_url: MongoUrl = None,
 ) -> None:
     """Talk to an agent in the terminal. See its calls and diffs, approve them, and undo them."""
-    from wakeline.server.cli import chat as chatting
+    from wakeline.server.cli.chat import run_chat
     from wakeline.server.cli.observability import log_to_stderr
 
-    settings, declaration = read_settings(model=model, data_dir=data_dir, mongo_url=mongo_url), load_app(app or DEMO)
+    settings = read_settings(model=model, data_dir=data_dir, mongo_url=mongo_url)
+    declaration = load_app(app or DEMO)
     log_to_stderr(settings.log_level, settings.log_format)
-    if not chatting.chat(declaration, settings, agent or os.environ.get("WAKELINE_AGENT"), demo=app is None):
+    if not run_chat(declaration, settings, agent or os.environ.get("WAKELINE_AGENT"), demo=app is None):
         raise typer.Exit(1)
 
 
@@ -124,7 +146,8 @@ def verify(app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUr
     from wakeline.server.cli import maintenance
     from wakeline.server.database import on_database
 
-    settings, declaration = read_settings(data_dir=data_dir, mongo_url=mongo_url), load_app(app or DEMO)
+    settings = read_settings(data_dir=data_dir, mongo_url=mongo_url)
+    declaration = load_app(app or DEMO)
     if not on_database(settings, lambda store: maintenance.verify(declaration, store, print), demo=app is None):
         raise typer.Exit(1)
 
@@ -221,11 +244,26 @@ def restore(
 
 
 def main() -> None:
-    """Run the command line. An error of ours is one message, with no traceback."""
-    gc.set_threshold(10_000)  # By default a tenth of start-up goes on collecting among modules, which all stay.
+    """Run the command line. A `WakelineError` is shown as one message, with no traceback."""
+    # With the default threshold, a tenth of start-up is spent looking for garbage among modules, which all stay.
+    gc.set_threshold(10_000)
     try:
         cli()
     except WakelineError as error:
         sys.exit(f"wakeline: {error}")
     finally:
-        gc.freeze()  # Python would spend a third of a second collecting on its way out.
+        gc.freeze()  # Python would spend a third of a second collecting garbage on its way out.
+
+
+def main_as_child() -> None:
+    """Run the command line as the child process of `wakeline serve --reload`, and stop if the parent dies.
+
+    The first argument is the file descriptor of a pipe. The parent holds the other end, so its death closes the pipe.
+    """
+
+    def stop_when_closed(pipe: int) -> None:
+        os.read(pipe, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=stop_when_closed, args=[int(sys.argv.pop(1))], daemon=True).start()
+    main()

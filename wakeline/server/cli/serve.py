@@ -1,4 +1,4 @@
-"""One server process, from its start to a clean stop."""
+"""`wakeline serve`: runs one server process, from its start to a clean stop."""
 
 import asyncio
 import errno
@@ -13,6 +13,7 @@ from typing import Any
 import uvicorn
 from uvicorn.loops.auto import auto_loop_factory
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.protocol import State
 
 from wakeline.agents.agent import definition_of
 from wakeline.agents.model import NO_MODEL, LanguageModel
@@ -28,17 +29,16 @@ from wakeline.server.http.local_only import is_loopback
 from wakeline.server.preflight import check_data_dir, check_models
 from wakeline.server.settings import Settings
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 DROPPED_FIELDS = r"coroutine '(Executor\.|GraphQLCoreConverter\.|Link\.show').*was never awaited"
-"""When a client leaves in mid-answer, graphql-core drops the fields that it had not begun. Nothing is lost."""
+"""Matches a harmless warning: when a client leaves in mid-answer, graphql-core drops the fields it had not begun."""
 
 
 class HttpServer(uvicorn.Server):
-    """Uvicorn, leaving signals to its owner."""
+    """A Uvicorn server that installs no signal handlers, so that its owner decides how to stop."""
 
     def __init__(self, app: Any, frame_bytes: int) -> None:
         options: dict[str, Any] = {"log_config": None, "access_log": False, "lifespan": "off"}
-        # A frame just past the limit gets through to where its refusal can name that limit.
+        # The margin lets a frame just over the limit reach `Guard`, whose refusal names the limit.
         options |= {"ws_max_size": frame_bytes + 2**16, "ws_per_message_deflate": False}
         # A proxy that keeps idle connections for longer than we do, often for 60 s, sends requests into closed ones.
         super().__init__(uvicorn.Config(app, timeout_graceful_shutdown=2, timeout_keep_alive=75, **options))
@@ -47,25 +47,30 @@ class HttpServer(uvicorn.Server):
         return nullcontext()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        for each in self.server_state.connections:
-            if isinstance(each, WebSocketsSansIOProtocol) and each.conn.state.name == "CLOSING":
-                each.close_sent = True  # Or Uvicorn tries to close what its client is closing, and raises.
+        for connection in self.server_state.connections:
+            if isinstance(connection, WebSocketsSansIOProtocol) and connection.conn.state is State.CLOSING:
+                # Otherwise Uvicorn tries to close a socket that the client is closing already, and raises.
+                connection.close_sent = True
         await super().shutdown(sockets)
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Those that stop a server. One that the parent has us ignore, as nohup does, stays ignored."""
-    return [each for each in _STOP_SIGNALS if each is not signal.SIGHUP or signal.getsignal(each) is not signal.SIG_IGN]
+    """Return the signals that stop a server. SIGHUP is left out if it is being ignored, as it is under nohup."""
+    signals = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        signals.append(signal.SIGHUP)
+    return signals
 
 
-def serve(app: Declaration, settings: Settings, say: Callable[[str], None], *, demo: bool = False) -> None:
-    """Serve until a signal says stop. What is likely to fail is tried before the database is started."""
+def run_server(app: Declaration, settings: Settings, say: Callable[[str], None], *, demo: bool = False) -> None:
+    """Serve an app until a stop signal arrives. The port and the settings are checked before the database starts."""
     signals = stop_signals()
-    for each in signals:
-        signal.signal(each, signal.default_int_handler)
+    for signum in signals:
+        signal.signal(signum, signal.default_int_handler)
     check_data_dir(app, settings)
-    model, authenticator = LanguageModel(settings.model), authenticator_for(app, settings)
-    with bound(settings.host, settings.port) as listener:
+    model = LanguageModel(settings.model)
+    authenticator = authenticator_for(app, settings)
+    with bound_socket(settings.host, settings.port) as listener:
         if not (authenticator.enabled or is_loopback(listener.getsockname()[0])):
             raise SetupError(f"Whoever can reach {settings.host} could read and change all the data. {HOW_TO}")
         asyncio.run(check_models(app, settings))
@@ -75,27 +80,27 @@ def serve(app: Declaration, settings: Settings, say: Callable[[str], None], *, d
                     app, store, model, settings.lease_seconds, limits=settings, thread_cache_mb=settings.thread_cache_mb
                 )
                 server = HttpServer(create_asgi(runtime, settings, authenticator), settings.max_request_bytes)
-                _spare_the_collector()
+                _tune_garbage_collector()
                 warnings.filterwarnings("ignore", DROPPED_FIELDS, RuntimeWarning)
                 with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
                     runner.run(_run(runtime, server, listener, signals, lambda: say(_banner(app, settings, listener))))
             finally:
-                for each in signals:  # The embedded mongod is being stopped, and must not be left half way.
-                    signal.signal(each, signal.SIG_IGN)
+                for signum in signals:  # The embedded mongod is stopped next, which no signal may interrupt.
+                    signal.signal(signum, signal.SIG_IGN)
 
 
-def _spare_the_collector() -> None:
-    """Threads and versions are many small objects that stay, which the default would go through far too often.
+def _tune_garbage_collector() -> None:
+    """Collect garbage less often, since cached threads and versions are many small objects that live long.
 
-    A thread that has left the cache holds cycles, so full collections must not become too rare either.
+    Full collections must not become too rare either, because a thread that has left the cache holds reference cycles.
     """
     gc.freeze()
     gc.set_threshold(10_000, 2, 10)
 
 
 @contextmanager
-def bound(host: str, port: int) -> Iterator[socket.socket]:
-    """A socket that has the address, and does not listen yet. Raises `SetupError`."""
+def bound_socket(host: str, port: int) -> Iterator[socket.socket]:
+    """Yield a socket that is bound to the address but not listening yet. Raise `SetupError` if it cannot be bound."""
     try:
         family, kind, protocol, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
     except (OSError, UnicodeError):
@@ -111,6 +116,7 @@ def bound(host: str, port: int) -> Iterator[socket.socket]:
 
 @contextmanager
 def _port_errors(host: str, port: int) -> Iterator[None]:
+    """Turn an `OSError` from binding or listening into a `SetupError` that names the flag to change."""
     try:
         yield
     except OSError as error:
@@ -126,18 +132,19 @@ async def _run(
     signals: list[signal.Signals],
     ready: Callable[[], None],
 ) -> None:
+    """Run the runtime and the HTTP server until a signal arrives. Then stop the turns, subscriptions and server."""
     try:
         async with runtime.running():
-            asked: asyncio.Queue[None] = asyncio.Queue()
-            for each in signals:
-                asyncio.get_running_loop().add_signal_handler(each, asked.put_nowait, None)
+            stop_requests: asyncio.Queue[None] = asyncio.Queue()
+            for signum in signals:
+                asyncio.get_running_loop().add_signal_handler(signum, stop_requests.put_nowait, None)
             with _port_errors(*listener.getsockname()[:2]):
                 listener.listen()
             serving = asyncio.create_task(server.serve([listener]))
             ready()
-            await _first(serving, asyncio.create_task(asked.get()))
+            await _wait_unless_stopped(serving, stop_requests)
             # Subscribers stay connected while the running steps finish. A second signal cuts that short.
-            await _first(asyncio.create_task(runtime.scheduler.stop(GRACE_SECONDS)), asyncio.create_task(asked.get()))
+            await _wait_unless_stopped(asyncio.create_task(runtime.scheduler.stop(GRACE_SECONDS)), stop_requests)
             await runtime.scheduler.stop(0)
             runtime.hub.close()
             server.should_exit = True
@@ -146,18 +153,24 @@ async def _run(
         await runtime.store.close()
 
 
-async def _first(task: "asyncio.Task[Any]", rival: "asyncio.Task[Any]") -> None:
-    await asyncio.wait([task, rival], return_when=asyncio.FIRST_COMPLETED)
-    rival.cancel()
+async def _wait_unless_stopped(task: "asyncio.Task[Any]", stop_requests: "asyncio.Queue[None]") -> None:
+    """Wait until the task ends or a request to stop arrives. The task is left running."""
+    next_request = asyncio.create_task(stop_requests.get())
+    await asyncio.wait([task, next_request], return_when=asyncio.FIRST_COMPLETED)
+    next_request.cancel()
 
 
 def _banner(app: Declaration, settings: Settings, listener: socket.socket) -> str:
+    """Return the text that is printed once the server is listening."""
     host, port = listener.getsockname()[:2]
+    if ":" in host:  # IPv6
+        host = f"[{host}]"
+    url = f"http://{host}:{port}"
     data = "your MongoDB" if settings.mongo_url else settings.data_dir.resolve()
-    url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
     lines = [f"Wakeline is serving {url}/graphql", f"Inspector: {url}/", f"Data: {data}"]
+    definitions = map(definition_of, app.agents.values())
     if settings.model:
         lines.append(f"Model: {settings.model}")
-    elif any(it.model.model is None and not is_scripted(it.driver) for it in map(definition_of, app.agents.values())):
+    elif any(definition.model.model is None and not is_scripted(definition.driver) for definition in definitions):
         lines.append(NO_MODEL)
     return "\n".join([*lines, "Press Ctrl-C to stop."])
