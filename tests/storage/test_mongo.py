@@ -10,6 +10,7 @@ from urllib.parse import quote, urlsplit
 
 import pytest
 from pymongo import MongoClient
+from pymongo.errors import ConfigurationError
 from pymongo.message import _CursorAddress
 
 from tests.entities.models import Trip, japan
@@ -30,7 +31,8 @@ from wakeline.records.commits import Commit
 from wakeline.records.threads import Append
 from wakeline.records.versions import Chunk, Head, KeyClaim
 from wakeline.storage.documents import FORMAT
-from wakeline.storage.mongo_errors import is_news
+from wakeline.storage.mongo_driver import awaited, close_client, new_client, renew_connections
+from wakeline.storage.mongo_errors import is_sessionless, is_worth_logging
 from wakeline.storage.mongod_install import find_mongod
 from wakeline.storage.store import Address, Batch, Query, Stale
 
@@ -188,7 +190,7 @@ async def test_a_cursor_that_cannot_be_closed_on_a_node_that_is_down_is_no_news(
         client._process_kill_cursors()
         await until(lambda: caplog.records)  # Its own thread may have been first.
     logging.getLogger("pymongo.client").error("Anything else", exc_info=ValueError())
-    assert [is_news(line) for line in caplog.records] == [False, True]
+    assert [is_worth_logging(line) for line in caplog.records] == [False, True]
 
 
 @pytest.mark.parametrize("driver", ["motor", "pymongo"])
@@ -202,6 +204,30 @@ async def test_a_connection_that_was_opened_during_a_step_down_is_replaced(mongo
     await store.write(Batch(inserts=[KeyClaim(tenant=tenant, id=id, lineage_id=id) for id in "ab"]))
     assert await store.count(KeyClaim, Query(tenant)) == 2
     await store.close()
+
+
+@pytest.mark.parametrize("driver", ["motor", "pymongo"])
+async def test_pymongo_keeps_the_wording_and_the_private_pools_that_replacing_a_connection_needs(mongo_url, driver):
+    """If this fails after an upgrade of PyMongo, adapt `is_sessionless` or `renew_connections`."""
+    client = new_client(mongo_url, driver)
+
+    async def ping_in_a_session():
+        async with await awaited(client.start_session()) as session:
+            await client.admin.command("ping", session=session)
+
+    try:
+        await ping_in_a_session()
+        (server,) = (client.delegate if driver == "motor" else client)._topology._servers.values()
+        (connection,) = server.pool.conns
+        connection.supports_sessions = False
+        for _ in range(2):  # Left alone, the driver goes on using that connection.
+            with pytest.raises(ConfigurationError) as raised:
+                await ping_in_a_session()
+            assert is_sessionless(raised.value)
+        await renew_connections(client)
+        await ping_in_a_session()
+    finally:
+        await close_client(client)
 
 
 async def test_a_long_outage_is_unavailable_and_passes(client, fragile, tenant):

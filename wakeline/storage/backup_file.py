@@ -1,4 +1,8 @@
-"""A backup as a file: gzip around a signature and BSON frames, which are a header, batches of documents and an end."""
+"""Reads and writes the file format of a backup.
+
+A backup is a gzip stream that holds a signature and then BSON documents, called frames. The first frame is the header,
+each further frame holds a batch of one collection's documents, and the last frame marks the end.
+"""
 
 import gzip
 import os
@@ -24,11 +28,19 @@ def _is_backup(path: Path) -> bool:
     return False
 
 
+def _may_replace(path: Path) -> bool:
+    return path.is_file() and (path.stat().st_size == 0 or _is_backup(path))
+
+
 @contextmanager
 def writing(path: Path, header: Document) -> Iterator[Callable[[str, bytes], object]]:
-    """Give what takes a collection's name and some of its documents. The file appears whole, or not at all."""
+    """Create a backup, and yield a function that appends a batch, given a collection's name and its documents as BSON.
+
+    The file appears only once it is complete. Raise `SetupError` if it cannot be written, or would replace a file that
+    is neither empty nor a backup.
+    """
     try:
-        if path.exists() and not (path.is_file() and (not path.stat().st_size or _is_backup(path))):
+        if path.exists() and not _may_replace(path):
             raise SetupError(f"{path} exists and is not a backup, so it is left alone. Name another file")
         descriptor, partial = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
         try:
@@ -47,21 +59,22 @@ def writing(path: Path, header: Document) -> Iterator[Callable[[str, bytes], obj
 
 
 def frames(path: Path) -> Iterator[Document]:
-    """The header, then each batch. Damage may show only at the end, as a `SetupError`."""
+    """Yield a backup's header and then each batch. Raise `SetupError` for a bad file, perhaps only at its end."""
     try:
         if not _is_backup(path):
             raise SetupError(f"{path} is not a Wakeline backup. Give a file that wakeline backup wrote")
         with gzip.open(path) as file:
             file.seek(len(_SIGNATURE))
             found = bson.decode_file_iter(file)  # type: ignore[call-overload]
-            if (frame := next(found))["format"] > FORMAT:
+            frame = next(found)
+            if frame["format"] > FORMAT:
                 raise SetupError(
                     f"{path} is in format {frame['format']}, and this Wakeline reads up to {FORMAT}. Upgrade Wakeline"
                 )
             while frame != _END:
                 yield frame
                 frame = next(found)
-            if file.read(1):  # Only reading to the end compares the checksum.
+            if file.read(1):  # gzip verifies its checksum only when it is read to the end.
                 raise EOFError
     except (gzip.BadGzipFile, zlib.error, InvalidBSON, EOFError, StopIteration, KeyError, TypeError, ValueError):
         raise SetupError(f"{path} is cut short or damaged. Use another copy") from None

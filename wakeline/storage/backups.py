@@ -1,4 +1,4 @@
-"""Copying a database as it was at one moment into a file, or back out of one."""
+"""Copies a snapshot of a database into a backup file, and restores a database from such a file."""
 
 import asyncio
 import secrets
@@ -20,18 +20,18 @@ from wakeline.storage.store import Stale
 
 _SNAPSHOT_TOO_OLD = 239
 _MOST_SECONDS_BEHIND = 10
-_RIVAL = "Something else is writing to this database. Stop it, and restore again"
+_OTHER_WRITER = "Something else is writing to this database. Stop it, and restore again"
 
 
 class Copied(NamedTuple):
-    """What a backup or a restore did."""
+    """The result of a backup or restore: the database's name, and the number of records that were copied."""
 
     database: str
     records: int
 
 
 async def back_up(store: MongoStore, path: Path) -> Copied:
-    """Write every record from one snapshot, while others go on writing. Raises `SetupError`."""
+    """Write every record to a file, from one snapshot, while servers go on writing. Raise `SetupError` on failure."""
 
     async def copy(database: Database) -> Copied:
         count = 0
@@ -51,7 +51,7 @@ async def back_up(store: MongoStore, path: Path) -> Copied:
                         "The backup took longer than MongoDB keeps a snapshot, so none was made. "
                         "Raise its minSnapshotHistoryWindowInSeconds (300 by default) on every node"
                     ) from None
-                if not count:  # It would take the place of a good backup.
+                if not count:  # An empty backup could overwrite a good one.
                     raise SetupError(f"The database {database.name} is empty. Check APP, --data-dir and --mongo-url")
         return Copied(database.name, count)
 
@@ -59,29 +59,31 @@ async def back_up(store: MongoStore, path: Path) -> Copied:
 
 
 async def restore(store: MongoStore, path: Path) -> Copied:
-    """Fill a database that is empty, or that a restore left unfinished. Raises `SetupError`."""
+    """Fill a database from a backup. Raise `SetupError` unless it is empty or an earlier restore left it unfinished."""
     frames = backup_file.frames(path)
     header = next(frames)
     for _ in frames:  # A bad file is refused before anything is written.
         pass
 
     async def copy(database: Database) -> Copied:
-        await _outlast(database, header["time"])
-        mark, count = await _claim(database), 0
+        await _wait_for_clock(database, header["time"])
+        mark = await _claim(database)
+        count = 0
         for frame in backup_file.frames(path):
             if documents := _documents(frame.get("documents", b"")):
                 await database[frame["collection"]].insert_many(documents, ordered=False)
                 count += len(documents)
         done = {"$unset": {"restoring": ""}, "$set": {"version": header["format"]}}
-        if not (await database["meta"].update_one({"_id": "format", "restoring": mark}, done)).matched_count:
-            raise SetupError(_RIVAL)
+        result = await database["meta"].update_one({"_id": "format", "restoring": mark}, done)
+        if not result.matched_count:  # Another restore has replaced the mark.
+            raise SetupError(_OTHER_WRITER)
         return Copied(database.name, count)
 
     await store._open(to_restore=True)
     try:
         return await store._run(copy)
     except Stale:
-        raise SetupError(_RIVAL) from None
+        raise SetupError(_OTHER_WRITER) from None
     except errors.OperationFailure as error:
         raise SetupError(f"The restore broke off: {refusal_of(error)}. Run it again once that is mended") from None
 
@@ -90,8 +92,11 @@ def _documents(batch: bytes) -> list[RawBSONDocument]:
     return bson.decode_all(batch, DEFAULT_RAW_BSON_OPTIONS)
 
 
-async def _outlast(database: Database, time: bson.Timestamp) -> None:
-    """`order` starts from MongoDB's clock, so that must be past the backup's, or new records would sort before old."""
+async def _wait_for_clock(database: Database, time: bson.Timestamp) -> None:
+    """Wait until MongoDB's clock is past the time of the backup. Raise `SetupError` if that would take too long.
+
+    A record's `order` comes from that clock, so new records would otherwise sort before the restored records.
+    """
     behind = time.time + 1 - (await database.command("hello"))["localTime"].timestamp()
     if behind > _MOST_SECONDS_BEHIND:
         raise SetupError(f"By this MongoDB's clock the backup is {behind:,.0f} s in the future. Set the clock, or wait")
@@ -99,15 +104,21 @@ async def _outlast(database: Database, time: bson.Timestamp) -> None:
 
 
 async def _claim(database: Database) -> str:
-    """Leave the database empty, under a mark that keeps any store from opening it."""
-    if not (unfinished := await database["meta"].find_one({"restoring": {"$exists": True}})):
+    """Mark the database as being restored, which keeps stores from opening it, and return the random mark.
+
+    The records of an unfinished restore are deleted. Any other records raise `SetupError`.
+    """
+    unfinished = await database["meta"].find_one({"restoring": {"$exists": True}})
+    if not unfinished:
         for name in COLLECTIONS.values():
             if await database[name].find_one({}, ["_id"]):
                 raise SetupError(
                     f"The database {database.name} is not empty. Restore into a new --data-dir, "
                     "or name a new database in --mongo-url"
                 )
-    await database["meta"].update_one({"_id": "format"}, {"$set": {"restoring": (mark := secrets.token_hex(8))}})
-    for name in COLLECTIONS.values() if unfinished else ():
-        await database[name].delete_many({})
+    mark = secrets.token_hex(8)
+    await database["meta"].update_one({"_id": "format"}, {"$set": {"restoring": mark}})
+    if unfinished:
+        for name in COLLECTIONS.values():
+            await database[name].delete_many({})
     return mark

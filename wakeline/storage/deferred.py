@@ -1,4 +1,4 @@
-"""A store that has something done before each use."""
+"""Wraps a store so that some preparation can be put off until the store is used."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 
@@ -7,29 +7,31 @@ from wakeline.storage.store import Address, Batch, Query, R, Store, Urgent, alwa
 
 
 class DeferredStore:
-    """Awaits `ready` before each read and write of another store."""
+    """A wrapper around a store that awaits the callback `ready` before each read or write."""
 
     def __init__(self, store: Store, ready: Callable[[], Awaitable[object]]) -> None:
-        self._store, self._ready = store, ready
-
-    async def _when_ready(self) -> Store:
-        await self._ready()
-        return self._store
+        self._store = store
+        self._ready = ready
 
     async def write(self, batch: Batch) -> None:
-        await (await self._when_ready()).write(batch)
+        await self._ready()
+        await self._store.write(batch)
 
     async def get(self, kind: type[R], tenant: str, ids: Iterable[str]) -> dict[str, R]:
-        return await (await self._when_ready()).get(kind, tenant, ids)
+        await self._ready()
+        return await self._store.get(kind, tenant, ids)
 
     async def find(self, kind: type[R], query: Query) -> list[R]:
-        return await (await self._when_ready()).find(kind, query)
+        await self._ready()
+        return await self._store.find(kind, query)
 
     async def count(self, kind: type[Record], query: Query) -> int:
-        return await (await self._when_ready()).count(kind, query)
+        await self._ready()
+        return await self._store.count(kind, query)
 
     async def erase(self, kind: type[Record], query: Query) -> None:
-        await (await self._when_ready()).erase(kind, query)
+        await self._ready()
+        await self._store.erase(kind, query)
 
     async def index(self, value_keys: Iterable[str]) -> None:
         await self._store.index(value_keys)

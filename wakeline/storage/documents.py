@@ -1,8 +1,8 @@
-"""Records and queries as MongoDB documents: the collections, their indexes and the format's number."""
+"""Defines how records are laid out in MongoDB, and translates records and queries into documents and filters."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import MISSING, asdict, fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -19,6 +19,7 @@ from wakeline.records.versions import Bundle, Chunk, Head, KeyClaim, Version
 from wakeline.storage.store import AnyOf, Condition, Query, R
 
 FORMAT = 1
+"""The number of the stored format. A database or backup with a higher number is refused."""
 Document = dict[str, Any]
 
 COLLECTIONS: dict[type[Record], str] = {
@@ -77,12 +78,12 @@ INDEXES: dict[type[Record], list[IndexModel]] = {
 
 
 def value_index(key: str) -> IndexModel:
-    """The index for one key of `Head.values`, over the heads that have it."""
+    """Return the index for one key of `Head.values`. It covers only the heads that have the key."""
     return _index("tenant", "type", f"values.{key}", partialFilterExpression={f"values.{key}": {"$exists": True}})
 
 
 def document_id(tenant: str, id: str) -> str:
-    """The `_id` of a record."""
+    """Return a record's `_id`, which is its percent-encoded tenant, a slash, and its id."""
     return f"{_quoted(tenant)}/{id}"
 
 
@@ -91,7 +92,7 @@ def _quoted(tenant: str) -> str:
 
 
 def split_document_id(key: str) -> tuple[str, str]:
-    """The tenant and id in an `_id`."""
+    """Return the tenant and the record id that an `_id` is made of."""
     tenant, _, id = key.partition("/")
     return unquote(tenant), id
 
@@ -102,7 +103,7 @@ def _field_names(kind: type[Record]) -> list[str]:
 
 
 def stored(name: str, value: Any) -> Any:
-    """The value of a field as it is stored."""
+    """Return the value of a record's field in the form that MongoDB stores."""
     if name == "order":
         # The server fills an empty timestamp from the cluster's logical clock, which never runs backwards.
         return Timestamp(value >> 32, value & 0xFFFFFFFF)
@@ -112,36 +113,54 @@ def stored(name: str, value: Any) -> Any:
 
 
 def to_document(record: Record) -> Document:
-    """A record as a document."""
+    """Return the MongoDB document that stores a record."""
     values = {name: stored(name, getattr(record, name)) for name in _field_names(type(record))}
     return {"_id": document_id(record.tenant, record.id), **values}
 
 
 def from_document(kind: type[R], document: Document) -> R:
-    """The record in a document."""
+    """Return the record that a MongoDB document stores. The document is modified on the way."""
     document["id"] = document["_id"].partition("/")[2]
-    if (order := document.get("order", MISSING)) is not MISSING:
+    if "order" in document:
+        order = document["order"]
         document["order"] = order.time << 32 | order.inc
     return adapter_of(kind).validate_python(document)
 
 
 def equalities(values: Mapping[str, Any]) -> Document:
-    """A filter for fields that have just these values."""
+    """Return a MongoDB filter that requires each named field to equal the given value."""
     return {name: {"$eq": stored(name, value)} for name, value in values.items()}
 
 
 def to_filter(query: Query, *, paged: bool = True) -> Document:
-    """A query as a filter. Operands only ever stand behind an operator, so none can be taken for one."""
+    """Return a query's MongoDB filter. With `paged=False`, the query's `after` is ignored.
+
+    Every operand is placed under an operator such as `$eq`, so a caller's value can never be read as an operator.
+    """
     parts = [_condition(condition, query.tenant) for condition in query.where]
     if query.tenant is not None:
         parts.append(equalities({"tenant": query.tenant}))
     if query.after and paged and query.by:
         parts.append(_condition(query.by.following(*query.after), query.tenant))
     elif query.after and paged:
-        order, op = stored("order", query.after[0]), "$lt" if query.descending else "$gt"
+        order = stored("order", query.after[0])
+        op = "$lt" if query.descending else "$gt"
         last = document_id(query.tenant or "", query.after[1])
         parts += [{"order": {f"{op}e": order}}, {"$or": [{"order": {op: order}}, {"_id": {op: last}}]}]
     return _all(parts)
+
+
+def to_sort(query: Query) -> list[tuple[str, int]]:
+    """Return a query's MongoDB sort: a list of field names, each with 1 for ascending or -1 for descending."""
+    names = ["_id"]
+    descending = query.descending
+    if query.by:
+        names = [query.by.field, "order", "_id"]
+        descending = query.by.descending
+    elif query.ordered:
+        names = ["order", "_id"]
+    direction = -1 if descending else 1
+    return [(name, direction) for name in names]
 
 
 def _all(parts: list[Document]) -> Document:
@@ -149,9 +168,12 @@ def _all(parts: list[Document]) -> Document:
 
 
 def _condition(condition: Condition, tenant: str | None) -> Document:
+    """Return the MongoDB filter for one condition."""
     if isinstance(condition, AnyOf):
         alternatives = [_all([_condition(each, tenant) for each in part]) for part in condition.alternatives]
-        return {"$or": alternatives} if alternatives else {"_id": {"$in": []}}
+        if not alternatives:  # MongoDB refuses an empty $or.
+            return {"_id": {"$in": []}}
+        return {"$or": alternatives}
     name, op, value = condition
     if op == "text":
         return {name: {"$regex": re.escape(value).replace("\0", r"\x00")}}
@@ -159,4 +181,7 @@ def _condition(condition: Condition, tenant: str | None) -> Document:
     def operand(item: Any) -> Any:
         return document_id(tenant or "", item) if name == "id" else stored(name, item)
 
-    return {"_id" if name == "id" else name: {f"${op}": [*map(operand, value)] if op == "in" else operand(value)}}
+    field = "_id" if name == "id" else name
+    if op == "in":
+        return {field: {"$in": [operand(item) for item in value]}}
+    return {field: {f"${op}": operand(value)}}

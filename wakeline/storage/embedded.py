@@ -1,8 +1,11 @@
-"""Runs a private `mongod` on a data folder, shared by everyone who has that folder open.
+"""Runs a private `mongod` on a data folder. Every process that has the folder open shares that mongod.
 
-Three lock files say all there is to know, so nothing goes stale after a crash, a move or a copy. `gate.lock` lets one
-caller at a time arrive or leave. Every caller shares `users.lock`. mongod itself holds `running.lock`, which contains
-its pid: while that lock is held, the pid belongs neither to a zombie nor to another program.
+Three lock files hold all the shared state, so nothing goes stale after a crash, or when the folder is moved or copied:
+
+- `gate.lock` lets one caller at a time arrive or leave.
+- `users.lock` is held, as a shared lock, by every caller that is using mongod.
+- `running.lock` is held by mongod itself, and contains its pid. While the lock is held, that pid belongs neither to a
+  zombie nor to another program.
 """
 
 import json
@@ -46,8 +49,8 @@ _PARAMETERS = {
 def embedded_mongod(data_dir: Path, *, parameters: Mapping[str, str] | None = None) -> Iterator[str]:
     """Yield the URL of a writable one-node replica set that keeps its data under `data_dir`.
 
-    Callers on one folder share a mongod, in any process, and the last one out stops it. `parameters` are
-    `--setParameter` values, which count only if this call is the one that starts it. Entering and leaving block.
+    Callers on one folder share a mongod, even across processes, and the last to leave stops it. `parameters` are
+    `--setParameter` values, which apply only if this call starts mongod. Entering and leaving both block the thread.
     """
     folder = data_dir.absolute() / "mongod"
     with ExitStack() as stack:
@@ -65,7 +68,7 @@ def embedded_mongod(data_dir: Path, *, parameters: Mapping[str, str] | None = No
         stack.callback(_stop_if_unused, gate, users, running)
         with locked(gate):
             stack.enter_context(locked(users, shared=True))
-            # One that is already running may be on its way down, in which case we start the next.
+            # A mongod that is running already may be shutting down, in which case we start a new one.
             if not (is_held(running) and _becomes_writable(url, folder, running)):
                 _start(folder, {**_PARAMETERS, **(parameters or {})})
                 if not _becomes_writable(url, folder, running):
@@ -74,6 +77,7 @@ def embedded_mongod(data_dir: Path, *, parameters: Mapping[str, str] | None = No
 
 
 def _create(folder: Path) -> None:
+    """Create mongod's folder, hidden from git and closed to other users."""
     for path in (folder.parent, folder):
         with suppress(FileExistsError):
             path.mkdir(parents=True)
@@ -85,10 +89,11 @@ def _create(folder: Path) -> None:
 
 @contextmanager
 def _socket_url(folder: Path) -> Iterator[str]:
+    """Yield the URL of mongod's Unix socket, by way of a temporary symlink if the folder's own path will not do."""
     with ExitStack() as stack:
-        # A socket's path ends at about 100 bytes, and drivers split a host at commas and colons.
+        # A socket's path is limited to about 100 bytes, and drivers split a host at commas and colons.
         if not re.fullmatch(r"[a-z0-9/_.-]{1,85}", str(folder)):
-            # Not TMPDIR, which can have the same faults.
+            # TMPDIR is not used, since its path can have the same problems.
             link = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="wakeline-", dir="/tmp"))) / "mongod"
             link.symlink_to(folder)
             folder = link
@@ -96,6 +101,7 @@ def _socket_url(folder: Path) -> Iterator[str]:
 
 
 def _start(folder: Path, parameters: Mapping[str, str]) -> None:
+    """Launch mongod, which inherits `running.lock` as its standard input and so holds the lock until it ends."""
     command = [str(find_mongod()), *_OPTIONS, *(f"--setParameter={name}={value}" for name, value in parameters.items())]
     with suppress(FileNotFoundError):
         (folder / "mongod.log").replace(folder / "mongod.previous.log")
@@ -118,14 +124,14 @@ def _start(folder: Path, parameters: Mapping[str, str]) -> None:
 
 
 def _becomes_writable(url: str, folder: Path, running: BinaryIO) -> bool:
-    """Wait until mongod takes writes, making it a replica set if it is new. False if it ends first."""
+    """Wait until mongod takes writes, making it a replica set if it is new. Return False if mongod exits first."""
     deadline = time.monotonic() + _START_SECONDS
     cause = "it is still starting"
     while is_held(running):
         if time.monotonic() > deadline:
             raise _start_error(folder, f"it took no writes within {_START_SECONDS} s ({cause})")
         try:
-            # A new client each time, as one that has failed waits half a second before it looks again.
+            # A new client each time, because a client that has failed waits half a second before it tries again.
             with MongoClient[dict[str, Any]](url, serverSelectionTimeoutMS=100, socketTimeoutMS=10_000) as client:
                 hello = client.admin.command("hello")
                 if hello["isWritablePrimary"]:
@@ -140,6 +146,7 @@ def _becomes_writable(url: str, folder: Path, running: BinaryIO) -> bool:
 
 
 def _stop_if_unused(gate: BinaryIO, users: BinaryIO, running: BinaryIO) -> None:
+    """Stop mongod unless another caller is using it. If it does not stop in time, kill it."""
     with locked(gate):
         if is_held(users):
             return
@@ -147,7 +154,8 @@ def _stop_if_unused(gate: BinaryIO, users: BinaryIO, running: BinaryIO) -> None:
             deadline = time.monotonic() + _STOP_SECONDS
             signalled = False
             while is_held(running) and time.monotonic() < deadline:
-                if not signalled and (pid := os.pread(running.fileno(), 32, 0)):
+                pid = os.pread(running.fileno(), 32, 0)  # Empty until a mongod that is starting has written it.
+                if pid and not signalled:
                     with suppress(ProcessLookupError):
                         os.kill(int(pid), signum)
                     signalled = True
@@ -155,14 +163,15 @@ def _stop_if_unused(gate: BinaryIO, users: BinaryIO, running: BinaryIO) -> None:
 
 
 def _logged_cause(folder: Path) -> str:
-    """The first error in the log, since later ones follow from it."""
+    """Return the first error in mongod's log, since later errors follow from the first."""
     for line in (folder / "mongod.log").read_text(errors="replace").splitlines():
         try:
             entry = json.loads(line)
         except ValueError:
             return line[:300]
         if entry["s"] in ("E", "F"):
-            return f"{entry['msg']} {json.dumps(entry['attr']) if 'attr' in entry else ''}".strip()[:300]
+            details = json.dumps(entry["attr"]) if "attr" in entry else ""
+            return f"{entry['msg']} {details}".strip()[:300]
     return "it ended without a message (on x86-64 it needs a processor with AVX)"
 
 

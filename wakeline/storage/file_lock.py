@@ -1,4 +1,4 @@
-"""Locks between processes. The kernel frees them when the holder dies, so none is ever stale."""
+"""File locks between processes. The kernel frees a lock when its process dies, so a lock is never stale."""
 
 import fcntl
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 @contextmanager
 def locked(file: BinaryIO, *, shared: bool = False) -> Iterator[None]:
-    """Hold the lock on an open file, after waiting for it as long as it takes."""
+    """Hold the lock on an open file during the block, after waiting as long as it takes to get the lock."""
     fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
     try:
         yield
@@ -19,7 +19,7 @@ def locked(file: BinaryIO, *, shared: bool = False) -> Iterator[None]:
 
 
 def is_held(file: BinaryIO) -> bool:
-    """Whether anyone holds the lock on this file, which the caller must not hold itself."""
+    """Return whether anyone holds the lock on this file. The caller must not be holding the lock itself."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -34,7 +34,7 @@ def open_lock(path: Path) -> BinaryIO:
 
 
 def open_held(path: Path) -> BinaryIO:
-    """Open a lock file and take its lock, which lasts until every child that inherits the file has ended too."""
+    """Open a lock file and take its lock, which lasts until this process and its children have all closed the file."""
     file = open_lock(path)
     try:
         fcntl.flock(file, fcntl.LOCK_EX)

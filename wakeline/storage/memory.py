@@ -1,4 +1,4 @@
-"""A store for scripts and unit tests."""
+"""Implements `Store` in memory, for scripts and unit tests."""
 
 import asyncio
 import itertools
@@ -9,14 +9,14 @@ from dataclasses import replace
 from typing import Any
 
 from wakeline.records.record import OrderedRecord, Record
-from wakeline.storage.store import WATCHED, Address, AnyOf, Batch, Condition, Query, R, Stale, Urgent, always, kind_of
+from wakeline.storage.store import WATCHED, Address, AnyOf, Batch, Condition, Query, R, Stale, Urgent, always, sort_rank
 
-_TESTS = {"eq": operator.eq, "in": lambda value, options: value in options, "text": operator.contains}
-_TESTS |= {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+_OPERATORS = {"eq": operator.eq, "in": lambda value, options: value in options, "text": operator.contains}
+_OPERATORS |= {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 
 
 class MemoryStore:
-    """Keeps records in this process, until it ends."""
+    """A store that keeps its records in memory, so they are lost when the process ends."""
 
     def __init__(self) -> None:
         self._tables: dict[type[Record], dict[tuple[str, str], Any]] = defaultdict(dict)
@@ -24,11 +24,13 @@ class MemoryStore:
         self._watchers: set[asyncio.Queue[Address]] = set()
 
     async def write(self, batch: Batch) -> None:
-        await asyncio.sleep(0)  # Other tasks get their turn, as they would during a real write.
+        await asyncio.sleep(0)  # Let other tasks run, as they would during a real write.
         staged: dict[Address, Record | None] = dict.fromkeys(batch.deletes)
 
         def current(address: Address) -> Record | None:
-            return staged[address] if address in staged else self._tables[address.kind].get(address[1:])
+            if address in staged:
+                return staged[address]
+            return self._tables[address.kind].get(address[1:])
 
         for record in batch.inserts:
             if current(Address.of(record)):
@@ -45,9 +47,10 @@ class MemoryStore:
                 self._tables[address.kind][address[1:]] = written
             else:
                 self._tables[address.kind].pop(address[1:], None)
-        for address, watcher in itertools.product([*batch.deletes, *map(Address.of, batch.inserts)], self._watchers):
-            if address.kind in WATCHED:
-                watcher.put_nowait(address)
+        for watcher in self._watchers:
+            for address in (*batch.deletes, *map(Address.of, batch.inserts)):
+                if address.kind in WATCHED:
+                    watcher.put_nowait(address)
 
     async def get(self, kind: type[R], tenant: str, ids: Iterable[str]) -> dict[str, R]:
         table = self._tables[kind]
@@ -57,7 +60,7 @@ class MemoryStore:
         if by := query.by:
             where = [*query.where, by.following(*query.after)] if query.after else query.where
             found = await self.find(kind, Query(query.tenant, where, ordered=True, descending=by.descending))
-            found.sort(key=lambda each: (kind_of(value := _value(each, by.field)), value), reverse=by.descending)
+            found.sort(key=lambda record: _sort_key(record, by.field), reverse=by.descending)
             return found[: query.limit]
         key = operator.attrgetter("order", "id") if query.ordered else operator.attrgetter("tenant", "id")
         found = sorted(self._matching(kind, query), key=key, reverse=query.descending)
@@ -74,7 +77,7 @@ class MemoryStore:
             del self._tables[kind][record.tenant, record.id]
 
     async def index(self, value_keys: Iterable[str]) -> None:
-        """Every search here is a scan."""
+        """Do nothing, since every search in memory is a scan."""
 
     async def watch(self, writer: str = "", urgent: Urgent = always) -> AsyncGenerator[Address | None, None]:
         queue: asyncio.Queue[Address] = asyncio.Queue()
@@ -87,12 +90,13 @@ class MemoryStore:
             self._watchers.remove(queue)
 
     async def ping(self) -> None:
-        """Memory is always there."""
+        """Do nothing, since memory is always available."""
 
     async def close(self) -> None:
-        """There is nothing to let go of, and the records stay."""
+        """Do nothing: there are no connections, and the records stay readable."""
 
     def _numbered(self, record: Record) -> Record:
+        """Return the record with the next `order`, if it is an ordered record that has no order yet."""
         if isinstance(record, OrderedRecord) and not record.order:
             return replace(record, order=next(self._orders))
         return record
@@ -108,19 +112,30 @@ def _holds(condition: Condition, record: Record) -> bool:
     if condition.op == "ne":
         return not _holds(condition._replace(op="eq"), record)
     value = _value(record, condition.field)
-    return any(_passes(condition.op, item, condition.value) for item in (value if isinstance(value, list) else [value]))
+    if isinstance(value, list):
+        return any(_passes(condition.op, item, condition.value) for item in value)
+    return _passes(condition.op, value, condition.value)
+
+
+def _sort_key(record: Record, field: str) -> tuple[int, Any]:
+    value = _value(record, field)
+    return sort_rank(value), value
 
 
 def _value(record: Record, field: str) -> Any:
+    """Return a record's field. For `field.key`, return that key of a dict, or that attribute of each item of a list."""
     name, _, key = field.partition(".")
     value = getattr(record, name)
-    if key:
-        value = [getattr(item, key) for item in value] if isinstance(value, list) else value.get(key)
-    return value
+    if not key:
+        return value
+    if isinstance(value, list):
+        return [getattr(item, key) for item in value]
+    return value.get(key)
 
 
 def _passes(op: str, value: Any, operand: Any) -> bool:
+    """Apply a condition's operator. As in MongoDB, values that cannot be compared do not match."""
     try:
-        return bool(_TESTS[op](value, operand))
+        return bool(_OPERATORS[op](value, operand))
     except TypeError:
         return False

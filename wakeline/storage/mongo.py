@@ -1,4 +1,4 @@
-"""The store on MongoDB."""
+"""Implements `Store` on MongoDB. Writes continue in `mongo_writes.py`, and watching in `mongo_changes.py`."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ from wakeline.storage import documents
 from wakeline.storage.documents import COLLECTIONS, Document, document_id, from_document, to_filter
 from wakeline.storage.mongo_changes import Pace, changes
 from wakeline.storage.mongo_driver import Client, Database, MongoDriver, awaited, close_client, in_one_hop, new_client
-from wakeline.storage.mongo_errors import FAULTS, cause_of, is_outage, translated, without_secrets
+from wakeline.storage.mongo_errors import DRIVER_ERRORS, cause_of, is_outage, translated, without_secrets
 from wakeline.storage.mongo_writes import Writer
 from wakeline.storage.store import OUTAGE_TIMEOUT, Address, Batch, Query, R, Urgent, always
 
@@ -33,7 +33,8 @@ _NAMESPACE_EXISTS = 48
 _WIRE_VERSION_5 = 13
 _IDS_PER_READ = 50_000
 _WHOLE_BATCH = 1_000_000  # The default first batch of 101 documents would cost most reads a second round trip.
-# Waiting for a primary happens in `_run`, where it holds no thread. The rest notices a frozen node in seconds.
+# Server selection gives up early, so that `_run` does the waiting for a primary, without holding a driver's thread.
+# The other two timings let the driver notice a frozen node within seconds.
 _DEFAULTS = {
     "appname": "wakeline",
     "serverSelectionTimeoutMS": 250,
@@ -43,7 +44,7 @@ _DEFAULTS = {
 
 
 class MongoStore:
-    """Records in a replica set or sharded cluster, in the URL's database or else in `wakeline`.
+    """A store on a MongoDB replica set or sharded cluster. It uses the URL's database, or else `wakeline`.
 
     It connects on first use. `timeout` is how many seconds of an outage to ride out before raising `Unavailable`.
     `driver` is `"motor"` or `"pymongo"`.
@@ -52,40 +53,47 @@ class MongoStore:
     def __init__(
         self, url: str, *, timeout: float = 10, _suffix: str = "", driver: MongoDriver = "motor", **client_options: Any
     ) -> None:
-        self._url, self._timeout, self._suffix, self._driver = url, timeout, _suffix, driver
-        query = url.rpartition("?")[2].lower()
-        self._options = {name: it for name, it in _DEFAULTS.items() if f"{name.lower()}=" not in query} | client_options
-        self._where = without_secrets(url)
+        self._url = url
+        self._timeout = timeout
+        self._suffix = _suffix
+        self._driver = driver
+        url_options = url.rpartition("?")[2].lower()
+        defaults = {name: value for name, value in _DEFAULTS.items() if f"{name.lower()}=" not in url_options}
+        self._options = defaults | client_options
+        self._safe_url = without_secrets(url)
         self._database: Database | None = None
         self._opening = asyncio.Lock()
         self._warned_at = 0.0
 
     async def open(self) -> None:
-        """Connect, check the server and the stored format, and create the indexes. Raises `SetupError`."""
+        """Connect, check the server and the stored format, and create the indexes. Raise `SetupError` on failure."""
         await self._open(to_restore=False)
 
     async def _open(self, *, to_restore: bool) -> None:
+        """Connect unless connected already. Only with `to_restore` may the database hold an unfinished restore."""
         async with self._opening:
             if self._database is not None:
                 return
-            bad_url = f"{self._where} is not a MongoDB URL like mongodb://host:27017/name"
-            if not self._url.startswith(("mongodb://", "mongodb+srv://")):  # The driver would take it for a host.
+            bad_url = f"{self._safe_url} is not a MongoDB URL like mongodb://host:27017/name"
+            # The driver would take any other text for a host name.
+            if not self._url.startswith(("mongodb://", "mongodb+srv://")):
                 raise SetupError(bad_url)
             client: Client | None = None
             try:
                 consistency = {"w": "majority", "readConcernLevel": "majority", "readPreference": "primary"}
                 client = new_client(self._url, self._driver, tz_aware=True, **consistency, **self._options)
                 database = client[client.get_default_database("wakeline").name + self._suffix]
-                await self._persist(lambda: self._prepare(database, to_restore), self._timeout, warn=False)
+                await self._retry(lambda: self._prepare(database, to_restore), self._timeout, warn=False)
                 self._database = database
             except (errors.ConfigurationError, errors.InvalidName, ValueError) as error:
-                # The driver quotes what it could not parse, which may be a piece of the password.
-                cause = "percent-encode any @ : / ? or % in the user and password" if "@" in self._url else error
+                cause = str(error)
+                if "@" in self._url:  # The driver quotes the text that it could not parse, which may be the password.
+                    cause = "percent-encode any @ : / ? or % in the user and password"
                 raise SetupError(f"{bad_url}: {cause}") from None
             except errors.OperationFailure as error:
                 cause = (error.details or {}).get("errmsg", "no reason given").rstrip(".")
                 fix = "Check the URL's user and password"
-                raise SetupError(f"MongoDB at {self._where} refused: {cause}. {fix}") from None
+                raise SetupError(f"MongoDB at {self._safe_url} refused: {cause}. {fix}") from None
             except errors.PyMongoError as error:
                 fix = "Check that it is running and that the URL is right"
                 raise SetupError(f"{self._unreachable(error)}. {fix}") from None
@@ -94,23 +102,24 @@ class MongoStore:
                     await close_client(client)
 
     async def _prepare(self, database: Database, to_restore: bool) -> None:
+        """Check that the server and the stored format are usable, and create the writer, collections and indexes."""
         hello = await database.command("hello")
         if "setName" not in hello and hello.get("msg") != "isdbgrid":
             raise SetupError(
-                f"MongoDB at {self._where} is a standalone server, which has no transactions. Make it a replica set "
+                f"MongoDB at {self._safe_url} is a standalone server, which has no transactions. Make it a replica set "
                 "of one: start mongod with --replSet rs0, then run rs.initiate() in mongosh"
             )
         if hello["maxWireVersion"] < _WIRE_VERSION_5:
-            raise SetupError(f"MongoDB at {self._where} is older than 5.0, and has no snapshot reads. Upgrade it")
+            raise SetupError(f"MongoDB at {self._safe_url} is older than 5.0, and has no snapshot reads. Upgrade it")
         app_name = self._options.get("appname") or database.client.options.pool_options.appname or ""
         self._writer = Writer(database, hello, str(app_name), self._timeout)
-        found = await database["meta"].find_one({"_id": "format"})
-        if found and found["version"] > documents.FORMAT:
+        meta = await database["meta"].find_one({"_id": "format"})
+        if meta and meta["version"] > documents.FORMAT:
             raise SetupError(
-                f"The database {database.name} is in format {found['version']}, and this Wakeline reads up to "
+                f"The database {database.name} is in format {meta['version']}, and this Wakeline reads up to "
                 f"{documents.FORMAT}. Upgrade Wakeline"
             )
-        if found and found.get("restoring") and not to_restore:
+        if meta and meta.get("restoring") and not to_restore:
             raise SetupError(
                 f"A restore into the database {database.name} has not finished. Wait for it, or run it again"
             )
@@ -118,18 +127,20 @@ class MongoStore:
         async def create(kind: type[Record]) -> None:
             if indexes := documents.INDEXES.get(kind):
                 await database[COLLECTIONS[kind]].create_indexes(indexes)
-            elif not found:  # A transaction that spans shards cannot create a collection.
+            elif not meta:  # A transaction that spans shards cannot create a collection.
                 await database.command("create", COLLECTIONS[kind], allowable_errors=[_NAMESPACE_EXISTS])
 
         await asyncio.gather(*map(create, COLLECTIONS))
-        if not found:
+        if not meta:
             await database["meta"].update_one({"_id": "format"}, {"$max": {"version": documents.FORMAT}}, upsert=True)
 
     def _unreachable(self, error: Exception) -> str:
-        return f"MongoDB at {self._where} cannot be reached ({cause_of(error)})"
+        return f"MongoDB at {self._safe_url} cannot be reached ({cause_of(error)})"
 
-    async def _persist(self, attempt: Callable[[], Awaitable[T]], seconds: float, *, warn: bool = True) -> T:
-        deadline, pause = time.monotonic() + seconds, 0.02
+    async def _retry(self, attempt: Callable[[], Awaitable[T]], seconds: float, *, warn: bool = True) -> T:
+        """Call `attempt`, and during an outage call it again with growing pauses, for up to `seconds`."""
+        deadline = time.monotonic() + seconds
+        pause = 0.02
         while True:
             try:
                 return await attempt()
@@ -143,20 +154,23 @@ class MongoStore:
             pause = min(2 * pause, 1)
 
     async def _run(self, work: Callable[[Database], Awaitable[T]], *, seconds: float | None = None) -> T:
-        """Do something on the database, again for as long as an outage is to be ridden out."""
+        """Run `work(database)`, retrying during an outage, and translate the driver's errors into Wakeline's.
+
+        An outage that lasts longer than `seconds`, by default the store's or the task's timeout, raises `Unavailable`.
+        """
         if self._database is None:
             await self.open()
         database = self._database
         assert database is not None
+        if seconds is None:
+            seconds = max(self._timeout, OUTAGE_TIMEOUT.get())
         try:
-            return await self._persist(
-                lambda: work(database), max(self._timeout, OUTAGE_TIMEOUT.get()) if seconds is None else seconds
-            )
-        except FAULTS as error:
+            return await self._retry(lambda: work(database), seconds)
+        except DRIVER_ERRORS as error:
             if is_outage(error):
                 raise Unavailable("The database cannot be reached. Try again shortly") from error
-            if ours := translated(error):
-                raise ours from None
+            if own_error := translated(error):
+                raise own_error from None
             raise
 
     async def write(self, batch: Batch) -> None:
@@ -172,12 +186,16 @@ class MongoStore:
             return {record.id: record for record in (from_document(kind, document) for document in found)}
 
     async def _by_id(self, kind: type[Record], keys: set[str], *, snapshot: bool) -> list[Document]:
+        """Return the documents that have these `_id`s. With `snapshot`, each read of up to 50,000 sees one moment."""
+
         async def read(database: Database) -> list[Document]:
-            collection, found, every = database[COLLECTIONS[kind]], [], sorted(keys)
+            collection = database[COLLECTIONS[kind]]
+            sorted_keys = sorted(keys)
+            found = []
             if snapshot:
                 collection = collection.with_options(read_concern=ReadConcern("snapshot"))
-            for start in range(0, len(every), _IDS_PER_READ):
-                wanted = every[start : start + _IDS_PER_READ]
+            for start in range(0, len(sorted_keys), _IDS_PER_READ):
+                wanted = sorted_keys[start : start + _IDS_PER_READ]
                 where = {"_id": wanted[0] if len(wanted) == 1 else {"$in": wanted}}
                 found += await awaited(collection.find(where, batch_size=_WHOLE_BATCH).to_list(None))
             return found
@@ -187,10 +205,11 @@ class MongoStore:
     async def find(self, kind: type[R], query: Query) -> list[R]:
         if query.limit == 0:  # To MongoDB that means no limit.
             return []
-        sort = [(name, -1 if query.descending else 1) for name in (["order", "_id"] if query.ordered else ["_id"])]
-        if query.by:
-            sort = [(name, -1 if query.by.descending else 1) for name in (query.by.field, "order", "_id")]
-        options: dict[str, Any] = {"sort": sort, "limit": query.limit or 0, "batch_size": _WHOLE_BATCH}
+        options: dict[str, Any] = {
+            "sort": documents.to_sort(query),
+            "limit": query.limit or 0,
+            "batch_size": _WHOLE_BATCH,
+        }
 
         async def read(database: Database) -> list[Document]:
             return await awaited(database[COLLECTIONS[kind]].find(to_filter(query), **options).to_list(None))
@@ -199,14 +218,15 @@ class MongoStore:
         return [from_document(kind, document) for document in found]
 
     async def count(self, kind: type[Record], query: Query) -> int:
-        return await self._run(lambda it: it[COLLECTIONS[kind]].count_documents(to_filter(query, paged=False)))
+        name = COLLECTIONS[kind]
+        return await self._run(lambda database: database[name].count_documents(to_filter(query, paged=False)))
 
     async def erase(self, kind: type[Record], query: Query) -> None:
-        await self._run(lambda it: it[COLLECTIONS[kind]].delete_many(to_filter(query, paged=False)))
+        await self._run(lambda database: database[COLLECTIONS[kind]].delete_many(to_filter(query, paged=False)))
 
     async def index(self, value_keys: Iterable[str]) -> None:
-        if indexes := [*map(documents.value_index, value_keys)]:
-            await self._run(lambda it: it[COLLECTIONS[Head]].create_indexes(indexes))
+        if indexes := [documents.value_index(key) for key in value_keys]:
+            await self._run(lambda database: database[COLLECTIONS[Head]].create_indexes(indexes))
 
     async def watch(self, writer: str = "", urgent: Urgent = always) -> AsyncGenerator[Address | None, None]:
         await self.open()
@@ -218,20 +238,23 @@ class MongoStore:
                 yield address
 
     async def _tenants(self) -> list[str]:
-        """Those that have any entity or thread."""
-        found = [await self._run(partial(_tenants, kind)) for kind in (Commit, Head, Thread)]
-        return sorted({tenant for each in found for tenant in each})
+        """Return the names of the tenants that have any commit, entity or thread, sorted."""
+        tenants: set[str] = set()
+        for kind in (Commit, Head, Thread):
+            tenants.update(await self._run(partial(_tenants_with, kind)))
+        return sorted(tenants)
 
     async def ping(self) -> None:
         await self._run(lambda database: database.command("ping"), seconds=0)
 
     async def close(self) -> None:
         if self._database is not None:
-            database, self._database = self._database, None
+            database = self._database
+            self._database = None
             await self._writer.finish()
             with suppress(errors.PyMongoError):
                 await close_client(database.client)
 
 
-async def _tenants(kind: type[Record], database: Database) -> list[str]:
+async def _tenants_with(kind: type[Record], database: Database) -> list[str]:
     return await database[COLLECTIONS[kind]].distinct("tenant")

@@ -1,4 +1,4 @@
-"""MongoDB's change stream, as the addresses of what was written."""
+"""Follows MongoDB's change stream, and reports the address of each watched record that is inserted or deleted."""
 
 import asyncio
 import logging
@@ -22,55 +22,68 @@ _BUSY_WRITES_A_SECOND = 50
 
 
 class Pace:
-    """Whether to ask for changes now and then, in place of waiting for them.
+    """A rule that decides whether to poll the change stream now and then, or to keep a request waiting on it.
 
-    A request that waits is woken by every write, which makes each a third dearer. That is wasted while this process
-    writes often and nothing in the stream is urgent.
+    A waiting request is woken by every write, which makes each write a third more costly. Polling avoids that cost
+    while this process writes often and no change is urgent. `writes` returns the number of writes made so far.
     """
 
     def __init__(self, writes: Callable[[], int], urgent: Callable[[], bool]) -> None:
-        self._writes, self._urgent = writes, urgent
-        self._at, self._count, self._busy = time.monotonic(), writes(), False
+        self._writes = writes
+        self._urgent = urgent
+        self._measured_at = time.monotonic()
+        self._writes_then = writes()
+        self._busy = False
 
     @property
-    def at_leisure(self) -> bool:
-        """As it is now, by the rate of writes since the look before."""
-        if (seconds := time.monotonic() - self._at) >= _WAIT_SECONDS:
-            self._busy = self._writes() - self._count >= _BUSY_WRITES_A_SECOND * seconds
-            self._at, self._count = time.monotonic(), self._writes()
+    def should_poll(self) -> bool:
+        """Return whether to poll, judging by the rate of writes since the previous measurement."""
+        seconds = time.monotonic() - self._measured_at
+        if seconds >= _WAIT_SECONDS:
+            self._busy = self._writes() - self._writes_then >= _BUSY_WRITES_A_SECOND * seconds
+            self._measured_at = time.monotonic()
+            self._writes_then = self._writes()
         return self._busy and not self._urgent()
 
 
 async def changes(
     database: Database, writer: str, pace: Pace, is_open: Callable[[], bool]
 ) -> AsyncGenerator[Address | None, None]:
-    """None after each gap, the first included, and each address. It ends when the store is closed."""
-    # Ids only: a stream that carried documents would break on the first large one.
+    """Yield the address of each change, resuming the stream after errors, until the store is closed.
+
+    None is yielded at the start, and whenever the stream had to start afresh and may have missed changes.
+    """
+    by_other_writers: Document = {}
+    if writer:
+        by_other_writers = {"fullDocument.nonce": {"$not": re.compile(f"^{re.escape(writer)}")}}
+    # The stream carries only ids, since a large document would break it.
     pipeline: list[Document] = [
         {"$match": {"operationType": {"$in": ["insert", "delete"]}, "ns.coll": {"$in": list(_KINDS)}}},
-        {"$match": {"fullDocument.nonce": {"$not": re.compile(f"^{re.escape(writer)}")}} if writer else {}},
+        {"$match": by_other_writers},
         {"$project": {"ns.coll": 1, "documentKey._id": 1}},
     ]
     token = None
     while True:
-        at_leisure = pace.at_leisure
-        wait_ms = 1 if at_leisure else int(1000 * _WAIT_SECONDS)
+        polling = pace.should_poll
+        wait_ms = 1 if polling else int(1000 * _WAIT_SECONDS)
         try:
             async with await awaited(database.watch(pipeline, resume_after=token, max_await_time_ms=wait_ms)) as stream:
                 if token is None:
                     yield None
                 token = stream.resume_token
-                while stream.alive and pace.at_leisure == at_leisure:
+                while stream.alive and pace.should_poll == polling:
                     if change := await stream.try_next():
                         yield Address(_KINDS[change["ns"]["coll"]], *split_document_id(change["documentKey"]["_id"]))
-                    elif at_leisure:
+                    elif polling:
                         await asyncio.sleep(_PAUSE_SECONDS)
                     token = stream.resume_token
-                token = token if stream.alive else None
+                if not stream.alive:
+                    token = None
         except errors.PyMongoError as error:
             if not is_open():
                 return
             level = logging.INFO if is_outage(error) else logging.WARNING
             logger.log(level, "The change stream broke, and is being resumed: %s", cause_of(error))
-            token = None if getattr(error, "code", None) in _NO_RESUME else token
+            if getattr(error, "code", None) in _NO_RESUME:
+                token = None
             await asyncio.sleep(0.5)

@@ -1,4 +1,4 @@
-"""Transactions: sharing them, trying them again, and ending those that a stopped server left open."""
+"""Runs MongoDB transactions with retries, and ends the transactions that a stopped server left open."""
 
 import asyncio
 import logging
@@ -22,31 +22,43 @@ _SNAPSHOT = ReadConcern("snapshot")
 
 
 class Transactions:
-    """Those of one process on one database."""
+    """A runner for the transactions that this process makes on one database."""
 
     def __init__(self, database: Database, app_name: str, timeout: float) -> None:
-        self._database, self._app_name, self._timeout = database, app_name, timeout
+        self._database = database
+        self._app_name = app_name
+        self._timeout = timeout
         self._sessions: set[Any] = set()
+        """The ids of this process's open sessions, which `end_stalled` must leave alone."""
         self._idle_since: dict[tuple[Any, Any], float] = {}
+        """When each idle transaction of another process was first seen, by its session id and its active time."""
         self._warned = False
 
     async def run(self, operations: Operations) -> None:
-        """Commit some operations, again while the fault is a passing one. Raises `Stale`, or the driver's errors."""
+        """Commit operations as one transaction, retrying transient errors. Raise `Stale` or the driver's errors."""
         try:
-            await self._run(operations, patient=True)
+            await self._run(operations, retry=True)
         except errors.PyMongoError as error:
             if is_duplicate(error):
-                await in_one_hop(self._database, operations.await_rivals)
+                await in_one_hop(self._database, operations.await_duplicates)
             raise
 
     async def try_together(self, parts: Iterable[Operations]) -> bool:
-        """Commit unrelated operations as one transaction. False if it is certain that none was written."""
-        return await self._run(Operations.joined(parts), patient=False)
+        """Try once to commit several batches as one transaction. Return False if certainly none was written."""
+        return await self._run(Operations.joined(parts), retry=False)
 
-    async def _run(self, operations: Operations, *, patient: bool) -> bool:
-        deadline, pause, committing = time.monotonic() + self._timeout, 0.002, False
+    async def _run(self, operations: Operations, *, retry: bool) -> bool:
+        """Run a transaction, and return True once it has committed.
+
+        Without `retry`, return False as soon as it has certainly failed. A commit whose outcome is unknown is sent
+        again either way, until the timeout.
+        """
+        deadline = time.monotonic() + self._timeout
+        pause = 0.002
+        committing = False  # While this is true, an attempt repeats only the commit.
         session: AsyncClientSession = native_database(self._database).client.start_session()
-        self._sessions.add(own := session.session_id["id"])
+        session_id = session.session_id["id"]
+        self._sessions.add(session_id)
 
         async def attempt(database: Database) -> None:
             nonlocal committing
@@ -70,7 +82,7 @@ class Transactions:
                 if is_sessionless(error):  # Otherwise the next attempt gets the same connection.
                     await renew_connections(self._database.client)
                 transient = _has_label(error, "TransientTransactionError")
-                if not patient and (transient or not committing):
+                if not retry and (transient or not committing):
                     return False
                 committing = committing and _has_label(error, "UnknownTransactionCommitResult")
                 if not (committing or transient) or time.monotonic() > deadline:
@@ -78,25 +90,29 @@ class Transactions:
                 await asyncio.sleep(random.uniform(0, pause))
                 pause = min(2 * pause, 0.25)
         finally:
-            self._sessions.discard(own)
+            self._sessions.discard(session_id)
             if not session.in_transaction:  # Otherwise the loop is closing, and a thread still has the session.
                 await awaited(session.end_session())
 
     async def end_stalled(self) -> None:
-        """One that a dead or frozen server left open would block its thread and its heads for a minute.
+        """Abort the transactions that a dead or frozen Wakeline server has left open.
 
-        Ending one is always safe: if its server is alive after all, that starts it again.
+        Such a transaction would block writes to its thread and its heads for a minute. Aborting is always safe: if the
+        server is alive after all, it runs the transaction again.
         """
         admin = self._database.client.get_database("admin", read_concern=ReadConcern("local"))
         idle = {"active": False, "appName": self._app_name, "transaction": {"$exists": True}}
         pipeline: list[dict[str, Any]] = [{"$currentOp": {"idleSessions": True}}, {"$match": idle}]
         try:
-            found = await (await awaited(admin.aggregate(pipeline))).to_list(None)
-            found = [each for each in found if each["lsid"]["id"] not in self._sessions]
-            # One that has done no work between two looks has been idle all that time.
-            states = {(each["lsid"]["id"], each["transaction"].get("timeActiveMicros")) for each in found}
-            self._idle_since = {state: self._idle_since.get(state, time.monotonic()) for state in states}
-            if stalled := {id for (id, _), at in self._idle_since.items() if time.monotonic() - at > _STALLED_SECONDS}:
+            cursor = await awaited(admin.aggregate(pipeline))
+            sessions = await cursor.to_list(None)
+            others = [session for session in sessions if session["lsid"]["id"] not in self._sessions]
+            # A transaction whose active time is the same at two checks has been idle between them.
+            states = {(session["lsid"]["id"], session["transaction"].get("timeActiveMicros")) for session in others}
+            now = time.monotonic()
+            self._idle_since = {state: self._idle_since.get(state, now) for state in states}
+            stalled = {id for (id, _), since in self._idle_since.items() if now - since > _STALLED_SECONDS}
+            if stalled:
                 await admin.command("killSessions", [{"id": id} for id in stalled])
                 logger.warning("Ended %d transactions that a stopped server had left open", len(stalled))
         except errors.PyMongoError as error:

@@ -1,4 +1,8 @@
-"""A batch as the fewest commands that keep it atomic. Writes that come at the same moment share them."""
+"""Writes each batch with the fewest commands that keep it atomic.
+
+A batch of one write needs no transaction. Lone appends to thread logs that arrive together share one insert, and small
+batches that arrive together share one transaction.
+"""
 
 import asyncio
 from collections.abc import Coroutine
@@ -23,39 +27,48 @@ _NOT_SUPPORTED = 115
 _SLOW_SECONDS = 0.25
 _FINISH_SECONDS = 1
 _SENDERS = 2
-_MOST_SHARING, _MOST_SHARED_RECORDS, _MOST_SHARED_BYTES = 50, 16, 64 * 2**10
-"""How many batches share a transaction, and how large each of them may be."""
+"""How documents inserts of appends may be in flight at once, unless a write is slow."""
+# How documents batches may share a transaction, and how large each of those batches may be.
+_MOST_SHARING = 50
+_MOST_SHARED_RECORDS = 16
+_MOST_SHARED_BYTES = 64 * 2**10
 Done = asyncio.Future[None]
+"""The future on which a caller waits for the outcome of its write."""
 
 
 class Writer:
-    """Writes to one database, whose server has answered with this `hello`."""
+    """The writer of batches to one database. `hello` is the server's answer to that command, listing its abilities."""
 
     def __init__(self, database: Database, hello: Document, app_name: str, timeout: float) -> None:
-        self._database, self._transactions = database, Transactions(database, app_name, timeout)
+        self._database = database
+        self._transactions = Transactions(database, app_name, timeout)
         self._in_one_command = hello["maxWireVersion"] >= _WIRE_VERSION_8
         self.sharded = "setName" not in hello
-        self._queued: list[tuple[Document, Done]] = []
+        self._queued_appends: list[tuple[Document, Done]] = []
+        """The appends that wait for the next insert."""
         self._senders = 0
         self._sharing: list[tuple[Operations, Done]] = []
         """The batches of the transaction that is about to start."""
         self._began: dict[int, float] = {}
         """When each write that is under way began, oldest first."""
         self.count = 0
-        """How many writes there have been."""
+        """How documents writes there have been."""
         self._watchdog: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._unblocking: asyncio.Task[None] | None = None
 
     async def write(self, batch: Batch) -> None:
-        """Make one attempt. Raises `Stale`, or the driver's exceptions."""
+        """Write a batch, leaving it to the caller to retry in an outage. Raise `Stale` or the driver's errors."""
         loop = asyncio.get_running_loop()
-        self.count = number = self.count + 1
+        self.count += 1
+        number = self.count
         self._began[number] = loop.time()
-        self._watchdog = self._watchdog or loop.call_later(_SLOW_SECONDS, self._look_for_slow_writes)
+        if self._watchdog is None:
+            self._watchdog = loop.call_later(_SLOW_SECONDS, self._look_for_slow_writes)
         try:
             if len(batch) == 1 and batch.inserts and type(batch.inserts[0]) is Append:
-                self._queued.append((to_document(batch.inserts[0]), done := loop.create_future()))
+                done = loop.create_future()
+                self._queued_appends.append((to_document(batch.inserts[0]), done))
                 self._send_soon(_SENDERS)
                 await done
             elif len(batch) == 1:
@@ -67,7 +80,8 @@ class Writer:
 
     async def _write_atomically(self, batch: Batch) -> None:
         in_one_command = self._in_one_command
-        self._transact_soon(batch, done := asyncio.get_running_loop().create_future())
+        done = asyncio.get_running_loop().create_future()
+        self._transact_soon(batch, done)
         try:
             await done
         except errors.OperationFailure as error:
@@ -85,44 +99,56 @@ class Writer:
         return Operations(batch, self._database.name, self._in_one_command)
 
     def _look_for_slow_writes(self) -> None:
+        """If the oldest write is slow, let queued appends overtake it, and end any stalled transaction in its way.
+
+        This timer callback schedules itself again for as long as any write is under way.
+        """
+        if not self._began:
+            self._watchdog = None
+            return
         loop = asyncio.get_running_loop()
-        self._watchdog = loop.call_later(_SLOW_SECONDS, self._look_for_slow_writes) if self._began else None
-        if loop.time() - next(iter(self._began.values()), loop.time()) >= _SLOW_SECONDS:
+        self._watchdog = loop.call_later(_SLOW_SECONDS, self._look_for_slow_writes)
+        oldest_began = next(iter(self._began.values()))
+        if loop.time() - oldest_began >= _SLOW_SECONDS:
             self._send_soon(_SENDERS + 8)
             if self._unblocking is None or self._unblocking.done():
                 self._unblocking = self._start(self._transactions.end_stalled())
 
     def _start(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
-        self._tasks.add(task := asyncio.create_task(work))
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
     def _send_soon(self, most_senders: int) -> None:
-        if self._queued and self._senders < most_senders:
+        """Start a task that inserts the queued appends, unless `most_senders` such tasks are running already."""
+        if self._queued_appends and self._senders < most_senders:
             self._senders += 1
             self._start(self._send())
 
     async def _send(self) -> None:
-        """Appends that arrive while others are in flight share one insert, in which each succeeds or fails alone."""
+        """Insert the queued appends until none is left. Appends share an insert, but each succeeds or fails alone."""
         try:
-            while self._queued:
-                queued, self._queued = self._queued, []
-                faults: dict[int, Exception] = {}
+            while self._queued_appends:
+                queued, self._queued_appends = self._queued_appends, []
+                failures: dict[int, Exception] = {}
                 try:
-                    many = [document for document, _ in queued]
-                    await in_one_hop(self._database, partial(self._insert, many))
+                    documents = [document for document, _ in queued]
+                    await in_one_hop(self._database, partial(self._insert, documents))
                 except Exception as error:
-                    faults = _faults(error, len(queued))
+                    failures = _failures_by_index(error, len(queued))
                 for index, (_, done) in enumerate(queued):
-                    _settle(done, faults.get(index))
+                    _settle(done, failures.get(index))
         finally:
             self._senders -= 1
 
     async def _insert(self, appends: list[Document], database: Database) -> None:
-        if appends[1:]:
+        """Insert append documents into the collection of thread logs, with one command."""
+        if len(appends) > 1:
             await awaited(database[_LOG].insert_many(appends, ordered=False))
             return
-        # As a plain command, MongoDB keeps no record for retrying it. An append is settled by its id instead.
+        # A plain command spares MongoDB the record that it keeps for a retryable write. After a lost connection, the
+        # append's id shows whether it was written.
         command = {"insert": _LOG, "documents": appends, "writeConcern": database.write_concern.document}
         answer = await awaited(database.command(command))
         if unconfirmed := answer.get("writeConcernError"):
@@ -131,9 +157,12 @@ class Writer:
             raise errors.BulkWriteError(answer)
 
     def _transact_soon(self, batch: Batch, done: Done) -> None:
-        """In a task of its own, since a transaction that was dropped half way would go on locking its documents."""
+        """Schedule a batch's transaction, which a small batch shares with other small batches if it can.
+
+        The transaction runs in its own task. If a cancelled caller dropped it half way, it would keep its locks.
+        """
         waiting = self._operations(batch), done
-        # Across shards, a shared transaction would need the two-phase commit that each alone may be spared.
+        # Across shards, a shared transaction would need the two-phase commit that a single batch may avoid.
         if self.sharded or not _is_small(batch):
             self._start(self._transact([waiting]))
         elif 0 < len(self._sharing) < _MOST_SHARING:
@@ -143,40 +172,46 @@ class Writer:
             self._start(self._transact(self._sharing))
 
     async def _transact(self, group: list[tuple[Operations, Done]]) -> None:
-        """Batches share one attempt. If that fails, each goes on alone."""
+        """Write a group of batches in one transaction. If a shared transaction fails, write each batch separately."""
         if group is self._sharing:
             self._sharing = []
-        fault = None
+        failure = None
         try:
             if len(group) == 1:
                 await self._transactions.run(group[0][0])
             elif not await self._transactions.try_together(operations for operations, _ in group):
-                for each in group:
-                    self._start(self._transact([each]))
+                for waiting in group:
+                    self._start(self._transact([waiting]))
                 return
         except Exception as error:
-            fault = error
+            failure = error
         for _, done in group:
-            _settle(done, fault)
+            _settle(done, failure)
 
 
-def _settle(done: Done, fault: Exception | None) -> None:
-    with suppress(asyncio.InvalidStateError):  # Whoever waited for it was cancelled.
-        done.set_exception(fault) if fault else done.set_result(None)
+def _settle(done: Done, failure: Exception | None) -> None:
+    """Tell the caller who waits on `done` that its write succeeded, or failed with `failure`."""
+    with suppress(asyncio.InvalidStateError):  # The caller was cancelled.
+        if failure:
+            done.set_exception(failure)
+        else:
+            done.set_result(None)
 
 
 def _is_small(batch: Batch) -> bool:
+    """Return whether a batch is small enough to share a transaction."""
     records = (*batch.inserts, *batch.puts)
     return len(batch) <= _MOST_SHARED_RECORDS and sum(map(size_of, records)) <= _MOST_SHARED_BYTES
 
 
-def _faults(error: Exception, count: int) -> dict[int, Exception]:
-    """What each document of an unordered insert failed with."""
+def _failures_by_index(error: Exception, count: int) -> dict[int, Exception]:
+    """Return the error of each document that failed in an unordered insert of `count` documents, by its index."""
     if not isinstance(error, errors.BulkWriteError) or error.details.get("writeConcernErrors"):
         return dict.fromkeys(range(count), error)
-    return {
-        each["index"]: Stale()
-        if each["code"] == DUPLICATE_KEY
-        else errors.WriteError(each["errmsg"], each["code"], each)
-        for each in error.details["writeErrors"]
-    }
+    failures: dict[int, Exception] = {}
+    for details in error.details["writeErrors"]:
+        if details["code"] == DUPLICATE_KEY:
+            failures[details["index"]] = Stale()
+        else:
+            failures[details["index"]] = errors.WriteError(details["errmsg"], details["code"], details)
+    return failures

@@ -14,7 +14,10 @@ SERIES = "8.0"
 
 
 def find_mongod() -> Path:
-    """The cached `mongod`, installed now if it is missing; failing that, the one on PATH."""
+    """Return the path of the cached `mongod`, installing it if it is missing.
+
+    If the installation fails, return a `mongod` from PATH, or else raise `SetupError`.
+    """
     prefix = cache_dir() / f"mongodb-{SERIES}"
     binary = prefix / "bin" / "mongod"
     try:
@@ -33,18 +36,19 @@ def find_mongod() -> Path:
 
 
 def cache_dir() -> Path:
-    """The folder for what Wakeline downloads."""
+    """Return the folder in which Wakeline keeps its downloads."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "wakeline"
     return Path(os.path.expanduser(os.environ.get("WAKELINE_CACHE_DIR") or default)).absolute()
 
 
 def _install(prefix: Path) -> None:
+    """Install MongoDB into `prefix`, unless another process does so first. Raise `OSError` on failure."""
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with open_held(prefix.parent / "install.lock") as lock:
         if (prefix / "bin" / "mongod").exists():
             return
         print(f"Installing MongoDB {SERIES} into {prefix.parent} (about 110 MB, only this once).", file=sys.stderr)
-        # A child can be interrupted at once and has an event loop of its own. If it outlives us it keeps the lock.
+        # A child process can be interrupted at once, and has its own event loop. If it outlives us, it keeps the lock.
         program = f"import sys, {__name__} as module; module._install_in_child(sys.argv[1])"
         child = subprocess.run(
             [sys.executable, "-P", "-c", program, prefix], stdout=subprocess.PIPE, text=True, pass_fds=[lock.fileno()]
@@ -54,6 +58,7 @@ def _install(prefix: Path) -> None:
 
 
 def _install_in_child(target: str) -> None:
+    """Download MongoDB to a staging folder, and rename that to `target`. Print any error for the parent to read."""
     prefix = Path(target)
     staging = prefix.with_name(f"{prefix.name}.partial")
     shutil.rmtree(staging, ignore_errors=True)

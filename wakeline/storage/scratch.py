@@ -1,4 +1,4 @@
-"""A store whose writes are forgotten with it."""
+"""Wraps a store so that writes stay in memory and never reach the wrapped store."""
 
 import itertools
 import operator
@@ -10,42 +10,51 @@ from wakeline.storage.memory import MemoryStore
 from wakeline.storage.store import Address, Batch, Query, R, Store
 
 _LATER_THAN_ANY = 2**63 - 2**32
+"""The first `order` of a scratch store's records, which must sort after every record of a real store."""
 
 
 class ScratchStore(MemoryStore):
-    """Reads through to another store, and keeps every write in memory. It starts with some records of its own."""
+    """A store that reads through to the store `below`, but keeps every write in memory. It starts with `records`."""
 
     def __init__(self, below: Store, *records: Record) -> None:
         super().__init__()
         self._below = below
-        self._orders = below._orders if isinstance(below, ScratchStore) else itertools.count(_LATER_THAN_ANY)
+        if isinstance(below, ScratchStore):
+            self._orders = below._orders
+        else:
+            self._orders = itertools.count(_LATER_THAN_ANY)
         self._written: set[Address] = set()
+        """The records that were written or deleted here, which hide their counterparts in the store below."""
         self._adopt(records)
 
     def _adopt(self, records: Iterable[Record]) -> None:
+        """Copy records into memory, except where a record at the same address was written or deleted here already."""
         for record in records:
             if Address.of(record) not in self._written:
                 self._tables[type(record)][record.tenant, record.id] = record
                 self._written.add(Address.of(record))
 
     async def write(self, batch: Batch) -> None:
-        for kind, tenant, id in {update.address for update in batch.updates if update.values} - self._written:
+        updated = {update.address for update in batch.updates if update.values}
+        for kind, tenant, id in updated - self._written:
             self._adopt((await self._below.get(kind, tenant, [id])).values())
-        # A mere check of what lies below has nothing to protect.
-        await super().write(
-            replace(batch, updates=[u for u in batch.updates if u.values or u.address in self._written])
-        )
+        # An update that only checks a record of the store below is dropped, since nothing is written to that store.
+        updates = [update for update in batch.updates if update.values or update.address in self._written]
+        await super().write(replace(batch, updates=updates))
         self._written |= {*batch.deletes, *map(Address.of, batch.inserts + batch.puts)}
 
     async def get(self, kind: type[R], tenant: str, ids: Iterable[str]) -> dict[str, R]:
         ids = list(ids)
-        others = [id for id in ids if (kind, tenant, id) not in self._written]
-        return (await self._below.get(kind, tenant, others) if others else {}) | await super().get(kind, tenant, ids)
+        unwritten = [id for id in ids if (kind, tenant, id) not in self._written]
+        below = await self._below.get(kind, tenant, unwritten) if unwritten else {}
+        return below | await super().get(kind, tenant, ids)
 
     async def find(self, kind: type[R], query: Query) -> list[R]:
+        # Each record that was written here may hide a record from below, so ask for that many more.
         hidden = sum(address.kind is kind for address in self._written)
         below = await self._below.find(kind, replace(query, limit=query.limit and query.limit + hidden))
-        found = [each for each in below if Address.of(each) not in self._written] + await super().find(kind, query)
+        found = [record for record in below if Address.of(record) not in self._written]
+        found += await super().find(kind, query)
         key = operator.attrgetter("order", "id") if query.ordered else operator.attrgetter("tenant", "id")
         return sorted(found, key=key, reverse=query.descending)[: query.limit]
 
@@ -54,4 +63,4 @@ class ScratchStore(MemoryStore):
 
     async def erase(self, kind: type[Record], query: Query) -> None:
         found = await self.find(kind, replace(query, after=None, limit=None))
-        await self.write(Batch(deletes=[*map(Address.of, found)]))
+        await self.write(Batch(deletes=[Address.of(record) for record in found]))

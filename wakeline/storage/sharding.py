@@ -1,4 +1,4 @@
-"""Spreading the collections over the shards of a cluster."""
+"""Spreads a database's collections over the shards of a cluster."""
 
 from pymongo import errors
 
@@ -8,12 +8,12 @@ from wakeline.storage.mongo import MongoStore
 from wakeline.storage.mongo_driver import Database
 from wakeline.storage.mongo_errors import is_outage, refusal_of
 
-# By range and not by hash, so that a thread's log, which is one range of ids, stays together.
+# Sharding is by range and not by hash, so that a thread's log, which is one range of ids, stays together.
 _KEY = {"_id": 1}
 
 
 async def shard(store: MongoStore) -> str:
-    """Give each collection of records its shard key, unless it has it. Returns the database's name."""
+    """Give every collection of records its shard key, and return the database's name. It is safe to repeat."""
 
     async def apply(database: Database) -> str:
         if (await database.command("hello")).get("msg") != "isdbgrid":
@@ -21,7 +21,8 @@ async def shard(store: MongoStore) -> str:
                 "This MongoDB is a replica set, which has no shards, and Wakeline runs on it as it is. "
                 "To shard, give --mongo-url the address of a sharded cluster's mongos"
             )
-        for name in (f"{database.name}.{each}" for each in COLLECTIONS.values()):
+        for collection in COLLECTIONS.values():
+            name = f"{database.name}.{collection}"
             try:
                 await database.client.admin.command("shardCollection", name, key=_KEY)
             except errors.OperationFailure as error:

@@ -1,4 +1,4 @@
-"""The `Store` protocol: documents by class, tenant and id, with one atomic write."""
+"""Defines the `Store` protocol, which keeps records by class, tenant and id, and writes a batch of them atomically."""
 
 import math
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
@@ -13,29 +13,31 @@ from wakeline.records.threads import Append
 
 R = TypeVar("R", bound=Record)
 WATCHED: tuple[type[Record], ...] = (Append, Commit, PendingApproval)
-OUTAGE_TIMEOUT: ContextVar[float] = ContextVar("wakeline_patience", default=0)
-"""Seconds of an outage that this task would sooner wait out than get `Unavailable`, if that is more than usual."""
+"""The classes of record whose inserts and deletes `Store.watch` reports."""
+OUTAGE_TIMEOUT: ContextVar[float] = ContextVar("wakeline_outage_timeout", default=0)
+"""How many seconds of an outage this task waits out before `Unavailable`, if longer than the store's own timeout."""
 Urgent = Callable[[], bool]
+"""A callback by which the caller of `Store.watch` says whether it needs to hear of changes without delay."""
 
 
 def always() -> bool:
-    """For a watcher to whom everything is urgent."""
+    """Return True. This is the default `urgent` callback of `Store.watch`, with which no change is delayed."""
     return True
 
 
 class Stale(Exception):
-    """A batch expected something that is no longer so, and none of it was written.
+    """Raised when an insert's id is taken or an update's expected values do not match. None of the batch was written.
 
-    After a lost connection, that something can be the batch's own first attempt: look up an id to tell. Whatever
-    has taken the id of an insert can be read by then.
+    After a lost connection the cause can be the batch's own first attempt, which did succeed. To tell, look up an id
+    from the batch: the record that has taken an insert's id can be read by the time this is raised.
     """
 
 
 class Where(NamedTuple):
-    """A condition on a field, or as `field.key` on a key of a dict or on a field of the items of a list.
+    """A condition on a record's field. The name `field.key` tests a key of a dict, or a field of a list's items.
 
-    A list matches if one of its items does. `text` looks for a substring. `ne` and `in` treat a missing key as None,
-    and the ordering operators match only values of their operand's kind.
+    A list matches if any of its items does. `text` looks for a substring. `ne` and `in` treat a missing key as None.
+    The ordering operators compare only like with like, such as numbers with numbers.
     """
 
     field: str
@@ -44,7 +46,7 @@ class Where(NamedTuple):
 
 
 class AnyOf(NamedTuple):
-    """Holds if all the conditions of one of the alternatives do."""
+    """A condition that holds if any alternative does. An alternative is a list of conditions that must all hold."""
 
     alternatives: Sequence[Sequence["Condition"]]
 
@@ -53,32 +55,40 @@ Condition = Where | AnyOf
 
 
 class Sort(NamedTuple):
-    """A field to sort by ahead of `order`. None comes first, then numbers, then strings."""
+    """A field to sort records by, with ties broken by `order` and id. None sorts first, then numbers, then strings."""
 
     field: str
     descending: bool = False
     after: Any = None
-    """Its value in the record that `Query.after` names."""
+    """The field's value in the last record of the previous page, which `Query.after` names."""
 
     def following(self, order: int, id: str) -> Condition:
-        """Holds for the records that come after that one."""
+        """Return a condition for the records that sort after a page's last record, which has this order and id."""
         op: Literal["lt", "gt"] = "lt" if self.descending else "gt"
-        kinds = [Where(self.field, "eq", None), Where(self.field, "gte", -math.inf), Where(self.field, "gte", "")]
-        kind, same = kind_of(self.after), Where(self.field, "eq", self.after)
-        later = kinds[:kind] if self.descending else kinds[kind + 1 :]
-        later += [] if self.after is None else [Where(self.field, op, self.after)]
+        # An ordering operator stays within one rank of values, so each later rank needs a condition of its own.
+        ranks = [Where(self.field, "eq", None), Where(self.field, "gte", -math.inf), Where(self.field, "gte", "")]
+        rank = sort_rank(self.after)
+        later = ranks[:rank] if self.descending else ranks[rank + 1 :]
+        if self.after is not None:
+            later.append(Where(self.field, op, self.after))
+        same = Where(self.field, "eq", self.after)
         ties = [[same, Where("order", op, order)], [same, Where("order", "eq", order), Where("id", op, id)]]
-        return AnyOf([*ties, *([condition] for condition in later)])
+        return AnyOf(ties + [[condition] for condition in later])
 
 
-def kind_of(value: Any) -> int:
-    """Where a `Sort` puts values of this kind."""
-    return 0 if value is None else 2 if isinstance(value, str) else 1
+def sort_rank(value: Any) -> int:
+    """Return 0 for None, 1 for a number and 2 for a string, which is the order in which a `Sort` puts them."""
+    if value is None:
+        return 0
+    return 2 if isinstance(value, str) else 1
 
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """Records of one tenant, or of all with None, sorted by id or else `ordered` by `order` and then id."""
+    """A selection of one tenant's records, or of every tenant's if `tenant` is None.
+
+    The records are sorted by id or, with `ordered`, by their `order` and then by id.
+    """
 
     tenant: str | None
     where: Sequence[Condition] = ()
@@ -88,11 +98,11 @@ class Query:
     """For an ordered query, the order and id of the last record of the previous page."""
     limit: int | None = None
     by: Sort | None = None
-    """For an ordered query. Its direction counts in place of `descending`."""
+    """For an ordered query, a field to sort by ahead of `order`. The sort's direction overrides `descending`."""
 
 
 class Address(NamedTuple):
-    """Which record."""
+    """The class, tenant and id that identify a record."""
 
     kind: type[Record]
     tenant: str
@@ -100,13 +110,16 @@ class Address(NamedTuple):
 
     @classmethod
     def of(cls, record: Record) -> "Address":
-        """The address of a record."""
+        """Return the address of a record."""
         return cls(type(record), record.tenant, record.id)
 
 
 class Update(NamedTuple):
-    """Set fields of a record that exists and has the `expected` values. With nothing to set, it only checks, but
-    still counts as a write: two batches that each check what the other changes cannot both succeed."""
+    """A write that sets fields of a record, provided that the record exists and has the `expected` values.
+
+    With no `values` it only checks, but it still counts as a write. So if each of two batches checks a record that the
+    other batch changes, they cannot both succeed.
+    """
 
     address: Address
     expected: Mapping[str, Any]
@@ -115,13 +128,13 @@ class Update(NamedTuple):
 
 @dataclass(slots=True)
 class Batch:
-    """Writes that happen together or not at all, in the order of these fields."""
+    """A set of writes that happen together or not at all: first the deletes, then the inserts, puts and updates."""
 
     deletes: list[Address] = field(default_factory=list)
     inserts: list[Record] = field(default_factory=list)
     """Records that must not exist yet."""
     puts: list[Record] = field(default_factory=list)
-    """Records that replace any with their id. They keep an `order` other than 0."""
+    """Records that replace any stored record with the same id. The store assigns an `order` only where it is 0."""
     updates: list[Update] = field(default_factory=list)
 
     def __add__(self, other: "Batch") -> "Batch":
@@ -137,34 +150,35 @@ class Batch:
 
 
 class Store(Protocol):
-    """Where records live. Reads see only durable writes, and any call may raise `Unavailable`."""
+    """A database of records. Reads see only durable writes, and any call may raise `Unavailable`."""
 
     async def write(self, batch: Batch) -> None:
-        """Apply a batch durably and atomically. Raises `Stale` if an insert exists or an update does not match."""
+        """Apply a batch durably and atomically. Raise `Stale` if an insert exists or an update does not match."""
 
     async def get(self, kind: type[R], tenant: str, ids: Iterable[str]) -> dict[str, R]:
-        """Those of these records that exist, by id. Up to 50,000 heads are read from one snapshot."""
+        """Return the existing records with these ids, by id. Up to 50,000 heads are read from one snapshot."""
 
     async def find(self, kind: type[R], query: Query) -> list[R]:
-        """The records that match."""
+        """Return the records that match a query, in the query's order."""
 
     async def count(self, kind: type[Record], query: Query) -> int:
-        """How many records match, whatever the query's page."""
+        """Return how many records match a query, ignoring its `after` and `limit`."""
 
     async def erase(self, kind: type[Record], query: Query) -> None:
-        """Delete the records that match, not necessarily at once."""
+        """Delete the records that match a query. The deletion need not be atomic."""
 
     async def index(self, value_keys: Iterable[str]) -> None:
-        """Make conditions on these keys of `Head.values` fast."""
+        """Create indexes that speed up conditions on these keys of `Head.values`."""
 
     def watch(self, writer: str = "", urgent: Urgent = always) -> AsyncGenerator[Address | None, None]:
-        """None once it is listening, then the address of each `WATCHED` record that anyone inserts or deletes.
+        """Yield None once listening has begun, then the address of each `WATCHED` record that is inserted or deleted.
 
-        Appends whose nonce starts with `writer` may be left out. While `urgent` says no, addresses may come late.
+        Writes by every process are reported, but appends whose nonce starts with `writer` may be left out. While
+        `urgent()` is false, addresses may come late. A further None means that some changes may have been missed.
         """
 
     async def ping(self) -> None:
-        """Return if writes can be taken."""
+        """Raise an error unless the store can take writes."""
 
     async def close(self) -> None:
-        """Let go of connections."""
+        """Close the store's connections."""

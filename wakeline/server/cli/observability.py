@@ -1,4 +1,4 @@
-"""Where a server's logs and traces go."""
+"""Sets up where a server's logs and traces are sent."""
 
 import json
 import logging
@@ -8,36 +8,48 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from wakeline.errors import SetupError
-from wakeline.storage.mongo_errors import is_news
+from wakeline.storage.mongo_errors import is_worth_logging
 from wakeline.telemetry import LOG_FIELDS
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
+    """A formatter that ends each line with the ids in `LOG_FIELDS`, except for the tenant."""
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         ids = {name: value for name, value in (LOG_FIELDS.get() or {}).items() if name != "tenant"}
         return " ".join([super().formatMessage(record), *(f"{name}={value}" for name, value in ids.items())])
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
+    """A formatter that writes each record as one JSON object, including the ids in `LOG_FIELDS`."""
+
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         line = {"time": time, "level": record.levelname.lower(), "logger": record.name, "message": record.getMessage()}
-        error = {"exception": self.formatException(record.exc_info)} if record.exc_info else {}
-        return json.dumps({**line, **(LOG_FIELDS.get() or {}), **error})
+        line.update(LOG_FIELDS.get() or {})
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)
 
 
 def log_to_stderr(level: str = "warning", form: str = "text") -> None:
-    """Show our lines from a level on, and the libraries' warnings."""
+    """Log to standard error, as text or as JSON. Wakeline logs from `level` up, and libraries never below warnings."""
     handler = logging.StreamHandler()
-    handler.addFilter(is_news)
-    handler.setFormatter(_Json() if form == "json" else _Text("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    handler.addFilter(is_worth_logging)
+    if form == "json":
+        handler.setFormatter(_JsonFormatter())
+    else:
+        handler.setFormatter(_TextFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.basicConfig(level=max(logging.WARNING, logging.getLevelNamesMapping()[level.upper()]), handlers=[handler])
     logging.getLogger("wakeline").setLevel(level.upper())
 
 
 @contextmanager
 def exporting_traces() -> Iterator[None]:
-    """Send spans over OTLP if OpenTelemetry's own variables name an endpoint, and the app has set up nothing."""
+    """Send spans over OTLP during the block, if OpenTelemetry's own variables name an endpoint.
+
+    If the app has installed a tracer provider itself, that provider is left in charge.
+    """
     if not (os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")):
         yield
         return
