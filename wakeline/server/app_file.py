@@ -1,4 +1,4 @@
-"""Finding the user's app."""
+"""Loads the user's app from a command's APP argument, which is `file.py`, `file.py:name`, `module` or `module:name`."""
 
 import importlib
 import importlib.util
@@ -14,39 +14,47 @@ DEMO = "wakeline.demo:app"
 
 
 def load_app(target: str) -> Declaration:
-    """The app in `file.py`, `file.py:name`, `module` or `module:name`. Raises `SetupError`."""
-    source, name, is_file = _parts(target)
+    """Run the file or module that `target` names, and return its app. Raise `SetupError` if that fails.
+
+    If the target has no `:name`, the result is the module's only app, or else the app called `app`.
+    """
+    source, name, is_file = _parse_target(target)
     try:
         module = _run_file(Path(source).resolve()) if is_file else _import(source)
     except (Exception, SystemExit) as error:
-        raise SetupError(_explained(source, error)) from None
+        raise SetupError(_describe_failure(source, error)) from None
     apps = {key: value for key, value in vars(module).items() if isinstance(value, Declaration)}
-    if app := apps.get(name or (next(iter(apps)) if len(apps) == 1 else "app")):
-        return app
-    if apps:
-        raise SetupError(f"{source} has the apps {', '.join(apps)}. Name one, as in {source}:{next(iter(apps))}")
-    raise SetupError(f"{source} has no App. Add one: app = App(entities=[...], agents=[...])")
+    if not apps:
+        raise SetupError(f"{source} has no App. Add one: app = App(entities=[...], agents=[...])")
+    names = list(apps)
+    if not name:
+        name = names[0] if len(names) == 1 else "app"
+    if name not in apps:
+        raise SetupError(f"{source} has the apps {', '.join(names)}. Name one, as in {source}:{names[0]}")
+    return apps[name]
 
 
 def folders_of(target: str) -> list[Path]:
-    """Where an app's code is, found without running any of it. Raises `SetupError`."""
-    source, _, is_file = _parts(target)
+    """Return the folders that hold an app's code, without running the app. Raise `SetupError` if it is not found."""
+    source, _, is_file = _parse_target(target)
     if is_file:
         return [Path(source).resolve().parent]
     sys.path.insert(0, str(Path.cwd()))
-    top = source.partition(".")[0]
-    if not (spec := top and importlib.util.find_spec(top)):
+    top_package = source.partition(".")[0]  # Looking up a dotted name would import its parents.
+    spec = importlib.util.find_spec(top_package) if top_package else None
+    if spec is None:
         raise SetupError(f"There is no module {source}. Give your app as file.py or module:name")
-    folders = [Path(each) for each in spec.submodule_search_locations or ()] or [
-        Path(spec.origin or ".").resolve().parent
-    ]
+    folders = [Path(location) for location in spec.submodule_search_locations or ()]
+    if not folders:  # A single module, not a package.
+        folders = [Path(spec.origin or ".").resolve().parent]
     return [Path.cwd(), *(folder for folder in folders if not folder.is_relative_to(Path.cwd()))]
 
 
-def _parts(target: str) -> tuple[str, str, bool]:
-    source, _, name = (
-        target.rpartition(":") if target.rpartition(":")[2].isidentifier() and ":" in target else (target, "", "")
-    )
+def _parse_target(target: str) -> tuple[str, str, bool]:
+    """Return a target's file or module, the app's name ("" if none is given), and whether the first is a file."""
+    source, colon, name = target.rpartition(":")
+    if not (colon and name.isidentifier()):
+        source, name = target, ""
     is_file = source.endswith(".py") or "/" in source
     if is_file and not Path(source).is_file():
         raise SetupError(f"There is no file {source}. Give the path of the Python file that makes your App")
@@ -60,7 +68,9 @@ def _import(name: str) -> ModuleType:
 
 def _run_file(path: Path) -> ModuleType:
     sys.path.insert(0, str(path.parent))
-    name = path.stem if path.stem not in sys.modules else f"wakeline_app_{path.stem}"
+    name = path.stem
+    if name in sys.modules:  # A file such as json.py must not replace a module that is in use.
+        name = f"wakeline_app_{name}"
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise SetupError("it is not a Python file")
@@ -69,13 +79,15 @@ def _run_file(path: Path) -> ModuleType:
     return module
 
 
-def _explained(source: str, error: BaseException) -> str:
-    """One line with the cause, and the last place in the user's own code that led to it."""
+def _describe_failure(source: str, error: BaseException) -> str:
+    """Say why an app did not load, naming the last line of the user's own code in the traceback."""
     if isinstance(error, SyntaxError):
         return f"{error.filename}, line {error.lineno}: {error.msg}"
-    ours = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<")
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
+    libraries = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<")
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
     if isinstance(error, ModuleNotFoundError) and not frames:
         return f"There is no module {source}. Give your app as file.py or module:name"
     where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else source
-    return f"{where}: {error if isinstance(error, WakelineError) else f'{type(error).__name__}: {error}'}"
+    if isinstance(error, WakelineError):
+        return f"{where}: {error}"
+    return f"{where}: {type(error).__name__}: {error}"

@@ -1,4 +1,4 @@
-"""The database that a command works on."""
+"""Opens the database that the settings name: the user's own MongoDB, or the embedded MongoDB."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -15,21 +15,22 @@ T = TypeVar("T")
 
 @contextmanager
 def database(settings: Settings, *, demo: bool = False) -> Iterator[MongoStore]:
-    """A store on the user's MongoDB, or on the embedded one, which runs for the block. Close it in its event loop.
+    """Yield a store on the user's MongoDB, or else on the embedded MongoDB, which runs until the block ends.
 
-    In the embedded one the demo has a database of its own, since a newcomer runs it and their app in one folder.
+    The caller must close the store, in the event loop that used it. In the embedded MongoDB the `demo` gets a separate
+    database, since a newcomer runs both the demo and their own app in one folder.
     """
     if settings.mongo_url:
         yield MongoStore(settings.mongo_url, driver=settings.mongo_driver)
     else:
-        from wakeline.storage.embedded import embedded_mongod  # It needs POSIX, which --mongo-url does not.
+        from wakeline.storage.embedded import embedded_mongod  # Imported late, because only it needs POSIX.
 
         with embedded_mongod(settings.data_dir) as url:
             yield MongoStore(url, _suffix="_demo" if demo else "", driver=settings.mongo_driver)
 
 
 def on_database(settings: Settings, work: Callable[[MongoStore], Awaitable[T]], *, demo: bool = False) -> T:
-    """Open the database, do something with it, and close it."""
+    """Open the store, run `work(store)` in a new event loop, close the store, and return the work's result."""
 
     async def run(store: MongoStore) -> T:
         try:
@@ -44,10 +45,13 @@ def on_database(settings: Settings, work: Callable[[MongoStore], Awaitable[T]], 
 def on_database_of(
     app: str | None, work: Callable[[MongoStore], Awaitable[T]], *, embedded: bool = True, **flags: Any
 ) -> T:
-    """The same for a command's APP and flags. `embedded` says whether the embedded MongoDB will do."""
+    """Run `work(store)` on the database that a command's APP argument and flags select. No APP means the demo.
+
+    With `embedded=False`, raise `SetupError` unless the settings name the user's own MongoDB.
+    """
     settings = read_settings(**flags)
     if not (embedded or settings.mongo_url):
         raise SetupError("The embedded MongoDB has no shards. Give --mongo-url the address of a cluster's mongos")
     if app:
-        load_app(app)  # Only to catch a mistake, such as a backup's name in its place.
+        load_app(app)  # Loaded only to catch a mistake, such as a backup's file name given as APP.
     return on_database(settings, work, demo=app is None)

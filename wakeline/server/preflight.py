@@ -1,4 +1,4 @@
-"""What is checked before the database is started."""
+"""Checks that run before the database is started, so that a mistake in the setup is reported at once."""
 
 from wakeline.agents.agent import definition_of
 from wakeline.agents.model import LanguageModel
@@ -17,6 +17,6 @@ async def check_models(app: Declaration, settings: Settings) -> None:
     """Raise `ModelError` if a model's provider, package or key is missing."""
     for name in [settings.model, *(definition_of(agent).model.model for agent in app.agents.values())]:
         if name:
-            model = LanguageModel(name)  # Not the agent's own, which may be in use.
+            model = LanguageModel(name)  # A new object, since closing the agent's own could break a running turn.
             await model.check()
             await model.close()

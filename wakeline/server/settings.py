@@ -1,4 +1,4 @@
-"""Settings, from flags, `WAKELINE_*` variables and `.env`."""
+"""A server's settings, which are read from flags, `WAKELINE_*` variables and `.env`."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +14,10 @@ from wakeline.runtime.runtime import LEASE_SECONDS, THREAD_CACHE_MB
 
 
 class Settings(BaseSettings, Limits):
-    """How a server runs. `wakeline serve` has a flag for each but the secrets, which a flag would show to all."""
+    """The settings of a server.
+
+    `wakeline serve` has a flag for each setting except the secrets, since other users can see a process's arguments.
+    """
 
     model_config = SettingsConfigDict(env_prefix="WAKELINE_", env_ignore_empty=True)
 
@@ -41,19 +44,26 @@ class Settings(BaseSettings, Limits):
 
     @property
     def origins(self) -> list[str]:
-        """`cors_origins` as browsers send them."""
-        given = [each.rstrip("/").lower() for each in self.cors_origins.replace(",", " ").split()]
-        return [each.removesuffix(":443" if each.startswith("https:") else ":80") for each in given]
+        """Return `cors_origins` as browsers send them: in lower case, with no default port or trailing slash."""
+        origins = []
+        for entry in self.cors_origins.replace(",", " ").split():
+            origin = entry.rstrip("/").lower()
+            default_port = ":443" if origin.startswith("https:") else ":80"
+            origins.append(origin.removesuffix(default_port))
+        return origins
 
 
 def read_settings(**flags: Any) -> Settings:
-    """The settings, with the flags that were given on top. Raises `SetupError`."""
+    """Read the settings from the environment and `.env`. Any flag that is not None overrides both.
+
+    Raise `SetupError` for an unknown setting, a bad value or an unreadable `.env`.
+    """
     try:
         load_dotenv(".env", encoding="utf-8-sig")  # Into the environment, where the providers look for their keys.
     except (OSError, UnicodeError) as error:
         raise SetupError(f".env cannot be read ({error}). Save it as UTF-8") from None
-    for unknown in flags.keys() - Settings.model_fields.keys():
-        raise SetupError(f"There is no setting {unknown}. The settings are: {', '.join(Settings.model_fields)}")
+    if unknown := flags.keys() - Settings.model_fields.keys():
+        raise SetupError(f"There is no setting {min(unknown)}. The settings are: {', '.join(Settings.model_fields)}")
     if isinstance(flags.get("cors_origins"), list | tuple):
         flags["cors_origins"] = ",".join(flags["cors_origins"])
     try:

@@ -1,4 +1,7 @@
-"""What `wakeline chat` shows and reads. Text from users, models and tools is never taken for markup or escapes."""
+"""The terminal input and output of `wakeline chat`.
+
+Text from users, models and tools is shown literally, and never interpreted as markup or escape sequences.
+"""
 
 import json
 import re
@@ -8,18 +11,21 @@ from typing import Any
 
 from rich.console import Console
 
-# Control characters but tab and newline, those that reorder text, and halves of a surrogate pair.
+# Control characters other than tab and newline, characters that reorder text, and halves of a surrogate pair.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_BRIEF = 300
+_MAX_CHARACTERS = 300
 
 
 def _json(value: Any, whole: bool = False) -> str:
+    """Return a value as JSON. Long text is cut short unless `whole` is set."""
     text = json.dumps(value, ensure_ascii=False)
-    return text if whole or len(text) <= _BRIEF else f"{text[:_BRIEF]}... ({len(text):,} characters)"
+    if whole or len(text) <= _MAX_CHARACTERS:
+        return text
+    return f"{text[:_MAX_CHARACTERS]}... ({len(text):,} characters)"
 
 
 class Screen:
-    """Standard input and output, which may be a terminal or pipes."""
+    """The chat's standard input and output, which may be a terminal or pipes."""
 
     def __init__(self) -> None:
         self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -32,7 +38,7 @@ class Screen:
                 import readline  # noqa: F401  It gives input() its editing keys and history.
 
     def ask(self, prompt: str) -> str | None:
-        """The next line of input, or None at its end."""
+        """Prompt for a line of input and return it, or return None at the end of input. Piped input is echoed."""
         self.end_line()
         try:
             line = input(prompt if self.interactive else "")
@@ -48,10 +54,11 @@ class Screen:
         return line.strip()
 
     def write(self, text: str, style: str | None = None) -> None:
-        """Add to the current line."""
+        """Add text to the current line, with unsafe characters escaped."""
         safe = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
         self._console.out(safe, style=style, end="")
-        self._mid_line = not text.endswith("\n") if text else self._mid_line
+        if text:
+            self._mid_line = not text.endswith("\n")
 
     def say(self, text: str, style: str | None = None) -> None:
         """Show text on a line of its own."""
@@ -59,7 +66,7 @@ class Screen:
         self.write(text + "\n", style)
 
     def end_line(self) -> None:
-        """Move to the start of a line."""
+        """End the current line, unless the cursor is at the start of a line already."""
         if self._mid_line:
             self.write("\n")
 
@@ -73,12 +80,13 @@ class Screen:
             self._detail(f"  {execution['tool']} {execution['status'].lower()}: {execution['error']}", "red")
         elif execution["commit"] and with_changes:
             self.changes(execution["commit"]["changes"])
+        elif execution["commit"] or execution["result"] is None:
+            self._detail(f"  {execution['tool']}: done", "dim")
         else:
-            result = "done" if execution["result"] is None or execution["commit"] else _json(execution["result"])
-            self._detail(f"  {execution['tool']}: {result}", "dim")
+            self._detail(f"  {execution['tool']}: {_json(execution['result'])}", "dim")
 
     def changes(self, changes: list[dict[str, Any]], *, whole: bool = False) -> None:
-        """Show a diff, with long values cut short unless it is to be `whole`."""
+        """Show a diff. Long values are cut short unless `whole` is set."""
         for change in changes:
             root = change["lineage"]["root"]
             where = " ".join(filter(None, [root["type"], root["key"], change["path"]]))

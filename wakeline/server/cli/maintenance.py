@@ -1,4 +1,4 @@
-"""The commands that look after a database."""
+"""`wakeline verify`: checks the stored data of every tenant."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -13,10 +13,15 @@ from wakeline.storage.mongo import MongoStore
 
 
 async def verify(app: Declaration, store: MongoStore, say: Callable[[str], None]) -> bool:
-    """Say what is wrong in a database, and whether it is whole."""
+    """Report each problem in the database through `say`, and return True if there were none.
+
+    Raise `SetupError` if the database is empty, which suggests that the wrong database was named.
+    """
     counts: Counter[str] = Counter()
-    view, problems = view_of(EntityRegistry(store, app._types)), 0
-    if not (tenants := await store._tenants()):
+    view = view_of(EntityRegistry(store, app._types))
+    problems = 0
+    tenants = await store._tenants()
+    if not tenants:
         raise SetupError("The database is empty, so nothing was checked. Check APP, --data-dir and --mongo-url")
     for tenant in tenants:
         verifier = Verifier(replace(view, principal=replace(LOCAL, tenant=tenant)), app.agents, counts)
@@ -24,5 +29,6 @@ async def verify(app: Declaration, store: MongoStore, say: Callable[[str], None]
             problems += 1
             say(f"{tenant}: {problem}")
     checked = ", ".join(f"{counts[kind]:,} {kind.lower()}s" for kind in ("Head", "Version", "Commit", "Thread"))
-    say(f"Checked {checked}. " + (f"Problems: {problems:,}." if problems else "All is whole."))
+    verdict = f"Problems: {problems:,}." if problems else "All is whole."
+    say(f"Checked {checked}. {verdict}")
     return not problems

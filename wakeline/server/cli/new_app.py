@@ -1,4 +1,4 @@
-"""`wakeline init`: a starter app."""
+"""`wakeline init`: writes a starter app from the templates in `starter/`."""
 
 import os
 import shlex
@@ -18,8 +18,11 @@ _NEXT = [
 
 
 def write_starter(folder: Path, say: Callable[[str], None]) -> None:
-    """Write the files that are missing, and say what to run next. Raises `SetupError`."""
-    for name in _CODE:  # Neither is of any use beside someone else's other half.
+    """Write the starter app into a folder, and say which commands to run next. No file is overwritten.
+
+    Raise `SetupError` if the folder cannot be written, or already has an `app.py` or a `test_app.py`.
+    """
+    for name in _CODE:  # The app and its test only work as a pair, so write both or neither.
         if os.path.lexists(folder / name):
             raise SetupError(f"{folder / name} exists, so nothing was written. Name a new folder: wakeline init my-app")
     try:
@@ -30,7 +33,8 @@ def write_starter(folder: Path, say: Callable[[str], None]) -> None:
                     file.write((_TEMPLATES / f"{name.lstrip('.')}.template").read_bytes())
                 say(f"Wrote {folder / name}")
             except FileExistsError:
-                say(f"Kept your {folder / name}" + (". Make sure that it lists .env" if name == ".gitignore" else ""))
+                advice = ". Make sure that it lists .env" if name == ".gitignore" else ""
+                say(f"Kept your {folder / name}{advice}")
     except OSError as error:
         raise SetupError(f"Cannot write {error.filename}: {error.strerror}. Name another folder") from None
     say("\nNext:")

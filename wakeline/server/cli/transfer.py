@@ -1,4 +1,4 @@
-"""The commands that move data between a database and a file."""
+"""`wakeline import` and `wakeline export`: move entities between the database and a file."""
 
 import io
 import os
@@ -36,34 +36,41 @@ T = TypeVar("T")
 
 
 class Transfer:
-    """One type of an app, in one tenant's data."""
+    """An import or export of one entity type of an app, in one tenant's data."""
 
     def __init__(self, app: str, type_name: str, tenant: str | None, settings: Settings) -> None:
         self.app: Declaration = load_app(app)
         self.cls: type[Entity] = catalog_of(self.app._types).entity_type(type_name)
         self.principal = replace(LOCAL, tenant=tenant or os.environ.get("WAKELINE_TENANT") or LOCAL.tenant)
-        self.settings, self.demo = settings, app in (DEMO, DEMO.partition(":")[0])
+        self.settings = settings
+        self.demo = app in (DEMO, DEMO.partition(":")[0])
 
     def load(self, path: Path, dialect: Dialect, *, dry_run: bool, append: bool, skip: int) -> None:
-        """Import a file, or standard input for `-`, and say what came of it."""
+        """Import a file, or standard input if the path is `-`, and print a summary."""
         with _reading(path) as file:
-            source = Source(file, "standard input" if str(path) == "-" else path.name, self.cls, dialect)
+            name = "standard input" if str(path) == "-" else path.name
+            source = Source(file, name, self.cls, dialect)
             tally = self._run(
                 lambda view, bar: import_file(view, source, dry_run=dry_run, append=append, skip=skip, progress=bar)
             )
         for note in sorted(source.notes):
             print(note, file=sys.stderr)
         done = f"{self.cls.__name__}: {tally}."
-        print(f"{done} This was a dry run: nothing was written." if dry_run else f"{done} Commits: {tally.commits:,}.")
+        if dry_run:
+            print(f"{done} This was a dry run: nothing was written.")
+        else:
+            print(f"{done} Commits: {tally.commits:,}.")
 
     def save(self, path: Path | None, format: Format | None, *, bom: bool) -> None:
-        """Export to a file, or to standard output."""
+        """Export every root of the type to a file, or to standard output if there is no path."""
         chosen = format or Format.of(path.name if path else "") or Format.JSON
         with _writing(path, "utf-8-sig" if bom else "utf-8") as out:
             count = self._run(lambda view, bar: export_file(view, self.cls, out, chosen, bar), quiet=out.isatty())
         print(f"{self.cls.__name__}: {count:,} exported.", file=sys.stderr)
 
     def _run(self, work: Callable[[View, Progress], Awaitable[T]], *, quiet: bool = False) -> T:
+        """Open the database, and run `work` with a view of the tenant's data and a callback for the progress bar."""
+
         async def run(store: Store) -> T:
             LIMITS.set(self.settings)
             view = view_of(EntityRegistry(store, self.app._types, principal=self.principal))
@@ -71,14 +78,17 @@ class Transfer:
             with _progress_bar(quiet) as progress:
                 return await work(view, progress)
 
+        # SIGTERM acts like Ctrl-C, so that temporary files are removed and the embedded mongod is stopped.
         signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
         return on_database(self.settings, run, demo=self.demo)
 
 
 @contextmanager
 def _progress_bar(quiet: bool) -> Iterator[Progress]:
+    """Yield a callback that draws the current stage's progress, if standard error is a terminal and not `quiet`."""
     columns = *rich.progress.Progress.get_default_columns(), rich.progress.MofNCompleteColumn()
-    console, hidden = rich.console.Console(stderr=True), quiet or not sys.stderr.isatty()
+    console = rich.console.Console(stderr=True)
+    hidden = quiet or not sys.stderr.isatty()
     tasks: dict[str, rich.progress.TaskID] = {}
 
     def show(stage: str, done: int, total: int | None) -> None:
@@ -96,12 +106,16 @@ def _progress_bar(quiet: bool) -> Iterator[Progress]:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[BinaryIO]:
-    """A file that can be read several times. A pipe is copied to one."""
+    """Open the input so that it can be read several times. A pipe is first copied to a temporary file."""
     with ExitStack() as stack:
         try:
-            file: BinaryIO = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+            if str(path) == "-":
+                file: BinaryIO = sys.stdin.buffer
+            else:
+                file = stack.enter_context(path.open("rb"))
             if not file.seekable():
-                pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
+                pipe = file
+                file = stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(pipe, file)
         except OSError as error:
             raise SetupError(f"{path} cannot be read: {error.strerror}") from None
@@ -110,7 +124,7 @@ def _reading(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def _writing(path: Path | None, encoding: str) -> Iterator[TextIO]:
-    """A file that takes the place of any with its name only once it is whole."""
+    """Open the output. A regular file is written to a temporary path, and moved into place only once it is complete."""
     if path is None or str(path) == "-":
         assert isinstance(sys.stdout, io.TextIOWrapper)
         sys.stdout.reconfigure(encoding=encoding, newline="")
@@ -123,11 +137,11 @@ def _writing(path: Path | None, encoding: str) -> Iterator[TextIO]:
             return
         target = path.resolve()
         with tempfile.TemporaryDirectory(prefix=".wakeline-", dir=target.parent) as folder:
-            draft = Path(folder, target.name)
-            with draft.open("w", encoding=encoding, newline="") as out:
+            unfinished = Path(folder, target.name)
+            with unfinished.open("w", encoding=encoding, newline="") as out:
                 yield out
             if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
+                shutil.copymode(target, unfinished)
+            unfinished.replace(target)
     except OSError as error:
         raise SetupError(f"{path} cannot be written: {error.strerror}") from None

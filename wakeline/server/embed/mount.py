@@ -1,4 +1,4 @@
-"""An app as an ASGI application, alone or inside another."""
+"""`app.asgi()`: serves an app as an ASGI application, alone or mounted inside another application."""
 
 import asyncio
 import contextvars
@@ -17,13 +17,16 @@ from wakeline.storage.store import Store
 
 
 class AsgiApp:
-    """Runs for the length of its `lifespan`. A mount gets none of its own, so pass that to the application around it.
+    """An ASGI application that runs the app for the length of its `lifespan`.
 
-    Without one it starts at the first request, and stops without handing its turns over when the event loop does.
+    A mounted application gets no lifespan events, so pass `lifespan` to the outer application. Otherwise the app starts
+    at the first request and stops with the event loop, without handing its running turns over to another server.
     """
 
     def __init__(self, app: Declaration, settings: Settings, store: Store | None) -> None:
-        self._app, self._settings, self._store = app, settings, store
+        self._app = app
+        self._settings = settings
+        self._store = store
         self._authenticator = authenticator_for(app, settings)
         self._started: asyncio.Future[ASGIApp] | None = None
         self._running: asyncio.Task[None] | None = None
@@ -31,7 +34,10 @@ class AsgiApp:
 
     @asynccontextmanager
     async def lifespan(self, _: object = None) -> AsyncIterator[None]:
-        """For `Starlette(lifespan=...)` or `FastAPI(lifespan=...)`, or to enter inside a lifespan of your own."""
+        """Run the app until the block ends.
+
+        Pass this method to `Starlette(lifespan=...)` or `FastAPI(lifespan=...)`, or enter it inside your own lifespan.
+        """
         try:
             await self._start()
             yield
@@ -45,16 +51,23 @@ class AsgiApp:
                     await self._running
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = Starlette(lifespan=self.lifespan) if scope["type"] == "lifespan" else await self._start()
-        await app(scope, receive, send)
+        if scope["type"] == "lifespan":
+            await Starlette(lifespan=self.lifespan)(scope, receive, send)
+        else:
+            app = await self._start()
+            await app(scope, receive, send)
 
     async def _start(self) -> ASGIApp:
+        """Start the app unless it has been started, and return the application that answers its requests."""
         if self._started is None:
-            self._started, self._stopping = asyncio.get_running_loop().create_future(), asyncio.Event()
+            self._started = asyncio.get_running_loop().create_future()
+            self._stopping = asyncio.Event()
+            # An empty context keeps the first request's context variables out of the app's tasks.
             self._running = asyncio.create_task(self._run(self._started), context=contextvars.Context())
         return await asyncio.shield(self._started)
 
     async def _run(self, started: "asyncio.Future[ASGIApp]") -> None:
+        """Run the app until `_stopping` is set. `started` gets the ASGI application, or the error that prevented it."""
         try:
             await check_models(self._app, self._settings)
             async with running(self._app, self._settings, self._store, sweeping=True) as runtime:
@@ -65,5 +78,5 @@ class AsgiApp:
                 raise
             started.set_exception(error)
         finally:
-            started.cancel()  # If it is still open, so that no request waits for ever.
+            started.cancel()  # If the start was interrupted, no request may wait for it for ever.
             self._started = None

@@ -1,4 +1,4 @@
-"""An app at work inside another program."""
+"""`app.open()`: runs an app inside another program, with no HTTP."""
 
 import asyncio
 import json
@@ -33,11 +33,15 @@ _CLOSED = "This app is closed. Use it inside the block of app.open()"
 async def running(
     app: Declaration, settings: Settings, store: Store | None = None, *, sweeping: bool, demo: bool = False
 ) -> AsyncIterator[Runtime]:
-    """A runtime for a block, on a store of the caller's or else on the database that the settings name."""
+    """Yield a running `Runtime` for the app, on the given store or else on the database that the settings name.
+
+    With `sweeping` it takes up unfinished turns of any thread, as a server does. A given store is left open.
+    """
     async with AsyncExitStack() as stack:
         if store is None:
             check_data_dir(app, settings)
-            opened = database(settings, demo=demo)  # Starting and stopping the embedded one block.
+            # Starting and stopping the embedded MongoDB would block the event loop, so both happen in a thread.
+            opened = database(settings, demo=demo)
             store = await asyncio.to_thread(opened.__enter__)
             stack.push_async_callback(asyncio.to_thread, opened.__exit__, None, None, None)
             stack.push_async_callback(store.close)
@@ -60,20 +64,21 @@ class Result:
 
     data: Any
     errors: list[dict[str, Any]]
-    """Those of the operation itself. A mutation's expected failures are in its payload."""
+    """The errors of the operation itself. A mutation's expected failures are in its payload, within `data`."""
 
 
 class Wakeline:
-    """What `app.open()` gives. Each method acts as a `principal`, by default one who may do anything."""
+    """A running app, as `app.open()` yields it. Each method acts as a `principal`, who by default may do anything."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._closed = runtime, False
+        self._runtime = runtime
+        self._closed = False
         self._operations: set[asyncio.Task[None]] = set()
 
     @classmethod
     @asynccontextmanager
     async def _on(cls, runtime: Runtime) -> AsyncIterator[Self]:
-        """One for a block, at whose end the operations that are still open are ended."""
+        """Yield an instance for a runtime. When the block ends, cancel the operations that are still running."""
         wakeline = cls(runtime)
         try:
             yield wakeline
@@ -84,14 +89,14 @@ class Wakeline:
             await asyncio.gather(*wakeline._operations, return_exceptions=True)
 
     def entities(self, principal: Principal = LOCAL) -> EntityRegistry:
-        """The app's data, with its history. It hides others' roots, and checks no scope."""
+        """Return a registry of the app's data and its history. It hides other users' roots, but checks no scope."""
         return registry_on(self._runtime.view(principal))
 
     @asynccontextmanager
     async def edit(
         self, principal: Principal = LOCAL, *, author: str | None = None, message: str | None = None
     ) -> AsyncIterator[Entities]:
-        """A unit of work, which leaving the block commits."""
+        """Open a unit of work, which is committed when the block ends."""
         token = LIMITS.set(self._runtime.limits)
         try:
             async with self.entities(principal).edit(author=author, message=message) as entities:
@@ -111,34 +116,37 @@ class Wakeline:
     def subscribe(
         self, query: str, variables: Mapping[str, Any] | None = None, *, principal: Principal = LOCAL
     ) -> AsyncGenerator[Result, None]:
-        """Each result of a subscription, until it ends, the generator is closed, or the app is."""
+        """Yield each result of a subscription, until the subscription ends or the generator or the app is closed."""
         return self._stream(query, variables, principal, "query", "mutation", "subscription")
 
     async def _stream(
         self, query: str, variables: Mapping[str, Any] | None, principal: Principal, *kinds: str
     ) -> AsyncGenerator[Result, None]:
+        """Run a GraphQL operation and yield its results. `kinds` are the types of operation that are allowed."""
         from strawberry.types.graphql import OperationType
 
         from wakeline.schema.reader import Caller
 
         if self._closed:
             raise Unavailable(_CLOSED)
-        values, caller = to_jsonable_python(dict(variables or {})), Caller(self._runtime, principal)
+        values = to_jsonable_python(dict(variables or {}))
+        caller = Caller(self._runtime, principal)
         queue: asyncio.Queue[Result | None] = asyncio.Queue()
 
-        async def run() -> None:  # In a task of its own, so that what it sets for its task is not the caller's.
+        async def run() -> None:
             LIMITS.set(self._runtime.limits)
-            allowed = [*map(OperationType, kinds)]
+            allowed = [OperationType(kind) for kind in kinds]
             stream: Any = await self._schema.stream(query, values, caller, allowed_operation_types=allowed)
             async with aclosing(stream):
-                async for each in stream:
+                async for answer in stream:
                     # A copy, since JSON values in an answer can be the very objects of a cached thread.
-                    queue.put_nowait(
-                        Result(json.loads(json.dumps(each.data)), [error.formatted for error in each.errors or ()])
-                    )
-                    await queue.join()
+                    data = json.loads(json.dumps(answer.data))
+                    queue.put_nowait(Result(data, [error.formatted for error in answer.errors or ()]))
+                    await queue.join()  # Go on only when the caller asks for the next result.
 
-        self._operations.add(task := asyncio.create_task(run()))
+        # A separate task keeps the context variables that the operation sets away from the caller.
+        task = asyncio.create_task(run())
+        self._operations.add(task)
         task.add_done_callback(self._operations.discard)
         task.add_done_callback(lambda _: queue.put_nowait(None))
         try:

@@ -1,4 +1,4 @@
-"""The routes of a server."""
+"""Builds a server's ASGI application from its routes and middleware."""
 
 import asyncio
 import re
@@ -26,7 +26,7 @@ _LOOPBACK_PAGES = r"https?://(([a-z0-9-]+\.)*localhost|127(\.\d{1,3}){3}|\[::1\]
 
 
 def authenticator_for(app: Declaration, settings: Settings) -> Authenticator:
-    """How callers are identified. Raises `SetupError` for settings that would leave a server open by mistake."""
+    """Return the app's authenticator. Raise `SetupError` if the settings for tokens or CORS are malformed or unsafe."""
     authenticator = Authenticator(app, settings)
     for origin in settings.origins:
         if origin == "*" and not authenticator.enabled:
@@ -37,7 +37,7 @@ def authenticator_for(app: Declaration, settings: Settings) -> Authenticator:
 
 
 def create_asgi(runtime: Runtime, settings: Settings, authenticator: Authenticator) -> Starlette:
-    """The ASGI application for a runtime that is running."""
+    """Return the ASGI application that serves a runtime. The caller starts and stops the runtime."""
     endpoint = Guard(Endpoint(build_schema(runtime.app), runtime), runtime, authenticator)
 
     async def alive(_: Request) -> Response:
@@ -49,7 +49,9 @@ def create_asgi(runtime: Runtime, settings: Settings, authenticator: Authenticat
                 await runtime.store.ping()
         except (Unavailable, TimeoutError):
             return PlainTextResponse("The database cannot be reached", 503)
-        return PlainTextResponse("Stopping", 503) if runtime.scheduler.stopping else PlainTextResponse("ok")
+        if runtime.scheduler.stopping:
+            return PlainTextResponse("Stopping", 503)
+        return PlainTextResponse("ok")
 
     async def metrics(_: Request) -> Response:
         return PlainTextResponse(runtime.metrics.text(), media_type="text/plain; version=0.0.4")
@@ -70,6 +72,7 @@ def create_asgi(runtime: Runtime, settings: Settings, authenticator: Authenticat
         allow_headers=["*"],
         expose_headers=["Retry-After"],
     )
-    return Starlette(
-        routes=routes, middleware=[cors] if authenticator.enabled else [Middleware(LocalOnly, settings.origins), cors]
-    )
+    middleware = [cors]
+    if not authenticator.enabled:
+        middleware.insert(0, Middleware(LocalOnly, settings.origins))
+    return Starlette(routes=routes, middleware=middleware)

@@ -1,4 +1,4 @@
-"""Finding out whose a token is."""
+"""Identifies the caller that a token belongs to."""
 
 import hashlib
 import math
@@ -11,7 +11,8 @@ from wakeline.records.text import well_formed
 from wakeline.runtime.declaration import Declaration
 from wakeline.server.settings import Settings
 
-_SHORTEST_KEY, _LONGEST_NAME = 16, 256
+_SHORTEST_KEY = 16
+_LONGEST_NAME = 256
 HOW_TO = (
     "Set WAKELINE_API_KEYS, or JWTs with --jwks-url or WAKELINE_JWT_SECRET, or give the app a function with "
     "App(authenticate=...)"
@@ -19,24 +20,25 @@ HOW_TO = (
 
 
 class Unauthenticated(WakelineError):
-    """A request has no token, or one that is nobody's."""
+    """Raised when a request has no token, or a token that is not valid."""
 
     code = "UNAUTHENTICATED"
 
 
 class Identity(NamedTuple):
-    """A caller, and when their token runs out."""
+    """A caller's principal, with the Unix time at which their token expires."""
 
     principal: Principal
     expires_at: float = math.inf
 
 
 class Authenticator:
-    """Tries a token as an API key, as a JWT, and with the app's own function, as far as each is set."""
+    """A checker that tries a token as an API key, as a JWT, and with the app's own function, where each is set up."""
 
     def __init__(self, app: Declaration, settings: Settings) -> None:
         self._keys = _api_keys(settings.api_keys.get_secret_value()) if settings.api_keys else {}
-        self._function, self._jwts = app._authenticate, None
+        self._function = app._authenticate
+        self._jwts = None
         if settings.jwt_secret or settings.jwks_url:
             from wakeline.server.http.jwts import Jwts
 
@@ -46,35 +48,40 @@ class Authenticator:
         self.enabled = bool(self._keys or self._jwts or self._function)
 
     async def identify(self, authorization: object) -> Identity:
-        """The caller whose token this is, with or without `Bearer`. Raises `Unauthenticated` or `Unavailable`."""
+        """Return the caller that a token belongs to. The token may start with `Bearer`.
+
+        Raise `Unauthenticated` if the token is missing or not valid, and `Unavailable` if it cannot be checked now.
+        """
         words = authorization.split() if isinstance(authorization, str) else []
-        if not (token := " ".join(words[1:] if words and words[0].lower() == "bearer" else words)):
+        if words and words[0].lower() == "bearer":
+            words = words[1:]
+        if not words:
             raise Unauthenticated("This server needs a token. Send it in the header Authorization: Bearer TOKEN")
-        identity, why = await self._look_up(token)
-        if identity is None:
-            raise Unauthenticated(why)
-        if not all(map(_is_name, (identity.principal.user, identity.principal.tenant))):
+        identity = await self._look_up(" ".join(words))
+        if not (_is_name(identity.principal.user) and _is_name(identity.principal.tenant)):
             raise Unauthenticated(f"A token's user and tenant must be text of 1 to {_LONGEST_NAME} characters")
         return identity
 
-    async def _look_up(self, token: str) -> tuple[Identity | None, str]:
-        why = "This token is not valid"
+    async def _look_up(self, token: str) -> Identity:
+        """Return the identity from the first method that accepts the token, or raise `Unauthenticated`."""
+        refusal = "This token is not valid"
         if principal := self._keys.get(_digest(token)):
-            return Identity(principal), ""
+            return Identity(principal)
         if self._jwts and token.count(".") == 2 and token.isascii():
             from jwt import PyJWTError
 
             try:
-                return Identity(*await self._jwts.identify(token)), ""
+                return Identity(*await self._jwts.identify(token))
             except PyJWTError as error:
-                why = f"{why}: {error}"
-        if self._function is None:
-            return None, why
-        try:
-            principal = await self._function(token)
-        except Exception as error:
-            raise Unavailable(masked(error, "checking the token")) from None
-        return Identity(replace(principal, local=False)) if isinstance(principal, Principal) else None, why
+                refusal = f"{refusal}: {error}"
+        if self._function is not None:
+            try:
+                principal = await self._function(token)
+            except Exception as error:
+                raise Unavailable(masked(error, "checking the token")) from None
+            if isinstance(principal, Principal):
+                return Identity(replace(principal, local=False))
+        raise Unauthenticated(refusal)
 
 
 def _is_name(name: object) -> bool:
@@ -82,14 +89,17 @@ def _is_name(name: object) -> bool:
 
 
 def _digest(token: str) -> bytes:
-    """Keys are looked up by this, so the time that it takes says nothing about them."""
+    """Return a token's SHA-256. API keys are looked up by digest, so the time a lookup takes reveals no key."""
     return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
 def _api_keys(text: str) -> dict[bytes, Principal]:
+    """Parse `WAKELINE_API_KEYS` into principals by their keys' digests. Raise `SetupError` for a bad entry."""
     keys: dict[bytes, Principal] = {}
-    for number, entry in enumerate(filter(str.strip, text.replace("\n", ",").split(",")), 1):
-        key, user, tenant, scopes = (*(part.strip() for part in entry.split(":", 3)), "", "", "")[:4]
+    entries = [entry for entry in text.replace("\n", ",").split(",") if entry.strip()]
+    for number, entry in enumerate(entries, 1):
+        parts = [part.strip() for part in entry.split(":", 3)]
+        key, user, tenant, scopes = parts + [""] * (4 - len(parts))
         if not user or len(key) < _SHORTEST_KEY or _digest(key) in keys:
             raise SetupError(
                 f"WAKELINE_API_KEYS, entry {number}: write KEY:USER, or KEY:USER:TENANT:SCOPE SCOPE, between commas. "

@@ -1,4 +1,4 @@
-"""GraphiQL, opening on operations that run against this app as they are."""
+"""Builds the GraphiQL page, which opens with example operations that run against this app unchanged."""
 
 import json
 import re
@@ -120,7 +120,7 @@ _PAGE = """<!doctype html>
 
 
 def examples(app: Declaration) -> str:
-    """Operations for a newcomer to run."""
+    """Return the example operations for GraphiQL's editor. The chat examples talk to the app's first agent, if any."""
     agent = next(iter(app.agents.values()), None)
     if agent is None:
         return _DATA
@@ -131,16 +131,19 @@ def examples(app: Declaration) -> str:
 
 
 def graphiql_page(app: Declaration) -> str:
-    """GraphiQL from our own origin once its files are fetched, and until then Strawberry's page, which uses a CDN."""
+    """Return GraphiQL's HTML. Until our copy of its files has been fetched, this is Strawberry's page, using a CDN."""
     page = _own_page() if graphiql_install.folder().exists() else get_graphql_ide_html()
     literal = json.dumps(examples(app)).replace("<", "\\u003c")
     return re.sub(r"(?<=const EXAMPLE_QUERY = )`.*?`", lambda _: literal, page, count=1, flags=re.DOTALL)
 
 
 def _own_page() -> str:
-    urls = [f"graphiql/{graphiql_install.EDITION}/{name}" for name in graphiql_install.FILES]
-    tags = [
-        f'<link rel="stylesheet" href="{url}" />' if url.endswith(".css") else f'<script src="{url}"></script>'
-        for url in urls
-    ]
+    """Return the GraphiQL page that loads its scripts and styles from this server."""
+    tags = []
+    for name in graphiql_install.FILES:
+        url = f"graphiql/{graphiql_install.EDITION}/{name}"
+        if name.endswith(".css"):
+            tags.append(f'<link rel="stylesheet" href="{url}" />')
+        else:
+            tags.append(f'<script src="{url}"></script>')
     return _PAGE.replace("FILES", "\n    ".join(tags))

@@ -1,4 +1,4 @@
-"""Fetches GraphiQL's files into the user's cache, with their own `npm` and so from their own registry."""
+"""Fetches GraphiQL's files into the user's cache. It runs the user's `npm`, so their registry settings apply."""
 
 import base64
 import hashlib
@@ -20,11 +20,13 @@ _NPM_SECONDS = 300
 
 
 class _Package(NamedTuple):
+    """An npm package, pinned by version and checksum."""
+
     name: str
     version: str
     sha512: str
     files: dict[str, str]
-    """By the name that we serve it under, a file's path in the package."""
+    """Maps the name under which a file is served to the file's path in the package."""
 
 
 _PACKAGES = [
@@ -54,21 +56,23 @@ _PACKAGES = [
     ),
 ]
 FILES = [name for package in _PACKAGES for name in package.files]
-"""In the order in which a page loads them."""
+"""The names of the served files, in the order in which a page must load them."""
 EDITION = hashlib.sha256(repr(_PACKAGES).encode()).hexdigest()[:12]
-"""Changes with the pins, so that neither our cache nor a browser's goes stale."""
+"""A digest of the pinned packages. It is part of the folder's name and of each URL, so that no cache goes stale."""
 
 
 def folder() -> Path:
-    """Where the files are. It appears whole or not at all."""
+    """Return the cache folder for GraphiQL's files. The folder exists only once all the files are in it."""
     return cache_dir() / f"graphiql-{EDITION}"
 
 
 def install() -> None:
-    """Fetch the files unless they are there. Raises `SetupError`."""
-    if (target := folder()).exists():
+    """Fetch GraphiQL's files unless they are in the cache. Raise `SetupError` if that fails."""
+    target = folder()
+    if target.exists():
         return
-    if (npm := shutil.which("npm")) is None:
+    npm = shutil.which("npm")
+    if npm is None:
         raise SetupError("GraphiQL's files are fetched with npm, which is not on PATH")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -80,7 +84,7 @@ def install() -> None:
 
 
 def install_in_background() -> None:
-    """Start to fetch the files, if they are missing and there is an npm. A process tries once."""
+    """Start fetching GraphiQL's files in a thread, if they are missing and npm is on PATH. A process tries once."""
     if not folder().exists() and shutil.which("npm"):
         _start_once()
 
@@ -97,16 +101,18 @@ def _start_once() -> None:
 
 
 def _fetch(npm: str, target: Path) -> None:
+    """Download and unpack the packages in a staging folder, and then rename the result to `target`."""
     staging = target.with_name(f"{target.name}.partial")
     shutil.rmtree(staging, ignore_errors=True)
     (staging / "files").mkdir(parents=True)
     try:
         # `pack` only downloads: no dependency is resolved, and nothing from a package is run.
-        command = [npm, "pack", "--ignore-scripts", "--loglevel=error", *(f"{p.name}@{p.version}" for p in _PACKAGES)]
+        command = [npm, "pack", "--ignore-scripts", "--loglevel=error"]
+        command += [f"{package.name}@{package.version}" for package in _PACKAGES]
         done = subprocess.run(command, cwd=staging, stdin=subprocess.DEVNULL, capture_output=True, timeout=_NPM_SECONDS)
         if done.returncode:
-            said = " ".join(done.stderr.decode(errors="replace").split())[:300]
-            raise OSError(f"npm ended with status {done.returncode}: {said}")
+            output = " ".join(done.stderr.decode(errors="replace").split())[:300]
+            raise OSError(f"npm ended with status {done.returncode}: {output}")
         for package in _PACKAGES:
             _unpack(package, staging / f"{package.name}-{package.version}.tgz", staging / "files")
         (staging / "files").rename(target)
@@ -115,6 +121,7 @@ def _fetch(npm: str, target: Path) -> None:
 
 
 def _unpack(package: _Package, archive: Path, into: Path) -> None:
+    """Check an archive against the package's pinned checksum, and extract the files that are served."""
     if hashlib.sha512(archive.read_bytes()).digest() != base64.b64decode(package.sha512):
         raise OSError(f"{archive.name} does not have the pinned checksum")
     with tarfile.open(archive) as tar:

@@ -1,4 +1,4 @@
-"""JSON Web Tokens, signed with a secret or with a key that their issuer publishes."""
+"""Verifies JSON Web Tokens that are signed with a shared secret, or with a key that their issuer publishes."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ _LEEWAY_SECONDS = 30
 
 
 class Jwts:
-    """Checks a token's signature, issuer, audience and expiry."""
+    """A verifier that checks a JWT's signature, issuer, audience and expiry."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -40,7 +40,10 @@ class Jwts:
         self._fetching = asyncio.Lock()
 
     async def identify(self, token: str) -> tuple[Principal, float]:
-        """Whose token this is, and when it expires. Raises `jwt.PyJWTError`, or `Unavailable`."""
+        """Return a token's principal, and the Unix time at which the token expires.
+
+        Raise `jwt.PyJWTError` if the token is not valid, and `Unavailable` if the issuer's keys cannot be fetched.
+        """
         key: Any = self._secret or await self._key(jwt.get_unverified_header(token).get("kid"))
         claims = jwt.decode(
             token,
@@ -51,20 +54,20 @@ class Jwts:
             options={"require": ["exp", "sub"]},
             leeway=_LEEWAY_SECONDS,  # For a token from a clock that is ahead of ours. Expiry gets none.
         )
-        if (expires_at := float(claims["exp"])) <= time.time():
+        expires_at = float(claims["exp"])
+        if expires_at <= time.time():
             raise jwt.ExpiredSignatureError("Signature has expired")
-        tenant = claims.get(name) if (name := self._settings.jwt_tenant_claim) else claims.get("tenant", "default")
+        tenant_claim = self._settings.jwt_tenant_claim
+        tenant = claims.get(tenant_claim) if tenant_claim else claims.get("tenant", "default")
         if type(tenant) not in (str, int):
-            raise jwt.InvalidTokenError(f"Its claim {name or 'tenant'} must name a tenant")
-        listed = (claims.get(name) or [] for name in ("scope", "scp", "permissions"))
-        scopes = [each.split() if isinstance(each, str) else each for each in listed if isinstance(each, str | list)]
-        return Principal(
-            claims["sub"], str(tenant), {s for each in scopes for s in each if isinstance(s, str)}
-        ), expires_at
+            raise jwt.InvalidTokenError(f"Its claim {tenant_claim or 'tenant'} must name a tenant")
+        return Principal(claims["sub"], str(tenant), _scopes_in(claims)), expires_at
 
     async def _key(self, id: str | None) -> jwt.PyJWK:
-        wanted = id not in self._keys or time.monotonic() - self._fetched_at > KEYS_KEPT_SECONDS
-        if wanted and not (id in self._keys and self._fetching.locked()):
+        """Return the issuer's key with this id. The keys are fetched again if the id is unknown or the keys are old."""
+        keys_are_old = time.monotonic() - self._fetched_at > KEYS_KEPT_SECONDS
+        # A token whose key is known does not wait for a fetch that another request has started.
+        if id not in self._keys or (keys_are_old and not self._fetching.locked()):
             async with self._fetching:
                 if time.monotonic() - self._asked_at > FETCH_PAUSE_SECONDS:
                     await self._fetch()
@@ -75,6 +78,7 @@ class Jwts:
         return self._keys[id]
 
     async def _fetch(self) -> None:
+        """Fetch the issuer's public signing keys. If that fails, keep the previous keys."""
         client = jwt.PyJWKClient(self._settings.jwks_url or "", cache_jwk_set=False, timeout=5)
         try:
             published = (await asyncio.to_thread(client.get_jwk_set)).keys
@@ -82,6 +86,20 @@ class Jwts:
             logger.warning("The keys at --jwks-url cannot be fetched, so those from before are kept: %s", error)
         else:
             usable = [key for key in published if key.public_key_use in (None, "sig") and key.key_type != "oct"]
-            self._keys = {key.key_id: key for key in usable} | ({None: usable[0]} if len(usable) == 1 else {})
+            self._keys = {key.key_id: key for key in usable}
+            if len(usable) == 1:  # A token need not name the issuer's only key.
+                self._keys[None] = usable[0]
             self._fetched_at = time.monotonic()
         self._asked_at = time.monotonic()
+
+
+def _scopes_in(claims: dict[str, Any]) -> set[str]:
+    """Return a token's scopes. Issuers put them in one of three claims, as a list or as text with spaces."""
+    scopes: set[str] = set()
+    for name in ("scope", "scp", "permissions"):
+        claim = claims.get(name)
+        if isinstance(claim, str):
+            scopes.update(claim.split())
+        elif isinstance(claim, list):
+            scopes.update(scope for scope in claim if isinstance(scope, str))
+    return scopes

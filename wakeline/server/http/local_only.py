@@ -1,4 +1,4 @@
-"""Keeping web pages away from a server that has no authentication."""
+"""Keeps other machines and other sites' pages away from a server that has no authentication."""
 
 import ipaddress
 from collections.abc import Collection
@@ -11,7 +11,7 @@ from starlette.websockets import WebSocketClose
 
 
 def is_loopback(host: str | None) -> bool:
-    """Whether a host name or address means this machine alone."""
+    """Return whether a host name or IP address can only mean this machine."""
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:
@@ -26,7 +26,7 @@ def _names_loopback(url: str) -> bool:
 
 
 def _is_remote(client: tuple[str, int] | None) -> bool:
-    """A client without an address is in this process or on a Unix socket."""
+    """Return whether a client is on another machine. A client with no IP is in this process or on a Unix socket."""
     try:
         address = ipaddress.ip_address(client[0] if client else "")
     except ValueError:
@@ -35,22 +35,26 @@ def _is_remote(client: tuple[str, int] | None) -> bool:
 
 
 class LocalOnly:
-    """Answers 403 unless the client and `Host` are loopback, and any `Origin` is loopback or among `origins`.
+    """ASGI middleware that refuses any request that is not local, which stops cross-site requests and DNS rebinding.
 
-    That stops cross-site requests and DNS rebinding.
+    The client's address and the `Host` header must be loopback. Any `Origin` must be loopback or among `origins`.
     """
 
     def __init__(self, app: ASGIApp, origins: Collection[str] = ()) -> None:
-        self._app, self._origins = app, origins
+        self._app = app
+        self._origins = origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
-        if scope["type"] != "lifespan":
-            headers = Headers(scope=scope)
-            origins = [origin for origin in headers.getlist("origin") if origin not in self._origins]
-            if _is_remote(scope.get("client")) or not all(
-                map(_names_loopback, [f"//{headers.get('host', '')}", *origins])
-            ):
-                refusal = "This server has no authentication, so it only answers this machine, and pages on localhost."
-                app = PlainTextResponse(refusal, 403) if scope["type"] == "http" else WebSocketClose(1008)
-        await app(scope, receive, send)
+        if scope["type"] == "lifespan" or self._allows(scope):
+            await self._app(scope, receive, send)
+        elif scope["type"] == "http":
+            refusal = "This server has no authentication, so it only answers this machine, and pages on localhost."
+            await PlainTextResponse(refusal, 403)(scope, receive, send)
+        else:
+            await WebSocketClose(1008)(scope, receive, send)
+
+    def _allows(self, scope: Scope) -> bool:
+        headers = Headers(scope=scope)
+        if _is_remote(scope.get("client")) or not _names_loopback(f"//{headers.get('host', '')}"):
+            return False
+        return all(origin in self._origins or _names_loopback(origin) for origin in headers.getlist("origin"))

@@ -1,4 +1,4 @@
-"""The files that a browser asks for: the inspector's, and GraphiQL's. They hold no data, so they need no token."""
+"""Serves the static files of the inspector and of GraphiQL. The files hold no data, so they need no token."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +11,7 @@ from starlette.routing import BaseRoute, Route
 from wakeline.server.http import graphiql_install
 
 _INSPECTOR = Path(__file__).parents[1] / "inspector"
-# Not guessed, since some systems call a script text/plain, and browsers refuse such a module.
+# Media types are not guessed, since some systems call a script text/plain, and browsers refuse such a module.
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
@@ -24,7 +24,8 @@ def _file(path: Path, caching: str = "no-cache") -> Response:
     return FileResponse(path, media_type=_MEDIA_TYPES[path.suffix], headers=_HEADERS | {"Cache-Control": caching})
 
 
-def _named(request: Request, files: Mapping[str, Path]) -> Path:
+def _requested_path(request: Request, files: Mapping[str, Path]) -> Path:
+    """Return the path of the file that a request names. Answer 404 unless the name is among `files` and exists."""
     path = files.get(request.path_params["name"])
     if path is None or not path.is_file():
         raise HTTPException(404)
@@ -32,20 +33,20 @@ def _named(request: Request, files: Mapping[str, Path]) -> Path:
 
 
 def routes() -> list[BaseRoute]:
-    """The inspector at `/`, and the files of both pages. Starts to fetch GraphiQL's if they are missing."""
+    """Return the routes of the inspector and of GraphiQL's files, and start fetching GraphiQL if it is missing."""
     graphiql_install.install_in_background()
-    own = {path.name: path for path in _INSPECTOR.iterdir() if path.suffix in _MEDIA_TYPES}
-    page = own.pop("index.html")
-    fetched = {name: graphiql_install.folder() / name for name in graphiql_install.FILES}
+    inspector_files = {path.name: path for path in _INSPECTOR.iterdir() if path.suffix in _MEDIA_TYPES}
+    page = inspector_files.pop("index.html")
+    graphiql_files = {name: graphiql_install.folder() / name for name in graphiql_install.FILES}
 
     async def index(_: Request) -> Response:
         return _file(page)
 
     async def inspector(request: Request) -> Response:
-        return _file(_named(request, own))
+        return _file(_requested_path(request, inspector_files))
 
     async def graphiql(request: Request) -> Response:
-        return _file(_named(request, fetched), "max-age=31536000, immutable")
+        return _file(_requested_path(request, graphiql_files), "max-age=31536000, immutable")
 
     return [
         Route("/", index),

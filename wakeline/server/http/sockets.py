@@ -1,4 +1,4 @@
-"""Where our graphql-transport-ws differs from Strawberry's."""
+"""Adapts Strawberry's handling of graphql-transport-ws, the protocol for GraphQL over a WebSocket."""
 
 import asyncio
 from contextlib import suppress
@@ -18,19 +18,19 @@ _REASON_BYTES = 123
 
 
 def close_reason(text: str) -> str:
-    """As much of a text as a close frame holds."""
+    """Cut a text to the 123 bytes that a WebSocket's close frame can hold."""
     return text.encode(errors="replace")[:_REASON_BYTES].decode(errors="ignore")
 
 
 class Socket(ASGIWebSocketAdapter):
-    """Strawberry's reasons for closing quote the client, at any length."""
+    """A WebSocket adapter that shortens close reasons, because Strawberry's quote the client's input at any length."""
 
     async def close(self, code: int, reason: str) -> None:
         await super().close(code, close_reason(reason))
 
 
 class SocketHandler(BaseGraphQLTransportWSHandler[Caller, None]):
-    """Pings, checks the shape of each message, and limits the open operations."""
+    """A protocol handler that also sends pings, checks the shape of each message, and limits the open operations."""
 
     async def handle(self) -> None:
         pinging = asyncio.create_task(self._ping())
@@ -40,7 +40,7 @@ class SocketHandler(BaseGraphQLTransportWSHandler[Caller, None]):
             pinging.cancel()
 
     async def _ping(self) -> None:
-        """A browser cannot see the WebSocket's own pings, and some proxies do not count them."""
+        """Send ping messages. A browser cannot see the WebSocket's own ping frames, and some proxies ignore them."""
         with suppress(WebSocketDisconnected, RuntimeError):
             while True:
                 await asyncio.sleep(PING_SECONDS)
@@ -51,17 +51,19 @@ class SocketHandler(BaseGraphQLTransportWSHandler[Caller, None]):
             await super().handle_task_exception(error)
 
     async def handle_message(self, message: Any) -> None:
+        kind = message.get("type")
         payload = message.get("payload")
-        if message.get("type") == "connection_init" and payload is None:
+        if kind == "connection_init" and payload is None:
             message = {**message, "payload": {}}
-        if message.get("type") in ("subscribe", "complete") and not isinstance(message.get("id"), str):
+        if kind in ("subscribe", "complete") and not isinstance(message.get("id"), str):
             return await self.handle_invalid_message("A message's id must be text")
-        if message.get("type") == "subscribe" and not (isinstance(payload, dict) and _is_operation(payload)):
+        if kind == "subscribe" and not (isinstance(payload, dict) and _is_operation(payload)):
             return await self.handle_invalid_message("The payload must have a query, and any variables as an object")
-        if message.get("type") == "subscribe" and self.connection_acknowledged:
+        if kind == "subscribe" and self.connection_acknowledged:
             try:
-                what, fix = "This socket would have {} operations open", "End one, or open another socket"
-                require_within("max_subscriptions", len(self.operations) + 1, what, fix)
+                problem = "This socket would have {} operations open"
+                fix = "End one, or open another socket"
+                require_within("max_subscriptions", len(self.operations) + 1, problem, fix)
             except LimitExceeded as error:
                 refusal = GraphQLError(str(error), extensions={"code": error.code})
                 return await self.send_message({"id": message["id"], "type": "error", "payload": [refusal.formatted]})
@@ -69,7 +71,7 @@ class SocketHandler(BaseGraphQLTransportWSHandler[Caller, None]):
 
     @staticmethod
     def _get_pre_execution_close_reason(error: GraphQLError) -> None:
-        """A bad operation gets an error of its own. Strawberry would close the socket, with all else that is on it."""
+        """Return None, so that a bad operation gets an error message. Strawberry would close the whole socket."""
 
 
 def _is_operation(payload: dict[str, Any]) -> bool:
