@@ -22,7 +22,7 @@ from wakeline.resolvers.thread_mutations import ThreadMutations
 from wakeline.resolvers.thread_queries import ThreadQueries
 from wakeline.resolvers.turn_mutations import TurnMutations
 from wakeline.runtime.declaration import Declaration
-from wakeline.schema.describe import object_type
+from wakeline.schema.decorators import object_type
 from wakeline.schema.descriptions import describe_the_rest
 from wakeline.schema.events import EVENT_TYPES
 from wakeline.schema.generated.scalars import FIELD_SCALARS

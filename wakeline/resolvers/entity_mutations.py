@@ -14,7 +14,7 @@ from wakeline.registry.commit.idempotency import commit_once, id_for
 from wakeline.registry.edit import json_edits
 from wakeline.registry.read.view import View
 from wakeline.schema.commits import Commit, Conflict
-from wakeline.schema.describe import object_type
+from wakeline.schema.decorators import object_type
 from wakeline.schema.lineages import Lineage
 from wakeline.schema.payloads import CommitPayload, LineagePayload, ToolExecutionPayload, errors_of, mutation
 from wakeline.schema.reader import Info, Reader

@@ -22,7 +22,7 @@ from wakeline.registry.read.view import View
 from wakeline.schema import connections
 from wakeline.schema.commits import Branch, Change, Commit
 from wakeline.schema.connections import Connection
-from wakeline.schema.describe import field, object_type
+from wakeline.schema.decorators import field, object_type
 from wakeline.schema.lineages import Lineage, Version
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.scalars import JSON

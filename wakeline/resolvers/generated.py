@@ -24,13 +24,13 @@ from wakeline.runtime.commit_feed import standing_changes
 from wakeline.runtime.declaration import Declaration
 from wakeline.schema import connections
 from wakeline.schema.commits import Commit, Conflict
-from wakeline.schema.describe import description_of, object_type, plain
-from wakeline.schema.generated import searching
+from wakeline.schema.decorators import description_of, object_type, plain
+from wakeline.schema.generated import filters
 from wakeline.schema.generated.app_types import AppTypes
-from wakeline.schema.generated.definitions import Definitions, add, definition_of, plain_field, resolved_field
-from wakeline.schema.generated.models import Choice, Model
+from wakeline.schema.generated.converters import Spot, list_of, optional
+from wakeline.schema.generated.model_converters import Choice, Model
 from wakeline.schema.generated.scalars import FIELD_SCALARS
-from wakeline.schema.generated.shapes import Spot, list_of, optional
+from wakeline.schema.generated.type_builder import Definitions, add, definition_of, plain_field, resolved_field
 from wakeline.schema.held import Held
 from wakeline.schema.lineages import Version
 from wakeline.schema.names import uncapitalised
@@ -83,7 +83,7 @@ class Operations:
 
         self._definitions = Definitions(reserved)
         types = AppTypes(catalog_of(app._types), self._definitions, clashes)
-        self._searching = searching.Searching(self._definitions)
+        self._searching = filters.Searching(self._definitions)
         self.query, self.mutation, self.subscription = map(
             self._extended, (core.query, core.mutation, core.subscription)
         )
@@ -141,7 +141,7 @@ class Operations:
                 raise connections.not_a_cursor(after)
             reader = Reader(info)
             view = await reader.view(branch_id)
-            listing = Listing(view, cls, searching.conditions(family, where), searching.order(family, order_by))
+            listing = Listing(view, cls, filters.conditions(family, where), filters.order(family, order_by))
             rows = await listing.page(size + 1, rank)
             nodes, places = [_live(reader, view, r.node) for r in rows[:size]], [r.rank.text() for r in rows[:size]]
             return connections.of_places(nodes, places, listing.count, earlier=bool(after), later=len(rows) > size)

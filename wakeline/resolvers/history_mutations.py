@@ -10,7 +10,7 @@ from wakeline.registry.branches.branches import discard_branch, merge_branch
 from wakeline.registry.branches.merge_plan import MergeReport
 from wakeline.registry.branches.purge import purge
 from wakeline.schema.commits import Branch, Change, Commit, Conflict
-from wakeline.schema.describe import object_type
+from wakeline.schema.decorators import object_type
 from wakeline.schema.payloads import DeletePayload, ErrorCode, MergePayload, UserError, mutation
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.steps import ToolExecution

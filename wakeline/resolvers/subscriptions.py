@@ -14,7 +14,7 @@ from wakeline.runtime.commit_feed import new_commits, standing_changes
 from wakeline.runtime.scheduler import OUTAGE_SECONDS
 from wakeline.schema.approvals import Approval
 from wakeline.schema.commits import Commit
-from wakeline.schema.describe import object_type, subscription
+from wakeline.schema.decorators import object_type, subscription
 from wakeline.schema.events import ContinuationEvaluated, StepCompleted, ThreadEvent, event_of
 from wakeline.schema.lineages import Lineage
 from wakeline.schema.reader import Info, Reader

@@ -12,7 +12,7 @@ from wakeline.records import log
 from wakeline.records.messages import Message, Role
 from wakeline.records.text import require_text
 from wakeline.records.threads import ThreadState
-from wakeline.schema.describe import object_type
+from wakeline.schema.decorators import object_type
 from wakeline.schema.payloads import DeletePayload, ThreadPayload, mutation
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.scalars import JSON

@@ -10,7 +10,7 @@ from wakeline.runtime.approval_feed import approvals_by_id
 from wakeline.schema import connections
 from wakeline.schema.approvals import Approval
 from wakeline.schema.connections import Connection
-from wakeline.schema.describe import field, object_type
+from wakeline.schema.decorators import field, object_type
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.steps import StepExecution, ToolExecution
 from wakeline.schema.threads import Thread

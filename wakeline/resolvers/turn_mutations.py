@@ -9,7 +9,7 @@ from wakeline.agents.accessors.client_context import from_client
 from wakeline.agents.agent import definition_of
 from wakeline.errors import Invalid, NotFound, errors_under
 from wakeline.schema.approvals import Approval
-from wakeline.schema.describe import enums, object_type
+from wakeline.schema.decorators import enums, object_type
 from wakeline.schema.payloads import TurnPayload, mutation
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.scalars import JSON

@@ -10,7 +10,7 @@ from wakeline.records.approvals import ApprovalStatus, PendingApproval
 from wakeline.records.principal import Principal
 from wakeline.records.threads import Thread
 from wakeline.runtime.hub import POLL_SECONDS, ThreadHub
-from wakeline.runtime.inbox import inbox_of
+from wakeline.runtime.wake_ups import inbox_of
 from wakeline.storage.store import Store
 from wakeline.threads.access import may_decide, waiting_for
 from wakeline.threads.fold.entries import ApprovalEntry, thread_id_of

@@ -12,7 +12,7 @@ from wakeline.registry.read.lookup import LineageStatus, lineage_statuses
 from wakeline.registry.read.policy import seen_commits, unseen_roots
 from wakeline.registry.read.view import View
 from wakeline.runtime.hub import POLL_SECONDS, ThreadHub
-from wakeline.runtime.inbox import Inbox, inbox_of
+from wakeline.runtime.wake_ups import Inbox, inbox_of
 from wakeline.storage.store import Where
 
 _PAGE = 20

@@ -8,7 +8,7 @@ from strawberry import ID, Private
 
 from wakeline.records.approvals import ApprovalStatus
 from wakeline.schema import commits, links, steps
-from wakeline.schema.describe import enums, field, object_type, plain
+from wakeline.schema.decorators import enums, field, object_type, plain
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 from wakeline.threads.access import may_decide

@@ -17,7 +17,7 @@ from wakeline.registry.branches.branches import branch_changes
 from wakeline.registry.commit.net_effect import net_changes
 from wakeline.registry.read.view import View
 from wakeline.schema import lineages, links, steps, turns
-from wakeline.schema.describe import enums, field, object_type, plain
+from wakeline.schema.decorators import enums, field, object_type, plain
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 

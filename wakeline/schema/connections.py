@@ -12,7 +12,7 @@ import strawberry
 from wakeline.errors import Invalid
 from wakeline.limits import limits, require_within
 from wakeline.records.record import OrderedRecord
-from wakeline.schema.describe import field, object_type, plain
+from wakeline.schema.decorators import field, object_type, plain
 from wakeline.storage.store import Query, Store
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from strawberry import ID, Private
 from wakeline.records import log
 from wakeline.schema.approvals import Approval
 from wakeline.schema.commits import Commit
-from wakeline.schema.describe import field, interface, object_type, plain
+from wakeline.schema.decorators import field, interface, object_type, plain
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.steps import StepExecution, ToolExecution

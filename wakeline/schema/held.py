@@ -12,7 +12,7 @@ from wakeline.entities.values.locations import entries
 from wakeline.entities.values.node import Node, Value
 from wakeline.errors import Invalid
 from wakeline.schema import links
-from wakeline.schema.describe import description_of, field, interface
+from wakeline.schema.decorators import description_of, field, interface
 
 
 @dataclass

@@ -22,7 +22,7 @@ from wakeline.registry.read.history import version_at, versions_query
 from wakeline.registry.read.lookup import LineageStatus
 from wakeline.schema import commits, connections, links
 from wakeline.schema.connections import Connection
-from wakeline.schema.describe import enums, field, object_type, plain
+from wakeline.schema.decorators import enums, field, object_type, plain
 from wakeline.schema.held import Entity, Held
 from wakeline.schema.names import data_pointer
 from wakeline.schema.reader import Reader

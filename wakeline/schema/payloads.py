@@ -9,7 +9,7 @@ import strawberry
 
 from wakeline.errors import WakelineError
 from wakeline.schema.commits import Change, Commit, Conflict
-from wakeline.schema.describe import description_of, enums, object_type, plain
+from wakeline.schema.decorators import description_of, enums, object_type, plain
 from wakeline.schema.lineages import Lineage
 from wakeline.schema.steps import ToolExecution
 from wakeline.schema.threads import Thread

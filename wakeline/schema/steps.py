@@ -9,7 +9,7 @@ from strawberry import ID, Private
 from wakeline.records import executions as records
 from wakeline.records.executions import StepKind, ToolStatus
 from wakeline.schema import approvals, commits, lineages, links, threads, turns
-from wakeline.schema.describe import enums, field, object_type, plain
+from wakeline.schema.decorators import enums, field, object_type, plain
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.values import Continuation, Usage

@@ -12,7 +12,7 @@ from wakeline.records import threads as records
 from wakeline.records.messages import MessageStatus, Role
 from wakeline.schema import commits, connections, lineages, links, steps, turns
 from wakeline.schema.connections import Connection
-from wakeline.schema.describe import enums, field, input_type, object_type, plain
+from wakeline.schema.decorators import enums, field, input_type, object_type, plain
 from wakeline.schema.reader import Reader
 from wakeline.schema.values import ThreadConfig, ThreadState, Usage
 from wakeline.threads.fold.entries import TurnEntry

@@ -12,7 +12,7 @@ from wakeline.records.executions import StopReason, TurnStatus
 from wakeline.registry.commit.net_effect import net_changes
 from wakeline.schema import approvals, commits, connections, links, steps, threads
 from wakeline.schema.connections import Connection
-from wakeline.schema.describe import enums, field, object_type
+from wakeline.schema.decorators import enums, field, object_type
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.values import Usage

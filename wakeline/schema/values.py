@@ -7,7 +7,7 @@ from wakeline.entities.classes.catalog import plan_of, stored_name
 from wakeline.entities.values.entity import Entity
 from wakeline.records import executions, messages, threads
 from wakeline.records.executions import StopReason
-from wakeline.schema.describe import description_of, enums, object_type, plain
+from wakeline.schema.decorators import description_of, enums, object_type, plain
 from wakeline.schema.scalars import JSON, SafeInt
 from wakeline.tools.define import tool as tools
 

@@ -17,11 +17,11 @@ from wakeline.entities.classes.markers import marks
 from wakeline.entities.values.entity import BigInt, Entity, Ref
 from wakeline.errors import DefinitionError
 from wakeline.schema import held
-from wakeline.schema.generated import shapes
-from wakeline.schema.generated.definitions import Definitions, add, add_placeholder, definition_of, plain_field
-from wakeline.schema.generated.members import Member
-from wakeline.schema.generated.models import AnyModel, Choice, Model, described, positions
-from wakeline.schema.generated.shapes import ANYTHING, EQUALITY, LEAVES, Leaf, Nullable, Shape
+from wakeline.schema.generated import converters
+from wakeline.schema.generated.converters import ANYTHING, EQUALITY, LEAVES, Leaf, Nullable, Shape
+from wakeline.schema.generated.model_converters import AnyModel, Choice, Model, described, positions
+from wakeline.schema.generated.model_fields import Member
+from wakeline.schema.generated.type_builder import Definitions, add, add_placeholder, definition_of, plain_field
 from wakeline.schema.names import capitalised, field_name, spellable
 
 _DEEPEST = 8
@@ -127,17 +127,17 @@ class AppTypes:
             root = cls.model_fields["root"].rebuild_annotation()
             if any(_reshapes(each) for each in self._classes if cls in each.__mro__):
                 return Nullable(ANYTHING)
-            return shapes.Rooted(self._shape(root, name, big or marks(root, BigInt), depth))
+            return converters.Rooted(self._shape(root, name, big or marks(root, BigInt), depth))
         if _is_model(cls):
             return self.family(cls)
         if leaf := next((LEAVES[base] for base in cls.__mro__ if base in LEAVES), None):
-            return shapes.BIG_INT if big and leaf is LEAVES[int] else leaf
+            return converters.BIG_INT if big and leaf is LEAVES[int] else leaf
         if issubclass(cls, Mapping):
             value = self._shape(arguments[1], name, big, depth) if len(arguments) == 2 else ANYTHING
             entry = {"key": (LEAVES[str], "The key, as text."), "value": (value, "The value.")}
             if not value.holds_models:
                 return ANYTHING
-            return shapes.Entries(positions(self._definitions, f"{name}Entry", "One entry of a dict.", entry))
+            return converters.Entries(positions(self._definitions, f"{name}Entry", "One entry of a dict.", entry))
         if cls is tuple and Ellipsis not in arguments and any(each != arguments[0] for each in arguments):
             items = {
                 f"item{at}": (self._shape(each, f"{name}Item{at}", big, depth), f"The item at position {at}.")
@@ -145,7 +145,7 @@ class AppTypes:
             }
             return positions(self._definitions, name, "A tuple.", items)
         if issubclass(cls, Iterable) and (arguments or cls in (list, tuple, set, frozenset)):
-            return shapes.Items(self._shape(arguments[0] if arguments else Any, name, big, depth))
+            return converters.Items(self._shape(arguments[0] if arguments else Any, name, big, depth))
         return _foreign(cls)
 
     def _union(self, options: Sequence[Any], name: str) -> Shape:
@@ -163,7 +163,7 @@ class AppTypes:
         named = alternatives(*(target for option in options for target in get_args(option) or [Entity]))
         targets = tuple(cls if cls in self._names and issubclass(cls, Entity) else Entity for cls in named)
         one = len(targets) == 1 and targets[0] is not Entity
-        return shapes.Link(self.family(targets[0]).output if one else held.Entity, targets)
+        return converters.Link(self.family(targets[0]).output if one else held.Entity, targets)
 
     def _enum(self, cls: type[Enum]) -> Leaf:
         if issubclass(cls, Flag):  # Its members combine.
@@ -205,7 +205,7 @@ def _foreign(cls: type) -> Leaf:
         schema = TypeAdapter(cls).json_schema(mode="serialization")
         if schema.get("type") == "string":
             known = {"date-time": LEAVES[datetime], "date": LEAVES[date]}
-            return known.get(schema.get("format", ""), shapes.OPAQUE_TEXT)
+            return known.get(schema.get("format", ""), converters.OPAQUE_TEXT)
     return ANYTHING
 
 

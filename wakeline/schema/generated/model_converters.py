@@ -12,10 +12,10 @@ from wakeline.entities.json_input.partial import Given
 from wakeline.entities.values.entity import BigInt, Entity
 from wakeline.entities.values.node import Node, Value
 from wakeline.schema import held
-from wakeline.schema.describe import description_of
-from wakeline.schema.generated.definitions import Definitions, add, definition_of, plain_field, resolved_field
-from wakeline.schema.generated.members import Member, members_of
-from wakeline.schema.generated.shapes import BIG_INT, LEAVES, Parts, Positions, Shape, Spot, optional, read, show
+from wakeline.schema.decorators import description_of
+from wakeline.schema.generated.converters import BIG_INT, LEAVES, Parts, Positions, Shape, Spot, optional, read, show
+from wakeline.schema.generated.model_fields import Member, members_of
+from wakeline.schema.generated.type_builder import Definitions, add, definition_of, plain_field, resolved_field
 from wakeline.schema.held import Held
 from wakeline.schema.lineages import Version
 from wakeline.schema.names import field_name, uncapitalised

@@ -6,9 +6,7 @@ from typing import Any
 
 from wakeline.entities.classes.catalog import is_named
 from wakeline.registry.read.pages import Order
-from wakeline.schema.generated.definitions import Definitions, add, plain_field
-from wakeline.schema.generated.models import Choice, Model
-from wakeline.schema.generated.shapes import (
+from wakeline.schema.generated.converters import (
     LINEAGE_ID,
     OPAQUE_TEXT,
     Items,
@@ -21,6 +19,8 @@ from wakeline.schema.generated.shapes import (
     optional,
     read,
 )
+from wakeline.schema.generated.model_converters import Choice, Model
+from wakeline.schema.generated.type_builder import Definitions, add, plain_field
 from wakeline.schema.names import field_name
 
 _OPERATORS = {
