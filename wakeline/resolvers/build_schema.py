@@ -13,17 +13,17 @@ from strawberry.types.graphql import OperationType
 from wakeline.errors import Invalid, WakelineError, masked
 from wakeline.resolvers.entity_mutations import EntityMutations
 from wakeline.resolvers.entity_queries import EntityQueries
-from wakeline.resolvers.generated import Operations
+from wakeline.resolvers.generated import RootTypes
 from wakeline.resolvers.history_mutations import HistoryMutations
 from wakeline.resolvers.limits.admission import Admission
-from wakeline.resolvers.limits.answer_size import Counting
+from wakeline.resolvers.limits.answer_size import CountingExecutor
 from wakeline.resolvers.subscriptions import Subscription
 from wakeline.resolvers.thread_mutations import ThreadMutations
 from wakeline.resolvers.thread_queries import ThreadQueries
 from wakeline.resolvers.turn_mutations import TurnMutations
 from wakeline.runtime.declaration import Declaration
 from wakeline.schema.decorators import object_type
-from wakeline.schema.descriptions import describe_the_rest
+from wakeline.schema.descriptions import add_descriptions
 from wakeline.schema.events import EVENT_TYPES
 from wakeline.schema.generated.scalars import FIELD_SCALARS
 from wakeline.schema.scalars import SCALARS
@@ -78,7 +78,7 @@ def _core() -> strawberry.Schema:
 
 def build_schema(app: Declaration) -> strawberry.Schema:
     """The schema of an app. Raises `DefinitionError` for names that clash."""
-    own = Operations(app, _core())
+    own = RootTypes(app, _core())
     config = StrawberryConfig(scalar_map=SCALARS | FIELD_SCALARS)
     schema = _Schema(
         own.query,
@@ -87,7 +87,7 @@ def build_schema(app: Declaration) -> strawberry.Schema:
         types=[*EVENT_TYPES.values(), *own.types],
         config=config,
         extensions=[Admission()],
-        execution_context_class=Counting,
+        execution_context_class=CountingExecutor,
     )
-    describe_the_rest(schema)
+    add_descriptions(schema)
     return schema

@@ -41,7 +41,7 @@ async def _roots(reader: Reader, view: View, heads: Sequence[Head]) -> list[Line
     lineage_statuses = (
         LineageStatus(h.lineage_id, h.type, h.lineage_id, h.key, trees.get(h.lineage_id)) for h in heads
     )
-    return [Lineage.of(reader, view.branch_id, standing) for standing in lineage_statuses]
+    return [Lineage.of(reader, view.branch_id, status) for status in lineage_statuses]
 
 
 async def _version(reader: Reader, ecs_id: str) -> Version | None:

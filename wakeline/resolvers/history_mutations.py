@@ -56,7 +56,7 @@ class HistoryMutations:
         reader = _reader(info, "entities:write")
         with errors_under("turnId"):
             turn = await Turn.require(reader, turn_id)
-            await reader.own_thread_log(turn.thread_log.thread.id)
+            await reader.steerable_thread_log(turn.thread_log.thread.id)
         report = await revert_turn(reader.main, turn.thread_log, turn.entry, on_conflict, dry_run)
         return await _payload(info, report)
 

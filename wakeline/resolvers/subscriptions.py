@@ -10,7 +10,7 @@ from wakeline.errors import NotFound
 from wakeline.records import log
 from wakeline.resolvers.entity_queries import type_names
 from wakeline.runtime.approval_feed import approval_changes
-from wakeline.runtime.commit_feed import new_commits, standing_changes
+from wakeline.runtime.commit_feed import lineage_changes, new_commits
 from wakeline.runtime.scheduler import OUTAGE_SECONDS
 from wakeline.schema.approvals import Approval
 from wakeline.schema.commits import Commit
@@ -72,9 +72,9 @@ class Subscription:
             raise NotFound(f"There is no lineage {id[:100]!r}")
 
         async def lineages() -> AsyncGenerator[Lineage, None]:
-            async with aclosing(standing_changes(reader.runtime.hub, view, lineage_id)) as lineage_statuses:
-                async for standing in lineage_statuses:
-                    yield Lineage.of(Reader(info), view.branch_id, standing)
+            async with aclosing(lineage_changes(reader.runtime.hub, view, lineage_id)) as lineage_statuses:
+                async for status in lineage_statuses:
+                    yield Lineage.of(Reader(info), view.branch_id, status)
 
         return lineages()
 

@@ -36,7 +36,7 @@ async def _open(info: Info, thread_id: str, *, configuring: bool = False) -> tup
     if configuring:
         reader.principal.require("threads:configure")
     with errors_under("threadId"):
-        return reader, await reader.own_thread_log(thread_id)
+        return reader, await reader.steerable_thread_log(thread_id)
 
 
 async def _updated(reader: Reader, thread_log: ThreadLog, *records: log.LogRecord) -> ThreadPayload:

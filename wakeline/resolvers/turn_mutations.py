@@ -53,7 +53,7 @@ class TurnMutations:
         if when_busy is BusyPolicy.ROLLBACK:
             reader.principal.require("entities:write")
         with errors_under("threadId"):
-            thread_log = await reader.own_thread_log(thread_id)
+            thread_log = await reader.steerable_thread_log(thread_id)
             accepted = definition_of(runtime.app._agent(thread_log.thread.agent)).client_context
             if idempotency_key not in thread_log.projection.turns_by_key:
                 (await reader.view(thread_log.thread.branch_id)).require_open()
@@ -70,7 +70,7 @@ class TurnMutations:
         """Stops a turn, keeping what it has said and committed so far. A finished turn stays as it is."""
         with errors_under("turnId"):
             turn = await Turn.require(Reader(info), turn_id)
-            await turn.reader.own_thread_log(turn.thread_log.thread.id)
+            await turn.reader.steerable_thread_log(turn.thread_log.thread.id)
         await cancel_turn(turn.thread_log, turn.entry)
         turn.reader.runtime.scheduler.wake(turn.thread_log)
         with suppress(TimeoutError):  # Its server may be gone. Then the next holder ends it.

@@ -10,7 +10,7 @@ from wakeline.records.approvals import ApprovalStatus, PendingApproval
 from wakeline.records.principal import Principal
 from wakeline.records.threads import Thread
 from wakeline.runtime.hub import POLL_SECONDS, ThreadHub
-from wakeline.runtime.wake_ups import inbox_of
+from wakeline.runtime.wake_ups import wake_ups_for
 from wakeline.storage.store import Store
 from wakeline.threads.access import may_decide, waiting_for
 from wakeline.threads.fold.entries import ApprovalEntry, thread_id_of
@@ -39,11 +39,11 @@ async def approval_changes(hub: ThreadHub, store: Store, principal: Principal) -
     """Those that wait for a caller now, then each that is requested, decided or deleted with its thread."""
     pending: dict[str, tuple[Thread, ApprovalEntry]] = {}  # Without their journals, which the hub may let go.
     decided: deque[str] = deque(maxlen=1_000)  # A request and its decision may be noticed together.
-    with inbox_of(hub, PendingApproval, principal.tenant) as inbox:
+    with wake_ups_for(hub, PendingApproval, principal.tenant) as wake_ups:
         while True:
-            ids = inbox.take()
-            if inbox.gap or not ids:
-                inbox.gap = False
+            ids = wake_ups.take()
+            if wake_ups.gap or not ids:
+                wake_ups.gap = False
                 listed = [each.id for each in await store.find(PendingApproval, waiting_for(principal))]
                 ids += [*(pending.keys() - listed), *(id for id in listed if id not in pending)]
             for start in range(0, len(ids), _PAGE):
@@ -63,4 +63,4 @@ async def approval_changes(hub: ThreadHub, store: Store, principal: Principal) -
                         yield thread_log, entry
             with suppress(TimeoutError):
                 async with asyncio.timeout(5 * POLL_SECONDS):
-                    await inbox.ready.wait()
+                    await wake_ups.ready.wait()

@@ -12,14 +12,14 @@ from wakeline.registry.read.lookup import LineageStatus, lineage_statuses
 from wakeline.registry.read.policy import seen_commits, unseen_roots
 from wakeline.registry.read.view import View
 from wakeline.runtime.hub import POLL_SECONDS, ThreadHub
-from wakeline.runtime.wake_ups import Inbox, inbox_of
+from wakeline.runtime.wake_ups import WakeUpQueue, wake_ups_for
 from wakeline.storage.store import Where
 
 _PAGE = 20
 
 
-async def _take(inbox: Inbox, view: View) -> list[Commit]:
-    ids = inbox.take()
+async def _take(wake_ups: WakeUpQueue, view: View) -> list[Commit]:
+    ids = wake_ups.take()
     found = await view.commits(ids) if ids else {}
     return [found[id] for id in ids if id in found]
 
@@ -49,34 +49,34 @@ async def new_commits(
     The latest is read once the inbox is open, so whoever has it can read every commit that will not follow. A replay
     from a position could not promise that: a transaction gets its `order` before it becomes visible.
     """
-    with inbox_of(hub, Commit, view.tenant) as inbox:
+    with wake_ups_for(hub, Commit, view.tenant) as wake_ups:
         if latest := await _latest(view, types) if include_latest else None:
             yield latest
         while True:
-            await inbox.ready.wait()
-            if inbox.gap:
+            await wake_ups.ready.wait()
+            if wake_ups.gap:
                 raise Unavailable("This subscription has missed commits. Read them with `commits`, and subscribe again")
-            for commit in await _take(inbox, view):
+            for commit in await _take(wake_ups, view):
                 sent = latest is not None and commit.id == latest.id
                 if not sent and commit.branch_id == view.branch_id and await _changes_one_of(types, view, commit):
                     yield commit
 
 
-async def standing_changes(hub: ThreadHub, view: View, lineage_id: str) -> AsyncGenerator[LineageStatus, None]:
+async def lineage_changes(hub: ThreadHub, view: View, lineage_id: str) -> AsyncGenerator[LineageStatus, None]:
     """A lineage as it stands, then again after each change, until it is purged."""
-    with inbox_of(hub, Commit, view.tenant) as inbox:
+    with wake_ups_for(hub, Commit, view.tenant) as wake_ups:
         last: tuple[str | None] | None = None
-        while standing := (await lineage_statuses(view, {lineage_id: None})).get(lineage_id):
-            if last != (version := (standing.node.ecs_id if standing.node else None,)):
+        while status := (await lineage_statuses(view, {lineage_id: None})).get(lineage_id):
+            if last != (version := (status.node.ecs_id if status.node else None,)):
                 last = version
-                yield standing
+                yield status
             with suppress(TimeoutError):
                 async with asyncio.timeout(5 * POLL_SECONDS):
-                    while not await _concerns(inbox, view, standing):
-                        await inbox.ready.wait()
+                    while not await _concerns(wake_ups, view, status):
+                        await wake_ups.ready.wait()
 
 
-async def _concerns(inbox: Inbox, view: View, standing: LineageStatus) -> bool:
-    missed, inbox.gap = inbox.gap, False
-    commits = await _take(inbox, view)
-    return missed or any(standing.root_id in commit.lineage_ids or standing.node is None for commit in commits)
+async def _concerns(wake_ups: WakeUpQueue, view: View, status: LineageStatus) -> bool:
+    missed, wake_ups.gap = wake_ups.gap, False
+    commits = await _take(wake_ups, view)
+    return missed or any(status.root_id in commit.lineage_ids or status.node is None for commit in commits)

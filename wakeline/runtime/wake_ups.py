@@ -13,7 +13,7 @@ from wakeline.storage.store import OUTAGE_TIMEOUT, Address
 MOST_BEHIND = 10_000
 
 
-class Inbox:
+class WakeUpQueue:
     """The ids of a tenant's records of one kind, as they are written."""
 
     def __init__(self, kind: type[Record], tenant: str) -> None:
@@ -39,12 +39,12 @@ class Inbox:
 
 
 @contextmanager
-def inbox_of(hub: ThreadHub, kind: type[Record], tenant: str) -> Iterator[Inbox]:
+def wake_ups_for(hub: ThreadHub, kind: type[Record], tenant: str) -> Iterator[WakeUpQueue]:
     """An inbox that fills for as long as the block lasts."""
-    inbox = Inbox(kind, tenant)
+    wake_ups = WakeUpQueue(kind, tenant)
     OUTAGE_TIMEOUT.set(OUTAGE_SECONDS)  # For the subscriber's task, which goes on after an outage.
-    hub.listeners.add(inbox.put)
+    hub.listeners.add(wake_ups.put)
     try:
-        yield inbox
+        yield wake_ups
     finally:
-        hub.listeners.discard(inbox.put)
+        hub.listeners.discard(wake_ups.put)

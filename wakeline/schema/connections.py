@@ -55,7 +55,7 @@ class Connection(Generic[T]):
         return await self.count()
 
 
-def of_places(
+def of_nodes(
     nodes: list[T], places: list[str], count: Callable[[], Awaitable[int]], *, earlier: bool, later: bool
 ) -> Connection[T]:
     """A page of nodes, each with the text that its cursor is to hold."""
@@ -82,7 +82,7 @@ def not_a_cursor(cursor: str) -> Invalid:
     return Invalid(f"{cursor[:100]!r} is not a cursor of this list. Take one from its pageInfo or edges")
 
 
-def place_in(cursor: str) -> str:
+def cursor_text(cursor: str) -> str:
     """The text in a cursor."""
     with suppress(ValueError):
         if _BASE64.fullmatch(cursor):  # The decoder would pass over other characters, and from Python 3.15 warn.
@@ -94,7 +94,7 @@ def position(cursor: str | None) -> tuple[int, str] | None:
     """The order and id in the cursor of a stored record."""
     if cursor is None:
         return None
-    if (match := _POSITION.fullmatch(place_in(cursor))) and int(match[1]) < 2**63:
+    if (match := _POSITION.fullmatch(cursor_text(cursor))) and int(match[1]) < 2**63:
         return int(match[1]), match[2]
     raise not_a_cursor(cursor)
 
@@ -109,7 +109,7 @@ async def of_records(
     """A page from up to `first` + 1 records. `make` gives a node for each, or None to leave it out."""
     kept = [(node, f"{r.order} {r.id}") for r, node in zip(records, await make(records[:first]), strict=False) if node]
     nodes, places = [node for node, _ in kept], [place for _, place in kept]
-    return of_places(nodes, places, count, earlier=after is not None, later=len(records) > first)
+    return of_nodes(nodes, places, count, earlier=after is not None, later=len(records) > first)
 
 
 async def of_query(
@@ -137,7 +137,7 @@ def of_list(
     """A page of a list, from its start or its end. With neither `first` nor `last`, as many as a page can hold."""
 
     def index(cursor: str) -> int:
-        place = place_in(cursor)
+        place = cursor_text(cursor)
         found = next((at for at in reversed(range(len(items))) if id_of(items[at]) == place), None)
         if found is None:
             raise not_a_cursor(cursor)
@@ -152,7 +152,7 @@ def of_list(
     if last is not None:
         start = max(start, end - page_size(last, "last"))
     page = items[start:end]
-    return of_places([*map(make, page)], [*map(id_of, page)], count, earlier=start > 0, later=end < len(items))
+    return of_nodes([*map(make, page)], [*map(id_of, page)], count, earlier=start > 0, later=end < len(items))
 
 
 def empty() -> Connection[Any]:

@@ -164,7 +164,7 @@ ENUM_VALUES = {
 }
 
 
-def describe_the_rest(schema: strawberry.Schema) -> None:
+def add_descriptions(schema: strawberry.Schema) -> None:
     """Give each argument and enum value that has no description of its own the one from here."""
     for name, concrete in schema.schema_converter.type_map.items():
         kind = concrete.implementation

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import cast
+from functools import cached_property
+from typing import Any, Self, cast
 
-from strawberry import ID, Private
+import strawberry
+from strawberry import ID, Parent, Private
 
 from wakeline.entities.codec.render import Hidden, render, render_at
 from wakeline.entities.merge.diff import diff_trees
 from wakeline.entities.tree import ContainerKind, container_of
-from wakeline.entities.values.locations import NodeLocation
-from wakeline.entities.values.node import Node, Stamp
+from wakeline.entities.values.locations import NodeLocation, entries
+from wakeline.entities.values.node import Node, Stamp, Value
 from wakeline.entities.values.paths import parse_pointer, pointer
 from wakeline.errors import Invalid
 from wakeline.records import versions as records
@@ -22,8 +24,7 @@ from wakeline.registry.read.history import version_at, versions_query
 from wakeline.registry.read.lookup import LineageStatus
 from wakeline.schema import commits, connections, links
 from wakeline.schema.connections import Connection
-from wakeline.schema.decorators import enums, field, object_type, plain
-from wakeline.schema.held import Entity, Held
+from wakeline.schema.decorators import description_of, enums, field, interface, object_type, plain
 from wakeline.schema.names import data_pointer
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
@@ -44,12 +45,10 @@ class Lineage:
     type: str = plain("The name of its entity type.")
 
     @classmethod
-    def of(cls, reader: Reader, branch_id: str, standing: LineageStatus) -> Lineage:
+    def of(cls, reader: Reader, branch_id: str, status: LineageStatus) -> Lineage:
         """A lineage that has been looked up."""
-        id, root_id = ID(standing.lineage_id), standing.root_id
-        return cls(
-            reader=reader, branch_id=branch_id, root_hint=root_id, known=standing, lineage_id=id, type=standing.type
-        )
+        id, root_id = ID(status.lineage_id), status.root_id
+        return cls(reader=reader, branch_id=branch_id, root_hint=root_id, known=status, lineage_id=id, type=status.type)
 
     @classmethod
     def named(cls, reader: Reader, branch_id: str, lineage_id: str, type: str, root_id: str) -> Lineage:
@@ -59,10 +58,10 @@ class Lineage:
     @classmethod
     async def load(cls, reader: Reader, branch_id: str, lineage_id: str) -> Lineage | None:
         """The lineage with an id, if there is one."""
-        standing = await reader.lineage_statuses.load((branch_id, lineage_id, None))
-        return cls.of(reader, branch_id, standing) if standing else None
+        status = await reader.lineage_statuses.load((branch_id, lineage_id, None))
+        return cls.of(reader, branch_id, status) if status else None
 
-    async def _standing(self) -> LineageStatus | None:
+    async def _status(self) -> LineageStatus | None:
         return self.known or await self.reader.lineage_statuses.load((self.branch_id, self.lineage_id, self.root_hint))
 
     @field
@@ -73,27 +72,27 @@ class Lineage:
     @field
     async def key(self) -> str | None:
         """The business key of a root whose type has one."""
-        standing = await self._standing()
-        return standing.key if standing else None
+        status = await self._status()
+        return status.key if status else None
 
     @field
     async def head(self) -> Version | None:
         """The current version. Null once deleted."""
-        standing = await self._standing()
-        return Version.at_head(self.reader, self.branch_id, standing.node) if standing and standing.node else None
+        status = await self._status()
+        return Version.at_head(self.reader, self.branch_id, status.node) if status and status.node else None
 
     @field
     async def root(self) -> Lineage:
         """The root that holds it, or last held it; itself for a root."""
-        standing = await self._standing()
-        if standing is None or standing.root_id == self.lineage_id:
+        status = await self._status()
+        if status is None or status.root_id == self.lineage_id:
             return self
-        return await Lineage.load(self.reader, self.branch_id, standing.root_id) or self
+        return await Lineage.load(self.reader, self.branch_id, status.root_id) or self
 
     @field
     async def versions(self, first: int = 50, after: str | None = None) -> Connection[Version]:
         """Newest first."""
-        if (standing := await self._standing()) is None:
+        if (status := await self._status()) is None:
             return connections.empty()
 
         async def make(found: Sequence[records.Version]) -> list[Version | None]:
@@ -101,7 +100,7 @@ class Lineage:
             return [Version.of(self.reader, self.branch_id, node) if node else None for node in nodes]
 
         view = await self.reader.view(await self.reader.readable_branch(self.branch_id))
-        query = await versions_query(view, self.lineage_id, standing.root_id)
+        query = await versions_query(view, self.lineage_id, status.root_id)
         return await connections.of_query(view.store, records.Version, query, first, after, make)
 
     @field
@@ -109,9 +108,9 @@ class Lineage:
         """The version that was current at a time. Null if it did not exist then."""
         if not _EARLIEST <= time.replace(tzinfo=time.tzinfo or UTC) <= _LATEST:
             raise Invalid("The time must fall in the years 1 to 9999 in UTC")
-        standing = await self._standing()
+        status = await self._status()
         view = await self.reader.view(await self.reader.readable_branch(self.branch_id))
-        node = await version_at(view, self.lineage_id, standing.root_id, time) if standing else None
+        node = await version_at(view, self.lineage_id, status.root_id, time) if status else None
         return Version.of(self.reader, self.branch_id, node) if node else None
 
 
@@ -177,7 +176,7 @@ class Version:
     @field
     def entity(self) -> Entity | None:
         """The same data, typed. Null if it no longer fits its class."""
-        return None if self.node.problem else cast(Entity, Held.entity(self))
+        return None if self.node.problem else cast(Entity, StoredModel.entity(self))
 
     @field
     def problem(self) -> str | None:
@@ -258,3 +257,69 @@ class Blame:
     value: JSON | None = plain("The value there.")
     commit: links.Commit = plain("The commit that last changed it, or anything inside it.")
     source: Source | None = plain("Where it came from, if it arrived through a reference or a clone.")
+
+
+@dataclass
+class StoredModel:
+    """An entity, or a plain model inside one, still in its stored form."""
+
+    version: Version
+    cls: type
+    value: Value
+
+    @classmethod
+    def entity(cls, version: Version) -> Self:
+        """The entity of a version."""
+        return cls(version, version.reader.catalog.named(version.node.type), version.node)
+
+    @cached_property
+    def fields(self) -> dict[Any, Value]:
+        """Its stored fields. Raises `Invalid` if they no longer fit the class."""
+        if self.version.node.problem:
+            raise Invalid(self.version.node.problem)
+        return self.value.data if type(self.value) is Node else dict(entries(self.value))
+
+    @cached_property
+    def dumped(self) -> dict[str, Any]:
+        """Its fields as the class's own serialisers show them."""
+        if self.version.node.problem:
+            raise Invalid(self.version.node.problem)
+        data = render(self.value, self.version.reader.catalog)
+        return data if isinstance(data, dict) else {}
+
+
+def _underscored(resolver: Any) -> Any:
+    return strawberry.field(resolver, name=f"_{resolver.__name__}", description=description_of(resolver))
+
+
+@interface
+class Entity:
+    """An instance of one of the app's entity classes."""
+
+    @_underscored
+    @staticmethod
+    def id(held: Parent[StoredModel]) -> ID:
+        """The key for a client's cache. A lineage's head keeps one value on each branch, and each version that is
+        read as history has another."""
+        version, node = held.version, held.version.node
+        if not version.live:
+            return ID(f"{node.lineage_id}@{node.ecs_id}")
+        return ID(f"{node.lineage_id}/{version.branch_id}" if version.branch_id else node.lineage_id)
+
+    @field
+    @staticmethod
+    def ecs_id(held: Parent[StoredModel]) -> ID:
+        """The id of this version. Pass it as baseVersion."""
+        return ID(held.version.node.ecs_id)
+
+    @field
+    @staticmethod
+    def lineage_id(held: Parent[StoredModel]) -> ID:
+        """The id of the entity through all its versions."""
+        return ID(held.version.node.lineage_id)
+
+    @_underscored
+    @staticmethod
+    def version(held: Parent[StoredModel]) -> Version:
+        """This version, with its commit, its history and who set each value."""
+        return held.version

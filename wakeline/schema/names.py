@@ -9,7 +9,7 @@ from wakeline.entities.values.node import Node, Value, fields_of, tag_of
 from wakeline.entities.values.paths import parse_pointer, pointer
 
 
-def spellable(text: str) -> str:
+def graphql_name(text: str) -> str:
     """A text as a GraphQL name."""
     name = re.sub(r"[^\w]+", "_", text)
     name = re.sub(r"[^\x00-\x7f]", lambda match: f"u{ord(match[0]):04x}", name)
@@ -18,7 +18,7 @@ def spellable(text: str) -> str:
 
 def field_name(name: str) -> str:
     """The GraphQL name of a Python field."""
-    return spellable(to_camel_case(name))
+    return graphql_name(to_camel_case(name))
 
 
 def capitalised(name: str) -> str:

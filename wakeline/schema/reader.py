@@ -91,7 +91,7 @@ class Reader:
             return thread_log
         raise NotFound(f"There is no thread {thread_id[:100]!r}")
 
-    async def own_thread_log(self, thread_id: str) -> ThreadLog:
+    async def steerable_thread_log(self, thread_id: str) -> ThreadLog:
         """The journal of a thread that a client can steer. Raises `NotFound` or `Invalid`."""
         thread_log = await self.thread_log(thread_id)
         if thread_log.thread.parent_call_id:

@@ -166,9 +166,9 @@ class Thread:
         attached, branch_id = dict((await self._open())[0].projection.attachments), self.record.branch_id
         found = await self.reader.lineage_statuses.load_many([(branch_id, id, None) for id in attached.values()])
         return [
-            Attachment(handle=handle, lineage=lineages.Lineage.of(self.reader, branch_id, standing))
-            for handle, standing in zip(attached, found, strict=True)
-            if standing
+            Attachment(handle=handle, lineage=lineages.Lineage.of(self.reader, branch_id, status))
+            for handle, status in zip(attached, found, strict=True)
+            if status
         ]
 
     @field

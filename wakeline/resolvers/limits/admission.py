@@ -28,7 +28,7 @@ class Admission:
         self._allowances: OrderedDict[tuple[str, str], tuple[float, float]] = OrderedDict()
 
     def __call__(self) -> SchemaExtension:
-        return _Admitting(self)
+        return _AdmissionExtension(self)
 
     def keep(self, text: str, document: DocumentNode) -> None:
         """Remember a valid document."""
@@ -52,7 +52,7 @@ class Admission:
             )
 
 
-class _Admitting(SchemaExtension):
+class _AdmissionExtension(SchemaExtension):
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
         self._refusal: LimitExceeded | None = None

@@ -9,7 +9,7 @@ from strawberry.schema.schema import StrawberryGraphQLCoreExecutionContext
 from wakeline.limits import limits, require_within
 
 
-class Counting(StrawberryGraphQLCoreExecutionContext):
+class CountingExecutor(StrawberryGraphQLCoreExecutionContext):
     """Counts an answer's objects and the bytes of its values as it is built. Each event is counted afresh."""
 
     _objects = _bytes = 0

@@ -21,8 +21,7 @@ from wakeline.entities.values.node import Value, fields_of
 from wakeline.entities.values.paths import Segment
 from wakeline.errors import Invalid
 from wakeline.schema.generated import scalars
-from wakeline.schema.held import Held
-from wakeline.schema.lineages import Version
+from wakeline.schema.lineages import StoredModel, Version
 from wakeline.schema.names import field_name
 from wakeline.schema.scalars import JSON, SafeInt
 
@@ -41,18 +40,18 @@ def optional(kind: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Spot:
+class InputPath:
     """A place in an argument. Its paths in the input and in the data differ, and errors arrive with the second."""
 
     in_input: tuple[str, ...]
     in_data: tuple[str, ...]
     seen: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
 
-    def step(self, in_data: Segment | None, *in_input: Segment) -> "Spot":
+    def step(self, in_data: Segment | None, *in_input: Segment) -> "InputPath":
         """A place inside this one."""
         data = self.in_data if in_data is None else (*self.in_data, str(in_data))
         self.seen[data] = (*self.in_input, *map(str, in_input))
-        return Spot(self.seen[data], data, self.seen)
+        return InputPath(self.seen[data], data, self.seen)
 
     def input_path(self, path: Sequence[str]) -> list[str]:
         """Where the value at a path of the data was given, or should have been."""
@@ -67,7 +66,7 @@ class Spot:
         ]
 
 
-class Shape:
+class Converter:
     """One kind of value. Null never reaches `show` or `read`."""
 
     output: Any
@@ -77,33 +76,33 @@ class Shape:
         """Its type in the input of a create or an update."""
         return self.output
 
-    def show(self, value: Value, version: Version) -> Any:
+    def to_graphql(self, value: Value, version: Version) -> Any:
         """A stored value inside a version, as a resolver returns it."""
         return render(value, version.reader.catalog)
 
-    def read(self, given: Any, spot: Spot) -> Any:
+    def from_graphql(self, given: Any, path: InputPath) -> Any:
         """What a client gave, as JSON with a `Given` for each model."""
         return given
 
 
 @dataclass(eq=False)
-class Leaf(Shape):
+class ScalarConverter(Converter):
     """A scalar or an enum."""
 
     name: str
     output: Any
     operators: tuple[str, ...] = ()
-    outward: Callable[[Any], Any] | None = None
+    serialise: Callable[[Any], Any] | None = None
     """From the Python value. Without it, the value is shown as JSON."""
-    inward: Callable[[Any], Any] | None = None
+    parse: Callable[[Any], Any] | None = None
 
-    def show(self, value: Value, version: Version) -> Any:
-        if self.outward:
-            return self.outward(Decoder(version.reader.catalog).value(value))
-        return super().show(value, version)
+    def to_graphql(self, value: Value, version: Version) -> Any:
+        if self.serialise:
+            return self.serialise(Decoder(version.reader.catalog).value(value))
+        return super().to_graphql(value, version)
 
-    def read(self, given: Any, spot: Spot) -> Any:
-        return self.inward(given) if self.inward else given
+    def from_graphql(self, given: Any, path: InputPath) -> Any:
+        return self.parse(given) if self.parse else given
 
 
 def _finite(value: float) -> float:
@@ -116,88 +115,88 @@ def _moment(value: datetime | str) -> datetime:
     return datetime.fromisoformat(value) if isinstance(value, str) else value
 
 
-ANYTHING = Leaf("JSON", JSON)
-BIG_INT = Leaf("BigInt", scalars.BigInt, COMPARISONS, int)
-OPAQUE_TEXT = Leaf("Text", str, EQUALITY)
+ANY_JSON = ScalarConverter("JSON", JSON)
+BIG_INT = ScalarConverter("BigInt", scalars.BigInt, COMPARISONS, int)
+OPAQUE_TEXT = ScalarConverter("Text", str, EQUALITY)
 """A URL, a path or the like, which is stored as text but does not compare as text."""
-_SECRET = Leaf("Secret", str)
-LEAVES: dict[type, Leaf] = {
-    bool: Leaf("Boolean", bool, EQUALITY),
-    int: Leaf("SafeInt", SafeInt, COMPARISONS, int),
-    float: Leaf("Float", float, COMPARISONS, _finite, float),
-    str: Leaf("String", str, (*COMPARISONS, "contains")),
-    Decimal: Leaf("Decimal", scalars.DecimalText, COMPARISONS),
-    datetime: Leaf("DateTime", datetime, COMPARISONS, _moment, to_jsonable_python),
-    date: Leaf("Date", scalars.Date, COMPARISONS),
-    time: Leaf("Time", scalars.Time, EQUALITY),
-    timedelta: Leaf("Duration", scalars.Duration, COMPARISONS),
-    UUID: Leaf("UUID", scalars.Uuid, EQUALITY),
-    bytes: Leaf("Base64", scalars.Base64),
+_SECRET = ScalarConverter("Secret", str)
+SCALAR_CONVERTERS: dict[type, ScalarConverter] = {
+    bool: ScalarConverter("Boolean", bool, EQUALITY),
+    int: ScalarConverter("SafeInt", SafeInt, COMPARISONS, int),
+    float: ScalarConverter("Float", float, COMPARISONS, _finite, float),
+    str: ScalarConverter("String", str, (*COMPARISONS, "contains")),
+    Decimal: ScalarConverter("Decimal", scalars.DecimalText, COMPARISONS),
+    datetime: ScalarConverter("DateTime", datetime, COMPARISONS, _moment, to_jsonable_python),
+    date: ScalarConverter("Date", scalars.Date, COMPARISONS),
+    time: ScalarConverter("Time", scalars.Time, EQUALITY),
+    timedelta: ScalarConverter("Duration", scalars.Duration, COMPARISONS),
+    UUID: ScalarConverter("UUID", scalars.Uuid, EQUALITY),
+    bytes: ScalarConverter("Base64", scalars.Base64),
     SecretStr: _SECRET,
     SecretBytes: _SECRET,
 }
-LINEAGE_ID = Leaf("ID", ID, EQUALITY)
+LINEAGE_ID = ScalarConverter("ID", ID, EQUALITY)
 
 
-class Nullable(Shape):
+class NullableConverter(Converter):
     """Another shape, or None."""
 
-    def __init__(self, inner: Shape) -> None:
+    def __init__(self, inner: Converter) -> None:
         self.inner, self.output, self.holds_models = inner, optional(inner.output), inner.holds_models
 
     def input(self, updating: bool) -> Any:
         return optional(self.inner.input(updating))
 
-    def show(self, value: Value, version: Version) -> Any:
-        return show(self.inner, value, version)
+    def to_graphql(self, value: Value, version: Version) -> Any:
+        return to_graphql(self.inner, value, version)
 
-    def read(self, given: Any, spot: Spot) -> Any:
-        return read(self.inner, given, spot)
+    def from_graphql(self, given: Any, path: InputPath) -> Any:
+        return from_graphql(self.inner, given, path)
 
 
-def show(shape: Shape, value: Value, version: Version) -> Any:
+def to_graphql(converter: Converter, value: Value, version: Version) -> Any:
     """A stored value or None, as a resolver returns it."""
-    return None if value is None else shape.show(value, version)
+    return None if value is None else converter.to_graphql(value, version)
 
 
-def read(shape: Shape, given: Any, spot: Spot) -> Any:
+def from_graphql(converter: Converter, given: Any, path: InputPath) -> Any:
     """What a client gave or null, as JSON."""
-    return None if given is None else shape.read(given, spot)
+    return None if given is None else converter.from_graphql(given, path)
 
 
-class Rooted(Shape):
+class RootModelConverter(Converter):
     """A root model, which looks like what it wraps."""
 
-    def __init__(self, inner: Shape) -> None:
+    def __init__(self, inner: Converter) -> None:
         self.inner, self.output, self.holds_models = inner, inner.output, inner.holds_models
 
     def input(self, updating: bool) -> Any:
         return self.inner.input(updating)
 
-    def show(self, value: Value, version: Version) -> Any:
-        return show(self.inner, fields_of(value)["root"], version)
+    def to_graphql(self, value: Value, version: Version) -> Any:
+        return to_graphql(self.inner, fields_of(value)["root"], version)
 
-    def read(self, given: Any, spot: Spot) -> Any:
-        return self.inner.read(given, spot)
+    def from_graphql(self, given: Any, path: InputPath) -> Any:
+        return self.inner.from_graphql(given, path)
 
 
-class Items(Shape):
+class ListConverter(Converter):
     """A list, a set, or a tuple whose items are of one type."""
 
-    def __init__(self, item: Shape) -> None:
+    def __init__(self, item: Converter) -> None:
         self.item, self.output, self.holds_models = item, list_of(item.output), item.holds_models
 
     def input(self, updating: bool) -> Any:
         return list_of(self.item.input(updating))
 
-    def show(self, value: Value, version: Version) -> Any:
-        return [show(self.item, item, version) for _, item in entries(value)]
+    def to_graphql(self, value: Value, version: Version) -> Any:
+        return [to_graphql(self.item, item, version) for _, item in entries(value)]
 
-    def read(self, given: Any, spot: Spot) -> Any:
-        return [read(self.item, item, spot.step(at, at)) for at, item in enumerate(given)]
+    def from_graphql(self, given: Any, path: InputPath) -> Any:
+        return [from_graphql(self.item, item, path.step(at, at)) for at, item in enumerate(given)]
 
 
-class Link(Shape):
+class RefConverter(Converter):
     """A `Ref`: an id on the way in, and on the way out the entity as it is now."""
 
     def __init__(self, output: Any, targets: tuple[type, ...]) -> None:
@@ -206,16 +205,16 @@ class Link(Shape):
     def input(self, updating: bool) -> Any:
         return ID
 
-    async def show(self, value: Value, version: Version) -> Held | None:
-        standing = await version.reader.lineage_statuses.load((version.branch_id, render(value), None))
-        if standing is None or standing.node is None:
+    async def to_graphql(self, value: Value, version: Version) -> StoredModel | None:
+        status = await version.reader.lineage_statuses.load((version.branch_id, render(value), None))
+        if status is None or status.node is None:
             return None
-        held = Held.entity(Version.at_head(version.reader, version.branch_id, standing.node))
+        held = StoredModel.entity(Version.at_head(version.reader, version.branch_id, status.node))
         return held if held.cls and issubclass(held.cls, self._targets) else None
 
 
 @dataclass(frozen=True)
-class Parts:
+class StoredTuple:
     """The values of an object that stands for a tuple or for an entry of a dict."""
 
     values: Sequence[Value]
@@ -223,12 +222,12 @@ class Parts:
 
 
 @dataclass(eq=False)
-class Positions(Shape):
+class TupleConverter(Converter):
     """A tuple whose items differ in type, as an object with a field for each."""
 
     output: Any
     input_type: Callable[[bool], Any]
-    items: Mapping[str, Shape]
+    items: Mapping[str, Converter]
 
     def __post_init__(self) -> None:
         self.holds_models = any(item.holds_models for item in self.items.values())
@@ -236,31 +235,34 @@ class Positions(Shape):
     def input(self, updating: bool) -> Any:
         return self.input_type(updating)
 
-    def show(self, value: Value, version: Version) -> Any:
-        return Parts(value[1], version)
+    def to_graphql(self, value: Value, version: Version) -> Any:
+        return StoredTuple(value[1], version)
 
-    def read(self, given: Any, spot: Spot) -> Any:
-        return [read(item, given.get(name), spot.step(at, name)) for at, (name, item) in enumerate(self.items.items())]
+    def from_graphql(self, given: Any, path: InputPath) -> Any:
+        return [
+            from_graphql(item, given.get(name), path.step(at, name))
+            for at, (name, item) in enumerate(self.items.items())
+        ]
 
 
-class Entries(Shape):
+class DictConverter(Converter):
     """A dict of models, as a list of keys with their values."""
 
     holds_models = True
 
-    def __init__(self, entry: Positions) -> None:
+    def __init__(self, entry: TupleConverter) -> None:
         self._entry, self.output = entry, list_of(entry.output)
 
     def input(self, updating: bool) -> Any:
         return list_of(self._entry.input(updating))
 
-    def show(self, value: Value, version: Version) -> Any:
-        return [Parts(pair, version) for pair in entries(value)]
+    def to_graphql(self, value: Value, version: Version) -> Any:
+        return [StoredTuple(pair, version) for pair in entries(value)]
 
-    def read(self, given: Any, spot: Spot) -> Any:
+    def from_graphql(self, given: Any, path: InputPath) -> Any:
         data = {}
         for at, entry in enumerate(given):
             if (key := entry["key"]) in data:
-                raise Invalid(f"Two entries have the key {short_repr(key)}. Keep one", [*spot.in_input, at, "key"])
-            data[key] = read(self._entry.items["value"], entry.get("value"), spot.step(key, at, "value"))
+                raise Invalid(f"Two entries have the key {short_repr(key)}. Keep one", [*path.in_input, at, "key"])
+            data[key] = from_graphql(self._entry.items["value"], entry.get("value"), path.step(key, at, "value"))
         return data

@@ -11,20 +11,29 @@ from wakeline.entities.classes.markers import marks
 from wakeline.entities.json_input.partial import Given
 from wakeline.entities.values.entity import BigInt, Entity
 from wakeline.entities.values.node import Node, Value
-from wakeline.schema import held
+from wakeline.schema import lineages
 from wakeline.schema.decorators import description_of
-from wakeline.schema.generated.converters import BIG_INT, LEAVES, Parts, Positions, Shape, Spot, optional, read, show
-from wakeline.schema.generated.model_fields import Member, members_of
-from wakeline.schema.generated.type_builder import Definitions, add, definition_of, plain_field, resolved_field
-from wakeline.schema.held import Held
-from wakeline.schema.lineages import Version
+from wakeline.schema.generated.converters import (
+    BIG_INT,
+    SCALAR_CONVERTERS,
+    Converter,
+    InputPath,
+    StoredTuple,
+    TupleConverter,
+    from_graphql,
+    optional,
+    to_graphql,
+)
+from wakeline.schema.generated.model_fields import ModelField, model_fields_of
+from wakeline.schema.generated.type_builder import TypeBuilder, add_field, definition_of, plain_field, resolved_field
+from wakeline.schema.lineages import StoredModel, Version
 from wakeline.schema.names import field_name, uncapitalised
 from wakeline.schema.scalars import JSON
 
 _LINEAGE_ID = "The child that this stands for, which then keeps its history. In a list, one without it is new."
 
 
-def described(cls: type) -> str:
+def class_description(cls: type) -> str:
     """A class's docstring, or something in its place."""
     text = description_of(cls)
     return text if text and not text.startswith(f"{cls.__name__}(") else f"The app's class `{cls.__name__}`."
@@ -34,7 +43,7 @@ def _suffix(updating: bool) -> str:
     return "UpdateInput" if updating else "Input"
 
 
-class AnyModel(Shape):
+class AnyModelConverter(Converter):
     """A model of whichever class was stored."""
 
     holds_models = True
@@ -45,133 +54,141 @@ class AnyModel(Shape):
     def input(self, updating: bool) -> Any:
         return JSON
 
-    def show(self, value: Value, version: Version) -> Any:
+    def to_graphql(self, value: Value, version: Version) -> Any:
         if type(value) is Node:
-            return Held.entity(version.child(value))
-        return Held(version, version.reader.catalog.named(value[1]), value)
+            return StoredModel.entity(version.child(value))
+        return StoredModel(version, version.reader.catalog.named(value[1]), value)
 
 
-class Model(AnyModel):
+class ModelConverter(AnyModelConverter):
     """Exactly one class. Its type has no fields until `fill` gives it some."""
 
-    def __init__(self, definitions: Definitions, cls: type, name: str) -> None:
+    def __init__(self, builder: TypeBuilder, cls: type, name: str) -> None:
         self.cls, self.name, self.is_entity = cls, name, issubclass(cls, Entity)
-        super().__init__(definitions.output(name, described(cls), base=held.Entity if self.is_entity else object))
+        super().__init__(
+            builder.output(name, class_description(cls), base=lineages.Entity if self.is_entity else object)
+        )
         definition_of(self.output).is_type_of = lambda value, info: value.cls is cls
-        self.members = {member.name: member for member in members_of(cls)}
-        self.shapes: dict[str, Shape] = {}
+        self.members = {member.name: member for member in model_fields_of(cls)}
+        self.converters: dict[str, Converter] = {}
         """Of the fields that are stored."""
         self.shown: dict[str, Any] = {}
         """The types of the fields that clients can read."""
-        self._definitions = definitions
+        self._builder = builder
         self._inputs: dict[bool, Any] = {}
         self._implied = {name: value for name, member in self.members.items() for value in member.constant}
 
-    def fill(self, shape_of: Callable[[Member], Shape]) -> None:
+    def fill(self, shape_of: Callable[[ModelField], Converter]) -> None:
         """Work out its fields."""
         for name, member in self.members.items():
             if member.stored:
-                self.shapes[name] = shape_of(member)
+                self.converters[name] = shape_of(member)
             if member.hidden:
                 continue
             if member.dumped_as is not None:
                 self.shown[name], resolver = _dumped_type(member), _dumped(name)
             else:
-                kind, absent = self.shapes[name].output, issubclass(self.cls, dict) and not member.required
-                self.shown[name], resolver = optional(kind) if absent else kind, _stored(name, self.shapes[name])
-            add(self.output, field_name(name), resolved_field(resolver, self.shown[name], member.description))
+                kind, absent = self.converters[name].output, issubclass(self.cls, dict) and not member.required
+                self.shown[name], resolver = optional(kind) if absent else kind, _stored(name, self.converters[name])
+            add_field(self.output, field_name(name), resolved_field(resolver, self.shown[name], member.description))
 
     def input(self, updating: bool) -> Any:
         if updating not in self._inputs:
             text = f"Changes to one {self.name}. What is left out stays." if updating else f"A new {self.name}."
-            made = self._inputs[updating] = self._definitions.input(self.name + _suffix(updating), text)
+            made = self._inputs[updating] = self._builder.input(self.name + _suffix(updating), text)
             if updating and self.is_entity:
-                add(made, "lineageId", plain_field("lineage_id", optional(ID), _LINEAGE_ID))
-            for name, shape in self.shapes.items():
-                member, kind = self.members[name], shape.input(updating)
+                add_field(made, "lineageId", plain_field("lineage_id", optional(ID), _LINEAGE_ID))
+            for name, converter in self.converters.items():
+                member, kind = self.members[name], converter.input(updating)
                 required = member.required and not updating and name not in self._implied
-                add(made, field_name(name), plain_field(name, kind if required else optional(kind), member.description))
+                add_field(
+                    made, field_name(name), plain_field(name, kind if required else optional(kind), member.description)
+                )
         return self._inputs[updating]
 
-    def show(self, value: Value, version: Version) -> Any:
-        return Held(version, self.cls, value) if issubclass(self.cls, dict) else super().show(value, version)
+    def to_graphql(self, value: Value, version: Version) -> Any:
+        return (
+            StoredModel(version, self.cls, value) if issubclass(self.cls, dict) else super().to_graphql(value, version)
+        )
 
-    def read(self, given: Any, spot: Spot) -> Given:
+    def from_graphql(self, given: Any, path: InputPath) -> Given:
         fields = {
-            name: read(shape, given[key], spot.step(name, key))
-            for name, shape in self.shapes.items()
+            name: from_graphql(converter, given[key], path.step(name, key))
+            for name, converter in self.converters.items()
             if (key := field_name(name)) in given
         }
-        implied = {name: value for name, value in self._implied.items() if name in self.shapes}
+        implied = {name: value for name, value in self._implied.items() if name in self.converters}
         return Given(self.cls, fields, implied, given.get("lineageId") if self.is_entity else None)
 
 
-def _stored(name: str, shape: Shape) -> Callable[..., Any]:
-    def resolve(parent: Parent[Held]) -> Any:
-        return show(shape, parent.fields.get(name), parent.version)
+def _stored(name: str, converter: Converter) -> Callable[..., Any]:
+    def resolve(parent: Parent[StoredModel]) -> Any:
+        return to_graphql(converter, parent.fields.get(name), parent.version)
 
     return resolve
 
 
 def _dumped(name: str) -> Callable[..., Any]:
-    def resolve(parent: Parent[Held]) -> Any:
+    def resolve(parent: Parent[StoredModel]) -> Any:
         return parent.dumped.get(name)
 
     return resolve
 
 
-def _dumped_type(member: Member) -> Any:
+def _dumped_type(member: ModelField) -> Any:
     """It admits null, as a serialiser may leave the field out or raise."""
     options = [option for option in alternatives(member.dumped_as) if option is not type(None)]
     if options == [int] and marks(member.annotation, BigInt):
         return optional(BIG_INT.output)
     plain = len(options) == 1 and options[0] in (str, int, float, bool, Decimal)
-    return optional(LEAVES[options[0]].output if plain else JSON)
+    return optional(SCALAR_CONVERTERS[options[0]].output if plain else JSON)
 
 
-class Choice(AnyModel):
+class ChoiceConverter(AnyModelConverter):
     """One of several classes: a union or an interface on the way out, and a `@oneOf` input on the way in."""
 
-    def __init__(self, definitions: Definitions, name: str, output: Any, models: Sequence[Model]) -> None:
+    def __init__(self, builder: TypeBuilder, name: str, output: Any, models: Sequence[ModelConverter]) -> None:
         super().__init__(output)
-        keys = Definitions([])
+        keys = TypeBuilder([])
         self.name, self.models = name, {keys.claim(uncapitalised(model.name)): model for model in models}
-        self._definitions = definitions
+        self._builder = builder
         self._inputs: dict[bool, Any] = {}
 
     def input(self, updating: bool) -> Any:
         if updating not in self._inputs:
-            made = self._definitions.input(self.name + _suffix(updating), "Give exactly one of these.", one_of=True)
+            made = self._builder.input(self.name + _suffix(updating), "Give exactly one of these.", one_of=True)
             self._inputs[updating] = made
             for key, model in self.models.items():
-                add(made, key, plain_field(key, optional(model.input(updating)), described(model.cls)))
+                add_field(made, key, plain_field(key, optional(model.input(updating)), class_description(model.cls)))
         return self._inputs[updating]
 
-    def read(self, given: Any, spot: Spot) -> Given:
+    def from_graphql(self, given: Any, path: InputPath) -> Given:
         ((key, fields),) = given.items()
-        return self.models[key].read(fields, spot.step(None, key))
+        return self.models[key].from_graphql(fields, path.step(None, key))
 
 
-def positions(definitions: Definitions, name: str, about: str, items: Mapping[str, tuple[Shape, str]]) -> Positions:
+def tuple_converter(
+    builder: TypeBuilder, name: str, about: str, items: Mapping[str, tuple[Converter, str]]
+) -> TupleConverter:
     """An object whose fields, each with a description, stand for the items of a tuple."""
-    name = definitions.claim(name)
-    output = definitions.output(name, about)
-    for at, (key, (shape, text)) in enumerate(items.items()):
-        add(output, key, resolved_field(_item(at, shape), shape.output, text))
+    name = builder.claim(name)
+    output = builder.output(name, about)
+    for at, (key, (converter, text)) in enumerate(items.items()):
+        add_field(output, key, resolved_field(_item(at, converter), converter.output, text))
     made: dict[bool, Any] = {}
 
     def input_type(updating: bool) -> Any:
         if updating not in made:
-            made[updating] = definitions.input(name + _suffix(updating), about)
-            for key, (shape, text) in items.items():
-                add(made[updating], key, plain_field(key, shape.input(updating), text))
+            made[updating] = builder.input(name + _suffix(updating), about)
+            for key, (converter, text) in items.items():
+                add_field(made[updating], key, plain_field(key, converter.input(updating), text))
         return made[updating]
 
-    return Positions(output, input_type, {key: shape for key, (shape, _) in items.items()})
+    return TupleConverter(output, input_type, {key: converter for key, (converter, _) in items.items()})
 
 
-def _item(at: int, shape: Shape) -> Callable[..., Any]:
-    def resolve(parent: Parent[Parts]) -> Any:
-        return show(shape, parent.values[at], parent.version)
+def _item(at: int, converter: Converter) -> Callable[..., Any]:
+    def resolve(parent: Parent[StoredTuple]) -> Any:
+        return to_graphql(converter, parent.values[at], parent.version)
 
     return resolve

@@ -15,7 +15,7 @@ from wakeline.entities.classes.catalog import plan_of
 
 
 @dataclass(frozen=True)
-class Member:
+class ModelField:
     """A field, or a computed field."""
 
     name: str
@@ -36,22 +36,22 @@ class Member:
         return list(get_args(only)) if not others and get_origin(only) is Literal and len(get_args(only)) == 1 else []
 
 
-def members_of(cls: type) -> Iterator[Member]:
+def model_fields_of(cls: type) -> Iterator[ModelField]:
     """The fields of a model, dataclass, named tuple or typed dict."""
     if not issubclass(cls, BaseModel):
         hints = get_type_hints(cls, include_extras=True)
         for name in declared_fields(cls) or ():
             origin = _origin(cls, name, None)
-            yield Member(name, with_self(hints[name], origin[1]), *origin, required=_is_required(cls, name))
+            yield ModelField(name, with_self(hints[name], origin[1]), *origin, required=_is_required(cls, name))
         return
     for name, field in cls.model_fields.items():
         origin, dumped_as = _origin(cls, name, field.description), _dumped_as(cls, name)
         annotation = with_self(field.rebuild_annotation(), origin[1])
-        yield Member(name, annotation, *origin, field.is_required(), True, bool(field.exclude), dumped_as)
+        yield ModelField(name, annotation, *origin, field.is_required(), True, bool(field.exclude), dumped_as)
     for name, computed in cls.model_computed_fields.items():
         getter = getattr(computed.wrapped_property, "fget", None) or getattr(computed.wrapped_property, "func", None)
         returned = _dumped_as(cls, name, _returned(getter, computed.return_type))
-        yield Member(name, returned, *_origin(cls, name, computed.description), stored=False, dumped_as=returned)
+        yield ModelField(name, returned, *_origin(cls, name, computed.description), stored=False, dumped_as=returned)
 
 
 def _origin(cls: type, name: str, description: str | None) -> tuple[str, type]:

@@ -10,7 +10,7 @@ from strawberry.types.field import StrawberryField
 from strawberry.utils.str_converters import to_camel_case
 
 from wakeline.errors import DefinitionError
-from wakeline.schema.names import spellable
+from wakeline.schema.names import graphql_name
 
 
 def definition_of(cls: Any) -> StrawberryObjectDefinition:
@@ -19,7 +19,7 @@ def definition_of(cls: Any) -> StrawberryObjectDefinition:
     return definition
 
 
-def add(cls: Any, name: str, field: StrawberryField) -> None:
+def add_field(cls: Any, name: str, field: StrawberryField) -> None:
     """Give a type a field. Raises `DefinitionError` if it has one of this name."""
     definition = definition_of(cls)
     if any((each.graphql_name or to_camel_case(each.python_name)) == name for each in definition.fields):
@@ -48,10 +48,12 @@ def add_placeholder(cls: Any) -> None:
     """Give a type a field that means nothing."""
     definition, kind, text = definition_of(cls), bool | None, "Has no meaning. A type needs at least one field."
     if all(field.graphql_name != "_" for field in definition.fields):
-        add(cls, "_", plain_field("_", kind, text) if definition.is_input else resolved_field(lambda: None, kind, text))
+        add_field(
+            cls, "_", plain_field("_", kind, text) if definition.is_input else resolved_field(lambda: None, kind, text)
+        )
 
 
-class Definitions:
+class TypeBuilder:
     """The new types of one schema. A name that is taken gets underscores at its end until it is free."""
 
     def __init__(self, taken: Iterable[str]) -> None:
@@ -82,9 +84,9 @@ class Definitions:
         """An enum under a name that has been claimed, from descriptions by name. Its members count from 0."""
         numbered: Any = Enum(name, {f"V{at}": at for at in range(len(values))})  # type: ignore[misc]
         cls: Any = strawberry.enum(numbered, name=name, description=description)
-        names = Definitions(["true", "false", "null"])
+        names = TypeBuilder(["true", "false", "null"])
         for value, (key, text) in zip(cls.__strawberry_definition__.values, values.items(), strict=True):
-            value.name, value.description = names.claim(spellable(key)), text
+            value.name, value.description = names.claim(graphql_name(key)), text
         return cls
 
     def finish(self) -> None:
