@@ -174,21 +174,21 @@ app = App(
 
 
 async def create(server, type, fields="lineageId", **given):
-    """The payload of a create, with the entity under `it`."""
+    """Run a create mutation and return its payload, with the entity under the alias `it`."""
     name = type.lower()
     text = f"mutation($in: {type}Input!) {{ {name}Create(input: $in) {{ it: {name} {{ {fields} }} {ERRORS} }} }}"
     return await server.one(text, **{"in": given})
 
 
 async def new(server, type, **given):
-    """A new root's lineage id."""
+    """Create a root and return its lineage id."""
     payload = await create(server, type, **given)
     assert not payload["errors"]
     return payload["it"]["lineageId"]
 
 
 async def update(server, type, id, given, fields="lineageId", **variables):
-    """The payload of an update, with the entity under `it`."""
+    """Run an update mutation and return its payload, with the entity under the alias `it`."""
     text = f"""mutation($id: ID!, $in: {type}UpdateInput!, $base: ID, $branch: ID, $key: String) {{
       {type.lower()}Update(lineageId: $id, input: $in, baseVersion: $base, branchId: $branch, idempotencyKey: $key) {{
         it: {type.lower()} {{ {fields} }} commit {{ id }} conflicts {{ path }} {ERRORS} }} }}"""
@@ -207,7 +207,7 @@ async def load(server, type, records):
 
 
 async def draft(server):
-    """A new branch's id."""
+    """Create a branch and return its id."""
     made = await server.one('mutation { threadCreate(agent: "clerk", draft: true) { thread { branch { id } } } }')
     return made["thread"]["branch"]["id"]
 

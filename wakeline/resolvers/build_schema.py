@@ -1,4 +1,4 @@
-"""The served schema."""
+"""Building an app's GraphQL schema from the core's resolvers and the generated resolvers."""
 
 from functools import cache
 from typing import Any
@@ -30,27 +30,29 @@ from wakeline.schema.scalars import SCALARS
 
 _MOST_ERRORS = 100
 _NO_OPERATION = MissingQueryError, CannotGetOperationTypeError, InvalidOperationTypeError
-"""How streaming transports report that a request has no operation that can run."""
+"""The errors by which streaming transports report that a request has no operation that can run."""
 
 
 @object_type
 class Query(EntityQueries, ThreadQueries):
-    """What can be read. An id that names nothing gives null."""
+    """The queries. A lookup by an id that names nothing gives null."""
 
 
 @object_type
 class Mutation(EntityMutations, ThreadMutations, TurnMutations, HistoryMutations):
-    """What can be changed."""
+    """The mutations. A failure that the caller can act on is in the payload's errors."""
 
 
 class _Schema(strawberry.Schema):
+    """A Strawberry schema that gives every error a code and hides the details of unexpected errors."""
+
     async def execute(self, *args: Any, **options: Any) -> Any:
-        """Refuses a subscription, which Strawberry would run as a query when it comes in a plain POST."""
+        """Run a query or a mutation. Refuse a subscription, which Strawberry would run as a query in a plain POST."""
         allowed = set(options.pop("allowed_operation_types", None) or OperationType) - {OperationType.SUBSCRIPTION}
         return await super().execute(*args, **{**options, "allowed_operation_types": allowed})
 
     def process_errors(self, errors: list[GraphQLError], execution_context: Any = None) -> None:
-        """Strawberry passes every error of every transport through here before it is sent. Each gets a code."""
+        """Give each error a code, and mask unexpected errors. Strawberry calls this on every transport."""
         del errors[_MOST_ERRORS:]
         for error in errors:
             cause: BaseException | None = error.original_error
@@ -71,20 +73,20 @@ def _is_about_variables(error: GraphQLError) -> bool:
 
 @cache
 def _core() -> strawberry.Schema:
-    """What every app's schema has, built only to learn which names are taken."""
+    """Build the part of the schema that every app has, only to learn which names are taken."""
     config = StrawberryConfig(scalar_map=SCALARS)
     return strawberry.Schema(Query, Mutation, Subscription, types=EVENT_TYPES.values(), config=config)
 
 
 def build_schema(app: Declaration) -> strawberry.Schema:
-    """The schema of an app. Raises `DefinitionError` for names that clash."""
-    own = RootTypes(app, _core())
+    """Build the GraphQL schema of an app. Raise `DefinitionError` if generated names clash."""
+    roots = RootTypes(app, _core())
     config = StrawberryConfig(scalar_map=SCALARS | FIELD_SCALARS)
     schema = _Schema(
-        own.query,
-        own.mutation,
-        own.subscription,
-        types=[*EVENT_TYPES.values(), *own.types],
+        roots.query,
+        roots.mutation,
+        roots.subscription,
+        types=[*EVENT_TYPES.values(), *roots.types],
         config=config,
         extensions=[Admission()],
         execution_context_class=CountingExecutor,

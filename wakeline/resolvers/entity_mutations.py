@@ -25,14 +25,14 @@ from wakeline.tools.call.standalone import invoke
 
 
 async def view_to_write(info: Info, branch_id: str | None, scope: str = "entities:write") -> View:
-    """The caller's view of a branch, for a mutation. Raises `Forbidden` without the scope."""
+    """Return the caller's view of a branch for a mutation. Raise `Forbidden` if the caller lacks the scope."""
     reader = Reader(info)
     reader.principal.require(scope)
     with errors_under("branchId"):
         return await reader.view(branch_id)
 
 
-def _type(view: View, name: str) -> type[Entity]:
+def _entity_class(view: View, name: str) -> type[Entity]:
     with errors_under("type"):
         return view.catalog.entity_type(name)
 
@@ -45,21 +45,28 @@ async def edit(
     operation: str,
     key: str | None,
 ) -> LineagePayload:
-    """Commit a change to one entity, once for each idempotency key."""
+    """Commit the changeset that `make` returns, once for each idempotency key, and build the payload.
+
+    `lineage_id` is None for a new root. Conflicts are returned in the payload, not raised.
+    """
     reader = Reader(info)
+    lineage = None
     try:
         record = await commit_once(view, make, Cause(), operation, key)
     except ConflictError as error:
-        lineage = await Lineage.load(reader, view.branch_id, lineage_id) if lineage_id else None
+        if lineage_id:
+            lineage = await Lineage.load(reader, view.branch_id, lineage_id)
         conflicts = Conflict.all(reader, view.branch_id, error.conflicts)
         return LineagePayload(lineage=lineage, conflicts=conflicts, errors=errors_of(error))
-    lineage = await Lineage.load(reader, view.branch_id, lineage_id or (record.roots[0].lineage_id if record else ""))
+    if record and not lineage_id:
+        lineage_id = record.roots[0].lineage_id
+    lineage = await Lineage.load(reader, view.branch_id, lineage_id or "")
     return LineagePayload(lineage=lineage, commit=Commit.of(reader, record) if record else None)
 
 
 @object_type
 class EntityMutations:
-    """Mutations of entities."""
+    """The mutations of entities of any type, which take data as JSON."""
 
     @mutation
     async def entity_create(
@@ -67,7 +74,7 @@ class EntityMutations:
     ) -> LineagePayload:
         """Stores a new root."""
         view = await view_to_write(info, branch_id)
-        cls = _type(view, type)
+        cls = _entity_class(view, type)
         return await edit(
             info, view, None, lambda: json_edits.creating(view, cls, data), f"create {type}", idempotency_key
         )
@@ -76,11 +83,10 @@ class EntityMutations:
     async def entity_import(
         self, info: Info, type: str, records: list[JSON], branch_id: ID | None = None
     ) -> CommitPayload:
-        """All or nothing. A record whose key exists replaces that root's data."""
+        """Stores many roots in one commit, all or nothing. A record whose key exists replaces that root's data."""
         view = await view_to_write(info, branch_id)
-        commit_result = await commit(
-            view, [await json_edits.importing(view, _type(view, type), records)], Cause(CommitKind.IMPORT)
-        )
+        changeset = await json_edits.importing(view, _entity_class(view, type), records)
+        commit_result = await commit(view, [changeset], Cause(CommitKind.IMPORT))
         return CommitPayload(commit=Commit.of(Reader(info), commit_result.commit) if commit_result.commit else None)
 
     @mutation
@@ -93,7 +99,7 @@ class EntityMutations:
         branch_id: ID | None = None,
         idempotency_key: str | None = None,
     ) -> LineagePayload:
-        """An RFC 6902 patch, applied to baseVersion (default: the head) and merged onto the head."""
+        """Applies an RFC 6902 patch to baseVersion (default: the head), and merges the result onto the head."""
         view = await view_to_write(info, branch_id)
 
         def make() -> Awaitable[Changeset]:
@@ -103,7 +109,7 @@ class EntityMutations:
 
     @mutation
     async def entity_delete(self, info: Info, lineage_id: ID, branch_id: ID | None = None) -> LineagePayload:
-        """Deletes a root, or takes a child out of its parent. History keeps it."""
+        """Deletes a root, or takes a child out of its parent. The entity's history stays."""
         view = await view_to_write(info, branch_id)
         return await edit(info, view, lineage_id, lambda: json_edits.deleting(view, lineage_id), "delete", None)
 
@@ -111,10 +117,11 @@ class EntityMutations:
     async def tool_invoke(
         self, info: Info, name: str, arguments: JSON, branch_id: ID | None = None, idempotency_key: str | None = None
     ) -> ToolExecutionPayload:
-        """Calls a tool outside any thread. How the call went is in its status."""
-        runtime, view = info.context.runtime, await view_to_write(info, branch_id, "tools:invoke")
+        """Calls a tool outside any thread. The tool execution's status says how the call went."""
+        runtime = info.context.runtime
+        view = await view_to_write(info, branch_id, "tools:invoke")
         if name not in runtime.app.tools:
-            await runtime.app._connect()  # Its MCP server may have been down.
+            await runtime.app._connect()  # The tool may belong to an MCP server that was down until now.
         with errors_under("name"):
             tool = runtime.app.tools._named(name)
         with runtime.invoking(name, view) as injectables:

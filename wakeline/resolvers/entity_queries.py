@@ -32,31 +32,37 @@ from wakeline.threads.fold.handles import Handles
 
 
 def type_names(view: View, name: str) -> list[str]:
-    """The stored names of a type and its subclasses. Raises `NotFound`."""
+    """Return the stored names of an entity type and its subclasses, or raise `NotFound`."""
     return list(view.catalog.entity_types(view.catalog.entity_type(name)))
 
 
 async def _roots(reader: Reader, view: View, heads: Sequence[Head]) -> list[Lineage]:
+    """Build the `Lineage` of each root's head, loading all the trees in one batch."""
     trees = await view.trees(heads)
-    lineage_statuses = (
-        LineageStatus(h.lineage_id, h.type, h.lineage_id, h.key, trees.get(h.lineage_id)) for h in heads
-    )
-    return [Lineage.of(reader, view.branch_id, status) for status in lineage_statuses]
+    lineages = []
+    for head in heads:
+        status = LineageStatus(head.lineage_id, head.type, head.lineage_id, head.key, trees.get(head.lineage_id))
+        lineages.append(Lineage.of(reader, view.branch_id, status))
+    return lineages
 
 
 async def _version(reader: Reader, ecs_id: str) -> Version | None:
+    """Return the version with an id that a client gave, on the branch of the version's commit."""
     found = await reader.main.version(ecs_id)
-    return Version.of(reader, await reader.readable_branch(found[1].branch_id), found[0]) if found else None
+    if found is None:
+        return None
+    node, commit = found
+    return Version.of(reader, await reader.readable_branch(commit.branch_id), node)
 
 
 @object_type
 class EntityQueries:
-    """Queries of entities."""
+    """The queries of entities of any type, and of their history."""
 
     @field
     def entity_types(self, info: Info) -> list[EntityType]:
-        """The app's entity classes, with those that they hold."""
-        return [*map(EntityType.of, Reader(info).catalog.entity_types().values())]
+        """The app's entity classes, including the classes of their children."""
+        return [EntityType.of(cls) for cls in Reader(info).catalog.entity_types().values()]
 
     @field
     async def lineage(
@@ -67,7 +73,7 @@ class EntityQueries:
         key: str | None = None,
         branch_id: ID | None = None,
     ) -> Lineage | None:
-        """By id, or by type and key."""
+        """The lineage with an id, or the root with a type and key."""
         if (id is None) == (key is None) or (key is not None and type is None):
             raise Invalid("Ask for a lineage either by id, or by type and key")
         reader = Reader(info)
@@ -79,7 +85,8 @@ class EntityQueries:
         if type is None or key is None:
             found = await Lineage.load(reader, view.branch_id, lineage_id)
             return found if found and (type is None or found.type in type_names(view, type)) else None
-        return next(iter(await _roots(reader, view, await view.by_keys(type_names(view, type), [key]))), None)
+        roots = await _roots(reader, view, await view.by_keys(type_names(view, type), [key]))
+        return roots[0] if roots else None
 
     @field
     async def lineages(
@@ -90,7 +97,7 @@ class EntityQueries:
         first: int = 50,
         after: str | None = None,
     ) -> Connection[Lineage]:
-        """Roots that are not deleted, oldest first."""
+        """The roots that are not deleted, oldest first."""
         reader = Reader(info)
         view = await reader.view(branch_id)
         where = [] if type is None else [Where("type", "in", type_names(view, type))]
@@ -100,12 +107,12 @@ class EntityQueries:
             if len(heads) > first:
                 break
         return await connections.of_records(
-            heads, first, after, lambda h: _roots(reader, view, h), lambda: view.count(where)
+            heads, first, after, lambda shown: _roots(reader, view, shown), lambda: view.count(where)
         )
 
     @field
     async def version(self, info: Info, ecs_id: ID) -> Version | None:
-        """By id."""
+        """The version with an id."""
         return await _version(Reader(info), ecs_id)
 
     @field
@@ -119,36 +126,39 @@ class EntityQueries:
 
     @field
     async def resolve(self, info: Info, reference: str, thread_id: ID | None = None) -> JSON | None:
-        """The value that a reference names now. With a thread, it may start with one of that thread's handles."""
+        """The value that a reference names now. With a threadId, the reference may use that thread's handles."""
         reader = Reader(info)
-        thread_log = await reader.find_thread_log(thread_id) if thread_id is not None else None
-        if thread_id is not None and thread_log is None:
-            return None
-        handles = (
-            {name: handle._replace(seen=None) for name, handle in Handles(thread_log.projection).items()}
-            if thread_log
-            else {}
-        )
-        if (parsed := parse_reference(reference, handles)) is None:
+        handles = {}
+        branch_id = None
+        if thread_id is not None:
+            thread_log = await reader.find_thread_log(thread_id)
+            if thread_log is None:
+                return None
+            branch_id = thread_log.thread.branch_id
+            # Without `seen`, a path is followed in the head, and not in the version that the model last saw.
+            handles = {name: handle._replace(seen=None) for name, handle in Handles(thread_log.projection).items()}
+        parsed = parse_reference(reference, handles)
+        if parsed is None:
             known = ", ".join(f"@{name}" for name in list(handles)[:20]) or "none without a thread that has some"
             raise Invalid(f"{short_repr(reference)} is not a reference. Start with @ and an id or a handle ({known})")
-        unit = UnitOfWork(await reader.view(thread_log.thread.branch_id if thread_log else None))
+        unit = UnitOfWork(await reader.view(branch_id))
         if parsed.start not in handles and await unit.by_id(parsed.start) is None:
             return None
         _, start = await resolve(unit, Reference(parsed.start), handles)
         _, found = await resolve(unit, parsed, handles)
+        # The path may lead into a child that the data of the starting entity leaves out.
         if found.holder != start.holder and places([start.holder])[found.holder.lineage_id] in Hidden(reader.catalog):
             return JSON(MASK)
         return JSON(render_at(found.holder, found.path, found.value, reader.catalog))
 
     @field
     async def commit(self, info: Info, id: ID) -> Commit | None:
-        """By id."""
+        """The commit with an id."""
         return await Commit.load(Reader(info), id)
 
     @field
     async def branch(self, info: Info, id: ID) -> Branch | None:
-        """By id."""
+        """The branch with an id."""
         return await Branch.load(Reader(info), id)
 
     @field
@@ -161,7 +171,7 @@ class EntityQueries:
         first: int = 50,
         after: str | None = None,
     ) -> Connection[Commit]:
-        """Those made on the main data, or on a branch. Newest first."""
+        """The commits made on the main data, or on a branch, newest first."""
         reader = Reader(info)
 
         async def make(records: Sequence[commit_records.Commit]) -> list[Commit]:

@@ -1,4 +1,4 @@
-"""The queries, mutations and subscriptions of an app's own entity types."""
+"""The queries, mutations and subscriptions that are generated for an app's own entity types."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
@@ -42,10 +42,10 @@ _BUILT_IN = "Boolean", "Float", "ID", "Int", "String"
 
 @object_type
 class _WritePayload(Payload):
-    """What the payloads of all entity types share."""
+    """The fields that the payloads of all entity types share."""
 
-    commit: Commit | None = plain("Null if nothing changed.", default=None)
-    conflicts: list[Conflict] = plain("What kept it from being written.", default_factory=list)
+    commit: Commit | None = plain("The commit that was made. Null if nothing changed.", default=None)
+    conflicts: list[Conflict] = plain("The conflicts that kept the edit from being written.", default_factory=list)
     entity: strawberry.Private[StoredModel | None] = None
 
 
@@ -53,22 +53,27 @@ def _of_type(kind: Any) -> Any:
     return strawberry.argument(graphql_type=kind)
 
 
-def _live(reader: Reader, view: View, node: Node | None) -> StoredModel | None:
+def _head_entity(reader: Reader, view: View, node: Node | None) -> StoredModel | None:
+    """Wrap the node at a lineage's head for a generated type. Return None for a deleted entity, which has no node."""
     return StoredModel.entity(Version.at_head(reader, view.branch_id, node)) if node else None
 
 
-async def _status(reader: Reader, view: View, cls: type[Entity], lineage_id: str) -> LineageStatus | None:
+async def _status_of_type(reader: Reader, view: View, cls: type[Entity], lineage_id: str) -> LineageStatus | None:
+    """Return a lineage's status, or None unless the lineage exists and is of this class or a subclass."""
     found = await reader.lineage_statuses.load((view.branch_id, lineage_id, None))
     return found if found and found.type in view.catalog.entity_types(cls) else None
 
 
 async def _require(reader: Reader, view: View, cls: type[Entity], lineage_id: str) -> None:
-    if await _status(reader, view, cls, lineage_id) is None:
+    if await _status_of_type(reader, view, cls, lineage_id) is None:
         raise NotFound(f"There is no {stored_name(cls)} {short_repr(lineage_id)}")
 
 
 class RootTypes:
-    """The core's root types with fields added for an app, and the `types` that its schema must list."""
+    """The core's Query, Mutation and Subscription types, extended with fields for each of an app's entity types.
+
+    `types` are the generated object types, which the schema must list.
+    """
 
     def __init__(self, app: Declaration, core: strawberry.Schema) -> None:
         known = core.schema_converter.type_map
@@ -87,20 +92,22 @@ class RootTypes:
             self._extended, (core.query, core.mutation, core.subscription)
         )
         for model in types.entities:
-            name, family = uncapitalised(model.name), types.family(model.cls)
+            name = uncapitalised(model.name)
+            family = types.family(model.cls)
             cls: Any = model.cls
             if cls in listed:
-                add_field(self.query, name, _one(cls, family))
-                add_field(self.query, f"{name}List", self._list(cls, model.name, family))
-                add_field(self.subscription, f"{name}Changed", _changed(cls, family))
+                add_field(self.query, name, _lookup_query(cls, family))
+                add_field(self.query, f"{name}List", self._list_query(cls, model.name, family))
+                add_field(self.subscription, f"{name}Changed", _changed_subscription(cls, family))
             payload = self._payload(model.name, family)
             if issubclass(cls, tuple(listed)):
-                add_field(self.mutation, f"{name}Create", _create(model, payload))
-            add_field(self.mutation, f"{name}Update", _update(cls, model, payload))
+                add_field(self.mutation, f"{name}Create", _create_mutation(model, payload))
+            add_field(self.mutation, f"{name}Update", _update_mutation(cls, model, payload))
         self._builder.finish()
         self.types = types.objects
 
     def _extended(self, root: Any) -> Any:
+        """Make a subclass of a core root type, so that one app's fields do not reach another app's schema."""
         return self._builder.output(definition_of(root).name, description_of(root), base=root)
 
     def _payload(self, name: str, family: ModelConverter | ChoiceConverter) -> Any:
@@ -110,20 +117,21 @@ class RootTypes:
         return made
 
     def _connection(self, name: str, node: Any) -> Any:
-        """Like `Connection[node]`, whose name could not give way to one of the app's."""
+        """Make a type like `Connection[node]`. Strawberry's own name for that type could clash with an app's class."""
         builder = self._builder
         edge = builder.output(builder.claim(f"{name}Edge"), description_of(connections.Edge))
         page = builder.output(builder.claim(f"{name}Connection"), description_of(connections.Connection))
         kinds = {"node": node, "nodes": list_of(node), "edges": list_of(edge)}
         for made, generic in ((edge, connections.Edge), (page, connections.Connection)):
             for field in definition_of(generic).fields:
-                if (key := field.python_name) in kinds:
+                key = field.python_name
+                if key in kinds:
                     add_field(made, key, plain_field(key, kinds[key], field.description or ""))
                 else:
                     definition_of(made).fields.append(field)
         return page
 
-    def _list(self, cls: type[Entity], name: str, family: ModelConverter | ChoiceConverter) -> Any:
+    def _list_query(self, cls: type[Entity], name: str, family: ModelConverter | ChoiceConverter) -> Any:
         async def resolve(
             info: Info,
             where: Annotated[Any, _of_type(optional(self._filter_types.filter_type(family)))] = None,
@@ -133,20 +141,23 @@ class RootTypes:
             after: str | None = None,
         ) -> Any:
             size = connections.page_size(_PAGE if first is None else first)
-            rank = None if after is None else Rank.parse(connections.cursor_text(after))
-            if after is not None and rank is None:
-                raise connections.not_a_cursor(after)
+            rank = None
+            if after is not None:
+                rank = Rank.parse(connections.cursor_text(after))
+                if rank is None:
+                    raise connections.not_a_cursor(after)
             reader = Reader(info)
             view = await reader.view(branch_id)
             listing = Listing(view, cls, filters.conditions(family, where), filters.order(family, order_by))
             rows = await listing.page(size + 1, rank)
-            nodes, places = [_live(reader, view, r.node) for r in rows[:size]], [r.rank.text() for r in rows[:size]]
-            return connections.of_nodes(nodes, places, listing.count, earlier=bool(after), later=len(rows) > size)
+            nodes = [_head_entity(reader, view, row.node) for row in rows[:size]]
+            ranks = [row.rank.text() for row in rows[:size]]
+            return connections.of_nodes(nodes, ranks, listing.count, earlier=bool(after), later=len(rows) > size)
 
         return resolved_field(resolve, self._connection(name, family.output), f"The {name} roots that are not deleted.")
 
 
-def _one(cls: type[Entity], family: ModelConverter | ChoiceConverter) -> Any:
+def _lookup_query(cls: type[Entity], family: ModelConverter | ChoiceConverter) -> Any:
     async def resolve(
         info: Info, key: str | None = None, lineage_id: ID | None = None, branch_id: ID | None = None
     ) -> Any:
@@ -158,32 +169,33 @@ def _one(cls: type[Entity], family: ModelConverter | ChoiceConverter) -> Any:
         except NotFound:
             return None
         if key is None:
-            status = await _status(reader, view, cls, lineage_id or "")
-            return _live(reader, view, status.node if status else None)
+            status = await _status_of_type(reader, view, cls, lineage_id or "")
+            return _head_entity(reader, view, status.node if status else None)
         trees = await view.trees((await view.by_keys(list(view.catalog.entity_types(cls)), [key]))[:1])
-        return _live(reader, view, next(iter(trees.values()), None))
+        return _head_entity(reader, view, next(iter(trees.values()), None))
 
-    return resolved_field(resolve, optional(family.output), "By key or by lineageId. Null if there is none.")
+    description = "The entity with a key or a lineageId. Null if there is no such entity."
+    return resolved_field(resolve, optional(family.output), description)
 
 
-def _changed(cls: type[Entity], family: ModelConverter | ChoiceConverter) -> Any:
+def _changed_subscription(cls: type[Entity], family: ModelConverter | ChoiceConverter) -> Any:
     async def resolve(info: Info, lineage_id: ID, branch_id: ID | None = None) -> Any:
         reader = Reader(info)
         view = await reader.view(branch_id)
         await _require(reader, view, cls, lineage_id)
 
         async def entities() -> AsyncGenerator[StoredModel | None, None]:
-            async with aclosing(lineage_changes(reader.runtime.hub, view, lineage_id)) as lineage_statuses:
-                async for status in lineage_statuses:
-                    yield _live(Reader(info), view, status.node)
+            async with aclosing(lineage_changes(reader.runtime.hub, view, lineage_id)) as statuses:
+                async for status in statuses:
+                    yield _head_entity(Reader(info), view, status.node)
 
         return entities()
 
-    text = "The entity now, then again after each change. Null while it is deleted."
+    text = "The entity now, then again after each change. Null while the entity is deleted."
     return strawberry.subscription(resolve, description=text, graphql_type=optional(family.output))
 
 
-def _create(model: ModelConverter, payload: Any) -> Any:
+def _create_mutation(model: ModelConverter, payload: Any) -> Any:
     async def resolve(
         info: Info,
         input: Annotated[Any, _of_type(model.input(False))],
@@ -191,7 +203,8 @@ def _create(model: ModelConverter, payload: Any) -> Any:
         idempotency_key: str | None = None,
     ) -> Any:
         """Stores a new root."""
-        view, path = await view_to_write(info, branch_id), InputPath(("input",), ("input",))
+        view = await view_to_write(info, branch_id)
+        path = InputPath(("input",), ("input",))
         given = model.from_graphql(input, path)
         operation = f"create {stored_name(model.cls)}"
         return await _write(
@@ -202,7 +215,7 @@ def _create(model: ModelConverter, payload: Any) -> Any:
     return mutation(resolve)
 
 
-def _update(cls: type[Entity], model: ModelConverter, payload: Any) -> Any:
+def _update_mutation(cls: type[Entity], model: ModelConverter, payload: Any) -> Any:
     async def resolve(
         info: Info,
         lineage_id: ID,
@@ -211,8 +224,9 @@ def _update(cls: type[Entity], model: ModelConverter, payload: Any) -> Any:
         branch_id: ID | None = None,
         idempotency_key: str | None = None,
     ) -> Any:
-        """Changes the fields that are given. Null clears a field, and a list replaces the one that is there."""
-        view, path = await view_to_write(info, branch_id), InputPath(("input",), ("input",))
+        """Changes the fields that are given. Null clears a field, and a list replaces the stored list."""
+        view = await view_to_write(info, branch_id)
+        path = InputPath(("input",), ("input",))
         with errors_under("lineageId"):
             await _require(Reader(info), view, cls, lineage_id)
         given = model.from_graphql(input, path)
@@ -235,10 +249,13 @@ async def _write(
     operation: str,
     key: str | None,
 ) -> _WritePayload:
+    """Commit a typed edit and build its payload. An error's path is translated into the input's field names."""
     try:
-        done = await edit(info, view, lineage_id, make, operation, key)
+        payload = await edit(info, view, lineage_id, make, operation, key)
     except Invalid as error:
         error.field = path.input_path(error.field)
         raise
-    entity = _live(done.lineage.reader, view, done.lineage.known.node) if done.lineage and done.lineage.known else None
-    return _WritePayload(entity=entity, commit=done.commit, conflicts=done.conflicts, errors=done.errors)
+    entity = None
+    if payload.lineage and payload.lineage.known:
+        entity = _head_entity(payload.lineage.reader, view, payload.lineage.known.node)
+    return _WritePayload(entity=entity, commit=payload.commit, conflicts=payload.conflicts, errors=payload.errors)

@@ -1,4 +1,4 @@
-"""Mutations that undo, merge or erase what has happened."""
+"""Mutations that revert commits, merge or discard branches, and purge entities."""
 
 from functools import partial
 
@@ -15,45 +15,43 @@ from wakeline.schema.payloads import DeletePayload, ErrorCode, MergePayload, Use
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.steps import ToolExecution
 from wakeline.schema.turns import Turn
-from wakeline.threads.log.thread_log import ThreadLog
 from wakeline.threads.revert import revert_commit, revert_turn
 
 
 async def _payload(info: Info, report: MergeReport) -> MergePayload:
-    reader, branch_id = Reader(info), report.branch_id
-    clashes = "; ".join(conflict.message for conflict in report.conflicts[:5])
-    refusal = f"{clashes}. Nothing was changed. Edit these, or choose onConflict: KEEP_CURRENT or OVERWRITE"
+    """Build the payload for the report of a revert or a merge."""
+    reader = Reader(info)
+    errors = []
+    if not report.ok:
+        clashes = "; ".join(conflict.message for conflict in report.conflicts[:5])
+        refusal = f"{clashes}. Nothing was changed. Edit these, or choose onConflict: KEEP_CURRENT or OVERWRITE"
+        errors.append(UserError(code=ErrorCode.CONFLICT, message=refusal, field=None))
     external = [await ToolExecution.load(reader, each.id) for each in report.irreversible]
     return MergePayload(
         commit=Commit.of(reader, report.commit) if report.commit else None,
-        changes=Change.all(reader, branch_id, report.changes),
-        conflicts=Conflict.all(reader, branch_id, report.conflicts),
-        irreversible=[*filter(None, external)],
-        errors=[] if report.ok else [UserError(code=ErrorCode.CONFLICT, message=refusal, field=None)],
+        changes=Change.all(reader, report.branch_id, report.changes),
+        conflicts=Conflict.all(reader, report.branch_id, report.conflicts),
+        irreversible=[execution for execution in external if execution],
+        errors=errors,
     )
 
 
-def _reader(info: Info, scope: str) -> Reader:
+def _reader_with_scope(info: Info, scope: str) -> Reader:
     reader = Reader(info)
     reader.principal.require(scope)
     return reader
 
 
-async def _any_thread_log(reader: Reader, thread_id: str) -> ThreadLog | None:
-    """A thread's model is told of a revert whoever makes it."""
-    return (await reader.runtime.hub.thread_logs(reader.main.tenant, [thread_id])).get(thread_id)
-
-
 @object_type
 class HistoryMutations:
-    """Mutations of history."""
+    """The mutations that act on history."""
 
     @mutation
     async def turn_revert(
         self, info: Info, turn_id: ID, on_conflict: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False
     ) -> MergePayload:
-        """Undoes a turn's commits as one new commit, keeping what others have edited. Its model is told."""
-        reader = _reader(info, "entities:write")
+        """Undoes a turn's commits in one new commit, keeping other people's edits. The thread's model is told."""
+        reader = _reader_with_scope(info, "entities:write")
         with errors_under("turnId"):
             turn = await Turn.require(reader, turn_id)
             await reader.steerable_thread_log(turn.thread_log.thread.id)
@@ -64,11 +62,13 @@ class HistoryMutations:
     async def commit_revert(
         self, info: Info, commit_id: ID, on_conflict: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False
     ) -> MergePayload:
-        """Undoes a commit on its branch, or on the one that it was merged into. To redo, revert the revert."""
-        reader = _reader(info, "entities:write")
+        """Undoes a commit on its branch, or on the branch that it was merged into. To redo, revert the revert."""
+        reader = _reader_with_scope(info, "entities:write")
         with errors_under("commitId"):
             commit = (await Commit.require(reader, commit_id)).record
-        report = await revert_commit(reader.main, partial(_any_thread_log, reader), commit, on_conflict, dry_run)
+        # The log of any user's thread is read, because the thread's model is told of a revert whoever makes it.
+        find_thread_log = partial(reader.runtime.hub.thread_log, reader.main.tenant)
+        report = await revert_commit(reader.main, find_thread_log, commit, on_conflict, dry_run)
         return await _payload(info, report)
 
     @mutation
@@ -77,19 +77,19 @@ class HistoryMutations:
     ) -> MergePayload:
         """Commits a branch's changes to its parent. The branch is then empty, and stays open."""
         with errors_under("branchId"):
-            view = (await Branch.require(_reader(info, "entities:write"), branch_id)).view
+            view = (await Branch.require(_reader_with_scope(info, "entities:write"), branch_id)).view
         return await _payload(info, await merge_branch(view, on_conflict, dry_run))
 
     @mutation
     async def branch_discard(self, info: Info, branch_id: ID) -> DeletePayload:
-        """Closes a branch for good. It stays readable, and its parent stays as it is."""
+        """Closes a branch for good. The branch stays readable, and its parent does not change."""
         with errors_under("branchId"):
             await discard_branch((await Branch.require(Reader(info), branch_id)).view)
         return DeletePayload(deleted_id=branch_id)
 
     @mutation
     async def entity_purge(self, info: Info, lineage_id: ID) -> DeletePayload:
-        """Erases a root and its history for good. Threads that quote it go with threadDelete. Admins only."""
+        """Erases a root and its history for good. Admins only. Use threadDelete for threads that quote the root."""
         with errors_under("lineageId"):
-            await purge(_reader(info, "admin").main, lineage_id)
+            await purge(_reader_with_scope(info, "admin").main, lineage_id)
         return DeletePayload(deleted_id=lineage_id)

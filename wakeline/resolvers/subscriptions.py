@@ -1,4 +1,4 @@
-"""Subscriptions. Each event gets a new reader, so nothing in it is stale."""
+"""The core's subscriptions. Each event gets a new reader, so that no event shows stale data."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -27,26 +27,28 @@ from wakeline.threads.log.thread_log import ThreadLog
 async def _events(
     info: Info, thread_log: ThreadLog, after: int, kind: type[log.Event] = log.Event, turn: TurnEntry | None = None
 ) -> AsyncGenerator[Any, None]:
-    OUTAGE_TIMEOUT.set(OUTAGE_SECONDS)  # For this subscription's task, in which each event's fields are read too.
+    """Yield a thread's events of one kind that follow the seq `after`, optionally for one turn only."""
+    # This holds for the subscription's whole task, which also resolves the fields of each event.
+    OUTAGE_TIMEOUT.set(OUTAGE_SECONDS)
     async with aclosing(info.context.runtime.hub.events(thread_log, after, turn)) as events:
         async for seq, record in events:
             if isinstance(record, kind):
                 yield event_of(Reader(info), thread_log, seq, record)
 
 
-# These return generators instead of being ones, so that a bad argument is an error before the stream starts.
+# A resolver with arguments returns a generator instead of yielding, so a bad argument fails before the stream starts.
 @object_type
 class Subscription:
-    """What can be followed."""
+    """The subscriptions, which follow threads, entities, commits and approvals as they change."""
 
     @subscription
     async def thread_events(self, info: Info, thread_id: ID, after: int = 0) -> AsyncGenerator[ThreadEvent, None]:
-        """Every event of a thread that follows a seq: first those that are stored, then each as it happens."""
+        """Every event of a thread that follows a seq: first the stored events, then each new event as it happens."""
         return _events(info, await Reader(info).thread_log(thread_id), after)
 
     @subscription
     async def turn_events(self, info: Info, turn_id: ID, after: int = 0) -> AsyncGenerator[ThreadEvent, None]:
-        """The events of one turn. Ends after TurnFinished."""
+        """The events of one turn. The subscription ends after TurnFinished."""
         turn = await Turn.require(Reader(info), turn_id)
         return _events(info, turn.thread_log, after, turn=turn.entry)
 
@@ -64,7 +66,7 @@ class Subscription:
 
     @subscription
     async def lineage_changed(self, info: Info, id: ID, branch_id: ID | None = None) -> AsyncGenerator[Lineage, None]:
-        """The head now, then again after each change."""
+        """The lineage as it is now, then again after each change."""
         reader = Reader(info)
         lineage_id, _, branch_in_id = id.partition("/")
         view = await reader.view(branch_id or branch_in_id)
@@ -72,8 +74,8 @@ class Subscription:
             raise NotFound(f"There is no lineage {id[:100]!r}")
 
         async def lineages() -> AsyncGenerator[Lineage, None]:
-            async with aclosing(lineage_changes(reader.runtime.hub, view, lineage_id)) as lineage_statuses:
-                async for status in lineage_statuses:
+            async with aclosing(lineage_changes(reader.runtime.hub, view, lineage_id)) as statuses:
+                async for status in statuses:
                     yield Lineage.of(Reader(info), view.branch_id, status)
 
         return lineages()
@@ -82,7 +84,7 @@ class Subscription:
     async def commit_added(
         self, info: Info, type: str | None = None, branch_id: ID | None = None, include_latest: bool = False
     ) -> AsyncGenerator[Commit, None]:
-        """From now on. With a type, only commits that change a root of that type."""
+        """Each commit from now on. With a type, only the commits that change a root of that type."""
         view = await Reader(info).view(branch_id)
         names = None if type is None else type_names(view, type)
 
@@ -96,7 +98,7 @@ class Subscription:
 
     @subscription
     async def approval_changed(self, info: Info) -> AsyncGenerator[Approval, None]:
-        """Those that wait for the caller now, then each one that is requested, decided or cancelled."""
+        """The approvals that wait for the caller now, then each approval as it is requested, decided or cancelled."""
         runtime = info.context.runtime
         async with aclosing(approval_changes(runtime.hub, runtime.store, Reader(info).principal)) as changes:
             async for thread_log, entry in changes:

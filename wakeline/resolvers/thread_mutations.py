@@ -1,4 +1,4 @@
-"""Mutations that make, set up and delete threads."""
+"""Mutations that create, configure, fork and delete threads."""
 
 from dataclasses import replace
 
@@ -25,6 +25,7 @@ from wakeline.threads.log.thread_log import ThreadLog
 
 
 def _by_handle(attach: list[AttachmentInput] | None) -> dict[str, str]:
+    """Return the lineage id of each attachment by its handle. Raise `Invalid` if a handle is used twice."""
     attached: dict[str, str] = {each.handle: each.lineage_id for each in attach or ()}
     if len(attached) < len(attach or ()):
         raise Invalid("Two attachments have the same handle. Give each its own", ["attach"])
@@ -32,6 +33,7 @@ def _by_handle(attach: list[AttachmentInput] | None) -> dict[str, str]:
 
 
 async def _open(info: Info, thread_id: str, *, configuring: bool = False) -> tuple[Reader, ThreadLog]:
+    """Return a new reader and the log of a thread that the caller may act on. `configuring` needs a further scope."""
     reader = Reader(info)
     if configuring:
         reader.principal.require("threads:configure")
@@ -40,11 +42,13 @@ async def _open(info: Info, thread_id: str, *, configuring: bool = False) -> tup
 
 
 async def _updated(reader: Reader, thread_log: ThreadLog, *records: log.LogRecord) -> ThreadPayload:
+    """Append records to a thread's log, and return the thread as a payload."""
     await update_thread(thread_log, records)
     return ThreadPayload(thread=Thread.of(reader, thread_log.thread, thread_log))
 
 
-async def _configuring(reader: Reader, thread_log: ThreadLog, given: ThreadConfigInput) -> log.LogRecord:
+async def _config_change(reader: Reader, thread_log: ThreadLog, given: ThreadConfigInput) -> log.LogRecord:
+    """Return the log record that changes a thread's config, after checking the tools and the model that it names."""
     agent = reader.runtime.app._agent(thread_log.thread.agent)
     changes = {name: value for name, value in vars(given).items() if value is not UNSET}
     with errors_under("config"):
@@ -62,7 +66,7 @@ async def _configuring(reader: Reader, thread_log: ThreadLog, given: ThreadConfi
 
 @object_type
 class ThreadMutations:
-    """Mutations of threads."""
+    """The mutations of threads."""
 
     @mutation
     async def thread_create(
@@ -75,7 +79,9 @@ class ThreadMutations:
         draft: bool = False,
         id: ID | None = None,
     ) -> ThreadPayload:
-        """With draft, it works on a new branch. A client may choose its id, a UUID, and then safely ask twice."""
+        """Creates a thread. With draft, the thread works on a new branch. A client may choose the thread's id, a UUID,
+        and can then safely repeat the request.
+        """
         reader = Reader(info)
         with errors_under("agent"):
             accepted = definition_of(reader.runtime.app._agent(agent)).client_context
@@ -93,17 +99,18 @@ class ThreadMutations:
         detach: list[str] | None = None,
         config: ThreadConfigInput | None = None,
     ) -> ThreadPayload:
-        """Changes what is given. A turn that is running sees the changes from its next step."""
+        """Changes the parts of a thread that are given. A running turn sees the changes from its next step."""
         reader, thread_log = await _open(info, thread_id, configuring=config is not None)
         records: list[log.LogRecord] = [log.Detached(handle=handle) for handle in detach or ()]
-        for unknown in set(detach or ()) - thread_log.projection.handles.keys():
+        if unknown := set(detach or ()) - thread_log.projection.handles.keys():
             with errors_under("detach"):
-                raise NotFound(f"This thread has no handle {unknown[:100]!r}")
+                raise NotFound(f"This thread has no handle {unknown.pop()[:100]!r}")
         records += await attaching(await reader.view(thread_log.thread.branch_id), _by_handle(attach))
         if title is not UNSET:
             require_title(title)
             records.append(log.Renamed(title=title))
-        records += [await _configuring(reader, thread_log, config)] if config else []
+        if config:
+            records.append(await _config_change(reader, thread_log, config))
         return await _updated(reader, thread_log, *records)
 
     @mutation
@@ -111,13 +118,14 @@ class ThreadMutations:
         self, info: Info, thread_id: ID, data: JSON | None = None, version: int | None = None
     ) -> ThreadPayload:
         """Replaces the app's own data for a thread."""
-        return await _updated(*await _open(info, thread_id, configuring=True), state_record(ThreadState(data, version)))
+        reader, thread_log = await _open(info, thread_id, configuring=True)
+        return await _updated(reader, thread_log, state_record(ThreadState(data, version)))
 
     @mutation
     async def thread_set_mode(
         self, info: Info, thread_id: ID, mode: str | None = None, parameters: JSON | None = None
     ) -> ThreadPayload:
-        """Puts a mode on top, for the turns that start from now on. Null leaves the current mode."""
+        """Puts a mode on top of the thread's stack, for turns that start from now on. Null exits the top mode."""
         reader, thread_log = await _open(info, thread_id, configuring=True)
         modes = reader.runtime.app._agent(thread_log.thread.agent).modes
         with errors_under("mode"):
@@ -131,7 +139,7 @@ class ThreadMutations:
 
     @mutation
     async def message_add(self, info: Info, thread_id: ID, text: str, role: Role = Role.USER) -> ThreadPayload:
-        """Adds to the conversation without starting a turn. While one runs, the message joins when that ends."""
+        """Adds a message to a thread without starting a turn. During a turn, the message joins when the turn ends."""
         reader, thread_log = await _open(info, thread_id, configuring=role is not Role.USER)
         require_text(text, "text")
         if role is Role.TOOL:
@@ -142,17 +150,18 @@ class ThreadMutations:
 
     @mutation
     async def thread_fork(self, info: Info, thread_id: ID, step_execution_id: ID | None = None) -> ThreadPayload:
-        """Forks after that step, or at the end, onto a new branch with the thread's entities as they were then."""
+        """Forks a thread after a step, or at its end, onto a new branch with its entities as they were then."""
         reader, thread_log = await _open(info, thread_id)
         step = thread_log.projection.step(step_execution_id or "")
         if step_execution_id is not None and step is None:
             with errors_under("stepExecutionId"):
                 raise NotFound(f"This thread has no step {step_execution_id[:100]!r} of its own")
-        return ThreadPayload(thread=Thread.of(reader, (await fork_thread(reader.main, thread_log, step)).thread))
+        fork = await fork_thread(reader.main, thread_log, step)
+        return ThreadPayload(thread=Thread.of(reader, fork.thread))
 
     @mutation
     async def thread_delete(self, info: Info, thread_id: ID) -> DeletePayload:
-        """Stops its turns, erases its transcript and discards its branch. Its commits and its forks stay."""
+        """Stops a thread's turns, erases its log and discards its branch. The thread's commits and forks stay."""
         reader, thread_log = await _open(info, thread_id)
         await delete_thread(reader.main, thread_log)
         return DeletePayload(deleted_id=thread_id)

@@ -16,32 +16,30 @@ from wakeline.schema.steps import StepExecution, ToolExecution
 from wakeline.schema.threads import Thread
 from wakeline.schema.turns import Turn
 from wakeline.schema.values import Agent, Tool
-from wakeline.storage.store import Query, Where
+from wakeline.storage.store import Condition, Query, Where
 from wakeline.threads.access import threads_of, waiting_for
 
 
 @object_type
 class ThreadQueries:
-    """Queries of agents and threads."""
+    """The queries of agents, threads and everything inside a thread."""
 
     @field
     async def agents(self, info: Info) -> list[Agent]:
         """The app's agents."""
         await info.context.runtime.app._connect()
-        return [*map(Agent.of, info.context.runtime.app.agents.values())]
+        return [Agent.of(agent) for agent in info.context.runtime.app.agents.values()]
 
     @field
     async def tools(self, info: Info) -> list[Tool]:
         """The app's tools, which toolInvoke can call."""
         await info.context.runtime.app._connect()
-        return [*map(Tool.of, info.context.runtime.app.tools.values())]
+        return [Tool.of(tool) for tool in info.context.runtime.app.tools.values()]
 
     @field
     async def thread(self, info: Info, id: ID) -> Thread | None:
-        """By id."""
-        reader = Reader(info)
-        thread_log = await reader.find_thread_log(id)
-        return Thread.of(reader, thread_log.thread, thread_log) if thread_log else None
+        """The thread with an id."""
+        return await Thread.load(Reader(info), id)
 
     @field
     async def threads(
@@ -52,51 +50,49 @@ class ThreadQueries:
         first: int = 50,
         after: str | None = None,
     ) -> Connection[Thread]:
-        """The caller's, newest first, without those of sub-agents."""
+        """The caller's threads, newest first, without the threads of sub-agents."""
         reader = Reader(info)
 
         async def make(found: Sequence[records.Thread]) -> list[Thread]:
             return [Thread.of(reader, record) for record in found]
 
-        where = [
-            Where(name, "eq", value)
-            for name, value in (("agent", agent), ("attached", attached_to))
-            if value is not None
-        ]
-        query = Query(
-            reader.main.tenant,
-            [*where, *threads_of(reader.principal), Where("deleted", "eq", False), Where("parent_call_id", "eq", None)],
-            ordered=True,
-            descending=True,
-        )
+        where: list[Condition] = []
+        if agent is not None:
+            where.append(Where("agent", "eq", agent))
+        if attached_to is not None:
+            where.append(Where("attached", "eq", attached_to))
+        where += [*threads_of(reader.principal), Where("deleted", "eq", False), Where("parent_call_id", "eq", None)]
+        query = Query(reader.main.tenant, where, ordered=True, descending=True)
         return await connections.of_query(reader.main.store, records.Thread, query, first, after, make)
 
     @field
     async def turn(self, info: Info, id: ID) -> Turn | None:
-        """By id."""
+        """The turn with an id."""
         return await Turn.load(Reader(info), id)
 
     @field
     async def step_execution(self, info: Info, id: ID) -> StepExecution | None:
-        """By id."""
+        """The step with an id."""
         reader = Reader(info)
-        thread_log, _ = await reader.turn(id) or (None, None)
-        entry = thread_log.projection.step(id) if thread_log else None
-        return StepExecution(reader=reader, thread_log=thread_log, entry=entry) if thread_log and entry else None
+        thread_log = await reader.thread_log_around(id)
+        if thread_log is None:
+            return None
+        entry = thread_log.projection.step(id)
+        return StepExecution(reader=reader, thread_log=thread_log, entry=entry) if entry else None
 
     @field
     async def tool_execution(self, info: Info, id: ID) -> ToolExecution | None:
-        """By id."""
+        """The tool call with an id."""
         return await ToolExecution.load(Reader(info), id)
 
     @field
     async def approval(self, info: Info, id: ID) -> Approval | None:
-        """By id."""
+        """The approval with an id."""
         return await Approval.load(Reader(info), id)
 
     @field
     async def approvals(self, info: Info, first: int = 50, after: str | None = None) -> Connection[Approval]:
-        """Those that wait for the caller, oldest first."""
+        """The approvals that wait for the caller's decision, oldest first."""
         reader = Reader(info)
 
         async def make(pending: Sequence[PendingApproval]) -> list[Approval | None]:

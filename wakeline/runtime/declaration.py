@@ -1,4 +1,4 @@
-"""What an app consists of, checked as a whole."""
+"""The parts of an app, checked as a whole when the app is defined."""
 
 import asyncio
 import inspect
@@ -21,7 +21,7 @@ from wakeline.tools.registry import CallableRegistry, ToolSource
 
 
 class Declaration:
-    """An app's entity types, agents and tools, by name."""
+    """An app's entity types, agents and tools, by name. The public `App` adds the ways to run them."""
 
     def __init__(
         self,
@@ -42,12 +42,15 @@ class Declaration:
             raise DefinitionError(f'state_saving must be "explicit" or "implicit", not {state_saving!r}')
         if authenticate is not None and not Signature(authenticate).is_async:
             raise DefinitionError("authenticate must be an async function that takes a token and returns a Principal")
-        self._seed, self._state_saving, self._authenticate = seed, state_saving, authenticate
+        self._seed = seed
+        self._state_saving = state_saving
+        self._authenticate = authenticate
         self._users = 0
+        """How many `_connected` blocks are open."""
         listed = list(entities)
         self.agents: dict[str, Agent] = {}
         self.tools: CallableRegistry = CallableRegistry(tools)
-        own = set(self.tools)
+        listed_tools = set(self.tools)
         for tool in self.tools.values():
             tool._contract.signature.check(INJECTED)
         for agent in agents:
@@ -58,28 +61,29 @@ class Declaration:
             for name, tool in definition_of(agent).tools.items():
                 if name not in self.tools or self.tools[name].function != tool.function:
                     self.tools.register(name, tool)
-                elif name not in own:  # The order of the agents must not decide whether `toolInvoke` asks.
+                elif name not in listed_tools:
+                    # The order of the agents must not decide whether `toolInvoke` needs approval.
                     self.tools._tools[name] = max(self.tools[name], tool, key=_strictness)
             for server in agent.tools._servers:
                 self.tools.add(server)
         self._types = [*listed, *(cls for tool in self.tools.values() for cls in tool._entity_types())]
-        self._types += [
-            cls for a in self.agents.values() for cls in view_of(a.entities).catalog.entity_types().values()
-        ]
-        """Those that were listed, then those that tools and agents take or give."""
-        catalog_of(self._types)
+        """The entity classes that were listed, then the classes that tools and agents take or give."""
+        for agent in self.agents.values():
+            self._types += view_of(agent.entities).catalog.entity_types().values()
+        catalog_of(self._types)  # Raises now if the classes do not fit together.
         self._roots = {stored_name(cls): cls for cls in listed}
 
     async def _connect(self) -> None:
-        """Add the tools of the MCP servers that have not listed theirs yet, to the app and to its agents."""
+        """Ask each MCP server that has not listed its tools yet, and add those tools to the app and its agents."""
         await asyncio.gather(self.tools.connect(), *(each.tools.connect() for each in self._definitions()))
 
     def _definitions(self) -> list[Definition]:
-        return [*map(definition_of, with_sub_agents(self.agents.values()))]
+        """Return the definitions of the app's agents and of all their sub-agents."""
+        return [definition_of(agent) for agent in with_sub_agents(self.agents.values())]
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[None]:
-        """Use the app's MCP servers and models for a block. The last block to end closes them."""
+        """Keep the app's MCP servers and models open for a block. The last such block to end closes them."""
         self._users += 1
         try:
             await self._connect()
@@ -87,17 +91,20 @@ class Declaration:
         finally:
             self._users -= 1
             if not self._users:
-                for definition in (definitions := self._definitions()):
+                definitions = self._definitions()
+                for definition in definitions:
                     await definition.model.close()
-                own = {server for each in definitions for server in each.tools._servers} - {*self.tools._servers}
-                await asyncio.gather(self.tools.close(), *(server.close() for server in own))
+                servers = {server for definition in definitions for server in definition.tools._servers}
+                others = servers - set(self.tools._servers)
+                await asyncio.gather(self.tools.close(), *(server.close() for server in others))
 
     def _agent(self, name: str) -> Agent:
-        """The agent with this name. Raises `NotFound` with the names that there are."""
+        """Return the agent with this name, or raise `NotFound` with the names of the app's agents."""
         if name not in self.agents:
             raise NotFound(f"There is no agent {name[:100]!r}. The agents are: {', '.join(self.agents) or 'none'}")
         return self.agents[name]
 
 
 def _strictness(tool: Tool[..., Any]) -> tuple[bool, ...]:
+    """Return a sort key by which a tool that needs approval, needs it always, or is external comes higher."""
     return bool(tool.approval), not tool._contract.approval_when, tool.external

@@ -1,4 +1,4 @@
-"""One server's figures for Prometheus."""
+"""One server's Prometheus metrics."""
 
 from collections.abc import Callable
 from functools import cache
@@ -13,7 +13,7 @@ _MOST_MODELS = 100
 
 
 class Metrics:
-    """Labels hold names from the app, and never a tenant, user or id."""
+    """The Prometheus metrics of one server. Labels hold names from the app, and never a tenant, a user or an id."""
 
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
@@ -34,18 +34,22 @@ class Metrics:
         self.take_overs = Counter("wakeline_take_overs", "Turns taken over from a lapsed lease.", registry=registry)
 
     def gauge(self, name: str, description: str, read: Callable[[], float]) -> None:
-        """Add a figure that is read when it is asked for."""
+        """Add a gauge whose value comes from calling `read` at each scrape."""
         Gauge(f"wakeline_{name}", description, registry=self._registry).set_function(read)
 
     def observe(self, span: Span) -> None:
-        """Count a piece of work that has ended."""
-        if span.kind == "model" and len(self._models) < _MOST_MODELS:  # A client can name any model for its thread.
-            self._models.add(span.name)
-        name = span.name if span.kind != "model" or span.name in self._models else "other"
+        """Record how long a finished turn, step, model request or tool call took, and a model request's tokens."""
+        name = span.name
+        if span.kind == "model":
+            # A client can name any model for its thread, so the number of labels needs a bound.
+            if len(self._models) < _MOST_MODELS:
+                self._models.add(name)
+            if name not in self._models:
+                name = "other"
+            for direction in ("input", "output"):
+                self._tokens.labels(name, direction).inc(span.attributes.get(f"gen_ai.usage.{direction}_tokens", 0))
         self._histogram(span.kind, name, span.outcome).observe(span.seconds)
-        for direction in ("input", "output") if span.kind == "model" else ():
-            self._tokens.labels(name, direction).inc(span.attributes.get(f"gen_ai.usage.{direction}_tokens", 0))
 
     def text(self) -> bytes:
-        """All of them, in Prometheus's format."""
+        """Return all the metrics in Prometheus's text format."""
         return generate_latest(self._registry)

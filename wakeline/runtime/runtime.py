@@ -1,4 +1,4 @@
-"""An app at work on a store."""
+"""The runtime, which runs an app on a store."""
 
 import asyncio
 import contextvars
@@ -40,7 +40,10 @@ _PROBE_SECONDS = 5
 
 
 class Runtime:
-    """Holds what requests share. It keeps no state that the store does not have."""
+    """The objects that all requests to one server share: the app, the store, the thread hub and the scheduler.
+
+    The runtime keeps no state that the store does not have.
+    """
 
     def __init__(
         self,
@@ -52,10 +55,13 @@ class Runtime:
         limits: Limits | None = None,
         thread_cache_mb: int = THREAD_CACHE_MB,
     ) -> None:
-        self.app, self.store, self.model, self.lease_seconds = app, store, model, lease_seconds
+        self.app = app
+        self.store = store
+        self.model = model
+        self.lease_seconds = lease_seconds
         self.limits = limits or Limits()
         self.local = local
-        """Who seeds the data, and who every caller is when there is no authentication."""
+        """The principal that seeds the data, and that every caller has when there is no authentication."""
         self.registry = EntityRegistry(store, app._types, principal=local)
         self.hub = ThreadHub(store, lease_seconds, thread_cache_mb * 2**20)
         self.metrics = Metrics()
@@ -65,14 +71,14 @@ class Runtime:
         )
 
     def view(self, principal: Principal) -> View:
-        """The main data as a caller sees it."""
+        """Return a caller's view of the main data."""
         return replace(view_of(self.registry), principal=principal)
 
     @contextmanager
     def invoking(self, tool_name: str, view: View) -> Iterator[Injectables]:
-        """For a call outside a thread, what can be injected: whatever the first agent that has the tool supplies."""
+        """Provide the injectables for a tool call outside any thread, taken from the first agent that has the tool."""
         agent = next((agent for agent in self.app.agents.values() if tool_name in agent.tools), None)
-        with self._visiting(view) as copies:
+        with self._agent_copies(view) as copies:
             if agent is None:
                 yield Injectables()
             else:
@@ -80,10 +86,12 @@ class Runtime:
                 copies.copies.update(dict.fromkeys(runner.env.stands_for, runner))
                 yield runner.env.injectables
 
-    def _visiting(self, view: View) -> AbstractContextManager[AgentCopies]:
+    def _agent_copies(self, view: View) -> AbstractContextManager[AgentCopies]:
+        """Give one turn or tool call its own copy of any module-level agent that it uses."""
         return using_copies(AgentCopies(view.principal, self.model, self.app.agents.values()))
 
     def _bound(self, agent: str, conversation: Conversation, key: object = None) -> ScriptRunner:
+        """Return a runner for a copy of the named agent, bound to a conversation."""
         runner = bound(self.app._agent(agent), conversation, self.model, key)
         definition = runner.env.definition
         definition.state_saving = definition.state_saving or self.app._state_saving
@@ -91,7 +99,10 @@ class Runtime:
 
     @asynccontextmanager
     async def running(self, *, sweeping: bool = True) -> AsyncIterator[None]:
-        """Run turns and deliver events until the block ends. Without `sweeping`, only in threads woken here."""
+        """Seed the store, then run turns and deliver events until the block ends.
+
+        Without `sweeping`, only the threads that were woken in this process are looked after.
+        """
         await self.store.ping()
         await create_indexes(view_of(self.registry))
         context = contextvars.Context()
@@ -115,7 +126,10 @@ class Runtime:
 
     @asynccontextmanager
     async def unless_down(self) -> AsyncIterator[None]:
-        """End a block with `Unavailable` if the database stays out of reach, whatever the block is waiting for."""
+        """End a block with `Unavailable` if the database stays out of reach, whatever the block is waiting for.
+
+        The database is probed only once the block has run for a few seconds.
+        """
 
         async def probe() -> None:
             with suppress(Unavailable):
@@ -137,35 +151,39 @@ class Runtime:
             raise Unavailable("The database cannot be reached. Try again shortly") from None
         finally:
             timer.cancel()
-            for each in probes:
-                each.cancel()
+            for task in probes:
+                task.cancel()
 
     async def _seed(self) -> None:
-        view, seed = view_of(self.registry), self.app._seed
+        """Run the app's seed function and commit its entities, unless the tenant already has a commit."""
+        view = view_of(self.registry)
+        seed = self.app._seed
         if seed is None or await self.store.find(Commit, Query(view.tenant, limit=1)):
             return
 
-        async def filled() -> Changeset:
+        async def run_seed() -> Changeset:
             unit = UnitOfWork(view)
             try:
                 await seed(Entities(unit))
             except Exception as error:
-                frame = traceback.extract_tb(error.__traceback__, 2)[-1]  # The seed's own, which follows ours.
+                frame = traceback.extract_tb(error.__traceback__, 2)[-1]  # The seed function's own frame.
                 where = f"{frame.filename}, line {frame.lineno}"
                 raise SetupError(f"{where}: {type(error).__name__}: {error}. Nothing was seeded") from error
             return (await prepare(unit)).changeset
 
-        # Under a key, since two servers may both find the database empty.
-        await commit_once(view, filled, Cause(CommitKind.IMPORT, message="Seed"), "seed", "")
+        # The commit has an idempotency key, because two servers may both find the database empty.
+        await commit_once(view, run_seed, Cause(CommitKind.IMPORT, message="Seed"), "seed", "")
 
     async def _run(self, turn_writer: TurnWriter, hand_over: Callable[[], bool]) -> None:
+        """Run a claimed turn as the user who started it. `hand_over` says when to leave the turn to another server."""
         thread = turn_writer.thread_log.thread
         view = await self.view(turn_writer.turn.queued.principal).on(thread.branch_id)
-        with self._visiting(view):
+        with self._agent_copies(view):
             await self._bound(thread.agent, Conversation.of(view, turn_writer.thread_log)).run(turn_writer, hand_over)
 
 
 async def _for_ever(job: Callable[[], Awaitable[None]]) -> None:
+    """Run a background job, and start it again a second after it ends or fails."""
     while True:
         try:
             await job()

@@ -1,4 +1,4 @@
-"""Running turns: those that are started here, and those whose lease has lapsed anywhere."""
+"""The scheduler, which runs the turns that are started on this server and takes over turns whose lease has lapsed."""
 
 import asyncio
 import contextvars
@@ -23,7 +23,7 @@ from wakeline.telemetry import OBSERVER, logging_about
 from wakeline.threads.abort import cancelled, end_turn
 from wakeline.threads.approvals import expire_approvals
 from wakeline.threads.delete import erase_thread
-from wakeline.threads.fold.entries import thread_id_of
+from wakeline.threads.fold.entries import TurnEntry, thread_id_of
 from wakeline.threads.log.thread_log import ThreadLog
 from wakeline.threads.log.turn_writer import TurnTakenOver, TurnWriter
 from wakeline.tools.call.standalone import UNKNOWN
@@ -34,15 +34,16 @@ OUTAGE_SECONDS = 300
 """How long a running turn, or a subscription, waits for the database."""
 _SWEEP_SIZE = 100
 _RECONNECT_SECONDS = 2
-"""How much later than this server another may notice that an outage is over."""
+"""How much later than this server another server may notice that an outage is over."""
 
 RunTurn = Callable[[TurnWriter, Callable[[], bool]], Awaitable[None]]
 
 
 class Scheduler:
-    """Runs each thread's turns one at a time, renewing the thread's lease meanwhile.
+    """A scheduler that runs each thread's turns one at a time, and renews the thread's lease meanwhile.
 
-    A lease only says when another server may try. What keeps two from both writing is the log.
+    A lease only says when another server may try to take a turn over. The thread log keeps two servers from both
+    writing.
     """
 
     def __init__(
@@ -55,55 +56,71 @@ class Scheduler:
         lease_seconds: float,
         limits: Limits,
     ) -> None:
-        self._view, self._store, self._hub, self._metrics = view, view.store, hub, metrics
-        self._agents, self._run, self._lease_seconds = list(agents), run, lease_seconds
+        self._view = view
+        self._store = view.store
+        self._hub = hub
+        self._metrics = metrics
+        self._agents = list(agents)
+        self._run = run
+        self._lease_seconds = lease_seconds
         self._tasks: dict[ThreadLog, asyncio.Task[None]] = {}
         self._woken: dict[ThreadLog, bool] = {}
+        """The threads that were woken while they had a task, each with the `take_over` for waking it again."""
         self._renewed: dict[ThreadLog, float] = {}
         """For each thread whose turn is held here, when its lease was last renewed."""
-        self._limits, self._sweep_seconds = limits, min(lease_seconds / 4, 1)
-        self._swept_at = self._wary_until = 0.0
+        self._limits = limits
+        self._sweep_seconds = min(lease_seconds / 4, 1)
+        self._swept_at = 0.0
+        self._no_take_overs_until = 0.0
         self._unfinished: dict[Address, datetime] = {}
-        """Unless it sweeps `everywhere`: the leases of the threads that were woken here, and when to look at each."""
+        """When to look again at each unfinished thread that was woken here, by lease. Unused with `everywhere`."""
         self.everywhere = True
+        """Whether the sweep covers all threads in the store, and not only the threads that were woken here."""
         self.stopping = False
         metrics.gauge("running_turns", "Turns that this server holds.", lambda: len(self._renewed))
 
     def wake(self, thread_log: ThreadLog, *, take_over: bool = False) -> None:
-        """Run the thread's turns, unless another holder is at it."""
+        """Start a task that runs a thread's open turns. With `take_over`, take the current turn from its holder."""
         if thread_log in self._tasks:
             self._woken[thread_log] = take_over and thread_log not in self._renewed
-        elif self._has_room:  # Otherwise its lease lapses, and a server with room takes it up.
-            work, name = self._work(thread_log, take_over), f"thread {thread_log.thread.id}"
+        elif self._has_room:  # Otherwise the thread's lease lapses, and a server with room runs the turn.
+            work = self._work(thread_log, take_over)
+            name = f"thread {thread_log.thread.id}"
             self._tasks[thread_log] = asyncio.create_task(work, name=name, context=contextvars.Context())
         else:
-            self._keep_in_sight(thread_log)
+            self._track_unfinished(thread_log)
 
-    def _keep_in_sight(self, thread_log: ThreadLog) -> None:
-        """With no server on the database, nobody else would take this thread's turn over or end its approvals."""
+    def _track_unfinished(self, thread_log: ThreadLog) -> None:
+        """Note when to look at a thread again, if this scheduler does not sweep the whole store.
+
+        There may be no server on the database, and then nobody else would take the turn over or expire its approvals.
+        """
         if self.everywhere or thread_log.thread.agent not in self._agents:
             return
-        turns, address = thread_log.projection.open_turns[:1], _lease_of(thread_log)
-        times = [now() for _ in turns]
-        if thread_log.projection.waiting:
-            times = [at for each in turns[0].pending_approvals if (at := each.approval.expires_at)]
+        turn = _current_turn(thread_log)
+        times = []
+        if turn and thread_log.projection.waiting:
+            times = [each.approval.expires_at for each in turn.pending_approvals if each.approval.expires_at]
+        elif turn:
+            times = [now()]
         if times:
-            self._unfinished[address] = min(times)
+            self._unfinished[_lease_of(thread_log)] = min(times)
         else:
-            self._unfinished.pop(address, None)
+            self._unfinished.pop(_lease_of(thread_log), None)
 
     @property
     def _has_room(self) -> bool:
         return len(self._tasks) < self._limits.max_running_turns
 
     def require_room(self, thread_log: ThreadLog) -> None:
-        """Raise `LimitExceeded` if a new turn of a thread would be one too many to run here."""
+        """Raise `LimitExceeded` if a new turn in this thread would take the server past its limit of running turns."""
         if not thread_log.projection.open_turns and thread_log not in self._tasks:
             require_within(
                 "max_running_turns", len(self._tasks) + 1, "This server would run {} turns", "Try again shortly"
             )
 
     async def _work(self, thread_log: ThreadLog, take_over: bool) -> None:
+        """Run a thread's turns as the thread's task, logging any failure and cleaning up afterwards."""
         LIMITS.set(self._limits)
         OUTAGE_TIMEOUT.set(OUTAGE_SECONDS)
         OBSERVER.set(self._metrics.observe)
@@ -119,11 +136,14 @@ class Scheduler:
             finally:
                 del self._tasks[thread_log]
                 self._renewed.pop(thread_log, None)
-                self._keep_in_sight(thread_log)
-                if (again := self._woken.pop(thread_log, None)) is not None and not self.stopping:
-                    self.wake(thread_log, take_over=again)  # It may have come after the last look.
+                self._track_unfinished(thread_log)
+                take_over_next = self._woken.pop(thread_log, None)
+                if take_over_next is not None and not self.stopping:
+                    # The wake-up may have come after this task last looked for a turn.
+                    self.wake(thread_log, take_over=take_over_next)
 
     async def _run_turns(self, thread_log: ThreadLog, take_over: bool) -> None:
+        """Claim and run a thread's turns in order, until no turn can be claimed."""
         while self._may_claim(thread_log) and (turn_writer := await TurnWriter.claim(thread_log, take_over=take_over)):
             self._renewed.setdefault(thread_log, time.monotonic())
             if turn_writer.taken_over:
@@ -145,13 +165,19 @@ class Scheduler:
                 await self._run(turn_writer, lambda: self.stopping)
             take_over = False
         self._renewed.pop(thread_log, None)
-        if self.stopping and any(turn.holder is None for turn in thread_log.projection.open_turns[:1]):
-            await self._lease(_lease_of(thread_log), 0)  # Another server need not wait for it to lapse.
+        turn = _current_turn(thread_log)
+        if self.stopping and turn and turn.holder is None:
+            await self._set_lease(_lease_of(thread_log), 0)  # Another server need not wait for the lease to lapse.
 
     def _may_claim(self, thread_log: ThreadLog) -> bool:
-        """A turn of an agent that this app lacks, say after a renaming, can only be cancelled here."""
-        ending = any(turn.cancel_requested for turn in thread_log.projection.open_turns[:1])
-        return not self.stopping and (ending or thread_log.thread.agent in self._agents)
+        """Return whether this server may claim the thread's current turn.
+
+        If the app lacks the thread's agent, say after a renaming, a turn is claimed only in order to cancel it.
+        """
+        if self.stopping:
+            return False
+        turn = _current_turn(thread_log)
+        return thread_log.thread.agent in self._agents or bool(turn and turn.cancel_requested)
 
     async def keep_leases(self) -> None:
         """Renew the leases of the turns that are held here, for as long as the server runs."""
@@ -161,10 +187,12 @@ class Scheduler:
             due = [thread_log for thread_log, at in self._renewed.items() if began - at > self._lease_seconds / 8]
             self._renewed |= dict.fromkeys(due, began)
             with suppress(Unavailable):
-                await asyncio.gather(*(self._lease(_lease_of(thread_log), self._lease_seconds) for thread_log in due))
+                await asyncio.gather(
+                    *(self._set_lease(_lease_of(thread_log), self._lease_seconds) for thread_log in due)
+                )
 
     async def sweep(self) -> None:
-        """See to lapsed leases and approvals whose time is up, for as long as the server runs."""
+        """Take over turns whose lease has lapsed and expire overdue approvals, for as long as the server runs."""
         self._swept_at = time.monotonic()
         while True:
             with suppress(Unavailable):
@@ -175,7 +203,8 @@ class Scheduler:
                     await self._take_up_lapsed(await self._look_at_unfinished())
             await asyncio.sleep(self._sweep_seconds)
 
-    async def _lease(self, address: Address, seconds: float, **expected: object) -> bool:
+    async def _set_lease(self, address: Address, seconds: float, **expected: object) -> bool:
+        """Set a lease to expire in `seconds`. Return False if the lease is gone or lacks the `expected` values."""
         expires_at = now() + timedelta(seconds=seconds)
         try:
             await self._store.write(Batch(updates=[Update(address, expected, {"expires_at": expires_at})]))
@@ -184,59 +213,69 @@ class Scheduler:
         return True
 
     async def _look_at_unfinished(self) -> list[Lease]:
-        """End those threads' approvals whose time is up, and return their leases that have lapsed."""
+        """Expire the overdue approvals of the tracked threads, and return those threads' lapsed leases."""
         lapsed = []
         for address in [address for address, at in self._unfinished.items() if at <= now()]:
-            with _alone(address.id):
-                thread_log = (await self._hub.thread_logs(address.tenant, [address.id])).get(address.id)
+            with _logging_failure(address.id):
+                thread_log = await self._hub.thread_log(address.tenant, address.id)
                 if thread_log is None:
                     self._unfinished.pop(address, None)
                 elif thread_log.projection.waiting:
                     await expire_approvals(thread_log)
                     self.wake(thread_log)
                 elif thread_log not in self._tasks:
-                    self._keep_in_sight(thread_log)
+                    self._track_unfinished(thread_log)
                     leases = await self._store.get(Lease, address.tenant, [address.id])
                     lapsed += [lease for lease in leases.values() if lease.expires_at <= now()]
         return lapsed
 
     async def _take_up_lapsed(self, lapsed: list[Lease]) -> None:
-        late, self._swept_at = time.monotonic() - self._swept_at - self._sweep_seconds, time.monotonic()
-        # After an outage every lease has lapsed, so the servers that are alive get the time to renew theirs.
+        """Try to win each lapsed lease, and take up the threads whose lease this server wins."""
+        late = time.monotonic() - self._swept_at - self._sweep_seconds
+        self._swept_at = time.monotonic()
+        # A late sweep suggests an outage, after which every lease has lapsed. Live servers get time to renew theirs.
         if late > max(self._lease_seconds / 2, 1):  # With a very short lease, a busy server is always a little late.
-            self._wary_until = self._swept_at + self._lease_seconds + min(late, _RECONNECT_SECONDS)
-        for lease in lapsed if time.monotonic() >= self._wary_until else ():
-            if (
-                not self.stopping
-                and self._has_room
-                and await self._lease(Address.of(lease), self._lease_seconds, expires_at=lease.expires_at)
-            ):
-                with _alone(lease.id):
+            self._no_take_overs_until = self._swept_at + self._lease_seconds + min(late, _RECONNECT_SECONDS)
+        if time.monotonic() < self._no_take_overs_until:
+            return
+        for lease in lapsed:
+            if self.stopping or not self._has_room:
+                continue
+            if await self._set_lease(Address.of(lease), self._lease_seconds, expires_at=lease.expires_at):
+                with _logging_failure(lease.id):
                     await self._take_up(lease)
 
     async def _take_up(self, lease: Lease) -> None:
-        if thread_log := (await self._hub.thread_logs(lease.tenant, [lease.id])).get(lease.id):
+        """Wake the thread of a lease that this server has won, or finish erasing the thread if it was deleted."""
+        if thread_log := await self._hub.thread_log(lease.tenant, lease.id):
             # A claim leaves the lease as it was, even lapsed, until the new holder's first renewal.
             recently = now() - timedelta(seconds=self._lease_seconds / 2)
-            claims = [turn.held_at for turn in thread_log.projection.open_turns[:1] if turn.holder and turn.held_at]
-            self.wake(thread_log, take_over=all(at < recently for at in claims))
+            turn = _current_turn(thread_log)
+            just_claimed = turn and turn.holder and turn.held_at and turn.held_at >= recently
+            self.wake(thread_log, take_over=not just_claimed)
             return
         view = replace(self._view, principal=replace(self._view.principal, tenant=lease.tenant))
         for deleted in (await self._store.get(Thread, lease.tenant, [lease.id])).values():
             await erase_thread(view, deleted)
 
     async def _expire(self) -> None:
+        """Expire the overdue approvals of every tenant, and wake their threads."""
         for due in await self._store.find(PendingApproval, self._due()):
-            with _alone(thread_id := thread_id_of(due.id)):
-                for thread_log in (await self._hub.thread_logs(due.tenant, [thread_id])).values():
+            thread_id = thread_id_of(due.id)
+            with _logging_failure(thread_id):
+                if thread_log := await self._hub.thread_log(due.tenant, thread_id):
                     await expire_approvals(thread_log)
                     self.wake(thread_log)
 
     def _due(self) -> Query:
+        """Return the query for leases or pending approvals of this app's agents that have expired, in any tenant."""
         return Query(None, [Where("expires_at", "lte", now()), Where("agent", "in", self._agents)], limit=_SWEEP_SIZE)
 
     async def stop(self, grace_seconds: float) -> None:
-        """Let running steps finish and hand their turns over. A step that takes longer is left to a take-over."""
+        """Let running steps finish and hand their turns over. A step that outlasts the grace period is cancelled.
+
+        Another server later takes over the turn of a cancelled step.
+        """
         self.stopping = True
         if tasks := list(self._tasks.values()):
             await asyncio.wait(tasks, timeout=grace_seconds)
@@ -246,14 +285,20 @@ class Scheduler:
 
 
 @contextmanager
-def _alone(thread_id: str) -> Iterator[None]:
-    """A thread whose log is damaged holds up no other."""
+def _logging_failure(thread_id: str) -> Iterator[None]:
+    """Log and swallow an error in handling one thread, so that a damaged log holds up no other thread."""
     try:
         yield
     except Unavailable:
         raise
     except Exception as error:
         logger.error("Thread %s cannot be taken up: %s", thread_id, error)
+
+
+def _current_turn(thread_log: ThreadLog) -> TurnEntry | None:
+    """Return the thread's oldest unfinished turn, which is the turn that runs now or next."""
+    open_turns = thread_log.projection.open_turns
+    return open_turns[0] if open_turns else None
 
 
 def _lease_of(thread_log: ThreadLog) -> Address:

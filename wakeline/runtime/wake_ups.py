@@ -1,4 +1,4 @@
-"""The wake-ups that one subscriber has yet to look at."""
+"""The queue of store wake-ups that one subscriber has yet to handle."""
 
 import asyncio
 from collections import deque
@@ -14,24 +14,28 @@ MOST_BEHIND = 10_000
 
 
 class WakeUpQueue:
-    """The ids of a tenant's records of one kind, as they are written."""
+    """A queue of the ids of one tenant's records of one kind, filled as the store reports writes to them."""
 
     def __init__(self, kind: type[Record], tenant: str) -> None:
         self._wanted = kind, tenant
         self._ids: deque[str] = deque(maxlen=MOST_BEHIND)
         self.gap = False
-        """Whether some have been missed."""
+        """Whether wake-ups have been missed. The subscriber resets this flag."""
         self.ready = asyncio.Event()
 
     def put(self, address: Address | None) -> None:
-        """Note a wake-up."""
-        if address is None or address[:2] == self._wanted:
-            self.gap = self.gap or address is None or len(self._ids) == MOST_BEHIND
-            self._ids += [address.id] if address else []
+        """Queue a record's id if the record has the wanted kind and tenant. None means that wake-ups were missed."""
+        if address is None:
+            self.gap = True
+            self.ready.set()
+        elif address[:2] == self._wanted:
+            if len(self._ids) == MOST_BEHIND:  # The oldest id is about to be dropped.
+                self.gap = True
+            self._ids.append(address.id)
             self.ready.set()
 
     def take(self) -> list[str]:
-        """The ids so far, oldest first."""
+        """Empty the queue and return its ids, oldest first."""
         self.ready.clear()
         ids = list(self._ids)
         self._ids.clear()
@@ -40,9 +44,9 @@ class WakeUpQueue:
 
 @contextmanager
 def wake_ups_for(hub: ThreadHub, kind: type[Record], tenant: str) -> Iterator[WakeUpQueue]:
-    """An inbox that fills for as long as the block lasts."""
+    """Provide a queue that receives the hub's wake-ups for one tenant's records of one kind until the block ends."""
     wake_ups = WakeUpQueue(kind, tenant)
-    OUTAGE_TIMEOUT.set(OUTAGE_SECONDS)  # For the subscriber's task, which goes on after an outage.
+    OUTAGE_TIMEOUT.set(OUTAGE_SECONDS)  # The subscriber's task should outlast a database outage.
     hub.listeners.add(wake_ups.put)
     try:
         yield wake_ups

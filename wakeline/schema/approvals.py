@@ -1,4 +1,4 @@
-"""Approvals."""
+"""The GraphQL type of an approval."""
 
 from __future__ import annotations
 
@@ -20,54 +20,57 @@ enums(ApprovalStatus)
 
 @object_type
 class Approval:
-    """A tool call that waits, or has waited, for a person."""
+    """A tool call that waits, or has waited, for a person's decision."""
 
     reader: Private[Reader]
     thread_log: Private[ThreadLog]
     entry: Private[ApprovalEntry]
-    id: ID = plain("Its id.")
-    resolved_arguments: JSON = plain("With what each reference stood for. An entity past 64 KiB stays a reference.")
-    status: ApprovalStatus = plain("What was decided.")
+    id: ID = plain("The approval's id.")
+    resolved_arguments: JSON = plain(
+        "The call's arguments, with references resolved. An entity past 64 KiB stays a reference."
+    )
+    status: ApprovalStatus = plain("Whether the approval is pending, or how it ended.")
     requested_by: str = plain("The user whose turn made the call.")
-    approver: str | None = plain("The scope whose holders decide it. Null if its thread's creator does.")
-    decided_by: str | None = plain("The user who decided it.")
-    reason: str | None = plain("Why, if they said.")
-    created_at: datetime = plain("When it was requested.")
-    expires_at: datetime | None = plain("When it expires unless it is decided.")
+    approver: str | None = plain(
+        "The scope that is needed to decide the approval. Null if the thread's creator decides."
+    )
+    decided_by: str | None = plain("The user who decided the approval.")
+    reason: str | None = plain("The reason for the decision, if one was given.")
+    created_at: datetime = plain("When the approval was requested.")
+    expires_at: datetime | None = plain("When the approval expires if nobody has decided.")
 
     @classmethod
     def of(cls, reader: Reader, thread_log: ThreadLog, entry: ApprovalEntry) -> Approval:
-        """An approval in a thread."""
+        """Build the GraphQL object for an approval in a thread log."""
         names = "id resolved_arguments status requested_by approver decided_by reason created_at expires_at"
-        return cls(
-            reader=reader, thread_log=thread_log, entry=entry, **{n: getattr(entry.approval, n) for n in names.split()}
-        )
+        copied = {name: getattr(entry.approval, name) for name in names.split()}
+        return cls(reader=reader, thread_log=thread_log, entry=entry, **copied)
 
     @classmethod
     async def load(cls, reader: Reader, id: str) -> Approval | None:
-        """The approval with an id, if there is one."""
-        thread_log, _ = await reader.turn(id) or (None, None)
-        entry = thread_log.projection.approvals.get(id) if thread_log else None
-        return cls.of(reader, thread_log, entry) if thread_log and entry else None
+        """Return the approval with this id, or None if there is no such approval that the caller may read."""
+        thread_log = await reader.thread_log_around(id)
+        if thread_log is None or id not in thread_log.projection.approvals:
+            return None
+        return cls.of(reader, thread_log, thread_log.projection.approvals[id])
 
     @field
     async def tool_execution(self) -> links.ToolExecution:
-        """The call, which may be a sub-agent's."""
-        relayed = (
-            await steps.ToolExecution.load(self.reader, self.entry.approval.call.id)
-            if self.entry.request.relayed
-            else None
-        )
-        return relayed or steps.ToolExecution.of(self.reader, self.thread_log, self.entry.call)
+        """The tool call that needs the approval, which may be a sub-agent's call."""
+        if self.entry.request.relayed:
+            sub_agent_call = await steps.ToolExecution.load(self.reader, self.entry.approval.call.id)
+            if sub_agent_call:
+                return sub_agent_call
+        return steps.ToolExecution.of(self.reader, self.thread_log, self.entry.call)
 
     @field
     def changes(self) -> list[links.Change]:
-        """As when it was requested. Empty for a tool that is yet to run."""
+        """The changes to approve, as they were when approval was requested. Empty if the tool is yet to run."""
         return commits.Change.all(self.reader, self.thread_log.thread.branch_id, self.entry.approval.changes)
 
     @field
     def can_decide(self) -> bool:
-        """Whether it is pending, and the caller may decide it."""
+        """Whether the approval is pending and the caller may decide it."""
         return (
             self.entry.pending
             and not self.thread_log.thread.parent_call_id

@@ -1,4 +1,4 @@
-"""Commits, and the changes and conflicts that they are described by."""
+"""The GraphQL types of commits and branches, with the changes and conflicts that describe them."""
 
 from __future__ import annotations
 
@@ -26,18 +26,18 @@ enums(BranchStatus, ChangeKind, CommitKind, ConflictPolicy)
 
 @object_type
 class Change:
-    """One difference. Paths start at the root, or at the version that was asked."""
+    """One difference between two states of the data. Paths start at the root, or at the version that was queried."""
 
-    kind: ChangeKind = plain("What happened.")
+    kind: ChangeKind = plain("The kind of change.")
     lineage: links.Lineage = plain("The entity that was added, removed or moved, or whose own value changed.")
-    path: str = plain("A JSON Pointer to the value: where it is now, or where it was if it was removed.")
-    from_path: str | None = plain("Where something that moved was before.")
+    path: str = plain("A JSON Pointer to the value's location now, or to its last location if it was removed.")
+    from_path: str | None = plain("A JSON Pointer to the earlier location of a value that moved.")
     before: JSON | None = plain("The earlier value.")
     after: JSON | None = plain("The later value.")
 
     @classmethod
     def all(cls, reader: Reader, branch_id: str, changes: Iterable[diff.Change]) -> list[Change]:
-        """Changes whose lineages are read on a branch."""
+        """Build the GraphQL objects for changes. Their lineages will be read on the given branch."""
         return [
             cls(
                 kind=each.kind,
@@ -53,18 +53,18 @@ class Change:
 
 @object_type
 class Conflict:
-    """Something that two sides changed. The path starts at the root's head."""
+    """A value that two sides both changed. The path starts at the root's head."""
 
-    lineage: links.Lineage = plain("The entity that it is about.")
+    lineage: links.Lineage = plain("The entity that the conflict is about.")
     path: str = plain("A JSON Pointer to the value.")
-    message: str = plain("What clashes, in words.")
-    base: JSON | None = plain("The value that both started from.")
+    message: str = plain("The conflict in words.")
+    base: JSON | None = plain("The value that both sides started from.")
     current: JSON | None = plain("The value now.")
     incoming: JSON | None = plain("The value that was to be written.")
 
     @classmethod
     def all(cls, reader: Reader, branch_id: str, conflicts: Iterable[conflicts.Conflict]) -> list[Conflict]:
-        """Conflicts whose lineages are read on a branch."""
+        """Build the GraphQL objects for conflicts. Their lineages will be read on the given branch."""
         return [
             cls(
                 lineage=lineages.Lineage.named(reader, branch_id, each.lineage_id, each.type, each.root_id),
@@ -84,96 +84,99 @@ class Commit:
 
     reader: Private[Reader]
     record: Private[records.Commit]
-    id: ID = plain("Its id.")
-    kind: CommitKind = plain("What made it.")
-    author: str = plain("The user who made it, or on whose behalf a tool did.")
-    message: str | None = plain("Why, if its author said.")
-    created_at: datetime = plain("When it was made.")
+    id: ID = plain("The commit's id.")
+    kind: CommitKind = plain("The kind of operation that made the commit.")
+    author: str = plain("The user who made the commit, or on whose behalf a tool made it.")
+    message: str | None = plain("The reason for the commit, if its author gave one.")
+    created_at: datetime = plain("When the commit was made.")
 
     @classmethod
     def of(cls, reader: Reader, record: records.Commit) -> Commit:
-        """A stored commit."""
+        """Build the GraphQL object for a stored commit."""
         shown = {name: getattr(record, name) for name in ("id", "kind", "author", "message", "created_at")}
         return cls(reader=reader, record=record, **shown)
 
     @classmethod
     async def load(cls, reader: Reader, id: str | None) -> Commit | None:
-        """The commit with an id, if there is one."""
-        record = await reader.commits.load(id) if id else None
+        """Return the commit with this id, or None if there is no such commit that the caller may read."""
+        if not id:
+            return None
+        record = await reader.commits.load(id)
         return cls.of(reader, record) if record else None
 
     @classmethod
     async def require(cls, reader: Reader, id: str) -> Commit:
-        """The commit with an id. Raises `NotFound`."""
+        """Return the commit with this id, or raise `NotFound`."""
         if found := await cls.load(reader, id):
             return found
         raise NotFound(f"There is no commit {id[:100]!r}")
 
     @field
     async def tool_execution(self) -> links.ToolExecution | None:
-        """The call that made it."""
+        """The tool call that made the commit."""
         return await steps.ToolExecution.load(self.reader, self.record.tool_execution_id)
 
     @field
     async def turn(self) -> links.Turn | None:
-        """The turn that it is part of, and is reverted with."""
+        """The turn that the commit is part of. Reverting that turn reverts the commit."""
         return await turns.Turn.load(self.reader, self.record.turn_id) if self.record.turn_id else None
 
     @field
     async def changes(self) -> list[Change]:
-        """What it changed."""
+        """The changes that the commit made."""
         found = net_changes(await self.reader.changesets([self.record]), self.reader.catalog)
         return Change.all(self.reader, await self.reader.readable_branch(self.record.branch_id), found)
 
     @field
     async def branch(self) -> Branch | None:
-        """The branch that it was made on. Null for the main data."""
+        """The branch that the commit was made on. Null for the main data."""
         return await Branch.load(self.reader, self.record.branch_id)
 
     @field
     async def reverts(self) -> list[Commit]:
-        """The commits that it undid, newest first."""
-        return [
-            Commit.of(self.reader, each) for each in await self.reader.commits.load_many(self.record.reverts) if each
-        ]
+        """The commits that this commit undid, newest first."""
+        reverted = await self.reader.commits.load_many(self.record.reverts)
+        return [Commit.of(self.reader, record) for record in reverted if record]
 
     @field
     async def reverted_by(self) -> Commit | None:
-        """The commit that undid it, unless that was undone in turn."""
+        """The commit that undid this commit. Null if there is none, or if that revert was itself undone."""
         return await Commit.load(self.reader, self.record.reverted_by)
 
 
 @object_type
 class Branch:
-    """Changes that stay apart from their parent's data until they are merged."""
+    """A set of changes that stay apart from the parent's data until they are merged."""
 
     reader: Private[Reader]
     view: Private[View]
-    id: ID = plain("Pass it as branchId to read or write on it.")
-    status: BranchStatus = plain("Whether it can still be changed and merged.")
+    id: ID = plain("The branch's id. Pass it as branchId to read or write on the branch.")
+    status: BranchStatus = plain("Whether the branch can still be changed and merged.")
 
     @classmethod
     async def load(cls, reader: Reader, id: str) -> Branch | None:
-        """The branch with an id, if there is one."""
+        """Return the caller's branch with this id. Return None for an unknown id and for the main data."""
         try:
             view = await reader.view(id)
         except NotFound:
             return None
-        return cls(reader=reader, view=view, id=ID(id), status=view.branch.status) if view.branch else None
+        if view.branch is None:
+            return None
+        return cls(reader=reader, view=view, id=ID(id), status=view.branch.status)
 
     @classmethod
     async def require(cls, reader: Reader, id: str) -> Branch:
-        """The branch with an id. Raises `NotFound`."""
+        """Return the caller's branch with this id, or raise `NotFound`."""
         if found := await cls.load(reader, id):
             return found
         raise NotFound(f"There is no branch {id[:100]!r}")
 
     @field
     async def parent(self) -> Branch | None:
-        """The branch that it reads through and merges into. Null for the main data."""
+        """The branch that this branch reads through and merges into. Null if the parent is the main data."""
         return await Branch.load(self.reader, self.view.chain[1])
 
     @field
     async def changes(self) -> list[Change]:
-        """What a merge would bring to its parent."""
+        """The changes that a merge would bring to the branch's parent."""
         return Change.all(self.reader, self.id, await branch_changes(self.view))

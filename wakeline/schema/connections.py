@@ -1,4 +1,4 @@
-"""Relay connections over stored records and over lists in memory."""
+"""Pages of lists as Relay connections, over stored records or over a list in memory."""
 
 import base64
 import re
@@ -24,10 +24,10 @@ _POSITION = re.compile(r"([0-9]{1,19}) ([ -~]{1,200})")
 
 @object_type
 class PageInfo:
-    """Where a page stands in its list."""
+    """The position of a page within its list."""
 
-    has_next_page: bool = plain("Whether anything follows this page.")
-    has_previous_page: bool = plain("Whether anything comes before this page.")
+    has_next_page: bool = plain("Whether any node follows this page.")
+    has_previous_page: bool = plain("Whether any node comes before this page.")
     start_cursor: str | None = plain("The cursor of the first node.")
     end_cursor: str | None = plain("The cursor of the last node. Pass it as `after` for the next page.")
 
@@ -36,7 +36,7 @@ class PageInfo:
 class Edge(Generic[T]):
     """A node with its cursor."""
 
-    cursor: str = plain("Its place in the list.")
+    cursor: str = plain("The node's position in the list.")
     node: T = plain("The node.")
 
 
@@ -46,7 +46,7 @@ class Connection(Generic[T]):
 
     nodes: list[T] = plain("The nodes of this page.")
     edges: list[Edge[T]] = plain("The nodes of this page with their cursors.")
-    page_info: PageInfo = plain("Where this page stands.")
+    page_info: PageInfo = plain("The position of this page within the list.")
     count: strawberry.Private[Callable[[], Awaitable[int]]]
 
     @field
@@ -56,10 +56,13 @@ class Connection(Generic[T]):
 
 
 def of_nodes(
-    nodes: list[T], places: list[str], count: Callable[[], Awaitable[int]], *, earlier: bool, later: bool
+    nodes: list[T], cursor_texts: list[str], count: Callable[[], Awaitable[int]], *, earlier: bool, later: bool
 ) -> Connection[T]:
-    """A page of nodes, each with the text that its cursor is to hold."""
-    cursors = [base64.urlsafe_b64encode(place.encode()).decode() for place in places]
+    """Build a page from nodes and the text to encode in each node's cursor.
+
+    `count` gives the length of the whole list. `earlier` and `later` say whether nodes precede or follow the page.
+    """
+    cursors = [base64.urlsafe_b64encode(text.encode()).decode() for text in cursor_texts]
     first, last = (cursors[0], cursors[-1]) if cursors else (None, None)
     return Connection(
         nodes=nodes,
@@ -70,7 +73,7 @@ def of_nodes(
 
 
 def page_size(size: int, name: str = "first") -> int:
-    """A page size that is within bounds."""
+    """Return a requested page size, or raise `Invalid` if it is negative or past the limit. `name` is the argument."""
     if size < 0:
         raise Invalid(f"{name} must be 0 or more, not {size}")
     require_within("max_page_size", size, f"{name} is {{}}", "Page with a cursor")
@@ -78,12 +81,12 @@ def page_size(size: int, name: str = "first") -> int:
 
 
 def not_a_cursor(cursor: str) -> Invalid:
-    """The error for a cursor that came from elsewhere."""
+    """Return the error for a cursor that did not come from the list being paged."""
     return Invalid(f"{cursor[:100]!r} is not a cursor of this list. Take one from its pageInfo or edges")
 
 
 def cursor_text(cursor: str) -> str:
-    """The text in a cursor."""
+    """Decode a cursor, or raise `Invalid`."""
     with suppress(ValueError):
         if _BASE64.fullmatch(cursor):  # The decoder would pass over other characters, and from Python 3.15 warn.
             return base64.urlsafe_b64decode(cursor).decode()
@@ -91,12 +94,13 @@ def cursor_text(cursor: str) -> str:
 
 
 def position(cursor: str | None) -> tuple[int, str] | None:
-    """The order and id in the cursor of a stored record."""
+    """Return the order and id of the stored record that a cursor points at, or raise `Invalid`."""
     if cursor is None:
         return None
-    if (match := _POSITION.fullmatch(cursor_text(cursor))) and int(match[1]) < 2**63:
-        return int(match[1]), match[2]
-    raise not_a_cursor(cursor)
+    match = _POSITION.fullmatch(cursor_text(cursor))
+    if match is None or int(match[1]) >= 2**63:
+        raise not_a_cursor(cursor)
+    return int(match[1]), match[2]
 
 
 async def of_records(
@@ -106,10 +110,16 @@ async def of_records(
     make: Callable[[Sequence[R]], Awaitable[Sequence[T | None]]],
     count: Callable[[], Awaitable[int]],
 ) -> Connection[T]:
-    """A page from up to `first` + 1 records. `make` gives a node for each, or None to leave it out."""
-    kept = [(node, f"{r.order} {r.id}") for r, node in zip(records, await make(records[:first]), strict=False) if node]
-    nodes, places = [node for node, _ in kept], [place for _, place in kept]
-    return of_nodes(nodes, places, count, earlier=after is not None, later=len(records) > first)
+    """Build a page from the `first` leading records. One more record signals that another page follows.
+
+    `make` returns a node for each record, or None to leave that record out.
+    """
+    nodes, cursor_texts = [], []
+    for record, node in zip(records, await make(records[:first]), strict=False):
+        if node:
+            nodes.append(node)
+            cursor_texts.append(f"{record.order} {record.id}")
+    return of_nodes(nodes, cursor_texts, count, earlier=after is not None, later=len(records) > first)
 
 
 async def of_query(
@@ -120,7 +130,7 @@ async def of_query(
     after: str | None,
     make: Callable[[Sequence[R]], Awaitable[Sequence[T | None]]],
 ) -> Connection[T]:
-    """A page of an ordered query."""
+    """Run an ordered store query for one page. `make` turns the records into nodes, as for `of_records`."""
     records = await store.find(kind, replace(query, after=position(after), limit=page_size(first) + 1))
     return await of_records(records, first, after, make, lambda: store.count(kind, query))
 
@@ -134,27 +144,31 @@ def of_list(
     last: int | None = None,
     before: str | None = None,
 ) -> Connection[T]:
-    """A page of a list, from its start or its end. With neither `first` nor `last`, as many as a page can hold."""
+    """Build a page of a list in memory. With neither `first` nor `last`, take as many items as a page can hold."""
 
     def index(cursor: str) -> int:
-        place = cursor_text(cursor)
-        found = next((at for at in reversed(range(len(items))) if id_of(items[at]) == place), None)
-        if found is None:
-            raise not_a_cursor(cursor)
-        return found
+        id = cursor_text(cursor)
+        for at in reversed(range(len(items))):
+            if id_of(items[at]) == id:
+                return at
+        raise not_a_cursor(cursor)
 
     async def count() -> int:
         return len(items)
 
-    start, end = 0 if after is None else index(after) + 1, len(items) if before is None else index(before)
-    if first is not None or last is None:
-        end = min(end, start + page_size(limits().max_page_size if first is None else first))
+    start = 0 if after is None else index(after) + 1
+    end = len(items) if before is None else index(before)
+    if first is None and last is None:
+        first = limits().max_page_size
+    if first is not None:
+        end = min(end, start + page_size(first))
     if last is not None:
         start = max(start, end - page_size(last, "last"))
     page = items[start:end]
-    return of_nodes([*map(make, page)], [*map(id_of, page)], count, earlier=start > 0, later=end < len(items))
+    nodes = [make(item) for item in page]
+    return of_nodes(nodes, [id_of(item) for item in page], count, earlier=start > 0, later=end < len(items))
 
 
 def empty() -> Connection[Any]:
-    """A list with nothing in it."""
+    """Return the only page of an empty list."""
     return of_list([], str, str, 0, None)

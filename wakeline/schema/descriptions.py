@@ -3,7 +3,7 @@
 import strawberry
 from graphql import GraphQLEnumType, GraphQLInterfaceType, GraphQLObjectType
 
-_SEQ = "Start after the event with this seq. 0 starts at the first."
+_SEQ = "Start after the event with this seq. 0 starts at the first event."
 
 ARGUMENTS = {
     "after": "Start after this cursor.",
@@ -18,7 +18,7 @@ ARGUMENTS = {
     "attach": "Entities that the agent is to know by a handle.",
     "attachedTo": "Only threads that have this lineage attached.",
     "author": "Only commits by this user.",
-    "baseVersion": "The ecsId that the edit was made on. It is merged with what has changed since. Default: the head.",
+    "baseVersion": "The ecsId of the version that was edited. Later changes are merged in. Default: the head.",
     "before": "End before this cursor.",
     "branchId": "The branch to work on. Default: the main data.",
     "branchDiscard.branchId": "The branch to discard.",
@@ -29,29 +29,29 @@ ARGUMENTS = {
     "data": "The entity's fields, by their Python names.",
     "threadSetState.data": "Any JSON.",
     "detach": "The handles to remove.",
-    "draft": "Whether it works on a new branch.",
+    "draft": "Whether the thread works on a new branch.",
     "dryRun": "Only report what would change.",
     "ecsId": "The version's id.",
     "first": "How many nodes to give at most, from the start.",
     "from": "The ecsId of the version to start from.",
-    "id": "Its id.",
+    "id": "The id of the object to look up.",
     "threadCreate.id": "A UUID for the new thread. Default: a random one.",
-    "idempotencyKey": "Any text. A repeat with the same key does nothing again.",
-    "includeLatest": "Start with the newest commit, if any. Once it arrives, every other is readable or will follow.",
+    "idempotencyKey": "Any text. A request that repeats the key is not carried out a second time.",
+    "includeLatest": "Send the newest commit first, if any. After that, every other commit is readable or will follow.",
     "input": "The entity's fields.",
     "key": "The value of the type's Key field, as text.",
     "last": "How many nodes to give at most, from the end.",
     "lineageId": "The entity's lineage id.",
     "commits.lineageId": "Only commits that changed this lineage.",
-    "message": "What the user says.",
+    "message": "The user's message.",
     "mode": "The mode's name.",
     "name": "The tool's name.",
-    "onConflict": "What to do where both sides changed the same thing.",
+    "onConflict": "How to settle a value that both sides changed.",
     "orderBy": "The value to sort by. Default: oldest first.",
     "parameters": "The mode's parameters by name.",
     "patch": "A list of RFC 6902 operations.",
-    "path": "A JSON Pointer into data. A field can have its name there, or the one in the typed schema.",
-    "reason": "Why it was decided this way.",
+    "path": "A JSON Pointer into data. A field can be named as in data or as in the typed schema.",
+    "reason": "The reason for the decision.",
     "records": "The fields of each root, by their Python names.",
     "reference": "@, then an id or a handle, then a path such as .stops[0].city.",
     "role": "Who the message is from.",
@@ -63,33 +63,33 @@ ARGUMENTS = {
     "to": "The ecsId of the version to end at.",
     "turnId": "The turn's id.",
     "type": "The name of an entity type.",
-    "version": "A label of the app's own.",
+    "version": "A version number that the app gives its state.",
     "wait": "Answer only once the turn has finished or waits for approval.",
     "whenBusy": "What to do if the thread is running a turn.",
     "where": "Conditions that must all hold.",
 }
-"""By `field.argument`, or else by the argument's name."""
+"""Descriptions of arguments. A key of the form `field.argument` wins over the argument's name alone."""
 
 ENUM_VALUES = {
     "ApprovalStatus": {
-        "PENDING": "Not decided yet.",
+        "PENDING": "Nobody has decided yet.",
         "APPROVED": "A person let the call go ahead.",
         "REJECTED": "A person refused the call.",
         "EXPIRED": "Nobody decided in time, which counts as a rejection.",
-        "CANCELLED": "Its turn was stopped first, or its thread was deleted.",
+        "CANCELLED": "The turn was stopped before a decision, or the thread was deleted.",
     },
-    "BranchStatus": {"OPEN": "It can be changed and merged.", "DISCARDED": "It is closed for good."},
+    "BranchStatus": {"OPEN": "The branch can be changed and merged.", "DISCARDED": "The branch is closed for good."},
     "BusyPolicy": {
-        "ENQUEUE": "Run after the turns that are there.",
+        "ENQUEUE": "Run after the thread's unfinished turns.",
         "REJECT": "Fail with BUSY.",
         "INTERRUPT": "Stop the running turn, and keep its commits.",
         "ROLLBACK": "Stop the running turn, and revert its commits.",
     },
     "ChangeKind": {
-        "ADDED": "It was not there before.",
-        "REMOVED": "It is no longer there.",
-        "MODIFIED": "It has another value.",
-        "MOVED": "It is in another place.",
+        "ADDED": "The value was not there before.",
+        "REMOVED": "The value is no longer there.",
+        "MODIFIED": "The value was replaced by another.",
+        "MOVED": "The value is at another location.",
     },
     "CommitKind": {
         "EDIT": "A mutation or a script.",
@@ -100,7 +100,7 @@ ENUM_VALUES = {
     },
     "ConflictPolicy": {
         "FAIL": "Write nothing, and report the conflicts.",
-        "KEEP_CURRENT": "Keep the value that is there.",
+        "KEEP_CURRENT": "Keep the current value.",
         "OVERWRITE": "Write the incoming value.",
     },
     "ContainerKind": {
@@ -111,18 +111,18 @@ ENUM_VALUES = {
         "DICT": "A dict.",
     },
     "ErrorCode": {
-        "INVALID": "The input does not fit.",
-        "NOT_FOUND": "An id, key or name stands for nothing.",
-        "CONFLICT": "It clashes with another change or decision.",
+        "INVALID": "The input is not valid.",
+        "NOT_FOUND": "Nothing has the given id, key or name.",
+        "CONFLICT": "The request clashes with another change or decision.",
         "BUSY": "The thread is running a turn.",
-        "FORBIDDEN": "The caller is not allowed to.",
-        "LIMIT_EXCEEDED": "It goes past a limit.",
+        "FORBIDDEN": "The caller is not allowed to do this.",
+        "LIMIT_EXCEEDED": "The request goes past a limit.",
         "UNAVAILABLE": "The database cannot be reached. The write may or may not have happened.",
     },
     "MessageStatus": {
         "STREAMING": "More text is coming.",
-        "COMPLETE": "Its text is whole.",
-        "INTERRUPTED": "It was cut off.",
+        "COMPLETE": "The message's text is whole.",
+        "INTERRUPTED": "The message was cut off.",
     },
     "Role": {"SYSTEM": "The app.", "USER": "The person.", "ASSISTANT": "The model.", "TOOL": "A tool."},
     "StepKind": {
@@ -133,39 +133,39 @@ ENUM_VALUES = {
     "StopReason": {
         "ERROR": "A step failed.",
         "STOP_REQUESTED": "A hook or a tool asked to stop.",
-        "USER_REQUESTED": "A person cancelled or interrupted it.",
-        "STEPS_LIMIT": "It used up its steps.",
-        "TOKEN_LIMIT": "It used up its tokens.",
-        "TIME_LIMIT": "It used up its time.",
-        "RETRY_LIMIT": "It used up its retries.",
+        "USER_REQUESTED": "A person cancelled or interrupted the turn.",
+        "STEPS_LIMIT": "The turn used up its steps.",
+        "TOKEN_LIMIT": "The turn used up its tokens.",
+        "TIME_LIMIT": "The turn used up its time.",
+        "RETRY_LIMIT": "The turn used up its retries.",
         "FINISH_REASON": "The provider ended the reply for a reason that the agent stops at.",
         "COMPLETED": "The model gave its answer.",
     },
     "ToolStatus": {
-        "PENDING": "It has not started.",
-        "RUNNING": "It has started.",
-        "SUCCEEDED": "It returned.",
-        "REFUSED": "It raised ToolError.",
-        "FAILED": "It ended with another error.",
-        "CONFLICTED": "Its edits clashed with another commit.",
-        "BLOCKED": "A hook kept it from running.",
-        "REJECTED": "A person did not approve it.",
-        "CANCELLED": "Its turn was stopped.",
-        "UNKNOWN": "Its server died while it ran.",
+        "PENDING": "The call has not started.",
+        "RUNNING": "The call has started.",
+        "SUCCEEDED": "The tool returned.",
+        "REFUSED": "The tool raised ToolError.",
+        "FAILED": "The call ended with an error other than ToolError.",
+        "CONFLICTED": "The call's edits clashed with another commit.",
+        "BLOCKED": "A hook kept the call from running.",
+        "REJECTED": "A person did not approve the call.",
+        "CANCELLED": "The call's turn was stopped.",
+        "UNKNOWN": "The server died while the call ran.",
     },
     "TurnStatus": {
-        "QUEUED": "It has not started.",
-        "RUNNING": "It is taking steps.",
-        "WAITING": "It waits for an approval.",
-        "COMPLETED": "It ended with an answer.",
-        "STOPPED": "It was ended early. Its stopReason says why.",
-        "FAILED": "It ended with an error.",
+        "QUEUED": "The turn has not started.",
+        "RUNNING": "The turn is taking steps.",
+        "WAITING": "The turn waits for an approval.",
+        "COMPLETED": "The turn ended with an answer.",
+        "STOPPED": "The turn was ended early. Its stopReason says why.",
+        "FAILED": "The turn ended with an error.",
     },
 }
 
 
 def add_descriptions(schema: strawberry.Schema) -> None:
-    """Give each argument and enum value that has no description of its own the one from here."""
+    """Describe each argument and enum value that lacks a description, using the tables in this module."""
     for name, concrete in schema.schema_converter.type_map.items():
         kind = concrete.implementation
         if isinstance(kind, GraphQLEnumType):

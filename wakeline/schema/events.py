@@ -1,4 +1,4 @@
-"""The events of a thread, one type for each kind of log record that subscribers see."""
+"""The GraphQL types of a thread's events, one for each kind of log record that subscribers see."""
 
 from datetime import datetime
 from typing import Any
@@ -20,12 +20,12 @@ from wakeline.threads.log.thread_log import ThreadLog
 
 @interface
 class ThreadEvent:
-    """Something that happened in a thread. The objects inside it are as they are now."""
+    """Something that happened in a thread. The objects inside an event show their state now, not at the event."""
 
-    seq: int = plain("Rises within the thread. Subscribe with it as `after` to go on from here.")
-    at: datetime = plain("When it happened.")
-    thread_id: ID = plain("Its thread.")
-    turn_id: ID | None = plain("Its turn, if it is part of one.")
+    seq: int = plain("The event's rising number within the thread. Subscribe with it as `after` to go on from here.")
+    at: datetime = plain("When the event happened.")
+    thread_id: ID = plain("The id of the event's thread.")
+    turn_id: ID | None = plain("The id of the event's turn, if the event is part of a turn.")
 
 
 @object_type
@@ -46,21 +46,23 @@ class TurnStarted(ThreadEvent):
 class StepStarted(ThreadEvent):
     """A step began."""
 
-    step_number: int = plain("From 1 within its turn.")
+    step_number: int = plain("The step's number within its turn, from 1.")
 
 
 @object_type
 class TextDelta(ThreadEvent):
     """More text of a message. Keep the text before `offset`, and put `delta` after it."""
 
-    message_id: ID = plain("The message.")
-    offset: int = plain("Counts UTF-16 code units, as JavaScript does. 0 starts the message again after a retry.")
-    delta: str = plain("The text.")
+    message_id: ID = plain("The id of the message that the text belongs to.")
+    offset: int = plain(
+        "Where the text goes, in UTF-16 code units as in JavaScript. 0 restarts the message after a retry."
+    )
+    delta: str = plain("The new text.")
 
 
 @object_type
 class MessageAdded(ThreadEvent):
-    """A message that is neither a turn's input nor part of a step."""
+    """A message was added that is neither a turn's input nor part of a step."""
 
     message: Message = plain("The message.")
 
@@ -74,7 +76,7 @@ class ToolCallStarted(ThreadEvent):
 
 @object_type
 class ToolCallCompleted(ThreadEvent):
-    """A tool call ended, and whatever it changed is committed."""
+    """A tool call ended, and any changes that it made are committed."""
 
     tool_execution: ToolExecution = plain("The call.")
 
@@ -95,9 +97,9 @@ class ApprovalDecided(ThreadEvent):
 
 @object_type
 class ContinuationEvaluated(ThreadEvent):
-    """The loop decided whether to go on after a step."""
+    """The agent's loop decided whether the turn goes on after a step."""
 
-    step_number: int = plain("From 1 within its turn.")
+    step_number: int = plain("The step's number within its turn, from 1.")
     continuation: Continuation = plain("The decision.")
 
 
@@ -105,8 +107,8 @@ class ContinuationEvaluated(ThreadEvent):
 class StateUpdated(ThreadEvent):
     """A turn's totals after a step."""
 
-    step_count: int = plain("Its steps so far.")
-    usage: Usage = plain("Its tokens so far.")
+    step_count: int = plain("The number of steps that the turn has taken so far.")
+    usage: Usage = plain("The tokens that the turn has used so far.")
     state: ThreadState | None = plain("The thread's state.")
 
 
@@ -133,7 +135,7 @@ class TurnReverted(ThreadEvent):
 
     @field
     async def commit(self) -> Commit:
-        """The commit that undid them."""
+        """The commit that undid the turn's commits."""
         return await Commit.require(self.reader, self.commit_id)
 
 
@@ -141,29 +143,29 @@ class TurnReverted(ThreadEvent):
 class ModeEntered(ThreadEvent):
     """A mode was put on top of the thread's stack."""
 
-    mode: str = plain("Its name.")
+    mode: str = plain("The mode's name.")
 
 
 @object_type
 class ModeExited(ThreadEvent):
     """A mode was taken off the thread's stack."""
 
-    mode: str = plain("Its name.")
+    mode: str = plain("The mode's name.")
 
 
 @object_type
 class CustomEvent(ThreadEvent):
-    """An event of the app's own."""
+    """An event that the app's own code emitted."""
 
-    name: str = plain("Its name.")
-    data: JSON | None = plain("What it was given.")
+    name: str = plain("The event's name.")
+    data: JSON | None = plain("The data that the app sent with the event.")
 
 
 EVENT_TYPES: dict[str, type[ThreadEvent]] = {cls.__name__: cls for cls in ThreadEvent.__subclasses__()}
 
 
 def event_of(reader: Reader, thread_log: ThreadLog, seq: int, record: log.Event) -> ThreadEvent:
-    """The event for a record of a thread's log."""
+    """Build the GraphQL event for a record of a thread log."""
     turn_id = ID(record.turn_id) if record.turn_id else None
     own = _own_fields(reader, thread_log, record)
     return EVENT_TYPES[type(record).__name__](
@@ -172,6 +174,7 @@ def event_of(reader: Reader, thread_log: ThreadLog, seq: int, record: log.Event)
 
 
 def _own_fields(reader: Reader, thread_log: ThreadLog, record: log.Event) -> dict[str, Any]:
+    """Return the fields that this kind of event has beyond the fields of `ThreadEvent`."""
     projection = thread_log.projection
     match record:
         case log.TurnQueued() | log.TurnStarted() | log.TurnFinished():
@@ -191,8 +194,9 @@ def _own_fields(reader: Reader, thread_log: ThreadLog, record: log.Event) -> dic
         case log.ContinuationEvaluated():
             return {"step_number": record.step_number, "continuation": Continuation.of(record.continuation)}
         case log.StateUpdated():
-            own = reader.principal.owns(thread_log.thread.owner)  # An approver follows only the turn.
-            state = ThreadState.of(projection.settings.state) if own else None
+            state = None
+            if reader.principal.owns(thread_log.thread.owner):  # An approver may see the turn, but not the thread.
+                state = ThreadState.of(projection.settings.state)
             return {"step_count": record.step_count, "usage": Usage.of(record.usage), "state": state}
         case log.ModeEntered() | log.ModeExited():
             return {"mode": record.mode}

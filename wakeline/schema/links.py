@@ -1,4 +1,9 @@
-"""The types that refer to each other, for use in annotations. Strawberry looks each up when it builds the schema."""
+"""Lazy names for the GraphQL types that refer to each other across files, for use in annotations.
+
+Approvals, commits, lineages, steps, threads and turns form a circle in GraphQL, so no file can be loaded after all the
+others. An annotation says `links.Turn`, which Strawberry looks up when it builds the schema. Only type checkers follow
+the imports here.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -18,10 +23,13 @@ if TYPE_CHECKING:
     from wakeline.schema.turns import Turn as Turn
 else:
     Approval = LazyType("Approval", "wakeline.schema.approvals")
-    Branch, Change, Commit = (LazyType(name, "wakeline.schema.commits") for name in ("Branch", "Change", "Commit"))
-    Lineage, Version = (LazyType(name, "wakeline.schema.lineages") for name in ("Lineage", "Version"))
-    StepExecution, ToolExecution = (
-        LazyType(name, "wakeline.schema.steps") for name in ("StepExecution", "ToolExecution")
-    )
-    Message, Thread = (LazyType(name, "wakeline.schema.threads") for name in ("Message", "Thread"))
+    Branch = LazyType("Branch", "wakeline.schema.commits")
+    Change = LazyType("Change", "wakeline.schema.commits")
+    Commit = LazyType("Commit", "wakeline.schema.commits")
+    Lineage = LazyType("Lineage", "wakeline.schema.lineages")
+    Version = LazyType("Version", "wakeline.schema.lineages")
+    StepExecution = LazyType("StepExecution", "wakeline.schema.steps")
+    ToolExecution = LazyType("ToolExecution", "wakeline.schema.steps")
+    Message = LazyType("Message", "wakeline.schema.threads")
+    Thread = LazyType("Thread", "wakeline.schema.threads")
     Turn = LazyType("Turn", "wakeline.schema.turns")

@@ -1,4 +1,4 @@
-"""What mutations answer. A failure that the caller can act on is in `errors`."""
+"""The payload types that mutations return. A failure that the caller can act on goes in a payload's `errors`."""
 
 from collections.abc import Callable
 from enum import Enum
@@ -22,23 +22,23 @@ enums(ErrorCode)
 
 @object_type
 class UserError:
-    """Why a mutation did nothing."""
+    """The reason why a mutation did nothing."""
 
-    code: ErrorCode = plain("Its kind.")
+    code: ErrorCode = plain("The kind of failure.")
     message: str = plain("What is wrong, and what to do.")
-    field: list[str] | None = plain("The path to the input at fault, from the argument's name.")
+    field: list[str] | None = plain("The path to the input at fault, starting with the argument's name.")
 
 
 def errors_of(error: WakelineError) -> list[UserError]:
-    """An error as a payload has it."""
+    """Convert an exception into the `errors` of a payload."""
     return [UserError(code=ErrorCode[error.code], message=str(error), field=list(error.field) or None)]
 
 
 @object_type
 class Payload:
-    """What every payload has."""
+    """The fields that every mutation's payload has."""
 
-    errors: list[UserError] = plain("Empty if it succeeded.", default_factory=list)
+    errors: list[UserError] = plain("The reasons why the mutation failed. Empty if it succeeded.", default_factory=list)
 
 
 @object_type
@@ -46,24 +46,26 @@ class LineagePayload(Payload):
     """The result of changing one entity."""
 
     lineage: Lineage | None = plain("The entity.", default=None)
-    commit: Commit | None = plain("Null if nothing changed.", default=None)
-    conflicts: list[Conflict] = plain("What kept it from being written.", default_factory=list)
+    commit: Commit | None = plain("The commit that was made. Null if nothing changed.", default=None)
+    conflicts: list[Conflict] = plain("The conflicts that kept the edit from being written.", default_factory=list)
 
 
 @object_type
 class CommitPayload(Payload):
     """The result of changing many entities."""
 
-    commit: Commit | None = plain("Null if nothing changed.", default=None)
+    commit: Commit | None = plain("The commit that was made. Null if nothing changed.", default=None)
 
 
 @object_type
 class MergePayload(Payload):
     """The result of a revert or a merge, or of its dry run."""
 
-    commit: Commit | None = plain("Null in a dry run, and if nothing changed.", default=None)
-    changes: list[Change] = plain("What it changed, or would change.", default_factory=list)
-    conflicts: list[Conflict] = plain("What is in its way, or what its policy settled.", default_factory=list)
+    commit: Commit | None = plain("The commit that was made. Null in a dry run, and if nothing changed.", default=None)
+    changes: list[Change] = plain("The changes that were made, or that would be made.", default_factory=list)
+    conflicts: list[Conflict] = plain(
+        "The conflicts that block the revert or merge, or that onConflict settled.", default_factory=list
+    )
     irreversible: list[ToolExecution] = plain(
         "Calls of external tools, whose effects a revert leaves as they are.", default_factory=list
     )
@@ -73,7 +75,7 @@ class MergePayload(Payload):
 class DeletePayload(Payload):
     """The result of deleting something."""
 
-    deleted_id: strawberry.ID | None = plain("Its id.", default=None)
+    deleted_id: strawberry.ID | None = plain("The id of the deleted object.", default=None)
 
 
 @object_type
@@ -98,7 +100,11 @@ class TurnPayload(Payload):
 
 
 def mutation(resolver: Callable[..., Any]) -> Any:
-    """A mutation whose own errors go into the payload that it is annotated with."""
+    """Make a resolver a GraphQL mutation that reports each `WakelineError` in the `errors` of its payload.
+
+    The resolver's return annotation names the payload type. If the database stays out of reach, the mutation ends with
+    `Unavailable`.
+    """
 
     @wraps(resolver)
     async def resolve(*args: Any, **kwargs: Any) -> Any:

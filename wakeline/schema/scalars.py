@@ -1,4 +1,4 @@
-"""The schema's own scalars."""
+"""The `JSON` and `SafeInt` scalars, which every app's schema has."""
 
 from typing import Any, NewType
 
@@ -11,7 +11,7 @@ JSON = NewType("JSON", object)
 SafeInt = NewType("SafeInt", int)
 
 
-def _safe(value: Any) -> int:
+def _safe_int(value: Any) -> int:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if type(value) is not int:
@@ -21,28 +21,36 @@ def _safe(value: Any) -> int:
     return value
 
 
-def _same(value: Any) -> Any:
+def _unchanged(value: Any) -> Any:
     return value
 
 
-def _literal(node: Any, variables: dict[str, Any] | None = None) -> Any:
-    """As in any input, a variable that was not given leaves its field out, and is null in a list."""
+def _parse_json_literal(node: Any, variables: dict[str, Any] | None = None) -> Any:
+    """Parse JSON that is written inline in a query.
+
+    As in any GraphQL input, a variable that was not given leaves its field out of an object, and is null in a list.
+    """
     if isinstance(node, ObjectValueNode):
-        fields = {field.name.value: _literal(field.value, variables) for field in node.fields}
+        fields = {field.name.value: _parse_json_literal(field.value, variables) for field in node.fields}
         return {name: value for name, value in fields.items() if value is not Undefined}
     if isinstance(node, ListValueNode):
-        return [None if (value := _literal(each, variables)) is Undefined else value for each in node.values]
+        items = [_parse_json_literal(item, variables) for item in node.values]
+        return [None if item is Undefined else item for item in items]
     value = value_from_ast_untyped(node, variables)
-    if isinstance(node, IntValueNode) and not isinstance(value, int):  # It would be stored as NaN.
+    if isinstance(node, IntValueNode) and not isinstance(value, int):  # The number would be stored as NaN.
         raise GraphQLError("This integer has too many digits. Send it as a string", node)
     return value
 
 
 SCALARS: dict[object, Any] = {
     JSON: strawberry.scalar(
-        name="JSON", description="Any JSON value.", serialize=_same, parse_value=_same, parse_literal=_literal
+        name="JSON",
+        description="Any JSON value.",
+        serialize=_unchanged,
+        parse_value=_unchanged,
+        parse_literal=_parse_json_literal,
     ),
     SafeInt: strawberry.scalar(
-        name="SafeInt", description="A whole JSON number of up to 53 bits.", serialize=_safe, parse_value=_safe
+        name="SafeInt", description="A whole JSON number of up to 53 bits.", serialize=_safe_int, parse_value=_safe_int
     ),
 }

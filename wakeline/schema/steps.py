@@ -1,4 +1,4 @@
-"""Step executions and tool executions."""
+"""The GraphQL types of step executions and tool executions."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.values import Continuation, Usage
 from wakeline.threads.access import may_decide
-from wakeline.threads.fold.entries import CallEntry, StepEntry, thread_id_of
+from wakeline.threads.fold.entries import ApprovalEntry, CallEntry, StepEntry, thread_id_of
 from wakeline.threads.log.thread_log import ThreadLog
 
 enums(StepKind, ToolStatus)
@@ -22,7 +22,7 @@ enums(StepKind, ToolStatus)
 
 @object_type
 class StepExecution:
-    """One reply of the model, with the tool calls that it made."""
+    """One reply of the model, with the tool calls that the reply made."""
 
     reader: Private[Reader]
     thread_log: Private[ThreadLog]
@@ -30,62 +30,62 @@ class StepExecution:
 
     @field
     def id(self) -> ID:
-        """Its id."""
+        """The step's id."""
         return ID(self.entry.id)
 
     @field
     def turn(self) -> links.Turn:
-        """The turn that it is part of."""
+        """The turn that the step is part of."""
         return turns.Turn(reader=self.reader, thread_log=self.thread_log, entry=self.entry.turn)
 
     @field
     def number(self) -> int:
-        """From 1 within its turn."""
+        """The step's number within its turn, from 1."""
         return self.entry.number
 
     @field
     def kind(self) -> StepKind | None:
-        """What it came to. Null while it runs, and if it was stopped before the model said anything."""
+        """How the step ended. Null while the step runs, and if it was stopped before the model said anything."""
         return self.entry.end.kind if self.entry.end else None
 
     @field
     def text(self) -> str | None:
-        """What the model said, or has said so far."""
+        """The text that the model wrote in this step, or has written so far."""
         return "".join(message.text for message in (*self.entry.replies, self.entry.partial) if message) or None
 
     @field
     def reasoning(self) -> str | None:
-        """What the model thought, where its provider shows that."""
+        """The model's reasoning in this step, if its provider shows that."""
         return "".join(message.reasoning for message in self.entry.replies) or None
 
     @field
     def tool_executions(self) -> list[ToolExecution]:
-        """Its calls, in the model's order."""
+        """The step's tool calls, in the order that the model made them."""
         return [ToolExecution.of(self.reader, self.thread_log, call) for call in self.entry.calls]
 
     @field
     def continuation(self) -> Continuation | None:
-        """Whether the turn went on after it."""
+        """Whether the turn went on after this step."""
         return Continuation.of(self.entry.continuation) if self.entry.continuation else None
 
     @field
     def error(self) -> str | None:
-        """Why it failed."""
+        """Why the step failed."""
         return self.entry.end.error if self.entry.end else None
 
     @field
     def usage(self) -> Usage:
-        """The tokens of its requests."""
+        """The tokens of the step's requests to the model."""
         return Usage.of(self.entry.usage)
 
     @field
     def started_at(self) -> datetime:
-        """When it began."""
+        """When the step began."""
         return self.entry.started_at
 
     @field
     def completed_at(self) -> datetime | None:
-        """When it ended."""
+        """When the step ended."""
         return self.entry.end.at if self.entry.end else None
 
 
@@ -96,42 +96,49 @@ class ToolExecution:
     reader: Private[Reader]
     branch_id: Private[str]
     record: Private[records.ToolExecution]
-    within: Private[tuple[ThreadLog, CallEntry] | None]
-    id: ID = plain("Its id.")
+    thread_log: Private[ThreadLog | None] = None  # None, like `entry`, for a call outside any thread.
+    entry: Private[CallEntry | None] = None
+    id: ID = plain("The call's id.")
     tool: str = plain("The tool's name.")
-    arguments: JSON | None = plain("As given, references unresolved.")
-    status: ToolStatus = plain("How it went, or how far it is.")
-    result: JSON | None = plain("What the tool returned.")
-    error: str | None = plain("Why it did not succeed.")
-    started_at: datetime | None = plain("When it began.")
-    completed_at: datetime | None = plain("When it ended.")
+    arguments: JSON | None = plain("The call's arguments as they were given, with references unresolved.")
+    status: ToolStatus = plain("How the call ended, or how far it has got.")
+    result: JSON | None = plain("The value that the tool returned.")
+    error: str | None = plain("Why the call did not succeed.")
+    started_at: datetime | None = plain("When the call began.")
+    completed_at: datetime | None = plain("When the call ended.")
 
     @classmethod
     def alone(cls, reader: Reader, record: records.ToolExecution, branch_id: str) -> ToolExecution:
-        """A call outside any thread."""
+        """Build the GraphQL object for a call outside any thread."""
         names = ("id", "tool", "arguments", "status", "result", "error", "started_at", "completed_at")
-        return cls(
-            reader=reader, branch_id=branch_id, record=record, within=None, **{n: getattr(record, n) for n in names}
-        )
+        copied = {name: getattr(record, name) for name in names}
+        return cls(reader=reader, branch_id=branch_id, record=record, **copied)
 
     @classmethod
     def of(cls, reader: Reader, thread_log: ThreadLog, entry: CallEntry) -> ToolExecution:
-        """A call in a step."""
+        """Build the GraphQL object for a call in a thread."""
         execution = cls.alone(reader, entry.execution, thread_log.thread.branch_id)
-        execution.within = thread_log, entry
+        execution.thread_log = thread_log
+        execution.entry = entry
         return execution
 
     @classmethod
     async def load(cls, reader: Reader, id: str | None) -> ToolExecution | None:
-        """The call with an id, if there is one."""
+        """Return the call with this id, or None if there is no such call that the caller may read."""
         if id is None:
             return None
-        if thread_id_of(id) == id:
+        if thread_id_of(id) == id:  # Only the ids of calls in a thread start with a thread's id.
             found = await reader.invocations.load(id)
             return cls.alone(reader, *found) if found else None
-        within = await reader.turn(id)
-        entry = within[0].projection.calls.get(id) if within else None
-        return cls.of(reader, within[0], entry) if within and entry else None
+        thread_log = await reader.thread_log_around(id)
+        if thread_log is None or id not in thread_log.projection.calls:
+            return None
+        return cls.of(reader, thread_log, thread_log.projection.calls[id])
+
+    def _latest_approval(self) -> ApprovalEntry | None:
+        if self.entry and self.entry.approvals:
+            return self.entry.approvals[-1]
+        return None
 
     async def _versions(self, ecs_ids: list[str]) -> list[links.Version]:
         nodes = await self.reader.nodes.load_many(ecs_ids)
@@ -139,55 +146,65 @@ class ToolExecution:
 
     @field
     def step(self) -> StepExecution | None:
-        """The step that made it. Null for toolInvoke."""
-        return self.within and StepExecution(reader=self.reader, thread_log=self.within[0], entry=self.within[1].step)
+        """The step that made the call. Null for toolInvoke."""
+        if self.thread_log is None or self.entry is None:
+            return None
+        return StepExecution(reader=self.reader, thread_log=self.thread_log, entry=self.entry.step)
 
     @field
     def final_arguments(self) -> JSON | None:
-        """The arguments that it ran with, which a hook or an approver may have changed."""
-        if self.within is None:
+        """The arguments that the call ran with, which a hook or an approver may have changed."""
+        if self.entry is None:
             return JSON(self.record.arguments)
-        entry = self.within[1]
-        return JSON(entry.call.arguments | entry.shown_edits if entry.shown_edits else entry.call.arguments)
+        if self.entry.shown_edits:
+            return JSON(self.entry.call.arguments | self.entry.shown_edits)
+        return JSON(self.entry.call.arguments)
 
     @field
     async def inputs(self) -> list[links.Version]:
-        """The root versions that it read."""
-        asked = self.within[1].approvals[-1] if self.within and self.within[1].approvals else None
-        read = self.record.outcome.inputs if self.record.outcome else ()
-        ids = [each.ecs_id for each in read or (asked.request.inputs if asked else ())]
+        """The root versions that the call read."""
+        asked = self._latest_approval()
+        ids = []
+        if self.record.outcome:
+            ids = [each.ecs_id for each in self.record.outcome.inputs]
+        if asked and not ids:
+            ids = [each.ecs_id for each in asked.request.inputs]
         if (
-            self.within
+            self.thread_log
             and asked
             and asked.approval.approver
-            and may_decide(self.reader.principal, self.within[0].thread, asked.approval)
+            and may_decide(self.reader.principal, self.thread_log.thread, asked.approval)
         ):
-            nodes = await self.reader.main.unrestricted.versions(ids)  # Only these: each hop from them is checked.
+            # An approver may read these versions whoever owns them. Each link from them is checked as usual.
+            nodes = await self.reader.main.unrestricted.versions(ids)
             return [lineages.Version.of(self.reader, self.branch_id, nodes[id]) for id in ids if id in nodes]
         return await self._versions(ids)
 
     @field
     async def outputs(self) -> list[links.Version]:
-        """The entity versions that it returned."""
-        return await self._versions(
-            [each.ecs_id for each in self.record.outcome.outputs] if self.record.outcome else []
-        )
+        """The entity versions that the call returned."""
+        if self.record.outcome is None:
+            return []
+        return await self._versions([each.ecs_id for each in self.record.outcome.outputs])
 
     @field
     async def commit(self) -> links.Commit | None:
-        """What it changed. Null if it changed nothing."""
-        return await commits.Commit.load(self.reader, self.record.outcome.commit_id if self.record.outcome else None)
+        """The commit that the call made. Null if the call changed nothing."""
+        if self.record.outcome is None:
+            return None
+        return await commits.Commit.load(self.reader, self.record.outcome.commit_id)
 
     @field
     def approval(self) -> links.Approval | None:
-        """The latest approval that it asked for."""
-        if self.within and self.within[1].approvals:
-            return approvals.Approval.of(self.reader, self.within[0], self.within[1].approvals[-1])
-        return None
+        """The latest approval that the call asked for."""
+        asked = self._latest_approval()
+        if self.thread_log is None or asked is None:
+            return None
+        return approvals.Approval.of(self.reader, self.thread_log, asked)
 
     @field
     async def child_thread(self) -> links.Thread | None:
-        """For a call of a sub-agent, the thread that answered it."""
-        child = self.within[1].child if self.within else None
-        thread_log = await self.reader.find_thread_log(child.thread_id) if child else None
-        return threads.Thread.of(self.reader, thread_log.thread, thread_log) if thread_log else None
+        """For a call of a sub-agent, the thread in which the sub-agent answered."""
+        if self.entry is None or self.entry.child is None:
+            return None
+        return await threads.Thread.load(self.reader, self.entry.child.thread_id)

@@ -1,4 +1,4 @@
-"""Turns."""
+"""The GraphQL type of a turn."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from datetime import datetime
 from strawberry import ID, Private
 
 from wakeline.errors import NotFound
-from wakeline.records.commits import Commit as CommitRecord
+from wakeline.records import commits as commit_records
 from wakeline.records.executions import StopReason, TurnStatus
 from wakeline.registry.commit.net_effect import net_changes
 from wakeline.schema import approvals, commits, connections, links, steps, threads
@@ -32,44 +32,46 @@ class Turn:
 
     @classmethod
     async def load(cls, reader: Reader, id: str) -> Turn | None:
-        """The turn with an id, if there is one."""
-        found = await reader.turn(id)
-        return cls(reader=reader, thread_log=found[0], entry=found[1]) if found and found[1].id == id else None
+        """Return the turn with this id, or None if there is no such turn that the caller may read."""
+        thread_log = await reader.thread_log_around(id)
+        if thread_log is None or id not in thread_log.projection.turns:
+            return None
+        return cls(reader=reader, thread_log=thread_log, entry=thread_log.projection.turns[id])
 
     @classmethod
     async def require(cls, reader: Reader, id: str) -> Turn:
-        """The turn with an id. Raises `NotFound`."""
+        """Return the turn with this id, or raise `NotFound`."""
         if found := await cls.load(reader, id):
             return found
         raise NotFound(f"There is no turn {id[:100]!r}")
 
-    async def commit_records(self) -> list[CommitRecord]:
-        """Its commits, oldest first."""
+    async def _commit_records(self) -> list[commit_records.Commit]:
+        """Return the records of the turn's commits that the caller may read, oldest first."""
         return [record for record in await self.reader.commits.load_many(self.entry.commit_ids) if record]
 
     @field
     def id(self) -> ID:
-        """Its id."""
+        """The turn's id."""
         return ID(self.entry.id)
 
     @field
     def thread(self) -> links.Thread:
-        """The thread that it is part of."""
+        """The thread that the turn is part of."""
         return threads.Thread.of(self.reader, self.thread_log.thread, self.thread_log)
 
     @field
     def status(self) -> TurnStatus:
-        """How far it is."""
+        """How the turn ended, or how far it has got."""
         return self.entry.status
 
     @field
     def stop_reason(self) -> StopReason | None:
-        """Why it ended."""
+        """Why the turn ended."""
         return self.entry.stop_reason
 
     @field
     def input(self) -> str | None:
-        """The message that started it."""
+        """The message that started the turn."""
         return self.entry.queued.input
 
     @field
@@ -79,17 +81,17 @@ class Turn:
 
     @field
     def output(self) -> JSON | None:
-        """The final answer, where the agent has an output type."""
+        """The final answer as JSON, if the agent has an output type."""
         return JSON(self.entry.output.output) if self.entry.output else None
 
     @field
     def error(self) -> str | None:
-        """Why it failed."""
+        """Why the turn failed."""
         return self.entry.end.error if self.entry.end else None
 
     @field
     def steps(self, first: int = 100, after: str | None = None) -> Connection[links.StepExecution]:
-        """Oldest first."""
+        """The turn's steps, oldest first."""
 
         def make(entry: StepEntry) -> links.StepExecution:
             return steps.StepExecution(reader=self.reader, thread_log=self.thread_log, entry=entry)
@@ -100,48 +102,48 @@ class Turn:
     def messages(
         self, first: int | None = None, after: str | None = None, last: int | None = None, before: str | None = None
     ) -> Connection[links.Message]:
-        """Those of its thread's messages that are part of it, oldest first."""
+        """The turn's messages, oldest first."""
         projection = self.thread_log.projection
         found = [each for each in projection.messages() if projection.origins[each.id].turn_id == self.entry.id]
         return threads.Message.page(self.reader, self.thread_log, found, first, after, last, before)
 
     @field
     async def commits(self) -> list[links.Commit]:
-        """What it committed, sub-agents included, oldest first."""
-        return [commits.Commit.of(self.reader, record) for record in await self.commit_records()]
+        """The turn's commits, oldest first, including the commits of sub-agents."""
+        return [commits.Commit.of(self.reader, record) for record in await self._commit_records()]
 
     @field
     async def changes(self) -> list[links.Change]:
-        """The net effect of its commits."""
-        found = net_changes(await self.reader.changesets(await self.commit_records()), self.reader.catalog)
+        """The net effect of the turn's commits."""
+        found = net_changes(await self.reader.changesets(await self._commit_records()), self.reader.catalog)
         return commits.Change.all(self.reader, self.thread_log.thread.branch_id, found)
 
     @field
     def pending_approvals(self) -> list[links.Approval]:
-        """What it waits for."""
+        """The approvals that the turn waits for."""
         return [approvals.Approval.of(self.reader, self.thread_log, each) for each in self.entry.pending_approvals]
 
     @field
     async def reverted_by(self) -> links.Commit | None:
-        """The commit that undid it. Null while any of its commits stands."""
-        records = await self.commit_records()
+        """The commit that undid the turn. Null while any of the turn's commits stands."""
+        records = await self._commit_records()
         if len(records) < len(self.entry.commit_ids) or not all(record.reverted_by for record in records):
             return None
-        undoings = await self.reader.commits.load_many([record.reverted_by or "" for record in records])
-        last = max(filter(None, undoings), key=lambda each: each.order, default=None)
+        reverts = await self.reader.commits.load_many([record.reverted_by or "" for record in records])
+        last = max(filter(None, reverts), key=lambda each: each.order, default=None)
         return commits.Commit.of(self.reader, last) if last else None
 
     @field
     def usage(self) -> Usage:
-        """The tokens of its steps."""
+        """The tokens of the turn's steps."""
         return Usage.of(self.entry.usage)
 
     @field
     def created_at(self) -> datetime:
-        """When it was accepted."""
+        """When the turn was accepted."""
         return self.entry.queued.at
 
     @field
     def finished_at(self) -> datetime | None:
-        """When it ended."""
+        """When the turn ended."""
         return self.entry.end.at if self.entry.end else None

@@ -1,4 +1,4 @@
-"""Small types that link to nothing."""
+"""Small GraphQL types that are plain values and load nothing from the store."""
 
 from typing import Any, Self
 
@@ -16,58 +16,67 @@ enums(StopReason)
 
 @object_type
 class Usage:
-    """Tokens that a model read and wrote."""
+    """The tokens that a model read and wrote."""
 
-    input_tokens: SafeInt = plain("Read.")
-    output_tokens: SafeInt = plain("Written.")
+    input_tokens: SafeInt = plain("The number of tokens that the model read.")
+    output_tokens: SafeInt = plain("The number of tokens that the model wrote.")
 
     @classmethod
     def of(cls, usage: messages.Usage) -> Self:
-        """A recorded usage."""
+        """Build the GraphQL object for recorded usage."""
         return cls(input_tokens=SafeInt(usage.input_tokens), output_tokens=SafeInt(usage.output_tokens))
 
 
 @object_type
 class Continuation:
-    """Whether a turn goes on after a step."""
+    """The decision on whether a turn goes on after a step."""
 
     should_continue: bool = plain("Whether another step follows.")
-    stop_reason: StopReason | None = plain("Why not.")
+    stop_reason: StopReason | None = plain("Why the turn stops, if it does.")
     message: str | None = plain("The reason in words.")
     source: str | None = plain("The hook, limit or policy that gave the reason.")
 
     @classmethod
-    def of(cls, it: executions.Continuation) -> Self:
-        """A recorded continuation."""
-        return cls(should_continue=it.should_continue, stop_reason=it.stop_reason, message=it.message, source=it.source)
+    def of(cls, record: executions.Continuation) -> Self:
+        """Build the GraphQL object for a recorded continuation."""
+        return cls(
+            should_continue=record.should_continue,
+            stop_reason=record.stop_reason,
+            message=record.message,
+            source=record.source,
+        )
 
 
 @object_type
 class ThreadConfig:
-    """What a thread has in place of its agent's settings. Null leaves a setting as the agent has it."""
+    """The settings that a thread has in place of its agent's. Null means that the agent's setting applies."""
 
-    model: str | None = plain("As provider:name.")
-    instructions: str | None = plain("Plain text, never a template.")
-    enabled_tools: list[str] | None = plain("Those of the agent's tools that its model is offered.")
-    history_limit: int | None = plain("How many messages a request carries at most.")
+    model: str | None = plain("The model to use, as provider:name.")
+    instructions: str | None = plain("The instructions to use, as plain text and never as a template.")
+    enabled_tools: list[str] | None = plain("The names of the agent's tools to offer the model.")
+    history_limit: int | None = plain("The most messages that a request to the model carries.")
 
     @classmethod
-    def of(cls, it: threads.ThreadConfig) -> Self:
-        """A recorded config."""
-        enabled = None if it.enabled_tools is None else list(it.enabled_tools)
-        return cls(model=it.model, instructions=it.instructions, enabled_tools=enabled, history_limit=it.history_limit)
+    def of(cls, config: threads.ThreadConfig) -> Self:
+        """Build the GraphQL object for a thread's recorded config."""
+        return cls(
+            model=config.model,
+            instructions=config.instructions,
+            enabled_tools=None if config.enabled_tools is None else list(config.enabled_tools),
+            history_limit=config.history_limit,
+        )
 
 
 @object_type
 class ThreadState:
     """An app's own data for a thread."""
 
-    data: JSON | None = plain("Any JSON.")
-    version: int | None = plain("A label of the app's own.")
+    data: JSON | None = plain("The state, which can be any JSON.")
+    version: int | None = plain("A version number that the app gives its state.")
 
     @classmethod
     def of(cls, state: threads.ThreadState | None) -> Self | None:
-        """A recorded state, if there is one."""
+        """Build the GraphQL object for a thread's recorded state, or return None if there is no state."""
         return cls(data=state.data, version=state.version) if state else None
 
 
@@ -75,37 +84,40 @@ class ThreadState:
 class Tool:
     """A function that a model can call."""
 
-    name: str = plain("What it is called by.")
-    description: str | None = plain("What the model reads about it.")
-    input_schema: JSON = plain("The JSON Schema of its arguments.")
-    output_schema: JSON | None = plain("The JSON Schema of its result.")
+    name: str = plain("The name by which the tool is called.")
+    description: str | None = plain("The description of the tool that the model reads.")
+    input_schema: JSON = plain("The JSON Schema of the tool's arguments.")
+    output_schema: JSON | None = plain("The JSON Schema of the tool's result.")
 
     @classmethod
     def of(cls, tool: tools.Tool[..., Any]) -> Self:
-        """One of the app's tools."""
-        takes, gives = JSON(tool.input_schema), JSON(tool.output_schema)
-        return cls(name=tool.name, description=tool.description, input_schema=takes, output_schema=gives)
+        """Build the GraphQL object for one of the app's tools."""
+        return cls(
+            name=tool.name,
+            description=tool.description,
+            input_schema=JSON(tool.input_schema),
+            output_schema=JSON(tool.output_schema),
+        )
 
 
 @object_type
 class Agent:
-    """Instructions and tools that a thread can talk to."""
+    """An agent that a thread can talk to: instructions, tools and a model."""
 
-    name: str = plain("What threadCreate asks for.")
-    description: str | None = plain("What it is for.")
+    name: str = plain("The agent's name, which threadCreate takes.")
+    description: str | None = plain("A description of what the agent is for.")
     examples: list[str] = plain("Messages to suggest to a new user.")
-    tools: list[Tool] = plain("The tools that it can call.")
-    modes: list[str] = plain("The modes that its threads can be in.")
+    tools: list[Tool] = plain("The tools that the agent can call.")
+    modes: list[str] = plain("The modes that the agent's threads can be in.")
 
     @classmethod
     def of(cls, agent: agents.Agent) -> Self:
-        """One of the app's agents."""
-        own = [*map(Tool.of, agent.tools.values())]
+        """Build the GraphQL object for one of the app's agents."""
         return cls(
             name=agent.name,
             description=agent.description,
             examples=list(agent.examples),
-            tools=own,
+            tools=[Tool.of(tool) for tool in agent.tools.values()],
             modes=list(agent.modes),
         )
 
@@ -114,14 +126,14 @@ class Agent:
 class EntityType:
     """One of the app's entity classes."""
 
-    name: str = plain("Its stored name.")
-    description: str | None = plain("Its docstring.")
-    key: str | None = plain("The field that is its business key.")
-    json_schema: JSON = plain("The JSON Schema of its data.")
+    name: str = plain("The name under which the class is stored.")
+    description: str | None = plain("The class's docstring.")
+    key: str | None = plain("The name of the field that is the class's business key.")
+    json_schema: JSON = plain("The JSON Schema of the class's data.")
 
     @classmethod
     def of(cls, entity: type[Entity]) -> Self:
-        """An entity class."""
+        """Build the GraphQL object for an entity class."""
         schema = JSON(entity.model_json_schema(by_alias=False))
         description = description_of(entity) or None
         return cls(name=stored_name(entity), description=description, key=plan_of(entity).key, json_schema=schema)

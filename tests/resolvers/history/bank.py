@@ -109,7 +109,7 @@ class Bank:
 
 
 def call(name, /, **arguments):
-    """A step of one call. Add steps together for one that makes several."""
+    """Return a step with one call. Add such steps together for a step with several calls."""
     return [[name, arguments]]
 
 
@@ -130,7 +130,7 @@ class Enum(str):
 
 
 async def mutate(server, name, fields=ERRORS, /, **arguments):
-    """A mutation's payload. Dicts and lists are sent as JSON, and None is left out."""
+    """Run a mutation and return its payload. Dicts and lists are sent as JSON, and None is left out."""
     variables = {key: value for key, value in arguments.items() if isinstance(value, dict | list)}
     written = {key: value if isinstance(value, Enum) else json.dumps(value) for key, value in arguments.items()}
     written |= {key: f"${key}" for key in variables}
@@ -143,20 +143,20 @@ async def mutate(server, name, fields=ERRORS, /, **arguments):
 
 
 async def refusal(server, name, /, **arguments):
-    """The code and field of the one error of a mutation."""
+    """Run a mutation, and return the code and field of its only error."""
     (error,) = (await mutate(server, name, **arguments))["errors"]
     return error["code"], error["field"]
 
 
 async def account(server, name="A", branch=None, **data):
-    """A new account's lineage id."""
+    """Create an account and return its lineage id."""
     data = {"name": name, **data}
     made = await mutate(server, "entityCreate", "lineage { lineageId }", type="Account", data=data, branchId=branch)
     return made["lineage"]["lineageId"]
 
 
 async def edit(server, id, branch=None, **values):
-    """The id of a person's commit."""
+    """Edit an entity as a person would, and return the commit's id."""
     patch = [{"op": "replace", "path": f"/{name}", "value": value} for name, value in values.items()]
     patched = await mutate(server, "entityPatch", "commit { id }", lineageId=id, patch=patch, branchId=branch)
     return patched["commit"]["id"]
@@ -177,13 +177,13 @@ async def thread(server, **attach):
 
 
 async def draft(server):
-    """The ids of a new draft and of its branch."""
+    """Create a draft, and return the ids of the thread and its branch."""
     made = (await mutate(server, "threadCreate", "thread { id branch { id } }", agent="teller", draft=True))["thread"]
     return made["id"], made["branch"]["id"]
 
 
 async def fork(server, thread_id, step=None):
-    """The ids of a new fork and of its branch."""
+    """Fork a thread, and return the ids of the fork and its branch."""
     fields = f"thread {{ id branch {{ id }} }} {ERRORS}"
     made = await mutate(server, "threadFork", fields, threadId=thread_id, stepExecutionId=step)
     assert not made["errors"]
@@ -191,7 +191,7 @@ async def fork(server, thread_id, step=None):
 
 
 async def run(server, thread_id, *steps, wait=True, **options):
-    """The turn that takes these steps and then says "Done"."""
+    """Run and return a turn that takes these steps and then says "Done"."""
     options |= {"threadId": thread_id, "message": json.dumps(steps), "wait": wait}
     started = await mutate(server, "turnStart", f"turn {{ {TURN} }} {ERRORS}", **options)
     assert not started["errors"]
@@ -199,7 +199,7 @@ async def run(server, thread_id, *steps, wait=True, **options):
 
 
 async def decide(server, turn, approve=True, *, index=0, **options):
-    """The turn once one of its pending approvals is decided and it has gone as far as it can."""
+    """Decide one of a turn's pending approvals, and return the turn once it has gone as far as it can."""
     options |= {"approvalId": turn["pendingApprovals"][index]["id"], "approve": approve, "wait": True}
     decided = await mutate(server, "approvalDecide", f"turn {{ {TURN} }} {ERRORS}", **options)
     assert not decided["errors"]
@@ -215,7 +215,7 @@ async def finished(server, turn):
 
 
 async def events(server, turn):
-    """The names of a finished turn's events."""
+    """Return the names of a finished turn's events."""
     async with server.subscribe(f'subscription {{ turnEvents(turnId: "{turn["id"]}") {{ __typename }} }}') as found:
         return [event["__typename"] async for event in found]
 

@@ -1,10 +1,10 @@
-"""What every operation goes through before it runs, on any transport."""
+"""The checks that every operation passes before it runs, on any transport: request rate, validity and size."""
 
 import time
-from collections import OrderedDict
 from collections.abc import Iterator
 
 import graphql
+from cachetools import LRUCache
 from graphql import DocumentNode, GraphQLError, GraphQLSyntaxError
 from strawberry.extensions import SchemaExtension
 
@@ -13,99 +13,114 @@ from wakeline.limits import flag, limits, require_within
 from wakeline.records.principal import Principal
 from wakeline.resolvers.limits.estimate import measure
 
-_MOST_DOCUMENTS, _LONGEST_KEPT, _MOST_USERS = 256, 8_000, 100_000
+_MOST_DOCUMENTS = 256
+_LONGEST_KEPT = 8_000
+"""The length, in characters, of the longest query whose document is cached."""
+_MOST_USERS = 100_000
 
 
 class TooManyRequests(LimitExceeded):
-    """A user has to slow down."""
+    """A user has made more requests a second than the limit allows."""
 
 
 class Admission:
-    """What one schema's operations share: the documents that were found valid, and each user's allowance."""
+    """The state that one schema's operations share: the documents known to be valid, and each user's request allowance.
+
+    Strawberry calls this object to get the extension for each operation.
+    """
 
     def __init__(self) -> None:
-        self.valid: OrderedDict[str, DocumentNode] = OrderedDict()
-        self._allowances: OrderedDict[tuple[str, str], tuple[float, float]] = OrderedDict()
+        self.valid: LRUCache[str, DocumentNode] = LRUCache(_MOST_DOCUMENTS)
+        self._allowances: LRUCache[tuple[str, str], tuple[float, float]] = LRUCache(_MOST_USERS)
+        """By tenant and user: how many requests were left, and when."""
 
     def __call__(self) -> SchemaExtension:
         return _AdmissionExtension(self)
 
-    def keep(self, text: str, document: DocumentNode) -> None:
-        """Remember a valid document."""
-        if len(text) <= _LONGEST_KEPT:
-            self.valid[text] = document
-            self.valid.move_to_end(text)
-            if len(self.valid) > _MOST_DOCUMENTS:
-                self.valid.popitem(last=False)
-
     def count(self, principal: Principal) -> None:
-        """Take a request out of a user's allowance, which holds a second's worth. Raises `TooManyRequests`."""
-        rate, now, user = limits().max_requests_per_second, time.monotonic(), (principal.tenant, principal.user)
-        left, at = self._allowances.pop(user, (max(rate, 1), now))
-        left = min(left + (now - at) * rate, max(rate, 1))
-        self._allowances[user] = left - (left >= 1), now
-        if len(self._allowances) > _MOST_USERS:
-            self._allowances.popitem(last=False)
+        """Take one request from a user's allowance, or raise `TooManyRequests`.
+
+        The allowance is a token bucket that holds a second's worth of requests, and at least one.
+        """
+        rate = limits().max_requests_per_second
+        capacity = max(rate, 1)
+        now = time.monotonic()
+        user = principal.tenant, principal.user
+        left, counted_at = self._allowances.get(user, (capacity, now))
+        left = min(left + (now - counted_at) * rate, capacity)
         if left < 1:
+            self._allowances[user] = left, now
             raise TooManyRequests(
                 f"A user can make {rate:g} requests a second ({flag('max_requests_per_second')}). Slow down"
             )
+        self._allowances[user] = left - 1, now
 
 
 class _AdmissionExtension(SchemaExtension):
+    """A Strawberry extension that parses, validates and measures one operation, in place of Strawberry."""
+
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
         self._refusal: LimitExceeded | None = None
-        self._known = self._named = False
+        self._known_valid = False
+        self._client_named_operation = False
 
     def on_parse(self) -> Iterator[None]:
         context = self.execution_context
-        self._named = context.operation_name is not None  # Once it has the document, Strawberry names the first.
+        # Once Strawberry has the document, `operation_name` falls back to the name of the first operation.
+        self._client_named_operation = context.operation_name is not None
         try:
             if not context.context.principal.local:
                 self._admission.count(context.context.principal)
-            self._known = context.query in self._admission.valid
-            context.graphql_document = self._admission.valid.get(context.query or "") or _parsed(context.query or "")
+            cached = self._admission.valid.get(context.query or "")
+            self._known_valid = cached is not None
+            context.graphql_document = cached or _parse(context.query or "")
         except LimitExceeded as error:
-            # Strawberry has no way to refuse here, so a stand-in goes on to be refused as invalid.
-            self._refusal, context.graphql_document = error, _stand_in(context.operation_name)
+            # Strawberry has no way to refuse here, so a stand-in document goes on and is refused in validation.
+            self._refusal = error
+            context.graphql_document = _stand_in(context.operation_name)
         yield
 
     def on_validate(self) -> Iterator[None]:
         try:
-            self.execution_context.pre_execution_errors = self._faults()
+            self.execution_context.pre_execution_errors = self._validate()
         except LimitExceeded as error:
             self.execution_context.pre_execution_errors = [GraphQLError(str(error), original_error=error)]
         yield
 
-    def _faults(self) -> list[GraphQLError]:
+    def _validate(self) -> list[GraphQLError]:
+        """Return the document's validation errors. Raise `LimitExceeded` if the operation is past a limit."""
         context = self.execution_context
-        schema, document = context.schema._schema, context.graphql_document
+        schema = context.schema._schema
+        document = context.graphql_document
         assert document is not None
         if self._refusal:
             raise self._refusal
         try:
-            if not self._known and (errors := graphql.validate(schema, document, context.validation_rules)):
+            if not self._known_valid and (errors := graphql.validate(schema, document, context.validation_rules)):
                 return errors
-            if not self._named and graphql.get_operation_ast(document) is None:
+            if not self._client_named_operation and graphql.get_operation_ast(document) is None:
                 return [GraphQLError("This document has several operations. Name one as operationName")]
             size = measure(schema, document, context.operation_name, context.variables)
         except RecursionError:
             raise _too_deep() from None
-        self._admission.keep(context.query or "", document)
+        text = context.query or ""
+        if not self._known_valid and len(text) <= _LONGEST_KEPT:
+            self._admission.valid[text] = document
         require_within("max_query_depth", size.depth, "This query is {} deep", "Ask for the rest in another")
         require_within("max_query_aliases", size.aliases, "This query has {} aliases", "Split it up")
         require_within("max_answer_objects", size.objects, "The answer could have {} objects", "Ask for smaller pages")
         return []
 
 
-def _parsed(text: str) -> DocumentNode | None:
-    """None leaves a syntax error for Strawberry to find and report."""
+def _parse(text: str) -> DocumentNode | None:
+    """Parse a query, or raise `LimitExceeded`. Return None for a syntax error, which Strawberry then reports."""
     try:
         return graphql.parse(text, max_tokens=limits().max_query_tokens)
     except RecursionError:
         raise _too_deep() from None
     except GraphQLSyntaxError as error:
+        # graphql-core gives these two errors no type or code. tests/resolvers/test_admission.py holds their wording.
         if "nested too deeply" in error.message:
             raise _too_deep() from None
         if "Parsing aborted" not in error.message:
@@ -119,6 +134,7 @@ def _too_deep() -> LimitExceeded:
 
 
 def _stand_in(name: str | None) -> DocumentNode:
+    """Return an empty query with the operation name that the client asked for."""
     operation = graphql.OperationDefinitionNode(
         operation=graphql.OperationType.QUERY,
         name=graphql.NameNode(value=name) if name else None,

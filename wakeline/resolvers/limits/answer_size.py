@@ -1,4 +1,4 @@
-"""Stopping an answer that turns out larger than was estimated."""
+"""Stopping an answer that grows past the size limits while it is being built."""
 
 from typing import Any
 
@@ -10,7 +10,10 @@ from wakeline.limits import limits, require_within
 
 
 class CountingExecutor(StrawberryGraphQLCoreExecutionContext):
-    """Counts an answer's objects and the bytes of its values as it is built. Each event is counted afresh."""
+    """A GraphQL executor that counts an answer's objects and bytes, and raises `LimitExceeded` past the limits.
+
+    Each event of a subscription is counted afresh.
+    """
 
     _objects = _bytes = 0
 
@@ -22,8 +25,8 @@ class CountingExecutor(StrawberryGraphQLCoreExecutionContext):
 
     def complete_leaf_value(self, return_type: Any, result: Any) -> Any:  # type: ignore[override]
         value = super().complete_leaf_value(return_type, result)
-        if isinstance(value, str | list | dict):  # The others are small, so the count of objects bounds them.
-            self._bytes += len(value) if isinstance(value, str) and value.isascii() else _size(value)
+        if isinstance(value, str | list | dict):  # Other values are small, so the limit on objects bounds them.
+            self._bytes += _size(value)
             if self._bytes > limits().max_answer_bytes:
                 self._refuse()
         return value
@@ -34,7 +37,10 @@ class CountingExecutor(StrawberryGraphQLCoreExecutionContext):
 
 
 def _size(value: Any) -> int:
+    """Return about how many bytes a value takes as JSON."""
+    if isinstance(value, str) and value.isascii():
+        return len(value)
     try:
         return len(pydantic_core.to_json(value))
-    except PydanticSerializationError:  # It holds half of a surrogate pair.
+    except PydanticSerializationError:  # The value holds half of a surrogate pair.
         return len(repr(value))

@@ -1,4 +1,4 @@
-"""How each kind of value crosses GraphQL: its types, the way out from its stored form, and the way in to JSON."""
+"""Converters for each kind of value: its GraphQL types, stored form to output, and input to JSON."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -30,70 +30,79 @@ COMPARISONS = *EQUALITY, "gt", "gte", "lt", "lte"
 
 
 def list_of(kind: Any) -> Any:
-    """The type of a list."""
+    """Return the annotation for a list of `kind`."""
     return GenericAlias(list, (kind,))
 
 
 def optional(kind: Any) -> Any:
-    """A type that also admits null."""
+    """Return the annotation for `kind` or null."""
     return Optional[kind]  # noqa: UP045
 
 
 @dataclass(frozen=True)
 class InputPath:
-    """A place in an argument. Its paths in the input and in the data differ, and errors arrive with the second."""
+    """A location in a mutation's argument, as a path into the GraphQL input and as a path into the entity's data.
+
+    The two differ in field names, dict entries and `@oneOf` wrappers. A validation error has the data's path, and the
+    client needs the input's path.
+    """
 
     in_input: tuple[str, ...]
     in_data: tuple[str, ...]
     seen: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
+    """The input path for each data path so far. All locations in one argument share this dict."""
 
     def step(self, in_data: Segment | None, *in_input: Segment) -> "InputPath":
-        """A place inside this one."""
+        """Return a location inside this location. `in_data` is None for a level that only the input has."""
         data = self.in_data if in_data is None else (*self.in_data, str(in_data))
         self.seen[data] = (*self.in_input, *map(str, in_input))
         return InputPath(self.seen[data], data, self.seen)
 
-    def input_path(self, path: Sequence[str]) -> list[str]:
-        """Where the value at a path of the data was given, or should have been."""
-        length = next((at for at in range(len(path), 0, -1) if tuple(path[:at]) in self.seen), 0)
-        if length == 0:
-            return [*path[:1], *map(field_name, path[1:2]), *path[2:]]
-        rest = path[length:]
-        return [
-            *self.seen[tuple(path[:length])],
-            *(field_name(s) if s.isidentifier() else s for s in rest[:1]),
-            *rest[1:],
-        ]
+    def input_path(self, data_path: Sequence[str]) -> list[str]:
+        """Return the path in the input at which the value at `data_path` was given, or should have been given."""
+        for length in range(len(data_path), 0, -1):
+            prefix = tuple(data_path[:length])
+            if prefix in self.seen:
+                rest = list(data_path[length:])
+                if rest and rest[0].isidentifier():
+                    rest[0] = field_name(rest[0])
+                return [*self.seen[prefix], *rest]
+        # The client gave nothing along this path, which is the argument's name, a field, and any further segments.
+        return [*data_path[:1], *map(field_name, data_path[1:2]), *data_path[2:]]
 
 
 class Converter:
-    """One kind of value. Null never reaches `show` or `read`."""
+    """The GraphQL types of one kind of value, with the conversions in both directions.
+
+    The methods never get null. For a value that may be null, call this module's functions of the same names.
+    """
 
     output: Any
+    """The value's type in answers."""
     holds_models = False
 
     def input(self, updating: bool) -> Any:
-        """Its type in the input of a create or an update."""
+        """Return the value's type in the input of a create mutation, or of an update mutation if `updating`."""
         return self.output
 
     def to_graphql(self, value: Value, version: Version) -> Any:
-        """A stored value inside a version, as a resolver returns it."""
+        """Convert a stored value inside `version` into the result of a resolver."""
         return render(value, version.reader.catalog)
 
     def from_graphql(self, given: Any, path: InputPath) -> Any:
-        """What a client gave, as JSON with a `Given` for each model."""
+        """Convert a client's input into JSON, with a `Given` in place of each model."""
         return given
 
 
 @dataclass(eq=False)
 class ScalarConverter(Converter):
-    """A scalar or an enum."""
+    """A converter for a scalar or an enum."""
 
     name: str
     output: Any
     operators: tuple[str, ...] = ()
     serialise: Callable[[Any], Any] | None = None
-    """From the Python value. Without it, the value is shown as JSON."""
+    """Converts the decoded Python value for output. Without this function, the value is shown as JSON."""
     parse: Callable[[Any], Any] | None = None
 
     def to_graphql(self, value: Value, version: Version) -> Any:
@@ -111,14 +120,14 @@ def _finite(value: float) -> float:
     return value
 
 
-def _moment(value: datetime | str) -> datetime:
+def _as_datetime(value: datetime | str) -> datetime:
     return datetime.fromisoformat(value) if isinstance(value, str) else value
 
 
 ANY_JSON = ScalarConverter("JSON", JSON)
 BIG_INT = ScalarConverter("BigInt", scalars.BigInt, COMPARISONS, int)
 OPAQUE_TEXT = ScalarConverter("Text", str, EQUALITY)
-"""A URL, a path or the like, which is stored as text but does not compare as text."""
+"""The converter for a URL, a path or the like, which is stored as text but has no order as text."""
 _SECRET = ScalarConverter("Secret", str)
 SCALAR_CONVERTERS: dict[type, ScalarConverter] = {
     bool: ScalarConverter("Boolean", bool, EQUALITY),
@@ -126,7 +135,7 @@ SCALAR_CONVERTERS: dict[type, ScalarConverter] = {
     float: ScalarConverter("Float", float, COMPARISONS, _finite, float),
     str: ScalarConverter("String", str, (*COMPARISONS, "contains")),
     Decimal: ScalarConverter("Decimal", scalars.DecimalText, COMPARISONS),
-    datetime: ScalarConverter("DateTime", datetime, COMPARISONS, _moment, to_jsonable_python),
+    datetime: ScalarConverter("DateTime", datetime, COMPARISONS, _as_datetime, to_jsonable_python),
     date: ScalarConverter("Date", scalars.Date, COMPARISONS),
     time: ScalarConverter("Time", scalars.Time, EQUALITY),
     timedelta: ScalarConverter("Duration", scalars.Duration, COMPARISONS),
@@ -139,10 +148,12 @@ LINEAGE_ID = ScalarConverter("ID", ID, EQUALITY)
 
 
 class NullableConverter(Converter):
-    """Another shape, or None."""
+    """A converter that adds null to another converter's types."""
 
     def __init__(self, inner: Converter) -> None:
-        self.inner, self.output, self.holds_models = inner, optional(inner.output), inner.holds_models
+        self.inner = inner
+        self.output = optional(inner.output)
+        self.holds_models = inner.holds_models
 
     def input(self, updating: bool) -> Any:
         return optional(self.inner.input(updating))
@@ -155,20 +166,22 @@ class NullableConverter(Converter):
 
 
 def to_graphql(converter: Converter, value: Value, version: Version) -> Any:
-    """A stored value or None, as a resolver returns it."""
+    """Convert a stored value, which may be None, into the result of a resolver."""
     return None if value is None else converter.to_graphql(value, version)
 
 
 def from_graphql(converter: Converter, given: Any, path: InputPath) -> Any:
-    """What a client gave or null, as JSON."""
+    """Convert a client's input, which may be null, into JSON."""
     return None if given is None else converter.from_graphql(given, path)
 
 
 class RootModelConverter(Converter):
-    """A root model, which looks like what it wraps."""
+    """A converter that shows a Pydantic `RootModel` as the value that it wraps."""
 
     def __init__(self, inner: Converter) -> None:
-        self.inner, self.output, self.holds_models = inner, inner.output, inner.holds_models
+        self.inner = inner
+        self.output = inner.output
+        self.holds_models = inner.holds_models
 
     def input(self, updating: bool) -> Any:
         return self.inner.input(updating)
@@ -181,10 +194,12 @@ class RootModelConverter(Converter):
 
 
 class ListConverter(Converter):
-    """A list, a set, or a tuple whose items are of one type."""
+    """A converter for a list, a set, or a tuple whose items have one type."""
 
     def __init__(self, item: Converter) -> None:
-        self.item, self.output, self.holds_models = item, list_of(item.output), item.holds_models
+        self.item = item
+        self.output = list_of(item.output)
+        self.holds_models = item.holds_models
 
     def input(self, updating: bool) -> Any:
         return list_of(self.item.input(updating))
@@ -197,10 +212,11 @@ class ListConverter(Converter):
 
 
 class RefConverter(Converter):
-    """A `Ref`: an id on the way in, and on the way out the entity as it is now."""
+    """A converter for a `Ref`. The input is an id, and the output is the target entity as it is now."""
 
     def __init__(self, output: Any, targets: tuple[type, ...]) -> None:
-        self.output, self._targets = optional(output), targets
+        self.output = optional(output)
+        self._targets = targets
 
     def input(self, updating: bool) -> Any:
         return ID
@@ -209,13 +225,13 @@ class RefConverter(Converter):
         status = await version.reader.lineage_statuses.load((version.branch_id, render(value), None))
         if status is None or status.node is None:
             return None
-        held = StoredModel.entity(Version.at_head(version.reader, version.branch_id, status.node))
-        return held if held.cls and issubclass(held.cls, self._targets) else None
+        target = StoredModel.entity(Version.at_head(version.reader, version.branch_id, status.node))
+        return target if target.cls and issubclass(target.cls, self._targets) else None
 
 
 @dataclass(frozen=True)
 class StoredTuple:
-    """The values of an object that stands for a tuple or for an entry of a dict."""
+    """The stored items of a tuple, or the key and value of a dict entry, as the parent of a GraphQL object."""
 
     values: Sequence[Value]
     version: Version
@@ -223,7 +239,7 @@ class StoredTuple:
 
 @dataclass(eq=False)
 class TupleConverter(Converter):
-    """A tuple whose items differ in type, as an object with a field for each."""
+    """A converter that shows a tuple whose items differ in type as an object with a field for each item."""
 
     output: Any
     input_type: Callable[[bool], Any]
@@ -246,12 +262,13 @@ class TupleConverter(Converter):
 
 
 class DictConverter(Converter):
-    """A dict of models, as a list of keys with their values."""
+    """A converter that shows a dict of models as a list of entries, each with a key and a value."""
 
     holds_models = True
 
     def __init__(self, entry: TupleConverter) -> None:
-        self._entry, self.output = entry, list_of(entry.output)
+        self._entry = entry
+        self.output = list_of(entry.output)
 
     def input(self, updating: bool) -> Any:
         return list_of(self._entry.input(updating))
@@ -262,7 +279,8 @@ class DictConverter(Converter):
     def from_graphql(self, given: Any, path: InputPath) -> Any:
         data = {}
         for at, entry in enumerate(given):
-            if (key := entry["key"]) in data:
+            key = entry["key"]
+            if key in data:
                 raise Invalid(f"Two entries have the key {short_repr(key)}. Keep one", [*path.in_input, at, "key"])
             data[key] = from_graphql(self._entry.items["value"], entry.get("value"), path.step(key, at, "value"))
         return data

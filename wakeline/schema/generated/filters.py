@@ -1,4 +1,7 @@
-"""The `where` and `orderBy` inputs of lists. Only what a client can read as it is stored can be searched by."""
+"""The `where` and `orderBy` inputs of an app's lists.
+
+A client can filter and sort only by fields that it can read exactly as they are stored.
+"""
 
 from collections.abc import Iterator, Mapping
 from enum import Enum
@@ -24,20 +27,22 @@ from wakeline.schema.generated.type_builder import TypeBuilder, add_field, plain
 from wakeline.schema.names import field_name
 
 _OPERATORS = {
-    "eq": "Equal to this. Null finds those that have no value.",
-    "one_of": "Equal to one of these.",
-    "gt": "Greater than this.",
-    "gte": "At least this.",
-    "lt": "Less than this.",
-    "lte": "At most this.",
-    "contains": "Has this in it.",
+    "eq": "The field equals this value. Null matches a field that has no value.",
+    "one_of": "The field equals one of these values.",
+    "gt": "The field is greater than this value.",
+    "gte": "The field is at least this value.",
+    "lt": "The field is less than this value.",
+    "lte": "The field is at most this value.",
+    "contains": "The field contains this value.",
 }
 _DIRECTIONS = {"ASC": "Null first, then from least to greatest.", "DESC": "The reverse of ASC."}
 Filterable = ModelConverter | ChoiceConverter
 
 
-def _bare(converter: Converter) -> Converter:
-    converter = converter.inner if isinstance(converter, NullableConverter) else converter
+def _compared_as(converter: Converter) -> Converter:
+    """Return the converter by which a field is compared: null is ignored, and a `Ref` is compared as its id."""
+    if isinstance(converter, NullableConverter):
+        converter = converter.inner
     return LINEAGE_ID if isinstance(converter, RefConverter) else converter
 
 
@@ -45,31 +50,38 @@ def _models(converter: Filterable) -> list[ModelConverter]:
     return [converter] if isinstance(converter, ModelConverter) else list(converter.models.values())
 
 
-def _parts(converter: Filterable) -> Iterator[tuple[str, ScalarConverter | ListConverter | Filterable]]:
-    """The fields that every one of its classes has with one type, and shows as they are stored."""
-    first, *_ = models = _models(converter)
-    for name, declared in first.converters.items():
-        if any(m.shown.get(name) != declared.output or m.members[name].dumped_as is not None for m in models):
+def _filterable_fields(converter: Filterable) -> Iterator[tuple[str, ScalarConverter | ListConverter | Filterable]]:
+    """Yield the comparable fields that all of a converter's classes have with one type and show as stored."""
+    models = _models(converter)
+    for name, declared in models[0].converters.items():
+        if any(model.output_types.get(name) != declared.output for model in models):
             continue
-        match _bare(declared):
-            case ScalarConverter() as leaf if leaf.operators:
-                yield name, leaf
-            case ListConverter() as items if isinstance(item := _bare(items.item), ScalarConverter) and item.operators:
-                yield name, items
-            case ModelConverter() | ChoiceConverter() as inner if all(
-                is_named(m.cls) and not m.is_entity for m in _models(inner)
-            ):
-                yield name, inner
+        if any(model.fields[name].dumped_as is not None for model in models):
+            continue
+        compared = _compared_as(declared)
+        if isinstance(compared, ScalarConverter) and compared.operators:
+            yield name, compared
+        elif isinstance(compared, ListConverter):
+            item = _compared_as(compared.item)
+            if isinstance(item, ScalarConverter) and item.operators:
+                yield name, compared
+        elif isinstance(compared, ModelConverter | ChoiceConverter):
+            plain_models = all(is_named(model.cls) and not model.is_entity for model in _models(compared))
+            if plain_models:
+                yield name, compared
 
 
 def _operand(converter: ScalarConverter | ListConverter) -> tuple[ScalarConverter, tuple[str, ...]]:
-    leaf = converter if isinstance(converter, ScalarConverter) else _bare(converter.item)
-    assert isinstance(leaf, ScalarConverter)
-    return leaf, leaf.operators if leaf is converter else ("contains",)
+    """Return the converter of the value that a field is compared with, and the operators that the field allows."""
+    if isinstance(converter, ScalarConverter):
+        return converter, converter.operators
+    item = _compared_as(converter.item)
+    assert isinstance(item, ScalarConverter)
+    return item, ("contains",)
 
 
 class FilterTypes:
-    """The filter and order types of one schema."""
+    """A factory that makes each filter and order input type of one schema once."""
 
     def __init__(self, builder: TypeBuilder) -> None:
         self._builder = builder
@@ -77,68 +89,83 @@ class FilterTypes:
         self._made: dict[tuple[Converter, str], Any] = {}
 
     def filter_type(self, converter: Filterable) -> Any:
-        """The input type of conditions on a model."""
-        if (key := (converter, "Filter")) not in self._made:
-            name = _own_name(converter)
-            made = self._made[key] = self._builder.input(f"{name}Filter", f"Conditions on {name}. All must hold.")
-            for field, part in _parts(converter):
-                kind = (
-                    self._operators(part)
-                    if isinstance(part, ScalarConverter | ListConverter)
-                    else self.filter_type(part)
-                )
-                add_field(
-                    made, field_name(field), plain_field(field, optional(kind), f"Conditions on {field_name(field)}.")
-                )
-        return self._made[key]
+        """Return the input type for conditions on a model's fields."""
+        key = converter, "Filter"
+        if key in self._made:
+            return self._made[key]
+        name = _base_name(converter)
+        made = self._made[key] = self._builder.input(f"{name}Filter", f"Conditions on {name}. All must hold.")
+        for field, part in _filterable_fields(converter):
+            if isinstance(part, ScalarConverter | ListConverter):
+                kind = self._operators_type(part)
+            else:
+                kind = self.filter_type(part)
+            description = f"Conditions on {field_name(field)}."
+            add_field(made, field_name(field), plain_field(field, optional(kind), description))
+        return made
 
-    def _operators(self, converter: ScalarConverter | ListConverter) -> Any:
-        leaf, operators = _operand(converter)
-        if (key := (leaf, "Filter" if leaf is converter else "ListFilter")) not in self._made:
-            made = self._made[key] = self._builder.input(leaf.name + key[1], "Conditions on a value. All must hold.")
-            for op in operators:
-                kind = list_of(leaf.output) if op == "one_of" else leaf.output
-                add_field(made, field_name(op), plain_field(op, optional(kind), _OPERATORS[op]))
-        return self._made[key]
+    def _operators_type(self, converter: ScalarConverter | ListConverter) -> Any:
+        """Return the input type for conditions on one scalar or list of scalars, such as `StringFilter`."""
+        scalar, operators = _operand(converter)
+        suffix = "ListFilter" if isinstance(converter, ListConverter) else "Filter"
+        key = scalar, suffix
+        if key in self._made:
+            return self._made[key]
+        made = self._made[key] = self._builder.input(scalar.name + suffix, "Conditions on a value. All must hold.")
+        for operator in operators:
+            kind = list_of(scalar.output) if operator == "one_of" else scalar.output
+            add_field(made, field_name(operator), plain_field(operator, optional(kind), _OPERATORS[operator]))
+        return made
 
     def order_type(self, converter: Filterable) -> Any:
-        """The input type that names one of a model's values to sort by."""
-        if (key := (converter, "Order")) not in self._made:
-            name = _own_name(converter)
-            made = self._builder.input(f"{name}Order", f"One value of {name} to sort by.", one_of=True)
-            self._made[key] = made
-            for field, part in _parts(converter):
-                if not isinstance(part, ListConverter) and part not in (LINEAGE_ID, OPAQUE_TEXT):
-                    kind = self._direction if isinstance(part, ScalarConverter) else self.order_type(part)
-                    add_field(made, field_name(field), plain_field(field, optional(kind), f"By {field_name(field)}."))
-        return self._made[key]
+        """Return the input type that names one of a model's values to sort by."""
+        key = converter, "Order"
+        if key in self._made:
+            return self._made[key]
+        name = _base_name(converter)
+        made = self._made[key] = self._builder.input(f"{name}Order", f"One value of {name} to sort by.", one_of=True)
+        for field, part in _filterable_fields(converter):
+            if isinstance(part, ListConverter) or part in (LINEAGE_ID, OPAQUE_TEXT):
+                continue
+            kind = self._direction if isinstance(part, ScalarConverter) else self.order_type(part)
+            add_field(made, field_name(field), plain_field(field, optional(kind), f"Sort by {field_name(field)}."))
+        return made
 
 
-def _own_name(converter: Filterable) -> str:
+def _base_name(converter: Filterable) -> str:
+    """Return the name that a filter type is named after: the base class for a class family, or else the union."""
     base, *others = _models(converter)
     return base.name if all(base.cls in other.cls.__mro__ for other in others) else converter.name
 
 
 def conditions(converter: Filterable, given: Mapping[str, Any] | None, within: str = "") -> dict[str, Any]:
-    """A `where` argument as a filter of the registry. Apart from `eq`, a condition that is null is left out."""
+    """Convert a `where` argument into a filter for the registry. A null operand is ignored, except for `eq`.
+
+    `within` is the dotted path to a nested model, ending in a dot.
+    """
     found: dict[str, Any] = {}
-    for name, part in _parts(converter) if given else ():
-        wanted = (given or {}).get(field_name(name)) or {}
+    if not given:
+        return found
+    for name, part in _filterable_fields(converter):
+        wanted = given.get(field_name(name)) or {}
         if not isinstance(part, ScalarConverter | ListConverter):
             found |= conditions(part, wanted, f"{within}{name}.")
             continue
-        leaf, operators = _operand(part)
-        for op in operators:
-            if (key := field_name(op)) in wanted and (op == "eq" or wanted[key] is not None):
-                operand = from_graphql(ListConverter(leaf) if op == "one_of" else leaf, wanted[key], InputPath((), ()))
-                found.setdefault(within + name, {})[op] = operand
+        scalar, operators = _operand(part)
+        for operator in operators:
+            key = field_name(operator)
+            if key in wanted and (operator == "eq" or wanted[key] is not None):
+                operand = ListConverter(scalar) if operator == "one_of" else scalar
+                found.setdefault(within + name, {})[operator] = from_graphql(operand, wanted[key], InputPath((), ()))
     return found
 
 
 def order(converter: Filterable, given: Mapping[str, Any] | None, within: tuple[str, ...] = ()) -> Order | None:
-    """An `orderBy` argument as an order of the registry."""
-    for name, part in _parts(converter) if given else ():
-        wanted = (given or {}).get(field_name(name))
+    """Convert an `orderBy` argument into an order for the registry. `within` is the path to a nested model."""
+    if not given:
+        return None
+    for name, part in _filterable_fields(converter):
+        wanted = given.get(field_name(name))
         if isinstance(wanted, Enum):
             return Order((*within, name), descending=bool(wanted.value))
         if wanted and isinstance(part, ModelConverter | ChoiceConverter):

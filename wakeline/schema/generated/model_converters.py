@@ -1,4 +1,4 @@
-"""The object and input types of an app's models, and of choices between them."""
+"""Converters for an app's models and for choices between models, which own the generated object and input types."""
 
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
@@ -30,13 +30,15 @@ from wakeline.schema.lineages import StoredModel, Version
 from wakeline.schema.names import field_name, uncapitalised
 from wakeline.schema.scalars import JSON
 
-_LINEAGE_ID = "The child that this stands for, which then keeps its history. In a list, one without it is new."
+_LINEAGE_ID = "The id of the child to update, which keeps its history. A list item without an id is a new child."
 
 
 def class_description(cls: type) -> str:
-    """A class's docstring, or something in its place."""
+    """Return a class's docstring, or a stand-in if the class has none or only a generated signature."""
     text = description_of(cls)
-    return text if text and not text.startswith(f"{cls.__name__}(") else f"The app's class `{cls.__name__}`."
+    if not text or text.startswith(f"{cls.__name__}("):
+        return f"The app's class `{cls.__name__}`."
+    return text
 
 
 def _suffix(updating: bool) -> str:
@@ -44,7 +46,7 @@ def _suffix(updating: bool) -> str:
 
 
 class AnyModelConverter(Converter):
-    """A model of whichever class was stored."""
+    """A converter that outputs a model as whichever class was stored, and takes plain JSON as input."""
 
     holds_models = True
 
@@ -61,102 +63,114 @@ class AnyModelConverter(Converter):
 
 
 class ModelConverter(AnyModelConverter):
-    """Exactly one class. Its type has no fields until `fill` gives it some."""
+    """A converter for exactly one class. The object type has no fields until `fill` is called."""
 
     def __init__(self, builder: TypeBuilder, cls: type, name: str) -> None:
-        self.cls, self.name, self.is_entity = cls, name, issubclass(cls, Entity)
-        super().__init__(
-            builder.output(name, class_description(cls), base=lineages.Entity if self.is_entity else object)
-        )
+        self.cls = cls
+        self.name = name
+        self.is_entity = issubclass(cls, Entity)
+        base = lineages.Entity if self.is_entity else object
+        super().__init__(builder.output(name, class_description(cls), base=base))
         definition_of(self.output).is_type_of = lambda value, info: value.cls is cls
-        self.members = {member.name: member for member in model_fields_of(cls)}
+        self.fields = {field.name: field for field in model_fields_of(cls)}
         self.converters: dict[str, Converter] = {}
-        """Of the fields that are stored."""
-        self.shown: dict[str, Any] = {}
-        """The types of the fields that clients can read."""
+        """The converter of each stored field."""
+        self.output_types: dict[str, Any] = {}
+        """The GraphQL type of each field that clients can read."""
         self._builder = builder
         self._inputs: dict[bool, Any] = {}
-        self._implied = {name: value for name, member in self.members.items() for value in member.constant}
+        self._implied = {name: value for name, field in self.fields.items() for value in field.constant}
+        """The fields that have only one possible value, which a client need not give."""
 
-    def fill(self, shape_of: Callable[[ModelField], Converter]) -> None:
-        """Work out its fields."""
-        for name, member in self.members.items():
-            if member.stored:
-                self.converters[name] = shape_of(member)
-            if member.hidden:
+    def fill(self, converter_for: Callable[[ModelField], Converter]) -> None:
+        """Find a converter for each stored field, and add each readable field to the object type."""
+        for name, field in self.fields.items():
+            if field.stored:
+                self.converters[name] = converter_for(field)
+            if field.hidden:
                 continue
-            if member.dumped_as is not None:
-                self.shown[name], resolver = _dumped_type(member), _dumped(name)
+            if field.dumped_as is not None:
+                kind = _dumped_type(field)
+                resolver = _dumped_resolver(name)
             else:
-                kind, absent = self.converters[name].output, issubclass(self.cls, dict) and not member.required
-                self.shown[name], resolver = optional(kind) if absent else kind, _stored(name, self.converters[name])
-            add_field(self.output, field_name(name), resolved_field(resolver, self.shown[name], member.description))
+                kind = self.converters[name].output
+                if issubclass(self.cls, dict) and not field.required:  # A typed dict can lack the key.
+                    kind = optional(kind)
+                resolver = _stored_resolver(name, self.converters[name])
+            self.output_types[name] = kind
+            add_field(self.output, field_name(name), resolved_field(resolver, kind, field.description))
 
     def input(self, updating: bool) -> Any:
-        if updating not in self._inputs:
-            text = f"Changes to one {self.name}. What is left out stays." if updating else f"A new {self.name}."
-            made = self._inputs[updating] = self._builder.input(self.name + _suffix(updating), text)
-            if updating and self.is_entity:
-                add_field(made, "lineageId", plain_field("lineage_id", optional(ID), _LINEAGE_ID))
-            for name, converter in self.converters.items():
-                member, kind = self.members[name], converter.input(updating)
-                required = member.required and not updating and name not in self._implied
-                add_field(
-                    made, field_name(name), plain_field(name, kind if required else optional(kind), member.description)
-                )
-        return self._inputs[updating]
+        if updating in self._inputs:
+            return self._inputs[updating]
+        description = f"A new {self.name}."
+        if updating:
+            description = f"Changes to one {self.name}. A field that is left out keeps its value."
+        input_type = self._builder.input(self.name + _suffix(updating), description)
+        self._inputs[updating] = input_type  # Before the fields are added, because a field may lead back here.
+        if updating and self.is_entity:
+            add_field(input_type, "lineageId", plain_field("lineage_id", optional(ID), _LINEAGE_ID))
+        for name, converter in self.converters.items():
+            field = self.fields[name]
+            kind = converter.input(updating)
+            if updating or not field.required or name in self._implied:
+                kind = optional(kind)
+            add_field(input_type, field_name(name), plain_field(name, kind, field.description))
+        return input_type
 
     def to_graphql(self, value: Value, version: Version) -> Any:
-        return (
-            StoredModel(version, self.cls, value) if issubclass(self.cls, dict) else super().to_graphql(value, version)
-        )
+        if issubclass(self.cls, dict):  # A typed dict is stored without the name of its class.
+            return StoredModel(version, self.cls, value)
+        return super().to_graphql(value, version)
 
     def from_graphql(self, given: Any, path: InputPath) -> Given:
-        fields = {
-            name: from_graphql(converter, given[key], path.step(name, key))
-            for name, converter in self.converters.items()
-            if (key := field_name(name)) in given
-        }
+        fields = {}
+        for name, converter in self.converters.items():
+            key = field_name(name)
+            if key in given:
+                fields[name] = from_graphql(converter, given[key], path.step(name, key))
         implied = {name: value for name, value in self._implied.items() if name in self.converters}
         return Given(self.cls, fields, implied, given.get("lineageId") if self.is_entity else None)
 
 
-def _stored(name: str, converter: Converter) -> Callable[..., Any]:
+def _stored_resolver(name: str, converter: Converter) -> Callable[..., Any]:
     def resolve(parent: Parent[StoredModel]) -> Any:
         return to_graphql(converter, parent.fields.get(name), parent.version)
 
     return resolve
 
 
-def _dumped(name: str) -> Callable[..., Any]:
+def _dumped_resolver(name: str) -> Callable[..., Any]:
     def resolve(parent: Parent[StoredModel]) -> Any:
         return parent.dumped.get(name)
 
     return resolve
 
 
-def _dumped_type(member: ModelField) -> Any:
-    """It admits null, as a serialiser may leave the field out or raise."""
-    options = [option for option in alternatives(member.dumped_as) if option is not type(None)]
-    if options == [int] and marks(member.annotation, BigInt):
+def _dumped_type(field: ModelField) -> Any:
+    """Return the GraphQL type of a serialised field. It is nullable, as a serialiser may omit the field or raise."""
+    options = [option for option in alternatives(field.dumped_as) if option is not type(None)]
+    if options == [int] and marks(field.annotation, BigInt):
         return optional(BIG_INT.output)
-    plain = len(options) == 1 and options[0] in (str, int, float, bool, Decimal)
-    return optional(SCALAR_CONVERTERS[options[0]].output if plain else JSON)
+    if len(options) == 1 and options[0] in (str, int, float, bool, Decimal):
+        return optional(SCALAR_CONVERTERS[options[0]].output)
+    return optional(JSON)
 
 
 class ChoiceConverter(AnyModelConverter):
-    """One of several classes: a union or an interface on the way out, and a `@oneOf` input on the way in."""
+    """A converter for one of several classes. The output is a union or an interface, and the input is `@oneOf`."""
 
     def __init__(self, builder: TypeBuilder, name: str, output: Any, models: Sequence[ModelConverter]) -> None:
         super().__init__(output)
         keys = TypeBuilder([])
-        self.name, self.models = name, {keys.claim(uncapitalised(model.name)): model for model in models}
+        self.name = name
+        self.models = {keys.claim(uncapitalised(model.name)): model for model in models}
         self._builder = builder
         self._inputs: dict[bool, Any] = {}
 
     def input(self, updating: bool) -> Any:
         if updating not in self._inputs:
-            made = self._builder.input(self.name + _suffix(updating), "Give exactly one of these.", one_of=True)
+            made = self._builder.input(self.name + _suffix(updating), "Give exactly one of these fields.", one_of=True)
             self._inputs[updating] = made
             for key, model in self.models.items():
                 add_field(made, key, plain_field(key, optional(model.input(updating)), class_description(model.cls)))
@@ -168,26 +182,29 @@ class ChoiceConverter(AnyModelConverter):
 
 
 def tuple_converter(
-    builder: TypeBuilder, name: str, about: str, items: Mapping[str, tuple[Converter, str]]
+    builder: TypeBuilder, name: str, description: str, items: Mapping[str, tuple[Converter, str]]
 ) -> TupleConverter:
-    """An object whose fields, each with a description, stand for the items of a tuple."""
+    """Make the converter for a tuple that is shown as an object.
+
+    `items` maps the name of each field, in the tuple's order, to the field's converter and description.
+    """
     name = builder.claim(name)
-    output = builder.output(name, about)
+    output = builder.output(name, description)
     for at, (key, (converter, text)) in enumerate(items.items()):
-        add_field(output, key, resolved_field(_item(at, converter), converter.output, text))
-    made: dict[bool, Any] = {}
+        add_field(output, key, resolved_field(_item_resolver(at, converter), converter.output, text))
+    inputs: dict[bool, Any] = {}
 
     def input_type(updating: bool) -> Any:
-        if updating not in made:
-            made[updating] = builder.input(name + _suffix(updating), about)
+        if updating not in inputs:
+            inputs[updating] = builder.input(name + _suffix(updating), description)
             for key, (converter, text) in items.items():
-                add_field(made[updating], key, plain_field(key, converter.input(updating), text))
-        return made[updating]
+                add_field(inputs[updating], key, plain_field(key, converter.input(updating), text))
+        return inputs[updating]
 
     return TupleConverter(output, input_type, {key: converter for key, (converter, _) in items.items()})
 
 
-def _item(at: int, converter: Converter) -> Callable[..., Any]:
+def _item_resolver(at: int, converter: Converter) -> Callable[..., Any]:
     def resolve(parent: Parent[StoredTuple]) -> Any:
         return to_graphql(converter, parent.values[at], parent.version)
 

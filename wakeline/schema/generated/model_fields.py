@@ -1,4 +1,4 @@
-"""What a class says about each of its fields."""
+"""Reading the fields of an app's class: their annotations, descriptions and serialisers."""
 
 import dataclasses
 import inspect
@@ -16,45 +16,56 @@ from wakeline.entities.classes.catalog import plan_of
 
 @dataclass(frozen=True)
 class ModelField:
-    """A field, or a computed field."""
+    """A stored or computed field of an app's class."""
 
     name: str
     annotation: Any
     description: str
     owner: type
-    """The class that declares it."""
+    """The class that declares the field."""
     required: bool = False
     stored: bool = True
     hidden: bool = False
     dumped_as: Any = None
-    """If the class's own code decides what is shown of it, the annotation of that."""
+    """The annotation of the value that clients see, if a serialiser or a computed field produces that value."""
 
     @property
     def constant(self) -> list[Any]:
-        """Its only possible value, in a list, or else an empty list."""
+        """Return a list of the field's only possible value if it is a one-value `Literal`, or else an empty list."""
         only, *others = alternatives(self.annotation)
-        return list(get_args(only)) if not others and get_origin(only) is Literal and len(get_args(only)) == 1 else []
+        if not others and get_origin(only) is Literal and len(get_args(only)) == 1:
+            return list(get_args(only))
+        return []
 
 
 def model_fields_of(cls: type) -> Iterator[ModelField]:
-    """The fields of a model, dataclass, named tuple or typed dict."""
+    """Yield the fields of a Pydantic model, dataclass, named tuple or typed dict."""
     if not issubclass(cls, BaseModel):
         hints = get_type_hints(cls, include_extras=True)
         for name in declared_fields(cls) or ():
-            origin = _origin(cls, name, None)
-            yield ModelField(name, with_self(hints[name], origin[1]), *origin, required=_is_required(cls, name))
+            description, owner = _description_and_owner(cls, name, None)
+            yield ModelField(name, with_self(hints[name], owner), description, owner, required=_is_required(cls, name))
         return
     for name, field in cls.model_fields.items():
-        origin, dumped_as = _origin(cls, name, field.description), _dumped_as(cls, name)
-        annotation = with_self(field.rebuild_annotation(), origin[1])
-        yield ModelField(name, annotation, *origin, field.is_required(), True, bool(field.exclude), dumped_as)
+        description, owner = _description_and_owner(cls, name, field.description)
+        yield ModelField(
+            name,
+            with_self(field.rebuild_annotation(), owner),
+            description,
+            owner,
+            required=field.is_required(),
+            hidden=bool(field.exclude),
+            dumped_as=_dumped_as(cls, name),
+        )
     for name, computed in cls.model_computed_fields.items():
+        description, owner = _description_and_owner(cls, name, computed.description)
         getter = getattr(computed.wrapped_property, "fget", None) or getattr(computed.wrapped_property, "func", None)
-        returned = _dumped_as(cls, name, _returned(getter, computed.return_type))
-        yield ModelField(name, returned, *_origin(cls, name, computed.description), stored=False, dumped_as=returned)
+        returned = _dumped_as(cls, name, _return_type(getter, computed.return_type))
+        yield ModelField(name, returned, description, owner, stored=False, dumped_as=returned)
 
 
-def _origin(cls: type, name: str, description: str | None) -> tuple[str, type]:
+def _description_and_owner(cls: type, name: str, description: str | None) -> tuple[str, type]:
+    """Return a field's description, made up if it has none, and the class that declares the field."""
     owner = next((base for base in cls.__mro__ if name in inspect.get_annotations(base)), cls)
     return description or f"The field `{name}` of `{owner.__name__}`.", owner
 
@@ -69,27 +80,34 @@ def _is_required(cls: Any, name: str) -> bool:
 
 
 def _dumped_as(cls: type[BaseModel], name: str, computed: Any = None) -> Any:
+    """Return the annotation of a field's serialised value, or None if the field is shown as it is stored.
+
+    `computed` is the return annotation of a computed field.
+    """
     decorators = cls.__pydantic_decorators__
     if decorators.model_serializers:
         return Any
     if name not in plan_of(cls).serialised:
         return None
-    for each in decorators.field_serializers.values():
-        if {name, "*"} & set(each.info.fields):
-            return _returned(each.func, each.info.return_type)
+    for serialiser in decorators.field_serializers.values():
+        if {name, "*"} & set(serialiser.info.fields):
+            return _return_type(serialiser.func, serialiser.info.return_type)
     if computed is not None:
         return computed
     field = cls.model_fields[name]
     for item in reversed(field.metadata):
         if isinstance(item, PlainSerializer | WrapSerializer):
-            return _returned(item.func, item.return_type)
+            return _return_type(item.func, item.return_type)
     return field.annotation if field.annotation in (str, int, float, bool) else Any
 
 
-def _returned(function: Any, declared: Any) -> Any:
+def _return_type(function: Any, declared: Any) -> Any:
+    """Return the return type declared to Pydantic, or else the function's own annotation, or else `Any`."""
     if declared is not PydanticUndefined:
         return declared
+    if isinstance(function, type):
+        return function
     try:
-        return function if isinstance(function, type) else get_type_hints(function, include_extras=True)["return"]
+        return get_type_hints(function, include_extras=True)["return"]
     except (KeyError, NameError, TypeError):
         return Any

@@ -1,4 +1,7 @@
-"""The scalars that only fields of an app's classes use. Pydantic checks their text, so a fault lands in the payload."""
+"""The scalars that only the fields of an app's classes use.
+
+Most accept any string here and leave the checking to Pydantic, so that a mistake is reported in the mutation's payload.
+"""
 
 import re
 from decimal import Decimal
@@ -21,13 +24,13 @@ def _digits(value: int) -> str:
     return format(Decimal(value), "f")  # `str` refuses more than 4,300 digits.
 
 
-def _big(value: Any) -> int:
+def _parse_big_int(value: Any) -> int:
     if type(value) is int or (isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,4000}", value)):
         return int(value)
     raise Invalid('A BigInt is a string of up to 4,000 digits, like "9007199254740993"')
 
 
-def _text(name: str, description: str) -> Any:
+def _text_scalar(name: str, description: str) -> Any:
     def parse(value: Any) -> str:
         if not isinstance(value, str):
             raise Invalid(f"Give a {name} as a string. {description}")
@@ -37,13 +40,13 @@ def _text(name: str, description: str) -> Any:
 
 
 FIELD_SCALARS: dict[object, Any] = {
-    Base64: _text("Base64", "Bytes in base64."),
+    Base64: _text_scalar("Base64", "Bytes in base64."),
     BigInt: strawberry.scalar(
-        name="BigInt", description="An integer of any size, as a string.", serialize=_digits, parse_value=_big
+        name="BigInt", description="An integer of any size, as a string.", serialize=_digits, parse_value=_parse_big_int
     ),
-    Date: _text("Date", 'A day, like "2030-12-31".'),
-    DecimalText: _text("Decimal", 'An exact number, like "19.90".'),
-    Duration: _text("Duration", 'A length of time in ISO 8601, like "P1DT2H".'),
-    Time: _text("Time", 'A time of day, like "09:30:00".'),
-    Uuid: _text("UUID", "A UUID with its hyphens."),
+    Date: _text_scalar("Date", 'A day, like "2030-12-31".'),
+    DecimalText: _text_scalar("Decimal", 'An exact number, like "19.90".'),
+    Duration: _text_scalar("Duration", 'A length of time in ISO 8601, like "P1DT2H".'),
+    Time: _text_scalar("Time", 'A time of day, like "09:30:00".'),
+    Uuid: _text_scalar("UUID", "A UUID with its hyphens."),
 }
