@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from wakeline.entities.classes.annotations import adapter_of, alternatives, declared_fields, inside, subclasses_among
 from wakeline.entities.codec.aliases import by_name, has_ambiguous_names
 from wakeline.entities.codec.codec import FieldError, values_of
-from wakeline.entities.codec.timeless import PASSED, timeless_validator
+from wakeline.entities.codec.past_dates import PASSED, timeless_validator
 from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.entities.values.node import canonical
 from wakeline.entities.values.paths import Segment, spelled
