@@ -1,4 +1,8 @@
-"""The classes that stored names stand for, with what is worked out once about each."""
+"""`Catalog`, which finds an app's classes by their stored names, and the facts that are cached for each class.
+
+A *foreign* class is a class for which Wakeline has no encoding of its own, such as a URL or a path. Its values are
+stored as JSON, and Pydantic builds them again on load.
+"""
 
 import hashlib
 import inspect
@@ -15,55 +19,71 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, PydanticUserError, 
 from pydantic.fields import FieldInfo
 
 from wakeline.entities.classes.annotations import annotated_fields, classes_in, declared_fields, parts_of, per_class
-from wakeline.entities.classes.digest import outline
+from wakeline.entities.classes.digest import class_text
 from wakeline.entities.classes.markers import check_markers, marked
 from wakeline.entities.values.entity import Entity, Key, Owner, Upgrade
+from wakeline.entities.values.pydantic_internals import (
+    field_infos,
+    field_serialisers,
+    is_fully_defined,
+    serialiser_names,
+)
 from wakeline.entities.values.scalars import scalar_of
 from wakeline.errors import DefinitionError, NotFound
 
 _BUILT_IN: set[type] = {type(None), str, list, tuple, set, frozenset, dict}
 # These only constrain a date. Checking them on every read would make a due date unreadable once it has passed.
 _BUILT_IN |= {pydantic.FutureDate, pydantic.FutureDatetime, pydantic.PastDate, pydantic.PastDatetime}
-_VALUES: dict[Any, tuple[type, ...]] = {
+_VALUE_CLASSES: dict[Any, tuple[type, ...]] = {
     pydantic.IPvAnyAddress: (ipaddress.IPv4Address, ipaddress.IPv6Address),
     pydantic.IPvAnyInterface: (ipaddress.IPv4Interface, ipaddress.IPv6Interface),
     pydantic.IPvAnyNetwork: (ipaddress.IPv4Network, ipaddress.IPv6Network),
 }
-"""Annotations whose values are of other classes."""
+"""For each annotation whose values are not instances of the annotation itself, the classes of those values."""
 
 
 def stored_name(cls: type) -> str:
-    """The name under which values of a class are stored."""
+    """Return the name under which the values of a class are stored."""
     return cls.__entity_name__ if issubclass(cls, Entity) else cls.__name__
 
 
 @per_class
 def is_named(cls: type) -> bool:
-    """Whether values of a class are stored with its name. A typed dict is a plain dict at run time."""
+    """Return whether a class's name is stored with its values, as for enums, models, dataclasses and named tuples.
+
+    A typed dict's name is not stored, because its values are plain dicts at run time.
+    """
     return issubclass(cls, Enum) or (declared_fields(cls) is not None and not issubclass(cls, dict))
 
 
 def _is_foreign(cls: type) -> bool:
-    """Whether only Pydantic knows how to build this class, as for a URL, a path or a deque."""
+    """Return whether only Pydantic knows how to build the values of a class, as for a URL, a path or a deque."""
     if cls in _BUILT_IN or cls.__module__ == "collections.abc" or declared_fields(cls) is not None:
         return False
     return not (issubclass(cls, Enum) or scalar_of(cls))
 
 
 def _needs_rebuilding(annotation: Any, within: tuple[type, ...] = ()) -> bool:
-    """Whether an annotation has a foreign class, itself or in a typed dict, which has no class to load it by."""
+    """Return whether an annotation mentions a foreign class, whose values Pydantic has to build again on load.
+
+    Typed dicts are searched too. They are stored without a class, so the field that holds them has to do the work.
+    """
     for cls in classes_in(annotation):
-        typed_dict = issubclass(cls, dict) and cls not in within
-        inner = (declared_fields(cls) or {}).values() if typed_dict else ()
-        if _is_foreign(cls) or any(_needs_rebuilding(each, (*within, cls)) for each in inner):
+        if _is_foreign(cls):
             return True
+        if issubclass(cls, dict) and cls not in within:
+            fields = declared_fields(cls) or {}
+            if any(_needs_rebuilding(hint, (*within, cls)) for hint in fields.values()):
+                return True
     return False
 
 
 @per_class
 def rebuilders(cls: type) -> dict[str, TypeAdapter[Any]]:
-    """Validators for the fields of a foreign class, which are stored as JSON. Each takes its value in a tuple,
-    because Pydantic takes no config for a type that has its own."""
+    """Return a validator for each field of a class that is stored as JSON and must be built again, such as a URL.
+
+    Each validator takes its value in a 1-tuple, because Pydantic refuses a config for a type that has its own config.
+    """
     config = ConfigDict(arbitrary_types_allowed=True)
     fields = (declared_fields(cls) or {}).items()
     foreign: dict[str, Any] = {name: GenericAlias(tuple, (hint,)) for name, hint in fields if _needs_rebuilding(hint)}
@@ -75,53 +95,66 @@ def _has_serialiser(annotation: Any) -> bool:
 
 
 def refuse_serialisers(cls: type) -> None:
-    """Only a model's serialisers are applied, and one that was passed over would show what it is there to hide."""
-    fields = {} if issubclass(cls, BaseModel) else annotated_fields(cls)
+    """Raise `DefinitionError` if a dataclass, named tuple or typed dict has a serialiser or an excluded field.
+
+    Wakeline applies these only in a Pydantic model. Ignoring them silently would show the data that they should hide.
+    """
+    if issubclass(cls, BaseModel):
+        return
+    fields = annotated_fields(cls)
+    if not fields:
+        return
     found = [name for name, annotation in fields.items() if _has_serialiser(annotation)]
-    for name, annotation in fields.items():
-        field = getattr(cls, "__dataclass_fields__", {}).get(name)
-        settings = [*parts_of(annotation), getattr(cls, "__pydantic_fields__", {}).get(name), field and field.default]
-        if any(isinstance(each, FieldInfo) and (each.exclude or each.exclude_if) for each in settings):
-            found.append(name)
-    if fields and (decorators := getattr(cls, "__pydantic_decorators__", None)):
-        found += [*decorators.field_serializers, *decorators.model_serializers]
+    found += [name for name, annotation in fields.items() if _is_excluded(cls, name, annotation)]
+    found += serialiser_names(cls)
     if found:
         fault = "serialisers and exclude apply only in a Pydantic model"
         raise DefinitionError(f"{cls.__name__}.{found[0]}: {fault}. Make {cls.__name__} a BaseModel")
 
 
+def _is_excluded(cls: type, name: str, annotation: Any) -> bool:
+    """Return whether a field has `Field(exclude=...)` or `Field(exclude_if=...)`, in its annotation or as a default."""
+    settings = [*parts_of(annotation), field_infos(cls).get(name)]
+    if dataclass_field := getattr(cls, "__dataclass_fields__", {}).get(name):
+        settings.append(dataclass_field.default)
+    return any(isinstance(setting, FieldInfo) and (setting.exclude or setting.exclude_if) for setting in settings)
+
+
 @dataclass(frozen=True)
 class Plan:
-    """What the codec needs to know about a model."""
+    """The fields of a model class that need special handling: its serialised fields, its key and its owners."""
 
     serialised: frozenset[str]
-    """Fields that `model_dump` changes, adds or leaves out."""
+    """The fields that `model_dump` changes, adds or leaves out."""
     key: str | None
+    """The field that is marked `Key`."""
     owners: tuple[str, ...]
     """The fields that are marked `Owner`."""
 
 
 @per_class
 def plan_of(cls: type[BaseModel]) -> Plan:
-    """The plan of a model whose annotations are all defined."""
+    """Return the serialised, key and owner fields of a model, whose annotations must all be defined.
+
+    Raise `DefinitionError` if an entity class has a marker that would have no effect.
+    """
     if issubclass(cls, Entity):
         check_markers(cls)
-    fields, decorators = cls.model_fields, cls.__pydantic_decorators__
-    serialised = {name for each in decorators.field_serializers.values() for name in each.info.fields}
-    serialised |= {
-        name
-        for name, field in fields.items()
-        if field.exclude or field.exclude_if or _has_serialiser(field.rebuild_annotation()) or "*" in serialised
-    }
-    return Plan(
-        serialised=frozenset(serialised - {"*"} | cls.model_computed_fields.keys()),
-        key=next(iter(marked(cls, Key)), None),
-        owners=marked(cls, Owner),
-    )
+    serialised = {name for serialiser in field_serialisers(cls) for name in serialiser.fields}
+    if "*" in serialised:
+        serialised.remove("*")
+        serialised.update(cls.model_fields)
+    for name, field in cls.model_fields.items():
+        if field.exclude or field.exclude_if or _has_serialiser(field.rebuild_annotation()):
+            serialised.add(name)
+    serialised.update(cls.model_computed_fields)
+    keys = marked(cls, Key)
+    return Plan(serialised=frozenset(serialised), key=keys[0] if keys else None, owners=marked(cls, Owner))
 
 
-def _mentioned(cls: type) -> Iterator[type]:
-    if issubclass(cls, BaseModel) and not cls.__pydantic_complete__:
+def _field_classes(cls: type) -> Iterator[type]:
+    """Yield the classes that a class's fields mention. Raise `DefinitionError` if an annotation cannot be resolved."""
+    if issubclass(cls, BaseModel) and not is_fully_defined(cls):
         try:
             cls.model_rebuild()
         except (NameError, PydanticUserError) as error:
@@ -133,41 +166,47 @@ def _mentioned(cls: type) -> Iterator[type]:
 
 @per_class
 def shape_of(cls: type[Entity]) -> str:
-    """A digest of an entity's own fields and rules. Data that was stored under the same one needs no validation."""
-    # Mending an upgrade changes what old versions read as, and so what their heads have to be found by.
-    upgrades = [[*map(_source, upgrades_from(cls, version))] for version in range(1, cls.__entity_version__)]
-    pending: list[type] = [cls]
-    for each in pending:
-        for inner in _mentioned(each):
-            if inner not in pending and not issubclass(inner, Entity):
-                pending.append(inner)
-                pending += [sub for sub in _family(inner)[1:] if sub not in pending] if is_named(inner) else ()
-    outlines = {outline(each) for each in pending if issubclass(each, Enum) or declared_fields(each) is not None}
-    return hashlib.sha256(repr([upgrades, sorted(outlines)]).encode()).hexdigest()[:10]
+    """Return a digest of an entity class's fields, validation rules and upgrades, leaving out its child entities.
+
+    Data that was stored under the same digest is read without validation.
+    """
+    # The upgrades' code counts, because fixing an upgrade changes how old versions read, and so how heads are indexed.
+    upgrades = [list(map(_source_code, upgrades_from(cls, version))) for version in range(1, cls.__entity_version__)]
+    classes: list[type] = [cls]
+    for outer in classes:  # The loop appends to `classes`.
+        for inner in _field_classes(outer):
+            if inner in classes or issubclass(inner, Entity):
+                continue
+            classes.append(inner)
+            if is_named(inner):
+                classes += [subclass for subclass in _with_subclasses(inner)[1:] if subclass not in classes]
+    texts = {class_text(each) for each in classes if issubclass(each, Enum) or declared_fields(each) is not None}
+    return hashlib.sha256(repr([upgrades, sorted(texts)]).encode()).hexdigest()[:10]
 
 
-def _source(upgrade: Upgrade) -> str:
+def _source_code(upgrade: Upgrade) -> str:
+    """Return the source code of an upgrade function, or an empty string if Python cannot find the code."""
     with suppress(OSError, TypeError):
         return inspect.getsource(upgrade)
     return ""
 
 
 _ABSTRACT = (Entity, BaseModel, Enum)
-"""These stand for no class in particular."""
+"""Base classes that are too general to add to a catalog: their subclasses include every class of their kind."""
 
 
-def _family(cls: type) -> list[type]:
-    """A class with all that inherit from it."""
+def _with_subclasses(cls: type) -> list[type]:
+    """Return a class followed by its subclasses at any depth. `Entity`, `BaseModel` and `Enum` give an empty list."""
     if cls in _ABSTRACT:
         return []
     subclasses: list[type] = cls.__subclasses__()
-    return [cls, *(member for sub in subclasses for member in _family(sub))]
+    return [cls, *(member for sub in subclasses for member in _with_subclasses(sub))]
 
 
 class Catalog:
-    """An app's classes by stored name. Names are only ever looked up here, never imported.
+    """The classes of an app, by stored name. A stored name is only looked up here, and never imported.
 
-    An `open` catalog takes in any class that it meets, which suits work that stores nothing.
+    An `open` catalog adds any class that it is asked about, which suits work that stores nothing, such as a diff.
     """
 
     def __init__(self, types: Iterable[type] = (), *, open: bool = False) -> None:
@@ -175,28 +214,34 @@ class Catalog:
         self._classes: dict[str, type] = {}
         self._names: dict[type, str] = {}
         self.foreign: tuple[type, ...] = (object,) if open else ()
+        """The classes whose values may be stored as Pydantic's JSON, such as URLs and paths."""
         for cls in types:
             self.add(cls)
 
     def add(self, cls: type) -> None:
-        """Take in a class, with those that it mentions and those that inherit from it."""
+        """Add a class and the classes that its fields mention. Subclasses are added later, when they are needed.
+
+        Raise `DefinitionError` if a class is declared wrongly, or if two classes have the same stored name.
+        """
         if cls in self._names or cls in _ABSTRACT:
             return
-        mentioned = list(_mentioned(cls))
-        # An entity is checked with its plan. What is never stored, such as a tool's result, may reuse a key's alias.
+        mentioned = list(_field_classes(cls))
+        # `plan_of` checks the markers of an entity. An open catalog skips the check, because a class that is never
+        # stored, such as a tool's result, may reuse a type alias that includes `Key`.
         if not (self._open or issubclass(cls, Entity)):
             check_markers(cls)
         refuse_serialisers(cls)
         if is_named(cls):
-            self._name(cls)
+            self._add_named(cls)
         elif _is_foreign(cls) and cls not in self.foreign:
-            self.foreign += (cls, *_VALUES.get(cls, ()))
+            self.foreign += (cls, *_VALUE_CLASSES.get(cls, ()))
         elif mentioned:
             self._names[cls] = cls.__name__
         for inner in mentioned:
             self.add(inner)
 
-    def _name(self, cls: type) -> None:
+    def _add_named(self, cls: type) -> None:
+        """Record a class under its stored name. If that name is taken, an open catalog makes up another name."""
         name = stored_name(cls)
         if other := self._classes.get(name):
             if not self._open:
@@ -206,43 +251,44 @@ class Catalog:
             name = f"{name} {len(self._names)}"
         if issubclass(cls, BaseModel):
             plan_of(cls)
-        self._classes[name], self._names[cls] = cls, name
+        self._classes[name] = cls
+        self._names[cls] = name
 
     def _add_subclasses(self) -> None:
-        # Looked for on demand, because a subclass can be defined after the app is.
+        # Subclasses are looked for on demand, because they can be defined after the app is.
         for known in list(self._classes.values()):
-            for cls in _family(known):
+            for cls in _with_subclasses(known):
                 if stored_name(cls) not in self._classes:
                     self.add(cls)
 
     def name_of(self, cls: type) -> str | None:
-        """The stored name of a class, or None if it is not one of the app's."""
+        """Return the stored name of a class, or None if the class is not one of the app's classes."""
         if cls not in self._names and (self._open or any(base in self._names for base in cls.__mro__)):
             self.add(cls)
         return self._names.get(cls)
 
     def named(self, name: str) -> Any:
-        """The class with this stored name, or None."""
+        """Return the class with this stored name, or None if the app has no such class."""
         if name not in self._classes:
             self._add_subclasses()
         return self._classes.get(name)
 
     def classes(self) -> list[type]:
-        """Every class that has a stored name."""
+        """Return every class of the app that has a stored name."""
         self._add_subclasses()
         return list(self._classes.values())
 
     def entity_types(self, base: type[Entity] = Entity) -> dict[str, type[Entity]]:
-        """The entity classes that are this one or inherit from it, by stored name."""
+        """Return the app's entity classes that are `base` or a subclass of `base`, by stored name."""
         self._add_subclasses()
         return {name: cls for name, cls in self._classes.items() if issubclass(cls, base)}
 
     def owned_types(self) -> list[str]:
-        """The stored names of the entity classes that have an `Owner` field."""
+        """Return the stored names of the entity classes that have an `Owner` field."""
         return [name for name, cls in self.entity_types().items() if plan_of(cls).owners]
 
     def entity_type(self, name: str) -> type[Entity]:
-        """The entity class with this stored name. Raises `NotFound` with the names that there are."""
+        """Return the entity class with this stored name, or raise `NotFound` with a list of the known names."""
         cls = self.named(name)
         if not (isinstance(cls, type) and issubclass(cls, Entity)):
             known = ", ".join(sorted(self.entity_types())) or "none"
@@ -251,6 +297,6 @@ class Catalog:
 
 
 def upgrades_from(cls: type[Entity], version: int) -> list[Upgrade]:
-    """The upgrades that a class and its bases have registered from a version, those of the bases first."""
+    """Return the functions that upgrade a class's data from one version to the next, its bases' functions first."""
     registered = (vars(base).get("__entity_upgrades__", {}) for base in reversed(cls.__mro__))
     return [upgrades[version] for upgrades in registered if version in upgrades]

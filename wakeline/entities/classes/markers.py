@@ -1,4 +1,7 @@
-"""Finding `Key`, `Owner`, `Indexed` and `BigInt` in a class. A marker either counts or is refused, wherever it is."""
+"""Finding and checking the markers `Key`, `Owner`, `Indexed` and `BigInt` in a class.
+
+A marker is never silently ignored: wherever it stands, it either takes effect or is refused.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, get_args, get_origin
@@ -14,22 +17,23 @@ from wakeline.errors import DefinitionError
 _MARKERS = (Key, Owner, Indexed, BigInt)
 
 
-def _is(item: Any, marker: type) -> bool:
+def _is_marker(item: Any, marker: type) -> bool:
+    """Return whether an item is the marker, written either as the class `Key` or as the instance `Key()`."""
     return item is marker or isinstance(item, marker)
 
 
 def marks(annotation: Any, marker: type) -> bool:
-    """Whether a marker stands anywhere in an annotation, aliases included."""
-    return any(_is(part, marker) for part in parts_of(annotation))
+    """Return whether a marker such as `Key` occurs anywhere in an annotation, including inside type aliases."""
+    return any(_is_marker(part, marker) for part in parts_of(annotation))
 
 
 def marked(cls: type, marker: type) -> tuple[str, ...]:
-    """The fields of a class that have a marker."""
+    """Return the names of the fields of a class whose annotations have this marker."""
     return tuple(name for name, annotation in annotated_fields(cls).items() if marks(annotation, marker))
 
 
 def indexed_paths(cls: type[BaseModel], within: tuple[type, ...] = ()) -> Iterator[Path]:
-    """The paths of a type's own values that are marked `Indexed`."""
+    """Yield the path of each `Indexed` field in a model and in its plain models. Child entities are not searched."""
     yield from ((name,) for name in marked(cls, Indexed))
     for name, field in cls.model_fields.items():
         for inner in subclasses_among(alternatives(field.annotation), BaseModel):
@@ -38,18 +42,25 @@ def indexed_paths(cls: type[BaseModel], within: tuple[type, ...] = ()) -> Iterat
 
 
 def check_markers(cls: type) -> None:
-    """Raise `DefinitionError` for a marker that would have no effect."""
-    for name, fault in _faults(cls):
+    """Raise `DefinitionError` if a class has a marker that would have no effect, or has more than one `Key`."""
+    first_fault = next(_faults(cls), None)
+    if first_fault:
+        name, fault = first_fault
         raise DefinitionError(f"{cls.__name__}.{name}{fault}")
-    if len(keys := marked(cls, Key)) > 1:
+    keys = marked(cls, Key)
+    if len(keys) > 1:
         raise DefinitionError(f"{cls.__name__} marks {' and '.join(keys)} as Key. Keep one, and mark the rest Indexed")
 
 
 def _faults(cls: type) -> Iterator[tuple[str, str]]:
-    fields, keys, owners = annotated_fields(cls), marked(cls, Key), marked(cls, Owner)
-    for marker, names in ((Key, keys), (Owner, owners)) if not issubclass(cls, Entity) else ():
-        for name in names:
-            yield name, f": {marker.__name__} counts only on a root's own field. Mark it there"
+    """Yield each wrong use of a marker in a class, as the field's name and the rest of the error message."""
+    fields = annotated_fields(cls)
+    keys = marked(cls, Key)
+    owners = marked(cls, Owner)
+    if not issubclass(cls, Entity):
+        for marker, names in ((Key, keys), (Owner, owners)):
+            for name in names:
+                yield name, f": {marker.__name__} counts only on a root's own field. Mark it there"
     for name in keys:
         if alternatives(fields[name]) not in ([str], [int], [UUID]):
             yield name, " is a Key, so its type must be str, int or UUID"
@@ -64,30 +75,34 @@ def _faults(cls: type) -> Iterator[tuple[str, str]]:
                 yield name, ": the entries of a dict cannot be Indexed. Make the value a field"
     for name in marked(cls, BigInt):
         for part in parts_of(fields[name]):
-            if get_origin(part) is Annotated and any(_is(item, BigInt) for item in part.__metadata__):
-                classes = [*classes_in(part)]
+            if get_origin(part) is Annotated and any(_is_marker(item, BigInt) for item in part.__metadata__):
+                classes = list(classes_in(part))
                 if classes and not subclasses_among(classes, int):
                     yield name, " is a BigInt, so its type must be int"
     if issubclass(cls, BaseModel):
-        yield from _misplaced(cls)
-        yield from _dropped(cls, keys, owners)
+        yield from _misplaced_markers(cls)
+        yield from _dropped_markers(cls, keys, owners)
 
 
-def _misplaced(cls: type[BaseModel]) -> Iterator[tuple[str, str]]:
+def _misplaced_markers(cls: type[BaseModel]) -> Iterator[tuple[str, str]]:
+    """Yield a fault for each marker that is written as a field's default, or that stands on a computed field."""
     for marker in _MARKERS:
         for name, field in cls.model_fields.items():
-            if _is(field.default, marker):
+            if _is_marker(field.default, marker):
                 yield name, f" has {marker.__name__} as its default. Write {name}: Annotated[..., {marker.__name__}]"
     for name, computed in cls.model_computed_fields.items():
         getter = getattr(computed.wrapped_property, "fget", None) or getattr(computed.wrapped_property, "func", None)
-        returned = computed.return_type, getattr(getter, "__annotations__", {}).get("return")
+        return_types = computed.return_type, getattr(getter, "__annotations__", {}).get("return")
         for marker in (Key, Owner, Indexed):
-            if any(marks(each, marker) for each in returned):
+            if any(marks(annotation, marker) for annotation in return_types):
                 yield name, f" is computed, and {marker.__name__} counts only on a stored field. Make it one"
 
 
-def _dropped(cls: type[BaseModel], keys: tuple[str, ...], owners: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-    """Pydantic forgets a field's markers when a subclass declares it again."""
+def _dropped_markers(cls: type[BaseModel], keys: tuple[str, ...], owners: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """Yield a fault for each `Key` or `Owner` of a base class that a subclass has lost.
+
+    Pydantic forgets a field's markers when a subclass declares the field again.
+    """
     for base in subclasses_among(cls.__mro__[1:], BaseModel):
         lost = [(name, "Owner") for name in marked(base, Owner) if name not in owners]
         lost += [(name, "Key") for name in marked(base, Key) if not keys]

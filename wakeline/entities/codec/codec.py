@@ -1,4 +1,4 @@
-"""Python values to encoded values, and back."""
+"""Encoding Python values for nodes, and decoding them again. `values/node.py` describes the encoded form."""
 
 import dataclasses
 from collections import deque
@@ -14,10 +14,11 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from wakeline.entities.classes.annotations import declared_fields, per_class
 from wakeline.entities.classes.catalog import Catalog, is_named, rebuilders
-from wakeline.entities.values.entity import Entity, Identity, model_values, with_identity
+from wakeline.entities.values.entity import Entity, Identity, with_identity
 from wakeline.entities.values.locations import key_text
 from wakeline.entities.values.node import Children, Fields, Node, Value, canonical, children_of, gaps
 from wakeline.entities.values.paths import Segment, spelled
+from wakeline.entities.values.pydantic_internals import field_infos, fill_model, has_post_init, model_values
 from wakeline.entities.values.scalars import BY_CLASS, BY_TAG, scalar_of
 from wakeline.errors import Invalid, LimitExceeded
 from wakeline.limits import limits
@@ -26,46 +27,51 @@ _COLLECTIONS: dict[str, Callable[[list[Any]], Any]] = {"list": list, "tuple": tu
 
 
 class FieldError(Exception):
-    """A value that cannot be stored. Its path grows as it unwinds, so that values which fit pay nothing for it."""
+    """An error about one value inside a larger value, which `within` turns into an `Invalid` for the caller.
+
+    Each container adds its segment to the path as the error passes through it, so valid data pays nothing for paths.
+    """
 
     def __init__(self, reason: str, path: Iterable[Segment] = (), kind: type[Invalid] = Invalid) -> None:
-        self.reason, self.path, self.kind = reason, list(path), kind
+        self.reason = reason
+        self.path = list(path)
+        self.kind = kind
 
     def at(self, segment: Segment) -> "FieldError":
-        """This misfit as seen from the container that holds it."""
+        """Put a field name, key or position in front of this error's path, and return the error."""
         self.path.insert(0, segment)
         return self
 
     def within(self, start: str) -> Invalid:
-        """The error to raise, with its path spelled from a type or a parameter."""
+        """Return the public error to raise. Its message spells the path from `start`, a class or parameter name."""
         return self.kind(f"{spelled(start, self.path[:40])}: {self.reason}", self.path)
 
 
 def too_deep() -> FieldError:
-    """The misfit of something that is nested past the limit."""
+    """Return the field error for a value that is nested deeper than `--max-nesting` allows."""
     return FieldError(
         f"nested more than {limits().max_nesting} deep (--max-nesting), or holds itself. Flatten it", kind=LimitExceeded
     )
 
 
 def values_of(model: Any) -> dict[str, Any]:
-    """The fields of a model, dataclass or named tuple."""
+    """Return the field values of a model, dataclass or named tuple, by name."""
     if isinstance(model, BaseModel):
         return model_values(model)
     return {name: getattr(model, name) for name in declared_fields(type(model)) or ()}
 
 
 class Encoder:
-    """Encodes values, and hands each entity in them to `child`."""
+    """A converter from Python values to encoded values. It calls `child` to get the node for each entity."""
 
     def __init__(self, catalog: Catalog, child: Callable[[Entity], Node]) -> None:
         self._catalog = catalog
         self._child = child
         self.known: Mapping[int, Node] = {}
-        """The nodes of entities that need no encoding, by the `id` of the object."""
+        """The nodes of entities that are known to be unchanged, by the `id` of the object. These skip `child`."""
 
     def fields(self, values: Mapping[str, Any], depth: int = 0) -> Fields:
-        """Encode the fields of one model."""
+        """Encode the fields of one model. Raise `FieldError` if a value cannot be stored."""
         encoded: Fields = {}
         for name, value in values.items():
             try:
@@ -75,7 +81,7 @@ class Encoder:
         return encoded
 
     def value(self, value: Any, depth: int = 0) -> Value:
-        """Encode any value. Raises `FieldError`."""
+        """Encode a value of any type. Raise `FieldError` if the value cannot be stored."""
         cls = type(value)
         if cls is str or value is None or (cls is int and -(2**63) <= value < 2**63):
             return value
@@ -90,9 +96,11 @@ class Encoder:
                 return ["enum", self.name_of(cls), self.value(value.value, depth + 1)]
             return ["model", self.name_of(cls), self.fields(values_of(value), depth + 1)]
         if isinstance(value, list | tuple | deque):
-            return ["tuple" if isinstance(value, tuple) else "list", self._items(value, depth)]
+            tag = "tuple" if isinstance(value, tuple) else "list"
+            return [tag, self._items(value, depth)]
         if isinstance(value, set | frozenset):
-            return ["set" if isinstance(value, set) else "frozenset", sorted(self._items(value, depth), key=canonical)]
+            tag = "set" if isinstance(value, set) else "frozenset"
+            return [tag, sorted(self._items(value, depth), key=canonical)]
         if isinstance(value, Mapping):
             keys = list(value)
             if countOf(map(type, keys), str) < len(keys):
@@ -103,22 +111,30 @@ class Encoder:
         return self._other(value, depth)
 
     def _items(self, items: Collection[Any], depth: int, keys: list[Value] | None = None) -> list[Value]:
-        given, at = items if type(items) is list else list(items), 0
+        """Encode the items of a collection, or the values of a dict, whose `keys` are needed for an error's path."""
+        given = items if type(items) is list else list(items)
+        # Unchanged entities are looked up in bulk. That leaves None for each item that has to be encoded.
         encoded: list[Value] = Children(map(self.known.get, map(id, given)))
         unknown = list(gaps(encoded))
-        try:
-            for at in unknown:
+        for at in unknown:
+            try:
                 encoded[at] = self.value(given[at], depth + 1)
-        except FieldError as field_error:
-            raise field_error.at(key_text(keys[at]) if keys else at) from None
-        return encoded if len(encoded) > 16 and all(type(encoded[at]) is Node for at in unknown) else list(encoded)
+            except FieldError as field_error:
+                segment = key_text(keys[at]) if keys else at
+                raise field_error.at(segment) from None
+        if len(encoded) > 16 and all(type(encoded[at]) is Node for at in unknown):
+            return encoded
+        return list(encoded)  # Only a long list of nothing but entities stays a `Children`.
 
     def _other(self, value: Any, depth: int) -> Value:
-        if isinstance(value, str | int):
-            return self.value(str.__str__(value) if isinstance(value, str) else int(value))
+        """Encode an instance of a scalar's subclass, or of a class such as a URL that is stored as Pydantic's JSON."""
+        if isinstance(value, str):
+            return str.__str__(value)  # A plain `str`, even if the subclass overrides `__str__`.
+        if isinstance(value, int):
+            return self.value(int(value))
         if scalar := scalar_of(type(value)):
             return [scalar.tag, scalar.encode(value)]
-        if isinstance(value, Secret):  # Its JSON is the mask.
+        if isinstance(value, Secret):  # Pydantic's JSON for it is the mask, so the secret would be lost.
             raise FieldError(f"a {type(value).__name__} cannot be stored. Use SecretStr or SecretBytes")
         if isinstance(value, self._catalog.foreign):
             if isinstance(value, ZoneInfo) and value.key:
@@ -130,7 +146,7 @@ class Encoder:
         )
 
     def name_of(self, cls: type) -> str:
-        """The stored name of one of the app's classes. Raises `FieldError` for any other."""
+        """Return the stored name of a class. Raise `FieldError` if the class is not one of the app's classes."""
         if name := self._catalog.name_of(cls):
             return name
         fix = "List it among the entity types" if issubclass(cls, Entity) else "Name it in the field's annotation"
@@ -138,37 +154,44 @@ class Encoder:
 
 
 class Decoder:
-    """Builds new Python objects from encoded values, without validating them again."""
+    """A builder of new Python objects from encoded values. It trusts the values, and does not validate them again."""
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self.ran_user_code = False
-        """Whether some model had a `model_post_init` or private attributes."""
+        """Whether any model decoded so far has a `model_post_init` or private attributes."""
 
     def entity(self, node: Node, root: Entity | None = None) -> Entity:
-        """A new object for a node, and for each of its children. Raises `Invalid` if it no longer fits its class."""
+        """Build a new object for a node and for each node below it. `root` is the object at the top of the tree.
+
+        Raise `Invalid` if the node no longer fits its class.
+        """
         if node.problem:
             raise Invalid(node.problem)
         cls = self.catalog.named(node.type)
         identity = Identity(node.lineage_id, node.ecs_id, node, root)
         entity: Entity = with_identity(cls.__new__(cls), identity)
         self.loaded(entity, identity)
-        inner = entity if root is None else root
+        if root is None:
+            root = entity
         values = node.data.copy()
         for name, value in node.data.items():
             if type(value) is list:
                 scalar = BY_TAG.get(value[0])
-                values[name] = scalar.decode(value[1]) if scalar else self.value(value, inner)
+                values[name] = scalar.decode(value[1]) if scalar else self.value(value, root)
             elif type(value) is Node:
-                values[name] = self.entity(value, inner)
-        self._fill(entity, values)
+                values[name] = self.entity(value, root)
+        if _is_plain(cls):  # `_fill` checks this too, but a call less counts in a tree of 100,000 entities.
+            fill_model(entity, values)
+        else:
+            self._fill(entity, values)
         return entity
 
     def loaded(self, entity: Entity, identity: Identity) -> None:
-        """Called with each new entity, for subclasses."""
+        """Let a subclass see each new entity object, before its fields are set. The base class does nothing."""
 
     def value(self, value: Value, root: Entity | None = None) -> Any:
-        """The Python value of an encoded one."""
+        """Decode an encoded value. Entities inside the value get `root` as their root object."""
         if type(value) is not list:
             return self.entity(value, root) if type(value) is Node else value
         tag = value[0]
@@ -183,15 +206,15 @@ class Decoder:
         return _COLLECTIONS[tag](self.items(value[1], root))
 
     def items(self, values: list[Value], root: Entity | None) -> list[Any]:
-        """The Python values of a container's items."""
+        """Decode the items of an encoded container."""
         return [item if type(item) is str else self.value(item, root) for item in values]
 
     def member(self, name: str, value: Any) -> Any:
-        """The member of a stored enum."""
+        """Return the member that has this value in the enum with this stored name."""
         return self.catalog.named(name)(value)
 
     def model(self, name: str, values: dict[str, Any]) -> Any:
-        """An instance of a stored plain model, dataclass or named tuple."""
+        """Build the plain model, dataclass or named tuple with this stored name from its decoded fields."""
         cls = self.catalog.named(name)
         if issubclass(cls, tuple):
             return cls(**_rebuilt(cls, values))
@@ -204,42 +227,39 @@ class Decoder:
         return model
 
     def _fill(self, model: BaseModel, values: dict[str, Any]) -> None:
-        """What `model_construct` does, at a fraction of its cost: every field is there, so there are no defaults."""
-        cls, extra = type(model), None
-        plain = _is_plain(cls)
-        if not plain:
-            if cls.model_config.get("extra") == "allow":
-                extra = {name: values.pop(name) for name in list(values) if name not in cls.__pydantic_fields__}
-            _rebuilt(cls, values)
-        _put_dict(model, values)
-        _put_fields_set(model, set(values))
-        _put_extra(model, extra)
-        _put_private(model, None)
-        if not plain and cls.__pydantic_post_init__:
+        """Give an empty model its decoded fields and extras, and call its `model_post_init` if it has that method."""
+        cls = type(model)
+        if _is_plain(cls):
+            fill_model(model, values)
+            return
+        extra = None
+        if cls.model_config.get("extra") == "allow":
+            declared = field_infos(cls)
+            extra = {name: values.pop(name) for name in list(values) if name not in declared}
+        fill_model(model, _rebuilt(cls, values), extra)
+        if has_post_init(cls):
             self.ran_user_code = True
             model.model_post_init(None)
 
 
-_put_dict, _put_fields_set, _put_extra, _put_private = (
-    vars(BaseModel)[name].__set__
-    for name in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
-)
-
-
 @per_class
 def _is_plain(cls: type[BaseModel]) -> bool:
-    return not (cls.model_config.get("extra") == "allow" or rebuilders(cls) or cls.__pydantic_post_init__)
+    """Return whether a model needs only its fields set on load: no extras, no rebuilding, no `model_post_init`."""
+    return not (cls.model_config.get("extra") == "allow" or rebuilders(cls) or has_post_init(cls))
 
 
 def put_fields(model: BaseModel, values: dict[str, Any]) -> None:
-    """Set decoded fields and extras without validation, also on a frozen model."""
-    extra = model.__pydantic_extra__
+    """Set some fields or extras of a model to decoded values, without validation and even if the model is frozen."""
+    extra = model.model_extra
     for name, value in _rebuilt(type(model), values).items():
-        (model.__dict__ if extra is None or name in type(model).model_fields else extra)[name] = value
+        if extra is None or name in type(model).model_fields:
+            model.__dict__[name] = value
+        else:
+            extra[name] = value
 
 
 def _rebuilt(cls: type, values: dict[str, Any]) -> dict[str, Any]:
-    """Decoded fields, with those of foreign classes made into objects again."""
+    """Turn the fields that are stored as JSON, such as URLs, into objects again. `values` is changed and returned."""
     for name, adapter in rebuilders(cls).items():
         if name in values:
             try:

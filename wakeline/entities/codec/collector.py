@@ -1,4 +1,4 @@
-"""Holding off Python's cyclic garbage collector."""
+"""Pausing Python's cyclic garbage collector while a large tree is built."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For building many objects that all stay, which it would go through again and again. Never await inside."""
+    """Turn off the garbage collector for a block that builds many long-lived objects, which it would scan repeatedly.
+
+    Never await inside the block, because the collector is off for the whole process.
+    """
     running = gc.isenabled()
     gc.disable()
     try:

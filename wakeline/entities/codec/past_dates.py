@@ -1,27 +1,68 @@
-"""Validation in which a `FutureDate` may have passed. Otherwise time alone would make stored data invalid."""
+"""Accepting a stored `FutureDate` or `FutureDatetime` that has passed, so that time alone cannot make data invalid."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pydantic_core import SchemaValidator
 
 from wakeline.entities.classes.annotations import adapter_of, per_class
+from wakeline.entities.values.entity import Entity, identity_of
+from wakeline.entities.values.node import canonical
+from wakeline.entities.values.pydantic_internals import validator_from_schema
+from wakeline.entities.values.scalars import scalar_of
 
-PASSED = frozenset({"date_future", "datetime_future"})
-"""Pydantic's errors for such a date."""
+PAST_DATE_ERRORS = frozenset({"date_future", "datetime_future"})
+"""The types of the errors that Pydantic reports for a date that should be in the future."""
+
+AllowPastDate = Callable[[Any], bool]
+"""A function that gets a date which should be in the future but has passed, and returns whether to accept it."""
+
+
+def allow_any_date(_: Any) -> bool:
+    """Accept every date that has passed. This suits data that is stored already, or was validated just before."""
+    return True
+
+
+def allow_dates_stored_in(entity: Entity) -> AllowPastDate:
+    """Return a function that accepts only the dates in the version that an entity was loaded or cloned from."""
+    dates: set[str] = set()
+
+    def is_stored(value: Any) -> bool:
+        identity = identity_of(entity)
+        node = identity.node or identity.source
+        if node and not dates:  # Collected on first use, since most validations meet no date that has passed.
+            dates.update(_dates_in(node.data))
+        scalar = scalar_of(type(value))
+        return scalar is not None and canonical([scalar.tag, scalar.encode(value)]) in dates
+
+    return is_stored
+
+
+def _dates_in(value: Any) -> Iterator[str]:
+    """Yield the canonical text of each date and datetime in an encoded value, leaving out child entities."""
+    if isinstance(value, dict):
+        for item in value.values():
+            yield from _dates_in(item)
+    elif isinstance(value, list):
+        if len(value) == 2 and value[0] in ("date", "datetime"):
+            yield canonical(value)
+        for item in value:
+            yield from _dates_in(item)
 
 
 @per_class
-def timeless_validator(cls: type) -> SchemaValidator:
-    """The validator of a class, with every rule but that one."""
+def past_date_validator(cls: type) -> SchemaValidator:
+    """Return a validator that applies every rule of a class except that dates must be in the future."""
+    return validator_from_schema(_without_future_rule(adapter_of(cls).core_schema))
 
-    def lifted(schema: Any) -> Any:
-        if type(schema) is list:
-            return [*map(lifted, schema)]
-        if type(schema) is not dict:
-            return schema
-        if schema.get("type") in ("date", "datetime") and schema.get("now_op") == "future":
-            return {key: item for key, item in schema.items() if key != "now_op"}
-        return {key: item if key == "default" else lifted(item) for key, item in schema.items()}
 
-    # Otherwise pydantic-core passes over the schema of a model, and takes the validator that its class has.
-    return SchemaValidator(lifted(adapter_of(cls).core_schema), _use_prebuilt=False)
+def _without_future_rule(schema: Any) -> Any:
+    """Return a copy of a Pydantic core schema in which no date or datetime has to be in the future."""
+    if type(schema) is list:
+        return [_without_future_rule(item) for item in schema]
+    if type(schema) is not dict:
+        return schema
+    if schema.get("type") in ("date", "datetime") and schema.get("now_op") == "future":
+        return {key: item for key, item in schema.items() if key != "now_op"}
+    # A default is the user's data, even if it looks like a schema.
+    return {key: item if key == "default" else _without_future_rule(item) for key, item in schema.items()}

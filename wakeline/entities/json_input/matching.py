@@ -1,7 +1,8 @@
-"""Which stored value each part of some JSON stands for.
+"""Matching each part of a client's JSON with the stored value that the part stands for.
 
-JSON says less than what is stored: it masks secrets, and serialisers round, mask or leave out what they like. So JSON
-is compared with what was shown of a value, and a mask in a list counts only where one stored item can be meant.
+JSON holds less than the stored data: secrets are masked, and serialisers may round, mask or leave out values. So input
+is compared with the JSON that clients were *shown* for a stored value. A mask inside a list is accepted only if
+exactly one stored value can be meant.
 """
 
 import json
@@ -18,126 +19,147 @@ from wakeline.entities.codec.codec import FieldError
 from wakeline.entities.codec.render import render
 from wakeline.entities.values.locations import entries
 from wakeline.entities.values.node import COLLECTIONS, CONTAINERS, SETS, Node, Value, fields_of, tag_of
+from wakeline.entities.values.pydantic_internals import has_model_serialiser
 from wakeline.entities.values.scalars import MASK, SECRETS
 
 
 def _text(data: Any) -> str:
-    """JSON as text in which key order does not count, but 1, 1.0 and true differ."""
+    """Return JSON as text for comparing. The order of keys is ignored, but 1, 1.0 and true all differ."""
     return json.dumps(data, sort_keys=True, default=repr)
 
 
-def _revealed(value: Value) -> Any:
-    """A value as JSON that hides nothing, to compare and never to show."""
-    value = value.data if type(value) is Node else value
-    if (tag := tag_of(value)) in CONTAINERS:
-        return {segment: _revealed(item) for segment, item in entries(value)}
-    return value if tag in SECRETS else render(value)
+def _unmasked(value: Value) -> Any:
+    """Return an encoded value as JSON that includes its secrets. Use the result only to compare, and never show it."""
+    if type(value) is Node:
+        value = value.data
+    tag = tag_of(value)
+    if tag in CONTAINERS:
+        return {segment: _unmasked(item) for segment, item in entries(value)}
+    if tag in SECRETS:
+        return value
+    return render(value)
 
 
 @dataclass(eq=False)
-class Stored:
-    """A stored value, with the JSON that clients are shown of it."""
+class StoredValue:
+    """An encoded value from the stored tree, together with the JSON that clients are shown for that value."""
 
     value: Value
     shown: Any
     catalog: Catalog
     serialised: bool = False
-    """Whether a serialiser of something that holds it had a say in how it is shown."""
+    """Whether `shown` went through a serialiser of a model that contains the value."""
     hidden: bool = False
-    """Whether it is left out. `shown` is then what it would look like."""
+    """Whether the parent's JSON leaves the value out. `shown` is then the JSON that the value has on its own."""
 
     @classmethod
-    def of(cls, value: Value, catalog: Catalog, *, hidden: bool = False) -> "Stored":
-        """A value as it is shown on its own."""
+    def of(cls, value: Value, catalog: Catalog, *, hidden: bool = False) -> "StoredValue":
+        """Pair an encoded value with the JSON that it has on its own, outside any parent's serialiser."""
         return cls(value, render(value, catalog), catalog, hidden=hidden)
 
     @cached_property
     def text(self) -> str:
-        """What is shown, for comparing."""
+        """The shown JSON as text, for comparing with input."""
         return _text(self.shown)
 
     @property
-    def disguised(self) -> bool:
-        """Whether it would be shown differently in another place."""
+    def is_changed_by_serialiser(self) -> bool:
+        """Whether a parent's serialiser changes this value's JSON, so that moving the value would reveal more."""
         return self.serialised and self.text != _text(render(self.value, self.catalog))
 
     @cached_property
     def cls(self) -> Any:
-        """The class of an entity or a model, or None."""
-        name = self.value.type if type(self.value) is Node else tag_of(self.value) == "model" and self.value[1]
-        return self.catalog.named(name) if name else None
+        """The app's class for this value if the value is an entity or a model, and otherwise None."""
+        if type(self.value) is Node:
+            return self.catalog.named(self.value.type)
+        if tag_of(self.value) == "model":
+            return self.catalog.named(self.value[1])
+        return None
 
     def _serialises(self, name: str) -> bool:
+        """Return whether a field of this value goes through a serialiser, of this value's class or of a parent."""
         if self.serialised or not (self.cls and issubclass(self.cls, BaseModel)):
             return self.serialised
-        return bool(self.cls.__pydantic_decorators__.model_serializers) or name in plan_of(self.cls).serialised
+        return has_model_serialiser(self.cls) or name in plan_of(self.cls).serialised
 
     @cached_property
-    def content(self) -> "Stored":
-        """This, or what a root model wraps."""
+    def content(self) -> "StoredValue":
+        """The value that a `RootModel` wraps, if this value is a `RootModel`, and otherwise this value itself."""
         if self.cls and issubclass(self.cls, RootModel) and "root" in fields_of(self.value):
-            return Stored(fields_of(self.value)["root"], self.shown, self.catalog, self._serialises("root")).content
+            return StoredValue(
+                fields_of(self.value)["root"], self.shown, self.catalog, self._serialises("root")
+            ).content
         return self
 
     @cached_property
-    def fields(self) -> dict[str, "Stored"]:
-        """The parts of a dict, model or entity."""
+    def fields(self) -> dict[str, "StoredValue"]:
+        """The entries of a stored dict, model or entity, by key or field name. Other values have no entries."""
         if self.content is not self:
             return self.content.fields
         value = self.value.data if type(self.value) is Node else self.value
-        shown = self.shown if isinstance(self.shown, dict) else {}
-        return {
-            name: Stored(item, shown[name], self.catalog, self._serialises(name))
-            if name in shown
-            else Stored.of(item, self.catalog, hidden=shown is self.shown)
-            for name, item in entries(value)
-            if isinstance(name, str)
-        }
+        is_shown_as_object = isinstance(self.shown, dict)
+        fields = {}
+        for name, item in entries(value):
+            if not isinstance(name, str):
+                continue
+            if is_shown_as_object and name in self.shown:
+                fields[name] = StoredValue(item, self.shown[name], self.catalog, self._serialises(name))
+            else:
+                fields[name] = StoredValue.of(item, self.catalog, hidden=is_shown_as_object)
+        return fields
 
     @cached_property
-    def items(self) -> list["Stored"] | None:
-        """The parts of what is shown as a list, in that order. None if a serialiser obscures which is which."""
+    def items(self) -> list["StoredValue"] | None:
+        """The items of a stored collection or named tuple, in the order in which they are shown.
+
+        None if a serialiser makes it impossible to tell which shown item is which stored item.
+        """
         if self.content is not self:
             return self.content.items
         if tag_of(self.value) not in COLLECTIONS and not (self.cls and issubclass(self.cls, tuple)):
             return []
         values = [item for _, item in entries(self.value)]
         if not isinstance(self.shown, list):
-            return [Stored.of(value, self.catalog) for value in values]
+            return [StoredValue.of(value, self.catalog) for value in values]
         if len(values) != len(self.shown):
             return None
-        if self.serialised:  # It may have sorted them.
-            found = _equals([*map(_text, self.shown)], [_text(render(value, self.catalog)) for value in values])
+        if self.serialised:  # The serialiser may have sorted the items.
+            own_texts = [_text(render(value, self.catalog)) for value in values]
+            found = _match_equal_texts(list(map(_text, self.shown)), own_texts)
             rest = deque(sorted(set(range(len(values))).difference(found)))
             if len(rest) > 1 and tag_of(self.value) in SETS:
                 return None
             values = [values[rest.popleft() if at is None else at] for at in found]
-        return [Stored(*pair, self.catalog, self.serialised) for pair in zip(values, self.shown, strict=True)]
+        return [StoredValue(*pair, self.catalog, self.serialised) for pair in zip(values, self.shown, strict=True)]
 
 
-class Rivals:
-    """The stored values that a part of some JSON could stand for, where its pairing is a guess."""
+class Candidates:
+    """The stored values that a piece of JSON might stand for, when its match with a list item is only a guess."""
 
-    def __init__(self, members: Iterable[Stored]) -> None:
+    def __init__(self, members: Iterable[StoredValue]) -> None:
         self.members = list(members)
-        self._inside: dict[str | None, Rivals] = {}
+        self._inside: dict[str | None, Candidates] = {}
 
     @cached_property
-    def by_text(self) -> dict[str | None, dict[str, Stored]]:
-        """The distinct values that are shown as each text, with the hidden ones under None."""
-        found: dict[str | None, dict[str, Stored]] = defaultdict(dict)
-        for each in self.members:
-            found[None if each.hidden else each.text][_text(_revealed(each.value))] = each
+    def by_text(self) -> dict[str | None, dict[str, StoredValue]]:
+        """The candidates grouped by the text of their shown JSON, with hidden candidates under None.
+
+        Each group is keyed by the unmasked text, so candidates with equal stored values count once.
+        """
+        found: dict[str | None, dict[str, StoredValue]] = defaultdict(dict)
+        for member in self.members:
+            shown_text = None if member.hidden else member.text
+            found[shown_text][_text(_unmasked(member.value))] = member
         return found
 
-    def inside(self, name: str | None) -> "Rivals":
-        """The rivals for a field, or without a name for any item."""
+    def inside(self, name: str | None) -> "Candidates":
+        """Return the candidates one level down: each member's field `name`, or all its items if `name` is None."""
         if name not in self._inside:
-            self._inside[name] = Rivals(
-                (item for each in self.members for item in each.items or ())
-                if name is None
-                else (each.fields[name] for each in self.members if name in each.fields)
-            )
+            if name is None:
+                values = [item for member in self.members for item in member.items or ()]
+            else:
+                values = [member.fields[name] for member in self.members if name in member.fields]
+            self._inside[name] = Candidates(values)
         return self._inside[name]
 
 
@@ -149,90 +171,123 @@ def _ambiguous() -> FieldError:
 
 
 @dataclass(eq=False)
-class Paired:
-    """Some JSON, with the stored value that it stands for, if any."""
+class MatchedJson:
+    """A piece of a client's JSON, together with the stored value that it stands for, if there is such a value."""
 
     data: Any
-    stored: Stored | None = None
-    rivals: Rivals | None = None
-    opened: "dict[str, Paired] | list[Paired] | None" = field(default=None, repr=False)
-    """The parts, once a patch has reached inside. They then count instead of `data`."""
+    stored: StoredValue | None = None
+    candidates: Candidates | None = None
+    """All the stored values that the JSON might stand for, if `stored` is only a guess."""
+    opened: "dict[str, MatchedJson] | list[MatchedJson] | None" = field(default=None, repr=False)
+    """The matched parts, once a patch or a partial update has edited them. They then replace `data`."""
     cls: type | None = None
-    """The class of an object, where the client has said which."""
+    """The class of a JSON object, if the client has named the class."""
 
-    def unchanged(self) -> Stored | None:
-        """The stored value that the JSON merely repeats. Raises `FieldError` if it could repeat several."""
-        if self.opened is not None or not (self.stored or self.rivals):
+    def unchanged(self) -> StoredValue | None:
+        """Return the stored value that this JSON only repeats, or None if the JSON is new or edited.
+
+        Raise `FieldError` if the JSON is a scalar, such as a mask, that could stand for several stored values.
+        """
+        if self.opened is not None or not (self.stored or self.candidates):
             return None
-        text, nested = _text(self.data), isinstance(self.data, dict | list)
-        alike = list(self.rivals.by_text.get(text, {}).values()) if self.rivals else []
+        text = _text(self.data)
+        is_container = isinstance(self.data, dict | list)
+        alike = list(self.candidates.by_text.get(text, {}).values()) if self.candidates else []
         if len(alike) > 1:
-            if nested:
+            if is_container:  # Its parts are matched one by one instead.
                 return None
             raise _ambiguous()
         if self.stored and self.stored.text == text:
             return self.stored
-        return alike[0] if alike and not nested and self.data != MASK else None
+        if alike and not is_container and self.data != MASK:
+            return alike[0]
+        return None
 
-    def parts(self) -> "dict[str, Paired] | list[Paired] | None":
-        """The parts of an object or a list, each with its stored value. None for a scalar."""
+    def parts(self) -> "dict[str, MatchedJson] | list[MatchedJson] | None":
+        """Return the entries of a JSON object or the items of a list, each matched in turn. A scalar gives None."""
         if self.opened is not None:
             return self.opened
         if isinstance(self.data, dict):
             return {name: self.part(name, item) for name, item in self.data.items()}
-        return self._items() if isinstance(self.data, list) else None
+        if isinstance(self.data, list):
+            return self._items()
+        return None
 
-    def part(self, name: str, data: Any) -> "Paired":
-        """JSON for the stored field or dict key of this name."""
-        return Paired(data, self.stored.fields.get(name) if self.stored else None, self._rivals_for(name))
+    def part(self, name: str, data: Any) -> "MatchedJson":
+        """Match `data` with the stored value's field or dict entry that has this name."""
+        stored = self.stored.fields.get(name) if self.stored else None
+        return MatchedJson(data, stored, self._candidates_for(name))
 
-    def unseen(self, name: str) -> "Paired":
-        """A stored field that no client was shown, as it is. Raises `FieldError` if another item's could be meant."""
+    def hidden_field(self, name: str) -> "MatchedJson":
+        """Return input that keeps the stored value of a field which clients are not shown.
+
+        Raise `FieldError` if this object could stand for several list items that differ in that field.
+        """
         assert self.stored is not None
-        if (rivals := self._rivals_for(name)) and len(rivals.by_text.get(None, ())) > 1:
+        candidates = self._candidates_for(name)
+        if candidates and len(candidates.by_text.get(None, ())) > 1:
             raise _ambiguous().at(name)
-        return Paired(self.stored.fields[name].shown, self.stored.fields[name])
+        return MatchedJson(self.stored.fields[name].shown, self.stored.fields[name])
 
-    def _rivals_for(self, name: str | None) -> Rivals | None:
-        return self.rivals.inside(name) if self.rivals else None
+    def _candidates_for(self, name: str | None) -> Candidates | None:
+        return self.candidates.inside(name) if self.candidates else None
 
-    def _items(self) -> list["Paired"]:
-        """Items are paired by equal JSON, then by position."""
-        olds = (self.stored.items if self.stored else None) or []
-        inherited = self._rivals_for(None)
-        if not olds:
-            return [Paired(item, None, inherited) for item in self.data]
-        texts, old_texts = [*map(_text, self.data)], [old.text for old in olds]
-        found = _equals(texts, old_texts)
-        free = set(range(len(olds))).difference(found)
-        position = -1
-        for at, match in enumerate(found):  # Position counts from the last match, as an insertion shifts the rest.
-            if match is None and position + 1 in free:
-                found[at] = match = position + 1
-                free.remove(match)
-            position = position if match is None else match
-        # Items that look alike are taken to be in their old order only if just as many are there.
-        now, before = Counter(texts), Counter(old_texts)
-        rivals = Rivals(old for old in olds if now[old.text] != before[old.text])
-        paired = []
-        for item, text, match in zip(self.data, texts, found, strict=True):
-            old = None if match is None else olds[match]
-            sure = now[text] == before[text] or rivals.members in ([], [old])
-            paired.append(Paired(item, old, inherited or (None if sure else rivals)))
-        return paired
+    def _items(self) -> list["MatchedJson"]:
+        """Match the items of a JSON list with the stored items: first by equal JSON, and then by position."""
+        old_items = self.stored.items if self.stored else None
+        inherited = self._candidates_for(None)
+        if not old_items:
+            return [MatchedJson(item, None, inherited) for item in self.data]
+        texts = list(map(_text, self.data))
+        old_texts = [old.text for old in old_items]
+        matches = _match_equal_texts(texts, old_texts)
+        _match_rest_by_position(matches, len(old_items))
+        # Items that look alike are taken to be in their old order only if their number is unchanged.
+        new_counts = Counter(texts)
+        old_counts = Counter(old_texts)
+        uncertain = Candidates(old for old in old_items if new_counts[old.text] != old_counts[old.text])
+        matched = []
+        for item, text, match in zip(self.data, texts, matches, strict=True):
+            old = None if match is None else old_items[match]
+            is_certain = new_counts[text] == old_counts[text] or uncertain.members in ([], [old])
+            candidates = inherited
+            if candidates is None and not is_certain:
+                candidates = uncertain
+            matched.append(MatchedJson(item, old, candidates))
+        return matched
 
 
-def _equals(texts: list[str], olds: list[str]) -> list[int | None]:
-    """For each text, the position of an equal old one: in order if there are as many, and else its own if it can."""
-    now, before = Counter(texts), Counter(olds)
-    found: list[int | None] = [None] * len(texts)
-    waiting: dict[str, deque[int]] = defaultdict(deque)
-    for at, text in enumerate(olds):
-        if now[text] != before[text] and at < len(texts) and text == texts[at]:
-            found[at] = at
+def _match_equal_texts(texts: list[str], old_texts: list[str]) -> list[int | None]:
+    """Return, for each text, the position of an equal old text or None. No old text is used twice.
+
+    Repeated texts are matched in order. If their number has changed, a text that kept its position is matched first.
+    """
+    new_counts = Counter(texts)
+    old_counts = Counter(old_texts)
+    matches: list[int | None] = [None] * len(texts)
+    unused: dict[str, deque[int]] = defaultdict(deque)
+    for at, text in enumerate(old_texts):
+        if new_counts[text] != old_counts[text] and at < len(texts) and text == texts[at]:
+            matches[at] = at
         else:
-            waiting[text].append(at)
+            unused[text].append(at)
     for at, text in enumerate(texts):
-        if found[at] is None and waiting.get(text):
-            found[at] = waiting[text].popleft()
-    return found
+        if matches[at] is None and unused.get(text):
+            matches[at] = unused[text].popleft()
+    return matches
+
+
+def _match_rest_by_position(matches: list[int | None], old_length: int) -> None:
+    """Fill each None in `matches` with the old position after the previous match, if that position is still free.
+
+    Counting from the previous match, and not from the start, allows for insertions that shift the later items.
+    """
+    free = set(range(old_length)).difference(matches)
+    previous = -1
+    for at, match in enumerate(matches):
+        if match is not None:
+            previous = match
+        elif previous + 1 in free:
+            previous += 1
+            matches[at] = previous
+            free.remove(previous)

@@ -1,4 +1,7 @@
-"""Typed input laid over a stored entity. Unlike plain JSON it names each object's class, and may leave fields out."""
+"""Applying typed input, as the generated GraphQL mutations take it, to a stored entity.
+
+Unlike plain JSON, typed input names the class of each object, and may leave out the fields that do not change.
+"""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -7,80 +10,100 @@ from typing import Any
 from wakeline.entities.classes.catalog import Catalog, stored_name
 from wakeline.entities.codec.codec import FieldError, too_deep
 from wakeline.entities.codec.validation import short_repr
-from wakeline.entities.json_input.build import grafted
-from wakeline.entities.json_input.matching import Paired, Stored
+from wakeline.entities.json_input.build import from_matched
+from wakeline.entities.json_input.matching import MatchedJson, StoredValue
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node
 from wakeline.entities.values.paths import Segment
 
 
 class Given(dict[str, Any]):
-    """Some fields of a model, as JSON."""
+    """The fields that a client gave for one model, as JSON, with the model's class and an optional lineage id."""
 
     def __init__(self, cls: type, fields: Mapping[str, Any], implied: Mapping[str, Any], lineage_id: str | None):
         super().__init__(fields)
-        self.cls, self.lineage_id = cls, lineage_id
+        self.cls = cls
+        self.lineage_id = lineage_id
         self.implied = implied
-        """The fields that can have only one value, which a client need not give."""
+        """The values of the fields that can have only one value, so that a client need not give them."""
 
 
 def overlaid(given: Given, node: Node | None, catalog: Catalog) -> Entity:
-    """A validated entity: a new one, or a stored one with the given fields replaced. Raises `Invalid`."""
+    """Return the stored entity `node` with the given fields replaced, or a new entity if `node` is None.
+
+    Raise `Invalid` if the result does not pass validation.
+    """
     try:
         if node and given.lineage_id not in (None, node.lineage_id):
             raise FieldError("this is not the entity that is being updated. Leave it out", ["lineage_id"])
-        paired = _Overlay(node, catalog).model(Paired(given), given, node.lineage_id if node else None, sure=True)
+        lineage_id = node.lineage_id if node else None
+        matched = _Matcher(node, catalog).model(MatchedJson(given), given, lineage_id, certain=True)
     except FieldError as field_error:
         raise field_error.within(given.cls.__name__) from None
     except RecursionError:
         raise too_deep().within(given.cls.__name__) from None
-    assert paired.cls is not None
-    return grafted(paired.cls, paired, catalog, node)
+    assert matched.cls is not None
+    return from_matched(matched.cls, matched, catalog, node)
 
 
 def _holds_given(data: Any) -> bool:
-    if type(data) in (dict, list):
-        return any(map(_holds_given, data.values() if type(data) is dict else data))
+    """Return whether some input is a typed object, or has a typed object inside its lists and dicts."""
+    if type(data) is dict:
+        return any(map(_holds_given, data.values()))
+    if type(data) is list:
+        return any(map(_holds_given, data))
     return type(data) is Given
 
 
-class _Overlay:
-    """A pairing is `sure` unless it goes through a list, where only a lineage says which item is meant."""
+class _Matcher:
+    """A matcher of typed input with a stored tree, which fills in the fields that the input leaves out.
+
+    A match is `certain` unless its path goes through a list. In a list, only a lineage id says which item is meant.
+    """
 
     def __init__(self, node: Node | None, catalog: Catalog) -> None:
-        self._node, self._catalog = node, catalog
+        self._node = node
+        self._catalog = catalog
 
     @cached_property
     def _nodes(self) -> dict[str, Node]:
-        return {each.lineage_id: each for each in self._node.walk()} if self._node else {}
+        if self._node is None:
+            return {}
+        return {node.lineage_id: node for node in self._node.walk()}
 
-    def model(self, paired: Paired, given: Given, lineage_id: str | None, *, sure: bool) -> Paired:
-        cls = None if issubclass(given.cls, dict) else given.cls
+    def model(self, matched: MatchedJson, given: Given, lineage_id: str | None, *, certain: bool) -> MatchedJson:
+        """Match one typed object. If the match is certain, fields that are left out keep their stored values."""
+        cls = None if issubclass(given.cls, dict) else given.cls  # A typed dict is stored without a class.
         if lineage_id is not None:
             node = self._nodes.get(lineage_id)
             cls = self._catalog.named(node.type) if node else None
             if cls is None or not issubclass(cls, given.cls):
                 missing = f"there is no {stored_name(given.cls)} {short_repr(lineage_id)} in the entity being updated"
                 raise FieldError(f"{missing}. Leave the id out to add a new one", ["lineage_id"])
-            paired, sure = Paired(given, Stored.of(node, self._catalog)), True
-        elif (paired.stored and paired.stored.content.cls is not cls) or (issubclass(given.cls, Entity) and not sure):
-            paired = Paired(given)
-        parts = {name: Paired(value) for name, value in given.implied.items()}
-        if sure and paired.stored:
-            parts |= {name: Paired(old.shown, old) for name, old in paired.stored.fields.items()}
-        parts |= {name: self._part(name, paired.part(name, data), sure=sure) for name, data in given.items()}
-        paired.cls, paired.opened = cls, parts
-        return paired
+            matched = MatchedJson(given, StoredValue.of(node, self._catalog))
+            certain = True
+        elif (matched.stored and matched.stored.content.cls is not cls) or (
+            issubclass(given.cls, Entity) and not certain
+        ):
+            matched = MatchedJson(given)  # The input is a new object, not an edit of the stored value.
+        parts = {name: MatchedJson(value) for name, value in given.implied.items()}
+        if certain and matched.stored:
+            parts |= {name: MatchedJson(old.shown, old) for name, old in matched.stored.fields.items()}
+        parts |= {name: self._part(name, matched.part(name, data), certain=certain) for name, data in given.items()}
+        matched.cls = cls
+        matched.opened = parts
+        return matched
 
-    def _part(self, segment: Segment, paired: Paired, *, sure: bool) -> Paired:
+    def _part(self, segment: Segment, matched: MatchedJson, *, certain: bool) -> MatchedJson:
+        """Match the typed objects inside one field or item, and return that field or item."""
         try:
-            if type(paired.data) is Given:
-                return self.model(paired, paired.data, paired.data.lineage_id, sure=sure)
-            parts = paired.parts() if _holds_given(paired.data) else None
+            if type(matched.data) is Given:
+                return self.model(matched, matched.data, matched.data.lineage_id, certain=certain)
+            parts = matched.parts() if _holds_given(matched.data) else None
             if isinstance(parts, dict):
-                paired.opened = {key: self._part(key, part, sure=sure) for key, part in parts.items()}
+                matched.opened = {key: self._part(key, part, certain=certain) for key, part in parts.items()}
             elif parts:
-                paired.opened = [self._part(at, part, sure=False) for at, part in enumerate(parts)]
-            return paired
+                matched.opened = [self._part(at, part, certain=False) for at, part in enumerate(parts)]
+            return matched
         except FieldError as field_error:
             raise field_error.at(segment) from None

@@ -1,104 +1,118 @@
-"""An RFC 6902 patch, applied so that every part of the result still knows the stored value that it stands for."""
+"""Applying an RFC 6902 patch so that each part of the result stays matched with its stored value."""
 
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
 import jsonpatch
-from jsonpointer import JsonPointerException
+from jsonpointer import JsonPointer, JsonPointerException
 
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import too_deep
 from wakeline.entities.codec.validation import short_repr
-from wakeline.entities.json_input.matching import Paired, Stored
+from wakeline.entities.json_input.matching import MatchedJson, StoredValue
 from wakeline.entities.tracking.encoder import cloned
 from wakeline.entities.values.node import Node, map_children
 from wakeline.entities.values.paths import parse_pointer
 from wakeline.errors import Invalid
 
 
-def patched(node: Node, patch: Any, catalog: Catalog) -> Paired:
-    """The JSON of an entity after a patch. Raises `Invalid`."""
+class _QuietPointer(JsonPointer):
+    """A JSON Pointer whose error for a missing key does not quote the whole object, as the library's error does."""
+
+    def walk(self, doc: Any, part: Any) -> Any:
+        if isinstance(doc, dict) and part not in doc:
+            raise JsonPointerException(f"member '{part}' not found")
+        return super().walk(doc, part)
+
+
+def patched(node: Node, patch: Any, catalog: Catalog) -> MatchedJson:
+    """Apply a patch to a stored entity's JSON, and return the matched result. Raise `Invalid` if the patch fails."""
     if not isinstance(patch, list):
         raise Invalid('A patch is a list of operations, like [{"op": "replace", "path": "/title", "value": "Japan"}]')
-    stored = Stored.of(node, catalog)
-    root, data = Paired(stored.shown, stored), deepcopy(stored.shown)
+    stored = StoredValue.of(node, catalog)
+    root = MatchedJson(stored.shown, stored)
+    data = deepcopy(stored.shown)
     for number, operation in enumerate(patch):
         if not (isinstance(operation, dict) and isinstance(operation.get("path"), str)):
             raise Invalid(f'Operation {number} of the patch must be an object with an "op" and a "path"', [number])
         try:
-            # The library checks each operation on plain JSON, so `_follow` only meets those that work.
-            data = jsonpatch.apply_patch(data, [deepcopy(operation)], in_place=True)
+            # The library first tries each operation on plain JSON, so `_apply` gets only valid operations.
+            data = jsonpatch.apply_patch(data, [deepcopy(operation)], in_place=True, pointer_cls=_QuietPointer)
             if operation["op"] != "test" and operation["path"] == "":
-                root = Paired(deepcopy(data), stored)
+                root = MatchedJson(deepcopy(data), stored)
             else:
-                _follow(root, operation)
+                _apply(root, operation)
         except RecursionError:
             raise too_deep().within(node.type) from None
         except (jsonpatch.JsonPatchException, JsonPointerException, TypeError, LookupError, ValueError) as error:
-            cause = (
-                str(error).split(" not found in ")[0] + " not found" if " not found in " in str(error) else str(error)
-            )
-            raise Invalid(
-                f"Operation {number} of the patch fails at {short_repr(operation['path'])}: {cause[:200]}", [number]
-            ) from None
+            where = short_repr(operation["path"])
+            raise Invalid(f"Operation {number} of the patch fails at {where}: {str(error)[:200]}", [number]) from None
     return root
 
 
-def _follow(root: Paired, operation: dict[str, Any]) -> None:
-    op, path = operation["op"], operation["path"]
+def _apply(root: MatchedJson, operation: dict[str, Any]) -> None:
+    """Apply one valid patch operation to matched JSON, in place. A moved value takes its stored value along."""
+    op = operation["op"]
+    path = operation["path"]
     if op == "test" or (op == "move" and operation["from"] == path):
         return
     if op in ("move", "copy"):
-        source, parts, key = _place(root, operation["from"])
+        source, parts, key = _locate(root, operation["from"])
         part = parts.pop(key) if op == "move" else _copy(parts[key])
-        target, parts, key = _place(root, path)
-        stays = source is target and not (source.stored and source.stored.content.cls)
-        if not stays and part.stored and part.stored.disguised:  # Elsewhere, what its serialiser masks would show.
+        target, parts, key = _locate(root, path)
+        # Within one list or dict the same serialiser applies. Anywhere else, the data that it masks would be shown.
+        same_serialiser = source is target and not (source.stored and source.stored.content.cls)
+        if not same_serialiser and part.stored and part.stored.is_changed_by_serialiser:
             raise ValueError(f"{short_repr(operation['from'])} is not shown as it is stored. Give the value itself")
     else:
-        target, parts, key = _place(root, path)
+        _, parts, key = _locate(root, path)
         if op == "remove":
             del parts[key]
             return
-        replaced = parts[key] if op == "replace" else parts.get(key) if isinstance(parts, dict) else None
-        part = Paired(operation["value"])
-        if replaced:
-            part.stored, part.rivals = replaced.stored, replaced.rivals
+        part = MatchedJson(operation["value"])
+        if op == "replace" or (isinstance(parts, dict) and key in parts):
+            part.stored = parts[key].stored
+            part.candidates = parts[key].candidates
     if isinstance(parts, list) and op != "replace":
         parts.insert(key, part)
     else:
         parts[key] = part
 
 
-def _place(root: Paired, pointer: str) -> tuple[Paired, Any, Any]:
-    """The container that a pointer ends in, its parts, and the key or position among them."""
+def _locate(root: MatchedJson, pointer: str) -> tuple[MatchedJson, Any, Any]:
+    """Follow a JSON Pointer. Return the last container on its path, that container's parts, and the final key."""
     if not pointer:
         raise ValueError("an entity cannot be copied into itself")
-    holder, (*way, last) = root, parse_pointer(pointer)
-    for segment in way:
-        parts, key = _open(holder, segment)
-        holder = parts[key]
-    return holder, *_open(holder, last)
+    *leading, last = parse_pointer(pointer)
+    container = root
+    for segment in leading:
+        parts, key = _open(container, segment)
+        container = parts[key]
+    parts, key = _open(container, last)
+    return container, parts, key
 
 
-def _open(holder: Paired, segment: str) -> tuple[Any, str | int]:
-    parts = holder.opened = holder.parts()
+def _open(container: MatchedJson, segment: str) -> tuple[Any, str | int]:
+    """Split a JSON object or list into editable parts. Return the parts, and `segment` as a key or index for them."""
+    parts = container.opened = container.parts()
     if parts is None:
         raise ValueError("only an object or a list has parts")
     if isinstance(parts, dict):
         return parts, segment
-    if holder.stored and holder.stored.items is None and holder.data is holder.stored.shown:
+    if container.stored and container.stored.items is None and container.data is container.stored.shown:
         raise ValueError("this list is not shown as it is stored. Replace all of it")
-    return parts, len(parts) if segment == "-" else int(segment)
+    if segment == "-":  # The position after the last item.
+        return parts, len(parts)
+    return parts, int(segment)
 
 
-def _copy(part: Paired) -> Paired:
-    """The same again, with new lineages for the entities in it."""
+def _copy(part: MatchedJson) -> MatchedJson:
+    """Return a copy of matched JSON in which the stored entities are clones with new lineages."""
     stored = part.stored and replace(part.stored, value=map_children(part.stored.value, cloned))
-    copy = Paired(part.data, stored, part.rivals)
+    copy = MatchedJson(part.data, stored, part.candidates)
     if isinstance(part.opened, dict):
-        copy.opened = {name: _copy(each) for name, each in part.opened.items()}
+        copy.opened = {name: _copy(inner) for name, inner in part.opened.items()}
     elif part.opened is not None:
-        copy.opened = [*map(_copy, part.opened)]
+        copy.opened = list(map(_copy, part.opened))
     return copy

@@ -1,188 +1,211 @@
-"""Live entities as nodes: what a unit of work would store."""
+"""Turning a tree of entity objects into the nodes that a commit would store."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from operator import is_
-from typing import Any, cast
+from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Decoder, Encoder, FieldError, too_deep
-from wakeline.entities.codec.validation import always, revalidated
-from wakeline.entities.tracking.snapshot import Snapshot
-from wakeline.entities.values.entity import Entity, Identity, T, identity_of, model_values, new_id, with_identity
+from wakeline.entities.codec.codec import Encoder, FieldError, too_deep
+from wakeline.entities.codec.past_dates import allow_any_date
+from wakeline.entities.codec.validation import revalidated
+from wakeline.entities.tracking.snapshot import Snapshot, snapshot_of
+from wakeline.entities.values.entity import Entity, Identity, identity_of, new_id
 from wakeline.entities.values.locations import NodeLocation, places
 from wakeline.entities.values.node import Children, Fields, Forest, Node, Value, children_of
 from wakeline.entities.values.paths import Path
+from wakeline.entities.values.pydantic_internals import model_values
 from wakeline.entities.values.sharing import lineage_of, nodes_of
 from wakeline.limits import limits
 
 
 class TreeEncoder:
-    """Encodes live entities. One that has not changed gives the very node that it was loaded from.
+    """A converter from entity objects to nodes. An unchanged entity gives the same node that it was loaded from.
 
-    If it `skips`, it passes over the objects that their root's snapshot vouches for, which are then not drafted.
+    With `validate`, each changed entity is validated. With `skips`, the objects that their root's snapshot shows to be
+    unchanged are not encoded at all. Each object's node is remembered, so use a new encoder after further edits.
     """
 
     def __init__(self, catalog: Catalog, *, validate: bool = True, skips: bool = False) -> None:
-        self._validate, self.skips = validate, skips
+        self._validate = validate
+        self.skips = skips
         self._encoder = Encoder(catalog, self._node)
-        self._watched: tuple[Entity, Snapshot] | None = None
+        self._root_and_snapshot: tuple[Entity, Snapshot] | None = None
+        """The root that is being encoded, if its snapshot is in use."""
         self.skipped: dict[str, Entity] = {}
-        """The objects that snapshots vouched for, by lineage."""
+        """The objects that were skipped because a snapshot showed them to be unchanged, by lineage id."""
         self._skipped_count = 0
-        self._open: dict[int, list[Entity]] = {}
-        self._drafted: dict[int, tuple[Entity, Node]] = {}
-        self.seen_as: dict[int, Fields] = {}
-        """The fields of each changed object, by its `id`, before validation converted any."""
-        self.held: dict[int, list[Entity]] = {}
-        """The entities directly inside each object, by its `id`."""
+        self._in_progress: dict[int, list[Entity]] = {}
+        """The children found so far in each object that is being encoded, by the object's `id`, outermost first."""
+        self._encoded: dict[int, tuple[Entity, Node]] = {}
+        self.unvalidated_fields: dict[int, Fields] = {}
+        """The encoded fields of each changed object before validation converted any of them, by the object's `id`."""
+        self.child_objects: dict[int, list[Entity]] = {}
+        """The direct children of each encoded object, except for skipped children, by the parent object's `id`."""
 
     def node(self, entity: Entity) -> Node:
-        """The node of an entity. Raises `Invalid`."""
+        """Return the node for an entity as it is now. Raise `Invalid` if the entity cannot be stored."""
         try:
-            if self.skips and id(entity) not in self._drafted and (snapshot := identity_of(entity).snapshot):
+            if self.skips and id(entity) not in self._encoded and (snapshot := snapshot_of(entity)):
                 snapshot.check()
                 self._skipped_count += len(snapshot.objects)
                 self.skipped |= snapshot.objects
-                self._watched, self._encoder.known = (entity, snapshot), snapshot.nodes
+                self._root_and_snapshot = entity, snapshot
+                self._encoder.known = snapshot.nodes
             return self._node(entity)
         except FieldError as field_error:
             raise field_error.within(type(entity).__name__) from None
         except RecursionError:
             raise too_deep().within(type(entity).__name__) from None
         finally:
-            self._watched, self._encoder.known = None, {}
+            self._root_and_snapshot = None
+            self._encoder.known = {}
 
     def met_twins(self) -> bool:
-        """Whether two of the objects that were drafted or skipped have one lineage."""
-        return self._skipped_count > len(self.skipped) or any(
-            len(group) > 1 or self.skipped.get(lineage_id, group[0]) is not group[0]
-            for lineage_id, group in self.objects().items()
-        )
+        """Return whether two different objects among those encoded or skipped have the same lineage."""
+        if self._skipped_count > len(self.skipped):
+            return True
+        for lineage_id, objects in self.objects().items():
+            if len(objects) > 1 or self.skipped.get(lineage_id, objects[0]) is not objects[0]:
+                return True
+        return False
 
     def clear(self) -> None:
-        """Let go of every object now, and not whenever the garbage collector comes by."""
-        self._drafted, self.held, self.seen_as, self.skipped = {}, {}, {}, {}
+        """Drop the references to all entity objects now, instead of waiting for the garbage collector."""
+        self._encoded = {}
+        self.child_objects = {}
+        self.unvalidated_fields = {}
+        self.skipped = {}
 
     def objects(self) -> dict[str, list[Entity]]:
-        """The objects that were drafted, by lineage."""
+        """Return the objects that were encoded, grouped by lineage id. Skipped objects are not included."""
         found = defaultdict(list)
-        for entity, node in self._drafted.values():
+        for entity, node in self._encoded.values():
             found[node.lineage_id].append(entity)
         return found
 
     def _node(self, entity: Entity) -> Node:
+        """Return an object's node, encoding each object only once. Raise `FieldError` for a cycle or a deep tree."""
         address = id(entity)
-        if self._open:
-            next(reversed(self._open.values())).append(entity)
-        if address in self._drafted:
-            return self._drafted[address][1]
-        if address in self._open:
+        if self._in_progress:
+            siblings = next(reversed(self._in_progress.values()))  # The last entry belongs to the parent.
+            siblings.append(entity)
+        if address in self._encoded:
+            return self._encoded[address][1]
+        if address in self._in_progress:
             raise FieldError(f"this {type(entity).__name__} holds itself. Link to it with a Ref field instead")
-        if len(self._open) >= limits().max_nesting:
+        if len(self._in_progress) >= limits().max_nesting:
             raise too_deep()
-        self._open[address] = []
+        self._in_progress[address] = []
         try:
             node = self._draft(entity, identity_of(entity))
         finally:
-            self.held[address] = self._open.pop(address)
-        self._drafted[address] = entity, node
+            self.child_objects[address] = self._in_progress.pop(address)
+        self._encoded[address] = entity, node
         return node
 
     def _draft(self, entity: Entity, identity: Identity) -> Node:
+        """Encode one object. Return the version that it was loaded from if nothing changed, or else a new node."""
         name = self._encoder.name_of(type(entity))
         data = self._encoder.fields(model_values(entity))
-        base = identity.node
         children = children_of(data)
+        base = identity.node
         if base and base.holds(data, children):
-            if self._watched and identity.root is self._watched[0] and not identity.copied:
-                self._watched[1].watch([(entity, base)])
+            if self._root_and_snapshot and not identity.copied:
+                root, snapshot = self._root_and_snapshot
+                if identity.root is root:  # The next commit can skip this object.
+                    snapshot.watch([(entity, base)])
             return base
-        self.seen_as[id(entity)] = data
-        if self._validate and (settled := self._settled(entity, data)) is not data:
-            data, children = settled, children_of(settled)
-        if base:  # Data that no longer fitted its class has been replaced by data that does.
-            draft = base.edited(data, children)
-            return replace(draft, problem=None) if base.problem else draft
-        return Node(name, identity.lineage_id, data, children, identity.ecs_id, None, identity.fresh, identity.source)
+        self.unvalidated_fields[id(entity)] = data
+        if self._validate:
+            validated = self._validated_fields(entity, data)
+            if validated is not data:
+                data = validated
+                children = children_of(validated)
+        if base is None:
+            return Node(
+                name, identity.lineage_id, data, children, identity.ecs_id, fresh=identity.fresh, source=identity.source
+            )
+        edited = base.edited(data, children)
+        if base.problem:  # The stored data no longer fitted its class, but the object's data does.
+            return replace(edited, problem=None)
+        return edited
 
-    def _settled(self, entity: Entity, data: Fields) -> Fields:
-        """Validated fields. What a validator converts is kept only if a second run leaves it alone.
+    def _validated_fields(self, entity: Entity, data: Fields) -> Fields:
+        """Validate an entity and return the encoded fields to store, which are `data` itself if nothing was converted.
 
-        Every commit validates, so one that hashes or increments would otherwise be applied again and again.
+        A validator's conversion is kept only if validating the result again changes nothing more. Every commit
+        validates, so a validator that hashes or increments a value would otherwise be applied again and again.
         """
-        once = revalidated(entity)
-        given, values = model_values(entity), model_values(once)
-        kept = {
+        validated = revalidated(entity)
+        given = model_values(entity)
+        values = model_values(validated)
+        reused = {
             name: data[name]
             for name in data.keys() & values.keys()
             if _same_children(data[name], given[name], values[name])
         }
-        converted = self._encoder.fields(values | dict.fromkeys(kept)) | kept
-        if converted == data:
+        # None holds each reused field's position in the dict, and costs nothing to encode.
+        first_run = self._encoder.fields(values | dict.fromkeys(reused)) | reused
+        if first_run == data:
             return data
-        again = self._encoder.fields(model_values(revalidated(once, always)))
-        return {name: value if value == again.get(name) else data.get(name, value) for name, value in converted.items()}
+        second_run = self._encoder.fields(model_values(revalidated(validated, allow_any_date)))
+        for name, value in first_run.items():
+            if value != second_run.get(name) and name in data:
+                first_run[name] = data[name]
+        return first_run
 
 
 def _same_children(encoded: Value, given: Any, validated: Any) -> bool:
-    """Whether validation has left a long list or dict of entities as it was, so that it needs no second encoding."""
+    """Return whether validation left a long list or dict of entities unchanged, so its encoding can be reused."""
     if type(encoded) is not list or type(encoded[-1]) is not Children or type(given) is not type(validated):
         return False
     if type(given) not in (list, tuple, dict) or given is validated or len(given) != len(validated):
         return False
-    return all(map(is_, given, validated)) and (
-        type(given) is not dict or all(map(is_, given.values(), validated.values()))
-    )
+    if not all(map(is_, given, validated)):
+        return False
+    return type(given) is not dict or all(map(is_, given.values(), validated.values()))
 
 
 def cloned(node: Node) -> Node:
-    """The same data under new lineages, each with its original as its source."""
+    """Return a copy of a tree of nodes in which each node has a new lineage, and has its original as its source."""
     copy = node.mapped(cloned)
     return Node(node.type, new_id(), copy.data, copy.children, new_id(), fresh=True, source=node)
 
 
 def with_one_parent(roots: Iterable[Node], before: Forest) -> list[Node]:
-    """The trees with clones wherever a lineage stands for a second time. The place that it had before keeps it."""
+    """Return the trees with each lineage in only one location. Every other occurrence is replaced by a clone.
+
+    The occurrence that is still where the lineage was in `before` keeps the lineage. Failing that, the first does.
+    """
     roots = list(roots)
-    lineages = [*map(lineage_of, nodes_of(roots))]
+    lineages = list(map(lineage_of, nodes_of(roots)))
     if len(set(lineages)) == len(lineages):
         return roots
-    earlier = places(before.values())
-    keepers: dict[str, tuple[int, Path]] = {}
+    old_locations = places(before.values())
+    keepers: dict[str, tuple[int, Path]] = {}  # For each lineage, the root's index and the path that keep it.
 
-    def keep(number: int, place: NodeLocation) -> None:
-        """Give a place its lineage, and likewise all below it that have stayed where they were."""
-        keepers[place.node.lineage_id] = number, place.path
-        pairs = [(child, earlier.get(child.node.lineage_id)) for child in place.children()]
-        stayed = [(child, was) for child, was in pairs if was and was.location == child.location]
+    def keep(root_index: int, location: NodeLocation) -> None:
+        """Let the node at this location keep its lineage, along with the nodes below it that have not moved."""
+        keepers[location.node.lineage_id] = root_index, location.path
+        pairs = [(child, old_locations.get(child.node.lineage_id)) for child in location.children()]
+        stayed = [(child, old) for child, old in pairs if old and old.location == child.location]
+        # If a lineage occurs twice in one list, prefer an unedited node, and then the node at the old position.
         stayed.sort(key=lambda pair: (not pair[0].node.is_version(pair[1].node), pair[0].step != pair[1].step))
         for child, _ in stayed:
             if child.node.lineage_id not in keepers:
-                keep(number, child)
+                keep(root_index, child)
 
-    def rebuild(number: int, place: NodeLocation) -> Node:
-        if place.node.lineage_id not in keepers:
-            keep(number, place)
-        if keepers[place.node.lineage_id] != (number, place.path):
-            return cloned(place.node)
-        children = iter(place.children())
-        return place.node.mapped(lambda _: rebuild(number, next(children)))
+    def rebuild(root_index: int, location: NodeLocation) -> Node:
+        if location.node.lineage_id not in keepers:
+            keep(root_index, location)
+        if keepers[location.node.lineage_id] != (root_index, location.path):
+            return cloned(location.node)
+        children = iter(location.children())  # `mapped` visits the children in this same order.
+        return location.node.mapped(lambda _: rebuild(root_index, next(children)))
 
-    for number, root in enumerate(roots):
+    for root_index, root in enumerate(roots):
         if root.lineage_id in before and root.lineage_id not in keepers:
-            keep(number, NodeLocation(root))
-    return [rebuild(number, NodeLocation(root)) for number, root in enumerate(roots)]
-
-
-class _Cloner(Decoder):
-    def loaded(self, entity: Entity, identity: Identity) -> None:
-        with_identity(entity, Identity(new_id(), new_id(), fresh=True, source=identity.node))
-
-
-def clone(value: T) -> T:
-    """New objects with the same data, and a new lineage for each entity among them."""
-    catalog = Catalog(open=True)
-    encoded = Encoder(catalog, TreeEncoder(catalog, validate=False).node).value(value)
-    return cast(T, _Cloner(catalog).value(encoded))
+            keep(root_index, NodeLocation(root))
+    return [rebuild(root_index, NodeLocation(root)) for root_index, root in enumerate(roots)]

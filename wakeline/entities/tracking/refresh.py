@@ -1,4 +1,4 @@
-"""Bringing a caller's objects up to date with what a commit stored."""
+"""Updating a caller's entity objects in place, so that they match the versions that a commit has stored."""
 
 from collections.abc import Mapping, MutableMapping
 from itertools import compress
@@ -6,14 +6,14 @@ from itertools import compress
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Decoder, put_fields
 from wakeline.entities.tracking.encoder import TreeEncoder
-from wakeline.entities.tracking.snapshot import Snapshot
+from wakeline.entities.tracking.snapshot import Snapshot, snapshot_of
 from wakeline.entities.values.entity import Entity, Identity, identity_of, with_identity
 from wakeline.entities.values.node import ABSENT, Forest, Node, children_of
 from wakeline.entities.values.sharing import lineage_of, unmatched
 
 
 class Binder(Decoder):
-    """A decoder whose objects can be found by their live ids."""
+    """A decoder that links each new entity to a registry's table of live objects, so `live_id` can find it."""
 
     def __init__(self, catalog: Catalog, live: MutableMapping[str, Entity] | None) -> None:
         super().__init__(catalog)
@@ -26,86 +26,121 @@ class Binder(Decoder):
 def rebind(
     stored: Forest, proposed: Mapping[str, Node], tree_encoder: TreeEncoder, binder: Binder
 ) -> dict[str, Entity]:
-    """Renew the ids of drafted objects, and set those fields that validation, cloning or a merge changed.
+    """Update the objects that `tree_encoder` encoded to match the stored roots, and return the root objects.
 
-    `proposed` holds by lineage every node that was sent to be committed. Returns the roots' objects.
+    Each object gets its new version's id, and the fields that validation, cloning or a merge changed. `proposed` holds
+    every node that was sent to be committed, by lineage id.
     """
-    rebinder = _Rebinder(binder, tree_encoder, proposed)
-    for lineage_id in stored.keys() & rebinder.objects.keys():  # A root may have been stored under another lineage.
-        rebinder.objects.setdefault(stored[lineage_id].lineage_id, rebinder.objects[lineage_id])
-    return {lineage_id: rebinder.entity(root) for lineage_id, root in stored.items()}
+    objects = _objects_by_lineage(proposed, tree_encoder)
+    for lineage_id in stored.keys() & objects.keys():  # A root may have been stored under another lineage.
+        objects.setdefault(stored[lineage_id].lineage_id, objects[lineage_id])
+    refresher = _Refresher(binder, tree_encoder, objects)
+    return {lineage_id: refresher.entity(root) for lineage_id, root in stored.items()}
 
 
-class _Rebinder(Decoder):
-    def __init__(self, binder: Binder, tree_encoder: TreeEncoder, proposed: Mapping[str, Node]) -> None:
+def _objects_by_lineage(proposed: Mapping[str, Node], tree_encoder: TreeEncoder) -> dict[str, Entity]:
+    """Choose which of the caller's objects will stand for each proposed node, and return the choices by lineage id."""
+    chosen: dict[str, Entity] = {}
+    # Among several objects of one lineage, prefer an object with the node's data, and then an original to a copy.
+    unused = {
+        lineage_id: sorted(group, key=lambda entity: identity_of(entity).copied)
+        for lineage_id, group in tree_encoder.objects().items()
+    }
+    for lineage_id, node in proposed.items():
+        if candidates := unused.get(lineage_id):
+            best = min(candidates, key=lambda entity: tree_encoder.node(entity).data != node.data)
+            chosen[lineage_id] = best
+            unused[lineage_id] = [entity for entity in candidates if entity is not best]
+    # A copy that was stored as a clone becomes that clone. An original keeps its lineage, as its old tree still has it.
+    for lineage_id, node in proposed.items():
+        if node.source is None or lineage_id in chosen:
+            continue
+        candidates = unused.get(node.source.lineage_id, [])
+        for candidate in candidates:
+            if identity_of(candidate).copied:
+                chosen[lineage_id] = candidate
+                unused[candidate.lineage_id] = [entity for entity in candidates if entity is not candidate]
+                break
+    return chosen
+
+
+class _Refresher(Decoder):
+    """A decoder that updates the caller's existing object for a node, and builds a new object only if there is none."""
+
+    def __init__(self, binder: Binder, tree_encoder: TreeEncoder, objects: Mapping[str, Entity]) -> None:
         super().__init__(binder.catalog)
-        self.binder, self.tree_encoder = binder, tree_encoder
-        self.objects: dict[str, Entity] = {}
-        self.bound: dict[str, Entity] = {}
-        # Of several objects with one lineage, it goes to one that has its data, and to the original before a copy.
-        drafted = {
-            lineage_id: sorted(group, key=lambda entity: identity_of(entity).copied)
-            for lineage_id, group in tree_encoder.objects().items()
-        }
-        for lineage_id, node in proposed.items():
-            if candidates := drafted.get(lineage_id):
-                chosen = min(candidates, key=lambda entity: tree_encoder.node(entity).data != node.data)
-                self.objects[lineage_id], drafted[lineage_id] = chosen, [c for c in candidates if c is not chosen]
-        # A copy that was stored as a clone becomes that clone. An original stays what it is where it came from.
-        for lineage_id, node in proposed.items():
-            spare = drafted.get(node.source.lineage_id) if node.source and lineage_id not in self.objects else None
-            if spare and (copy := next((each for each in spare if identity_of(each).copied), None)) is not None:
-                self.objects[lineage_id] = copy
-                drafted[copy.lineage_id] = [each for each in spare if each is not copy]
+        self._binder = binder
+        self._tree_encoder = tree_encoder
+        self._objects = objects
+        self._done: dict[str, Entity] = {}
 
     def loaded(self, entity: Entity, identity: Identity) -> None:
-        self.binder.loaded(entity, identity)
+        self._binder.loaded(entity, identity)
 
     def entity(self, node: Node, root: Entity | None = None) -> Entity:
-        if node.lineage_id not in self.bound:
-            held = self.objects.get(node.lineage_id, self.tree_encoder.skipped.get(node.lineage_id))
-            self.bound[node.lineage_id] = super().entity(node, root) if held is None else self.renew(held, node, root)
-        return self.bound[node.lineage_id]
+        lineage_id = node.lineage_id
+        if lineage_id not in self._done:
+            existing = self._objects.get(lineage_id, self._tree_encoder.skipped.get(lineage_id))
+            if existing is None:
+                self._done[lineage_id] = super().entity(node, root)
+            else:
+                self._refresh(existing, node, root)
+                self._done[lineage_id] = existing
+        return self._done[lineage_id]
 
-    def renew(self, entity: Entity, node: Node, root: Entity | None) -> Entity:
-        was = identity_of(entity)
-        if was.node is node and was.root is root and id(entity) not in self.tree_encoder.seen_as:
-            return entity
-        skipped = id(entity) not in self.tree_encoder.held
-        draft = was.node if skipped and was.node else self.tree_encoder.node(entity)
-        seen = self.tree_encoder.seen_as.get(id(entity)) or draft.data
-        if was.root is not None and (snapshot := identity_of(was.root).snapshot):
-            snapshot.forget([was.lineage_id])
-        identity = Identity(node.lineage_id, node.ecs_id, node, root, self.binder.live, was.live_id)
-        if root is None and node.children:
-            identity.snapshot = was.snapshot or Snapshot()
-        with_identity(entity, identity)
-        if identity.live_id and self.binder.live is not None:
-            self.binder.live[identity.live_id] = entity
-        inner = entity if root is None else root
-        drafts = [(child, self.tree_encoder.node(child)) for child in self.tree_encoder.held.get(id(entity), ())]
-        unbound = {
-            each.lineage_id
-            for child, each in drafts
-            if identity_of(child).root is not inner
-            or identity_of(child).node is not each
-            or id(child) in self.tree_encoder.seen_as
+    def _refresh(self, entity: Entity, node: Node, root: Entity | None) -> None:
+        """Make an object and the objects below it match a stored version, touching only the fields that differ."""
+        encoder = self._tree_encoder
+        old = identity_of(entity)
+        if old.node is node and old.root is root and id(entity) not in encoder.unvalidated_fields:
+            return
+        was_skipped = id(entity) not in encoder.child_objects
+        encoded = old.node if was_skipped and old.node else encoder.node(entity)
+        object_fields = encoder.unvalidated_fields.get(id(entity)) or encoded.data
+        self._replace_identity(entity, node, root)
+
+        tree_root = entity if root is None else root
+        children = [(child, encoder.node(child)) for child in encoder.child_objects.get(id(entity), ())]
+        outdated = {
+            child_node.lineage_id
+            for child, child_node in children
+            if identity_of(child).root is not tree_root
+            or identity_of(child).node is not child_node
+            or id(child) in encoder.unvalidated_fields
         }
-        for child in _unsettled(node, draft, unbound) if was.root is root else node.children:
-            self.entity(child, inner)
-        swapped = {draft for child, draft in drafts if self.objects.get(draft.lineage_id) is not child}
-        changed = {
-            name: self.value(value, inner)
-            for name, value in node.data.items()
-            if value != seen.get(name, ABSENT) or (swapped and not swapped.isdisjoint(children_of(value)))
+        # If the entity has moved to another root, every object below it has to learn of that root.
+        to_refresh = _changed_children(node, encoded, outdated) if old.root is root else node.children
+        for child_node in to_refresh:
+            self.entity(child_node, tree_root)
+
+        # A field that holds an object which was not chosen for its lineage must be given the chosen object.
+        replaced = {
+            child_node for child, child_node in children if self._objects.get(child_node.lineage_id) is not child
         }
+        changed = {}
+        for name, value in node.data.items():
+            if value != object_fields.get(name, ABSENT) or (replaced and not replaced.isdisjoint(children_of(value))):
+                changed[name] = self.value(value, tree_root)
         put_fields(entity, changed)
-        return entity
+
+    def _replace_identity(self, entity: Entity, node: Node, root: Entity | None) -> None:
+        """Give an object the identity of a stored version. The object keeps its live id, and a root its snapshot."""
+        old = identity_of(entity)
+        if old.root is not None and (snapshot := snapshot_of(old.root)):
+            snapshot.forget([old.lineage_id])
+        live = self._binder.live
+        identity = Identity(node.lineage_id, node.ecs_id, node, root, live, old.live_id)
+        if root is None and node.children:
+            identity.snapshot = old.snapshot or Snapshot()
+        with_identity(entity, identity)
+        if identity.live_id and live is not None:
+            live[identity.live_id] = entity
 
 
-def _unsettled(node: Node, draft: Node, unbound: set[str]) -> list[Node]:
-    """Those of a version's children that are not as they were drafted, or that have one of these lineages."""
-    found = [node.children[at] for at in unmatched(draft.children, node.children)[1]]
-    if others := unbound.difference(map(lineage_of, found)):
-        found += compress(node.children, map(others.__contains__, map(lineage_of, node.children)))
+def _changed_children(stored: Node, encoded: Node, outdated: set[str]) -> list[Node]:
+    """Return the children of a stored version that differ from the encoded node's, or whose lineage is `outdated`."""
+    _, positions = unmatched(encoded.children, stored.children)
+    found = [stored.children[at] for at in positions]
+    if others := outdated.difference(map(lineage_of, found)):
+        found += compress(stored.children, map(others.__contains__, map(lineage_of, stored.children)))
     return found

@@ -1,7 +1,7 @@
-"""Which objects of a tree are still just as they were loaded, so that a commit need not encode them.
+"""`Snapshot`, which finds the objects of a tree that are unchanged since loading, so that a commit can skip them.
 
-A snapshot vouches only for an entity in which every value is immutable or is itself watched. Any other is encoded every
-time, with those above it, and so is the root.
+A snapshot *watches* an entity only if each value in the entity is immutable or is watched too. Any other entity is
+encoded at every commit, and so are the entities above it and the root.
 """
 
 from collections.abc import Iterable
@@ -11,9 +11,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from wakeline.entities.tracking.identity_tables import Containers, Models
-from wakeline.entities.values.entity import Entity
+from wakeline.entities.tracking.identity_tables import ContainerTable, ModelTable
+from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.entities.values.node import Node
+from wakeline.entities.values.pydantic_internals import field_infos
 from wakeline.entities.values.scalars import BY_CLASS
 
 _IMMUTABLE = frozenset({str, type(None), *BY_CLASS})
@@ -21,98 +22,130 @@ _CONTAINERS = frozenset({list, tuple, set, frozenset, dict})
 
 
 class Snapshot:
-    """The entities below one root that are known to equal their versions, as of the last `check`."""
+    """A record of the entity objects below one root that equal their stored versions, as of the last `check`."""
 
     def __init__(self) -> None:
         self.nodes: dict[int, Node] = {}
-        """Their versions, by the `id` of the object."""
+        """The stored version of each watched entity, by the `id` of the object."""
         self.objects: dict[str, Entity] = {}
-        """By lineage."""
-        self._containers = Containers()
-        self._models: dict[type, Models] = {}
-        self._owners: dict[int, int] = {}
-        """For a child, plain model or container, the watched entity that holds it."""
+        """The watched entities, by lineage id."""
+        self._containers = ContainerTable()
+        self._models: dict[type, ModelTable] = {}
+        self._parents: dict[int, int] = {}
+        """For the `id` of a child, plain model or container, the `id` of the watched entity that contains it."""
         self._parts: dict[int, tuple[int, ...]] = {}
-        """The plain models and containers of each entity that has any."""
+        """For the `id` of a watched entity, the `id`s of the plain models and containers inside that entity."""
 
     def watch(self, entities: Iterable[tuple[Entity, Node]]) -> None:
-        """Vouch from now on, where that is possible, for entities that equal these versions. Children come first."""
+        """Start watching entities for changes. Each is given with the version that it equals, children before parents.
+
+        An entity with a value that cannot be watched is ignored.
+        """
         for entity, node in entities:
-            if (table := self._table(entity)) is None or node.lineage_id in self.objects:
+            table = self._table(entity)
+            if table is None or node.lineage_id in self.objects:
                 continue
             values = entity.__dict__.values()
             if _IMMUTABLE.issuperset(map(type, values)) or self._watch_inside(id(entity), values):
                 table.add(entity)
-                self.nodes[id(entity)], self.objects[node.lineage_id] = node, entity
+                self.nodes[id(entity)] = node
+                self.objects[node.lineage_id] = entity
 
-    def _table(self, model: Any) -> Models | None:
-        """The table for a model whose data is its `__dict__`, and which has nothing else in that."""
+    def _table(self, model: Any) -> ModelTable | None:
+        """Return the table for a model's class, or None unless the model's `__dict__` is exactly its data."""
         cls = type(model)
-        if (table := self._models.get(cls)) is None:
+        table = self._models.get(cls)
+        if table is None:
             if not issubclass(cls, BaseModel) or cls.model_config.get("extra") == "allow":
                 return None
-            table = self._models[cls] = Models(cls, list(cls.__pydantic_fields__))
-        return table if list(model.__dict__) == table.names else None
+            table = self._models[cls] = ModelTable(cls, list(field_infos(cls)))
+        if list(model.__dict__) == table.names:
+            return table
+        return None
 
-    def _watch_inside(self, owner: int, values: Iterable[Any]) -> bool:
-        parts: dict[int, tuple[Containers | Models, Any]] = {}
+    def _watch_inside(self, entity_address: int, values: Iterable[Any]) -> bool:
+        """Watch the containers and plain models in an entity's values. If any value cannot be watched, return False."""
+        parts: dict[int, tuple[ContainerTable | ModelTable, Any]] = {}
         children: list[int] = []
         pending = [values]
-        for value in chain.from_iterable(pending):
-            cls, address = type(value), id(value)
+        for value in chain.from_iterable(pending):  # The loop appends to `pending`.
+            cls = type(value)
+            address = id(value)
             if cls in _IMMUTABLE or (cls in (tuple, frozenset) and not value):
                 continue
             if address in self.nodes:
                 children.append(address)
-            elif address in parts or address in self._owners:  # One object in two places.
+            elif address in parts or address in self._parents:  # The same object is used twice.
                 return False
             elif cls in _CONTAINERS:
                 parts[address] = self._containers, value
-                pending += [value, value.values()] if cls is dict else [value]
+                pending.append(value)
+                if cls is dict:
+                    pending.append(value.values())
             elif Entity not in cls.__mro__ and (table := self._table(value)) is not None:
                 parts[address] = table, value
                 pending.append(value.__dict__.values())
             elif Enum not in cls.__mro__:
                 return False
-        for child in self._owners.keys() & children:  # It has moved out of something that still holds it.
-            self._forget(self._owners.get(child))
-        self._owners.update(zip(chain(children, parts), repeat(owner)))
-        self._parts[owner] = tuple(parts)
-        for home, value in parts.values():
-            home.add(value)
+        # A child can have only one watched parent, so the parent that it had before is no longer watched.
+        for child in self._parents.keys() & children:
+            self._forget(self._parents.get(child))
+        self._parents.update(zip(chain(children, parts), repeat(entity_address)))
+        self._parts[entity_address] = tuple(parts)
+        for part_table, value in parts.values():
+            part_table.add(value)
         return True
 
     @property
-    def _tables(self) -> list[Containers | Models]:
-        tables: list[Containers | Models] = [self._containers, *self._models.values()]
+    def _tables(self) -> list[ContainerTable | ModelTable]:
+        tables: list[ContainerTable | ModelTable] = [self._containers, *self._models.values()]
         return [table for table in tables if table]
 
     def check(self) -> bool:
-        """Forget the entities that have changed, with those above them. True if there were none."""
+        """Stop watching the entities that have changed, and their ancestors. Return True if nothing had changed."""
         changed = [address for table in self._tables for address in table.changed()]
         for address in changed:
-            self._forget(address if address in self.nodes else self._owners.get(address))
+            if address in self.nodes:
+                self._forget(address)
+            else:  # A container or plain model has changed, and with it the entity that contains it.
+                self._forget(self._parents.get(address))
         return not changed
 
     def forget(self, lineage_ids: Iterable[str]) -> None:
-        """Stop vouching for these entities and those above them."""
+        """Stop watching the entities with these lineages, and their ancestors."""
         for lineage_id in lineage_ids:
             if lineage_id in self.objects:
                 self._forget(id(self.objects[lineage_id]))
 
     def _forget(self, address: int | None) -> None:
+        """Stop watching the entity object with this `id`, and its ancestors. Its children stay watched."""
         while address is not None and address in self.nodes:
-            node, owner, tables = self.nodes.pop(address), self._owners.get(address), self._tables
+            node = self.nodes.pop(address)
+            parent = self._parents.get(address)
+            tables = self._tables
             for child in node.children:
-                self._owners.pop(id(self.objects.get(child.lineage_id)), None)
-            for each in (*self._parts.pop(address, ()), address):
-                self._owners.pop(each, None)
-                next(table for table in tables if each in table).remove(each)
+                self._parents.pop(id(self.objects.get(child.lineage_id)), None)
+            for part in (*self._parts.pop(address, ()), address):
+                self._parents.pop(part, None)
+                for table in tables:
+                    if part in table:
+                        table.remove(part)
+                        break
             del self.objects[node.lineage_id]
-            address = owner
+            address = parent
 
     def is_private(self, root: Node) -> bool:
-        """For a tree that is watched whole, whether only it and this snapshot refer to any object below its root."""
-        # Each is in its holder, and in what that held unless that is the root. Each entity is also in `objects`.
+        """Return whether nothing but the tree itself and this snapshot refers to any object below the root.
+
+        The answer is valid only if the snapshot watches every entity below the root.
+        """
+        # Expect two references per object: its parent's, and our copy of the parent's contents. The root has no copy.
+        # Each entity has one more reference, in `objects`.
         expected = 2 * sum(map(len, self._tables)) - len(root.children) + len(self.objects)
         return sum(table.references() for table in self._tables) == expected
+
+
+def snapshot_of(root: Entity) -> Snapshot | None:
+    """Return the snapshot of a root object, or None if the object has no snapshot."""
+    snapshot: Snapshot | None = identity_of(root).snapshot
+    return snapshot

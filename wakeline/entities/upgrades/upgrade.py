@@ -1,4 +1,4 @@
-"""Fitting a stored version to today's classes, on read."""
+"""Converting a stored version to today's classes as it is read, by running the upgrade functions and validating."""
 
 import uuid
 from dataclasses import replace
@@ -8,7 +8,7 @@ from wakeline.entities.classes.catalog import Catalog, upgrades_from
 from wakeline.entities.codec.codec import Decoder, FieldError
 from wakeline.entities.merge.blame import renamed
 from wakeline.entities.tracking.encoder import TreeEncoder
-from wakeline.entities.upgrades.fit import UNSTEADY, StoredModel, refitted
+from wakeline.entities.upgrades.fit import CHANGES_ON_EACH_READ, StoredModel, fit_to_class
 from wakeline.entities.values.entity import Entity, Identity, with_identity
 from wakeline.entities.values.locations import NodeLocation, entries
 from wakeline.entities.values.node import ABSENT, Node, Value
@@ -17,7 +17,10 @@ from wakeline.errors import Invalid
 
 
 def upgraded(node: Node, stored_version: int, catalog: Catalog) -> Node:
-    """The same version with its data upgraded and validated, or else as it is, with its `problem` set."""
+    """Return a stored node with its data upgraded from `stored_version` and validated against today's class.
+
+    If that fails, return the node with its old data, and with a `problem` that says why and how to fix the class.
+    """
     cls = catalog.named(node.type)
     if not (isinstance(cls, type) and issubclass(cls, Entity)):
         fix = f'List it among the entity types, or give the class that replaced it name="{node.type}"'
@@ -28,13 +31,15 @@ def upgraded(node: Node, stored_version: int, catalog: Catalog) -> Node:
             node, problem=f"{node.type} is stored at version {stored_version}, but this code has {version}. Update it"
         )
     try:
-        return _fitted(node, cls, stored_version, catalog)
+        return _converted(node, cls, stored_version, catalog)
     except FieldError as field_error:
         fault = f"{spelled(node.type, field_error.path)}: {field_error.reason}"
     except Invalid as error:
         fault = str(error)
-    if problem := next((child.problem for child in node.children if child.problem), None):
-        return replace(node, problem=problem if problem in fault else f"{problem}. Besides, {fault}")
+    for child in node.children:
+        if child.problem:  # The child's problem is reported first, since it may be the cause.
+            problem = child.problem if child.problem in fault else f"{child.problem}. Besides, {fault}"
+            return replace(node, problem=problem)
     name = cls.__name__
     fix = f"Declare class {name}(Entity, version={version + 1}) with @{name}.upgrade(from_version={version})"
     if stored_version < version:
@@ -42,7 +47,13 @@ def upgraded(node: Node, stored_version: int, catalog: Catalog) -> Node:
     return replace(node, problem=f"Stored data no longer fits its class: {fault}. {fix}")
 
 
-class _LooseDecoder(Decoder):
+class _UpgradeDecoder(Decoder):
+    """A decoder that builds the input of upgrade functions, which must not depend on today's classes.
+
+    Plain models and children that no longer fit become dicts, sets become lists, and an unknown enum member becomes its
+    value. Children that still fit become entity objects.
+    """
+
     def __init__(self, catalog: Catalog) -> None:
         super().__init__(catalog)
         self._exact = Decoder(catalog)
@@ -55,7 +66,7 @@ class _LooseDecoder(Decoder):
         return child
 
     def value(self, value: Any, root: Entity | None = None) -> Any:
-        # Validation makes it a set again, once the plain models in it are no longer dicts.
+        # Validation turns the list into a set again, after the plain models in it have stopped being dicts.
         if type(value) is list and value[0] in ("set", "frozenset"):
             return [self.value(item) for item in value[1]]
         return super().value(value, root)
@@ -72,11 +83,13 @@ class _LooseDecoder(Decoder):
         return model
 
 
-def _fitted(node: Node, cls: type[Entity], stored_version: int, catalog: Catalog) -> Node:
-    upgrades = [(at, each) for at in range(stored_version, cls.__entity_version__) for each in upgrades_from(cls, at)]
+def _converted(node: Node, cls: type[Entity], stored_version: int, catalog: Catalog) -> Node:
+    """Run a class's upgrades and validators over a stored node. Raise `FieldError` or `Invalid` if either fails."""
+    versions = range(stored_version, cls.__entity_version__)
+    upgrades = [(version, upgrade) for version in versions for upgrade in upgrades_from(cls, version)]
 
     def read() -> Node:
-        decoder = _LooseDecoder(catalog)
+        decoder = _UpgradeDecoder(catalog)
         data = {name: decoder.value(value) for name, value in node.data.items()}
         for version, upgrade in upgrades:
             try:
@@ -84,28 +97,32 @@ def _fitted(node: Node, cls: type[Entity], stored_version: int, catalog: Catalog
             except Exception as error:
                 raise FieldError(f"the upgrade from version {version} failed with {error!r}") from error
         try:
-            entity = with_identity(refitted(cls, data, catalog), Identity(node.lineage_id, node.ecs_id))
+            entity = with_identity(fit_to_class(cls, data, catalog), Identity(node.lineage_id, node.ecs_id))
         except (FieldError, Invalid):
             raise
-        except Exception as error:  # Pydantic lets all but a ValueError through.
+        except Exception as error:  # Pydantic wraps only a validator's ValueError and AssertionError.
             raise FieldError(f"a validator failed with {error!r}") from error
-        return _with_stable_ids(
-            NodeLocation(TreeEncoder(catalog, validate=False).node(entity)), node, {*map(id, node.children)}
-        )
+        encoded = TreeEncoder(catalog, validate=False).node(entity)
+        return _with_stable_ids(NodeLocation(encoded), node, set(map(id, node.children)))
 
-    draft = read()
+    converted = read()
     # A value that differs from read to read would show as a change in every diff, and conflict in every merge.
-    if (upgrades or not _has_only_gained_defaults(draft, node, catalog)) and (path := _difference(draft, read())):
-        raise FieldError(UNSTEADY, path)
-    stamp = node.stamp and replace(node.stamp, marks=renamed(node.stamp.marks, node.data, draft.data))
-    return replace(node, data=draft.data, children=draft.children, stamp=stamp)
+    if upgrades or not _has_only_gained_defaults(converted, node, catalog):
+        path = _first_difference(converted, read())
+        if path:
+            raise FieldError(CHANGES_ON_EACH_READ, path)
+    stamp = node.stamp and replace(node.stamp, marks=renamed(node.stamp.marks, node.data, converted.data))
+    return replace(node, data=converted.data, children=converted.children, stamp=stamp)
 
 
-def _has_only_gained_defaults(draft: Node, stored: Node, catalog: Catalog) -> bool:
-    """Whether it is plain without a second read that no code has made up a value, as after most changes."""
-    for name, value in draft.data.items():
+def _has_only_gained_defaults(converted: Node, stored: Node, catalog: Catalog) -> bool:
+    """Return whether the only values that differ from the stored node are new fields with constant defaults.
+
+    That is true after most changes to a class, and it saves a second read to look for values that change each time.
+    """
+    for name, value in converted.data.items():
         if value != stored.data.get(name, ABSENT):
-            field = catalog.named(draft.type).model_fields.get(name)
+            field = catalog.named(converted.type).model_fields.get(name)
             if name in stored.data or not field or field.default_factory not in (None, list, dict, set):
                 return False
             if Decoder(catalog).value(value) != field.get_default(call_default_factory=True):
@@ -113,27 +130,37 @@ def _has_only_gained_defaults(draft: Node, stored: Node, catalog: Catalog) -> bo
     return True
 
 
-def _difference(first: Value, second: Value) -> Path:
-    """The first place inside two reads at which they differ, or an empty path."""
+def _first_difference(first: Value, second: Value) -> Path:
+    """Return the path of the first difference inside two encoded values, or an empty path if their parts are equal."""
     if type(first) is Node and type(second) is Node:
-        return () if first is second else _difference(first.data, second.data)
+        if first is second:
+            return ()
+        return _first_difference(first.data, second.data)
     others = dict(entries(second))
     for segment, part in entries(first):
         other = others.get(segment, ABSENT)
-        if (path := _difference(part, other)) or part != other:
+        path = _first_difference(part, other)
+        if path or part != other:
             return (segment, *path)
     return ()
 
 
-def _with_stable_ids(place: NodeLocation, stored: Node, untouched: set[int]) -> Node:
-    """Children that an upgrade makes up must be the same entities on every read."""
-    node = place.node
+def _with_stable_ids(location: NodeLocation, stored: Node, untouched: set[int]) -> Node:
+    """Give the children that an upgrade created ids which are the same on every read.
+
+    The ids are derived from the stored node's ids and the child's path. `untouched` has the `id`s of the old children.
+    """
+    node = location.node
     if node.stamp or id(node) in untouched:
         return node
-    children = iter(place.children())
+    children = iter(location.children())  # `mapped` visits the children in this same order.
     node = node.mapped(lambda _: _with_stable_ids(next(children), stored, untouched))
     if not node.fresh:
-        return replace(node, ecs_id=node.base.ecs_id) if node.base else node
-    seeds = stored.lineage_id, stored.base.ecs_id if stored.base else stored.ecs_id
-    lineage_id, ecs_id = (str(uuid.uuid5(uuid.UUID(seed), pointer(place.path))) for seed in seeds)
+        if node.base:
+            return replace(node, ecs_id=node.base.ecs_id)
+        return node
+    path = pointer(location.path)
+    version = stored.base or stored
+    lineage_id = str(uuid.uuid5(uuid.UUID(stored.lineage_id), path))
+    ecs_id = str(uuid.uuid5(uuid.UUID(version.ecs_id), path))
     return replace(node, lineage_id=lineage_id, ecs_id=ecs_id, fresh=False)

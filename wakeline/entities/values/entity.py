@@ -1,20 +1,19 @@
-"""`Entity`, a Pydantic model with an identity, and what its fields can be marked with."""
+"""`Entity`, a Pydantic model with an identity, with `Ref` and the markers that its fields can have."""
 
 import uuid
 from collections.abc import Callable, Iterable, MutableMapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 from pydantic import BaseModel, GetCoreSchemaHandler
 from pydantic_core import CoreSchema, PydanticUndefined, core_schema
 
+from wakeline.entities.values.node import Node
+from wakeline.entities.values.pydantic_internals import generic_origin
+from wakeline.entities.values.pydantic_internals import model_values as model_values
 from wakeline.errors import DefinitionError
-
-if TYPE_CHECKING:
-    from wakeline.entities.tracking.snapshot import Snapshot
-    from wakeline.entities.values.node import Node
 
 Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 T = TypeVar("T")
@@ -22,7 +21,7 @@ E_co = TypeVar("E_co", bound="Entity", covariant=True)
 
 
 def new_id() -> str:
-    """A random UUID."""
+    """Return a new random UUID as text."""
     return str(uuid.uuid4())
 
 
@@ -35,7 +34,10 @@ class Indexed:
 
 
 class Owner:
-    """`Annotated[str, Owner]`, or a list of users, makes a root exist only for them and for `entities:read_all`."""
+    """`Annotated[str, Owner]`, or a list of them, names the users who may see a root.
+
+    For any other caller the root does not exist, unless that caller has the scope `entities:read_all`.
+    """
 
 
 class BigInt:
@@ -43,7 +45,10 @@ class BigInt:
 
 
 class Ref(Generic[E_co]):
-    """A link to another lineage that does not own it. Make one with `order.ref()`; in JSON it is the lineage's id."""
+    """A link to an entity that is stored elsewhere. Make a link with `order.ref()`.
+
+    The entity that has the link does not own the target. In JSON a link is the id of the target's lineage.
+    """
 
     # Not a dataclass: Pydantic would give `Ref[Order]` a dataclass's schema without asking for this one.
     def __init__(self, lineage_id: str) -> None:
@@ -51,7 +56,7 @@ class Ref(Generic[E_co]):
 
     @property
     def lineage_id(self) -> str:
-        """The lineage that it points at."""
+        """The id of the lineage that this link points at."""
         return self._lineage_id
 
     def __eq__(self, other: object) -> bool:
@@ -84,22 +89,29 @@ class Ref(Generic[E_co]):
 
 @dataclass(slots=True)
 class Identity:
-    """What an entity knows beside its data."""
+    """The ids and bookkeeping that an entity object carries outside its fields."""
 
     lineage_id: str
     ecs_id: str
-    node: "Node | None" = None
+    node: Node | None = None
     """The version that the object was loaded from or last stored as."""
     root: "Entity | None" = None
-    """The root that it was loaded in, unless it is that root."""
+    """The root object that this object was loaded in. None for the root itself, and for a new object."""
     live: MutableMapping[str, "Entity"] | None = None
-    """Where its registry looks up live ids."""
+    """The table in which the object's registry finds objects by their live ids."""
     live_id: str | None = None
+    """The id of this object in memory, which is made when it is first read."""
     fresh: bool = False
+    """Whether the lineage was made for this object, and the object has not been copied or stored since."""
     copied: bool = False
-    source: "Node | None" = None
-    snapshot: "Snapshot | None" = None
-    """For a root, which of the objects below it are unchanged."""
+    """Whether the object is a copy of another object, with which it shares its lineage."""
+    source: Node | None = None
+    """For a clone, the original as it was at the moment of cloning."""
+    snapshot: Any = None
+    """For a root, the `tracking.snapshot.Snapshot` that knows which objects below it are unchanged, or None.
+
+    That class is built on this module, so it cannot be named here. `snapshot_of` reads this slot with its type.
+    """
 
 
 class Entity(BaseModel):
@@ -119,9 +131,8 @@ class Entity(BaseModel):
         super().__init_subclass__(**kwargs)
         if version is not None and (type(version) is not int or version < 1):
             raise DefinitionError(f"{cls.__name__}: version must be a whole number from 1 up, not {version!r}")
-        base = max(
-            (each for each in cls.__bases__ if issubclass(each, Entity)), key=lambda each: each.__entity_version__
-        )
+        entity_bases = [parent for parent in cls.__bases__ if issubclass(parent, Entity)]
+        base = max(entity_bases, key=lambda parent: parent.__entity_version__)
         if version is not None and base.__entity_version__ >= max(version, 2):
             raise DefinitionError(
                 f"{cls.__name__} has version={version}, but its base {base.__name__} is at {base.__entity_version__}, "
@@ -134,24 +145,27 @@ class Entity(BaseModel):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        if (generic := cls.__pydantic_generic_metadata__["origin"]) and issubclass(generic, Entity):
+        generic = generic_origin(cls)
+        if generic and issubclass(generic, Entity):  # `Box[Stop]` is stored as the stored name of `Box` plus "[Stop]".
             cls.__entity_name__ = generic.__entity_name__ + cls.__name__.removeprefix(generic.__name__)
-        for name in cls.model_fields.keys() & vars(Entity).keys():
+        if reserved := cls.model_fields.keys() & vars(Entity).keys():
+            name = min(reserved)
             raise DefinitionError(
                 f"{cls.__name__}.{name}: every entity already has an attribute of this name. "
                 f'Rename the field, and keep its name in JSON with Field(alias="{name}")'
             )
-        # Pydantic would hand every instance the default's own entities, lineage and all.
+        # Pydantic copies a default, and a copy keeps its lineage, so every instance would hold the same entities.
         if shared := [field for field in cls.model_fields.values() if _holds_entity(field.default)]:
             for field in shared:
-                field.default, field.default_factory = PydanticUndefined, partial(_clone, field.default)
+                field.default_factory = partial(_clone, field.default)
+                field.default = PydanticUndefined
             cls.model_rebuild(force=True, raise_errors=False)
 
     @classmethod
     def upgrade(cls, *, from_version: int) -> Callable[[Upgrade], Upgrade]:
-        """Register a function from the data of one version of this class to that of the next, applied on read.
+        """Register a function that converts this class's data from `from_version` to the next version, on read.
 
-        It gets a dict of the stored fields, with plain models as dicts and child entities as objects.
+        The function gets a dict of the stored fields, with plain models as dicts and child entities as objects.
         """
         if not 1 <= from_version < cls.__entity_version__:
             raise DefinitionError(
@@ -167,23 +181,23 @@ class Entity(BaseModel):
 
     @property
     def lineage_id(self) -> str:
-        """The thing itself, through all its versions."""
+        """The id that stays the same through all versions of this entity."""
         return identity_of(self).lineage_id
 
     @property
     def ecs_id(self) -> str:
-        """The version that this object was loaded from or last stored as."""
+        """The id of the version that this object was loaded from or last stored as."""
         return identity_of(self).ecs_id
 
     @property
     def previous_ecs_id(self) -> str | None:
-        """The version that this one replaced."""
+        """The id of the version before this object's version, or None if there is none."""
         node = identity_of(self).node
         return node.stamp.previous_ecs_id if node and node.stamp else None
 
     @property
     def live_id(self) -> str:
-        """This object in memory. Every load or copy has another."""
+        """The id of this Python object. Each load or copy of an entity has a different live id."""
         identity = identity_of(self)
         identity.live_id = identity.live_id or new_id()
         if identity.live is not None:
@@ -192,7 +206,7 @@ class Entity(BaseModel):
 
     @property
     def root_ecs_id(self) -> str:
-        """The version of the root that this object was loaded in."""
+        """The version id of the root that this object was loaded in."""
         return root_of(self).ecs_id
 
     @property
@@ -201,11 +215,11 @@ class Entity(BaseModel):
         return root_of(self).live_id
 
     def ref(self) -> Ref[Self]:
-        """A link to this entity, for a `Ref` field."""
+        """Return a link to this entity, for a `Ref` field."""
         return Ref(self.lineage_id)
 
     def clone(self) -> Self:
-        """The same data under new lineages."""
+        """Return a new entity with the same data. The clone and each entity inside it get new lineages."""
         return _clone(self)
 
     def __eq__(self, other: object) -> bool:
@@ -222,11 +236,14 @@ class Entity(BaseModel):
         return with_identity(super().__copy__(), _copied_identity(self))
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
-        memo = {} if memo is None else memo
-        earlier = len(memo)
+        if memo is None:
+            memo = {}
+        size_before = len(memo)
         copied = with_identity(super().__deepcopy__(memo), _copied_identity(self))
-        if (node := identity_of(self).node) and node.children and root_of(self) is self:
-            for inner in islice(reversed(memo.values()), len(memo) - earlier):
+        node = identity_of(self).node
+        if node and node.children and root_of(self) is self:
+            # The copied children still name the original as their root. They are among the memo's newest entries.
+            for inner in islice(reversed(memo.values()), len(memo) - size_before):
                 if isinstance(inner, Entity) and identity_of(inner).root is self:
                     identity_of(inner).root = copied
         return copied
@@ -244,7 +261,7 @@ _SLOT = vars(Entity)["__identity__"]
 
 
 def identity_of(entity: Entity) -> Identity:
-    """An entity's identity, made on first use so that validating a model costs what it always does."""
+    """Return an entity's identity. It is made on first use, so that constructing an entity costs nothing extra."""
     try:
         identity: Identity = _SLOT.__get__(entity)
     except AttributeError:
@@ -254,45 +271,48 @@ def identity_of(entity: Entity) -> Identity:
 
 
 def identities_of(entities: Iterable[Entity]) -> list[Identity]:
-    """The identities of entities that were loaded or stored."""
+    """Return the identities of many entities quickly. Each must have an identity already, as loaded entities do."""
     return list(map(_SLOT.__get__, entities))
 
 
 def with_identity(entity: E, identity: Identity) -> E:
-    """Give an entity this identity."""
+    """Replace an entity's identity, and return the same entity object."""
     _SLOT.__set__(entity, identity)
     return entity
 
 
 def root_of(entity: Entity) -> Entity:
-    """The root that an entity was loaded in, or else the entity itself."""
+    """Return the root object that an entity was loaded in. A root or a new entity is its own root."""
     root = identity_of(entity).root
     return entity if root is None else root
 
 
-def model_values(model: BaseModel) -> dict[str, Any]:
-    """A model's fields and extras, without what a `cached_property` left beside them."""
-    values, fields = model.__dict__, type(model).__pydantic_fields__
-    if len(values) != len(fields) or values.keys() != fields.keys():
-        values = {name: values[name] for name in fields if name in values}
-    return {**values, **model.__pydantic_extra__} if model.__pydantic_extra__ else values
-
-
 def _copied_identity(entity: Entity) -> Identity:
+    """Return the identity for a copy of an entity, and note that the original no longer has its lineage to itself."""
     identity = identity_of(entity)
     identity.fresh = False
     return replace(identity, live_id=None, copied=True, snapshot=None)
 
 
 def _holds_entity(value: Any) -> bool:
+    """Return whether a value is an entity, or has an entity somewhere inside its models and containers."""
     if isinstance(value, Entity):
         return True
-    value = model_values(value) if isinstance(value, BaseModel) else value
-    value = list(value.values()) if isinstance(value, dict) else value
+    if isinstance(value, BaseModel):
+        value = model_values(value)
+    if isinstance(value, dict):
+        value = list(value.values())
     return isinstance(value, list | tuple | set | frozenset) and any(map(_holds_entity, value))
 
 
-def _clone(value: T) -> T:
-    from wakeline.entities.tracking.encoder import clone  # The codec is built on this module.
+_clone_function: Callable[[Any], Any]
 
-    return clone(value)
+
+def set_clone_function(function: Callable[[Any], Any]) -> None:
+    """Supply the function behind `Entity.clone()`. The `entities` package calls this once, when it is imported."""
+    global _clone_function
+    _clone_function = function
+
+
+def _clone(value: T) -> T:
+    return cast(T, _clone_function(value))

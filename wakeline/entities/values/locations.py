@@ -1,64 +1,64 @@
-"""TODO."""
+"""Walking a tree of nodes by path: the entries of an encoded container, and the location of each node."""
 
 import json
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from wakeline.entities.values.node import (
-    ABSENT,
-    COLLECTIONS,
-    Node,
-    Value,
-    fields_of,
-    tag_of,
-)
+from wakeline.entities.values.node import ABSENT, COLLECTIONS, Node, Value, fields_of, tag_of
 from wakeline.entities.values.paths import Path, Segment, as_index
 from wakeline.entities.values.scalars import BY_TAG
 
 
 class NodeLocation(NamedTuple):
-    """Where a node stands in a tree."""
+    """A node together with the chain of parents that leads to it from the root of its tree."""
 
     node: Node
     parent: "NodeLocation | None" = None
     step: Path = ()
-    """The path from the parent entity."""
+    """The path from the parent entity to this node."""
 
     @property
     def path(self) -> Path:
-        """The path from the root."""
-        return (*self.parent.path, *self.step) if self.parent else ()
+        """The path from the root of the tree to this node."""
+        if self.parent:
+            return (*self.parent.path, *self.step)
+        return ()
 
     @property
     def root(self) -> Node:
-        """The root of the tree."""
+        """The root node of the tree that this node is in."""
         return self.parent.root if self.parent else self.node
 
     @property
     def location(self) -> tuple[str, ...]:
-        """The parent and container, without positions: an entity that merely shifts keeps its location."""
+        """The parent's lineage id, followed by the field names and dict keys that lead from the parent to this node.
+
+        List positions are left out, so an entity that only shifts within its list does not count as moved.
+        """
         if self.parent is None:
             return ()
         return (self.parent.node.lineage_id, *(segment for segment in self.step if isinstance(segment, str)))
 
     def children(self) -> list["NodeLocation"]:
-        """The places of the node's children."""
-        return [NodeLocation(node, self, step) for step, node in slots(self.node.data)] if self.node.children else []
+        """Return the locations of this node's direct children, in order."""
+        if not self.node.children:
+            return []
+        return [NodeLocation(node, self, step) for step, node in slots(self.node.data)]
 
     def walk(self) -> Iterator["NodeLocation"]:
-        """This place, then all below it."""
+        """Yield this location and the location of every node below it, parents before their children."""
         yield self
         for child in self.children():
             yield from child.walk()
 
 
 def places(roots: Iterable[Node]) -> dict[str, NodeLocation]:
-    """Every entity in these trees, by lineage."""
-    return {place.node.lineage_id: place for root in roots for place in NodeLocation(root).walk()}
+    """Return the location of every entity in these trees, keyed by lineage id."""
+    return {location.node.lineage_id: location for root in roots for location in NodeLocation(root).walk()}
 
 
 def key_text(key: Value) -> str:
-    """A dict key as it appears in JSON and in paths."""
+    """Return the text that stands for an encoded dict key in JSON and in paths."""
     tag = tag_of(key)
     if tag == "enum":
         return key_text(key[2])
@@ -66,32 +66,45 @@ def key_text(key: Value) -> str:
         return ",".join(map(key_text, key[1]))
     if tag == "model":
         return ",".join(map(key_text, key[2].values()))
-    shown = BY_TAG[tag].show(BY_TAG[tag].decode(key[1])) if tag else key
-    return json.dumps(shown) if isinstance(shown, bool) else str(shown)
+    shown = key
+    if tag:
+        scalar = BY_TAG[tag]
+        shown = scalar.show(scalar.decode(key[1]))
+    if isinstance(shown, bool):
+        return json.dumps(shown)
+    return str(shown)
 
 
 def entries(value: Value) -> Iterable[tuple[Segment, Value]]:
-    """What a container holds, each with its path segment. Nothing for a scalar or a child entity."""
+    """Return the items of an encoded container, each with its path segment. A scalar or a node has no entries."""
     tag = tag_of(value)
     if tag in COLLECTIONS:
         return enumerate(value[1])
     if tag == "dict":
         return zip(map(key_text, value[1]), value[2], strict=True)
-    return fields_of(value).items() if tag == "model" else ()
+    if tag == "model":
+        return fields_of(value).items()
+    return ()
 
 
 def entry(value: Value, segment: Segment) -> Value:
-    """What a container or entity holds at one segment, or `ABSENT`."""
+    """Return the item at one path segment of an encoded container or a node, or `ABSENT` if there is no such item."""
     if isinstance(value, Node):
         value = value.data
     if tag_of(value) in COLLECTIONS:
         index = as_index(segment)
-        return value[1][index] if index is not None and index < len(value[1]) else ABSENT
-    return next((item for name, item in entries(value) if name == str(segment)), ABSENT)
+        if index is None or index >= len(value[1]):
+            return ABSENT
+        return value[1][index]
+    wanted = str(segment)
+    for name, item in entries(value):
+        if name == wanted:
+            return item
+    return ABSENT
 
 
 def slots(value: Value, path: Path = ()) -> Iterator[tuple[Path, Node]]:
-    """The child entities in a value, each with its path."""
+    """Yield the outermost nodes inside an encoded container, each with the path that leads to it."""
     for segment, item in entries(value):
         if type(item) is Node:
             yield (*path, segment), item

@@ -1,6 +1,7 @@
-"""The immutable form of an entity, which diff, merge, blame and the cache all work on.
+"""`Node`, the immutable form of an entity, which diff, merge, blame and the cache all work on.
 
-An encoded value is a scalar (see `scalars`), a `Node` for a child entity, or one of:
+The fields of a node are *encoded values*. An encoded value is a scalar (see `scalars.py`), a `Node` for a child entity,
+or a list that starts with a *tag*:
 
     ["list" | "tuple" | "set" | "frozenset", items]     the members of a set are sorted
     ["dict", keys, values]
@@ -18,8 +19,11 @@ from operator import countOf, is_, is_not, length_hint
 from typing import Any, Final, NamedTuple
 
 Value = Any
+"""An encoded value."""
 Fields = dict[str, Value]
+"""The encoded fields of one entity or model, by name."""
 ABSENT: Final = type("Absent", (), {"__repr__": lambda _: "ABSENT"})()
+"""The marker for a value that does not exist, as opposed to a value of None."""
 SEQUENCES: Final = frozenset({"list", "tuple"})
 SETS: Final = frozenset({"set", "frozenset"})
 COLLECTIONS: Final = SEQUENCES | SETS
@@ -27,58 +31,63 @@ CONTAINERS: Final = COLLECTIONS | {"dict", "model"}
 
 
 class Children(list[Any]):
-    """The items of a container, known to be child entities alone. It only saves `only_nodes` from looking."""
+    """A list of encoded items that are all child entities. The class lets `only_nodes` answer without a scan."""
 
 
 class Packed(NamedTuple):
-    """The data of a version as it is stored."""
+    """A version's fields as stored bytes. The fields of a large version are split into chunks."""
 
     data: bytes
     depth: int
+    """The number of levels of chunks below `data`, which is 0 if the version has no chunks."""
     chunks: Mapping[bytes, str]
-    """Every chunk that it needs, as ids by content."""
+    """The id of every chunk that the version needs, keyed by the chunk's bytes."""
     size: int
 
 
 @dataclass(frozen=True, slots=True)
 class Stamp:
-    """What a node gains by being stored."""
+    """The facts that only a stored version has, such as its commit, its branch and the version before it."""
 
     previous_ecs_id: str | None
     root_id: str
     branch_id: str
     commit_id: str
     marks: Any
-    """Who set each value: see `marks`."""
+    """The blame marks, which say which commit set each value. See `merge/blame.py`."""
     size: int
-    """Stored bytes of the whole subtree."""
+    """The number of stored bytes of this version and all the versions below it."""
     packed: Packed | None = None
-    """For a version that is stored in chunks and was not upgraded, what the next version can use again."""
+    """The chunks that the next version can reuse. None if this version has no chunks, or was upgraded on read."""
 
 
 @dataclass(slots=True, eq=False, repr=False, weakref_slot=True)
 class Node:
-    """One entity with all that it holds: a stored version if it has a stamp, and a draft otherwise.
+    """The immutable form of one entity, including its child entities.
 
-    Nodes compare by lineage alone, so `a.data == b.data` asks whether two have the same own values and the same
-    children in the same places, whatever happened inside those children.
+    A node with a stamp is a stored version. A node without a stamp is *unstored*: a new entity or an edited version.
+
+    Nodes compare by lineage alone. So `a.data == b.data` asks whether two nodes have equal values of their own and the
+    same children in the same positions, whatever has changed inside those children.
     """
 
     type: str
+    """The stored name of the entity's class."""
     lineage_id: str
     data: Fields
     children: tuple["Node", ...] = ()
+    """The nodes that stand directly in `data`, in order."""
     ecs_id: str = ""
-    """For a draft, the id that its first version is to have, or empty."""
+    """The version's id. An unstored node has the id that its lineage's first version will get, or an empty string."""
     stamp: Stamp | None = None
     fresh: bool = False
-    """No other object or version has this lineage."""
+    """Whether the lineage is known to be new, so that no other object or version has it."""
     source: "Node | None" = None
-    """What a draft was cloned from."""
+    """For an unstored clone, the node that it was cloned from."""
     base: "Node | None" = None
-    """The stored version that a draft was edited from."""
+    """For an unstored edit, the stored version that it was edited from."""
     problem: str | None = None
-    """Why this stored version, or one inside it, does not fit today's classes."""
+    """The reason why this version, or a version below it, does not fit today's classes. None if all of them fit."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Node) and self.lineage_id == other.lineage_id
@@ -91,25 +100,27 @@ class Node:
 
     @property
     def origin(self) -> "Node | None":
-        """The stored version that this is, or was edited from."""
+        """This node if it is stored, or else the stored version that it was edited from. None for a new entity."""
         return self if self.stamp else self.base
 
     def is_version(self, other: "Node | None") -> bool:
-        """Whether the two are known to be the same all the way down, without looking."""
+        """Return whether two nodes are the same stored version or the same object. No data is compared."""
         if other is None or self.stamp is None or other.stamp is None:
             return self is other
         return self.ecs_id == other.ecs_id
 
     def holds(self, data: Fields, children: Sequence["Node"]) -> bool:
-        """Whether this node has just these values and these very children."""
+        """Return whether this node has exactly these fields, and the same versions of these children."""
         if self.data != data:
             return False
-        others = mismatches(children, self.children) if children else ()
-        return all(self.children[at].is_version(children[at]) for at in others)
+        if not children:
+            return True
+        return all(self.children[at].is_version(children[at]) for at in mismatches(children, self.children))
 
     def edited(self, data: Fields, children: tuple["Node", ...] | None = None) -> "Node":
-        """This node if the data is its own, and otherwise a draft of its lineage."""
-        children = children_of(data) if children is None else children
+        """Return an unstored node of the same lineage with these fields, or this node itself if nothing differs."""
+        if children is None:
+            children = children_of(data)
         if self.holds(data, children):
             return self
         if self.stamp is None:
@@ -117,42 +128,55 @@ class Node:
         return Node(self.type, self.lineage_id, data, children, base=self, problem=self.problem)
 
     def mapped(self, change: Callable[["Node"], "Node"]) -> "Node":
-        """This node with each child put through a function."""
-        return self.edited(map_children(self.data, change)) if self.children else self
+        """Return this node with each direct child replaced by `change(child)`."""
+        if self.children:
+            return self.edited(map_children(self.data, change))
+        return self
 
     def walk(self) -> Iterator["Node"]:
-        """This node, then all below it."""
+        """Yield this node and every node below it, parents before their children."""
         yield self
         for child in self.children:
-            yield from child.walk() if child.children else (child,)
+            if child.children:
+                yield from child.walk()
+            else:  # Most nodes are leaves, and a generator for each would be slow.
+                yield child
 
 
 Forest = Mapping[str, Node]
-"""Roots by lineage."""
+"""Root nodes, keyed by lineage id."""
 
 
 def tag_of(value: Value) -> str | None:
-    """The tag of an encoded value. A node's own fields count as a model."""
+    """Return the tag of an encoded value, such as "list" or "date". A node's dict of fields counts as a "model".
+
+    Nodes, strings, small integers and None have no tag.
+    """
     kind = type(value)
-    return value[0] if kind is list else "model" if kind is dict else None
+    if kind is list:
+        tag: str = value[0]
+        return tag
+    return "model" if kind is dict else None
 
 
 def fields_of(value: Value) -> Fields:
-    """The fields of an encoded model, or a node's own fields as they are."""
+    """Return the dict of fields in an encoded model. A node's dict of fields is returned as it is."""
     fields: Fields = value if type(value) is dict else value[2]
     return fields
 
 
 def mismatches(ours: Sequence[Any], theirs: Iterable[Any]) -> Iterator[int]:
-    """The positions at which two sequences, of which the second is no shorter, do not hold the very same object."""
+    """Yield each position at which two sequences hold different objects. `theirs` must not be the shorter."""
     rest = iter(ours)
     differences = map(is_not, rest, theirs)
-    while any(differences):  # Several times faster than counting along.
+    # `any` runs in C up to the next difference, and the number of items left gives its position. That is several times
+    # faster than `enumerate`.
+    while any(differences):
         yield len(ours) - length_hint(rest) - 1
 
 
 def gaps(items: Sequence[Any]) -> Iterator[int]:
-    """The positions that hold None."""
+    """Yield each position of a sequence that holds None, scanning in C as `mismatches` does."""
     rest = iter(items)
     found = map(is_, rest, repeat(None))
     while any(found):
@@ -160,14 +184,14 @@ def gaps(items: Sequence[Any]) -> Iterator[int]:
 
 
 def only_nodes(items: Sequence[Value]) -> bool:
-    """Whether there are items and all are child entities, which lets a long list be handled whole."""
+    """Return whether a list is not empty and has only child entities, so that a caller can handle it in bulk."""
     if type(items) is Children:
         return True
     return bool(items) and type(items[0]) is Node and countOf(map(type, items), Node) == len(items)
 
 
 def children_of(value: Value) -> tuple[Node, ...]:
-    """The child entities in a value, or the value itself if it is one."""
+    """Return the outermost nodes in an encoded value, in order. If the value is a node, return just that node."""
     if type(value) is Node:
         return (value,)
     tag = tag_of(value)
@@ -176,7 +200,8 @@ def children_of(value: Value) -> tuple[Node, ...]:
     if tag != "model" and only_nodes(value[-1]):
         return tuple(value[-1])
     found: list[Node] = []
-    for item in fields_of(value).values() if tag == "model" else value[-1]:
+    items = fields_of(value).values() if tag == "model" else value[-1]
+    for item in items:
         if type(item) is Node:
             found.append(item)
         elif type(item) is list:
@@ -185,7 +210,10 @@ def children_of(value: Value) -> tuple[Node, ...]:
 
 
 def map_children(value: Value, change: Callable[[Node], Value]) -> Value:
-    """A value with each child entity put through a function. `ABSENT` drops a child, and leaves `None` in a field."""
+    """Return an encoded value with each of its outermost nodes replaced by `change(node)`.
+
+    If `change` returns `ABSENT`, the node is dropped from its collection or dict, or becomes None in a model's field.
+    """
     if type(value) is Node:
         return change(value)
     tag = tag_of(value)
@@ -198,12 +226,15 @@ def map_children(value: Value, change: Callable[[Node], Value]) -> Value:
     items = [map_children(item, change) for item in value[-1]]
     kept = [item for item in items if item is not ABSENT]
     if tag == "dict":
-        return [tag, [key for key, item in zip(value[1], items, strict=True) if item is not ABSENT], kept]
-    return [tag, sorted(kept, key=canonical) if tag in SETS else kept]
+        kept_keys = [key for key, item in zip(value[1], items, strict=True) if item is not ABSENT]
+        return [tag, kept_keys, kept]
+    if tag in SETS:
+        kept.sort(key=canonical)
+    return [tag, kept]
 
 
 def with_children(value: Value, children: Iterator[Node]) -> Value:
-    """A value with other versions of the same children, which are given in order."""
+    """Return an encoded value with its nodes replaced, in order, by other versions of the same entities."""
     if type(value) is Node:
         return next(children)
     tag = tag_of(value)
@@ -218,10 +249,10 @@ def with_children(value: Value, children: Iterator[Node]) -> Value:
 
 
 def canonical(value: Value) -> str:
-    """A text that is equal for equal values, with child entities standing for their lineage."""
+    """Return a text that is the same for equal encoded values. A child entity counts only by its lineage."""
     return json.dumps(value, sort_keys=True, default=lambda node: [True, node.lineage_id])
 
 
 def fingerprint(value: Value) -> Hashable:
-    """A hashable stand-in that is equal for equal values."""
+    """Return a dict key for an encoded value. Equal values get equal keys."""
     return (canonical(value),) if type(value) is list else value

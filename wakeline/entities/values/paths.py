@@ -4,33 +4,43 @@ import json
 import re
 from collections.abc import Iterable
 
+from jsonpointer import JsonPointer, JsonPointerException
+
 from wakeline.errors import Invalid
 
 Segment = str | int
 Path = tuple[Segment, ...]
 
-_POINTER = re.compile(r"(?:/(?:[^~]++|~[01])*+)?")  # Possessive, or matching takes memory for each character.
 _INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
 def pointer(path: Iterable[Segment]) -> str:
-    """`("stops", 2)` as `/stops/2`."""
+    """Write a path as a JSON Pointer: `("stops", 2)` becomes `/stops/2`."""
+    # `JsonPointer.from_parts` takes four times as long.
     return "".join("/" + str(segment).replace("~", "~0").replace("/", "~1") for segment in path)
 
 
 def parse_pointer(text: str) -> tuple[str, ...]:
-    """The segments of a JSON Pointer."""
-    if not _POINTER.fullmatch(text):
-        raise Invalid(f"{text[:100]!r} is not a JSON Pointer: write it like /stops/0/city, with ~0 for ~ and ~1 for /")
-    return tuple(part.replace("~1", "/").replace("~0", "~") for part in text.split("/")[1:])
+    """Split a JSON Pointer into its unescaped segments. Raise `Invalid` if the text is not a pointer."""
+    try:
+        return tuple(JsonPointer(text).parts)
+    except JsonPointerException:
+        raise Invalid(
+            f"{text[:100]!r} is not a JSON Pointer: write it like /stops/0/city, with ~0 for ~ and ~1 for /"
+        ) from None
 
 
 def as_index(segment: Segment) -> int | None:
-    """The position that a segment names, if it can name one."""
+    """Return a path segment as a list index, or None unless it is up to 18 digits with no leading zero."""
     return int(segment) if _INDEX.fullmatch(str(segment)) else None
 
 
 def spelled(start: str, path: Iterable[Segment]) -> str:
-    """`("stops", 2, "nights")` after `Trip` as `Trip.stops[2].nights`."""
-    steps = (f".{s}" if isinstance(s, str) and s.isidentifier() else f"[{json.dumps(s)}]" for s in path)
-    return start + "".join(steps)
+    """Write a path as Python for a message: `"Trip"` and `("stops", 2, "nights")` become `Trip.stops[2].nights`."""
+    text = start
+    for segment in path:
+        if isinstance(segment, str) and segment.isidentifier():
+            text += f".{segment}"
+        else:
+            text += f"[{json.dumps(segment)}]"
+    return text

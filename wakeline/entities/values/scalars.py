@@ -1,7 +1,7 @@
-"""The exact encoding of values that hold no others.
+"""The lossless encoding of scalars, which are values that contain no other values.
 
-`None`, strings and 64-bit integers stand for themselves. Any other is a list that starts with its tag, so `==` on
-encoded values tells 1, 1.0 and True apart, and holds NaN equal to itself. Tags are part of the stored format.
+`None`, strings and 64-bit integers are encoded as themselves. Any other scalar becomes `[tag, payload]`, so `==` on
+encoded values tells 1, 1.0 and True apart, and finds NaN equal to itself. The tags are part of the stored format.
 """
 
 import base64
@@ -25,7 +25,7 @@ SECRETS = frozenset({"secret", "secret_bytes"})
 
 @dataclass(frozen=True, slots=True)
 class Scalar:
-    """How one class is encoded, decoded and shown as JSON."""
+    """The functions that encode the values of one scalar class, decode them, and show them as JSON."""
 
     tag: str
     cls: type
@@ -39,28 +39,40 @@ def _base64(value: bytes) -> str:
 
 
 def _show_float(value: float) -> float | str:
+    """Return a float for JSON, which has no numbers for NaN and the infinities, so those become strings."""
     if math.isfinite(value):
         return value
-    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if math.isnan(value):
+        return "NaN"
+    return "Infinity" if value > 0 else "-Infinity"
 
 
 def _show_int(value: int) -> int | str:
     # Python refuses to print more than 4,300 digits, and so do the JSON libraries.
-    return value if value.bit_length() < 14_000 else format(Decimal(value), "f")
+    if value.bit_length() < 14_000:
+        return value
+    return format(Decimal(value), "f")
 
 
 def _encode_clock(value: datetime | time) -> str | list[Any]:
+    """Encode a datetime or time as ISO text, adding the zone's name and the fold where ISO text would lose them."""
     zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
-    return [value.isoformat(), zone, value.fold] if zone or value.fold else value.isoformat()
+    if zone or value.fold:
+        return [value.isoformat(), zone, value.fold]
+    return value.isoformat()
 
 
 def _clock_decoder(cls: type[datetime] | type[time]) -> Callable[[Any], Any]:
+    """Return the function that reverses `_encode_clock` for `datetime` or for `time`."""
+
     def decode(encoded: Any) -> Any:
         if isinstance(encoded, str):
             return cls.fromisoformat(encoded)
         text, zone, fold = encoded
         value = cls.fromisoformat(text)
-        return value.replace(tzinfo=ZoneInfo(zone) if zone else value.tzinfo, fold=fold)
+        if zone:
+            value = value.replace(tzinfo=ZoneInfo(zone))
+        return value.replace(fold=fold)
 
     return decode
 
@@ -91,5 +103,8 @@ BY_TAG = {scalar.tag: scalar for scalar in _SCALARS}
 
 
 def scalar_of(cls: type) -> Scalar | None:
-    """The encoding of a class, or of the nearest base class that has one."""
-    return next((BY_CLASS[base] for base in cls.__mro__ if base in BY_CLASS), None)
+    """Return the scalar encoding of a class or of its nearest base class. Return None if neither has an encoding."""
+    for base in cls.__mro__:
+        if base in BY_CLASS:
+            return BY_CLASS[base]
+    return None

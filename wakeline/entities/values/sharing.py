@@ -1,6 +1,6 @@
-"""What two versions of a tree do not share, found without looking into what they do.
+"""Finding the nodes in which two versions of a tree differ, without visiting the subtrees that they share.
 
-A node can have 100,000 children, so they are only ever gone through by iterators that run in C.
+A node can have 100,000 children, so this module goes through children only with iterators that run in C.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,6 +17,7 @@ _children_of = attrgetter("children")
 
 
 def _levels(roots: Iterable[Node]) -> Iterator[list[Node]]:
+    """Yield the roots as one list, then all their children, then all their grandchildren, and so on."""
     level = list(roots)
     while level:
         yield level
@@ -24,18 +25,18 @@ def _levels(roots: Iterable[Node]) -> Iterator[list[Node]]:
 
 
 def nodes_of(roots: Iterable[Node]) -> list[Node]:
-    """Every node of some trees, a level at a time."""
+    """Return every node of these trees, level by level from the roots down."""
     return list(chain.from_iterable(_levels(roots)))
 
 
 def by_lineage(forest: Forest) -> dict[str, Node]:
-    """Every node of some trees."""
+    """Return every node of these trees, keyed by lineage id."""
     nodes = nodes_of(forest.values())
     return dict(zip(map(lineage_of, nodes), nodes, strict=True))
 
 
 def node_in(root: Node, lineage_id: str) -> Node | None:
-    """The node of one entity in a tree."""
+    """Return the node with this lineage in the tree of `root`, or None if the tree has no such node."""
     for level in _levels([root]):
         with suppress(ValueError):
             return level[indexOf(map(lineage_of, level), lineage_id)]
@@ -43,58 +44,75 @@ def node_in(root: Node, lineage_id: str) -> Node | None:
 
 
 def unmatched(old: Sequence[Node], new: Sequence[Node]) -> tuple[list[int], list[int]]:
-    """The positions on each side at which the other, lined up by its start or its end, has another node."""
-    shorter, end = min(len(old), len(new)), 0
+    """Compare two lists of nodes by identity, and return the positions that differ in the old list and in the new.
+
+    Lists of different lengths are also lined up from their ends, so that an insertion leaves the later nodes matched.
+    """
+    shorter = min(len(old), len(new))
+    common_tail = 0
     if len(old) != len(new):
-        end = next(mismatches(old[::-1][:shorter], reversed(new)), shorter)
-    lined_up = list(mismatches(old[: shorter - end], new))
-    return [*lined_up, *range(shorter - end, len(old) - end)], [*lined_up, *range(shorter - end, len(new) - end)]
+        common_tail = next(mismatches(old[::-1][:shorter], reversed(new)), shorter)
+    head = shorter - common_tail
+    replaced = list(mismatches(old[:head], new))
+    removed = range(head, len(old) - common_tail)
+    added = range(head, len(new) - common_tail)
+    return [*replaced, *removed], [*replaced, *added]
 
 
 class Unshared(NamedTuple):
-    """The nodes of each side, but for stored subtrees that both have under the same parent."""
+    """The nodes of an old and a new set of trees, by lineage id, that a commit has to look at.
+
+    Stored subtrees that both sides have under the same parent are left out.
+    """
 
     old: dict[str, Node]
     new: dict[str, Node]
     repeats: bool
-    """Some lineage stands twice among the new ones."""
+    """Whether some lineage occurs more than once among the new nodes."""
     positions: dict[str, list[int]]
-    """For a new node that shares children with its old one, the positions of its other children."""
+    """For each new node that was compared with its old version, the positions of the children that differ."""
     depth: int
-    """How deep the deepest node that was added or moved stands, with roots at 1."""
+    """The depth of the deepest node that was added or moved. A root has depth 1."""
 
     @property
     def arrivals(self) -> list[Node]:
-        """The new nodes whose lineages are not among the old ones."""
-        return [node for id, node in self.new.items() if id not in self.old]
+        """The new nodes whose lineages do not occur among the old nodes."""
+        return [node for lineage_id, node in self.new.items() if lineage_id not in self.old]
 
 
 def unshared(before: Iterable[Node], after: Iterable[Node]) -> Unshared:
-    """What differs between some stored roots and others."""
+    """Compare stored roots with the roots that replace them, and return the nodes that the two do not share."""
     old: list[Node] = []
     new: list[Node] = []
     positions: dict[str, list[int]] = {}
-    pending, deepest = [(1, list(before), list(after))], 0
-    for depth, olds, news in pending:
-        earlier = {node.lineage_id: node for node in olds}
-        for node in news:
-            was = earlier.get(node.lineage_id)
-            if was is None or was.stamp is None:
+    deepest = 0
+    pending = [(1, list(before), list(after))]
+    for depth, old_siblings, new_siblings in pending:  # The loop appends to `pending`.
+        unpaired = {node.lineage_id: node for node in old_siblings}
+        for node in new_siblings:
+            previous = unpaired.get(node.lineage_id)
+            if previous is None or previous.stamp is None:
                 levels = list(_levels([node])) if node.children else [[node]]
                 new += chain.from_iterable(levels)
                 deepest = max(deepest, depth + len(levels) - 1)
                 continue
-            old.append(earlier.pop(node.lineage_id))
+            old.append(unpaired.pop(node.lineage_id))
             new.append(node)
-            if node.is_version(was) or not (was.children or node.children):
+            if node.is_version(previous) or not (previous.children or node.children):
                 continue
-            # A child that an upgrade made up is not stored until its parent is stored again.
-            if was.stamp.packed or all(map(_stamp_of, was.children)):
-                left, right = unmatched(was.children, node.children)
-                positions[node.lineage_id] = right
-                pending.append((depth + 1, [was.children[at] for at in left], [node.children[at] for at in right]))
+            # Only stored children may be skipped. A child that an upgrade created is first stored with its parent's
+            # next version.
+            if previous.stamp.packed or all(map(_stamp_of, previous.children)):
+                old_positions, new_positions = unmatched(previous.children, node.children)
+                positions[node.lineage_id] = new_positions
+                old_children = [previous.children[at] for at in old_positions]
+                new_children = [node.children[at] for at in new_positions]
+                pending.append((depth + 1, old_children, new_children))
             else:
-                pending.append((depth + 1, list(was.children), list(node.children)))
-        old += nodes_of(earlier.values()) if earlier else ()
-    later = {node.lineage_id: node for node in new}
-    return Unshared({node.lineage_id: node for node in old}, later, len(later) < len(new), positions, deepest)
+                pending.append((depth + 1, list(previous.children), list(node.children)))
+        if unpaired:
+            old += nodes_of(unpaired.values())
+    old_by_lineage = {node.lineage_id: node for node in old}
+    new_by_lineage = {node.lineage_id: node for node in new}
+    repeats = len(new_by_lineage) < len(new)
+    return Unshared(old_by_lineage, new_by_lineage, repeats, positions, deepest)

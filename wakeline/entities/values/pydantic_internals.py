@@ -1,0 +1,112 @@
+"""Every use of Pydantic's private attributes and arguments, so that a new release can break only this file."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+from pydantic_core import CoreSchema, SchemaValidator
+
+# Calling the slots' setters directly is faster than `object.__setattr__`, and also works on a frozen model.
+_set_dict = vars(BaseModel)["__dict__"].__set__
+_set_fields_set = vars(BaseModel)["__pydantic_fields_set__"].__set__
+_set_extra = vars(BaseModel)["__pydantic_extra__"].__set__
+_set_private = vars(BaseModel)["__pydantic_private__"].__set__
+
+
+def model_values(model: BaseModel) -> dict[str, Any]:
+    """Return a model's fields and extras by name, leaving out the results that a `cached_property` has saved.
+
+    The result may be the model's own `__dict__`, so do not change it.
+    """
+    values = model.__dict__
+    fields = type(model).__pydantic_fields__
+    if len(values) != len(fields) or values.keys() != fields.keys():
+        values = {name: values[name] for name in fields if name in values}
+    if model.__pydantic_extra__:
+        return {**values, **model.__pydantic_extra__}
+    return values
+
+
+def fill_model(model: BaseModel, fields: dict[str, Any], extra: dict[str, Any] | None = None) -> None:
+    """Give a model that was made with `__new__` all its values, without validating them.
+
+    This is much faster than `model_construct`, because it looks for no defaults and calls no `model_post_init`.
+    """
+    _set_dict(model, fields)
+    _set_fields_set(model, set(fields))
+    _set_extra(model, extra)
+    _set_private(model, None)
+
+
+def has_post_init(cls: type[BaseModel]) -> bool:
+    """Return whether new instances need a call of `model_post_init`, which also sets up private attributes."""
+    return bool(cls.__pydantic_post_init__)
+
+
+def is_fully_defined(cls: type[BaseModel]) -> bool:
+    """Return whether Pydantic has resolved all of a model's annotations and built its validator."""
+    return cls.__pydantic_complete__
+
+
+def generic_origin(cls: type) -> type | None:
+    """Return `Page` for a generic model with arguments, such as `Page[Order]`, and None for any other class."""
+    origin: type | None = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin")
+    return origin
+
+
+def field_infos(cls: type) -> dict[str, FieldInfo]:
+    """Return the `FieldInfo` of each field of a Pydantic model or Pydantic dataclass. Other classes have none."""
+    return getattr(cls, "__pydantic_fields__", {})
+
+
+def config_of(cls: type) -> Mapping[str, Any]:
+    """Return the Pydantic config of a model or dataclass, which is empty if the class sets none."""
+    if issubclass(cls, BaseModel):
+        return cls.model_config
+    return getattr(cls, "__pydantic_config__", {})
+
+
+class FieldSerialiser(NamedTuple):
+    """A method that is decorated with `@field_serializer`."""
+
+    fields: tuple[str, ...]
+    """The names of the fields that the method serialises, where `"*"` means every field."""
+    function: Callable[..., Any]
+    return_type: Any
+
+
+def field_serialisers(cls: type[BaseModel]) -> list[FieldSerialiser]:
+    """Return a model's `@field_serializer` methods, including the inherited ones."""
+    methods = cls.__pydantic_decorators__.field_serializers.values()
+    return [FieldSerialiser(method.info.fields, method.func, method.info.return_type) for method in methods]
+
+
+def has_model_serialiser(cls: type[BaseModel]) -> bool:
+    """Return whether a model has a `@model_serializer`, which can change or hide any of its fields in JSON."""
+    return bool(cls.__pydantic_decorators__.model_serializers)
+
+
+def serialiser_names(cls: type) -> list[str]:
+    """Return the names of the `@field_serializer` and `@model_serializer` methods that Pydantic found in a class."""
+    decorators = getattr(cls, "__pydantic_decorators__", None)
+    if decorators is None:
+        return []
+    return [*decorators.field_serializers, *decorators.model_serializers]
+
+
+def field_validators(cls: type[BaseModel]) -> dict[str, tuple[str, ...]]:
+    """Return the names of the fields that each `@field_validator` of a model checks, by the method's name."""
+    return {name: method.info.fields for name, method in cls.__pydantic_decorators__.field_validators.items()}
+
+
+def model_validators(cls: type[BaseModel]) -> dict[str, str]:
+    """Return the mode ("before", "after" or "wrap") of each `@model_validator` of a model, by the method's name."""
+    return {name: method.info.mode for name, method in cls.__pydantic_decorators__.model_validators.items()}
+
+
+def validator_from_schema(schema: CoreSchema) -> SchemaValidator:
+    """Build a validator that obeys an edited core schema, also inside the models that the schema mentions."""
+    # By default pydantic-core ignores the schema of a model and reuses the validator that the model's class has.
+    # No public option turns that off.
+    return SchemaValidator(schema, _use_prebuilt=False)
