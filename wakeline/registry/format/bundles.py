@@ -1,7 +1,8 @@
-"""Copies of the many versions that one commit wrote, in few documents, so that a large tree loads in few reads.
+"""Bundles copy the many versions of one commit into a few documents, so that a large tree loads in few reads.
 
-A bundle's data is a JSON list of rows: id, lineage id, previous id, marks, depth, the length of the data, and the data.
-The data is the fields themselves for a version without children, and otherwise its text.
+A bundle's data is a JSON list with a row per version: id, lineage id, previous id, blame marks, chunk depth, the length
+of the data, and the data. For a version without children, the data is its fields as JSON. For any other version, it is
+the stored text as a JSON string.
 """
 
 import secrets
@@ -16,14 +17,20 @@ from wakeline.registry.format.chunks import child_ids, from_bytes, to_bytes
 from wakeline.storage.store import AnyOf, Query, Store, Where
 
 FEWEST = 64
-"""Fewer versions than this are read one by one just as fast."""
+"""The fewest versions that are worth bundling. A smaller number is read just as fast without a bundle."""
 _LONGEST_ROW = 16 * 2**10
 _LONGEST_BUNDLE = 2**20
+_SHARED_FIELDS = ("tenant", "root_id", "branch_id", "commit_id", "type", "type_version", "shape")
+"""The fields that are equal for all versions in a bundle, and so are stored once."""
 Row = list[Any]
 
 
 def with_bundles(records: list[Record]) -> list[Record]:
-    """The records of a commit, then bundles of its versions by root and type. No bundle is ever ahead of a version."""
+    """Return a commit's records, followed by bundles that copy its versions, grouped by root and type.
+
+    Each bundled version is given the name of its bundles. The bundles come last, so that a commit which is written in
+    parts never stores a bundle before the versions in it.
+    """
     if len(records) < FEWEST:
         return records
     groups: dict[tuple[str, str], list[Version]] = defaultdict(list)
@@ -32,18 +39,19 @@ def with_bundles(records: list[Record]) -> list[Record]:
             groups[record.root_id, record.type].append(record)
     named: dict[str, Record] = {}
     bundles: list[Record] = []
-    for versions in (group for group in groups.values() if len(group) >= FEWEST):
+    for versions in groups.values():
+        if len(versions) < FEWEST:
+            continue
         name = secrets.token_hex(12)
         named |= {version.id: replace(version, bundle=name, bundled=len(versions)) for version in versions}
-        shared = {field: getattr(versions[0], field) for field in _SHARED}
-        bundles += [Bundle(id=f"{name}/{at}", data=data, **shared) for at, data in enumerate(_joined(versions))]
+        shared = {field: getattr(versions[0], field) for field in _SHARED_FIELDS}
+        for number, data in enumerate(_bundle_data(versions)):
+            bundles.append(Bundle(id=f"{name}/{number}", data=data, **shared))
     return [named.get(record.id, record) for record in records] + bundles
 
 
-_SHARED = ("tenant", "root_id", "branch_id", "commit_id", "type", "type_version", "shape")
-
-
-def _joined(versions: list[Version]) -> Iterator[bytes]:
+def _bundle_data(versions: list[Version]) -> Iterator[bytes]:
+    """Yield the data of each bundle that these versions fill, starting a new bundle when one grows too long."""
     rows: list[bytes] = []
     size = 0
     for version in versions:
@@ -55,25 +63,29 @@ def _joined(versions: list[Version]) -> Iterator[bytes]:
 
 
 def _row(version: Version) -> bytes:
+    """Return the JSON row that stands for a version in a bundle."""
     data = version.data
     if version.depth or child_ids(data):
         data = to_bytes(data.decode(errors="surrogatepass"))
-    ids = to_bytes([version.id, version.lineage_id, version.previous_id])[:-1]
+    ids = to_bytes([version.id, version.lineage_id, version.previous_id])[:-1]  # Leaves the list open.
     return b"%b,%b,%d,%d,%b]" % (ids, version.marks or b"null", version.depth, len(version.data), data)
 
 
 def rows_of(bundle: Bundle) -> list[Row]:
-    """The rows of a bundle."""
+    """Parse a bundle's data into rows, one for each version."""
     rows: list[Row] = from_bytes(bundle.data)
     return rows
 
 
 def is_copy(row: Row, bundle: Bundle, version: Version) -> bool:
-    """Whether a row of a bundle says all that a version says."""
-    return row == from_bytes(_row(version)) and all(getattr(bundle, f) == getattr(version, f) for f in _SHARED)
+    """Return whether a bundle's row, together with the bundle's shared fields, is an exact copy of `version`."""
+    if row != from_bytes(_row(version)):
+        return False
+    return all(getattr(bundle, field) == getattr(version, field) for field in _SHARED_FIELDS)
 
 
 async def read_bundles(store: Store, tenant: str, names: Iterable[str]) -> list[Bundle]:
-    """The bundles that versions name."""
+    """Read all the bundles that have one of these names, as found in `Version.bundle`."""
+    # A bundle's id is "<name>/<number>", and "0" is the character that follows "/".
     ranges = [[Where("id", "gt", name), Where("id", "lt", f"{name}0")] for name in names]
     return await store.find(Bundle, Query(tenant, [AnyOf(ranges)]))

@@ -1,4 +1,4 @@
-"""Versions in memory. They never change, so they are never out of date."""
+"""The cache keeps loaded versions in memory. A version never changes, so it is never out of date."""
 
 from collections import OrderedDict
 from collections.abc import Collection, Iterable
@@ -14,11 +14,15 @@ _FEWEST_SWEPT = 1024
 
 
 class VersionCache:
-    """Keeps the trees last used, up to a total of stored bytes, and finds any node that is still in use."""
+    """A cache that holds the most recently used trees, up to a total of stored bytes.
+
+    It also has a weak reference to every node that was added, so it finds any node that is still in memory.
+    """
 
     def __init__(self, most_bytes: int = DEFAULT_BYTES) -> None:
         self._most_bytes = most_bytes
         self._bytes = 0
+        # Not a `cachetools.LRUCache`, which is slower and refuses a tree that is larger than the limit.
         self._kept: OrderedDict[tuple[str, str], Node] = OrderedDict()
         self._heads: dict[tuple[str, str], Head] = {}
         # Not a WeakValueDictionary, which takes longer to add a node than the node takes to build.
@@ -26,12 +30,12 @@ class VersionCache:
         self._sweep_at = _FEWEST_SWEPT
 
     def find(self, tenant: str, ecs_ids: Iterable[str]) -> dict[str, Node]:
-        """Those of these versions that are in memory."""
+        """Return the nodes of the given versions that are in memory, by version id."""
         links = filter(None, map(self._alive.get, zip(repeat(tenant), ecs_ids)))
         return {node.ecs_id: node for link in links if (node := link())}
 
     def add(self, tenant: str, nodes: Collection[Node]) -> None:
-        """Make versions findable for as long as something holds them."""
+        """Let `find` return these nodes for as long as they stay in memory. This does not keep them alive."""
         if len(self._alive) > self._sweep_at:
             for key in [key for key, link in self._alive.items() if link() is None]:
                 del self._alive[key]
@@ -39,7 +43,10 @@ class VersionCache:
         self._alive.update(zip(zip(repeat(tenant), map(attrgetter("ecs_id"), nodes)), map(ref, nodes), strict=True))
 
     def keep(self, tenant: str, node: Node) -> None:
-        """Hold on to a tree, and let go of the least recently used ones."""
+        """Hold a tree in memory, and evict the least recently used trees while the cache is over its limit.
+
+        The newest tree always stays, however large it is.
+        """
         key = tenant, node.ecs_id
         if key not in self._kept:
             self._kept[key] = node
@@ -51,16 +58,19 @@ class VersionCache:
             self._heads.pop(key, None)
 
     def note(self, head: Head) -> None:
-        """Remember a head of the main data for as long as its tree is kept."""
+        """Remember a head for `last_head`, if the head is on the main data and the cache holds its tree."""
         if head.branch_id == MAIN and head.ecs_id and (head.tenant, head.ecs_id) in self._kept:
             self._heads[head.tenant, head.ecs_id] = head
 
     def replaced(self, tenant: str, ecs_id: str) -> None:
-        """Forget the head that named a version."""
+        """Forget the remembered head that points at this version, because the head has moved on or may have."""
         self._heads.pop((tenant, ecs_id), None)
 
     def last_head(self, tenant: str, ecs_id: str) -> Head | None:
-        """The head that named a root's version when it was last seen. Only a write can tell whether it still does."""
+        """Return the head that pointed at this root version when it was last seen, or None.
+
+        The head may have moved since, so the caller's write must check its revision.
+        """
         return self._heads.get((tenant, ecs_id))
 
 

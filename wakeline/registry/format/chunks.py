@@ -1,4 +1,4 @@
-"""A node's data as stored bytes, and back.
+"""This module converts a node's data to stored bytes and back.
 
 A child is written as `[true,"<ecs id>"]`, which no encoded value can spell. Data with many children is cut into
 chunks after each child whose id ends in 0. Ids are random, so the cuts stay where they are when a list is edited, and
@@ -16,16 +16,21 @@ from typing import Any
 from wakeline.entities.values.node import CONTAINERS, Fields, Node, Packed, Value, only_nodes, tag_of
 
 _CHILD = re.compile(rb'\[true,"([0-9a-f-]{36})"\]')
-_CHILD_CUT, _CHUNK_CUT = b'0"]', b"0,"
+_CHILD_CUT = b'0"]'
+_CHUNK_CUT = b"0,"
 _MANY = 32
+"""A node with more children than this is stored in chunks."""
 _ID_BYTES = 25
+"""The length of a chunk id with its comma."""
 _SHORT = 1024
+"""Data of up to this many bytes is not cut any further."""
 _LONGEST_CHUNK = 4 * 2**20
 CHILD_BYTES = 46
+"""The bytes that one child takes in its parent's data, with its comma."""
 
 
 def to_bytes(value: Any) -> bytes:
-    """JSON in which any string survives, and each child stands as its version's id."""
+    """Encode a value as JSON bytes, writing each child node as its version id. Lone surrogates in strings survive."""
     return _json(value).encode(errors="surrogatepass")
 
 
@@ -33,7 +38,7 @@ _json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=lamb
 
 
 def _json_of_many(value: Value) -> str:
-    """The same text as `_json`, without a call for each child in a long list."""
+    """Return the same text as `_json`, but without a Python call for each child in a long list."""
     if type(value) is dict:
         return "{" + ",".join([f"{_json(name)}:{_json_of_many(item)}" for name, item in value.items()]) + "}"
     if tag_of(value) == "model":
@@ -45,40 +50,49 @@ def _json_of_many(value: Value) -> str:
 
 
 def from_bytes(data: bytes) -> Any:
-    """The JSON in stored bytes."""
+    """Parse the JSON that `to_bytes` wrote. Child ids are not turned into nodes."""
     return json.loads(data.decode(errors="surrogatepass"))
 
 
 def pack(node: Node, stored_chunks: Mapping[bytes, str]) -> Packed:
-    """A node's data for storing, using again whichever of these chunks it can."""
+    """Encode a node's data for storing, in chunks if the node has many children.
+
+    `stored_chunks` maps the content of existing chunks to their ids. A chunk with the same content keeps that id.
+    """
     if len(node.children) <= _MANY:
         data = to_bytes(node.data)
         return Packed(data, 0, {}, len(data))
     data = _json_of_many(node.data).encode(errors="surrogatepass")
-    size, depth, chunks = len(data), 0, dict[bytes, str]()
+    size = len(data)
+    depth = 0
+    chunks: dict[bytes, str] = {}
     while len(data) > _SHORT:
         pieces = _pieces(data, _CHUNK_CUT, _ID_BYTES) if depth else _pieces(data, _CHILD_CUT, CHILD_BYTES)
         ids = [stored_chunks.get(piece) or chunks.get(piece) or secrets.token_hex(12) for piece in pieces]
         chunks.update(zip(pieces, ids, strict=True))
-        data, depth = ",".join([*ids, ""]).encode(), depth + 1
+        data = ",".join([*ids, ""]).encode()
+        depth += 1
     return Packed(data, depth, chunks, size)
 
 
 def successor(id: str, fresh: str) -> str:
-    """A fresh id that is made to end as the one that it replaces does, so that no cut moves."""
+    """Return `fresh` with the last character of the `id` that it replaces, so that no cut between chunks moves."""
     return fresh[:-1] + id[-1]
 
 
 def repack(packed: Packed, swaps: Iterable[tuple[Node, Node]]) -> Packed | None:
-    """The same data with other versions of a few children, touching only their chunks. None if it needs packing."""
-    data, chunks = packed.data, dict(packed.chunks)
+    """Return packed data with a few children swapped for other versions, rewriting only the chunks that name them.
+
+    Each swap is an old and a new node. Return None if this shortcut does not apply, and the caller must use `pack`.
+    """
+    data = packed.data
+    chunks = dict(packed.chunks)
     for before, after in swaps:
         old, new = to_bytes(before), to_bytes(after)
         if old == new:  # A chunk with the same content is not written again, so it cannot take a new id.
             return None
         for level in range(packed.depth):
-            # Above the first level, only a list of chunks can hold it, and those end in a comma.
-            piece = next((each for each in chunks if (not level or each[-1:] == b",") and old in each), None)
+            piece = _chunk_with(old, chunks, level)
             if piece is None:
                 return None
             old_id = chunks.pop(piece)
@@ -88,8 +102,20 @@ def repack(packed: Packed, swaps: Iterable[tuple[Node, Node]]) -> Packed | None:
     return Packed(data, packed.depth, chunks, packed.size)
 
 
+def _chunk_with(id_text: bytes, chunks: Iterable[bytes], level: int) -> bytes | None:
+    """Return the content of the chunk that names a child (at level 0) or another chunk (at higher levels)."""
+    for chunk in chunks:
+        # Only a list of chunk ids can name a chunk, and such a list ends in a comma.
+        if (level == 0 or chunk[-1:] == b",") and id_text in chunk:
+            return chunk
+    return None
+
+
 def _pieces(data: bytes, cut: bytes, item_bytes: int) -> list[bytes]:
-    pieces, start, usual = [], 0, _MANY * item_bytes
+    """Split data after each occurrence of `cut`. `item_bytes` is the length of one id in the data."""
+    pieces = []
+    start = 0
+    usual = _MANY * item_bytes
     while start < len(data):
         # Text that looks like a cut does no harm, as long as it cannot make the pieces as short as their ids.
         end = data.find(cut, start + 2 * item_bytes)
@@ -104,19 +130,21 @@ def _pieces(data: bytes, cut: bytes, item_bytes: int) -> list[bytes]:
 
 
 def chunk_ids(data: bytes) -> list[str]:
-    """The ids in a list of chunks."""
+    """Split a stored list of chunk ids into those ids."""
     return data.decode().split(",")[:-1]
 
 
 def child_ids(data: bytes) -> list[str]:
-    """The versions of the children in whole data, in order."""
-    return [*map(bytes.decode, _CHILD.findall(data))]
+    """Return the version ids of the children that a node's data names, in order. Join any chunks first."""
+    return list(map(bytes.decode, _CHILD.findall(data)))
 
 
 def unpack(data: bytes, children: tuple[Node, ...]) -> Fields:
-    """The fields in whole data, given the nodes for its `child_ids`."""
-    # The parser asks for each constant as it comes, which puts the children in place without a second walk.
-    following = iter(children)
-    text = (_CHILD.sub(b"NaN", data) if children else data).decode(errors="surrogatepass")
-    fields: Fields = json.loads(text, parse_constant=partial(next, following) if children else None)
+    """Parse a node's joined data into fields. `children` are the nodes for `child_ids(data)`, in that order."""
+    next_child = None
+    if children:
+        # The parser calls back for each NaN as it comes, which puts the children in place without a second walk.
+        data = _CHILD.sub(b"NaN", data)
+        next_child = partial(next, iter(children))
+    fields: Fields = json.loads(data.decode(errors="surrogatepass"), parse_constant=next_child)
     return fields

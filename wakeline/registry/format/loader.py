@@ -1,5 +1,6 @@
-"""Stored versions as nodes of today's classes."""
+"""The loader reads stored versions as trees of nodes, and upgrades any that an older form of their class wrote."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import filterfalse, repeat
@@ -20,16 +21,16 @@ from wakeline.registry.format.spares import SpareCopies
 from wakeline.storage.store import Store
 
 VERSION_OVERHEAD = 400
-"""About what a version takes beside its data."""
+"""The approximate bytes that a stored version takes in addition to its data."""
 _SAMPLE = 16
 _MOST_SAMPLES = 4
 _MOST_UNWANTED = 32
-"""A bundle is worth reading while it has no more than so many rows for each version that is wanted."""
+"""Bundles are read only if they hold at most this many rows for each version that is wanted."""
 
 
 @dataclass(slots=True)
 class _Parent:
-    """A version that waits for its chunks or its children."""
+    """A version that has been read, but cannot become a node until its chunks and children are read too."""
 
     written: Version | Bundle
     lineage_id: str
@@ -40,11 +41,14 @@ class _Parent:
     chunks: dict[bytes, str]
     children: list[str]
     top: bytes = b""
-    """The list of chunks that the version itself holds."""
+    """The data as the version stores it, before `data` is replaced by the content of the chunks."""
 
 
 class Loader:
-    """Loads trees a level at a time, so the number of reads follows their depth and not their number or size."""
+    """A reader of stored trees, which owns the cache of versions and the spare copies.
+
+    It reads a level of all trees at a time, so the number of reads depends on their depth, not their number or size.
+    """
 
     def __init__(self, store: Store, catalog: Catalog) -> None:
         self._store, self._catalog = store, catalog
@@ -52,7 +56,7 @@ class Loader:
         self.spares = SpareCopies()
 
     async def load(self, tenant: str, ecs_ids: Iterable[str]) -> dict[str, Node]:
-        """The trees of those of these versions that exist."""
+        """Return the tree under each of these versions, by version id. Versions that do not exist are left out."""
         wanted = list(ecs_ids)
         trees = self.cache.find(tenant, wanted)
         if not all(map(trees.__contains__, wanted)):
@@ -63,17 +67,21 @@ class Loader:
 
 
 class _Load:
+    """The state of one `Loader.load` that has to read from the store."""
+
     def __init__(self, store: Store, catalog: Catalog, cache: VersionCache, tenant: str) -> None:
         self.store, self.catalog, self.cache, self.tenant = store, catalog, cache, tenant
         self.nodes: dict[str, Node] = {}
         self.parents: dict[str, _Parent] = {}
         self.rows: dict[str, tuple[Bundle, bundles.Row]] = {}
-        """Those of the bundles that were read, until they are wanted."""
+        """The rows of the bundles read so far, by version id. A row is removed when it is used."""
         self.bundle_names: set[str] = set()
         self.fitting: dict[tuple[str, str], bool] = {}
 
     async def trees(self, wanted: list[str]) -> dict[str, Node]:
-        level, sampling = wanted, False
+        """Read the wanted versions and their descendants from the top down, then build the trees from the bottom up."""
+        level = wanted
+        sampling = False
         while level:
             self.nodes |= self.cache.find(self.tenant, level)
             missing = [id for id in dict.fromkeys(level) if id not in self.nodes and id not in self.parents]
@@ -90,35 +98,47 @@ class _Load:
             return {id: self.tree(id) for id in wanted if id in self.nodes or id in self.parents}
 
     async def read(self, ids: list[str], sampling: bool) -> list[Version]:
-        """Take versions from the bundles that a few of them name, where that pays, and give the others."""
-        ids = self.take_bundled([], ids) if self.rows else ids
+        """Load versions from bundles where that pays, and return the records of the remaining versions.
+
+        With `sampling`, a few of the versions are read first, to learn the names of the bundles that hold the rest.
+        """
+        if self.rows:
+            ids = self.take_bundled([], ids)
         for _ in range(_MOST_SAMPLES if sampling else 0):
             if len(ids) < bundles.FEWEST:
                 break
-            sample = (await self.store.get(Version, self.tenant, ids[:: -(-len(ids) // _SAMPLE)])).values()
+            step = math.ceil(len(ids) / _SAMPLE)
+            sample = (await self.store.get(Version, self.tenant, ids[::step])).values()
             names = {each.bundle for each in sample if 0 < each.bundled <= _MOST_UNWANTED * len(ids)}
-            if not (names := names - self.bundle_names):
+            names -= self.bundle_names
+            if not names:
                 break
             self.bundle_names |= names
             ids = self.take_bundled(await bundles.read_bundles(self.store, self.tenant, names), ids)
-        return list((await self.store.get(Version, self.tenant, ids)).values()) if ids else []
+        if not ids:
+            return []
+        return list((await self.store.get(Version, self.tenant, ids)).values())
 
     @collector_paused()
     def take_bundled(self, found: list[Bundle], ids: list[str]) -> list[str]:
-        """Take versions from these bundles and from earlier ones. Gives the ids that none has."""
+        """Load versions from the bundles just `found` or read earlier. Return the `ids` that no such bundle holds."""
         for bundle in found:
             rows = bundles.rows_of(bundle)
             self.rows.update(zip(map(itemgetter(0), rows), zip(repeat(bundle), rows), strict=True))
         others = list(filterfalse(self.rows.__contains__, ids))
-        last, fits, stamps = None, False, dict[int, Stamp]()
+        last_bundle = None
+        fits = False
+        stamps: dict[int, Stamp] = {}
         for bundle, row in filter(None, map(self.rows.pop, ids, repeat(None))):
             id, lineage_id, previous_id, marks, depth, size, data = row
             if type(data) is str:
                 text = data.encode(errors="surrogatepass")
                 self.parents[id] = _Parent(bundle, lineage_id, previous_id, marks, depth, text, {}, [])
                 continue
-            if bundle is not last:
-                last, fits, stamps = bundle, self.fits(bundle), {}
+            if bundle is not last_bundle:
+                last_bundle = bundle
+                fits = self.fits(bundle)
+                stamps = {}
             if previous_id or marks:
                 stamp = _stamp(bundle, previous_id, marks, size)
             else:  # First versions differ only in size, so they can share stamps.
@@ -128,7 +148,9 @@ class _Load:
         return others
 
     def take(self, version: Version) -> None:
-        marks, data = from_bytes(version.marks) if version.marks else None, version.data
+        """Turn a version into a node, or set it aside as a `_Parent` if it may have chunks or children."""
+        marks = from_bytes(version.marks) if version.marks else None
+        data = version.data
         if version.depth or b"[true," in data:
             self.parents[version.id] = _Parent(
                 version, version.lineage_id, version.previous_id, marks, version.depth, data, {}, []
@@ -139,6 +161,7 @@ class _Load:
             self.nodes[version.id] = node if self.fits(version) else upgraded(node, version.type_version, self.catalog)
 
     async def read_chunks(self, parents: dict[str, _Parent]) -> None:
+        """Replace each parent's list of chunk ids with the joined chunks, and fill in the ids of its children."""
         for parent in parents.values():
             parent.top = parent.data
         for depth in range(max((parent.depth for parent in parents.values()), default=0)):
@@ -153,27 +176,31 @@ class _Load:
             parent.children = child_ids(parent.data)
 
     def tree(self, ecs_id: str) -> Node:
+        """Build the node of a version whose descendants have all been read. Raise `NotFound` if any is missing."""
         if ecs_id in self.nodes:
             return self.nodes[ecs_id]
         if ecs_id not in self.parents:
             raise NotFound(f"Version {ecs_id} is missing from the tree that holds it")
-        parent, nodes = self.parents[ecs_id], self.nodes
-        written, children = parent.written, tuple([nodes.get(id) or self.tree(id) for id in parent.children])
+        nodes = self.nodes
+        parent = self.parents[ecs_id]
+        written = parent.written
+        children = tuple([nodes.get(id) or self.tree(id) for id in parent.children])
         size = len(parent.data) + sum(map(attrgetter("stamp.size"), children))
-        as_stored = parent.depth and self.fits(written)
-        packed = Packed(parent.top, parent.depth, parent.chunks, len(parent.data)) if as_stored else None
+        packed = None
+        if parent.depth and self.fits(written):  # After an upgrade, the chunks would no longer match the node.
+            packed = Packed(parent.top, parent.depth, parent.chunks, len(parent.data))
         stamp = _stamp(written, parent.previous_id, parent.marks, size, packed)
         node = Node(written.type, parent.lineage_id, unpack(parent.data, children), children, ecs_id, stamp)
         if not self.fits(written):
             node = upgraded(node, written.type_version, self.catalog)
-        elif problem := next(filter(None, map(attrgetter("problem"), children)), None):
-            node = replace(node, problem=problem)
+        elif problems := list(filter(None, map(attrgetter("problem"), children))):
+            node = replace(node, problem=problems[0])
         nodes[ecs_id] = node
         self.cache.add(self.tenant, [node])
         return node
 
     def fits(self, written: Version | Bundle) -> bool:
-        """Whether today's class is the one that wrote something."""
+        """Return whether the class that wrote a version or bundle is unchanged, so that its data needs no upgrade."""
         key = written.type, written.shape
         if key not in self.fitting:
             cls = self.catalog.named(written.type)
@@ -184,5 +211,6 @@ class _Load:
 def _stamp(
     written: Version | Bundle, previous_id: str | None, marks: Any, size: int, packed: Packed | None = None
 ) -> Stamp:
+    """Build the stamp of a loaded node. Without blame marks, the version's own commit set all its values."""
     origin = written.root_id, written.branch_id, written.commit_id
     return Stamp(previous_id, *origin, marks or written.commit_id, VERSION_OVERHEAD + size, packed)

@@ -1,4 +1,4 @@
-"""Who set a value. A version carries the answer, so this reads no history."""
+"""Blame tells which commit set a value. Each version carries its own blame marks, so no history is read."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,19 +12,19 @@ from wakeline.records.commits import Commit
 
 @dataclass(frozen=True, slots=True)
 class Blame:
-    """Who set a value."""
+    """A value in an entity, with the commit that set the value and the source that it was copied from."""
 
     path: str
     value: Any
-    """As JSON."""
+    """The value at `path`, as JSON."""
     commit: Commit
-    """The commit that last changed it, or anything inside it."""
+    """The commit that last changed the value, or anything inside the value."""
     source: Source | None
-    """Where it came from, if it arrived through a reference or a clone."""
+    """The version and path that the value was copied from, if it arrived through a reference or a clone."""
 
 
 class Attribution(NamedTuple):
-    """A value, the commit that last changed anything in it, and where it was copied from if it was."""
+    """An encoded value, with the id of the commit that last changed it and the source that it was copied from."""
 
     value: Value
     commit_id: str
@@ -32,11 +32,17 @@ class Attribution(NamedTuple):
 
 
 def attribute(node: Node, path: str) -> Attribution | None:
-    """For a JSON Pointer into a stored version. None if there is no such value. Raises `Invalid`."""
+    """Return the attribution of the value at a JSON Pointer in a stored version, or None if no value is there.
+
+    Raise `Invalid` if `path` is not a JSON Pointer.
+    """
     assert node.stamp is not None
-    value, mark = node, node.stamp.marks
+    value: Value = node
+    mark = node.stamp.marks
     for segment in parse_pointer(path):
-        if (value := entry(value, segment)) is ABSENT:
+        value = entry(value, segment)
+        if value is ABSENT:
             return None
+        # A child entity carries its own blame marks.
         mark = value.stamp.marks if type(value) is Node and value.stamp else part_mark(mark, segment)
     return Attribution(value, commit_of(mark), source_of(mark))

@@ -1,7 +1,7 @@
-"""Filters on a root's own values.
+"""Filters select roots by their own values, which excludes the values of their child entities.
 
-The store only narrows a search, by approximations that are kept on each head. What decides is `Filter.matches` on
-the entity itself, so a filter is exact for every type of value and sees edits that are not stored yet.
+The store only narrows a search, using approximations of the values that are kept on each head. `Filter.matches` then
+tests the entity itself, so a filter is exact for every type of value and sees edits that are not stored yet.
 """
 
 import math
@@ -29,7 +29,7 @@ from wakeline.errors import Invalid
 from wakeline.storage.store import AnyOf, Condition, Where
 
 UNKNOWN = "\0"
-"""Stands for a value that has no approximation, and passes every narrowing."""
+"""Stands in `Head.values` for a value that has no approximation. The store's conditions always let it pass."""
 _LEFT_OUT = Entity, SecretStr, SecretBytes
 _NUMBERS = int, float, Decimal
 _CONSTRAINED: dict[Any, type] = {
@@ -39,8 +39,12 @@ _CONSTRAINED: dict[Any, type] = {
     pydantic.PastDatetime: datetime,
     pydantic.EmailStr: str,
 }
-"""Not `AwareDatetime` or `NaiveDatetime`: an operand of the other kind could not be compared."""
-LONGEST_TEXT, _LONGEST_LIST = 256, 32
+"""The plain type behind each of Pydantic's constrained types.
+
+`AwareDatetime` and `NaiveDatetime` keep their constraint, because an operand of the other kind could not be compared.
+"""
+LONGEST_TEXT = 256
+_LONGEST_LIST = 32
 _TESTS: dict[str, Callable[[Any, Any], Any]] = {
     "eq": operator.eq,
     "gt": operator.gt,
@@ -53,24 +57,26 @@ _TESTS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def value_key(path: Path) -> str:
-    """The key of a value in `Head.values`."""
+    """Return the key under which `Head.values` holds the value at a path."""
     return "/".join(map(str, path))
 
 
 def head_values(fields: Fields, within: Path = ()) -> dict[str, Any]:
-    """The approximations of a root's values, through plain models."""
+    """Build `Head.values` for a root: an approximation of each field, including the fields of nested plain models."""
     values: dict[str, Any] = {}
     for name, value in fields.items():
-        path, tag = (*within, name), tag_of(value)
         if not name.isidentifier():
             continue
-        if tag in COLLECTIONS:
-            values[value_key(path)] = (
-                [*map(_approximate_encoded, value[1])] if len(value[1]) <= _LONGEST_LIST else UNKNOWN
-            )
-        else:
+        path = (*within, name)
+        tag = tag_of(value)
+        if tag not in COLLECTIONS:
             values[value_key(path)] = _approximate_encoded(value)
-            values |= head_values(value[2], path) if tag == "model" else {}
+        elif len(value[1]) <= _LONGEST_LIST:
+            values[value_key(path)] = list(map(_approximate_encoded, value[1]))
+        else:
+            values[value_key(path)] = UNKNOWN
+        if tag == "model":
+            values |= head_values(value[2], path)
     return values
 
 
@@ -82,7 +88,10 @@ def _approximate_encoded(value: Value) -> Any:
 
 
 def _approximate(value: Any) -> Any:
-    """None, a float or a short string. Equal values get equal ones, and a greater value never gets a lesser one."""
+    """Reduce a value to None, a float or a short string that the store can compare, or else to `UNKNOWN`.
+
+    Equal values get equal approximations, and a greater value never gets a lesser approximation.
+    """
     match value:
         case None:
             return None
@@ -114,10 +123,13 @@ def _enum_value(operand: Any) -> Any:
 
 @dataclass(frozen=True)
 class _Test:
+    """One condition of a filter, which compares the value at a path with an operand."""
+
     path: tuple[str, ...]
     op: str
     operand: Any
     on_heads: bool
+    """Whether `Head.values` has the value, which is so if the path leads through plain models alone."""
 
     def matches(self, value: Any) -> bool:
         for name in self.path:
@@ -126,10 +138,13 @@ class _Test:
 
     @cached_property
     def _operands(self) -> list[Any]:
-        """A model with `use_enum_values` holds a member's value in its place."""
-        plain = [*map(_enum_value, self.operand)] if self.op == "one_of" else _enum_value(self.operand)
-        given = self.operand if self.op == "one_of" else [self.operand]
-        return [self.operand, plain] if any(isinstance(each, Enum) for each in given) else [self.operand]
+        """The forms of the operand to try. A model with `use_enum_values` holds a member's value, not the member."""
+        if self.op == "one_of":
+            if any(isinstance(option, Enum) for option in self.operand):
+                return [self.operand, list(map(_enum_value, self.operand))]
+        elif isinstance(self.operand, Enum):
+            return [self.operand, self.operand.value]
+        return [self.operand]
 
     def _holds(self, value: Any, operand: Any) -> bool:
         try:
@@ -138,22 +153,28 @@ class _Test:
             return False
 
     def narrowing(self) -> Iterator[Condition]:
+        """Yield a condition that the head of every matching root meets, unless the store cannot help with this test."""
         field = f"values.{value_key(self.path)}"
-        operands = [*map(_approximate, self.operand if self.op == "one_of" else [self.operand])]
+        given = self.operand if self.op == "one_of" else [self.operand]
+        operands = list(map(_approximate, given))
         if not self.on_heads or UNKNOWN in operands or (self.op == "contains" and isinstance(self.operand, Flag)):
             return
         if self.op == "contains" and isinstance(operands[0], str):
             yield AnyOf([[Where(field, "text", operands[0])], [Where(field, "eq", UNKNOWN)]])
         elif self.op in ("eq", "one_of", "contains"):
             yield Where(field, "in", [*operands, UNKNOWN])
+        elif self.op in ("gt", "gte"):  # The bound is included, because different values can share an approximation.
+            yield AnyOf([[Where(field, "gte", operands[0])], [Where(field, "eq", UNKNOWN)]])
         else:
-            yield AnyOf(
-                [[Where(field, "gte" if "g" in self.op else "lte", operands[0])], [Where(field, "eq", UNKNOWN)]]
-            )
+            yield AnyOf([[Where(field, "lte", operands[0])], [Where(field, "eq", UNKNOWN)]])
 
 
 class Filter:
-    """Conditions by dotted path: a value to equal, or a dict of `gt`, `gte`, `lt`, `lte`, `one_of` and `contains`."""
+    """A set of conditions on the values of a root.
+
+    `where` maps each dotted path to the value that it must equal, or to a dict of the operators `gt`, `gte`, `lt`,
+    `lte`, `one_of` and `contains`.
+    """
 
     def __init__(self, cls: type[Entity], where: Mapping[str, Any] | None) -> None:
         if not isinstance(where, Mapping | None):
@@ -161,16 +182,18 @@ class Filter:
         self._tests = [test for path, wanted in (where or {}).items() for test in _tests(cls, path, wanted)]
 
     def matches(self, entity: Entity) -> bool:
-        """Whether an entity meets every condition."""
+        """Return whether an entity meets every condition."""
         return all(test.matches(entity) for test in self._tests)
 
     def narrowing(self) -> list[Condition]:
-        """Conditions on heads that every match meets."""
+        """Return query conditions that the head of every matching root meets. Other heads may meet them too."""
         return [condition for test in self._tests for condition in test.narrowing()]
 
 
 def _tests(cls: type[Entity], dotted: str, wanted: Any) -> Iterator[_Test]:
-    path, on_heads = tuple(str(dotted).split(".")), True
+    """Yield the tests for one entry of a filter. Raise `Invalid` if its path or an operand does not fit the class."""
+    path = tuple(str(dotted).split("."))
+    on_heads = True
     options: list[Any] = [cls]
 
     def refused(reason: str) -> Invalid:
@@ -187,15 +210,18 @@ def _tests(cls: type[Entity], dotted: str, wanted: Any) -> Iterator[_Test]:
         options = inside(options, name)
         if any(map(_is_left_out, options)):
             raise refused("filters leave out child entities and secrets")
-    operators = isinstance(wanted, Mapping) and wanted and wanted.keys() <= _TESTS.keys()
-    for op, operand in wanted.items() if operators else [("eq", wanted)]:
+    if not (isinstance(wanted, Mapping) and wanted and wanted.keys() <= _TESTS.keys()):
+        wanted = {"eq": wanted}
+    for op, operand in wanted.items():
         if op == "one_of" and not isinstance(operand, list | tuple | set | frozenset):
             raise refused("one_of takes a list")
         try:
             if op == "one_of":
                 operand = [_converted(each, options) for each in operand]
+            elif op == "contains":
+                operand = _converted(operand, _members(options))
             else:
-                operand = _converted(operand, _members(options) if op == "contains" else options)
+                operand = _converted(operand, options)
         except ValidationError as error:
             hint = f". The operators are: {', '.join(list(_TESTS)[1:])}" if isinstance(operand, Mapping) else ""
             raise refused(field_error_of(error, operand).reason + hint) from None
@@ -203,15 +229,16 @@ def _tests(cls: type[Entity], dotted: str, wanted: Any) -> Iterator[_Test]:
 
 
 def _is_left_out(annotation: Any) -> bool:
-    return any(
-        cls and cls is not Ref and (issubclass(cls, _LEFT_OUT) or any(map(_is_left_out, get_args(option))))
-        for option in alternatives(annotation)
-        for cls in [class_of(option)]
-    )
+    """Return whether a field of this type can hold a child entity or a secret, which filters may not test."""
+    for option in alternatives(annotation):
+        cls = class_of(option)
+        if cls and cls is not Ref and (issubclass(cls, _LEFT_OUT) or any(map(_is_left_out, get_args(option)))):
+            return True
+    return False
 
 
 def _members(options: list[Any]) -> list[Any]:
-    """What `in` looks for in a value: a dict's keys, a collection's items, or a part of the value itself."""
+    """Return the types that `in` can look for in these types: dict keys, collection items, or the type itself."""
     found: list[Any] = []
     for option in options:
         if subclasses_among([option], Mapping):
@@ -222,7 +249,7 @@ def _members(options: list[Any]) -> list[Any]:
 
 
 def _converted(operand: Any, options: list[Any]) -> Any:
-    """An operand as the field's own type where it can be one, so that a date can be given as text."""
+    """Convert an operand to one of the field's types where possible, so that a date can be given as text."""
     if operand is None or type(operand) in options:
         return operand
     try:
@@ -236,7 +263,7 @@ def _converted(operand: Any, options: list[Any]) -> Any:
 
 
 def _unconstrained(*annotations: Any, depth: int = 8) -> list[Any]:
-    """The alternatives without their limits on what may be stored, since a bound may well lie outside those."""
+    """Return the alternatives of these types without their constraints, which a filter's bound need not meet."""
     found: list[Any] = []
     for option in alternatives(*annotations):
         origin, arguments = get_origin(option), get_args(option)

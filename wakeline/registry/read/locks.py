@@ -1,4 +1,4 @@
-"""Taking turns at a root within one process."""
+"""Per-root locks let the commits of one process take turns at a root."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -7,14 +7,18 @@ from weakref import WeakValueDictionary
 
 
 class RootLocks:
-    """Spares the store a crowd of transactions of which only one can win. Safety does not rest on it."""
+    """A set of in-process locks that queue the commits to each root.
+
+    They only spare the store competing transactions, of which all but one would fail. Correctness rests on the revision
+    checks in the write.
+    """
 
     def __init__(self) -> None:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
     async def holding(self, names: Iterable[str]) -> AsyncIterator[None]:
-        """Hold the locks with these names."""
+        """Hold the locks with these names for the block. They are taken in sorted order, which rules out deadlock."""
         locks = [self._locks.setdefault(name, asyncio.Lock()) for name in sorted(set(names))]
         async with AsyncExitStack() as stack:
             for lock in locks:

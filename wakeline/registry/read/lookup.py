@@ -1,4 +1,4 @@
-"""Where lineages stand now, many at a time."""
+"""This module looks up the current root, key and version of many lineages at once."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,22 +10,26 @@ from wakeline.registry.read.view import View
 
 @dataclass(frozen=True, slots=True)
 class LineageStatus:
-    """A lineage on a branch."""
+    """The current state of one lineage on a branch."""
 
     lineage_id: str
     type: str
     root_id: str
-    """The root that holds it, or last held it."""
+    """The lineage id of the root that holds the entity, or that last held it."""
     key: str | None
     node: Node | None
-    """Its current version, or None once it is deleted."""
+    """The entity's current version, or None if the entity was deleted."""
 
 
 async def lineage_statuses(view: View, hints: Mapping[str, str | None]) -> dict[str, LineageStatus]:
-    """The lineages that exist and were not purged. `hints` are as for `View.locate`; a hinted type may be empty."""
+    """Return the status of each lineage, by id, leaving out any that are unknown, purged or hidden from the caller.
+
+    `hints` are as for `View.locate`. The `type` of a deleted child can be empty if a hint located it.
+    """
     heads = await view.locate(hints)
     heads = await view.heads({head.root_id for head in heads.values()} - heads.keys()) | heads
-    roots = await view.trees(heads[id] for id in {heads[id].root_id for id in hints if id in heads} if id in heads)
+    root_ids = {heads[id].root_id for id in hints if id in heads}
+    roots = await view.trees(heads[id] for id in root_ids if id in heads)
     children: dict[str, dict[str, Node]] = {}
     found = {}
     for id in hints:
@@ -37,7 +41,7 @@ async def lineage_statuses(view: View, hints: Mapping[str, str | None]) -> dict[
             if head.root_id not in children:
                 children[head.root_id] = by_lineage({head.root_id: node})
             node = children[head.root_id].get(id)
-        found[id] = LineageStatus(
-            id, node.type if node else head.type, head.root_id, head.key if id == head.root_id else None, node
-        )
+        type_name = node.type if node else head.type
+        key = head.key if id == head.root_id else None
+        found[id] = LineageStatus(id, type_name, head.root_id, key, node)
     return found

@@ -1,7 +1,8 @@
-"""Pages of the roots of a type, filtered and sorted exactly.
+"""This module lists the roots of a type in pages, filtered and sorted exactly.
 
-The store sorts heads by the approximations in `Head.values`. Roots are loaded for one page, and beyond it only where
-those leave the order open: values that have no approximation, and values that may differ though theirs are equal.
+The store sorts heads by the approximations in `Head.values`. The roots of one page are loaded. Further roots are loaded
+only where the approximations leave the order open: when a value has no approximation, or when different values may
+share one.
 """
 
 import json
@@ -25,51 +26,55 @@ from wakeline.registry.read.view import View
 from wakeline.storage.store import Condition, Sort, Where
 
 _NULL, _NUMBER, _NAN, _TEXT = range(4)
-_BATCH, _LAST_ORDER = 500, 2**64 - 1
-_MICROSECOND, _EPOCH = timedelta(microseconds=1), datetime.fromtimestamp(0, UTC)
+_BATCH = 500
+_LAST_ORDER = 2**64 - 1
+_MICROSECOND = timedelta(microseconds=1)
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Order(NamedTuple):
-    """The path of a root's own value to sort by. Roots with equal values go by age, in the same direction."""
+    """A sort order, given as the path of a value in the root. Ties are sorted by age, in the same direction."""
 
     path: tuple[str, ...]
     descending: bool = False
 
 
 class Rank(NamedTuple):
-    """Where a root stands in a list. Ranks compare in ascending order."""
+    """The position of a root in a sorted list. The first four fields are its sort key, in ascending order."""
 
     kind: int
     value: Decimal | str
     order: int
     id: str
     near: float | str | None
-    """The approximation of the value."""
+    """The approximation of the value in `Head.values`, by which the store sorts."""
     settled: bool
-    """Whether every value with this approximation is the same."""
+    """Whether no other value has this approximation, so that the store's order is exact here."""
 
     def text(self) -> str:
-        """The rank as a cursor holds it."""
+        """Encode the rank as the text of a cursor."""
         return json.dumps(self, default=str, separators=(",", ":"))
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
-        """The rank that a text spells, if any."""
+        """Decode the result of `text`, or return None if the text is not a valid rank."""
         try:
             match json.loads(text):
                 case [int(kind), str(value), int(order), str(id), float() | str() | None as near, bool(settled)]:
                     exact = Decimal(value) if kind == _NUMBER else value
                     storable = well_formed(f"{id}{near}") == f"{id}{near}" and 0 <= order <= _LAST_ORDER
-                    return cls(kind, exact, order, id, near, settled) if storable and exact == exact else None
+                    if storable and exact == exact:  # A NaN is not equal to itself.
+                        return cls(kind, exact, order, id, near, settled)
         except (ValueError, ArithmeticError, RecursionError):
             pass
         return None
 
 
-def _exactly(value: Value) -> tuple[int, Decimal | str, bool]:
-    """The kind of an encoded value, what it sorts as, and whether its approximation tells it from all others."""
-    if (tag := tag_of(value)) == "enum":
-        return _exactly(value[2])
+def _sort_value(value: Value) -> tuple[int, Decimal | str, bool]:
+    """Return the `kind`, `value` and `settled` fields of the `Rank` for an encoded value."""
+    tag = tag_of(value)
+    if tag == "enum":
+        return _sort_value(value[2])
     plain = BY_TAG[tag].decode(value[1]) if tag in BY_TAG else value
     if isinstance(plain, datetime):
         plain = plain.replace(tzinfo=plain.tzinfo or UTC) - _EPOCH
@@ -80,13 +85,17 @@ def _exactly(value: Value) -> tuple[int, Decimal | str, bool]:
     if isinstance(plain, date):
         return _NUMBER, Decimal(plain.toordinal()), True
     if isinstance(plain, int | float | Decimal):
+        if Decimal(plain).is_nan():
+            return _NAN, "", False
         settled = isinstance(plain, float) or (isinstance(plain, int) and abs(plain) < 2**53)
-        return (_NAN, "", False) if Decimal(plain).is_nan() else (_NUMBER, Decimal(plain), settled)
-    return _TEXT, str(plain) if isinstance(plain, str | UUID) else canonical(value), True
+        return _NUMBER, Decimal(plain), settled
+    if isinstance(plain, str | UUID):
+        return _TEXT, str(plain), True
+    return _TEXT, canonical(value), True
 
 
 class Row(NamedTuple):
-    """A root in a list."""
+    """A listed root, with its position in the list."""
 
     rank: Rank
     node: Node
@@ -94,7 +103,7 @@ class Row(NamedTuple):
 
 @dataclass
 class Listing:
-    """The live roots of a type and its subclasses that meet a filter, oldest first unless there is an order."""
+    """A list of the live roots of a type and its subclasses that match a filter, oldest first or in `order`."""
 
     view: View
     cls: type[Entity]
@@ -102,14 +111,18 @@ class Listing:
     order: Order | None = None
 
     def __post_init__(self) -> None:
-        self._filter, self._types = Filter(self.cls, self.where), list(self.view.catalog.entity_types(self.cls))
+        self._filter = Filter(self.cls, self.where)
+        self._types = list(self.view.catalog.entity_types(self.cls))
         self._conditions = [Where("type", "in", self._types), *self._filter.narrowing()]
 
     async def page(self, size: int, after: Rank | None) -> list[Row]:
-        """The first rows that follow a rank. Raises `Invalid` if a filter meets data that no longer fits its class."""
+        """Return up to `size` rows that follow the rank `after`, or the first rows if it is None.
+
+        Raise `Invalid` if the filter has to test a root that no longer fits its class.
+        """
         if self.where or self.order:
             await self.view.refresh(self._types)
-        # One more shows whether the last row has a tie, and a filter may turn down some of what the store finds.
+        # An extra row shows whether the last row has a tie. A filter may reject some heads, so it needs more.
         batch = max(size + 1, 64 if self.where else 0)
         if self.order:
             return await self._sorted(self.order, size, after, batch)
@@ -121,27 +134,35 @@ class Listing:
         return rows[:size]
 
     async def count(self) -> int:
-        """The length of the whole list."""
+        """Count the matching roots on all pages."""
         if not self.where:
             return await self.view.count(self._conditions)
         return sum([len(rows) async for rows in self._all()])
 
     async def _sorted(self, order: Order, size: int, after: Rank | None, batch: int) -> list[Row]:
+        """Return a page in a given order, merging the store's order with the roots that have no approximation."""
+
         def following(rows: list[Row]) -> list[Row]:
-            return [
-                r for r in rows if not after or (r.rank[:4] < after[:4] if order.descending else r.rank[:4] > after[:4])
-            ]
+            if after is None:
+                return rows
+            if order.descending:
+                return [row for row in rows if row.rank[:4] < after[:4]]
+            return [row for row in rows if row.rank[:4] > after[:4]]
 
         def first(rows: list[Row]) -> list[Row]:
             return sorted(rows, key=lambda row: row.rank[:4], reverse=order.descending)[:size]
 
-        field, rows = f"values.{value_key(order.path)}", list[Row]()
+        field = f"values.{value_key(order.path)}"
+        rows: list[Row] = []
         near, position = _start(after, order.descending)
         known = [*self._conditions, Where(field, "ne", UNKNOWN)]
         async for heads in self.view.scan(known, position, batch, Sort(field, order.descending, near)):
             rows += following(await self._rows(heads))
-            if len(rows) >= size and ((last := rows[size - 1].rank).settled or last.near != rows[-1].rank.near):
-                break
+            if len(rows) >= size:
+                # An unread root with the same approximation as the page's last row could still sort before it.
+                last = rows[size - 1].rank
+                if last.settled or last.near != rows[-1].rank.near:
+                    break
         async for unknown in self._all(Where(field, "eq", UNKNOWN)):
             rows = first(rows + following(unknown))
         return first(rows)
@@ -151,22 +172,25 @@ class Listing:
             yield await self._rows(heads)
 
     async def _rows(self, heads: Sequence[Head]) -> list[Row]:
-        trees, decoder = await self.view.trees(heads), Decoder(self.view.catalog)
-        return [
-            Row(self._rank(head, node), node)
-            for head in heads
-            if (node := trees.get(head.lineage_id)) and (not self.where or self._filter.matches(decoder.entity(node)))
-        ]
+        """Load the roots of these heads, and return a row for each root that matches the filter."""
+        trees = await self.view.trees(heads)
+        decoder = Decoder(self.view.catalog)
+        rows = []
+        for head in heads:
+            node = trees.get(head.lineage_id)
+            if node and (not self.where or self._filter.matches(decoder.entity(node))):
+                rows.append(Row(self._rank(head, node), node))
+        return rows
 
     def _rank(self, head: Head, node: Node) -> Rank:
         if self.order is None:
             return Rank(_NULL, "", head.order, head.lineage_id, None, True)
-        kind, value, settled = _exactly(reduce(entry, self.order.path, node.data))
+        kind, value, settled = _sort_value(reduce(entry, self.order.path, node.data))
         return Rank(kind, value, head.order, head.lineage_id, head.values.get(value_key(self.order.path)), settled)
 
 
 def _start(after: Rank | None, descending: bool) -> tuple[float | str | None, tuple[int, str] | None]:
-    """The approximation and position in the store's order that all which follows a rank comes after."""
+    """Return the approximation and position from which the store must scan to find every row after a rank."""
     if after is None:
         return None, None
     before_ties = (_LAST_ORDER if descending else 0, "")

@@ -1,4 +1,4 @@
-"""Which roots, branches and commits exist for a caller. `View` applies these rules to all that it reads."""
+"""These rules decide which roots a caller may see. `View` applies them to everything that it reads."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -7,6 +7,7 @@ from wakeline.entities.classes.catalog import Catalog, plan_of
 from wakeline.entities.values.locations import entries
 from wakeline.entities.values.node import Node
 from wakeline.records.commits import Branch, Commit, CommitKind
+from wakeline.records.principal import Principal
 from wakeline.records.text import well_formed
 from wakeline.records.versions import MAIN, Head, head_id
 from wakeline.storage.store import AnyOf, Condition, Query, Where
@@ -15,90 +16,115 @@ if TYPE_CHECKING:
     from wakeline.registry.read.view import View
 
 READ_ALL = "entities:read_all"
+"""The scope that lets a caller see every root, whoever owns it."""
 
 
 def owners_of(root: Node, catalog: Catalog) -> list[str] | None:
-    """The users in a root's `Owner` fields, or None if its class has none."""
+    """Return the users named in a root's `Owner` fields, sorted, or None if its class has no such field."""
     cls = catalog.named(root.type)
-    if not (cls and (fields := plan_of(cls).owners)):
+    if not cls or not plan_of(cls).owners:
         return None
-    values = [
-        each for name in fields for value in [root.data.get(name)] for each in (value, *dict(entries(value)).values())
-    ]
+    values = []
+    for field in plan_of(cls).owners:
+        value = root.data.get(field)
+        values += [value, *dict(entries(value)).values()]  # A field holds one user or a collection of users.
     return sorted({value for value in values if isinstance(value, str) and well_formed(value) == value})
 
 
-def hides(view: "View", head: Head) -> bool:
-    """Whether a head keeps its root from the caller. One that does not name its owners yet hides it from all."""
-    return head.root_id == head.lineage_id and _is_anothers(view, head)
+def hides(principal: Principal, catalog: Catalog, head: Head) -> bool:
+    """Return whether `head` is the head of a root that the principal may not see."""
+    return head.root_id == head.lineage_id and belongs_to_others(principal, catalog, head)
 
 
-def _is_anothers(view: "View", head: Head) -> bool:
-    if view.principal.may(READ_ALL):
+def belongs_to_others(principal: Principal, catalog: Catalog, head: Head) -> bool:
+    """Return whether a head's type has owners, and the principal is neither among them nor has `READ_ALL`.
+
+    A head that does not list its owners yet is closed to every user without that scope.
+    """
+    if principal.may(READ_ALL):
         return False
-    cls = view.catalog.named(head.type)
+    cls = catalog.named(head.type)
     owned = bool(plan_of(cls).owners) if cls else head.owners is not None
-    return owned and view.principal.user not in (head.owners or ())
+    return owned and principal.user not in (head.owners or ())
 
 
-def seen_heads(view: "View") -> list[Condition]:
-    """Conditions that the heads of a caller's roots meet."""
-    if view.principal.may(READ_ALL):
+def seen_heads(principal: Principal, catalog: Catalog) -> list[Condition]:
+    """Return the query conditions that select the heads of the roots which the principal may see."""
+    if principal.may(READ_ALL):
         return []
-    types = view.catalog.entity_types()
+    types = catalog.entity_types()
     open_to_all = Where("type", "in", [name for name, cls in types.items() if not plan_of(cls).owners])
-    unknown = [Where("owners", "eq", None), *(Where("type", "ne", name) for name in types)]
-    return [AnyOf([[Where("owners", "eq", view.principal.user)], [open_to_all], unknown])]
+    unknown_and_unowned = [Where("owners", "eq", None), *(Where("type", "ne", name) for name in types)]
+    return [AnyOf([[Where("owners", "eq", principal.user)], [open_to_all], unknown_and_unowned])]
 
 
 async def unseen_roots(view: "View", roots: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
-    """Of some roots, each with a branch that wrote it, those that were purged or are someone else's now."""
-    branches = {each: {MAIN} if view.principal.may(READ_ALL) else {MAIN, each[1]} for each in roots}
-    ids = {each: [head_id(branch_id, each[0]) for branch_id in branches[each]] for each in branches}
-    heads = await view.current_heads({id for each in ids.values() for id in each})
+    """Return the given roots that were purged, or that now belong to someone other than the caller.
+
+    Each root is a pair of its lineage id and the id of a branch that wrote it.
+    """
+    reads_all = view.principal.may(READ_ALL)
+    head_ids: dict[tuple[str, str], set[str]] = {}
+    for lineage_id, branch_id in roots:
+        branch_ids = [MAIN] if reads_all else [MAIN, branch_id]
+        head_ids[lineage_id, branch_id] = {head_id(id, lineage_id) for id in branch_ids}
+    heads = await view.current_heads({id for ids in head_ids.values() for id in ids})
     # A root that has become a child leaves its earlier history with its last owners.
     heads = {id: head for id, head in heads.items() if head.root_id == head.lineage_id or head.shape}
-    unseen = {id for id, head in heads.items() if head.purged or _is_anothers(view, head)}
-    found = {each for each in ids if unseen.intersection(ids[each])}
+    closed = {id for id, head in heads.items() if head.purged or belongs_to_others(view.principal, view.catalog, head)}
+    unseen = {root for root, ids in head_ids.items() if closed & ids}
     # A root that came and went on a branch has no head after the merge, and so stays with that branch's owner.
-    headless = {each for each in ids if each[1] and not heads.keys() & ids[each]}
-    if headless and not view.principal.may(READ_ALL) and view.catalog.owned_types():
-        own = await view.on_each({branch_id for _, branch_id in headless})
-        found |= {each for each in headless if each[1] not in own}
-    return found
+    headless = {(id, branch_id) for (id, branch_id), ids in head_ids.items() if branch_id and not heads.keys() & ids}
+    if headless and not reads_all and view.catalog.owned_types():
+        own_branches = await view.on_each({branch_id for _, branch_id in headless})
+        unseen |= {(id, branch_id) for id, branch_id in headless if branch_id not in own_branches}
+    return unseen
 
 
 async def seen_commits(view: "View", commits: Iterable[Commit]) -> list[Commit]:
-    """Those that changed a root of the caller's, on data that the caller can read or was merged into such."""
+    """Return the given commits that the caller may see.
+
+    Such a commit changed a root that the caller may see. It was also made on the main data or on a branch of the
+    caller's, or has since been merged into either.
+    """
     commits = list(commits)
     if not view.principal.may(READ_ALL) and view.catalog.owned_types():
         unseen = await unseen_roots(view, ((root.lineage_id, c.branch_id) for c in commits for root in c.roots))
         commits = [c for c in commits if any((root.lineage_id, c.branch_id) not in unseen for root in c.roots)]
-    places = {} if view.principal.may("admin") else {each.id: each for each in commits if each.branch_id}
-    foreign: set[str] = set()
-    while places:
-        branches = await view.store.get(Branch, view.tenant, {each.branch_id for each in places.values()})
-        others = [id for id, branch in branches.items() if not view.principal.owns(branch.owner)]
-        where = [Where("kind", "eq", CommitKind.MERGE), Where("merges", "in", others)]
-        merges = await view.store.find(Commit, Query(view.tenant, where, ordered=True)) if others else []
-        later = {
-            id: next((m for m in merges if m.merges == place.branch_id and m.order > place.order), None)
-            for id, place in places.items()
-            if place.branch_id in others
-        }
-        foreign |= {id for id, merge in later.items() if merge is None}
-        places = {id: merge for id, merge in later.items() if merge and merge.branch_id}
-    return [each for each in commits if each.id not in foreign]
+    if view.principal.may("admin"):
+        return commits
+    private = await _private_to_others(view, commits)
+    return [commit for commit in commits if commit.id not in private]
 
 
-async def touching_seen_roots(view: "View") -> list[Condition]:
-    """Conditions that the commits which a caller can see meet."""
-    if view.principal.may(READ_ALL) or not (owned := view.catalog.owned_types()):
-        return []
-    await view.refresh(owned)
-    mine = [Where("owners", "eq", view.principal.user), Where("branch_id", "in", view.chain)]
-    heads = await view.heads(head.lineage_id for head in await view.store.find(Head, Query(view.tenant, mine)))
-    ids = [id for id, head in heads.items() if head.root_id == id and not head.purged]
-    others = [name for name in view.catalog.entity_types() if name not in owned]
-    as_roots = [Where("lineage_ids", "in", ids), Where("roots.lineage_id", "in", ids)]  # The first has the index.
-    return [AnyOf([[Where("roots.type", "in", others)], as_roots])]
+async def _private_to_others(view: "View", commits: list[Commit]) -> set[str]:
+    """Return the ids of the commits whose changes have reached only branches that other users own."""
+    # Each commit is followed from merge to merge. Its carrier is the commit itself, and then the latest such merge.
+    carriers = {commit.id: commit for commit in commits if commit.branch_id}
+    private: set[str] = set()
+    while carriers:
+        branches = await view.store.get(Branch, view.tenant, {carrier.branch_id for carrier in carriers.values()})
+        foreign = [id for id, branch in branches.items() if not view.principal.owns(branch.owner)]
+        if not foreign:
+            break
+        where = [Where("kind", "eq", CommitKind.MERGE), Where("merges", "in", foreign)]
+        merges = await view.store.find(Commit, Query(view.tenant, where, ordered=True))
+        next_carriers = {}
+        for id, carrier in carriers.items():
+            if carrier.branch_id not in foreign:
+                continue
+            merge = first_merge_after(carrier, merges)
+            if merge is None:
+                private.add(id)
+            elif merge.branch_id:
+                next_carriers[id] = merge
+        carriers = next_carriers
+    return private
+
+
+def first_merge_after(commit: Commit, merges: Iterable[Commit]) -> Commit | None:
+    """Return the merge that carried a commit from its branch to the parent, or None. `merges` are oldest first."""
+    for merge in merges:
+        if merge.merges == commit.branch_id and merge.order > commit.order:
+            return merge
+    return None

@@ -1,4 +1,4 @@
-"""The entities of one tenant on one branch."""
+"""A view reads the entities of one tenant on one branch, and leaves out whatever its caller may not see."""
 
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -20,30 +20,40 @@ from wakeline.registry.read.policy import READ_ALL, hides, owners_of, seen_commi
 from wakeline.storage.store import Address, AnyOf, Batch, Condition, Query, Sort, Stale, Store, Update, Where
 
 LIVE = Where("ecs_id", "ne", None)
+"""Selects the heads of live roots: those that are neither deleted nor children."""
 Position = tuple[int, str]
+"""The `order` and id of the head after which a scan resumes."""
 
 
 def key_of(node: Node, catalog: Catalog) -> str | None:
-    """An entity's business key as text, if its type has one."""
+    """Return the value of an entity's `Key` field as text, or None if it has no such field."""
     cls = catalog.named(node.type)
     field = cls and plan_of(cls).key
-    return key_text(node.data[field]) if field and field in node.data else None
+    if field and field in node.data:
+        return key_text(node.data[field])
+    return None
 
 
 def searchable(node: Node, catalog: Catalog) -> dict[str, Any]:
-    """The fields of a head that are derived from its root."""
-    cls = catalog.named(node.type)
-    derived = {"key": key_of(node, catalog), "shape": shape_of(cls) if cls else "", "values": head_values(node.data)}
-    return derived | ({"owners": owners_of(node, catalog)} if cls else {})
+    """Return the fields of a `Head` that are derived from the root's data: key, shape, values and owners."""
+    derived: dict[str, Any] = {"key": key_of(node, catalog), "shape": "", "values": head_values(node.data)}
+    if cls := catalog.named(node.type):
+        derived |= {"shape": shape_of(cls), "owners": owners_of(node, catalog)}
+    return derived
 
 
-def _is(in_force: Head, head: Head) -> bool:
+def _is_in_force(head: Head, heads_in_force: Mapping[str, Head]) -> bool:
+    """Return whether a head still counts, because neither a nearer branch nor a purge overrides it."""
+    in_force = heads_in_force.get(head.lineage_id, head)
     return in_force.id == head.id and not in_force.purged
 
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """What one caller sees. A branch has heads for the roots that it changed, and reads the rest from its parent."""
+    """A reader of the data that one caller may see on one branch, or on the main data if `branch` is None.
+
+    A branch has its own heads for the roots that it changed, and reads all other roots from its parent.
+    """
 
     store: Store
     catalog: Catalog
@@ -54,27 +64,34 @@ class View:
 
     @property
     def tenant(self) -> str:
-        """Whose data this is."""
+        """The tenant whose data this view reads."""
         return self.principal.tenant
 
     @property
     def branch_id(self) -> str:
-        """The branch that commits go to."""
+        """The id of the branch that this view reads and commits to, which is `MAIN` for the main data."""
         return self.branch.id if self.branch else MAIN
 
     @property
     def chain(self) -> list[str]:
-        """This branch, then those that it reads through."""
+        """The ids of this branch and of its ancestors, nearest first. The last is always `MAIN`."""
         return [self.branch.id, *self.branch.ancestors] if self.branch else [MAIN]
 
     @property
     def unrestricted(self) -> "View":
-        """The same data with nobody's roots hidden, for keeping it consistent. Show the caller nothing from it."""
-        scopes = {*self.principal.scopes, READ_ALL}
-        return self if self.principal.may(READ_ALL) else replace(self, principal=replace(self.principal, scopes=scopes))
+        """A view of the same data that hides nobody's roots, or this very view if it hides none.
+
+        Use it to keep the data consistent, and never show the caller anything that was read through it.
+        """
+        if self.principal.may(READ_ALL):
+            return self
+        return replace(self, principal=replace(self.principal, scopes={*self.principal.scopes, READ_ALL}))
 
     async def on(self, branch_id: str | None) -> "View":
-        """The same caller's view of a branch as it is now. Raises `NotFound`."""
+        """Return the same caller's view of a branch, whose record is read afresh. An empty id means the main data.
+
+        Raise `NotFound` if the branch does not exist or belongs to someone else.
+        """
         if not branch_id:
             return replace(self, branch=None) if self.branch else self
         if view := (await self.on_each([branch_id])).get(branch_id):
@@ -82,48 +99,56 @@ class View:
         raise NotFound(f"There is no branch {branch_id[:100]!r}")
 
     async def on_each(self, branch_ids: Iterable[str]) -> dict[str, "View"]:
-        """The same caller's views of those of these branches that exist and are theirs."""
+        """Return the same caller's view of each branch, by id, leaving out branches that are missing or not theirs."""
         found = await self.store.get(Branch, self.tenant, branch_ids)
         return {id: replace(self, branch=branch) for id, branch in found.items() if self.principal.owns(branch.owner)}
 
     def require_open(self) -> None:
-        """Raise `Invalid` if this is a branch that was discarded."""
+        """Raise `Invalid` if this view's branch was discarded."""
         if self.branch and self.branch.status is not BranchStatus.OPEN:
             raise Invalid(f"Branch {self.branch_id} was discarded, so nothing on it can change. Start a new one")
 
     async def overlay(self) -> list[Head]:
-        """The heads that this branch holds itself."""
+        """Return the heads that are stored on this branch itself, without those that it inherits."""
         return await self.store.find(Head, Query(self.tenant, [Where("branch_id", "eq", self.branch_id)]))
 
     async def heads(self, lineage_ids: Iterable[str]) -> dict[str, Head]:
-        """The heads in force, by lineage, from one snapshot. A purge on the main data is in force everywhere.
+        """Return the head in force for each lineage, by lineage id, all read from one snapshot.
 
-        A root that is someone else's, here or on any data that this reads through, looks as if it was purged.
+        The nearest branch's head is in force, but a purge on the main data overrides every branch. A root that
+        belongs to someone else, on this branch or on any ancestor, is returned as if it was purged.
         """
         chain = self.chain
         ids = [head_id(branch_id, lineage_id) for lineage_id in set(lineage_ids) for branch_id in chain]
-        found = [replace(h, **ERASED) if hides(self, h) else h for h in (await self.current_heads(ids)).values()]
+        stored = (await self.current_heads(ids)).values()
+        found = [replace(head, **ERASED) if hides(self.principal, self.catalog, head) else head for head in stored]
+        # Of the heads of one lineage, the last in this order wins.
         ranked = sorted(found, key=lambda head: (head.purged, -chain.index(head.branch_id)))
         return {head.lineage_id: head for head in ranked}
 
     async def current_heads(self, ids: Collection[str]) -> dict[str, Head]:
-        """Heads by their own ids, with their owners as today's classes have them."""
-        found = await self.store.get(Head, self.tenant, ids) if ids else {}
+        """Read heads by head id, hiding none.
+
+        If ownership applies to the caller, owners that an older form of a class derived are refreshed first.
+        """
+        if not ids:
+            return {}
+        found = await self.store.get(Head, self.tenant, ids)
         if self.principal.may(READ_ALL):
             return found
         classes = ((head, self.catalog.named(head.type)) for head in found.values() if head.ecs_id)
         outdated = {head.type for head, cls in classes if cls and plan_of(cls).owners and head.shape != shape_of(cls)}
-        return await self.store.get(Head, self.tenant, ids) if outdated and await self.refresh([*outdated]) else found
+        if outdated and await self.refresh(list(outdated)):
+            return await self.store.get(Head, self.tenant, ids)
+        return found
 
     async def commits(self, ids: Iterable[str]) -> dict[str, Commit]:
-        """Those of these commits that exist for the caller."""
-        return {
-            each.id: each
-            for each in await seen_commits(self, (await self.store.get(Commit, self.tenant, ids)).values())
-        }
+        """Read commits by id, leaving out any that do not exist or that the caller may not see."""
+        stored = await self.store.get(Commit, self.tenant, ids)
+        return {commit.id: commit for commit in await seen_commits(self, stored.values())}
 
     async def trees(self, heads: Iterable[Head]) -> dict[str, Node]:
-        """The current trees of those heads that are live roots, by lineage."""
+        """Load the tree that each head points at, by lineage id. Heads of children and deleted roots are skipped."""
         live = {head.ecs_id: head for head in heads if head.ecs_id}
         loaded = await self.loader.load(self.tenant, live)
         for head in live.values():
@@ -131,37 +156,55 @@ class View:
         return {node.lineage_id: node for node in loaded.values()}
 
     def last_head(self, ecs_id: str) -> Head | None:
-        """The head that last named a version of a root of the caller's, for a write that will check it."""
-        head = None if self.branch else self.loader.cache.last_head(self.tenant, ecs_id)
+        """Return the cached head that last pointed at this root version, without reading the store.
+
+        The head may have moved since, so the caller's write must check its revision. Return None on a branch, and
+        for a root that the caller may not see.
+        """
+        if self.branch:
+            return None
+        head = self.loader.cache.last_head(self.tenant, ecs_id)
+        if head is None:
+            return None
+        cls = self.catalog.named(head.type)
         # A head from another form of its class can get another key and other owners without a new revision.
-        if head and (cls := self.catalog.named(head.type)) and head.shape == shape_of(cls) and not hides(self, head):
-            return head
-        return None
+        if not cls or head.shape != shape_of(cls) or hides(self.principal, self.catalog, head):
+            return None
+        return head
 
     async def roots(self, lineage_ids: Iterable[str]) -> dict[str, Node]:
-        """The current trees of those lineages that are live roots."""
+        """Load the current tree of each lineage that is a live root, by lineage id."""
         return await self.trees((await self.heads(lineage_ids)).values())
 
     async def versions(self, ecs_ids: Iterable[str]) -> dict[str, Node]:
-        """The trees of versions that a head, commit or log names, without those of purged or others' roots."""
+        """Load the trees of versions, by version id, leaving out those in purged roots or in other users' roots.
+
+        The ids must come from a head, a commit or a thread log. For an id that a client sent, use `version`.
+        """
         nodes = await self.loader.load(self.tenant, ecs_ids)
         roots = {ecs_id: (node.stamp.root_id, node.stamp.branch_id) for ecs_id, node in nodes.items() if node.stamp}
         unseen = await unseen_roots(self, roots.values())
         return {ecs_id: node for ecs_id, node in nodes.items() if roots[ecs_id] not in unseen}
 
     async def version(self, ecs_id: str) -> tuple[Node, Commit] | None:
-        """A version by an id from outside, with its commit. One whose commit never happened does not exist."""
+        """Return a version and its commit for an untrusted id, or None if the caller may not see such a version.
+
+        A version that was written ahead of a commit which then failed counts as missing.
+        """
         node = (await self.versions([ecs_id])).get(ecs_id)
         if node is None or node.stamp is None:
             return None
         commits = await self.commits([node.stamp.commit_id])
-        return (node, commits[node.stamp.commit_id]) if commits else None
+        if not commits:
+            return None
+        return node, commits[node.stamp.commit_id]
 
     async def locate(self, hints: Mapping[str, str | None]) -> dict[str, Head]:
-        """For each lineage that is known here, a head that names the root which holds or last held it.
+        """Return a head for each known lineage, whose `root_id` names the root that holds it or last held it.
 
-        A child without a stored head has never changed roots, so any of its versions names the root, and so does a
-        hint that was taken from one. The head that is made up for it has revision 0.
+        `hints` maps each lineage id to the root id in one of its versions, or to None. A child without a stored head
+        has never changed roots, so a hint or any of its versions names the root. Such a child gets a made-up head with
+        revision 0.
         """
         heads = await self.heads(hints)
         found = {id: ("", root_id) for id, root_id in hints.items() if root_id and id not in heads}
@@ -171,12 +214,17 @@ class View:
                 latest = await self._latest(unknown, branch_id)
                 found |= {each.lineage_id: (each.type, each.root_id) for each in reversed(latest)}
         for id, (type_name, root_id) in found.items():
-            place: dict[str, Any] = {"branch_id": MAIN, "lineage_id": id, "type": type_name, "root_id": root_id}
-            heads[id] = Head(tenant=self.tenant, id=head_id(MAIN, id), ecs_id=None, revision=0, **place)
-        return heads | await self._still_held(heads.values()) if self.branch else heads
+            fields: dict[str, Any] = {"branch_id": MAIN, "lineage_id": id, "type": type_name, "root_id": root_id}
+            heads[id] = Head(tenant=self.tenant, id=head_id(MAIN, id), ecs_id=None, revision=0, **fields)
+        if self.branch:
+            heads |= await self._still_held(heads.values())
+        return heads
 
     async def _still_held(self, heads: Iterable[Head]) -> dict[str, Head]:
-        """Corrected heads for children in a branch's own roots, where a parent has moved them or a fork hid them."""
+        """Return corrected heads for the children that one of the branch's own roots holds, by lineage id.
+
+        A child's head can name the wrong root if the parent branch has moved the child since, or a fork hid the move.
+        """
         children = [head for head in heads if not (head.ecs_id or head.purged)]
         named = await self.roots(head.root_id for head in children)
         held = {node.lineage_id for root in named.values() for node in root.walk()}
@@ -188,30 +236,34 @@ class View:
         if not doubtful:
             return {}
         depth = self.chain.index
-        own = {h.lineage_id: h async for page in self.scan([Where("branch_id", "in", self.chain[:-1])]) for h in page}
+        on_branches = [Where("branch_id", "in", self.chain[:-1])]
+        own = {head.lineage_id: head async for page in self.scan(on_branches) for head in page}
         trees = await self.trees(own.values())
-        return {
-            head.lineage_id: replace(head, root_id=id)
-            for id in sorted(trees, key=lambda id: -depth(own[id].branch_id))
-            for node in trees[id].walk()
-            if (head := doubtful.get(node.lineage_id))
-        }
+        corrected = {}
+        # The nearest branch comes last, so its root wins.
+        for root_id in sorted(trees, key=lambda id: -depth(own[id].branch_id)):
+            for node in trees[root_id].walk():
+                if head := doubtful.get(node.lineage_id):
+                    corrected[head.lineage_id] = replace(head, root_id=root_id)
+        return corrected
 
     async def _latest(self, lineage_ids: list[str], branch_id: str) -> list[Version]:
-        """Versions whose commits happened, newest first, with at least one for each lineage that has any."""
+        """Return committed versions of these lineages on a branch, newest first, with at least each one's latest."""
         where = [Where("lineage_id", "in", lineage_ids), Where("branch_id", "eq", branch_id)]
         limit = 1 if len(lineage_ids) == 1 else None
         while True:
             query = Query(self.tenant, where, ordered=True, descending=True, limit=limit)
             versions = await self.store.find(Version, query)
             early = {version.commit_id for version in versions if version.early}
-            lost = early - (await self.store.get(Commit, self.tenant, early)).keys() if early else early
+            if not early:
+                return versions
+            lost = early - (await self.store.get(Commit, self.tenant, early)).keys()
             if not lost:
                 return versions
             where = [*where, *(Where("commit_id", "ne", id) for id in lost)]
 
     async def by_keys(self, type_names: Sequence[str], keys: Sequence[str]) -> list[Head]:
-        """The heads of the live roots of these types that have one of these keys, those of the nearest branch first."""
+        """Return the heads of the live roots with one of these types and keys, the nearest branch's heads first."""
         where = [Where("type", "in", type_names), Where("key", "in", [key for key in keys if well_formed(key) == key])]
         found = [head async for page in self.scan(where) for head in page]
         if (len(found) < len(keys) or await self.have_former_keys(found)) and await self.refresh(type_names):
@@ -219,10 +271,17 @@ class View:
         return sorted(found, key=lambda head: self.chain.index(head.branch_id))
 
     async def have_former_keys(self, heads: Iterable[Head]) -> bool:
-        """Whether any of these heads is from a form of its class that gave its root another key."""
-        outdated = [h for h in heads if (cls := self.catalog.named(h.type)) and h.ecs_id and h.shape != shape_of(cls)]
-        roots = await self.trees(outdated) if outdated else {}
-        return any(key_of(root, self.catalog) != h.key for h in outdated if (root := roots.get(h.lineage_id)))
+        """Return whether any of these heads holds a key that today's class would no longer give its root."""
+        outdated = []
+        for head in heads:
+            cls = self.catalog.named(head.type)
+            if cls and head.ecs_id and head.shape != shape_of(cls):
+                outdated.append(head)
+        if not outdated:
+            return False
+        roots = await self.trees(outdated)
+        loaded = [head for head in outdated if head.lineage_id in roots]
+        return any(key_of(roots[head.lineage_id], self.catalog) != head.key for head in loaded)
 
     async def scan(
         self,
@@ -231,47 +290,60 @@ class View:
         page_size: int | None = None,
         by: Sort | None = None,
     ) -> AsyncIterator[list[Head]]:
-        """Pages of the heads of live roots that meet these conditions, oldest first or else `by` a value."""
-        conditions = [Where("branch_id", "in", self.chain), LIVE, *where, *await self._seen()]
-        if after:  # Past every head of that lineage, since a branch may have taken it over meanwhile.
-            after = after[0], after[1].partition("/")[0] + ("" if by and by.descending else "0")
+        """Yield pages of the heads of visible live roots that match `where`, oldest first or sorted `by` a value."""
+        conditions = [Where("branch_id", "in", self.chain), LIVE, *where, *await self._visibility()]
+        if after:
+            # Skip every head of that lineage, since a branch may have taken it over meanwhile. Head ids are
+            # "<lineage id>/<branch id>", so they all sort between the lineage id and that id followed by "0".
+            order, last_id = after
+            lineage_id = last_id.partition("/")[0]
+            after = order, (lineage_id if by and by.descending else f"{lineage_id}0")
         while True:
             page = await self.store.find(
                 Head, Query(self.tenant, conditions, ordered=True, after=after, limit=page_size, by=by)
             )
-            in_force = await self.heads(head.lineage_id for head in page) if self.branch else None
-            yield [head for head in page if in_force is None or _is(in_force.get(head.lineage_id, head), head)]
+            if self.branch:
+                in_force = await self.heads(head.lineage_id for head in page)
+                yield [head for head in page if _is_in_force(head, in_force)]
+            else:
+                yield list(page)
             if page_size is None or len(page) < page_size:
                 return
             after = page[-1].order, page[-1].id
-            by = by and by._replace(after=page[-1].values.get(by.field.removeprefix("values.")))
+            if by:
+                by = by._replace(after=page[-1].values.get(by.field.removeprefix("values.")))
 
-    async def _seen(self) -> list[Condition]:
+    async def _visibility(self) -> list[Condition]:
+        """Return the conditions that select the heads which the caller may see, after refreshing their owners."""
         if not self.principal.may(READ_ALL) and (owned := self.catalog.owned_types()):
             await self.refresh(owned)
-        return seen_heads(self)
+        return seen_heads(self.principal, self.catalog)
 
     async def count(self, where: Sequence[Condition]) -> int:
-        """How many live roots meet these conditions."""
-        on_main = [Where("branch_id", "eq", MAIN), LIVE, *where, *await self._seen()]
+        """Count the visible live roots whose heads match `where`."""
+        on_main = [Where("branch_id", "eq", MAIN), LIVE, *where, *await self._visibility()]
         if self.branch is None:
             return await self.store.count(Head, Query(self.tenant, on_main))
-        overlay = Where("branch_id", "in", self.chain[:-1])
-        hidden = [head_id(MAIN, head.lineage_id) for head in await self.store.find(Head, Query(self.tenant, [overlay]))]
-        shown = sum([len(page) async for page in self.scan([overlay, *where])])
-        counts = [
-            await self.store.count(Head, Query(self.tenant, [*on_main, *more]))
-            for more in ([], [Where("id", "in", hidden)])
-        ]
-        return counts[0] - counts[1] + shown
+        on_branches = Where("branch_id", "in", self.chain[:-1])
+        branch_heads = await self.store.find(Head, Query(self.tenant, [on_branches]))
+        overridden = Where("id", "in", [head_id(MAIN, head.lineage_id) for head in branch_heads])
+        branch_count = sum([len(page) async for page in self.scan([on_branches, *where])])
+        main_count = await self.store.count(Head, Query(self.tenant, on_main))
+        overridden_count = await self.store.count(Head, Query(self.tenant, [*on_main, overridden]))
+        return main_count - overridden_count + branch_count
 
     async def refresh(self, type_names: Sequence[str]) -> bool:
-        """Derive again the keys and values of heads from another form of their class. True if there were any."""
+        """Rewrite the key, owners and values of every head of these types that another form of its class wrote.
+
+        Return whether there were any such heads.
+        """
         shapes = {name: shape_of(self.catalog.named(name)) for name in type_names}
         outdated = AnyOf([[Where("type", "eq", name), Where("shape", "ne", shape)] for name, shape in shapes.items()])
-        refreshed, query = False, Query(self.tenant, [outdated, LIVE], limit=200)
+        query = Query(self.tenant, [outdated, LIVE], limit=200)
+        refreshed = False
         while heads := await self.store.find(Head, query):
-            refreshed, batch = True, Batch()
+            refreshed = True
+            batch = Batch()
             nodes = await self.loader.load(self.tenant, [head.ecs_id for head in heads if head.ecs_id])
             # Where roots swap keys, an earlier page may have claimed a head's former key.
             former = [key_id(MAIN, head.type, head.key) for head in heads if head.key is not None]
@@ -281,15 +353,16 @@ class View:
                 node = nodes.get(head.ecs_id or "")
                 values: dict[str, Any] = searchable(node, self.catalog) if node else {"shape": shapes[head.type]}
                 if node and node.problem:
-                    values["key"] = head.key  # So that looking it up gives its error rather than nothing.
+                    values["key"] = head.key  # A lookup by key then reports the problem, and not a missing root.
                 batch.updates.append(Update(Address.of(head), {"revision": head.revision}, values))
-                if head.branch_id == MAIN and (key := values.get("key", head.key)) != head.key:
+                key = values.get("key", head.key)
+                if head.branch_id == MAIN and key != head.key:
                     if claim := own.get(head.lineage_id):
                         batch.deletes.append(Address.of(claim))
                     if key is not None:
                         batch.puts.append(
                             KeyClaim(tenant=self.tenant, id=key_id(MAIN, head.type, key), lineage_id=head.lineage_id)
                         )
-            with suppress(Stale):
+            with suppress(Stale):  # The next query finds the heads that are still outdated.
                 await self.store.write(batch)
         return refreshed
