@@ -1,4 +1,4 @@
-"""`EntityRegistry`: entities in a store, for scripts and tests."""
+"""`EntityRegistry` is the public way to store, load and inspect entities, as scripts and tests do."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
@@ -39,11 +39,11 @@ from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch, Store
 
 Committer = Callable[[Changeset, Cause], Awaitable[Forest]]
-"""Commits a changeset, which may be empty, and returns the roots as they were stored."""
+"""A callback that commits a changeset, which may be empty, and returns the roots as they were stored."""
 
 
 def catalog_of(types: Iterable[type[Entity]]) -> Catalog:
-    """The catalog of some entity classes. Raises `DefinitionError`."""
+    """Build the catalog of some entity classes. Raise `DefinitionError` if any is not a valid entity class."""
     if isinstance(types, type):
         raise DefinitionError(f"Entity types are given as a list, even of one: [{types.__name__}]")
     types = list(types)
@@ -54,7 +54,7 @@ def catalog_of(types: Iterable[type[Entity]]) -> Catalog:
 
 
 class EntityRegistry:
-    """Stores and loads entities of these types, of the types inside them, and of their subclasses."""
+    """A registry that stores and loads entities of the given types, of the types inside them, and of subclasses."""
 
     def __init__(self, store: Store, types: Iterable[type[Entity]] = (), *, principal: Principal = LOCAL) -> None:
         if isinstance(store, type) or not hasattr(store, "write"):
@@ -63,13 +63,17 @@ class EntityRegistry:
         self._open(View(store, catalog, Loader(store, catalog), RootLocks(), principal))
 
     def _open(self, view: View, committer: Committer | None = None) -> None:
+        """Set the registry up on a view. `Branch` and `registry_on` call this in place of `__init__`."""
         self._view, self._committer = view, committer
         self._live: WeakValueDictionary[str, Entity] = WeakValueDictionary()
         self._indexed = False
 
     @asynccontextmanager
     async def edit(self, *, author: str | None = None, message: str | None = None) -> AsyncIterator[Entities]:
-        """A unit of work. Leaving the block commits it, or raises `ConflictError`; an exception writes nothing."""
+        """Open a unit of work, which is committed when the block ends. An exception in the block writes nothing.
+
+        Raise `ConflictError` if another writer has changed the same values meanwhile.
+        """
         unit = self._unit()
         try:
             yield Entities(unit)
@@ -78,63 +82,77 @@ class EntityRegistry:
         await self._commit(unit, Cause(author=author, message=message))
 
     async def register(self, entity: E, *, author: str | None = None, message: str | None = None) -> E:
-        """Store a new root, or the edits to the tree that an entity is in, and renew the objects' ids."""
+        """Store a new root, or the edits to the tree that holds `entity`. Return `entity`, with its ids renewed."""
         require_entity(entity)
         unit = self._unit()
         root = root_of(entity)
         unit.tracked.append(root)
+        # A child that was taken out of its tree becomes a root of its own.
         if root is not entity and all(node is not entity for node in EntityTree.of(root).nodes):
             unit.added.append(entity)
         await self._commit(unit, Cause(author=author, message=message))
         return entity
 
     async def get(self, id: str | Ref[Entity] | Entity) -> Entity:
-        """A new copy of the head of the lineage with this id, or of the version with it. Raises `NotFound`."""
+        """Return a new copy of an entity: the head for a lineage id, or that version for a version id.
+
+        Raise `NotFound` if no entity or version has the id.
+        """
         checkout, node = await self._find(_lineage_id(id))
         return checkout.object(node.lineage_id)
 
     async def history(self, lineage_id: str | Ref[Entity] | Entity) -> list[Entity]:
-        """A copy of each version of a lineage, oldest first."""
+        """Return a copy of each version of a lineage, oldest first."""
         ids = await version_ids(self._view, _lineage_id(lineage_id))
-        nodes, binder = await self._view.versions(ids), Binder(self._view.catalog, self._live)
+        nodes = await self._view.versions(ids)
+        binder = Binder(self._view.catalog, self._live)
         return [binder.entity(nodes[id]) for id in ids if id in nodes]
 
     async def tree(self, root_ecs_id: str) -> EntityTree:
-        """The tree of a version. Raises `NotFound`."""
+        """Return the `EntityTree` of the version with this id. Raise `NotFound` if there is no such version."""
         return EntityTree.of(await self.get(root_ecs_id))
 
     async def of_type(self, cls: type[E]) -> list[E]:
-        """A copy of every root of a type, oldest first."""
+        """Return a copy of every root of a type, oldest first."""
         return await Entities(self._unit()).find(cls)
 
     async def at(self, lineage_id: str | Ref[Entity] | Entity, time: datetime) -> Entity | None:
-        """A copy of an entity as it was at a time, or None if it did not exist then."""
-        view, id = self._view, _lineage_id(lineage_id)
-        head = (await view.locate({id: None})).get(id)
-        node = await version_at(view, id, head.root_id, time) if head else None
-        return Binder(view.catalog, self._live).entity(node) if node else None
+        """Return a copy of an entity as it was at a time, or None if the entity did not exist then."""
+        id = _lineage_id(lineage_id)
+        head = (await self._view.locate({id: None})).get(id)
+        if head is None:
+            return None
+        node = await version_at(self._view, id, head.root_id, time)
+        if node is None:
+            return None
+        return Binder(self._view.catalog, self._live).entity(node)
 
     async def blame(self, entity: Entity | str, path: str = "") -> Blame | None:
-        """Who set the value at a JSON Pointer, or None if it is absent or was set in another's root. Raises `NotFound`.
+        """Return who set the value at a JSON Pointer, or None if no value is there or it was set in another's root.
 
-        It asks about the version that an entity was loaded from, the version with an id, or a lineage's head.
+        `entity` picks the version to ask about: an object gives the version that it was loaded from, a version id gives
+        that version, and a lineage id gives the head. Raise `NotFound` if there is no such version.
         """
         _, node = await self._find(entity.ecs_id if isinstance(entity, Entity) else entity)
         found = attribute(node, path)
-        if not (found and (made := (await self._view.commits([found.commit_id])).get(found.commit_id))):
+        if found is None:
             return None
-        return Blame(path, render_at(node, parse_pointer(path), found.value, self._view.catalog), made, found.source)
+        commits = await self._view.commits([found.commit_id])
+        if found.commit_id not in commits:
+            return None
+        value = render_at(node, parse_pointer(path), found.value, self._view.catalog)
+        return Blame(path, value, commits[found.commit_id], found.source)
 
     async def commits(
         self, lineage_id: str | Ref[Entity] | Entity | None = None, *, author: str | None = None, limit: int | None = 50
     ) -> list[Commit]:
-        """The commits that changed a lineage, or all, newest first."""
+        """Return the commits on this registry's branch, newest first, optionally only those of a lineage or author."""
         query = await commits_query(self._view, None if lineage_id is None else _lineage_id(lineage_id), author)
         return await self._view.store.find(Commit, replace(query, limit=limit))
 
     async def changes_of(self, *commits: Commit | str) -> list[Change]:
-        """The net effect of some commits, given oldest first."""
-        found = await commits_by_id(self._view, [*map(_id_of, commits)])
+        """Return the combined changes of some commits, which are given oldest first."""
+        found = await commits_by_id(self._view, list(map(_id_of, commits)))
         versions = await self._view.versions(version_ids_of(found))
         return net_changes([changeset_of(each, versions) for each in found], self._view.catalog)
 
@@ -146,28 +164,31 @@ class EntityRegistry:
         dry_run: bool = False,
         author: str | None = None,
     ) -> MergeReport:
-        """Undo a commit on its branch, or where that was merged, keeping later edits. To redo, revert the revert."""
+        """Undo a commit and keep later edits. To redo the commit, revert the revert.
+
+        The revert is made on the commit's own branch, or on the branch that the commit has since been merged into.
+        """
         (found,) = await commits_by_id(self._view, [_id_of(commit)])
         if self._view.branch and found.branch_id != self._view.branch_id:
             raise Invalid(f"Commit {found.id} was not made on this branch. Revert it where it was made")
         return await revert(self._view, [found.id], on_conflict, dry_run, author=author)
 
     async def branch(self, id: str | None = None) -> "Branch":
-        """A new branch off this data, or the branch with an id."""
+        """Create a branch off this registry's data, or open the existing branch with this `id`."""
         if id is None:
-            made = new_branch(await self._view.on(self._view.branch_id))
-            await self._view.store.write(Batch(inserts=[made]))
-            id = made.id
+            record = new_branch(await self._view.on(self._view.branch_id))
+            await self._view.store.write(Batch(inserts=[record]))
+            id = record.id
         if not id:
             raise NotFound("There is no branch with an empty id")
         return Branch(await self._view.on(id))
 
     async def purge(self, lineage_id: str | Ref[Entity] | Entity) -> None:
-        """Erase a root with its whole history, on every branch and for good. Raises `NotFound`."""
+        """Erase a root with its whole history, on every branch and for good. Raise `NotFound` for an unknown root."""
         await purge(self._view, _lineage_id(lineage_id))
 
     def live(self, live_id: str) -> Entity | None:
-        """The object with this live id, if this registry loaded or stored it and something still holds it."""
+        """Return the object with this live id, if this registry loaded or stored it and it is still in memory."""
         return self._live.get(live_id)
 
     def _unit(self) -> UnitOfWork:
@@ -190,9 +211,10 @@ class EntityRegistry:
 
 
 class Branch(EntityRegistry):
-    """A registry whose commits stay apart until they are merged. Get one from `registry.branch()`.
+    """A registry whose commits stay apart from its parent's data until they are merged.
 
-    It holds the roots that were changed on it, and reads all others from its parent.
+    `registry.branch()` makes a branch. It holds the roots that were changed on it, and reads all other roots from its
+    parent.
     """
 
     def __init__(self, view: View) -> None:
@@ -200,21 +222,21 @@ class Branch(EntityRegistry):
 
     @property
     def id(self) -> str:
-        """What `registry.branch(id)` opens it by."""
+        """The branch's id, with which `registry.branch(id)` opens it again."""
         return self._view.branch_id
 
     async def changes(self) -> list[Change]:
-        """What a merge would bring to its parent."""
+        """Return the changes that a merge would bring to the branch's parent."""
         return await branch_changes(self._view)
 
     async def merge(
         self, *, on_conflict: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False, author: str | None = None
     ) -> MergeReport:
-        """Commit its changes to its parent. It is then empty, and stays open."""
+        """Commit the branch's changes to its parent. The branch is then empty, and stays open."""
         return await merge_branch(self._view, on_conflict, dry_run, author=author)
 
     async def discard(self) -> None:
-        """Close it for good. Its parent stays as it is."""
+        """Close the branch for good, without changing its parent."""
         await discard_branch(self._view)
 
 
@@ -227,19 +249,19 @@ def _id_of(commit: Commit | str) -> str:
 
 
 def registry_on(view: View, committer: Committer | None = None) -> EntityRegistry:
-    """A registry for what a view sees. A `committer` stores its edits in its place."""
+    """Return a registry that reads through `view`. If a `committer` is given, the registry commits through that."""
     registry = object.__new__(Branch if view.branch else EntityRegistry)
     registry._open(view, committer)
     return registry
 
 
 def view_of(registry: EntityRegistry) -> View:
-    """What the rest of Wakeline uses of a registry."""
+    """Return the view behind a registry, which is private to users but needed by the rest of Wakeline."""
     return registry._view
 
 
 async def create_indexes(view: View) -> None:
-    """Have the store index every value that the types mark as `Indexed`."""
+    """Have the store index every value that the view's entity types mark as `Indexed`."""
     await view.store.index(
         {value_key(path) for cls in view.catalog.entity_types().values() for path in indexed_paths(cls)}
     )

@@ -1,7 +1,7 @@
-"""Which version of a root a branch saw at an earlier place in the store's order.
+"""This module works out which version of a root a branch saw at an earlier point in the store's order.
 
-Commits tell most of that. But a merge deletes the branch's heads, so it leaves a receipt for each: a head on no real
-branch, whose order says when the branch went back to reading that root from its parent.
+Commits give most of the answer. But a merge deletes the branch's heads, so it leaves a receipt for each: a head on no
+real branch, whose order says when the branch went back to reading that root from its parent.
 """
 
 from collections import defaultdict
@@ -15,7 +15,7 @@ from wakeline.storage.store import AnyOf, Query, Where
 
 
 class _Event(NamedTuple):
-    """A commit or a merge that changed what a branch holds of a root."""
+    """A commit or a merge that changed which version of a root a branch holds."""
 
     order: int
     before: str | None
@@ -23,16 +23,17 @@ class _Event(NamedTuple):
     merged: bool = False
 
 
-def _merged(branch_id: str) -> str:
+def _receipts_branch(branch_id: str) -> str:
+    """Return the made-up branch id under which a branch's receipts are stored."""
     return f"{branch_id}/merged"
 
 
 def receipt(head: Head, branch: Branch) -> Head:
-    """What a merge keeps of a branch's head: its version, but none of its values."""
+    """Build the record that a merge leaves for a head which it deletes. It names the version, but holds no values."""
     return Head(
         tenant=head.tenant,
-        id=head_id(f"{_merged(branch.id)}/{branch.revision}", head.lineage_id),
-        branch_id=_merged(branch.id),
+        id=head_id(f"{_receipts_branch(branch.id)}/{branch.revision}", head.lineage_id),
+        branch_id=_receipts_branch(branch.id),
         lineage_id=head.lineage_id,
         type=head.type,
         root_id=head.root_id,
@@ -42,16 +43,18 @@ def receipt(head: Head, branch: Branch) -> Head:
 
 
 async def versions_then(view: View, root_ids: Collection[str], order: int) -> dict[str, str | None]:
-    """The version of each of these roots that the view saw, or None where it was no root."""
+    """Return the version id that each root had in this view at `order`, or None if it was not a root then."""
     chain = view.chain
-    # Heads are read first, so that whatever moves one meanwhile is among the events.
+    # Heads are read first, so that any write which moves a head meanwhile is among the events.
     heads = await view.store.get(Head, view.tenant, [head_id(branch_id, id) for branch_id in chain for id in root_ids])
     events = await _events(view, list(root_ids), order)
 
     def seen(id: str, depth: int, order: int) -> str | None:
+        """Return the version of a root that the branch `chain[depth]` saw at `order`."""
         if depth == len(chain):
             return None
-        own, head = events[chain[depth], id], heads.get(head_id(chain[depth], id))
+        own = events[chain[depth], id]
+        head = heads.get(head_id(chain[depth], id))
         if earlier := [event for event in own if event.order <= order]:
             return seen(id, depth + 1, order) if earlier[-1].merged else earlier[-1].after
         if not own:
@@ -65,18 +68,22 @@ async def versions_then(view: View, root_ids: Collection[str], order: int) -> di
 
 
 async def _events(view: View, root_ids: list[str], order: int) -> dict[tuple[str, str], list[_Event]]:
-    """By branch and root, oldest first. Of the main data, only those after `order` are needed."""
+    """Return the events of these roots by branch id and root id, oldest first.
+
+    For the main data, only the events after `order` are read.
+    """
     events: dict[tuple[str, str], list[_Event]] = defaultdict(list)
     later_on_main = [Where("branch_id", "eq", MAIN), Where("order", "gt", order)]
     where = AnyOf([later_on_main, [Where("branch_id", "in", view.chain[:-1])]])
     for commit in await view.store.find(Commit, Query(view.tenant, [Where("lineage_ids", "in", root_ids), where])):
         for root in commit.roots:
             events[commit.branch_id, root.lineage_id].append(_Event(commit.order, root.before, root.after))
-    if branch_ids := {_merged(id): id for id in view.chain[:-1]}:
+    if branch_ids := {_receipts_branch(id): id for id in view.chain[:-1]}:
         query = Query(view.tenant, [Where("lineage_id", "in", root_ids), Where("branch_id", "in", list(branch_ids))])
         for head in await view.store.find(Head, query):
             own = events[branch_ids[head.branch_id], head.lineage_id]
-            if head.root_id == head.lineage_id or any(event.order < head.order for event in own):  # Not a mere child.
+            # The receipt of an entity that was only ever a child on the branch is no event.
+            if head.root_id == head.lineage_id or any(event.order < head.order for event in own):
                 own.append(_Event(head.order, head.base_ecs_id, merged=True))
     for own in events.values():
         own.sort(key=lambda event: event.order)

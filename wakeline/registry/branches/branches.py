@@ -1,4 +1,4 @@
-"""Making, reviewing, merging and discarding branches."""
+"""This module creates, reviews, merges and discards branches."""
 
 from contextlib import suppress
 
@@ -22,7 +22,7 @@ MAX_BRANCH_DEPTH = 64
 
 
 def new_branch(view: View) -> Branch:
-    """A branch off the view's own, yet to be stored."""
+    """Return the record of a new branch off the view's branch. The caller must store it."""
     view.require_open()
     if len(view.chain) > MAX_BRANCH_DEPTH:
         raise LimitExceeded(f"Branches can lie {MAX_BRANCH_DEPTH} deep. Branch off one that is nearer the main data")
@@ -30,18 +30,20 @@ def new_branch(view: View) -> Branch:
 
 
 async def _changeset(view: View, overlay: list[Head]) -> Changeset:
+    """Return a branch's changes as one changeset, from the versions that it took over to those that it has now."""
     changed = [head for head in overlay if head.ecs_id != head.base_ecs_id]
     versions = await view.versions(id for head in changed for id in (head.base_ecs_id, head.ecs_id) if id)
     base = {head.lineage_id: versions[head.base_ecs_id] for head in changed if head.base_ecs_id in versions}
-    # What the branch gives to another owner, or makes for one, is still the caller's to review.
+    # The caller may still review a root that the branch gives to another owner, or creates for another owner.
     own = (head.ecs_id for head in changed if head.lineage_id in base or head.base_ecs_id is None)
     given = [id for id in own if id and id not in versions]
-    versions |= await view.unrestricted.versions(given) if given else {}
+    if given:
+        versions |= await view.unrestricted.versions(given)
     return Changeset(base, {head.lineage_id: versions[head.ecs_id] for head in changed if head.ecs_id in versions})
 
 
 async def branch_changes(view: View) -> list[Change]:
-    """What the view's branch has changed since it took each root over."""
+    """Return the changes that the view's branch has made to each root since it took that root over."""
     changeset = await _changeset(view, await view.overlay())
     return diff_trees(changeset.base.values(), changeset.proposed.values(), view.catalog)
 
@@ -49,19 +51,26 @@ async def branch_changes(view: View) -> list[Change]:
 async def merge_branch(
     view: View, policy: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False, *, author: str | None = None
 ) -> MergeReport:
-    """Merge the view's branch into its parent, and empty it in the same transaction."""
+    """Merge the view's branch into its parent, and empty the branch in the same transaction."""
 
     async def write(commit_result: CommitResult, bookkeeping: Batch) -> None:
-        await view.store.write(bookkeeping + commit_result.batch)  # So that receipts come before the commit in order.
+        await view.store.write(bookkeeping + commit_result.batch)  # Receipts must get a lower order than the commit.
 
     async def plan() -> MergePlan | None:
-        now = await view.on(view.branch_id)
-        now.require_open()
-        if not (now.branch and (overlay := await now.overlay())):
+        current = await view.on(view.branch_id)
+        current.require_open()
+        if current.branch is None:
             return None
-        changeset = await _changeset(now.unrestricted, overlay)  # The parent's heads say whose each root is.
-        emptying = Batch(deletes=[*map(Address.of, overlay)], updates=[next_revision(now.branch)])
-        emptying.inserts += [receipt(head, now.branch) for head in overlay]
+        overlay = await current.overlay()
+        if not overlay:
+            return None
+        # Ownership is checked later, by the commit, against the parent's heads.
+        changeset = await _changeset(current.unrestricted, overlay)
+        emptying = Batch(
+            deletes=[Address.of(head) for head in overlay],
+            inserts=[receipt(head, current.branch) for head in overlay],
+            updates=[next_revision(current.branch)],
+        )
         twice = _held_twice(changeset.base, view) or _held_twice(changeset.proposed, view)
         return MergePlan([changeset], Cause(CommitKind.MERGE, author, merges=view.branch_id), emptying, write, twice)
 
@@ -69,18 +78,27 @@ async def merge_branch(
 
 
 def _held_twice(roots: Forest, view: View) -> list[Conflict]:
-    """A fork of a branch can have pinned two roots on each side of a move between them."""
+    """Return a conflict for each entity that stands in two of these roots.
+
+    That happens when a fork of a branch has pinned one root before a move between the two, and the other after it.
+    """
+    reason = "is in two roots on this branch"
+    hidden = Hidden(view.catalog)
     seen: set[str] = set()
-    conflicts, reason, hidden = [], "is in two roots on this branch", Hidden(view.catalog)
-    for place in (place for root in roots.values() for place in NodeLocation(root).walk()):
-        if place.node.lineage_id in seen:
-            conflicts.append(Conflict._at(place, (), reason, ABSENT, ABSENT, place.node, hidden=hidden))
-        seen.add(place.node.lineage_id)
+    conflicts = []
+    for root in roots.values():
+        for location in NodeLocation(root).walk():
+            if location.node.lineage_id in seen:
+                conflicts.append(Conflict._at(location, (), reason, ABSENT, ABSENT, location.node, hidden=hidden))
+            seen.add(location.node.lineage_id)
     return conflicts
 
 
 async def discard_branch(view: View) -> None:
-    """Close the view's branch. What it holds stays readable, and can no longer be changed or merged."""
-    while (branch := (await view.on(view.branch_id)).branch) and branch.status is BranchStatus.OPEN:
+    """Close the view's branch. Its data stays readable, but can no longer be changed or merged."""
+    while True:
+        branch = (await view.on(view.branch_id)).branch
+        if branch is None or branch.status is not BranchStatus.OPEN:
+            return
         with suppress(Stale):
             await view.store.write(Batch(updates=[next_revision(branch, status=BranchStatus.DISCARDED)]))

@@ -1,4 +1,4 @@
-"""What reverts and branch merges share: a merge onto today's heads that can be previewed, and reports its conflicts."""
+"""Reverts and branch merges both run as a merge plan, which can be previewed and which reports its conflicts."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -17,43 +17,50 @@ from wakeline.storage.store import Batch
 
 @dataclass(frozen=True, slots=True)
 class MergeReport:
-    """What a revert or a branch merge did, or in a dry run would do."""
+    """A report of what a revert or a branch merge did, or of what it would do in a dry run."""
 
     ok: bool = True
     """False if conflicts kept anything from being written."""
     commit: Commit | None = None
-    """None in a dry run, and if nothing changed."""
+    """The commit that was made. It is None in a dry run, and if nothing changed."""
     changes: list[Change] = field(default_factory=list)
     conflicts: list[Conflict] = field(default_factory=list)
-    """Those that are in the way, or that the policy settled."""
+    """The conflicts that blocked the merge, or that the conflict policy settled."""
     irreversible: list[ToolExecution] = field(default_factory=list)
-    """Calls of external tools, whose effects a revert leaves as they are."""
+    """The calls of external tools, whose effects a revert cannot undo."""
     branch_id: str = MAIN
-    """Where it happens. Empty for the main data."""
+    """The id of the branch that receives the changes. It is empty for the main data."""
 
 
 @dataclass(frozen=True, slots=True)
 class MergePlan:
-    """Changesets to merge, with the bookkeeping that is written with them and checks that the plan still holds."""
+    """Changesets to merge, with the `bookkeeping` writes that go into the same transaction.
+
+    The bookkeeping's updates also fail the transaction if the plan has gone out of date.
+    """
 
     changesets: Sequence[Changeset]
     cause: Cause
     bookkeeping: Batch
     write: Callable[[CommitResult, Batch], Awaitable[None]]
     conflicts: Sequence[Conflict] = ()
-    """Those that are known beforehand."""
+    """The conflicts that were found while planning, before any merge."""
 
     @property
-    def basis(self) -> list[object]:
-        """What it takes to be so."""
+    def expectations(self) -> list[object]:
+        """The stored values that this plan expects to be unchanged, each with the address of its record."""
         return [(update.address, update.expected) for update in self.bookkeeping.updates]
 
 
 async def carry_out(
     view: View, make_plan: Callable[[], Awaitable[MergePlan | None]], policy: ConflictPolicy, dry_run: bool
 ) -> MergeReport:
-    """Merge what a plan says, with a new plan whenever another writer got there first."""
-    plan, policy = await make_plan(), ConflictPolicy(policy)
+    """Make a plan and commit it, or preview it in a dry run. Plan again whenever another writer gets there first.
+
+    Conflicts are reported, not raised. `make_plan` returns None when there is nothing to do.
+    """
+    plan = await make_plan()
+    policy = ConflictPolicy(policy)
     for attempt in range(ATTEMPTS):
         if plan is None:
             return MergeReport()
@@ -63,13 +70,16 @@ async def carry_out(
             await back_off(attempt)
             plan = await make_plan()
         except ConflictError as error:
-            tried, plan = plan, await make_plan()
-            if plan and plan.basis == tried.basis:  # Otherwise it may have clashed with its own twin.
+            tried = plan
+            plan = await make_plan()
+            # If the plan has changed, the conflict may be with a duplicate of this request, so it is tried again.
+            if plan and plan.expectations == tried.expectations:
                 return MergeReport(ok=False, conflicts=[*plan.conflicts, *error.conflicts], branch_id=view.branch_id)
     raise Contended
 
 
 async def _attempt(view: View, plan: MergePlan, policy: ConflictPolicy, dry_run: bool) -> MergeReport:
+    """Try a plan once. Raise `Contended` if another writer got there first, and `ConflictError` if the merge fails."""
     refused = bool(plan.conflicts) and policy is ConflictPolicy.FAIL
     if dry_run or refused:
         view.require_open()
@@ -77,9 +87,13 @@ async def _attempt(view: View, plan: MergePlan, policy: ConflictPolicy, dry_run:
         commit_result = CommitResult(None, rebased.current, rebased.result, rebased.conflicts, Batch())
     else:
         commit_result = await commit(
-            view, plan.changesets, plan.cause, policy, lambda it: plan.write(it, plan.bookkeeping), 1
+            view, plan.changesets, plan.cause, policy, lambda result: plan.write(result, plan.bookkeeping), attempts=1
         )
     changes = [] if refused else diff_trees(commit_result.before.values(), commit_result.after.values(), view.catalog)
     return MergeReport(
-        not refused, commit_result.commit, changes, [*plan.conflicts, *commit_result.conflicts], [], view.branch_id
+        ok=not refused,
+        commit=commit_result.commit,
+        changes=changes,
+        conflicts=[*plan.conflicts, *commit_result.conflicts],
+        branch_id=view.branch_id,
     )

@@ -1,4 +1,4 @@
-"""Holding roots on a new branch at the versions that they had at some moment."""
+"""Pins are heads that hold the roots of a new branch at the versions which they had at some moment."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -13,7 +13,10 @@ from wakeline.storage.store import Batch
 
 
 async def pins(view: View, branch: Branch, root_ids: Collection[str], order: int | None) -> Batch:
-    """The heads that hold these roots as the view had them at a place in the store's order, or with None as now."""
+    """Return the batch that pins these roots on `branch`, at the versions that the view saw at `order`.
+
+    `order` is a point in the store's order, or None for the current versions.
+    """
     require_within("max_commit_roots", len(root_ids), "A fork would pin {} roots", "Fork a thread that touched fewer")
     heads = await view.heads(root_ids)
     purged = {id for id, head in heads.items() if head.purged}
@@ -22,22 +25,25 @@ async def pins(view: View, branch: Branch, root_ids: Collection[str], order: int
     if order is not None and root_ids:
         versions = await versions_then(view, set(root_ids) - purged, order)
     trees = await view.loader.load(view.tenant, filter(None, versions.values()))
-    homes = {node.lineage_id: root.lineage_id for root in trees.values() for node in root.walk()}
-    # A child has a head only if it ever changed roots, and then that head may name a later one.
-    heads |= {id: h for id, h in (await view.heads(homes.keys() - heads.keys())).items() if h.root_id != homes[id]}
+    root_ids_then = {node.lineage_id: root.lineage_id for root in trees.values() for node in root.walk()}
+    # A child has a head only if it ever changed roots, and then that head may name a later root.
+    child_heads = await view.heads(root_ids_then.keys() - heads.keys())
+    heads |= {id: head for id, head in child_heads.items() if head.root_id != root_ids_then[id]}
 
     def pinned(head: Head) -> Head:
-        id, tree = head.lineage_id, trees.get(versions.get(head.lineage_id) or "")
-        root_id = id if tree else homes.get(id, head.root_id)
+        id = head.lineage_id
+        tree = trees.get(versions.get(id) or "")
+        root_id = id if tree else root_ids_then.get(id, head.root_id)
         head = replace(head, id=head_id(branch.id, id), branch_id=branch.id, root_id=root_id, revision=1)
         if tree is None:
             return replace(head, ecs_id=None, base_ecs_id=None, values={})
         return replace(head, ecs_id=tree.ecs_id, base_ecs_id=tree.ecs_id, **searchable(tree, view.catalog))
 
-    # A root that was made and deleted on a branch has no head left once that is merged.
+    # A root that was made and deleted on a branch has no head left once that branch is merged.
+    types = {root.lineage_id: root.type for root in trees.values()}
     headless = [
-        Head(tenant=view.tenant, id="", branch_id="", lineage_id=id, type=root.type, root_id=id, ecs_id=None)
-        for root in trees.values()
-        if (id := root.lineage_id) not in heads
+        Head(tenant=view.tenant, id="", branch_id="", lineage_id=id, type=type_name, root_id=id, ecs_id=None)
+        for id, type_name in types.items()
+        if id not in heads
     ]
-    return Batch(inserts=[*map(pinned, [*heads.values(), *headless])], updates=unpurged(heads.values()))
+    return Batch(inserts=[pinned(head) for head in (*heads.values(), *headless)], updates=unpurged(heads.values()))

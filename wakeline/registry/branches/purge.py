@@ -1,4 +1,4 @@
-"""Erasing a root and its history for good."""
+"""A purge erases a root and its history for good, and leaves only a tombstone: a head that is marked as purged."""
 
 from contextlib import suppress
 from typing import Any
@@ -13,19 +13,19 @@ from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
 
 async def purge(view: View, lineage_id: str) -> None:
-    """Write a root's tombstone, then erase it on every branch. If that is cut short, purging again finishes it."""
+    """Write a root's tombstone, then erase the root on every branch. Purging again finishes an interrupted purge."""
     store, tenant = view.store, view.tenant
     while batch := await _tombstone(await view.on(MAIN), lineage_id):
         with suppress(Stale):
             await store.write(batch)
-    # The heads go first: without one, no commit on a branch can add a version behind the erasing.
+    # The heads go first: without a head, no commit on a branch can add a version while the rest is erased.
     await store.erase(Head, Query(tenant, [Where("lineage_id", "eq", lineage_id), Where("branch_id", "ne", MAIN)]))
     for kind, field in ((Bundle, "root_id"), (Version, "root_id"), (Chunk, "root_id"), (Invocation, "root_ids")):
         await store.erase(kind, Query(tenant, [Where(field, "eq", lineage_id)]))
 
 
 async def _tombstone(main: View, lineage_id: str) -> Batch:
-    """The write of the tombstone, which is empty once that is there."""
+    """Return the batch that writes a root's tombstone, or an empty batch if the tombstone is already stored."""
     head = (await main.unrestricted.locate({lineage_id: None})).get(lineage_id)
     if head and head.purged:
         return Batch()
@@ -34,26 +34,33 @@ async def _tombstone(main: View, lineage_id: str) -> Batch:
     if head is None or head.root_id != lineage_id:
         return await _tombstone_of_former_root(main, lineage_id, head)
     claimed = [key_id(MAIN, head.type, head.key)] if head.ecs_id and head.key is not None else []
-    return Batch(deletes=[Address(KeyClaim, main.tenant, id) for id in claimed], updates=[_erasing(head)])
+    return Batch(deletes=[Address(KeyClaim, main.tenant, id) for id in claimed], updates=[_mark_purged(head)])
 
 
 async def _tombstone_of_former_root(main: View, lineage_id: str, head: Head | None) -> Batch:
-    """For what was a root only on a branch, or before it became the child of a root that has been purged."""
+    """Return the batch that writes the tombstone of a lineage which is not a root on the main data.
+
+    The lineage must have been a root on a branch, or before it became the child of a root that is now purged. Raise
+    `Invalid` for the child of any other root, and `NotFound` if the caller has no such former root.
+    """
     if head and not await _is_purged(main, head.root_id):
         raise Invalid(f"This {head.type} is a child, and its history is its root's. Purge the root, {head.root_id}")
     where = [Where("lineage_id", "eq", lineage_id), Where("root_id", "eq", lineage_id)]
-    for version in await main.store.find(Version, Query(main.tenant, where, limit=1)):
-        on_anothers_branch = head is None and version.branch_id and not await main.on_each([version.branch_id])
-        if on_anothers_branch or await unseen_roots(main, [(lineage_id, version.branch_id)]):
-            break
-        place: dict[str, Any] = {"branch_id": MAIN, "lineage_id": lineage_id, "root_id": lineage_id}
-        tombstone = Head(tenant=main.tenant, id=head_id(MAIN, lineage_id), type=version.type, **place, **ERASED)
-        return Batch(updates=[_erasing(head)]) if head and head.revision else Batch(inserts=[tombstone])
-    raise _no_root(lineage_id)
+    versions = await main.store.find(Version, Query(main.tenant, where, limit=1))
+    if not versions:
+        raise _no_root(lineage_id)
+    version = versions[0]
+    on_anothers_branch = head is None and version.branch_id and not await main.on_each([version.branch_id])
+    if on_anothers_branch or await unseen_roots(main, [(lineage_id, version.branch_id)]):
+        raise _no_root(lineage_id)
+    if head and head.revision:
+        return Batch(updates=[_mark_purged(head)])
+    fields: dict[str, Any] = {"branch_id": MAIN, "lineage_id": lineage_id, "root_id": lineage_id, **ERASED}
+    return Batch(inserts=[Head(tenant=main.tenant, id=head_id(MAIN, lineage_id), type=version.type, **fields)])
 
 
 async def _is_purged(main: View, root_id: str) -> bool:
-    """In truth. To the caller, another's root looks purged too."""
+    """Return whether a root is really purged. In the caller's own view, another user's root looks purged too."""
     return any(head.purged for head in (await main.unrestricted.heads([root_id])).values())
 
 
@@ -61,6 +68,7 @@ def _no_root(lineage_id: str) -> NotFound:
     return NotFound(f"There is no root with the lineage id {short_repr(lineage_id)}")
 
 
-def _erasing(head: Head) -> Update:
+def _mark_purged(head: Head) -> Update:
+    """Return the update that turns a stored head into a tombstone."""
     values = ERASED | {"root_id": head.lineage_id, "revision": head.revision + 1}
     return Update(Address.of(head), {"revision": head.revision}, values)

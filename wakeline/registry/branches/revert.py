@@ -1,4 +1,4 @@
-"""Undoing commits by merging their inverse onto today's heads."""
+"""A revert undoes commits by merging their inverse onto the current heads."""
 
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -10,20 +10,23 @@ from wakeline.registry.branches.merge_plan import MergePlan, MergeReport, carry_
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.commit.commit import CommitResult
 from wakeline.registry.commit.net_effect import changeset_of, version_ids_of
+from wakeline.registry.read.policy import first_merge_after
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
 Flips = list[tuple[Commit, str | None]]
-"""Commits, each with what is to be its `reverted_by`."""
+"""Commits, each paired with its new `reverted_by`: a revert's id, or None if the commit is in force again."""
 Witness = Callable[[CommitResult, Flips, Batch], Awaitable[None]]
-"""Writes a revert's batch, with its own record of it. May raise `Stale`."""
+"""A callback that writes a revert's batch in one transaction with records of its own. It may raise `Stale`."""
 
 
 async def commits_by_id(view: View, ids: Sequence[str]) -> list[Commit]:
-    """These commits, in this order. Raises `NotFound`."""
-    found = await view.unrestricted.commits(ids) if ids else {}
-    for missing in set(ids) - found.keys():
-        raise NotFound(f"There is no commit {missing[:100]!r}")
+    """Read commits in the order of `ids`, whoever owns their roots. Raise `NotFound` if any is missing."""
+    if not ids:
+        return []
+    found = await view.unrestricted.commits(ids)
+    if missing := set(ids) - found.keys():
+        raise NotFound(f"There is no commit {missing.pop()[:100]!r}")
     return [found[id] for id in ids]
 
 
@@ -36,26 +39,29 @@ async def revert(
     author: str | None = None,
     witness: Witness | None = None,
 ) -> MergeReport:
-    """Undo those of some commits, given oldest first, that are not undone yet, as one new commit.
+    """Undo commits, given oldest first, in one new commit. Commits that are already undone are skipped.
 
-    That happens on the branch that they were made on, or on the one that it has since been merged into.
+    The revert is made on the commits' own branch, or on the branch that they have since been merged into.
     """
-    ways = await _ways(view, await commits_by_id(view, commit_ids))
-    standing = [way for way in ways if not any(each.reverted_by for each in way)]
-    for way in (standing or ways)[-1:]:
-        view = await view.on(way[-1].branch_id)
-    if any(way[-1].branch_id != view.branch_id for way in standing):
+    chains = await _merge_chains(view, await commits_by_id(view, commit_ids))
+    in_force = [chain for chain in chains if not any(commit.reverted_by for commit in chain)]
+    if chains:
+        newest = (in_force or chains)[-1]
+        view = await view.on(newest[-1].branch_id)
+    if any(chain[-1].branch_id != view.branch_id for chain in in_force):
         raise Invalid("A part of this has been merged, and the rest has not. Merge again first, or revert each commit")
-    commit_ids = [made.id for made, *merges in ways if not any(each.reverted_by for each in merges)]
+    # Reverting a merge has already undone the commits that the merge carried.
+    commit_ids = [commit.id for commit, *merges in chains if not any(merge.reverted_by for merge in merges)]
 
     async def plan() -> MergePlan | None:
-        revert_id, commits = new_id(), list[Commit]()
+        revert_id = new_id()
+        commits: list[Commit] = []
         flips: Flips = []
-        for each in reversed(await commits_by_id(view, commit_ids)):
+        for commit in reversed(await commits_by_id(view, commit_ids)):
             # Undoing a redo already undoes the commit that it brought back.
-            if each.reverted_by is None and all(each.id != flipped.id for flipped, _ in flips):
-                commits.append(each)
-                flips += await _flips(view, [(each, revert_id)])
+            if commit.reverted_by is None and all(commit.id != flipped.id for flipped, _ in flips):
+                commits.append(commit)
+                flips += await _flips(view, [(commit, revert_id)])
         if not commits:
             return None
         cause = Cause(CommitKind.REVERT, author, reverts=[each.id for each in commits], commit_id=revert_id)
@@ -63,54 +69,68 @@ async def revert(
         hidden = set(version_ids_of(commits)) - versions.keys()
         if hidden and view.unrestricted is not view and await view.unrestricted.versions(hidden):
             raise NotFound("This also changed a root that is not yours, so you cannot revert it. Nothing was changed")
-        done = [changeset_of(each, versions) for each in commits]
+        changesets = [changeset_of(commit, versions) for commit in commits]
+        inverses = [Changeset(changeset.proposed, changeset.base) for changeset in changesets]
         purged = {
             root.lineage_id: root.type
-            for each in commits
-            for root in each.roots
+            for commit in commits
+            for root in commit.roots
             if (root.before or root.after) not in versions
         }
 
         async def write(commit_result: CommitResult, bookkeeping: Batch) -> None:
             if commit_result.commit:
                 batch = commit_result.batch + bookkeeping
-                await (witness(commit_result, flips, batch) if witness else view.store.write(batch))
+                if witness:
+                    await witness(commit_result, flips, batch)
+                else:
+                    await view.store.write(batch)
             elif commit_result.conflicts and await commits_by_id(view, cause.reverts) != commits:
-                raise Stale  # The conflicts are with a twin that has done the same.
+                raise Stale  # The conflicts are with a concurrent revert of the same commits.
 
-        marks = [Update(Address.of(c), {"reverted_by": c.reverted_by}, {"reverted_by": by}) for c, by in flips]
-        gone = [
+        updates = [
+            Update(Address.of(commit), {"reverted_by": commit.reverted_by}, {"reverted_by": reverted_by})
+            for commit, reverted_by in flips
+        ]
+        conflicts = [
             Conflict(id, type, id, "", f"{type} {id} was purged, and cannot be brought back", None, None, None)
             for id, type in purged.items()
         ]
-        return MergePlan([Changeset(c.proposed, c.base) for c in done], cause, Batch(updates=marks), write, gone)
+        return MergePlan(inverses, cause, Batch(updates=updates), write, conflicts)
 
     return await carry_out(view, plan, policy, dry_run)
 
 
-async def _ways(view: View, commits: list[Commit]) -> list[list[Commit]]:
-    """Each commit, followed by the merges that have carried it towards the main data."""
-    ways = [[each] for each in commits]
+async def _merge_chains(view: View, commits: list[Commit]) -> list[list[Commit]]:
+    """Return a list for each commit: the commit, then the merges that have carried it towards the main data."""
+    chains = [[commit] for commit in commits]
     merges: dict[str, list[Commit]] = {}
-    for way in ways:
-        while branch_id := way[-1].branch_id:
+    for chain in chains:
+        while branch_id := chain[-1].branch_id:
             if branch_id not in merges:
                 where = [Where("kind", "eq", CommitKind.MERGE), Where("merges", "eq", branch_id)]
                 merges[branch_id] = await view.store.find(Commit, Query(view.tenant, where, ordered=True))
-            if not (merge := next((each for each in merges[branch_id] if each.order > way[-1].order), None)):
+            merge = first_merge_after(chain[-1], merges[branch_id])
+            if merge is None:
                 break
-            way.append(merge)
-    return ways
+            chain.append(merge)
+    return chains
 
 
 async def _flips(view: View, level: Flips) -> Flips:
-    """Undoing a revert brings back what that undid, and so on down a chain of undo and redo."""
+    """Return these changes of `reverted_by`, followed by all the changes that they imply.
+
+    Undoing a revert puts the commits that it undid in force again, and so on down a chain of undo and redo.
+    """
     flips: Flips = []
     while level:
         flips += level
         below: Flips = []
-        for commit, by in level:
-            was, now = (commit.id, None) if by else (None, commit.id)
-            below += [(each, now) for each in await commits_by_id(view, commit.reverts) if each.reverted_by == was]
+        for commit, reverted_by in level:
+            targets = await commits_by_id(view, commit.reverts)
+            if reverted_by:
+                below += [(target, None) for target in targets if target.reverted_by == commit.id]
+            else:
+                below += [(target, commit.id) for target in targets if target.reverted_by is None]
         level = below
     return flips

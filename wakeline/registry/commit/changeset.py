@@ -1,4 +1,4 @@
-"""An edit that is ready to be committed."""
+"""A changeset and its cause are the input of a commit: the first says what changes, and the second says why."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,14 +13,17 @@ from wakeline.records.commits import CommitKind
 
 @dataclass(frozen=True)
 class Changeset:
-    """Some roots as they were read and as they should become. One that is only in `base` is to be deleted."""
+    """An edit that is ready to commit: some roots as they were read (`base`) and as they should become (`proposed`).
+
+    A root that is only in `base` is to be deleted, and a root that is only in `proposed` is new.
+    """
 
     base: Forest
     proposed: Forest
     reads: Mapping[str, str] = field(default_factory=dict)
-    """The versions of roots, by lineage, that must still be current."""
+    """The root versions that must still be current when the changeset is committed, by lineage id."""
     sources: Mapping[Hashable, Source] = field(default_factory=dict)
-    """Where the values that came through references are from, by fingerprint."""
+    """The source of each value that was copied through a reference, by the value's fingerprint. Blame records it."""
 
     @cached_property
     def changes(self) -> Unshared:
@@ -33,11 +36,14 @@ class Changeset:
 
 @dataclass(frozen=True, slots=True)
 class Cause:
-    """Why a commit is made. Its id is chosen first, so that an unknown outcome can be looked up."""
+    """The reason for a commit, with the other details that its `Commit` record will carry.
+
+    The commit's id is chosen here, before the write, so that a write with an unknown outcome can be looked up.
+    """
 
     kind: CommitKind = CommitKind.EDIT
     author: str | None = None
-    """Who to name instead of the acting user."""
+    """The author to record, or None for the acting user."""
     message: str | None = None
     tool_execution_id: str | None = None
     reverts: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""Writes that a client may send twice."""
+"""Idempotency keys let a client send a write twice and have it take effect once."""
 
 import json
 import uuid
@@ -16,29 +16,36 @@ _NAMESPACE = uuid.UUID("5f0c1a52-7d0e-4b56-9c5e-3f6f4b1d8a27")
 
 
 def id_for(view: View, operation: str, key: str | None) -> str:
-    """The id of what an operation writes: the same for the same user and idempotency key, and random without a key."""
-    return (
-        new_id()
-        if key is None
-        else str(uuid.uuid5(_NAMESPACE, json.dumps([view.principal.user, view.branch_id, operation, key])))
-    )
+    """Return the id for the record that an operation writes.
+
+    The same user, branch, operation and idempotency key always get the same id. Without a key, the id is random.
+    """
+    if key is None:
+        return new_id()
+    return str(uuid.uuid5(_NAMESPACE, json.dumps([view.principal.user, view.branch_id, operation, key])))
 
 
 async def commit_once(
     view: View, make: Callable[[], Awaitable[Changeset]], cause: Cause, operation: str, key: str | None
 ) -> Commit | None:
-    """Commit a changeset, or return the commit that this key made before. None if nothing changes."""
+    """Commit the changeset that `make` returns, unless this idempotency key has already made a commit.
+
+    Return the new or the earlier commit, or None if nothing changes.
+    """
     cause = replace(cause, commit_id=id_for(view, operation, key))
 
     async def earlier() -> Commit | None:
-        found = {} if key is None else await view.store.get(Commit, view.tenant, [cause.commit_id])
+        if key is None:
+            return None
+        found = await view.store.get(Commit, view.tenant, [cause.commit_id])
         return found.get(cause.commit_id)
 
     if found := await earlier():
         return found
     try:
-        return (await commit(view, [await make()], cause)).commit or await earlier()
+        result = await commit(view, [await make()], cause)
+        return result.commit or await earlier()
     except WakelineError:
-        if found := await earlier():  # It clashed with its twin, which was sent at the same time.
+        if found := await earlier():  # The request clashed with a duplicate that was sent at the same time.
             return found
         raise

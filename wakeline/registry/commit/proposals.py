@@ -1,4 +1,4 @@
-"""A changeset as text, to wait in a log until someone approves it."""
+"""A proposal is a changeset as text, which waits in a thread log until someone approves it."""
 
 import json
 from typing import Any
@@ -13,31 +13,35 @@ from wakeline.registry.read.view import View
 
 
 class Outdated(Exception):
-    """A proposal names a version that was purged, or no longer fits its classes."""
+    """Raised when a proposal names a version that can no longer be read, or no longer fits today's classes."""
 
 
 def dump_changeset(changeset: Changeset, catalog: Catalog) -> str:
-    """JSON in which a stored version stands as its id, and only the drafts are spelled out."""
+    """Encode a changeset as two lines of JSON: a header with the versions and classes that it needs, and a body.
+
+    A stored node is written as its version id. Only the nodes that are not stored yet are written in full.
+    """
     stored: set[str] = set()
     shapes: dict[str, str] = {}
 
-    def node(each: Node) -> dict[str, Any]:
-        # No encoded value is a bare boolean, so neither of these can be taken for a model's fields.
-        if each.stamp:
-            stored.add(each.ecs_id)
-            return {"stored": True, "id": each.ecs_id}
-        shapes[each.type] = shape_of(catalog.entity_type(each.type))
-        draft = [each.type, each.lineage_id, each.data, each.ecs_id, each.fresh, each.source, each.base]
+    def encode_node(node: Node) -> dict[str, Any]:
+        # No encoded value is a bare boolean, so neither of these dicts can be taken for a model's fields.
+        if node.stamp:
+            stored.add(node.ecs_id)
+            return {"stored": True, "id": node.ecs_id}
+        shapes[node.type] = shape_of(catalog.entity_type(node.type))
+        draft = [node.type, node.lineage_id, node.data, node.ecs_id, node.fresh, node.source, node.base]
         return {"stored": False, "draft": draft}
 
     sources = [[key, source] for key, source in changeset.sources.items()]
-    body = json.dumps([changeset.base, changeset.proposed, changeset.reads, sources], default=node)
-    raised = [[name, version] for name in shapes if (version := catalog.entity_type(name).__entity_version__) > 1]
+    body = json.dumps([changeset.base, changeset.proposed, changeset.reads, sources], default=encode_node)
+    class_versions = {name: catalog.entity_type(name).__entity_version__ for name in shapes}
+    raised = [[name, version] for name, version in class_versions.items() if version > 1]
     return f"{json.dumps([sorted(stored), shapes, *raised])}\n{body}"
 
 
 async def load_changeset(text: str, view: View) -> Changeset:
-    """The changeset in a text. Raises `Outdated`."""
+    """Decode the text from `dump_changeset`. Raise `Outdated` if a version is gone or a class has changed too much."""
     header, _, body = text.partition("\n")
     ids, shapes, *raised = json.loads(header)
     versions = await view.versions(ids)
@@ -45,11 +49,11 @@ async def load_changeset(text: str, view: View) -> Changeset:
     if len(versions) < len(ids):
         raise Outdated
     for name, cls in classes.items():
-        # What an upgrade makes of a change is not what was shown for approval.
+        # A class with a new version number would upgrade the change into something that the approver never saw.
         if not (cls and issubclass(cls, Entity) and cls.__entity_version__ == dict(raised).get(name, 1)):
             raise Outdated
 
-    def node(fields: dict[str, Any]) -> Any:
+    def decode_node(fields: dict[str, Any]) -> Any:
         if not isinstance(fields.get("stored"), bool):
             return fields
         if fields["stored"]:
@@ -62,5 +66,7 @@ async def load_changeset(text: str, view: View) -> Changeset:
             raise Outdated
         return draft
 
-    base, proposed, reads, sources = json.loads(body, object_hook=node)
-    return Changeset(base, proposed, reads, {tuple(k) if type(k) is list else k: Source(*s) for k, s in sources})
+    base, proposed, reads, sources = json.loads(body, object_hook=decode_node)
+    # JSON has turned the fingerprints that were tuples into lists.
+    by_fingerprint = {tuple(key) if type(key) is list else key: Source(*source) for key, source in sources}
+    return Changeset(base, proposed, reads, by_fingerprint)

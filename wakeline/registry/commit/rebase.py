@@ -1,4 +1,4 @@
-"""Changesets merged onto today's heads, in memory."""
+"""This module merges changesets onto the current heads in memory, and checks that the result may be stored."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -21,23 +21,26 @@ MAX_KEY_LENGTH = 1024
 
 
 class ReadsMoved(Exception):
-    """A root that a changeset depends on has a newer version."""
+    """Raised when a root in a changeset's `reads` has changed since it was read."""
 
 
 @dataclass(frozen=True, slots=True)
 class Rebased:
-    """Every root that some changesets involve, before and after them."""
+    """The roots that some changesets involve, as they are stored (`current`) and after merging (`result`)."""
 
     current: Forest
     result: Forest
     heads: dict[str, Head]
-    """The heads that `current` was read from, and those of entities that arrive from elsewhere."""
+    """The heads that `current` was read from, and the heads of the entities that arrive from other roots."""
     conflicts: list[Conflict]
-    """Those that the policy settled."""
+    """The conflicts that the conflict policy settled."""
 
 
 def root_hint(node: Node) -> str | None:
-    """The root that a node's stored version names, where `View.locate` can rely on that."""
+    """Return the root id in a node's stored version, as a hint for `View.locate`.
+
+    Only a version on the main data gives a reliable hint, so any other node gives None.
+    """
     stamp = node.origin and node.origin.stamp
     return stamp.root_id if stamp and stamp.branch_id == MAIN else None
 
@@ -51,24 +54,32 @@ async def rebase(
     trust_fresh: bool = True,
     presumed: dict[str, Head] | None = None,
 ) -> Rebased:
-    """Merge changesets one after the other. Raises `ConflictError`, `ReadsMoved`, and `NotFound` after a purge.
+    """Merge changesets onto the current heads, one after the other, and write nothing.
 
-    Without `trust_fresh`, even entities that were just made are looked for in other roots. `presumed` heads stand in
-    for reading them, and it is for the write to check them.
+    Raise `ConflictError` for conflicts that `policy` does not settle, `ReadsMoved` if a guarded read is out of date,
+    and `NotFound` if a root was purged or belongs to someone else.
+
+    With `undoing`, an item that both sides removed is no conflict. Without `trust_fresh`, even newly made entities are
+    looked for in other roots. `presumed` heads are used in place of a read, so the caller's write must check them.
     """
     root_ids = {id for changeset in changesets for id in (*changeset.base, *changeset.proposed)}
     reads = {id: ecs_id for changeset in changesets for id, ecs_id in changeset.reads.items()}
     heads = presumed or await view.heads([*root_ids, *reads])
     if any(id not in heads or heads[id].ecs_id != ecs_id for id, ecs_id in reads.items()):
         raise ReadsMoved
-    if purged := next((head for head in heads.values() if head.purged), None):
-        raise NotFound(f"{purged.type} {purged.lineage_id} was purged or is not yours, and cannot be changed")
-    current, caller, view = await view.trees(heads[id] for id in root_ids if id in heads), view, view.unrestricted
-    others = await _follow(view, changesets, current, heads, trust_fresh)
+    for head in heads.values():
+        if head.purged:
+            raise NotFound(f"{head.type} {head.lineage_id} was purged or is not yours, and cannot be changed")
+    current = await view.trees(heads[id] for id in root_ids if id in heads)
+    # From here on, the checks must also cover the roots that are hidden from the caller.
+    caller = view
+    view = caller.unrestricted
+    others = await _follow_moves(view, changesets, current, heads, trust_fresh)
     if others and caller is not view and any(head.purged for head in (await caller.heads(others)).values()):
         raise NotFound("An entity that this touches has moved to a root that is not yours. Nothing was changed")
     current |= others
-    result, conflicts = dict(current), []
+    result = dict(current)
+    conflicts: list[Conflict] = []
     for changeset in changesets:
         base = changeset.base
         untouched = all(root.is_version(result.get(id)) for id, root in base.items())
@@ -91,39 +102,51 @@ async def rebase(
     return Rebased(current, result, heads, conflicts)
 
 
-async def _follow(
+async def _follow_moves(
     view: View, changesets: Sequence[Changeset], current: Forest, heads: dict[str, Head], trust_fresh: bool
 ) -> Forest:
-    """The other roots that now hold entities which the changesets touch. Adds what it reads to `heads`."""
+    """Return the roots outside `current` that now hold an entity which the changesets touch.
+
+    The heads that this reads are added to `heads`.
+    """
+
+    def is_new(node: Node) -> bool:
+        return trust_fresh and node.fresh
+
     touched: dict[str, Node] = {}
     for changeset in changesets:
         in_date = all(root.is_version(current.get(id)) for id, root in changeset.base.items())
-        if in_date and all(node.fresh and trust_fresh for node in changeset.changes.arrivals):
+        if in_date and all(map(is_new, changeset.changes.arrivals)):
             continue
         old, new = differing(changeset.base.values(), changeset.proposed.values())
         for side, other in ((old, new), (new, old)):
-            touched |= {
-                id: place.node
-                for id, place in side.items()
-                if not (place.node.fresh and trust_fresh) and not (id in other and _stayed(place, other[id]))
-            }
+            for id, location in side.items():
+                if not is_new(location.node) and not (id in other and _stayed(location, other[id])):
+                    touched[id] = location.node
     if touched:
         present = {node.lineage_id for root in current.values() for node in root.walk()}
-        # What is gone can come back with all that it held, some of which may be elsewhere by now.
+        # A missing entity can come back with all its descendants, and some of those may be in other roots by now.
         gone = (node for id, top in touched.items() if id not in present for node in top.walk())
-        touched = {n.lineage_id: n for n in gone if n.lineage_id not in present and not (n.fresh and trust_fresh)}
+        touched = {node.lineage_id: node for node in gone if node.lineage_id not in present and not is_new(node)}
     if not touched:
         return {}
     located = await view.locate({id: root_hint(node) for id, node in touched.items()})
     root_ids = {head.root_id for head in located.values()} - current.keys()
-    heads |= located | await view.heads(root_ids - heads.keys()) | heads
+    root_heads = await view.heads(root_ids - heads.keys())
+    heads |= located | root_heads | heads  # A head that was read earlier wins, since `current` was loaded from it.
     trees = await view.trees(heads[id] for id in root_ids if id in heads)
     return {id: root for id, root in trees.items() if any(node.lineage_id in touched for node in root.walk())}
 
 
 async def _held_twice(view: View, current: Forest, result: Forest, heads: dict[str, Head]) -> list[Conflict]:
-    """A branch cannot take over a root into which its parent has moved something that the branch holds elsewhere."""
-    taken = [r for id, r in current.items() if heads[id].branch_id != view.branch_id and result.get(id) is not r]
+    """Return a conflict for each entity that the commit would put into two roots of one branch.
+
+    That happens when the branch takes over a root into which its parent branch has moved an entity, while another root
+    of the branch still holds that entity.
+    """
+    taken = [
+        root for id, root in current.items() if heads[id].branch_id != view.branch_id and result.get(id) is not root
+    ]
     if not taken:
         return []
     # The branch has one of these roots only if a rival has just taken it over, and then this commit is tried again.
@@ -133,48 +156,57 @@ async def _held_twice(view: View, current: Forest, result: Forest, heads: dict[s
     held = {node.lineage_id for root in (await view.loader.load(view.tenant, ids)).values() for node in root.walk()}
     reason = "was moved here from a root that this branch has changed"
     hidden = Hidden(view.catalog)
-    twice = (place for id, place in places(taken).items() if id in held)
-    return [Conflict._at(place, (), reason, ABSENT, place.node, ABSENT, hidden=hidden) for place in twice]
+    twice = [location for id, location in places(taken).items() if id in held]
+    return [Conflict._at(location, (), reason, ABSENT, location.node, ABSENT, hidden=hidden) for location in twice]
 
 
 def _purged_children(result: Forest, heads: dict[str, Head]) -> list[Conflict]:
-    """A root that was purged cannot come back inside another one."""
+    """Return a conflict for each purged root that the result would bring back as a child of another root."""
     purged = {id for id, head in heads.items() if head.purged}
-    found = [place for id, place in places(result.values()).items() if id in purged] if purged else []
-    return [
-        Conflict._at(place, (), "was purged, and cannot be brought back", ABSENT, ABSENT, ABSENT) for place in found
-    ]
+    if not purged:
+        return []
+    reason = "was purged, and cannot be brought back"
+    found = [location for id, location in places(result.values()).items() if id in purged]
+    return [Conflict._at(location, (), reason, ABSENT, ABSENT, ABSENT) for location in found]
 
 
 def _crossing(current: Forest, result: Forest) -> set[str]:
-    """The entities that go from one root to another."""
-    if len(current.keys() | result.keys()) == 1:
+    """Return the lineage ids of the entities that move from one root to another."""
+    root_ids = current.keys() | result.keys()
+    if len(root_ids) == 1:
         return set()
-    was: dict[str, str] = {}
-    now: dict[str, str] = {}
-    for id in current.keys() | result.keys():
-        changes = unshared(*([side[id]] if id in side else [] for side in (current, result)))
-        was |= dict.fromkeys(changes.old, id)
-        now |= dict.fromkeys(changes.new, id)
-    return {id for id, root_id in now.items() if was.get(id, root_id) != root_id}
+    old_roots: dict[str, str] = {}
+    new_roots: dict[str, str] = {}
+    for root_id in root_ids:
+        before = [current[root_id]] if root_id in current else []
+        after = [result[root_id]] if root_id in result else []
+        changes = unshared(before, after)
+        old_roots |= dict.fromkeys(changes.old, root_id)
+        new_roots |= dict.fromkeys(changes.new, root_id)
+    return {id for id, root_id in new_roots.items() if old_roots.get(id, root_id) != root_id}
 
 
-def _stayed(place: NodeLocation, other: NodeLocation) -> bool:
-    return place.node.is_version(other.node) and place.location == other.location
+def _stayed(one: NodeLocation, other: NodeLocation) -> bool:
+    """Return whether two locations hold the same version, in the same container of the same parent."""
+    return one.node.is_version(other.node) and one.location == other.location
 
 
 def keys_of(roots: Iterable[Node], view: View) -> dict[str, tuple[str, str]]:
-    """The type and key of those roots that have one, by lineage."""
+    """Return the type name and key of each root that has a key, by lineage id."""
     keys = {root.lineage_id: (root.type, key_of(root, view.catalog)) for root in roots}
     return {id: (type_name, key) for id, (type_name, key) in keys.items() if key is not None}
 
 
 async def _repeated_keys(view: View, current: Forest, result: Forest) -> list[Conflict]:
+    """Return a conflict for each root that takes a key which another root of its type has.
+
+    Raise `LimitExceeded` if a new key is too long, and `Invalid` if it is not valid text.
+    """
     before, after = keys_of(current.values(), view), keys_of(result.values(), view)
     taken = {key for id, key in after.items() if before.get(id) == key}
     claimed = {id: key for id, key in after.items() if before.get(id) != key}
     for type_name in {type_name for type_name, _ in claimed.values()}:
-        keys = [key for each, key in claimed.values() if each == type_name]
+        keys = [key for key_type, key in claimed.values() if key_type == type_name]
         if any(len(key) > MAX_KEY_LENGTH for key in keys):
             raise LimitExceeded(f"The key of a {type_name} can have {MAX_KEY_LENGTH} characters. Use a shorter one")
         if well_formed(keys) != keys:
@@ -184,9 +216,11 @@ async def _repeated_keys(view: View, current: Forest, result: Forest) -> list[Co
     conflicts = []
     for id, key in claimed.items():
         if key in taken:
-            root, field = result[id], str(plan_of(view.catalog.entity_type(key[0])).key)
+            type_name, text = key
+            root = result[id]
+            field = str(plan_of(view.catalog.entity_type(type_name)).key)
             now = current[id].data[field] if id in current else ABSENT
-            reason = f"must be unique, and another {key[0]} has {key[1]!r}"
+            reason = f"must be unique, and another {type_name} has {text!r}"
             conflicts.append(Conflict._at(NodeLocation(root), (field,), reason, now, now, root.data[field]))
         taken.add(key)
     return conflicts

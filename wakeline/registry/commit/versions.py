@@ -1,4 +1,4 @@
-"""Drafts as new versions. Only what changed, with its ancestors, gets one."""
+"""This module turns edited nodes into new versions. Only a changed entity and its ancestors get a new version."""
 
 from functools import cached_property
 from operator import attrgetter
@@ -22,8 +22,8 @@ _MOST_PATCHED = 8
 _size_of = attrgetter("stamp.size")
 
 
-class Stamper:
-    """Makes the versions of one commit."""
+class VersionBuilder:
+    """A builder of the new versions of one commit, which it collects as `nodes` and as `records` to store."""
 
     def __init__(
         self,
@@ -36,11 +36,16 @@ class Stamper:
         *,
         keep_ids: bool,
     ) -> None:
-        self._catalog, self._tenant, self._branch_id, self._cause = catalog, tenant, branch_id, cause
-        self._current, self._positions, self._keep_ids = changes.old, changes.positions, keep_ids
+        self._catalog = catalog
+        self._tenant = tenant
+        self._branch_id = branch_id
+        self._cause = cause
+        self._current = changes.old
+        self._positions = changes.positions
+        self._keep_ids = keep_ids
         self._changeset = changeset
         self._touched: set[str] = set()
-        self._marker = BlameBuilder(cause.commit_id, changeset.sources, self._touched)
+        self._blame = BlameBuilder(cause.commit_id, changeset.sources, self._touched)
         self.nodes: list[Node] = []
         self.records: list[Record] = []
 
@@ -49,82 +54,108 @@ class Stamper:
         return by_lineage(self._changeset.proposed)
 
     def _keeps_id(self, node: Node) -> bool:
-        """Whether a draft is stored under the id that its object has had from the start."""
+        """Return whether a new entity's first version is stored under the `ecs_id` that its object already has."""
         return self._keep_ids and bool(node.ecs_id) and not node.origin and node.lineage_id not in self._current
 
     def _original(self, source: Node) -> Node | None:
-        """The version that a clone's source is stored as, by now or by this commit."""
+        """Return the version that a clone was copied from, if that is stored or keeps its id in this commit."""
         if source.origin:
             return source.origin
         proposed = self._proposed.get(source.lineage_id)
         return proposed if proposed and self._keeps_id(proposed) else None
 
     def stamp(self, node: Node, root_id: str) -> Node:
-        """The stored form of a tree that is to be in this root."""
+        """Return the stored form of a tree in the root `root_id`, making a new version of each node that changed.
+
+        Raise `Invalid` if a changed node does not fit its class.
+        """
         current = self._current.get(node.lineage_id)
-        here = current if current and current.stamp and current.stamp.root_id == root_id else None
-        if here and node.is_version(here):
-            return here
+        # An entity that moves to another root needs a new version even if its data is the same.
+        in_root = current if current and current.stamp and current.stamp.root_id == root_id else None
+        if in_root and node.is_version(in_root):
+            return in_root
         data, children = node.data, node.children
         if children:
             stamped = list(children)
             for at in self._positions.get(node.lineage_id, range(len(children))):
                 stamped[at] = self.stamp(children[at], root_id)
-            data, children = with_children(data, iter(stamped)), tuple(stamped)
-        if here and here.holds(data, children):
-            return here
+            data = with_children(data, iter(stamped))
+            children = tuple(stamped)
+        if in_root and in_root.holds(data, children):
+            return in_root
         if node.problem:
             raise Invalid(node.problem)
-        # What comes from a branch starts a history of its own here; anything else goes on from its last version.
-        previous = current.origin if current else None if self._cause.kind is CommitKind.MERGE else node.origin
-        ecs_id = node.ecs_id if self._keeps_id(node) else successor(here.ecs_id, new_id()) if here else new_id()
+
+        if current:
+            previous = current.origin
+        elif self._cause.kind is CommitKind.MERGE:
+            previous = None  # An entity that arrives from a branch starts a history of its own here.
+        else:
+            previous = node.origin
+        if self._keeps_id(node):
+            ecs_id = node.ecs_id
+        elif in_root:
+            ecs_id = successor(in_root.ecs_id, new_id())
+        else:
+            ecs_id = new_id()
         stored = Node(node.type, node.lineage_id, data, children, ecs_id)
-        marks = self._marks(node, None if current is None and self._cause.kind is CommitKind.REVERT else previous)
-        self._record(stored, root_id, previous, marks, here)
+        # A revert that brings an entity back is blamed for all of its values.
+        restored = current is None and self._cause.kind is CommitKind.REVERT
+        marks = self._marks(node, None if restored else previous)
+        self._record(stored, root_id, previous, marks, in_root)
         return stored
 
-    def _packed(self, node: Node, here: Node | None) -> tuple[Packed, int]:
-        """A version's data for storing, and the size of its children's subtrees."""
-        before, edited = here and here.stamp and here.stamp.packed, self._positions.get(node.lineage_id)
-        if here and before and edited and len(edited) <= _MOST_PATCHED and here.data == node.data:
-            swaps = [(here.children[at], node.children[at]) for at in edited]
+    def _packed(self, node: Node, replaced: Node | None) -> tuple[Packed, int]:
+        """Return a new version's data for storing, and the total stored size of its children's subtrees."""
+        before = replaced and replaced.stamp and replaced.stamp.packed
+        edited = self._positions.get(node.lineage_id)
+        # If only a few children have new versions, rewriting their chunks is faster than packing all the data.
+        if replaced and before and edited and len(edited) <= _MOST_PATCHED and replaced.data == node.data:
+            swaps = [(replaced.children[at], node.children[at]) for at in edited]
             if all(old == new for old, new in swaps) and (packed := repack(before, swaps)):
                 grown = sum(_size_of(new) - _size_of(old) for old, new in swaps)
-                return packed, _size_of(here) - VERSION_OVERHEAD - before.size + grown
+                return packed, _size_of(replaced) - VERSION_OVERHEAD - before.size + grown
         return pack(node, before.chunks if before else {}), sum(map(_size_of, node.children))
 
     def _marks(self, node: Node, previous: Node | None) -> Any:
+        """Return a new version's blame marks. Values that are the same as in `previous` keep their marks."""
         old = Marked(previous.data, previous.stamp.marks) if previous and previous.stamp else NOTHING
         restamped = (node.children[at] for at in self._positions.get(node.lineage_id, range(len(node.children))))
         if node.data == old.value and self._touched.isdisjoint(map(lineage_of, restamped)):
             return old.mark
         self._touched.add(node.lineage_id)
-        donor, origin = NOTHING, None
-        if (
-            self._cause.kind is CommitKind.MERGE
-            and (branched := self._proposed.get(node.lineage_id))
-            and branched.stamp
-        ):
+        # A value that was merged from a branch, or cloned, takes its mark from that donor.
+        donor = NOTHING
+        origin = None
+        branched = self._proposed.get(node.lineage_id) if self._cause.kind is CommitKind.MERGE else None
+        if branched and branched.stamp:
             donor = Marked(branched.data, branched.stamp.marks)
         elif node.source and (source := self._original(node.source)):
             donor = Marked(source.data, [self._cause.commit_id, [source.ecs_id, ""]])
             if map_children(source.data, lambda _: 0) == map_children(node.data, lambda _: 0):
                 origin = Source(source.ecs_id, "")
-        return self._marker.mark(node.data, old, donor, origin)
+        return self._blame.mark(node.data, old, donor, origin)
 
-    def _record(self, node: Node, root_id: str, previous: Node | None, marks: Any, here: Node | None) -> None:
-        (packed, below), commit_id = self._packed(node, here), self._cause.commit_id
-        chunks = here.stamp.packed.chunks if here and here.stamp and here.stamp.packed else {}
-        if (own := packed.size - CHILD_BYTES * len(node.children)) > (most := limits().max_value_bytes):
+    def _record(self, node: Node, root_id: str, previous: Node | None, marks: Any, replaced: Node | None) -> None:
+        """Give a new version its stamp, and collect its records. Raise `LimitExceeded` if its values are too large.
+
+        `previous` is the version that it follows in history. `replaced` is the entity's current version in the same
+        root, whose chunks need not be written again.
+        """
+        commit_id = self._cause.commit_id
+        packed, children_size = self._packed(node, replaced)
+        stored_chunks = replaced.stamp.packed.chunks if replaced and replaced.stamp and replaced.stamp.packed else {}
+        own = packed.size - CHILD_BYTES * len(node.children)
+        most = limits().max_value_bytes
+        if own > most:
             largest = max(node.data, key=lambda name: len(to_bytes(node.data[name])))
             raise LimitExceeded(
                 f"{node.type}.{largest}: one entity's own values can take {most:,} bytes (--max-value-bytes), "
-                "and these take "
-                f"{own:,}. Split them among child entities, or keep files elsewhere",
+                f"and these take {own:,}. Split them among child entities, or keep files elsewhere",
                 [largest],
             )
         previous_id = previous.ecs_id if previous and previous.stamp else None
-        size = VERSION_OVERHEAD + packed.size + below
+        size = VERSION_OVERHEAD + packed.size + children_size
         node.stamp = Stamp(
             previous_id, root_id, self._branch_id, commit_id, marks, size, packed if packed.depth else None
         )
@@ -133,7 +164,7 @@ class Stamper:
         self.records += [
             Chunk(tenant=self._tenant, id=id, root_id=root_id, data=piece)
             for piece, id in packed.chunks.items()
-            if piece not in chunks
+            if piece not in stored_chunks
         ]
         self.records.append(
             Version(

@@ -1,4 +1,4 @@
-"""A stored tree, and the private copy of it that a unit of work hands out."""
+"""A checkout pairs a stored tree with the private copy of it that a unit of work hands out."""
 
 from collections.abc import MutableMapping
 from functools import cached_property
@@ -17,9 +17,9 @@ from wakeline.registry.format.spares import SpareCopies
 
 
 class Checkout(Binder):
-    """One version of a root. Its objects are built only when one is asked for.
+    """One version of a root, with the Python objects for its entities, which are built on first use.
 
-    `spares` says where to take objects over from and to leave them, and for which tenant.
+    `spares` is the cache from which to reuse objects and in which to leave them, with the tenant that they belong to.
     """
 
     def __init__(
@@ -30,22 +30,23 @@ class Checkout(Binder):
         spares: tuple[SpareCopies, str] | None = None,
     ) -> None:
         super().__init__(catalog, live)
-        self.node, self._spares = node, spares
+        self.node = node
+        self._spares = spares
         self.objects: dict[str, Entity] = {}
         self._built: list[tuple[Entity, Node]] = []
         self._reusable = False
 
     @cached_property
     def nodes(self) -> dict[str, Node]:
-        """The nodes of the tree, by lineage."""
+        """Every node of the tree, by lineage id."""
         return by_lineage({"": self.node})
 
     def holds(self, lineage_id: str) -> Node | None:
-        """The node of an entity in this tree."""
+        """Return the node of a lineage if this tree holds it, and otherwise None."""
         return self.node if lineage_id == self.node.lineage_id else self.nodes.get(lineage_id)
 
     def object(self, lineage_id: str) -> Entity:
-        """The one object for an entity in this tree."""
+        """Return the object for an entity in this tree, which is the same object on every call."""
         if not self.objects:
             with collector_paused():
                 if not self._take_over():
@@ -54,19 +55,21 @@ class Checkout(Binder):
 
     @property
     def root(self) -> Entity:
-        """The object for the root."""
+        """The object for the tree's root entity."""
         return self.object(self.node.lineage_id)
 
     def release(self) -> None:
-        """Leave the objects for a later unit of work, and let go of them."""
+        """Drop the objects, and leave them as a spare copy for a later unit of work if they can be reused."""
         if self._spares and self._reusable and identity_of(self.root).node is self.node:
             copies, tenant = self._spares
             copies.put(tenant, self.node, self.objects)
-        self.objects, self._spares = {}, None
+        self.objects = {}
+        self._spares = None
 
     def _build(self, snapshot: Snapshot | None) -> None:
-        """Make the objects that a snapshot does not have."""
-        self.objects, self.ran_user_code = dict(snapshot.objects) if snapshot else {}, False
+        """Build the objects that the snapshot does not have yet, and let the snapshot watch them."""
+        self.objects = dict(snapshot.objects) if snapshot else {}
+        self.ran_user_code = False
         try:
             root = self.entity(self.node)
         except BaseException:
@@ -77,11 +80,15 @@ class Checkout(Binder):
         identity_of(root).snapshot = snapshot
         # `model_post_init` may have changed any value, and may keep state that a snapshot does not see.
         if snapshot and not self.ran_user_code:
-            snapshot.watch(built[:0:-1])
+            snapshot.watch(built[:0:-1])  # Children come before their parents, and the root is left out.
         self._reusable = snapshot is not None and len(snapshot.objects) == len(self.objects) - 1
 
     def _take_over(self) -> bool:
-        """Build only what differs from a spare copy. False if there is none, or if anything else can reach it."""
+        """Reuse the root's spare copy, building only the objects that differ, and return whether that worked.
+
+        It fails if there is no spare copy, or if other code has changed the copy or can still reach it. The test for
+        that counts references, so no local variable here may hold an object below the root.
+        """
         if self._spares is None:
             return False
         copies, tenant = self._spares
@@ -89,19 +96,20 @@ class Checkout(Binder):
             return False
         former = identity_of(spare[self.node.lineage_id])
         if former.snapshot is None or former.node is None or former.live is not self.live:
-            return False  # A tool kept it, and has given it to a registry since.
+            return False  # A tool kept the copy, and has given it to a registry since.
         snapshot, former.snapshot = former.snapshot, None
         snapshot.forget(unshared([former.node], [self.node]).old)
         dropped = [ref(spare[id]) for id in spare.keys() - snapshot.objects.keys()]
         unchanged = list(snapshot.objects)
         self._build(snapshot)
-        root, identities = self.root, identities_of(spare.values())
+        root = self.root
+        identities = identities_of(spare.values())
         for identity in identities:
             identity.root = root
         former.root = None
         spare.clear()
         self.objects = {}
-        # In this order: once nothing else holds the objects, nothing can change them after the check.
+        # Privacy is tested before `check`: once nothing else holds the objects, nothing can change them afterwards.
         private = self._reusable and all(link() is None for link in dropped) and snapshot.is_private(self.node)
         if not private:
             alive = (entity for link in dropped if (entity := link()) is not None)
@@ -114,7 +122,10 @@ class Checkout(Binder):
         return True
 
     def _give_back(self, node: Node, entities: list[Entity | None]) -> None:
-        """Put what is left of a spare copy under a root of its own version again, for whoever still holds any of it."""
+        """Undo a failed reuse by putting the spare copy's surviving objects under a new root of their own version.
+
+        Other code still holds some of these objects, and must not reach this checkout's root through them.
+        """
         former = Checkout(node, self.catalog, self.live)
         former.objects = {entity.lineage_id: entity for entity in entities if entity is not None}
         root = former.entity(node)
@@ -122,10 +133,12 @@ class Checkout(Binder):
             identity_of(entity).root = None if entity is root else root
 
     def entity(self, node: Node, root: Entity | None = None) -> Entity:
+        """Return the existing object for a node, or else decode the node."""
         found = self.objects.get(node.lineage_id)
         return super().entity(node, root) if found is None else found
 
     def items(self, values: list[Value], root: Entity | None) -> list[Any]:
+        """Decode the items of a list. In a long list of entities, the existing objects are looked up in bulk."""
         if len(values) < 16 or not only_nodes(values):
             return super().items(values, root)
         found = list(map(self.objects.get, map(lineage_of, values)))
@@ -134,6 +147,7 @@ class Checkout(Binder):
         return found
 
     def loaded(self, entity: Entity, identity: Identity) -> None:
+        """Record an object that the decoder has just built."""
         assert identity.node is not None
         identity.live = self.live
         self.objects[identity.lineage_id] = entity

@@ -1,4 +1,4 @@
-"""Edits that arrive as JSON, as changesets."""
+"""This module turns the edits that clients send, as JSON or as typed input, into changesets."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +20,7 @@ from wakeline.registry.read.view import View
 
 
 async def creating(view: View, cls: type[Entity], data: Any) -> Changeset:
-    """A new root."""
+    """Return the changeset that creates a root from JSON data."""
     unit = UnitOfWork(view)
     with errors_under("data"):
         Entities(unit).add(from_json(cls, data, view.catalog))
@@ -28,7 +28,7 @@ async def creating(view: View, cls: type[Entity], data: Any) -> Changeset:
 
 
 async def importing(view: View, cls: type[Entity], records: list[Any]) -> Changeset:
-    """New roots, and new data for those whose key exists."""
+    """Return the changeset that imports JSON records as roots. A record whose key exists replaces that root's data."""
     require_within("max_commit_roots", len(records), "This import has {} records", "Split it up", "records")
 
     def read(number: int, replacing: Node | None = None) -> Entity:
@@ -40,11 +40,12 @@ async def importing(view: View, cls: type[Entity], records: list[Any]) -> Change
     entities: dict[int, Entity] = {}
     field = plan_of(cls).key
     numbers: dict[str, int] = {}
-    for number, record in enumerate(records) if field else ():
+    keyed_records = records if field else []
+    for number, record in enumerate(keyed_records):
         try:
             entities[number] = read(number)
             key = str(getattr(entities[number], str(field)))
-        except Invalid:  # It may yet fit with the values that are stored, such as those behind its masks.
+        except Invalid:  # The record may become valid once stored values fill it in, such as its masked secrets.
             given = [record[name] for name in record if field_named(cls, name) == field] if type(record) is dict else []
             if not given or type(given[0]) not in (str, int):
                 raise
@@ -53,7 +54,8 @@ async def importing(view: View, cls: type[Entity], records: list[Any]) -> Change
             message = f"Records {numbers[key]} and {number} both have the {field} {short_repr(key)}. Keep one"
             raise Invalid(message, ["records", number, str(field)])
     heads = await view.by_keys([stored_name(cls)], list(numbers)) if numbers else []
-    trees, unit = await view.trees(heads), UnitOfWork(view)
+    trees = await view.trees(heads)
+    unit = UnitOfWork(view)
     existing = {numbers[head.key or ""]: trees[head.lineage_id] for head in heads}
     unit.tracked += [read(number, tree) for number, tree in existing.items()]
     unit.added += [entities[at] if at in entities else read(at) for at in range(len(records)) if at not in existing]
@@ -61,12 +63,12 @@ async def importing(view: View, cls: type[Entity], records: list[Any]) -> Change
 
 
 async def patching(view: View, lineage_id: str, patch: Any, base_version: str | None) -> Changeset:
-    """An RFC 6902 patch of an entity, applied to a version or else to its head."""
+    """Return the changeset that applies an RFC 6902 patch to an entity, at `base_version` or else at its head."""
     return await _editing(view, lineage_id, base_version, "patch", lambda node: from_patch(node, patch, view.catalog))
 
 
 async def building(view: View, given: Given) -> Changeset:
-    """A new root from typed input."""
+    """Return the changeset that creates a root from typed input."""
     unit = UnitOfWork(view)
     with errors_under("input"):
         Entities(unit).add(overlaid(given, None, view.catalog))
@@ -74,13 +76,14 @@ async def building(view: View, given: Given) -> Changeset:
 
 
 async def updating(view: View, lineage_id: str, given: Given, base_version: str | None) -> Changeset:
-    """Typed input laid over an entity, in a version or else at its head."""
+    """Return the changeset that sets the given fields of an entity, at `base_version` or else at its head."""
     return await _editing(view, lineage_id, base_version, "input", lambda node: overlaid(given, node, view.catalog))
 
 
 async def _editing(
     view: View, lineage_id: str, base_version: str | None, argument: str, edit: Callable[[Node], Entity]
 ) -> Changeset:
+    """Return the changeset that replaces an entity with the result of `edit`, reporting its errors under `argument`."""
     unit = UnitOfWork(view)
     with errors_under("baseVersion" if base_version else "lineageId"):
         checkout, node = await _find(unit, lineage_id, base_version)
@@ -88,23 +91,24 @@ async def _editing(
         edited = edit(node)
         if node is checkout.node:
             unit.tracked.append(edited)
-        else:
+        else:  # A child is overwritten in place, so that its parent holds the edit.
             checkout.object(node.lineage_id).__setstate__(edited.__getstate__())
         return (await prepare(unit)).changeset
 
 
 async def deleting(view: View, lineage_id: str) -> Changeset:
-    """The deletion of a root, or the removal of a child from its parent."""
+    """Return the changeset that deletes a root, or that removes a child from its parent."""
     unit = UnitOfWork(view)
     with errors_under("lineageId"):
         checkout, node = await _find(unit, lineage_id, None)
-    if node is checkout.node:  # Without loading it, so that data which no longer fits its class can be deleted.
+    if node is checkout.node:  # No object is built, so even a root that no longer fits its class can be deleted.
         return Changeset({node.lineage_id: node}, {})
     Entities(unit).remove(checkout.object(node.lineage_id))
     return (await prepare(unit)).changeset
 
 
 async def _find(unit: UnitOfWork, lineage_id: str, version: str | None) -> tuple[Checkout, Node]:
+    """Return the checkout and node of a lineage, at a version or else at its head. Raise `NotFound` if missing."""
     found = await unit.by_id(version or lineage_id)
     if found is None or found[1].lineage_id != lineage_id:
         which = f"has no version {short_repr(version)}" if version else "does not exist, or was deleted"

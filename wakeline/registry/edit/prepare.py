@@ -1,4 +1,4 @@
-"""The edits of a unit of work as a changeset."""
+"""This module turns the edits in a unit of work into a changeset."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -19,16 +19,18 @@ from wakeline.registry.edit.unit_of_work import UnitOfWork, stored_root
 
 @dataclass(frozen=True, slots=True)
 class Prepared:
-    """A changeset, with the objects that it was made from."""
+    """A changeset, with the unit of work and the encoder that know the objects which it was made from."""
 
     changeset: Changeset
     tree_encoder: TreeEncoder
     unit: UnitOfWork
 
     def renew(self, stored: Forest) -> None:
-        """Bring those objects up to date with the roots as they were committed."""
-        proposed, binder = self.changeset.proposed, Binder(self.unit.view.catalog, self.unit.live)
-        changes, tree_encoder = self.changeset.changes, self.tree_encoder
+        """Update the ids and values of the unit of work's objects to match the roots as they were committed."""
+        proposed = self.changeset.proposed
+        changes = self.changeset.changes
+        tree_encoder = self.tree_encoder
+        binder = Binder(self.unit.view.catalog, self.unit.live)
         if tree_encoder.skips:
             nodes = {id: tree_encoder.node(group[0]) for id, group in tree_encoder.objects().items()} | changes.new
         else:
@@ -41,7 +43,10 @@ class Prepared:
 
 
 async def prepare(unit: UnitOfWork, *, guard_reads: bool = False) -> Prepared:
-    """Validate what a unit has changed. With `guard_reads`, the roots that it read must stay as they are."""
+    """End a unit of work, validate its edits, and return them as a changeset. Raise `Invalid` for a bad edit.
+
+    With `guard_reads`, the changeset can only be committed while every root that the unit of work read is unchanged.
+    """
     unit.ended = True
     if not (unit.heads or unit.history or unit.added or unit.tracked or unit.removed):
         return Prepared(Changeset({}, {}), TreeEncoder(unit.view.catalog), unit)
@@ -52,8 +57,11 @@ async def prepare(unit: UnitOfWork, *, guard_reads: bool = False) -> Prepared:
     absent = await _not_stored_here(unit)
     tree_encoder = TreeEncoder(unit.view.catalog, skips=not absent)
     base, drafts = _drafts(unit, roots, absent, tree_encoder)
-    reads = {id: each.node.ecs_id for id, each in unit.heads.items()} if guard_reads and (base or drafts) else {}
+    reads = {}
+    if guard_reads and (base or drafts):
+        reads = {id: checkout.node.ecs_id for id, checkout in unit.heads.items()}
     changeset = Changeset(base, {root.lineage_id: root for root in drafts}, reads, unit.sources)
+    # An entity can have only one parent, so a lineage that may stand in two locations needs a closer look.
     if (
         (len(roots) > 1 and tree_encoder.met_twins())
         or len(changeset.proposed) < len(drafts)
@@ -70,7 +78,10 @@ async def prepare(unit: UnitOfWork, *, guard_reads: bool = False) -> Prepared:
 
 
 def _is_plain(changeset: Changeset) -> bool:
-    """Whether each lineage stands once, is either new or was in these roots, and has not moved too deep."""
+    """Return whether a changeset can skip the search for entities that have two parents.
+
+    It can if no lineage stands twice, every entity is new or was already in these roots, and none is nested too deep.
+    """
     arrivals = changeset.changes.arrivals
     if changeset.changes.repeats or not all(node.fresh for node in arrivals):
         return False
@@ -84,7 +95,11 @@ def _is_plain(changeset: Changeset) -> bool:
 def _drafts(
     unit: UnitOfWork, roots: list[Entity], absent: dict[str, bool], tree_encoder: TreeEncoder
 ) -> tuple[dict[str, Node], list[Node]]:
-    """The roots that have changed or were given, as they were read and as they are."""
+    """Encode the roots that were changed, removed or given from outside.
+
+    Return the stored versions that they were read from, by lineage id, and the nodes that they are to become. `absent`
+    is the result of `_not_stored_here`.
+    """
     roots = _distinct([*roots, *_left_behind(roots, tree_encoder, unit)])
     given = {id(root) for root in (*unit.tracked, *unit.added)}
     base: dict[str, Node] = {}
@@ -92,13 +107,16 @@ def _drafts(
     for root in roots:
         stored = None if root.lineage_id in absent else stored_root(root)
         draft = None if root.lineage_id in unit.removed else tree_encoder.node(root)
-        draft = _without_history(draft) if draft and absent.get(root.lineage_id) else draft
+        if draft and absent.get(root.lineage_id):
+            draft = _without_history(draft)
         if draft is stored and id(root) not in given:
             continue
         if stored and root.lineage_id in base:
             raise Invalid(f"Two copies of one {stored.type} were edited together. Edit one, and commit it first")
-        base |= {root.lineage_id: stored} if stored else {}
-        drafts += [draft] if draft else []
+        if stored:
+            base[root.lineage_id] = stored
+        if draft:
+            drafts.append(draft)
     return base, drafts
 
 
@@ -107,7 +125,7 @@ def _distinct(entities: Iterable[Entity]) -> list[Entity]:
 
 
 def _take_out(unit: UnitOfWork, roots: list[Entity]) -> None:
-    """Take the removed children out of the objects that hold them."""
+    """Take each child that was passed to `Entities.remove` out of the parent object that holds it."""
     if not unit.taken_out:
         return
     tree_encoder = TreeEncoder(unit.view.catalog, validate=False)
@@ -115,25 +133,34 @@ def _take_out(unit: UnitOfWork, roots: list[Entity]) -> None:
         tree_encoder.node(root)
     objects = {id(tree_encoder.node(entity)): entity for group in tree_encoder.objects().values() for entity in group}
 
-    class Held(Decoder):
+    class ObjectDecoder(Decoder):
+        """A decoder that returns the existing object for each entity, and builds no new one."""
+
         def entity(self, node: Node, root: Entity | None = None) -> Entity:
             return objects[id(node)]
 
     for parent in objects.values():
         node = tree_encoder.node(parent)
-        # A stored child leaves the parent that it was loaded in. Anywhere else, it has just been put.
+        # A stored child leaves only the parent that it was loaded in. If another parent holds it, it has moved there.
         loaded = set(node.origin.children if node.origin else ())
-        if leaving := {c for c in node.children if c.lineage_id in unit.taken_out and (c in loaded or not c.origin)}:
-            left, held = _without(node, leaving), Held(unit.view.catalog)
-            put_fields(parent, {name: held.value(value) for name, value in left.items() if value != node.data[name]})
+        removed = [child for child in node.children if child.lineage_id in unit.taken_out]
+        leaving = {child for child in removed if child in loaded or not child.origin}
+        if leaving:
+            left = _without(node, leaving)
+            decoder = ObjectDecoder(unit.view.catalog)
+            put_fields(parent, {name: decoder.value(value) for name, value in left.items() if value != node.data[name]})
 
 
 def _without(node: Node, children: set[Node]) -> Fields:
+    """Return a node's fields without these children."""
     return fields_of(map_children(node.data, lambda child: ABSENT if child in children else child))
 
 
 def _left_behind(roots: list[Entity], tree_encoder: TreeEncoder, unit: UnitOfWork) -> list[Entity]:
-    """Roots outside the unit that an entity in it was taken from. A move is only one if both ends are committed."""
+    """Return the roots outside the unit of work from which an entity was moved into one of `roots`.
+
+    They join the commit, because a move needs both its removal and its arrival to be committed.
+    """
     if not unit.tracked and not unit.added:
         return []
     for root in roots:
@@ -143,7 +170,8 @@ def _left_behind(roots: list[Entity], tree_encoder: TreeEncoder, unit: UnitOfWor
     holds: dict[int, set[Node]] = {}
     left = []
     for entity in (entity for group in tree_encoder.objects().values() for entity in group):
-        if (former := root_of(entity)) is not entity and former.lineage_id not in known:
+        former = root_of(entity)
+        if former is not entity and former.lineage_id not in known:
             if id(former) not in holds:
                 holds[id(former)] = set(TreeEncoder(unit.view.catalog, validate=False).node(former).walk())
             if tree_encoder.node(entity) not in holds[id(former)]:
@@ -152,34 +180,48 @@ def _left_behind(roots: list[Entity], tree_encoder: TreeEncoder, unit: UnitOfWor
 
 
 async def _not_stored_here(unit: UnitOfWork) -> dict[str, bool]:
-    """Roots with a history that are new all the same, and whether it is from elsewhere or ended in a deletion."""
-    unseen = (root for root in unit.tracked if not unit.view.last_head(root.ecs_id))
-    given = {root.lineage_id for root in (*unseen, *unit.added) if stored_root(root)}
-    heads = await unit.view.heads(given) if given else {}
+    """Find the given roots that were stored once, but must be committed as new roots here.
+
+    The result maps a lineage id to True if this view has no head for it, as when it comes from another store or
+    tenant. It maps to False if the lineage is no longer a live root here and is being added again.
+    """
+    uncached = (root for root in unit.tracked if not unit.view.last_head(root.ecs_id))
+    given = {root.lineage_id for root in (*uncached, *unit.added) if stored_root(root)}
+    if not given:
+        return {}
+    heads = await unit.view.heads(given)
     added = {root.lineage_id for root in unit.added}
-    return {id: id not in heads for id in given if id not in heads or (id in added and heads[id].ecs_id is None)}
+    absent = {}
+    for id in given:
+        if id not in heads:
+            absent[id] = True
+        elif id in added and heads[id].ecs_id is None:
+            absent[id] = False
+    return absent
 
 
 def _without_history(node: Node) -> Node:
-    """A tree that names no version or commit of the store or tenant that it came from."""
+    """Return a copy of a tree that names no version or commit of the store or tenant that it came from."""
     copy = node.mapped(_without_history)
     return Node(node.type, node.lineage_id, copy.data, copy.children)
 
 
 async def _clone_those_held_elsewhere(unit: UnitOfWork, drafts: list[Node], base: Forest) -> list[Node]:
-    """An entity that stays in a root which the commit does not touch can only arrive as a clone."""
+    """Return the drafts with a clone in place of each entity that a root outside the commit still holds."""
     known = by_lineage(base)
-    arrivals = {
-        id: node for root in drafts for node in root.walk() if (id := node.lineage_id) not in known and not node.fresh
-    }
+    nodes = (node for root in drafts for node in root.walk())
+    arrivals = {node.lineage_id: node for node in nodes if node.lineage_id not in known and not node.fresh}
     if not arrivals:
         return drafts
     located = await unit.view.locate({id: root_hint(node) for id, node in arrivals.items()})
-    # A root that is given again under its own lineage is an edit that lacks its base, not a second place.
+    # A root that is given again under its own lineage is an edit that lacks its base, not a second location.
     holders = {head.root_id for head in located.values()} - base.keys() - {root.lineage_id for root in drafts}
     held = by_lineage(await unit.view.roots(holders)).keys() & arrivals.keys()
 
-    def placed(node: Node) -> Node:
-        return cloned(node) if node.lineage_id in held else node.mapped(placed)
+    if not held:
+        return drafts
 
-    return [*map(placed, drafts)] if held else drafts
+    def with_clones(node: Node) -> Node:
+        return cloned(node) if node.lineage_id in held else node.mapped(with_clones)
+
+    return [with_clones(root) for root in drafts]

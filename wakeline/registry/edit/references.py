@@ -1,4 +1,4 @@
-"""References as the values that they stand for."""
+"""This module resolves references such as `@order1.total` to the values that they name."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -15,20 +15,22 @@ from wakeline.registry.edit.unit_of_work import UnitOfWork
 
 
 class Handle(NamedTuple):
-    """What a handle names, and the version of it that the model last saw."""
+    """The target of a handle: a lineage, and the id of its version that the model last saw."""
 
     lineage_id: str
     seen: str | None = None
 
 
 async def resolve(unit: UnitOfWork, reference: Reference, handles: Mapping[str, Handle]) -> tuple[Checkout, Found]:
-    """The encoded value that a reference names, with the tree that it is in. Raises `NotFound`."""
+    """Return the checkout that holds a reference's target, and the encoded value that the reference names.
+
+    Raise `NotFound` if the entity does not exist, and `Invalid` if it no longer fits its class.
+    """
     handle = handles.get(reference.start)
     found = await unit.by_id(handle.lineage_id if handle else reference.start)
     if found is None:
-        raise NotFound(
-            f"@{reference.start} names nothing: " + ("it was deleted" if handle else "no entity or version has this id")
-        )
+        reason = "it was deleted" if handle else "no entity or version has this id"
+        raise NotFound(f"@{reference.start} names nothing: {reason}")
     checkout, start = found
     if start.problem:
         raise Invalid(start.problem)
@@ -39,15 +41,20 @@ async def resolve(unit: UnitOfWork, reference: Reference, handles: Mapping[str, 
 
 
 async def resolve_value(unit: UnitOfWork, reference: Reference, handles: Mapping[str, Handle]) -> Any:
-    """The Python value of a reference. Entities in it are the unit's own copies, and blame learns its source."""
+    """Return the Python value that a reference names, and note its source in the unit of work for blame.
+
+    Any entities in the value are the unit of work's own copies, so edits to them are committed.
+    """
     checkout, found = await resolve(unit, reference, handles)
     if found.value is not None and type(found.value) is not Node:
         unit.sources.setdefault(fingerprint(found.value), Source(found.holder.ecs_id, pointer(found.path)))
 
-    class InPlace(Decoder):
+    class CheckoutDecoder(Decoder):
+        """A decoder that returns the checkout's object for each entity, and builds no new one."""
+
         def entity(self, node: Node, root: Entity | None = None) -> Entity:
             if not checkout.holds(node.lineage_id):
                 raise NotFound(f"{reference} holds a {node.type} that was removed since you last saw it")
             return checkout.object(node.lineage_id)
 
-    return InPlace(unit.view.catalog).value(found.value)
+    return CheckoutDecoder(unit.view.catalog).value(found.value)

@@ -1,4 +1,4 @@
-"""`Entities`, the unit of work."""
+"""A unit of work gathers reads and edits for one commit. `Entities` is its public face, and `UnitOfWork` its state."""
 
 from collections.abc import Hashable, Iterable, Mapping, MutableMapping
 from itertools import islice
@@ -20,30 +20,30 @@ from wakeline.storage.store import AnyOf, Where
 
 
 def stored_root(entity: Entity) -> Node | None:
-    """The version that an object stands for, if it was stored as a root."""
+    """Return the stored version behind an object if that version is a root, and otherwise None."""
     node = identity_of(entity).node
     return node if node and node.stamp and node.stamp.root_id == node.lineage_id else None
 
 
 class UnitOfWork:
-    """What a unit of work has read and been given. `preparing` turns it into a changeset.
+    """The record of the entities that were read, added and removed for one commit. `prepare` makes it a changeset.
 
-    One that is `reusing` takes over the copies that earlier ones released, where it can.
+    With `reusing`, it takes over the spare copies that earlier units of work released, where it can.
     """
 
     def __init__(self, view: View, live: MutableMapping[str, Entity] | None = None, *, reusing: bool = False) -> None:
         self.view, self.live = view, live
         self._spares = (view.loader.spares, view.tenant) if reusing else None
         self.heads: dict[str, Checkout] = {}
-        """By lineage."""
+        """The checkout of each root that was read at its head, by lineage id."""
         self._holders: dict[str, Checkout] = {}
-        """The head that holds each child, for the first `_indexed` heads."""
+        """The checkout that holds each entity, by lineage id. It covers the first `_indexed` entries of `heads`."""
         self._indexed = 0
         self.history: dict[str, Checkout] = {}
-        """Earlier versions, by their id."""
+        """The checkouts of earlier root versions, by version id."""
         self.added: list[Entity] = []
         self.tracked: list[Entity] = []
-        """Objects from outside whose edits count."""
+        """Root objects that this unit of work did not load, but whose edits it commits."""
         self.removed: dict[str, Entity] = {}
         self.taken_out: dict[str, Entity] = {}
         """Removed children, which leave their parents even if they are then added as roots."""
@@ -51,45 +51,51 @@ class UnitOfWork:
         self.ended = False
 
     def checkout(self, root: Node) -> Checkout:
-        """The copy of a root's head. Whichever version was read first stands for the whole unit."""
+        """Return the checkout of a root, and count the root as read. The version that was read first is always kept."""
         if root.lineage_id not in self.heads:
             self.heads[root.lineage_id] = self.copy_of(root)
         return self.heads[root.lineage_id]
 
     def copy_of(self, root: Node) -> Checkout:
-        """A copy of a root's head that does not count as read yet."""
+        """Return a new checkout of a root, without counting the root as read."""
         return Checkout(root, self.view.catalog, self.live, self._spares)
 
     def release(self) -> None:
-        """Leave the copies for later units to take over. Only for a unit whose user has certainly finished."""
+        """Leave the objects for later units of work to reuse. Call this only once the code using them has finished."""
         for checkout in self.heads.values():
             checkout.release()
         self._spares = None
 
     def root_objects(self) -> list[Entity]:
-        """The roots that the unit can have edited, added or removed, apart from earlier versions."""
+        """Return the root objects that were built at their heads, tracked or added. Earlier versions are left out."""
         return [*(each.root for each in self.heads.values() if each.objects), *self.tracked, *self.added]
 
     async def at_head(self, lineage_id: str) -> Checkout | None:
-        """The head that holds a lineage."""
+        """Return the checkout of the root that now holds a lineage, loading it if needed, or None if no root does."""
         if lineage_id in self.heads:
             return self.heads[lineage_id]
-        for each in islice(reversed(self.heads.values()), len(self.heads) - self._indexed):
-            self._holders |= dict.fromkeys(each.nodes, each)
+        for checkout in islice(reversed(self.heads.values()), len(self.heads) - self._indexed):
+            self._holders |= dict.fromkeys(checkout.nodes, checkout)
         self._indexed = len(self.heads)
         if lineage_id in self._holders:
             return self._holders[lineage_id]
         head = (await self.view.locate({lineage_id: None})).get(lineage_id)
         if head is None or head.root_id in self.heads:
             return None
-        roots = await (self.view.trees([head]) if head.root_id == lineage_id else self.view.roots([head.root_id]))
+        if head.root_id == lineage_id:
+            roots = await self.view.trees([head])
+        else:
+            roots = await self.view.roots([head.root_id])
         root = roots.get(head.root_id)
-        if root is None or not (copy := self.copy_of(root)).holds(lineage_id):
+        if root is None:
+            return None
+        copy = self.copy_of(root)
+        if not copy.holds(lineage_id):
             return None
         return self.heads.setdefault(root.lineage_id, copy)
 
     async def by_id(self, id: str) -> tuple[Checkout, Node] | None:
-        """The head of the lineage with this id, or else the version with it, in the tree that holds it."""
+        """Return the checkout and node for a lineage id or a version id, or None. A lineage id gives the head."""
         if not UUID_SYNTAX.fullmatch(id):
             return None
         id = id.lower()
@@ -102,15 +108,16 @@ class UnitOfWork:
         checkout = await self.at_head(node.lineage_id)
         if checkout and node.is_version(checkout.holds(node.lineage_id)):
             return checkout, node
+        # The commit that wrote an earlier version also names the version of the root that held it.
         (root_version,) = (root.after for root in commit.roots if node.stamp and root.lineage_id == node.stamp.root_id)
         (root,) = (await self.view.loader.load(self.view.tenant, [root_version or ""])).values()
         return self.history.setdefault(root.ecs_id, Checkout(root, self.view.catalog, self.live)), node
 
 
 class Entities:
-    """A unit of work: private copies to read and edit, which are committed together or not at all.
+    """A unit of work that hands out private copies of entities, whose edits are committed together or not at all.
 
-    A tool gets one with `entities: Entities = Context()`, and a script with `async with registry.edit() as entities`.
+    A tool gets it with `entities: Entities = Context()`, and a script with `async with registry.edit() as entities`.
     """
 
     def __init__(self, unit: UnitOfWork) -> None:
@@ -118,15 +125,19 @@ class Entities:
         self._view = unit.view
 
     async def get(self, cls: type[E], key_or_id: str | int | UUID | Ref[E]) -> E:
-        """The entity with this key, lineage id or version id: the same object each time. Raises `NotFound`.
+        """Return the entity with this key, lineage id or version id, as the same object on every call.
 
-        Edits to an old version are merged onto the head.
+        Edits to an old version are merged onto the head. Raise `NotFound` if there is no such entity of type `cls`.
         """
         names = self._type_names(cls)
-        linked = isinstance(key_or_id, Ref)
-        text = key_or_id.lineage_id if isinstance(key_or_id, Ref) else str(key_or_id)
-        entity = None if linked else await self._by_key(names, text)
-        entity = await self._by_id(text) if entity is None else entity
+        if isinstance(key_or_id, Ref):
+            text = key_or_id.lineage_id
+            entity = None
+        else:
+            text = str(key_or_id)
+            entity = await self._by_key(names, text)
+        if entity is None:
+            entity = await self._by_id(text)
         if entity is None or entity.lineage_id in self._unit.removed:
             raise NotFound(f"There is no {cls.__name__} {short_repr(text)}")
         if not isinstance(entity, cls):
@@ -134,11 +145,13 @@ class Entities:
         return entity
 
     async def find(self, cls: type[E], where: Mapping[str, Any] | None = None, *, limit: int | None = None) -> list[E]:
-        """The roots of a type whose own values match, oldest first, with this unit's edits taken into account.
+        """Return the roots of a type that match `where`, oldest first, counting the edits that are not committed yet.
 
         `where` maps dotted paths to a value, or to a dict of `gt`, `gte`, `lt`, `lte`, `one_of` and `contains`.
         """
-        unit, names, wanted = self._unit, self._type_names(cls), Filter(cls, where)
+        unit = self._unit
+        names = self._type_names(cls)
+        wanted = Filter(cls, where)
         if limit is not None and (not isinstance(limit, int) or limit < 0):
             raise Invalid(f"limit must be 0 or more, or None for all, not {short_repr(limit)}")
         own = {root.lineage_id: root for root in unit.root_objects() if isinstance(root, cls)}
@@ -147,14 +160,14 @@ class Entities:
             await self._view.refresh(names)
         page_size = min((limit or 500) + len(own), 500)
         narrowing = wanted.narrowing()
-        if narrowing and own:  # Its own edits may have made these match.
+        if narrowing and own:  # Uncommitted edits may make a root match although its stored head does not.
             narrowing = [AnyOf([narrowing, [Where("lineage_id", "in", list(own))]])]
         async for page in self._view.scan([Where("type", "in", names), *narrowing], page_size=page_size):
             trees = await self._view.trees(head for head in page if head.lineage_id not in unit.heads)
             for id in (head.lineage_id for head in page if head.lineage_id not in unit.removed):
                 if len(found) == limit:
                     break
-                # Only what is returned counts as read.
+                # A root counts as read only if it matches.
                 copy = unit.heads.get(id) or unit.copy_of(trees[id])
                 if wanted.matches(own.get(id, copy.root)):
                     found[id] = own[id] if id in own else unit.heads.setdefault(id, copy).root
@@ -164,7 +177,7 @@ class Entities:
         return cast(list[E], list(found.values())[:limit])
 
     def add(self, entity: E) -> E:
-        """Store an entity as a new root, with all that it holds."""
+        """Add an entity as a new root, to be stored with all its children when the unit of work commits. Return it."""
         require_entity(entity)
         self._require_open()
         self._type_names(type(entity))
@@ -173,9 +186,9 @@ class Entities:
         return entity
 
     def remove(self, entity: Entity) -> None:
-        """Delete a root, or take a child out of its parent. History keeps it.
+        """Delete a root, or take a child out of its parent. The entity's earlier versions stay in the history.
 
-        One that is also put in another entity, or a child that is then added as a root, has moved there.
+        To move an entity, remove it and put it into another entity. To make a child a root, remove it and `add` it.
         """
         require_entity(entity)
         self._require_open()
@@ -192,6 +205,7 @@ class Entities:
             )
 
     def _type_names(self, cls: type[Entity]) -> list[str]:
+        """Return the stored names of a class and its subclasses. Raise `Invalid` if it is not a known entity class."""
         catalog = self._view.catalog
         if not (isinstance(cls, type) and issubclass(cls, Entity)):
             raise Invalid(f"Expected an Entity class, got {cls!r}")
@@ -201,6 +215,7 @@ class Entities:
         return list(catalog.entity_types(cls))
 
     async def _by_key(self, names: list[str], key: str) -> Entity | None:
+        """Return the root that has one of these types and this key, or None."""
         unit = self._unit
         fields = {cls: field for cls in map(self._view.catalog.named, names) if (field := plan_of(cls).key)}
 
@@ -213,19 +228,29 @@ class Entities:
 
         if not fields:
             return None
-        # Any object's key may have been edited, so those that the unit holds have to be gone through.
-        if (own := with_key(unit.root_objects())) is not None:
+        # A key may have been edited, so the unit of work's own objects are searched before the store.
+        own = with_key(unit.root_objects())
+        if own is not None:
             return own
-        trees = await self._view.trees(await self._view.by_keys([*map(stored_name, fields)], [key]))
+        trees = await self._view.trees(await self._view.by_keys(list(map(stored_name, fields)), [key]))
         return with_key(unit.checkout(tree).root for tree in trees.values())
 
     async def _by_id(self, id: str) -> Entity | None:
+        """Return the entity with this lineage id or version id, even if it is not stored yet, or None."""
         unit = self._unit
-        if given := [root for root in (*unit.tracked, *unit.added) if root.lineage_id == id]:
-            return given[0]
+        for root in (*unit.tracked, *unit.added):
+            if root.lineage_id == id:
+                return root
         if found := await unit.by_id(id):
-            return found[0].object(found[1].lineage_id)
+            checkout, node = found
+            return checkout.object(node.lineage_id)
+        if not UUID_SYNTAX.fullmatch(id):
+            return None
+        # The id may be that of a new child, which only a walk through the objects can find.
         tree_encoder = TreeEncoder(self._view.catalog, validate=False)
-        for root in unit.root_objects() if UUID_SYNTAX.fullmatch(id) else ():
+        for root in unit.root_objects():
             tree_encoder.node(root)
-        return next((entity for entity in tree_encoder.objects().get(id, ()) if identity_of(entity).node is None), None)
+        for entity in tree_encoder.objects().get(id, ()):
+            if identity_of(entity).node is None:
+                return entity
+        return None
