@@ -9,7 +9,7 @@ from wakeline.storage.store import Query
 
 @pytest.fixture
 def cold(store, tenant):
-    """Makes a registry with nothing in its cache, as another process would have."""
+    """Return a function that makes a registry with an empty cache, as another process would have."""
 
     def make(*types):
         return EntityRegistry(store, types or [Trip, Box, Folder, Span], principal=Principal("ana", tenant))
@@ -24,7 +24,7 @@ def registry(cold):
 
 @pytest.fixture
 def stored(store, tenant):
-    """Gives every record of the tenant, to show that nothing was written."""
+    """Return a function that reads the tenant's entity records, so that a test can show that nothing was written."""
 
     async def records():
         return [await store.find(kind, Query(tenant)) for kind in (Version, Chunk, Head, KeyClaim, Commit)]

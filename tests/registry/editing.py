@@ -1,4 +1,4 @@
-"""Short ways to make commits and to look at their results."""
+"""These functions make commits and summarise their results, to keep the tests short."""
 
 from tests.entities.models import Stop, Trip, cities
 from wakeline.registry.branches.branches import new_branch
@@ -13,7 +13,7 @@ async def last(registry):
 
 
 async def change(registry, entity, author=None, **values):
-    """Set fields of an entity's head, and give the commit."""
+    """Set fields of an entity's head, and return the commit."""
     async with registry.edit(author=author) as entities:
         head = await entities.get(type(entity), entity.lineage_id)
         for name, value in values.items():
@@ -37,7 +37,7 @@ async def move(registry, stop, trip, author=None):
 
 
 async def fork(registry, root_ids, order):
-    """A new branch that holds these roots as they were at a place in the store's order."""
+    """Return a new branch that holds these roots as they were at a point in the store's order."""
     view = view_of(registry)
     made = new_branch(view)
     await view.store.write(Batch(inserts=[made]) + await pins(view, made, root_ids, order))

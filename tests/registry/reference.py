@@ -1,4 +1,4 @@
-"""What a registry of folders should hold, worked out by name and without the code under test."""
+"""A reference model of what a registry of folders should hold, worked out by name without the code under test."""
 
 from dataclasses import dataclass, field, replace
 
@@ -7,7 +7,7 @@ from tests.entities.strategies import held, homes, walk
 
 @dataclass(frozen=True)
 class Cell:
-    """One folder, without what is inside its children."""
+    """The state of one folder, without the contents of its children."""
 
     lineage_id: str
     home: tuple[str, str] | None
@@ -15,16 +15,16 @@ class Cell:
     log: tuple[str, ...]
     layout: tuple
     blame: dict = field(default_factory=dict, compare=False)
-    """The id of the commit that set each of its `values`."""
+    """The id of the commit that set each of the folder's `values`."""
 
     @property
     def values(self):
-        """Its values by path. Each one that an edit makes up is new."""
+        """The folder's values by path. The tests' edits never make up the same value twice."""
         return {"/size": self.size} | {f"/log/{at}": entry for at, entry in enumerate(self.log)}
 
 
 def tree_of(root):
-    """A tree is its cells by name."""
+    """Return the model of a tree: a cell for each folder, by name."""
     places = homes(root)
     return {
         each.name: Cell(each.lineage_id, places[each.name], each.size, tuple(each.log), _layout(each))
@@ -49,7 +49,7 @@ def doubled(forest):
 
 
 def blamed(forest, commit_id, *earlier):
-    """A value keeps its commit from the first of the earlier forests that has it. Any other is this commit's."""
+    """Return a forest with blame filled in from the first `earlier` forest that has each value, or else `commit_id`."""
     sources = [cells(each) for each in earlier]
 
     def blame(name, cell):
@@ -64,14 +64,14 @@ def blamed(forest, commit_id, *earlier):
 
 @dataclass
 class Overlay:
-    """The main data or a branch. A root that it has deleted, or hides, is None."""
+    """A model of the main data or of a branch. In `trees`, a root that was deleted or is hidden maps to None."""
 
     parent: "Overlay | None" = None
     trees: dict = field(default_factory=dict)
     bases: dict = field(default_factory=dict)
     changed: set = field(default_factory=set)
     known: set = field(default_factory=set)
-    """Every folder that it has held since it was last empty."""
+    """The name of every folder that this overlay has held since it was last empty."""
 
     def roots(self):
         seen = (self.parent.roots() if self.parent else {}) | self.trees
@@ -89,20 +89,20 @@ class Overlay:
         self.known |= {name, *(tree or ())}
 
     def draft(self):
-        """The changed roots, as they were taken over and as they are."""
+        """Return the changed roots twice: as the branch took them over, and as they are now."""
         return [{name: side[name] for name in self.changed if side[name]} for side in (self.bases, self.trees)]
 
     def empty(self):
         self.trees, self.bases, self.changed, self.known = {}, {}, set(), set()
 
     def uncertain(self):
-        """Roots that a parent has made of a branch's children. The branch may show them, or keep to its own."""
+        """Return the branch's children that its parent has since made roots. The branch may or may not list them."""
         if self.parent is None:
             return set()
         return (self.parent.uncertain() | (self.parent.roots().keys() & self.known)) - self.trees.keys()
 
     def tangled(self):
-        """Whether a parent has moved a folder that a branch has held, so that it shows in a second root."""
+        """Return whether the parent has moved a folder that this branch has held, so that it shows in two roots."""
         if self.parent is None:
             return False
         through = {name: tree for name, tree in self.roots().items() if name not in self.trees}
@@ -114,13 +114,13 @@ def facts(cell):
 
 
 def repeats(base, current, incoming):
-    """Whether both sides bring one log entry back, so that it would be there twice and its blame be ambiguous."""
+    """Return whether both sides bring the same log entry back, which would double it and make its blame ambiguous."""
     was, ours, theirs = ({e for cell in cells(side).values() for e in cell.log} for side in (base, current, incoming))
     return bool(ours & theirs - was)
 
 
 class ThreeWay:
-    """What merging should give, folder by folder."""
+    """The expected result of a three-way merge, worked out folder by folder."""
 
     def __init__(self, base, current, incoming):
         self.sides = base, current, incoming = cells(base), cells(current), cells(incoming)
@@ -151,7 +151,7 @@ class ThreeWay:
         return False
 
     def at_stake(self, conflicts):
-        """The folders that some conflicts are about, with all that any side has inside those."""
+        """Return the names of the folders that these conflicts are about, and of their descendants on any side."""
         ids = {conflict.lineage_id for conflict in conflicts}
         found = {name for side in self.sides for name, cell in side.items() if cell.lineage_id in ids}
         inside = {(cell.home[0], name) for side in self.sides for name, cell in side.items() if cell.home}

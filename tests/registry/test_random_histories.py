@@ -19,13 +19,13 @@ STEPS = 40
 
 @dataclass
 class Line:
-    """The main data or a branch, with what it should hold."""
+    """The main data or a branch, with the model of what it should hold."""
 
     registry: EntityRegistry
     model: Overlay
     parent: "Line | None" = None
     moments: list = field(default_factory=list)
-    """What it held at each commit's place in the order."""
+    """The roots that this line held at each commit, with the commit's position in the store's order."""
 
 
 @dataclass

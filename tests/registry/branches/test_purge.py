@@ -23,7 +23,7 @@ async def trip(registry):
 
 @pytest.fixture
 def traces(store, tenant):
-    """Gives the records, of any kind, that hold private data."""
+    """Return a function that finds the records, of any kind, that hold private data."""
 
     async def look():
         records = [record for kind in COLLECTIONS for record in await store.find(kind, Query(tenant))]

@@ -20,7 +20,7 @@ async def reverted_by(registry, *commits):
 
 
 async def clashing(registry, trip):
-    """A commit that sets the nights of two stops, of which a later one changes the first."""
+    """Return a commit that set the nights of two stops, after a later commit has changed the first stop again."""
     trip.stops[0].nights = trip.stops[1].nights = 2
     await registry.register(trip)
     made = await last(registry)

@@ -20,7 +20,7 @@ from wakeline.registry.registry import view_of
 
 @pytest.fixture
 def blame(cold, store, tenant):
-    """Gives for each path the author of its mark's commit, with the source if there is one."""
+    """Return a function that lists, for each path, the author who set the value, with the value's source if any."""
 
     async def look(entity, *paths):
         (root,) = (await view_of(cold()).versions([entity.ecs_id])).values()

@@ -11,7 +11,6 @@ from wakeline import ConflictError, EntityRegistry, LimitExceeded, MemoryStore, 
 from wakeline.limits import limits
 from wakeline.records.commits import Commit
 from wakeline.records.versions import Version
-from wakeline.registry.commit import commit as commits
 from wakeline.storage.documents import to_document
 from wakeline.storage.store import Query
 
@@ -36,7 +35,7 @@ def observed(store, tenant):
 
 
 async def at_once(cold, *edits):
-    """Run edits in registries of their own, which all read before any commits. Gives each one's conflict or None."""
+    """Run each edit in its own registry, all reading before any commits. Return each edit's conflict or None."""
     barrier = asyncio.Barrier(len(edits))
 
     async def run(edit):
@@ -189,8 +188,8 @@ async def test_one_edit_in_a_flat_list_of_10000_children_writes_a_few_kilobytes(
 
 @pytest.fixture
 def large(monkeypatch):
-    """Makes a trip that is too large for one transaction."""
-    monkeypatch.setattr(commits, "_MOST_RECORDS", 40)
+    """Return a function that makes a trip which is too large for one transaction."""
+    monkeypatch.setattr("wakeline.registry.commit.commit._MOST_RECORDS", 40)
     return lambda: Trip(title="Long", stops=[Stop(city=str(number)) for number in range(100)])
 
 

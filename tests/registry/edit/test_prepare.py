@@ -1,4 +1,4 @@
-"""One parent: an entity in a second place is a clone, and one that left its first has moved."""
+"""An entity has one parent: in a second location it is a clone, unless it left its first location and so moved."""
 
 import pytest
 

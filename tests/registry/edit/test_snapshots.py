@@ -59,7 +59,7 @@ def memory():
 
 
 async def loaded(memory, entity):
-    """A registry and its copy of a tree in which the entity is a grandchild, among others."""
+    """Store a tree with `entity` as a grandchild. Return a new registry, its copy of the root, and that grandchild."""
     root = await memory().register(Box(value=[*(Box(value=number) for number in range(40)), Box(value=entity)]))
     registry = memory()
     root = await registry.get(root.lineage_id)
@@ -119,7 +119,7 @@ async def test_a_commit_encodes_only_the_path_to_an_edit(memory, monkeypatch):
     stop.tags.append("deer")
     await registry.register(root)
     assert drafted == [root, root.value[-1], stop]
-    for _ in range(2):  # The first of these finds that the last path is as it was stored.
+    for _ in range(2):  # The first commit also encodes the path of the previous edit, and finds it unchanged.
         drafted.clear()
         root.value[0].value += 1
         await registry.register(root)

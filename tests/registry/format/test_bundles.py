@@ -1,4 +1,4 @@
-"""Large trees as they are stored: bundles of versions, and chunks of long lists."""
+"""Large trees are stored with bundles of versions, and with chunks of long lists."""
 
 from collections import Counter
 from dataclasses import replace

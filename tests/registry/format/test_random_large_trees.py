@@ -11,8 +11,7 @@ import pytest
 from tests.entities.models import Folder
 from tests.registry.editing import last
 from wakeline import CallableRegistry, Context, Entities, EntityRegistry, MemoryStore, NotFound
-from wakeline.registry.format import bundles
-from wakeline.registry.format import chunks as packing
+from wakeline.registry.format import bundles, chunks
 
 KINDS = ["edit"] * 4 + ["same", "insert", "delete", "swap", "reverse", "duplicate", "move", "move"]
 
@@ -134,7 +133,7 @@ class History:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("WAKELINE_TEST_LARGE_TREES", 6))))
 async def test_every_version_of_a_large_tree_loads_cold_as_it_was_written(seed, monkeypatch):
     if small := seed % 4:  # Chunks of chunks, and bundles of later commits, within a few children.
-        for module, name, value in (packing, "_MANY", 4), (packing, "_SHORT", 80), (bundles, "FEWEST", 4):
+        for module, name, value in (chunks, "_MANY", 4), (chunks, "_SHORT", 80), (bundles, "FEWEST", 4):
             monkeypatch.setattr(module, name, value)
     history, ids = History(seed, 18 if small else 40), Random(f"ids {seed}")  # Ids decide where data is cut.
     monkeypatch.setattr(uuid, "uuid4", lambda: uuid.UUID(int=ids.getrandbits(128), version=4))

@@ -1,4 +1,4 @@
-"""Values come back exactly, and those that could not are refused."""
+"""Stored values come back exactly, and a value that could not come back exactly is refused."""
 
 import itertools
 from collections import Counter, OrderedDict, defaultdict, deque

@@ -95,7 +95,7 @@ async def test_what_a_revert_changes_or_restores_is_blamed_on_it(registry):
 
 
 async def blame_costs(store, tenant, counter, lengths):
-    """The commands of a cold blame of the oldest and the newest value, when a root has so many versions."""
+    """Return the store commands that a cold blame of the oldest and newest value takes, for each history length."""
 
     def cold():
         return EntityRegistry(store, [Box], principal=Principal("ana", tenant))

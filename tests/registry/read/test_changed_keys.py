@@ -1,4 +1,4 @@
-"""Roots that were stored while their class had another `Key`, or none."""
+"""These tests read roots that were stored while their class had another `Key` field, or none."""
 
 from typing import Annotated
 

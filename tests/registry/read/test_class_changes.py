@@ -38,7 +38,7 @@ def model(name="Part", **fields):
 
 
 async def reopened(entity, cls):
-    """A registry that has another class for something that is stored."""
+    """Store an entity, and return a registry on the same store that knows `cls` in place of the entity's class."""
     store = MemoryStore()
     await EntityRegistry(store, [type(entity)]).register(entity)
     return EntityRegistry(store, [cls])

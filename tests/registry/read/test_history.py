@@ -5,7 +5,6 @@ import pytest
 
 from tests.entities.models import Folder, Trip, japan
 from tests.registry.editing import change, last, move, remove, shown
-from wakeline.registry.commit import commit as commits
 
 MOMENT = timedelta(milliseconds=1)
 
@@ -13,7 +12,9 @@ MOMENT = timedelta(milliseconds=1)
 @pytest.fixture(autouse=True)
 def an_hour_between_commits(monkeypatch):
     hours = itertools.count()
-    monkeypatch.setattr(commits, "now", lambda: datetime(2030, 1, 1, tzinfo=UTC) + timedelta(hours=next(hours)))
+    monkeypatch.setattr(
+        "wakeline.registry.commit.commit.now", lambda: datetime(2030, 1, 1, tzinfo=UTC) + timedelta(hours=next(hours))
+    )
 
 
 async def nights_at(registry, stop, *made):
@@ -93,7 +94,7 @@ async def test_commits_are_filtered_by_lineage_author_and_branch(registry):
 
 
 async def test_a_child_of_a_large_commit_has_that_commit_in_its_past(registry, monkeypatch):
-    monkeypatch.setattr(commits, "_MOST_RECORDS", 2)
+    monkeypatch.setattr("wakeline.registry.commit.commit._MOST_RECORDS", 2)
     stop = (await registry.register(japan())).stops[0]
     large = await last(registry)
     assert await registry.commits(stop.lineage_id) == [large]
