@@ -147,7 +147,9 @@ class EntityRegistry:
         self, lineage_id: str | Ref[Entity] | Entity | None = None, *, author: str | None = None, limit: int | None = 50
     ) -> list[Commit]:
         """Return the commits on this registry's branch, newest first, optionally only those of a lineage or author."""
-        query = await commits_query(self._view, None if lineage_id is None else _lineage_id(lineage_id), author)
+        if lineage_id is not None:
+            lineage_id = _lineage_id(lineage_id)
+        query = await commits_query(self._view, lineage_id, author)
         return await self._view.store.find(Commit, replace(query, limit=limit))
 
     async def changes_of(self, *commits: Commit | str) -> list[Change]:

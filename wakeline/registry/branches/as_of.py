@@ -56,13 +56,19 @@ async def versions_then(view: View, root_ids: Collection[str], order: int) -> di
         own = events[chain[depth], id]
         head = heads.get(head_id(chain[depth], id))
         if earlier := [event for event in own if event.order <= order]:
-            return seen(id, depth + 1, order) if earlier[-1].merged else earlier[-1].after
+            if earlier[-1].merged:
+                return seen(id, depth + 1, order)
+            return earlier[-1].after
         if not own:
-            return head.ecs_id if head and head.root_id == id else seen(id, depth + 1, order)
+            if head and head.root_id == id:
+                return head.ecs_id
+            return seen(id, depth + 1, order)
         # A first commit starts from the parent's version, unless the root was pinned when the branch was made.
         first = own[0]
         pinned = chain[depth] == MAIN or first.merged or first.before != seen(id, depth + 1, first.order)
-        return first.before if pinned else seen(id, depth + 1, order)
+        if pinned:
+            return first.before
+        return seen(id, depth + 1, order)
 
     return {id: seen(id, 0, order) for id in root_ids}
 

@@ -89,7 +89,9 @@ async def _attempt(view: View, plan: MergePlan, policy: ConflictPolicy, dry_run:
         commit_result = await commit(
             view, plan.changesets, plan.cause, policy, lambda result: plan.write(result, plan.bookkeeping), attempts=1
         )
-    changes = [] if refused else diff_trees(commit_result.before.values(), commit_result.after.values(), view.catalog)
+    changes = []
+    if not refused:
+        changes = diff_trees(commit_result.before.values(), commit_result.after.values(), view.catalog)
     return MergeReport(
         ok=not refused,
         commit=commit_result.commit,

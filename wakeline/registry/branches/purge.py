@@ -33,8 +33,10 @@ async def _tombstone(main: View, lineage_id: str) -> Batch:
         raise _no_root(lineage_id)
     if head is None or head.root_id != lineage_id:
         return await _tombstone_of_former_root(main, lineage_id, head)
-    claimed = [key_id(MAIN, head.type, head.key)] if head.ecs_id and head.key is not None else []
-    return Batch(deletes=[Address(KeyClaim, main.tenant, id) for id in claimed], updates=[_mark_purged(head)])
+    batch = Batch(updates=[_mark_purged(head)])
+    if head.ecs_id and head.key is not None:
+        batch.deletes.append(Address(KeyClaim, main.tenant, key_id(MAIN, head.type, head.key)))
+    return batch
 
 
 async def _tombstone_of_former_root(main: View, lineage_id: str, head: Head | None) -> Batch:

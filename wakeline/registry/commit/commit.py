@@ -129,7 +129,9 @@ def _presumed_heads(view: View, changesets: Sequence[Changeset]) -> dict[str, He
         return None
     versions = {*changeset.reads.values(), *(root.ecs_id for root in changeset.base.values())}
     heads = {head.lineage_id: head for head in map(view.last_head, versions) if head}
-    return heads if len(heads) == len(versions) else None
+    if len(heads) == len(versions):
+        return heads
+    return None
 
 
 def _update_cache(view: View, plan: "_CommitPlan") -> None:
@@ -184,8 +186,10 @@ class _CommitPlan:
         self.heads = rebased.heads
         self.batch = Batch()
         before = rebased.current
-        as_proposed = _same(before, changeset.base) and _same(rebased.result, changeset.proposed)
-        changes = changeset.changes if as_proposed else unshared(before.values(), rebased.result.values())
+        if _same(before, changeset.base) and _same(rebased.result, changeset.proposed):
+            changes = changeset.changes  # Nothing was merged in, so the changeset's cached comparison holds.
+        else:
+            changes = unshared(before.values(), rebased.result.values())
         builder = VersionBuilder(
             view.catalog, view.tenant, view.branch_id, cause, changeset, changes, keep_ids=keep_ids
         )
@@ -249,9 +253,10 @@ class _CommitPlan:
         for id, root in changed.items():
             if id in after:
                 self.set_head(root, root_id=id, ecs_id=after[id].ecs_id, **searchable(after[id], self.view.catalog))
-            else:
-                stamp = later[id].stamp if id in later else None
-                self.set_head(root, root_id=stamp.root_id if stamp else id, ecs_id=None, values={})
+            elif id in later and (stamp := later[id].stamp):  # The root has become a child of another root.
+                self.set_head(root, root_id=stamp.root_id, ecs_id=None, values={})
+            else:  # The root was deleted.
+                self.set_head(root, root_id=id, ecs_id=None, values={})
         for node in self.nodes:
             assert node.stamp is not None
             id = node.lineage_id
@@ -288,7 +293,9 @@ class _CommitPlan:
         claims = keys_of((after[id] for id in changed if id in after), self.view)
         for id in changed:
             head = self.heads.get(id)
-            held = (head.type, head.key) if head and head.ecs_id and head.key is not None else None
+            held = None
+            if head and head.ecs_id and head.key is not None:
+                held = head.type, head.key
             if held and held != claims.get(id):
                 self.batch.deletes.append(Address(KeyClaim, tenant, key_id(MAIN, *held)))
             if id in claims and held != claims[id]:

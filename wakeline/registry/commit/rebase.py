@@ -42,7 +42,9 @@ def root_hint(node: Node) -> str | None:
     Only a version on the main data gives a reliable hint, so any other node gives None.
     """
     stamp = node.origin and node.origin.stamp
-    return stamp.root_id if stamp and stamp.branch_id == MAIN else None
+    if stamp and stamp.branch_id == MAIN:
+        return stamp.root_id
+    return None
 
 
 async def rebase(

@@ -1,5 +1,6 @@
 """This module turns edited nodes into new versions. Only a changed entity and its ancestors get a new version."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
@@ -20,6 +21,13 @@ from wakeline.registry.format.loader import VERSION_OVERHEAD
 
 _MOST_PATCHED = 8
 _size_of = attrgetter("stamp.size")
+
+
+def _chunks_of(version: Node | None) -> Mapping[bytes, str]:
+    """Return the ids of the chunks in which a version is stored, by content. Most versions have none."""
+    if version and version.stamp and version.stamp.packed:
+        return version.stamp.packed.chunks
+    return {}
 
 
 class VersionBuilder:
@@ -62,7 +70,9 @@ class VersionBuilder:
         if source.origin:
             return source.origin
         proposed = self._proposed.get(source.lineage_id)
-        return proposed if proposed and self._keeps_id(proposed) else None
+        if proposed and self._keeps_id(proposed):
+            return proposed
+        return None
 
     def stamp(self, node: Node, root_id: str) -> Node:
         """Return the stored form of a tree in the root `root_id`, making a new version of each node that changed.
@@ -71,7 +81,9 @@ class VersionBuilder:
         """
         current = self._current.get(node.lineage_id)
         # An entity that moves to another root needs a new version even if its data is the same.
-        in_root = current if current and current.stamp and current.stamp.root_id == root_id else None
+        in_root = None
+        if current and current.stamp and current.stamp.root_id == root_id:
+            in_root = current
         if in_root and node.is_version(in_root):
             return in_root
         data, children = node.data, node.children
@@ -115,11 +127,13 @@ class VersionBuilder:
             if all(old == new for old, new in swaps) and (packed := repack(before, swaps)):
                 grown = sum(_size_of(new) - _size_of(old) for old, new in swaps)
                 return packed, _size_of(replaced) - VERSION_OVERHEAD - before.size + grown
-        return pack(node, before.chunks if before else {}), sum(map(_size_of, node.children))
+        return pack(node, _chunks_of(replaced)), sum(map(_size_of, node.children))
 
     def _marks(self, node: Node, previous: Node | None) -> Any:
         """Return a new version's blame marks. Values that are the same as in `previous` keep their marks."""
-        old = Marked(previous.data, previous.stamp.marks) if previous and previous.stamp else NOTHING
+        old = NOTHING
+        if previous and previous.stamp:
+            old = Marked(previous.data, previous.stamp.marks)
         restamped = (node.children[at] for at in self._positions.get(node.lineage_id, range(len(node.children))))
         if node.data == old.value and self._touched.isdisjoint(map(lineage_of, restamped)):
             return old.mark
@@ -144,7 +158,7 @@ class VersionBuilder:
         """
         commit_id = self._cause.commit_id
         packed, children_size = self._packed(node, replaced)
-        stored_chunks = replaced.stamp.packed.chunks if replaced and replaced.stamp and replaced.stamp.packed else {}
+        stored_chunks = _chunks_of(replaced)
         own = packed.size - CHILD_BYTES * len(node.children)
         most = limits().max_value_bytes
         if own > most:

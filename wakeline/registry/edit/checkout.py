@@ -43,7 +43,9 @@ class Checkout(Binder):
 
     def holds(self, lineage_id: str) -> Node | None:
         """Return the node of a lineage if this tree holds it, and otherwise None."""
-        return self.node if lineage_id == self.node.lineage_id else self.nodes.get(lineage_id)
+        if lineage_id == self.node.lineage_id:
+            return self.node
+        return self.nodes.get(lineage_id)
 
     def object(self, lineage_id: str) -> Entity:
         """Return the object for an entity in this tree, which is the same object on every call."""
@@ -135,7 +137,9 @@ class Checkout(Binder):
     def entity(self, node: Node, root: Entity | None = None) -> Entity:
         """Return the existing object for a node, or else decode the node."""
         found = self.objects.get(node.lineage_id)
-        return super().entity(node, root) if found is None else found
+        if found is None:
+            return super().entity(node, root)
+        return found
 
     def items(self, values: list[Value], root: Entity | None) -> list[Any]:
         """Decode the items of a list. In a long list of entities, the existing objects are looked up in bulk."""

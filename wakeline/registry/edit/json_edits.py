@@ -46,7 +46,9 @@ async def importing(view: View, cls: type[Entity], records: list[Any]) -> Change
             entities[number] = read(number)
             key = str(getattr(entities[number], str(field)))
         except Invalid:  # The record may become valid once stored values fill it in, such as its masked secrets.
-            given = [record[name] for name in record if field_named(cls, name) == field] if type(record) is dict else []
+            if type(record) is not dict:
+                raise
+            given = [record[name] for name in record if field_named(cls, name) == field]
             if not given or type(given[0]) not in (str, int):
                 raise
             key = str(given[0])
@@ -58,7 +60,12 @@ async def importing(view: View, cls: type[Entity], records: list[Any]) -> Change
     unit = UnitOfWork(view)
     existing = {numbers[head.key or ""]: trees[head.lineage_id] for head in heads}
     unit.tracked += [read(number, tree) for number, tree in existing.items()]
-    unit.added += [entities[at] if at in entities else read(at) for at in range(len(records)) if at not in existing]
+    for number in range(len(records)):
+        if number in existing:
+            continue
+        if number not in entities:
+            entities[number] = read(number)
+        unit.added.append(entities[number])
     return (await prepare(unit)).changeset
 
 

@@ -222,6 +222,8 @@ async def _clone_those_held_elsewhere(unit: UnitOfWork, drafts: list[Node], base
         return drafts
 
     def with_clones(node: Node) -> Node:
-        return cloned(node) if node.lineage_id in held else node.mapped(with_clones)
+        if node.lineage_id in held:
+            return cloned(node)
+        return node.mapped(with_clones)
 
     return [with_clones(root) for root in drafts]

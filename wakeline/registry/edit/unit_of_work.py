@@ -22,7 +22,9 @@ from wakeline.storage.store import AnyOf, Where
 def stored_root(entity: Entity) -> Node | None:
     """Return the stored version behind an object if that version is a root, and otherwise None."""
     node = identity_of(entity).node
-    return node if node and node.stamp and node.stamp.root_id == node.lineage_id else None
+    if node and node.stamp and node.stamp.root_id == node.lineage_id:
+        return node
+    return None
 
 
 class UnitOfWork:
@@ -169,8 +171,12 @@ class Entities:
                     break
                 # A root counts as read only if it matches.
                 copy = unit.heads.get(id) or unit.copy_of(trees[id])
-                if wanted.matches(own.get(id, copy.root)):
-                    found[id] = own[id] if id in own else unit.heads.setdefault(id, copy).root
+                if not wanted.matches(own.get(id, copy.root)):
+                    continue
+                if id in own:
+                    found[id] = own[id]
+                else:
+                    found[id] = unit.heads.setdefault(id, copy).root
             if len(found) == limit:
                 break
         found |= {id: root for id, root in own.items() if id not in unit.removed and wanted.matches(root)}

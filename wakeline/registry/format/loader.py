@@ -144,7 +144,9 @@ class _Load:
             else:  # First versions differ only in size, so they can share stamps.
                 stamp = stamps.get(size) or stamps.setdefault(size, _stamp(bundle, None, None, size))
             node = Node(bundle.type, lineage_id, data, (), id, stamp)
-            self.nodes[id] = node if fits else upgraded(node, bundle.type_version, self.catalog)
+            if not fits:
+                node = upgraded(node, bundle.type_version, self.catalog)
+            self.nodes[id] = node
         return others
 
     def take(self, version: Version) -> None:
@@ -158,7 +160,9 @@ class _Load:
         else:
             stamp = _stamp(version, version.previous_id, marks, len(data))
             node = Node(version.type, version.lineage_id, from_bytes(data), (), version.id, stamp)
-            self.nodes[version.id] = node if self.fits(version) else upgraded(node, version.type_version, self.catalog)
+            if not self.fits(version):
+                node = upgraded(node, version.type_version, self.catalog)
+            self.nodes[version.id] = node
 
     async def read_chunks(self, parents: dict[str, _Parent]) -> None:
         """Replace each parent's list of chunk ids with the joined chunks, and fill in the ids of its children."""

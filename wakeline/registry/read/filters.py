@@ -84,7 +84,9 @@ def _approximate_encoded(value: Value) -> Any:
     tag = tag_of(value)
     if tag == "enum":
         return _approximate_encoded(value[2])
-    return _approximate(BY_TAG[tag].decode(value[1]) if tag in BY_TAG else value)
+    if tag in BY_TAG:
+        return _approximate(BY_TAG[tag].decode(value[1]))
+    return _approximate(value)
 
 
 def _approximate(value: Any) -> Any:
@@ -98,7 +100,9 @@ def _approximate(value: Any) -> Any:
         case Enum():
             return _approximate(value.value)
         case str():
-            return str(value) if len(value) <= LONGEST_TEXT and value.isprintable() else UNKNOWN
+            if len(value) <= LONGEST_TEXT and value.isprintable():
+                return str(value)
+            return UNKNOWN
         case int() | float() | Decimal():
             try:
                 return UNKNOWN if math.isnan(value) else float(value)
@@ -133,7 +137,9 @@ class _Test:
 
     def matches(self, value: Any) -> bool:
         for name in self.path:
-            value = (value if isinstance(value, Mapping) else values_of(value)).get(name, ABSENT)
+            if not isinstance(value, Mapping):
+                value = values_of(value)
+            value = value.get(name, ABSENT)
         return value is not ABSENT and any(self._holds(value, operand) for operand in self._operands)
 
     @cached_property
@@ -205,8 +211,9 @@ def _tests(cls: type[Entity], dotted: str, wanted: Any) -> Iterator[_Test]:
         on_heads = on_heads and len(models) == len(classes)
         known = [field for each in classes if each for field in declared_fields(each) or ()]
         if name not in known and not (None in classes or subclasses_among(options, Mapping)):
-            has = f"The fields there are: {', '.join(known)}" if known else "The value before it has no fields"
-            raise refused(f"there is no {name!r}. {has}")
+            if known:
+                raise refused(f"there is no {name!r}. The fields there are: {', '.join(known)}")
+            raise refused(f"there is no {name!r}. The value before it has no fields")
         options = inside(options, name)
         if any(map(_is_left_out, options)):
             raise refused("filters leave out child entities and secrets")
@@ -223,8 +230,10 @@ def _tests(cls: type[Entity], dotted: str, wanted: Any) -> Iterator[_Test]:
             else:
                 operand = _converted(operand, options)
         except ValidationError as error:
-            hint = f". The operators are: {', '.join(list(_TESTS)[1:])}" if isinstance(operand, Mapping) else ""
-            raise refused(field_error_of(error, operand).reason + hint) from None
+            reason = field_error_of(error, operand).reason
+            if isinstance(operand, Mapping):
+                reason += f". The operators are: {', '.join(list(_TESTS)[1:])}"
+            raise refused(reason) from None
         yield _Test(path, op, operand, on_heads)
 
 
@@ -274,4 +283,6 @@ def _unconstrained(*annotations: Any, depth: int = 8) -> list[Any]:
 
 
 def _union(options: list[Any]) -> Any:
-    return options[0] if len(options) == 1 else Union[tuple(options)]  # noqa: UP007
+    if len(options) == 1:
+        return options[0]
+    return Union[tuple(options)]  # noqa: UP007

@@ -19,7 +19,9 @@ async def _early_commits(view: View, lineage_id: str) -> tuple[set[str], set[str
     """
     where = [Where("lineage_id", "eq", lineage_id), Where("early", "eq", True)]
     ids = {version.commit_id for version in await view.store.find(Version, Query(view.tenant, where))}
-    happened = set(await view.store.get(Commit, view.tenant, ids)) if ids else set()
+    if not ids:
+        return set(), set()
+    happened = set(await view.store.get(Commit, view.tenant, ids))
     return happened, ids - happened
 
 

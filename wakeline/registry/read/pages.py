@@ -123,7 +123,9 @@ class Listing:
         if self.where or self.order:
             await self.view.refresh(self._types)
         # An extra row shows whether the last row has a tie. A filter may reject some heads, so it needs more.
-        batch = max(size + 1, 64 if self.where else 0)
+        batch = size + 1
+        if self.where:
+            batch = max(batch, 64)
         if self.order:
             return await self._sorted(self.order, size, after, batch)
         rows: list[Row] = []
@@ -195,7 +197,9 @@ def _start(after: Rank | None, descending: bool) -> tuple[float | str | None, tu
         return None, None
     before_ties = (_LAST_ORDER if descending else 0, "")
     if after.near != UNKNOWN:
-        return after.near, (after.order, after.id) if after.settled else before_ties
+        if after.settled:
+            return after.near, (after.order, after.id)
+        return after.near, before_ties
     if after.kind == _TEXT and well_formed(prefix := str(after.value)[:LONGEST_TEXT]) == prefix:
         return prefix, before_ties
     return None, None

@@ -75,7 +75,9 @@ class View:
     @property
     def chain(self) -> list[str]:
         """The ids of this branch and of its ancestors, nearest first. The last is always `MAIN`."""
-        return [self.branch.id, *self.branch.ancestors] if self.branch else [MAIN]
+        if self.branch:
+            return [self.branch.id, *self.branch.ancestors]
+        return [MAIN]
 
     @property
     def unrestricted(self) -> "View":
@@ -93,7 +95,9 @@ class View:
         Raise `NotFound` if the branch does not exist or belongs to someone else.
         """
         if not branch_id:
-            return replace(self, branch=None) if self.branch else self
+            if self.branch:
+                return replace(self, branch=None)
+            return self
         if view := (await self.on_each([branch_id])).get(branch_id):
             return view
         raise NotFound(f"There is no branch {branch_id[:100]!r}")
