@@ -7,8 +7,7 @@ from wakeline.entities.codec.validation import short_repr
 from wakeline.errors import Invalid, NotFound
 from wakeline.records.executions import Invocation
 from wakeline.records.versions import ERASED, MAIN, Bundle, Chunk, Head, KeyClaim, Version, head_id, key_id
-from wakeline.registry.read.policy import unseen_roots
-from wakeline.registry.read.view import View
+from wakeline.registry.read.view import View, unseen_roots
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
 

@@ -10,8 +10,7 @@ from wakeline.registry.branches.merge_plan import MergePlan, MergeReport, carry_
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.commit.commit import CommitResult
 from wakeline.registry.commit.net_effect import changeset_of, version_ids_of
-from wakeline.registry.read.policy import first_merge_after
-from wakeline.registry.read.view import View
+from wakeline.registry.read.view import View, first_merge_after
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
 Flips = list[tuple[Commit, str | None]]

@@ -7,8 +7,8 @@ from wakeline.entities.values.node import Node
 from wakeline.records.commits import Commit
 from wakeline.records.versions import Head, Version, head_id
 from wakeline.registry.read.lookup import lineage_statuses
-from wakeline.registry.read.policy import READ_ALL, unseen_roots
-from wakeline.registry.read.view import View
+from wakeline.registry.read.policy import READ_ALL
+from wakeline.registry.read.view import View, unseen_roots
 from wakeline.storage.store import AnyOf, Condition, Query, Where
 
 

@@ -9,14 +9,14 @@ from wakeline.entities.classes.catalog import Catalog, plan_of, shape_of
 from wakeline.entities.values.locations import key_text
 from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, NotFound
-from wakeline.records.commits import Branch, BranchStatus, Commit
+from wakeline.records.commits import Branch, BranchStatus, Commit, CommitKind
 from wakeline.records.principal import Principal
 from wakeline.records.text import well_formed
 from wakeline.records.versions import ERASED, MAIN, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.format.loader import Loader
 from wakeline.registry.read.filters import head_values
 from wakeline.registry.read.locks import RootLocks
-from wakeline.registry.read.policy import READ_ALL, hides, owners_of, seen_commits, seen_heads, unseen_roots
+from wakeline.registry.read.policy import READ_ALL, belongs_to_others, hides, owners_of, seen_heads
 from wakeline.storage.store import Address, AnyOf, Batch, Condition, Query, Sort, Stale, Store, Update, Where
 
 LIVE = Where("ecs_id", "ne", None)
@@ -370,3 +370,75 @@ class View:
             with suppress(Stale):  # The next query finds the heads that are still outdated.
                 await self.store.write(batch)
         return refreshed
+
+
+async def unseen_roots(view: View, roots: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Return the given roots that were purged, or that now belong to someone other than the caller.
+
+    Each root is a pair of its lineage id and the id of a branch that wrote it.
+    """
+    reads_all = view.principal.may(READ_ALL)
+    head_ids: dict[tuple[str, str], set[str]] = {}
+    for lineage_id, branch_id in roots:
+        branch_ids = [MAIN] if reads_all else [MAIN, branch_id]
+        head_ids[lineage_id, branch_id] = {head_id(id, lineage_id) for id in branch_ids}
+    heads = await view.current_heads({id for ids in head_ids.values() for id in ids})
+    # A root that has become a child leaves its earlier history with its last owners.
+    heads = {id: head for id, head in heads.items() if head.root_id == head.lineage_id or head.shape}
+    closed = {id for id, head in heads.items() if head.purged or belongs_to_others(view.principal, view.catalog, head)}
+    unseen = {root for root, ids in head_ids.items() if closed & ids}
+    # A root that came and went on a branch has no head after the merge, and so stays with that branch's owner.
+    headless = {(id, branch_id) for (id, branch_id), ids in head_ids.items() if branch_id and not heads.keys() & ids}
+    if headless and not reads_all and view.catalog.owned_types():
+        own_branches = await view.on_each({branch_id for _, branch_id in headless})
+        unseen |= {(id, branch_id) for id, branch_id in headless if branch_id not in own_branches}
+    return unseen
+
+
+async def seen_commits(view: View, commits: Iterable[Commit]) -> list[Commit]:
+    """Return the given commits that the caller may see.
+
+    Such a commit changed a root that the caller may see. It was also made on the main data or on a branch of the
+    caller's, or has since been merged into either.
+    """
+    commits = list(commits)
+    if not view.principal.may(READ_ALL) and view.catalog.owned_types():
+        unseen = await unseen_roots(view, ((root.lineage_id, c.branch_id) for c in commits for root in c.roots))
+        commits = [c for c in commits if any((root.lineage_id, c.branch_id) not in unseen for root in c.roots)]
+    if view.principal.may("admin"):
+        return commits
+    private = await _private_to_others(view, commits)
+    return [commit for commit in commits if commit.id not in private]
+
+
+async def _private_to_others(view: View, commits: list[Commit]) -> set[str]:
+    """Return the ids of the commits whose changes have reached only branches that other users own."""
+    # Each commit is followed from merge to merge. Its carrier is the commit itself, and then the latest such merge.
+    carriers = {commit.id: commit for commit in commits if commit.branch_id}
+    private: set[str] = set()
+    while carriers:
+        branches = await view.store.get(Branch, view.tenant, {carrier.branch_id for carrier in carriers.values()})
+        foreign = [id for id, branch in branches.items() if not view.principal.owns(branch.owner)]
+        if not foreign:
+            break
+        where = [Where("kind", "eq", CommitKind.MERGE), Where("merges", "in", foreign)]
+        merges = await view.store.find(Commit, Query(view.tenant, where, ordered=True))
+        next_carriers = {}
+        for id, carrier in carriers.items():
+            if carrier.branch_id not in foreign:
+                continue
+            merge = first_merge_after(carrier, merges)
+            if merge is None:
+                private.add(id)
+            elif merge.branch_id:
+                next_carriers[id] = merge
+        carriers = next_carriers
+    return private
+
+
+def first_merge_after(commit: Commit, merges: Iterable[Commit]) -> Commit | None:
+    """Return the merge that carried a commit from its branch to the parent, or None. `merges` are oldest first."""
+    for merge in merges:
+        if merge.merges == commit.branch_id and merge.order > commit.order:
+            return merge
+    return None
