@@ -12,6 +12,7 @@ import re
 import typing
 
 from tests.promises.python_types import Speller, fits, source_of
+from tests.promises.snapshots import Break
 
 _SPECIAL = re.compile(r"__(call|[gsd]e[tl]item|getattr|contains|iter|len|a?enter|a?exit|add|sub|init_subclass)__")
 _NO_BASES = (object, typing.Generic, typing.Protocol)
@@ -63,15 +64,20 @@ def describe(package, *, received=(), opaque=(), overridable=()):
 
 
 def breaks(promised, api):
-    """Each promise that an API does not keep, in words."""
+    """Return each promise that an API does not keep."""
     protocols = tuple(f"{name}." for name, was in promised.items() if was.startswith("protocol"))
     # What users implement cannot gain even an optional parameter.
     exact = {name for name, was in promised.items() if name.startswith(protocols) or was.startswith("overridable")}
     return [
-        f"{name} was `{was}`, and is " + (f"`{api[name]}`" if name in api else "gone")
+        Break(_name_for_users(name), f"{name} was `{was}`, and is " + (f"`{api[name]}`" if name in api else "gone"))
         for name, was in promised.items()
         if api.get(name) != was and (name not in api or name in exact or not _still_serves(was, api[name]))
     ]
+
+
+def _name_for_users(name):
+    """Return `Till` for `Till.__init__` or `Till<Base>`, `Till.find` for an overload, and `seed` for `setting seed`."""
+    return re.sub(r"\.__init__$|<.*| \d+$", "", name).split()[-1]
 
 
 def dumps(api):

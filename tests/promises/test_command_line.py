@@ -93,7 +93,7 @@ def with_setting(**fields):
 
 
 @pytest.fixture
-def promised(tmp_path, monkeypatch):
+def promised(tmp_path, monkeypatch, announce):
     """Records some lines, and goes on recording."""
 
     def record(lines):

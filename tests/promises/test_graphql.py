@@ -1,5 +1,6 @@
 """The schema, without its descriptions. core.graphql is what every app has, and typed.graphql what an app adds."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from graphql import DangerousChangeType, find_breaking_changes, find_dangerous_c
 from pydantic import BaseModel, create_model
 
 from tests.promises import snapshots
-from tests.promises.snapshots import RECORD, hold
+from tests.promises.snapshots import RECORD, Break, hold
 from tests.schema import models
 from wakeline import App, Entity, Key
 from wakeline.resolvers.build_schema import build_schema
@@ -66,7 +67,13 @@ def breaks(old, new):
         for name, kind in old.type_map.items()
         if getattr(new.type_map.get(name), "is_one_of", False) and not getattr(kind, "is_one_of", False)
     ]
-    return [change.description for change in find_breaking_changes(old, new) + defaults] + narrowed
+    texts = [change.description for change in find_breaking_changes(old, new) + defaults] + narrowed
+    return [Break(subject_of(text), text) for text in texts]
+
+
+def subject_of(text):
+    """Return the `Type.field` that graphql-core's description of a change is about, or else the type."""
+    return (re.search(r"\w+\.\w+", text) or re.match(r"(?:Standard scalar )?(\w+)", text))[0].split()[-1]
 
 
 def names_in(core):
@@ -78,7 +85,7 @@ def names_in(core):
 def taken_from_apps(names):
     """A class gets a suffix if the core has its name, so a new name in the core would rename someone's type."""
     return [
-        f"An app's class {name} would lose its name. Have the core's new name give way, in resolvers/generated.py"
+        Break(name, f"An app's class {name} would lose its name, and be served as {name}Entity")
         for name in sorted(names)
         if f"{name}Entity" in definitions(App(entities=[create_model(name, __base__=Entity)]))
     ]
@@ -88,7 +95,7 @@ def hold_schema(folder, texts):
     promised = {name: (folder / name).read_text(encoding="utf-8") for name in texts}
     old, new = (graphql.build_schema("\n".join(each.values())) for each in (promised, texts))
     old_names, new_names = (names_in(graphql.build_schema(each["core.graphql"])) for each in (promised, texts))
-    additions = [f"Without it: {text}" for text in breaks(new, old)]
+    additions = [f"Without it: {each.text}" for each in breaks(new, old)]
     hold(
         {folder / name: text for name, text in texts.items()},
         breaks(old, new) + taken_from_apps(new_names - old_names),
@@ -113,7 +120,7 @@ SMALL = {
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, announce):
     """Where `SMALL` has been promised, and additions are recorded."""
     monkeypatch.setattr(snapshots, "RECORDING", True)
     for name, text in SMALL.items():
@@ -144,6 +151,20 @@ def test_a_break_of_the_schema_fails_and_is_not_recorded(folder, old, new, said)
     with pytest.raises(pytest.fail.Exception, match=f"(?s)This breaks.*{said}"):
         hold_schema(folder, changed(old, new))
     assert {name: (folder / name).read_text() for name in SMALL} == SMALL
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "name"),
+    [
+        ("lastSeq: Int!", "", "Query.lastSeq"),
+        ("= ENQUEUE", "= REJECT", "Mutation.start"),
+        ("enum Busy", "type Usage { id: ID } enum Busy", "Usage"),
+    ],
+)
+def test_a_break_or_a_new_core_name_is_recorded_if_the_changelog_names_it(folder, announce, old, new, name):
+    announce(name)
+    hold_schema(folder, changed(old, new))
+    assert {name: (folder / name).read_text() for name in SMALL} == changed(old, new)
 
 
 @pytest.mark.parametrize(

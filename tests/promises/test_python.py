@@ -158,7 +158,7 @@ class Till(Counter):
 
 
 @pytest.fixture
-def shop(tmp_path, monkeypatch):
+def shop(tmp_path, monkeypatch, announce):
     """The API of `SHOP` with one piece of its source replaced."""
 
     def describe(old="", new=""):
@@ -234,6 +234,14 @@ def test_a_break_is_named_and_cannot_be_recorded(shop, tmp_path, monkeypatch, ol
     with pytest.raises(pytest.fail.Exception, match=f"This breaks(.*\n)+{named} was"):
         hold_to(snapshot, shop(old, new))
     assert snapshot.read_text() == text
+
+
+def test_a_break_that_the_changelog_names_is_recorded(shop, tmp_path, monkeypatch, announce):
+    monkeypatch.setattr(snapshots, "RECORDING", True)
+    (snapshot := tmp_path / "api.txt").write_text(python_api.dumps(shop()))
+    announce("Price", "Price.amount")
+    hold_to(snapshot, renamed := shop("amount: int", "cents: int"))
+    assert snapshot.read_text() == python_api.dumps(renamed)
 
 
 @pytest.mark.parametrize(

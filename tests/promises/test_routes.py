@@ -47,7 +47,7 @@ async def test_the_routes_are_as_promised(server):
     hold_lines(PROMISED, await route_lines(server))
 
 
-async def test_a_route_that_is_gone_is_a_break(server):
+async def test_a_route_that_is_gone_is_a_break(server, announce):
     routes = server.uvicorn.config.app.routes
     routes[:] = [each for each in routes if each.path != "/readyz"]
     with pytest.raises(pytest.fail.Exception, match=r"This breaks.*\n/readyz"):

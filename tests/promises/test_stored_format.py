@@ -111,7 +111,7 @@ def layout_of(annotation):
 def test_the_records_keep_their_fields_defaults_and_enum_values():
     """No story reaches them all. And a log leaves out what has its default, so another default would alter the past."""
     lines = {line for kind in (*COLLECTIONS, *LOG_RECORDS, ToolExecution) for line in layout_of(kind)}
-    hold_lines(Path(__file__).with_name("records.txt"), lines)
+    hold_lines(Path(__file__).with_name("records.txt"), lines, breakable=False)
 
 
 def test_the_releases_hold_every_kind_of_record_and_value_that_the_code_has():
