@@ -22,7 +22,7 @@ RUN pip install --no-cache-dir -c /src/constraints.txt /src \
 # The same for GraphiQL's files. npm is needed only to fetch them.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends npm \
-    && python -c "from wakeline.server.graphiql_install import install; install()" \
+    && python -c "from wakeline.server.http.graphiql_install import install; install()" \
     && apt-get purge -y --auto-remove npm \
     && rm -rf /var/lib/apt/lists/* /root/.npm
 

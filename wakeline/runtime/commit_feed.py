@@ -9,8 +9,7 @@ from wakeline.errors import Unavailable
 from wakeline.records.commits import Commit
 from wakeline.registry.read.history import commits_query
 from wakeline.registry.read.lookup import LineageStatus, lineage_statuses
-from wakeline.registry.read.policy import seen_commits, unseen_roots
-from wakeline.registry.read.view import View
+from wakeline.registry.read.view import View, seen_commits, unseen_roots
 from wakeline.runtime.hub import POLL_SECONDS, ThreadHub
 from wakeline.runtime.wake_ups import WakeUpQueue, wake_ups_for
 from wakeline.storage.store import Where
