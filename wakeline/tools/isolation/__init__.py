@@ -1,4 +1,4 @@
-"""Tools that run in another process.
+"""Runs a tool's function in another process, for `@tool(isolation=...)`. Start with `isolated.py`.
 
     server --starts--> supervisor --starts--> [bubblewrap] --> worker
 

@@ -1,4 +1,4 @@
-"""A function that is called in a worker."""
+"""The server's side of an isolated tool, which sends each call to a worker process."""
 
 import asyncio
 import os
@@ -19,11 +19,15 @@ from wakeline.tools.isolation.wire import Reply, dump_call
 
 START_SECONDS = 60
 MIN_MEMORY_MB = 64
-_SHOWN = {"refused": ToolError, "invalid": Invalid, "failed": WakelineError}
+_ERROR_BY_ENDING = {"refused": ToolError, "invalid": Invalid, "failed": WakelineError}
+"""The error to raise for each kind of reply whose text may be shown to the model."""
 
 
 class Isolated:
-    """How one tool is isolated. Raises `DefinitionError` if it cannot be."""
+    """A tool's function that runs in a worker process.
+
+    The constructor raises `DefinitionError` for bad options, or for a function that a worker could not import.
+    """
 
     def __init__(self, name: str, function: Callable[..., Any], isolation: str | None, memory_mb: int | None) -> None:
         if isolation is None:
@@ -34,11 +38,14 @@ class Isolated:
             raise DefinitionError(
                 f"{name}: memory_mb must be a whole number from {MIN_MEMORY_MB} up, as Python itself counts towards it"
             )
-        self.name, self.function, self.memory_mb, self.sandbox = name, function, memory_mb, isolation == "sandbox"
+        self.name = name
+        self.function = function
+        self.memory_mb = memory_mb
+        self.sandbox = isolation == "sandbox"
         self.source = source_of(name, function)
 
     def check_signature(self, signature: Signature) -> None:
-        """Raise `DefinitionError` if it asks for one of the server's objects."""
+        """Raise `DefinitionError` if the function asks for injection by type: such objects stay in the server."""
         for name, (_, marker) in signature.injected.items():
             if marker.key is None:
                 raise DefinitionError(
@@ -47,7 +54,10 @@ class Isolated:
                 )
 
     def check_runnable(self) -> None:
-        """Raise `DefinitionError` or `SetupError` if a worker could not run it. For when it has its name."""
+        """Raise `DefinitionError` if a worker would not find the function, or `SetupError` if no worker can run here.
+
+        Call this only after the `@tool` decorator has returned, since the module binds the function's name then.
+        """
         qualname = self.function.__qualname__
         if function_in(sys.modules[self.source.module], qualname) is not self.function:
             raise DefinitionError(
@@ -60,38 +70,44 @@ class Isolated:
             require_sandbox(self.name)
 
     async def call(self, signature: Signature, arguments: Mapping[str, Any], view: View, seconds: float | None) -> Any:
-        """Edit, return and raise as the function would here. Raises `TimeoutError` once it has run for `seconds`."""
+        """Run the function in a worker, then edit the arguments, return or raise as the function did there.
+
+        Raise `TimeoutError` once the function has run for `seconds`. Waiting for a worker to start does not count.
+        """
         if IN_WORKER in os.environ:  # A script that does its work on import would start workers without end.
             raise WakelineError(f"{self.name} is isolated, so it cannot be called from a worker, or on import")
         annotations = (*(each.annotation for each in signature.given), signature.returns)
         classes = [cls for annotation in annotations for cls in classes_in(annotation)]
         message, call = dump_call(self.name, self.function.__qualname__, classes, arguments)
         # A tool can leave anything behind in its worker, so tenants do not share a sandbox.
-        kind = pool.Kind(self.source, self.memory_mb, self.sandbox, view.tenant if self.sandbox else None)
+        tenant = view.tenant if self.sandbox else None
+        kind = pool.WorkerKind(self.source, self.memory_mb, self.sandbox, tenant)
         try:
             async with pool.POOL.worker(kind) as worker:
                 if not worker.loaded:
                     await self._load(worker)
                 async with asyncio.timeout(seconds):
                     reply = await worker.ask(message)
-        except pool.Ended:
-            raise self._ended(worker.process.returncode) from None
-        self._raise_error(reply)
+        except pool.WorkerEnded:
+            raise self._exit_error(worker.process.returncode) from None
+        self._raise_if_failed(reply)
         return await apply_edits(call, reply, view)
 
     async def _load(self, worker: pool.Worker) -> None:
+        """Have a new worker import the tool's module. Raise `WakelineError` if the import fails or takes too long."""
         try:
             async with asyncio.timeout(START_SECONDS):
-                self._raise_error(await worker.load())
+                self._raise_if_failed(await worker.load())
         except TimeoutError:
             raise WakelineError(f"{self.name}'s worker did not import its module in {START_SECONDS} seconds") from None
 
-    def _raise_error(self, reply: Reply) -> None:
+    def _raise_if_failed(self, reply: Reply) -> None:
+        """Raise the error that a worker's reply reports, if there is any."""
         if reply.ending == "returned":
             return
-        if reply.ending in _SHOWN:
-            raise _SHOWN[reply.ending](str(reply.text))
-        # Only the name is the worker's: this is a plain exception, which is logged and masked like any other.
+        if reply.ending in _ERROR_BY_ENDING:
+            raise _ERROR_BY_ENDING[reply.ending](str(reply.text))
+        # The worker chooses only the class's name. This is a plain exception, logged and masked like any other.
         error: Exception = type(reply.exception, (Exception,), {})(f"in the worker\n{reply.text}")
         if reply.ending == "unloadable":
             raise WakelineError(
@@ -101,8 +117,10 @@ class Isolated:
             )
         raise error
 
-    def _ended(self, code: int | None) -> WakelineError:
+    def _exit_error(self, code: int | None) -> WakelineError:
+        """Return the error for a worker that exited with `code` before it replied."""
+        hint = ""
         # Native code that is refused memory aborts or crashes instead of raising.
-        starved = self.memory_mb and code in (128 + signal.SIGABRT, 128 + signal.SIGSEGV)
-        hint = f", perhaps for want of more than {self.memory_mb} MB of memory" if starved else ""
+        if self.memory_mb and code in (128 + signal.SIGABRT, 128 + signal.SIGSEGV):
+            hint = f", perhaps for want of more than {self.memory_mb} MB of memory"
         return WakelineError(f"The process of {self.name} ended with exit code {code}{hint}. No entity changed.")

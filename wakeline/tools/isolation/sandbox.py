@@ -1,7 +1,7 @@
-"""The bubblewrap command line.
+"""Builds the bubblewrap command line that puts a worker in a sandbox.
 
-A sandbox starts empty and is shown programs and code. The app's folder is never shown, only the modules that were
-imported from it, so there is no list of secrets to keep complete.
+A sandbox starts with no files, and only programs and code are mounted in it. The app's folder is never mounted, only
+the modules that were imported from it, so there is no list of secret files to keep complete.
 """
 
 import os
@@ -20,49 +20,57 @@ _PROGRAMS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec")
 _SYSTEM_FILES = ("/etc/ld.so.cache", "/etc/localtime", "/etc/alternatives")
 
 
-def _installation() -> list[Path]:
-    """Parts of each prefix, not the whole: apps live in /usr/src, and `python -m venv .` makes a project a prefix."""
+def _installed_paths() -> list[Path]:
+    """Return the paths of the installed programs and libraries, Python and Wakeline included, that a sandbox can read.
+
+    Only parts of each prefix are listed, because apps live in /usr/src and `python -m venv .` makes a project a prefix.
+    """
     prefixes = ["/usr", "/usr/local", sys.base_prefix, os.path.realpath(sys.base_prefix), sys.prefix]
     paths = [Path("/", part) for part in (*_PROGRAMS, *_SYSTEM_FILES)]
     paths += [Path(prefix, part) for prefix in prefixes for part in (*_PROGRAMS, "share", "pyvenv.cfg")]
     paths += [Path(each).absolute() for each in sys.path if Path(each).name in ("site-packages", "dist-packages")]
-    return [path for path in dict.fromkeys([*paths, Path(__file__).parents[2]]) if path.exists()]
+    paths.append(Path(__file__).parents[2])
+    return [path for path in dict.fromkeys(paths) if path.exists()]
 
 
-def _code() -> Iterator[str]:
-    """The files of the imported modules, and the links that lead to the interpreter."""
+def _code_files() -> Iterator[str]:
+    """Yield the files of the imported modules, and each file in the chain of links that leads to the interpreter."""
     for module in list(sys.modules.values()):
-        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str):
             yield os.path.abspath(file)
     link = sys.executable
     while os.path.islink(link):
-        yield (link := os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link))))
+        link = os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link)))
+        yield link
 
 
 def sandboxed(command: list[str]) -> list[str]:
-    """A command that runs this one in a sandbox. Raises `SetupError`."""
+    """Return a command line that runs `command` in a sandbox. Raise `SetupError` if bubblewrap is not installed."""
     program = shutil.which("bwrap")
     if program is None:
         raise SetupError("bubblewrap is not installed. On Linux, install it (apt install bubblewrap)")
-    shown = [*map(str, _installation())]
-    folders = tuple(f"{path}/" for path in shown)
-    shown += sorted({file for file in _code() if not file.startswith(folders) and os.path.isfile(file)})
-    return [
-        *[program, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"],
-        *(["--size", str(SCRATCH_BYTES)] if _limits_size(program) else []),
-        *["--tmpfs", SCRATCH, "--chdir", SCRATCH, "--setenv", "HOME", SCRATCH, "--setenv", "TMPDIR", SCRATCH],
-        *(word for path in shown for word in ("--ro-bind", path, path)),
-        *["--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/", "--", *command],
-    ]
+    readable = [str(path) for path in _installed_paths()]
+    folders = tuple(f"{path}/" for path in readable)
+    readable += sorted({file for file in _code_files() if not file.startswith(folders) and os.path.isfile(file)})
+    words = [program, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
+    if _has_size_option(program):
+        words += ["--size", str(SCRATCH_BYTES)]  # It limits the `--tmpfs` that follows.
+    words += ["--tmpfs", SCRATCH, "--chdir", SCRATCH, "--setenv", "HOME", SCRATCH, "--setenv", "TMPDIR", SCRATCH]
+    for path in readable:
+        words += ["--ro-bind", path, path]
+    words += ["--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"]
+    return [*words, "--", *command]
 
 
 @cache
-def _limits_size(program: str) -> bool:
+def _has_size_option(program: str) -> bool:
+    """Return whether this bubblewrap is new enough to limit the size of the scratch folder."""
     return b"--size" in subprocess.run([program, "--help"], capture_output=True).stdout
 
 
 def require_sandbox(name: str) -> None:
-    """Raise `SetupError` unless this machine can run a tool in a sandbox."""
+    """Raise `SetupError` if the tool `name` cannot be sandboxed here, or if a sandbox could read the `.env` file."""
     try:
         _try_sandbox(shutil.which("bwrap"))
     except SetupError as error:
@@ -73,16 +81,17 @@ def require_sandbox(name: str) -> None:
 
 @cache
 def _try_sandbox(_program: str | None) -> None:
-    tried = subprocess.run(sandboxed([sys.executable, "-I", "-c", ""]), stdin=subprocess.DEVNULL, capture_output=True)
-    if tried.returncode:
+    """Start Python in a sandbox, and raise `SetupError` if that fails. The argument serves only as the cache's key."""
+    trial = subprocess.run(sandboxed([sys.executable, "-I", "-c", ""]), stdin=subprocess.DEVNULL, capture_output=True)
+    if trial.returncode:
         raise SetupError(
-            f"bubblewrap cannot make one here ({tried.stderr.decode(errors='replace').strip()[-300:]}). "
+            f"bubblewrap cannot make one here ({trial.stderr.decode(errors='replace').strip()[-300:]}). "
             "Allow it to create user namespaces, which containers and AppArmor often forbid"
         )
 
 
 def require_unseen(private: Path) -> None:
-    """Raise `SetupError` if a path lies among the programs and libraries that sandboxes are shown."""
-    for folder in _installation():
+    """Raise `SetupError` if a private path lies among the programs and libraries that sandboxed tools can read."""
+    for folder in _installed_paths():
         if private.resolve().is_relative_to(folder.resolve()):
             raise SetupError(f"Sandboxed tools can read {folder}, which holds {private.resolve()}. Move it elsewhere")

@@ -1,4 +1,4 @@
-"""Where a tool is defined, so that another process can find it."""
+"""Locates the module that defines a tool, so that a worker process can import it."""
 
 import ast
 import importlib
@@ -16,43 +16,49 @@ from typing import Any
 from wakeline.errors import DefinitionError
 
 IN_WORKER = "WAKELINE_TOOL_WORKER"
-"""An environment variable that is set in workers."""
+"""The name of an environment variable that is set only in workers."""
 _SCRIPT = "__wakeline_main__"
 _GUARD = 'if __name__ == "__main__":'
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """A module that holds tools."""
+    """The name and location of a module that defines isolated tools."""
 
     module: str
     file: str
     package: str
 
     def load(self) -> ModuleType:
-        """Import it here. A script gets another name, which keeps the work under its guard from running."""
-        if self.package and self.module != "__main__":
+        """Import the module in this process. A script gets another name, so that its `__main__` block does not run."""
+        is_script = self.module == "__main__"
+        if self.package and not is_script:
             return importlib.import_module(self.module)
-        name = _SCRIPT if self.module == "__main__" else self.module
-        name = f"{self.package}.{name}" if self.package else name
+        name = _SCRIPT if is_script else self.module
+        if self.package:
+            name = f"{self.package}.{name}"
         spec = importlib.util.spec_from_loader(name, importlib.machinery.SourceFileLoader(name, self.file))
         assert spec and spec.loader
-        module = sys.modules[name] = sys.modules[self.module] = importlib.util.module_from_spec(spec)
+        module = importlib.util.module_from_spec(spec)
+        sys.modules[name] = module
+        sys.modules[self.module] = module  # The server's pickles name classes by the module's original name.
         spec.loader.exec_module(module)
         return module
 
 
 def function_in(module: ModuleType, qualname: str) -> Any:
-    """The function that a module has under a name, as a tool or plain. None if there is none."""
+    """Return the function that a module defines under a dotted name, unwrapping a `Tool`, or else None."""
     found: Any = module
     for name in qualname.split("."):
         found = getattr(found, name, None)
-    return found if inspect.isfunction(found) else getattr(found, "function", None)
+    if inspect.isfunction(found):
+        return found
+    return getattr(found, "function", None)
 
 
 def source_of(name: str, function: Callable[..., Any]) -> Source:
-    """The module of a tool's function. Raises `DefinitionError` if another process could not load the function."""
-    if not inspect.isfunction(function) or "<" in function.__qualname__:
+    """Return the module of a tool's function. Raise `DefinitionError` if a worker could not import the function."""
+    if not inspect.isfunction(function) or "<" in function.__qualname__:  # As in `<lambda>` and `<locals>`.
         raise DefinitionError(
             f"{name} is isolated, and another process cannot load a lambda, closure or bound method. "
             'Define it with def at the top level of a module, and pass it values with Context("key")'
@@ -70,9 +76,10 @@ def source_of(name: str, function: Callable[..., Any]) -> Source:
 
 
 def _check_script(name: str, script: Path, line: int) -> None:
+    """Raise `DefinitionError` unless a script has a `__main__` block, and the tool at `line` is outside that block."""
     tests = ("__name__ == '__main__'", "'__main__' == __name__")
-    branches = (each for each in ast.parse(script.read_bytes()).body if isinstance(each, ast.If))
-    guards = [each for each in branches if ast.unparse(each.test).startswith(tests)]
+    statements = ast.parse(script.read_bytes()).body
+    guards = [each for each in statements if isinstance(each, ast.If) and ast.unparse(each.test).startswith(tests)]
     why = f"{name} is isolated, so another process imports {script.name}"
     if not guards:
         raise DefinitionError(f"{why}, and would do the script's work again. Put that work under {_GUARD}")

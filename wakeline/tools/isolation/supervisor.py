@@ -1,7 +1,7 @@
-"""Runs a command, and ends it with all that it started once stdin has a byte or closes, as when the server dies.
+"""A script that runs a worker's command, and kills the worker and all its descendants when the server says so or dies.
 
-This is a process of its own because a worker that is stuck in C code can watch nothing. It is run as a script,
-with the standard library alone.
+The signal is a byte on stdin, or the closing of stdin. The supervisor is a process of its own because a worker that is
+stuck in C code cannot watch for that signal. It may import only the standard library.
 """
 
 import ctypes
@@ -17,13 +17,13 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """On Linux, become the parent of any descendant that loses its own, so that none can slip away."""
+    """On Linux, make this process the parent of any descendant whose own parent exits, so that none escapes."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def has_children() -> bool:
-    """Whether a child process still runs. Those that have ended are reaped."""
+    """Reap the child processes that have ended, and return whether any child still runs."""
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
@@ -37,22 +37,30 @@ def _kill(pid: int) -> None:
 
 
 def _kill_children() -> None:
+    """Kill child processes until none is left. Each kill may hand this process more orphans."""
     while has_children():
         for folder in Path("/proc").glob("[0-9]*"):
             with suppress(OSError, IndexError):
-                if int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                # The file reads "pid (name) state parent ...", and the name may hold spaces and brackets.
+                after_name = (folder / "stat").read_bytes().rpartition(b")")[2]
+                parent = int(after_name.split()[1])
+                if parent == os.getpid():
                     _kill(int(folder.name))
         os.wait()
 
 
 def _relay(output: int) -> None:
-    """The server's stderr may be a socket, a terminal or its log file, so the worker does not get to hold it."""
+    """Copy the worker's output to the server's stderr.
+
+    The worker is not given stderr itself, which may be a socket, a terminal or the server's log file.
+    """
     while data := os.read(output, 2**16):
         with suppress(OSError):
             os.write(2, data)
 
 
 def _supervise(command: list[str]) -> None:
+    """Run a worker until it ends or the server stops it, kill the processes that it left, and exit with its code."""
     adopt_orphans()
     output, sink = os.pipe()
     worker = subprocess.Popen(
@@ -60,18 +68,20 @@ def _supervise(command: list[str]) -> None:
     )
     os.close(sink)
 
-    def watch() -> None:
+    def kill_on_request() -> None:
         os.read(0, 1)
-        _kill(-worker.pid)
+        _kill(-worker.pid)  # A negative id names the whole process group.
 
     relay = threading.Thread(target=_relay, args=[output])
     relay.start()
-    threading.Thread(target=watch).start()
+    threading.Thread(target=kill_on_request).start()
     code = worker.wait()
     _kill(-worker.pid)
     _kill_children()
     relay.join(1)
-    os._exit(code if code >= 0 else 128 - code)
+    if code < 0:  # A signal ended the worker. Report it as a shell does: 128 plus the signal's number.
+        code = 128 - code
+    os._exit(code)
 
 
 if __name__ == "__main__":

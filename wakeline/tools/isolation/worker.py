@@ -1,4 +1,4 @@
-"""The process that runs tools, one call at a time."""
+"""The program of a worker process, which runs isolated tools one call at a time."""
 
 import asyncio
 import inspect
@@ -23,7 +23,9 @@ from wakeline.limits import limits
 from wakeline.tools.isolation.sandbox import SCRATCH
 from wakeline.tools.isolation.source import function_in
 from wakeline.tools.isolation.supervisor import adopt_orphans, has_children
-from wakeline.tools.isolation.wire import HELD, LENGTH, Call, EntityState, Reply, load_call
+from wakeline.tools.isolation.wire import ENTITY_TAG, LENGTH, Call, EntityState, Reply, load_call
+
+_LEFT_A_PROCESS = "The tool left a process running, so no entity changed. It must wait for those that it starts."
 
 
 def main(calls_fd: int, replies_fd: int) -> None:
@@ -31,113 +33,136 @@ def main(calls_fd: int, replies_fd: int) -> None:
     for fd in (calls_fd, replies_fd):
         os.set_inheritable(fd, False)
     with open(calls_fd, "rb") as calls, open(replies_fd, "wb") as replies:
-        kind, sys.path[:] = pickle.loads(_receive(calls))
+        kind, server_path = pickle.loads(_receive(calls))
+        sys.path[:] = server_path
         sys.argv[:] = [kind.source.file]
         adopt_orphans()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         try:
             if kind.memory_mb:  # RLIMIT_AS would count address space that threads only reserve.
-                resource.setrlimit(resource.RLIMIT_DATA, (kind.memory_mb * 2**20,) * 2)
+                most_bytes = kind.memory_mb * 2**20
+                resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
             module = kind.source.load()
         except BaseException as error:
-            return _send(replies, _unloadable(error))
+            _send(replies, _unloadable_reply(error))
+            return
         _send(replies, Reply())
-        pid, runner = os.getpid(), asyncio.Runner()
+        pid = os.getpid()
+        runner = asyncio.Runner()
         while True:
             message = _receive(calls)
             with _scratch_folder() if kind.sandbox else nullcontext():
                 reply = _answer(message, module, runner)
-                if os.getpid() != pid:  # A fork of the tool's, which must not answer too.
+                if os.getpid() != pid:  # The tool forked, and this is the child, which must not answer too.
                     os._exit(0)
             if has_children():
-                left = "The tool left a process running, so no entity changed. It must wait for those that it starts."
-                reply = Reply(ending="failed", text=left) if reply.ending == "returned" else reply
+                if reply.ending == "returned":
+                    reply = Reply(ending="failed", text=_LEFT_A_PROCESS)
                 reply.spent = True
             _send(replies, reply)
             del message, reply  # They would count against the next call's memory.
 
 
 def _receive(calls: BinaryIO) -> bytes:
-    if not (header := calls.read(LENGTH.size)):
+    """Return the server's next message. Exit if the server has closed the pipe."""
+    header = calls.read(LENGTH.size)
+    if not header:
         os._exit(0)
-    return calls.read(*LENGTH.unpack(header))
+    (size,) = LENGTH.unpack(header)
+    return calls.read(size)
 
 
 def _send(replies: BinaryIO, reply: Reply) -> None:
-    data = json.dumps(vars(reply), separators=(",", ":"), default=lambda node: [HELD, int(node.lineage_id)]).encode()
+    def entity_number(placeholder: Node) -> list[Any]:
+        return [ENTITY_TAG, int(placeholder.lineage_id)]
+
+    data = json.dumps(vars(reply), separators=(",", ":"), default=entity_number).encode()
     replies.writelines([LENGTH.pack(len(data)), data])
     replies.flush()
 
 
 @contextmanager
 def _scratch_folder() -> Iterator[None]:
+    """Give one sandboxed call an empty working directory, and delete the directory afterwards."""
     with tempfile.TemporaryDirectory(dir=SCRATCH, ignore_cleanup_errors=True) as folder, chdir(folder):
         yield
 
 
 def _answer(message: bytes, module: ModuleType, runner: asyncio.Runner) -> Reply:
+    """Run the call in a message, and return the reply that reports its result or its error."""
     try:
         call = load_call(message)
-        if (function := function_in(module, call.qualname)) is None:
+        function = function_in(module, call.qualname)
+        if function is None:
             raise ImportError(f"{module.__file__} does not define {call.qualname} when it is imported")
     except Exception as error:
-        return _unloadable(error)
+        return _unloadable_reply(error)
     try:
         result = function(**call.arguments)
-        if inspect.isawaitable(result):  # Always on one loop, to which a module's clients may be bound.
-            result = runner.run(_awaited(result))
-        return _returned(call, list(result) if isinstance(result, Iterator | ValuesView) else result)
+        if inspect.isawaitable(result):  # Every call uses the same loop, to which a module's clients may be bound.
+            result = runner.run(_as_coroutine(result))
+        if isinstance(result, Iterator | ValuesView):
+            result = list(result)
+        return _result_reply(call, result)
     except ToolError as error:
         return Reply(ending="refused", text=str(error))
+    except Invalid as error:
+        return Reply(ending="invalid", text=str(error))
     except WakelineError as error:
-        return Reply(ending="invalid" if isinstance(error, Invalid) else "failed", text=str(error))
+        return Reply(ending="failed", text=str(error))
     except MemoryError:
-        pass  # Leaving this block frees what the tool held.
+        pass  # The reply is built below, because leaving this block frees the memory that the tool held.
     except BaseException as error:
-        return _raised(error)
+        return _exception_reply(error)
     return Reply(ending="failed", text="The tool ran out of memory. No entity changed.", spent=True)
 
 
-async def _awaited(awaitable: Any) -> Any:
+async def _as_coroutine(awaitable: Any) -> Any:
     return await awaitable
 
 
-def _raised(error: BaseException) -> Reply:
+def _exception_reply(error: BaseException) -> Reply:
     text = "".join(traceback.format_exception(error))
     return Reply.model_construct(ending="raised", exception=type(error).__name__, text=text)
 
 
-def _unloadable(error: BaseException) -> Reply:
-    return _raised(error).model_copy(update={"ending": "unloadable", "spent": True})
+def _unloadable_reply(error: BaseException) -> Reply:
+    return _exception_reply(error).model_copy(update={"ending": "unloadable", "spent": True})
 
 
-def _returned(call: Call, result: Any) -> Reply:
-    """The result, with the state of every entity that the tool was given or that can be reached from those."""
+def _result_reply(call: Call, result: Any) -> Reply:
+    """Return a reply with the tool's result, and the state of every entity inside the result or the arguments."""
     numbers = {id(entity): number for number, entity in enumerate(call.entities)}
     states: dict[int, EntityState] = {}
-    holders: list[int] = []
-    seen = []  # An id is only unique while its object lives.
+    ancestors: list[int] = []
+    kept_alive = []  # An `id()` is unique only while its object lives.
 
-    def child(entity: Entity) -> Node:
+    def record_state(entity: Entity) -> Node:
+        """Add an entity to `states`, and return a placeholder node that carries the entity's number."""
         number = numbers.setdefault(id(entity), len(numbers))
-        if number in holders:
+        if number in ancestors:
             raise FieldError(f"this {type(entity).__name__} holds itself. Link to it with a Ref field instead")
-        if len(holders) >= limits().max_nesting:
+        if len(ancestors) >= limits().max_nesting:
             raise too_deep()
         if number not in states:
-            seen.append(entity)
-            holders.append(number)
-            name, fields = encoder.name_of(type(entity)), encoder.fields(model_values(entity))
-            holders.pop()
+            kept_alive.append(entity)
+            ancestors.append(number)
+            name = encoder.name_of(type(entity))
+            fields = encoder.fields(model_values(entity))
+            ancestors.pop()
             source = identity_of(entity).source
-            original = source.origin.ecs_id if source and source.origin else None
-            states[number] = EntityState(number, name, entity.lineage_id, entity.ecs_id, original, fields)
+            cloned_from = source.origin.ecs_id if source and source.origin else None
+            states[number] = EntityState(number, name, entity.lineage_id, entity.ecs_id, cloned_from, fields)
         return Node("", str(number), {})
 
-    encoder = Encoder(Catalog(call.classes, open=True), child)
-    for where, value in (*((type(each).__name__, each) for each in call.entities), ("The result", result)):
+    def encode(value: Any, label: str) -> Any:
         try:
-            encoded = encoder.value(value)
+            return encoder.value(value)
         except FieldError as field_error:
-            raise field_error.within(where) from None
+            raise field_error.within(label) from None
+
+    encoder = Encoder(Catalog(call.classes, open=True), record_state)
+    for entity in call.entities:
+        encode(entity, type(entity).__name__)
+    encoded = encode(result, "The result")
     return Reply.model_construct(result=encoded, entities=list(states.values()))
