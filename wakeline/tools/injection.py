@@ -1,4 +1,4 @@
-"""`Context()`: parameters that Wakeline fills, in tools, hooks, handlers and providers alike."""
+"""Fills the `Context()` parameters of a user's function, such as a tool, a hook, a handler or a context provider."""
 
 import inspect
 import typing
@@ -17,6 +17,8 @@ _REQUIRED: Any = object()
 
 @dataclass(frozen=True)
 class _Marker:
+    """The object that `Context()` returns, by which `Signature` recognises an injected parameter."""
+
     key: str | None
     default: Any
     default_factory: Callable[[], Any] | None
@@ -27,7 +29,7 @@ def Context(
 ) -> Any:
     """Mark a parameter as injected: by its type, or with a `key` from the agent's context.
 
-    Use it as the default or inside `Annotated`. The model neither sees such a parameter nor can set it.
+    Write `Context()` as the parameter's default or inside `Annotated`. The model cannot see or set the parameter.
     """
     return _Marker(key, default, default_factory)
 
@@ -36,33 +38,38 @@ class MissingContext(KeyError):
     """A context value that a function asks for is not set."""
 
     def __str__(self) -> str:
-        return str(self.args[0])
+        return str(self.args[0])  # `KeyError` would put quotes around the message.
+
+
+class UndefinedName(DefinitionError):
+    """An annotation uses a name that is not defined, or is not defined yet."""
 
 
 class Lazy(NamedTuple):
-    """A supply that is made only when something asks for it."""
+    """An injectable value that is computed only when a function asks for it."""
 
     make: Callable[[], Awaitable[Any]]
     is_async: bool = False
-    """Set for an async provider's value, which cannot be read without awaiting."""
+    """Whether the value comes from an async context provider, and so cannot be read without awaiting."""
 
 
 @dataclass(frozen=True, slots=True)
 class Injectables:
-    """What can be injected at some moment."""
+    """The values that `Context()` parameters can receive, looked up by type or by context key."""
 
     by_type: Mapping[type, Any] = field(default_factory=dict)
     by_key: Mapping[str, Any] = field(default_factory=dict)
     edit: Callable[[], AbstractAsyncContextManager[Entities]] | None = None
-    """Gives a function that is no tool its unit of work."""
+    """Opens a unit of work for a function that asks for `Entities` and is not a tool, such as a hook."""
 
     def including(self, *objects: Any) -> "Injectables":
-        """These supplies and some more objects, each under its class."""
-        return replace(self, by_type={**self.by_type, **{type(each): each for each in objects}})
+        """Return a copy that can also inject each of `objects` by its class."""
+        added = {type(value): value for value in objects}
+        return replace(self, by_type={**self.by_type, **added})
 
 
 class Parameter(NamedTuple):
-    """A parameter that the caller gives. What it lacks is `inspect.Parameter.empty`."""
+    """A parameter whose value the caller gives. A missing annotation or default is `inspect.Parameter.empty`."""
 
     name: str
     annotation: Any
@@ -70,12 +77,12 @@ class Parameter(NamedTuple):
 
     @property
     def has_default(self) -> bool:
-        """Whether the caller can leave it out."""
+        """Whether the caller may leave the argument out."""
         return self.default is not inspect.Parameter.empty
 
 
 class Signature:
-    """A function's parameters, split into those that are given and those that are injected."""
+    """A function's parameters, split into the `given` ones, which a caller passes, and the `injected` ones."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
@@ -83,6 +90,7 @@ class Signature:
         self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
         self.given: list[Parameter] = []
         self.injected: dict[str, tuple[Any, _Marker]] = {}
+        """The wanted type and the `Context()` marker of each injected parameter, by the parameter's name."""
         try:
             signature = inspect.signature(function, eval_str=True)
             hints = typing.get_type_hints(function, include_extras=True) if inspect.isroutine(function) else {}
@@ -95,46 +103,58 @@ class Signature:
             self._add(Parameter(name, hints.get(name, parameter.annotation), parameter.default))
 
     def _add(self, parameter: Parameter) -> None:
+        """Add a parameter to `injected` if it has a `Context()` marker, and otherwise to `given`."""
         name, annotation, default = parameter
-        extras = get_args(annotation)[1:] if get_origin(annotation) is Annotated else ()
-        if any(each is Context for each in (default, *extras)):
+        candidates = [default]
+        if get_origin(annotation) is Annotated:
+            candidates += get_args(annotation)[1:]
+        if any(each is Context for each in candidates):
             raise DefinitionError(f"{self.name}({name}): Context must be called. Write Context()")
-        marker = next((each for each in (default, *extras) if isinstance(each, _Marker)), None)
-        if marker is None:
+        markers = [each for each in candidates if isinstance(each, _Marker)]
+        if not markers:
             self.given.append(parameter)
             return
-        if default is not marker and default is not inspect.Parameter.empty:
+        marker = markers[0]
+        if parameter.has_default and default is not marker:  # As in `locale: Annotated[str, Context("locale")] = "en"`.
             marker = _Marker(marker.key, default, None)
-        wanted = [option for option in alternatives(annotation) if option is not type(None)]
-        self.injected[name] = wanted[0] if len(wanted) == 1 else annotation, marker
+        options = [option for option in alternatives(annotation) if option is not type(None)]
+        wanted = options[0] if len(options) == 1 else annotation
+        self.injected[name] = wanted, marker
 
     def wants(self, cls: type) -> str | None:
-        """The name of a parameter that asks for this type."""
-        return next(
-            (name for name, (wanted, marker) in self.injected.items() if wanted is cls and not marker.key), None
-        )
+        """Return the name of the first parameter that asks to have `cls` injected by type, or None."""
+        for name, (wanted, marker) in self.injected.items():
+            if wanted is cls and not marker.key:
+                return name
+        return None
 
     def check_can_await(self) -> None:
-        """Raise `DefinitionError` if it is not async and asks for something whose calls are awaited."""
-        if not self.is_async and (asking := self.wants(Entities)):
+        """Raise `DefinitionError` if the function is sync and asks for `Entities`, whose methods must be awaited."""
+        if not self.is_async and (name := self.wants(Entities)):
             raise DefinitionError(
-                f"{self.name}({asking}) asks for Entities, whose calls are awaited. Make it an async def"
+                f"{self.name}({name}) asks for Entities, whose calls are awaited. Make it an async def"
             )
 
     def check(self, available: Collection[type]) -> None:
-        """Raise `DefinitionError` unless everything that is asked for by type is among these."""
+        """Raise `DefinitionError` if the function asks for a type that is not `available`, or that it cannot await."""
         self.check_can_await()
         for name, (wanted, marker) in self.injected.items():
-            if marker.key is None and _provider(wanted, available) is None:
+            if marker.key is None and _matching_class(wanted, available) is None:
                 kinds = ", ".join(sorted(cls.__name__ for cls in available))
-                what = "no annotation" if wanted is inspect.Parameter.empty else getattr(wanted, "__name__", wanted)
+                if wanted is inspect.Parameter.empty:
+                    type_name = "no annotation"
+                else:
+                    type_name = getattr(wanted, "__name__", wanted)
                 raise DefinitionError(
-                    f"{self.name}({name}): Context() cannot inject {what} here. It can inject {kinds}. "
+                    f"{self.name}({name}): Context() cannot inject {type_name} here. It can inject {kinds}. "
                     f'For a value of the agent\'s context, write Context("{name}")'
                 )
 
     def require_injected(self, what: str, given: int = 0) -> None:
-        """Raise `DefinitionError` if it needs more than the first few of its parameters to be given."""
+        """Raise `DefinitionError` if the function has a required parameter that nothing will fill.
+
+        Wakeline passes the first `given` parameters itself. `what` names the function's role for the error message.
+        """
         for parameter in self.given[given:]:
             if not parameter.has_default:
                 raise DefinitionError(
@@ -143,39 +163,46 @@ class Signature:
                 )
 
     async def call(self, injectables: Injectables, given: Mapping[str, Any] = {}) -> Any:
-        """What the function returns. If it asks for `Entities`, its edits are committed when it does."""
+        """Call the function with the `given` arguments and the injected ones, and return its result.
+
+        If the function asks for `Entities`, its edits are committed when it returns.
+        """
         if injectables.edit and self.wants(Entities):
             async with injectables.edit() as entities:
                 return await self.function(**given, **await self.inject(injectables.including(entities)))
         result = self.function(**given, **await self.inject(injectables))
-        return await result if inspect.isawaitable(result) else result
+        if inspect.isawaitable(result):
+            return await result
+        return result
 
     async def inject(self, injectables: Injectables) -> dict[str, Any]:
-        """The injected arguments. Raises a `KeyError` that names a missing context value."""
+        """Return the injected arguments by name. Raise `MissingContext` for a parameter with no value or default."""
         values = {}
         for name, (wanted, marker) in self.injected.items():
-            if marker.key is None and (provider := _provider(wanted, injectables.by_type)):
-                values[name] = injectables.by_type[provider]
+            if marker.key is None and (cls := _matching_class(wanted, injectables.by_type)):
+                value = injectables.by_type[cls]
             elif marker.key is not None and marker.key in injectables.by_key:
-                values[name] = injectables.by_key[marker.key]
+                value = injectables.by_key[marker.key]
             elif marker.default_factory:
-                values[name] = marker.default_factory()
+                value = marker.default_factory()
             elif marker.default is not _REQUIRED:
-                values[name] = plain_copy(marker.default)
+                value = plain_copy(marker.default)
             else:
-                what = f"the context value {marker.key!r}" if marker.key else f"a {wanted.__name__}"
-                raise MissingContext(f"{self.name} needs {what}, and there is none here")
-            if isinstance(values[name], Lazy):
-                values[name] = await values[name].make()
+                missing = f"the context value {marker.key!r}" if marker.key else f"a {wanted.__name__}"
+                raise MissingContext(f"{self.name} needs {missing}, and there is none here")
+            if isinstance(value, Lazy):
+                value = await value.make()
+            values[name] = value
         return values
 
 
-class UndefinedName(DefinitionError):
-    """An annotation names something that does not exist, or not yet."""
-
-
-def _provider(wanted: Any, available: Collection[type]) -> type | None:
+def _matching_class(wanted: Any, available: Collection[type]) -> type | None:
+    """Return `wanted` if it is available, or else the first available subclass of it, or None."""
     if wanted in available:
         return typing.cast(type, wanted)
-    concrete = isinstance(wanted, type) and wanted not in (object, Any)
-    return next((cls for cls in available if concrete and wanted in cls.__mro__), None)
+    if not isinstance(wanted, type) or wanted in (object, Any):
+        return None
+    for cls in available:
+        if wanted in cls.__mro__:
+            return cls
+    return None

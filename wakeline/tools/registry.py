@@ -1,4 +1,4 @@
-"""`CallableRegistry`: tools by name."""
+"""`CallableRegistry`, which holds tools by name."""
 
 import asyncio
 import copy
@@ -16,11 +16,14 @@ from wakeline.tools.define.tool import Options, Tool, tool
 from wakeline.tools.mcp.toolset import MCPTools
 
 ToolSource = Callable[..., Any] | MCPTools
-"""What a list of tools may hold."""
+"""An item in a list of tools: a plain function, a `Tool`, or an MCP server."""
 
 
 class CallableRegistry(Mapping[str, Tool[..., Any]]):
-    """Tools with their schemas. `execute` works on the given `EntityRegistry`, or on one in memory."""
+    """A mapping from names to tools.
+
+    `execute` runs a tool on the data in `entities`, which is a new registry in memory unless one is given.
+    """
 
     def __init__(self, tools: Iterable[ToolSource] = (), *, entities: EntityRegistry | None = None) -> None:
         if not isinstance(entities, EntityRegistry | None):
@@ -31,13 +34,16 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
         self.entities: EntityRegistry = entities or EntityRegistry(MemoryStore())
         self._tools: dict[str, Tool[..., Any]] = {}
         self._servers: list[MCPTools] = []
-        """Their tools are here after `connect`."""
         self._unlisted: list[MCPTools] = []
-        for each in tools:
-            self.add(each)
+        """The MCP servers whose tools `connect` has not added yet."""
+        for source in tools:
+            self.add(source)
 
     def add(self, source: ToolSource) -> None:
-        """Add a function or tool under its own name, or an MCP server. Raises `DefinitionError`."""
+        """Add a function or a tool under its own name, or add an MCP server, whose tools appear after `connect`.
+
+        Raise `DefinitionError` if the name is taken or the function cannot be a tool.
+        """
         if not isinstance(source, MCPTools):
             added = tool(source)
             self.register(added.name, added)
@@ -46,29 +52,32 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
             self._unlisted.append(source)
 
     async def connect(self) -> None:
-        """Add the tools of the MCP servers. One that is down is a warning, and is asked again the next time."""
-        if not (servers := [*self._unlisted]):
+        """Add the tools of the MCP servers. A server that is down causes a warning, and is asked again next time."""
+        if not self._unlisted:
             return
-        for server, listed in zip(
-            servers, await asyncio.gather(*(each._list_tools() for each in servers)), strict=True
-        ):
-            if listed is None or server not in self._unlisted:
+        servers = list(self._unlisted)
+        listings = await asyncio.gather(*(server._list_tools() for server in servers))
+        for server, listing in zip(servers, listings, strict=True):
+            if listing is None or server not in self._unlisted:  # It is down, or a concurrent call has added its tools.
                 continue
-            for each in listed:
-                if self._tools.get(each.name, each) is not each:
+            for remote in listing:
+                if self._tools.get(remote.name, remote) is not remote:
                     raise DefinitionError(
-                        f"Two tools are named {each.name}, one of them from the {server!r}. "
+                        f"Two tools are named {remote.name}, one of them from the {server!r}. "
                         "Give its MCPTools a prefix, or have agents that use one server share one MCPTools"
                     )
-                self.register(each.name, each)
+                self.register(remote.name, remote)
             self._unlisted.remove(server)
 
     async def close(self) -> None:
-        """Disconnect from the MCP servers, and end those that were started. A later call connects again."""
+        """Disconnect from the MCP servers, and end any that Wakeline started. A later tool call connects again."""
         await asyncio.gather(*(server.close() for server in self._servers))
 
     def register(self, name: str, function: Callable[..., Any], /, **options: Unpack[Options]) -> Tool[..., Any]:
-        """Add a function or tool under a name, with the options of `@tool`. Raises `DefinitionError`."""
+        """Add a function or a tool under `name`, with the options of `@tool`, and return the added tool.
+
+        Raise `DefinitionError` if the name is taken or the function cannot be a tool.
+        """
         if not (isinstance(function, Tool) and function.name == name):
             options["name"] = name
         added = tool(function, **options)
@@ -82,25 +91,27 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
         return added
 
     def _copy(self) -> "CallableRegistry":
-        """The same tools, in a registry that can be added to apart from this one."""
+        """Return a registry with the same tools. Adding to either registry leaves the other unchanged."""
         other = copy.copy(self)
-        other._tools, other._servers, other._unlisted = dict(self._tools), [*self._servers], [*self._unlisted]
+        other._tools = dict(self._tools)
+        other._servers = list(self._servers)
+        other._unlisted = list(self._unlisted)
         return other
 
     def _named(self, name: str) -> Tool[..., Any]:
-        """The tool with this name. Raises `NotFound` with the names that there are."""
+        """Return the tool with this name, or raise a `NotFound` that lists the names of all the tools."""
         if name not in self._tools:
             raise NotFound(f"There is no tool {name[:100]!r}. The tools are: {', '.join(self._tools) or 'none'}")
         return self._tools[name]
 
     async def execute(self, name: str, /, **arguments: Any) -> ToolExecution:
-        """Call a tool as a model would. A call that fails does not raise: see the answer's `status` and `error`."""
+        """Call a tool as a model would. A failed call does not raise: see the returned `status` and `error`."""
         await self.connect()
-        called, view = self._named(name), view_of(self.entities)
+        called = self._named(name)
+        site = CallSite(view_of(self.entities))
         called._contract.signature.check(INJECTED)
-        return await invoke(
-            called, await arguments_to_json(models_to_fields(arguments, called), self.entities), CallSite(view)
-        )
+        json_arguments = await arguments_to_json(models_to_fields(arguments, called), self.entities)
+        return await invoke(called, json_arguments, site)
 
     def __getitem__(self, name: str) -> Tool[..., Any]:
         return self._tools[name]

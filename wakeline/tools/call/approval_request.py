@@ -1,4 +1,4 @@
-"""What a person is shown of a call, and what keeps it the same call until they have decided."""
+"""Builds the request that asks a person to approve a call, so that the call which later runs is the one they saw."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,57 +24,74 @@ from wakeline.tools.define.tool import Tool
 async def request_for(
     tool: Tool[..., Any], arguments: Any, bound: Bound, unit: UnitOfWork, handles: Mapping[str, Handle]
 ) -> ApprovalRequest:
-    """The request to approve a call that has been bound and has not run."""
+    """Return the request to approve a call whose arguments are bound and whose tool has not run.
 
-    async def pinned(given: Any, resolved: Any) -> Any:
+    The request holds the arguments twice: as the approver sees them, and pinned. Pinned arguments use ids in place of
+    keys and handles, so they name the same entities and values whenever they are resolved.
+    """
+
+    async def pin(given: Any, resolved: Any) -> Any:
         if isinstance(resolved, Entity):
-            old = any(each.objects.get(resolved.lineage_id) is resolved for each in unit.history.values())
-            return f"@{resolved.ecs_id if old else resolved.lineage_id}"
+            if any(each.objects.get(resolved.lineage_id) is resolved for each in unit.history.values()):
+                return f"@{resolved.ecs_id}"  # The call named an earlier version.
+            return f"@{resolved.lineage_id}"
         if isinstance(given, str) and (reference := parse_reference(given, handles)):
             checkout, found = await resolve(unit, reference, handles)
-            # A collection of today's entities goes on naming their heads. Anything else keeps to its version.
-            current = all(each is not checkout for each in unit.history.values())
-            if current and children_of(found.value) and _only_entities(found.value):
+            # A collection of current entities goes on naming their heads. Any other value is pinned to its version.
+            is_current = all(each is not checkout for each in unit.history.values())
+            if is_current and children_of(found.value) and _holds_only_entities(found.value):
                 return render(map_children(found.value, lambda child: f"@{child.lineage_id}"))
             return str(Reference(found.holder.ecs_id, found.path))
         if type(given) is list:
-            return [await pinned(*pair) for pair in zip(given, resolved, strict=True)]
-        return {key: await pinned(given[key], resolved[key]) for key in given} if type(given) is dict else given
+            return [await pin(*pair) for pair in zip(given, resolved, strict=True)]
+        if type(given) is dict:
+            return {key: await pin(given[key], resolved[key]) for key in given}
+        return given
 
-    return ApprovalRequest(shown_arguments(tool, bound), await pinned(arguments, bound.resolved))
+    return ApprovalRequest(shown_arguments(tool, bound), await pin(arguments, bound.resolved))
 
 
 def shown_arguments(tool: Tool[..., Any], bound: Bound) -> dict[str, Any]:
-    """A call's arguments as JSON, with entities spelled out and secrets masked."""
+    """Return a call's arguments as JSON for an approver to read, with secrets masked.
 
-    def shown(entity: Entity) -> Node:
-        tool._results.name_of(type(entity))
-        return identity_of(entity).node or TreeEncoder(tool._results, validate=False).node(entity)
+    An entity is shown with its data. A stored entity that is too large to show appears as a reference to its version.
+    """
+    catalog = tool._catalog
 
-    def brief(node: Node) -> Any:
-        small = len(pydantic_core.to_json(well_formed(render(node, tool._results)))) <= limits().max_model_bytes
-        return node if small or not node.stamp else f"@{node.ecs_id}"
+    def node_of(entity: Entity) -> Node:
+        catalog.name_of(type(entity))  # This adds the class to the catalog, where `render` looks for it.
+        return identity_of(entity).node or TreeEncoder(catalog, validate=False).node(entity)
+
+    def reference_if_large(node: Node) -> Any:
+        size = len(pydantic_core.to_json(well_formed(render(node, catalog))))
+        if size > limits().max_model_bytes and node.stamp:
+            return f"@{node.ecs_id}"
+        return node
 
     try:
-        encoded = map_children(Encoder(tool._results, shown).fields(bound.values), brief)
+        encoded = map_children(Encoder(catalog, node_of).fields(bound.values), reference_if_large)
     except FieldError as field_error:
         raise field_error.within("arguments") from None
-    return {name: well_formed(render(value, tool._results)) for name, value in encoded.items()}
+    return {name: well_formed(render(value, catalog)) for name, value in encoded.items()}
 
 
-def _only_entities(value: Value) -> bool:
+def _holds_only_entities(value: Value) -> bool:
+    """Return whether an encoded value is an entity, or consists of collections and text-keyed dicts of entities."""
     if type(value) is not list:
         return type(value) is Node
     if value[0] == "dict":
-        return all(type(key) is str for key in value[1]) and all(map(_only_entities, value[2]))
-    return value[0] in COLLECTIONS and all(map(_only_entities, value[1]))
+        return all(type(key) is str for key in value[1]) and all(map(_holds_only_entities, value[2]))
+    return value[0] in COLLECTIONS and all(map(_holds_only_entities, value[1]))
 
 
 def same_changes(ours: Sequence[Change], theirs: Sequence[Change]) -> bool:
-    """Whether two runs of a tool come to one diff. Each run gives what it adds lineages of its own."""
+    """Return whether two runs of a tool made the same diff.
 
-    def gist(change: Change) -> tuple[Any, ...]:
+    An added entity is compared by its type and not by its lineage, since each run gives it a new lineage.
+    """
+
+    def comparable(change: Change) -> tuple[Any, ...]:
         subject = change.type if change.kind is ChangeKind.ADDED else change.lineage_id
         return change.kind, subject, change.path, change.from_path, pydantic_core.to_json([change.before, change.after])
 
-    return [*map(gist, ours)] == [*map(gist, theirs)]
+    return list(map(comparable, ours)) == list(map(comparable, theirs))

@@ -1,8 +1,7 @@
-"""A call's JSON arguments as validated Python values, with references and entities resolved."""
+"""Turns a call's JSON arguments into validated Python values, loading the entities and references that they name."""
 
 import json
 from collections.abc import Generator, Iterable, Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -17,129 +16,154 @@ from wakeline.entities.values.paths import Segment, spelled
 from wakeline.errors import Invalid, NotFound
 from wakeline.registry.edit.references import Handle, resolve_value
 from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
-from wakeline.tools.define.narrowing import with_lists
+from wakeline.tools.call.iterators import with_lists
 from wakeline.tools.define.schemas import arguments_model
 from wakeline.tools.define.tool import Tool
 
 
 class Bound(NamedTuple):
-    """A call's arguments in Python."""
+    """A call's arguments as Python values, both after and before validation."""
 
     values: dict[str, Any]
-    """What the tool is called with."""
+    """The validated arguments, with defaults filled in, that the tool is called with."""
     resolved: dict[str, Any]
-    """Those that were given, before they were validated."""
+    """The arguments that the caller gave, with entities and references resolved but not yet validated."""
 
 
 async def bind(tool: Tool[..., Any], arguments: Any, unit: UnitOfWork, handles: Mapping[str, Handle]) -> Bound:
-    """The arguments for a tool. Raises `Invalid`, or `NotFound` for something that names nothing."""
+    """Resolve and validate a call's JSON arguments, loading the entities that they name into `unit`.
+
+    Raise `Invalid` for a bad argument, and `NotFound` for a key, id or reference that names nothing.
+    """
     contract = tool._contract
     annotations = {parameter.name: parameter.annotation for parameter in contract.signature.given}
-    takes = f"{tool.name} takes {', '.join(annotations) or 'no arguments'}"
+    usage = f"{tool.name} takes {', '.join(annotations) or 'no arguments'}"
     if not isinstance(arguments, dict):
-        got = (
-            f"text that is not valid JSON: {short_repr(arguments)}"
-            if isinstance(arguments, str)
-            else short_repr(arguments)
-        )
-        raise Invalid(f"The arguments must be a JSON object, but are {got}. {takes}")
+        got = short_repr(arguments)
+        if isinstance(arguments, str):
+            got = f"text that is not valid JSON: {got}"
+        raise Invalid(f"The arguments must be a JSON object, but are {got}. {usage}")
     if contract.validate:
         annotations = dict.fromkeys(arguments, Any)
-    for unknown in arguments.keys() - annotations.keys():
-        raise Invalid(f"There is no argument {short_repr(unknown)}. {takes}", [unknown])
-    binder = _Binder(unit, handles)
+    for name in arguments:
+        if name not in annotations:
+            raise Invalid(f"There is no argument {short_repr(name)}. {usage}", [name])
+    resolver = _Resolver(unit, handles)
     try:
-        given = {
-            name: await binder.part(name, value, options_of(annotations[name])) for name, value in arguments.items()
-        }
+        resolved = {}
+        for name, value in arguments.items():
+            resolved[name] = await resolver.part(name, value, options_of(annotations[name]))
         if contract.validate:
-            return Bound(contract.validate(given), given)
+            return Bound(contract.validate(resolved), resolved)
         try:
-            values = _validated(tool, given)
+            values = _validate(tool, resolved)
         except ValidationError as error:
-            raise field_error_of(error, given) from None
-        is_lazy = Iterable in tool._taken or Generator in tool._taken
-        return Bound(with_lists(values) if is_lazy else values, given)
+            raise field_error_of(error, resolved) from None
+        if Iterable in tool._argument_classes or Generator in tool._argument_classes:
+            values = with_lists(values)
+        return Bound(values, resolved)
     except FieldError as field_error:
-        raise Invalid(
-            f"{spelled('', field_error.path).removeprefix('.')}: {field_error.reason}", field_error.path
-        ) from None
+        where = spelled("", field_error.path).removeprefix(".")
+        raise Invalid(f"{where}: {field_error.reason}", field_error.path) from None
 
 
-def _validated(tool: Tool[..., Any], given: dict[str, Any]) -> dict[str, Any]:
-    parameters, model = tool._contract.signature.given, tool._contract.arguments
-    by_name = tool._takes_names or None
+def _validate(tool: Tool[..., Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments as Pydantic validates them against the tool's annotations. Raise `ValidationError`."""
+    model = tool._contract.arguments
+    by_name = tool._accepts_field_names or None  # None leaves the choice to each model's own config.
     try:
         return _values_of(model.model_validate(given, by_name=by_name))
     except ValidationError as error:
         faults = _faults(error)
         try:
             model.model_validate(given, by_name=by_name, strict=False)
-        except ValidationError as lax:
-            if _faults(lax) == faults:
+        except ValidationError as lax_error:
+            if _faults(lax_error) == faults:  # Strictness was not the cause.
                 raise error from None
-    # A strict type takes a date or a tuple in the form that JSON has for it, but only from JSON text.
-    texts = {name: given[name] for name in given if any(at[0] == name for at, _ in faults) and _is_json(given[name])}
-    from_text = arguments_model(tool.name, [each for each in parameters if each.name in texts], {})
-    others = arguments_model(tool.name, [each for each in parameters if each.name not in texts], {})
-    rest = {name: value for name, value in given.items() if name not in texts}
-    values = _values_of(from_text.model_validate_json(json.dumps(texts), by_name=by_name))
-    return values | _values_of(others.model_validate(rest, by_name=by_name))
+    # A strict type accepts the JSON form of a date or a tuple only when it parses JSON text. So the arguments that
+    # failed are validated again from text, and the others, which may hold entities, as they are.
+    failed = {
+        name: value for name, value in given.items() if any(path[0] == name for path, _ in faults) and _is_json(value)
+    }
+    others = {name: value for name, value in given.items() if name not in failed}
+    parameters = tool._contract.signature.given
+    failed_model = arguments_model(tool.name, [each for each in parameters if each.name in failed], {})
+    others_model = arguments_model(tool.name, [each for each in parameters if each.name not in failed], {})
+    values = _values_of(failed_model.model_validate_json(json.dumps(failed), by_name=by_name))
+    return values | _values_of(others_model.model_validate(others, by_name=by_name))
 
 
 def _values_of(arguments: BaseModel) -> dict[str, Any]:
+    """Return the values in a validated arguments model, keyed by the names of the tool's parameters."""
     return {str(field.alias): arguments.__dict__[name] for name, field in type(arguments).model_fields.items()}
 
 
 def _faults(error: ValidationError) -> set[tuple[tuple[Segment, ...], str]]:
+    """Return the path and the error type of each problem in a validation error."""
     return {(each["loc"], each["type"]) for each in error.errors()}
 
 
 def _is_json(value: Any) -> bool:
-    with suppress(TypeError, ValueError):
-        return bool(json.dumps(value))
-    return False
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
-class _Binder:
+class _Resolver:
+    """A walker over JSON arguments that replaces each @reference, and each key or id of an entity, with its target."""
+
     def __init__(self, unit: UnitOfWork, handles: Mapping[str, Handle]) -> None:
-        self.unit, self.handles = unit, handles
+        self.unit = unit
+        self.handles = handles
 
     async def part(self, segment: Segment, value: Any, options: list[Any], *, stored: bool = False) -> Any:
+        """Resolve the value at one key or index, adding that segment to the path of any error."""
         try:
             return await self.value(value, options, stored)
         except FieldError as field_error:
             raise field_error.at(segment) from None
 
     async def value(self, value: Any, options: list[Any], stored: bool) -> Any:
-        """A `stored` value came through a reference, and text in it is never taken for another."""
+        """Resolve a value for which the annotation allows the types in `options`.
+
+        `stored` says that the value came from stored data, through a reference. Its text is never read as a reference.
+        """
         if isinstance(value, str) and not stored:
             if reference := parse_reference(value, self.handles):
-                return await self.value(await resolve_value(self.unit, reference, self.handles), options, True)
+                target = await resolve_value(self.unit, reference, self.handles)
+                return await self.value(target, options, stored=True)
             value = unescaped(value, self.handles)
         if isinstance(value, str | int) and not stored:
             value = as_input(value, options)
         if type(value) is list:
-            return [await self.part(at, item, options_at(options, at), stored=stored) for at, item in enumerate(value)]
-        types = subclasses_among(options, Entity)
-        others = [option for option in options if option not in types and option is not type(None)]
+            return [
+                await self.part(index, item, options_at(options, index), stored=stored)
+                for index, item in enumerate(value)
+            ]
+        entity_types = subclasses_among(options, Entity)
+        others = [option for option in options if option not in entity_types and option is not type(None)]
         if type(value) is dict:
-            if types and not others:
-                raise FieldError(f"expected the key, id or @reference of a stored {types[0].__name__}, got an object")
+            if entity_types and not others:
+                expected = entity_types[0].__name__
+                raise FieldError(f"expected the key, id or @reference of a stored {expected}, got an object")
             return {
                 key: await self.part(key, item, options_at(others, key), stored=stored) for key, item in value.items()
             }
-        links = [option for option in others if class_of(option) is Ref]
-        types += subclasses_among(alternatives(*(each for link in links for each in get_args(link))), Entity)
-        if types and (type(value) in (str, int) or (isinstance(value, Ref) and not links)):
+        ref_types = [option for option in others if class_of(option) is Ref]
+        targets = [target for ref_type in ref_types for target in get_args(ref_type)]
+        entity_types += subclasses_among(alternatives(*targets), Entity)
+        if entity_types and (type(value) in (str, int) or (isinstance(value, Ref) and not ref_types)):
             try:
-                return await self.entity(value, types)
+                return await self.entity(value, entity_types)
             except NotFound:
-                if type(value) not in others:
+                if type(value) not in others:  # For `Trip | str`, text that names no trip is just text.
                     raise
         return value
 
     async def entity(self, name: Any, types: list[type[Entity]]) -> Entity:
+        """Load the entity that a key, id, `Ref` or bare handle names, trying each type in turn. Raise `NotFound`."""
         failures = []
         for cls in types:
             try:

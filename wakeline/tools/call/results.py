@@ -1,4 +1,4 @@
-"""What a tool returned: new roots to store, and JSON to show."""
+"""Turns a tool's return value into the call's result: JSON to show, and new or edited entities to commit."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -24,27 +24,29 @@ from wakeline.errors import Invalid
 from wakeline.records.executions import Outcome, Output
 from wakeline.records.text import require_size, well_formed
 from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
-from wakeline.tools.define.narrowing import items_of
+from wakeline.tools.call.iterators import items_of
 from wakeline.tools.define.tool import Tool
 
 
-class _Encoder(Encoder):
-    """Keeps what each iterator gave, since a result is encoded more than once."""
+class _ResultEncoder(Encoder):
+    """An encoder that saves the items of each iterator that it reads, since a result is encoded more than once."""
 
-    def __init__(self, catalog: Catalog, child: Callable[[Entity], Node], read: dict[Iterator[Any], list[Any]]) -> None:
+    def __init__(
+        self, catalog: Catalog, child: Callable[[Entity], Node], iterator_items: dict[Iterator[Any], list[Any]]
+    ) -> None:
         super().__init__(catalog, child)
-        self._read = read
+        self._iterator_items = iterator_items
 
     def _other(self, value: Any, depth: int) -> Value:
         if not isinstance(value, Iterator):
             return super()._other(value, depth)
-        if value not in self._read:
-            self._read[value] = items_of(value)
-        return self.value(self._read[value], depth)
+        if value not in self._iterator_items:
+            self._iterator_items[value] = items_of(value)
+        return self.value(self._iterator_items[value], depth)
 
 
 class Result:
-    """A tool's return value, validated against its annotation. Raises `Invalid`."""
+    """A tool's return value. The constructor raises `Invalid` if the value does not fit the return annotation."""
 
     def __init__(self, tool: Tool[..., Any], value: Any) -> None:
         self._tool = tool
@@ -53,138 +55,182 @@ class Result:
         except ValidationError as error:
             raise field_error_of(error, value).within(f"The result of {tool.name}") from None
         self._entities: list[Entity] = []
-        self._read: dict[Iterator[Any], list[Any]] = {}
+        """The outermost entities in the return value."""
+        self._iterator_items: dict[Iterator[Any], list[Any]] = {}
         self._as_loaded: set[int] = set()
-        """Copies from before the tool's edits, by `id`."""
-        self._encoded(self._collect)
+        """The `id()` of each returned copy that shows an entity as it was before the tool's edits."""
+        self._encode(self._collect)
 
     def _collect(self, entity: Entity) -> Node:
+        """Note an entity that the encoder met in the return value, and return an empty node in its place."""
         self._entities.append(entity)
         return Node(type(entity).__name__, entity.lineage_id, {})
 
-    def _encoded(self, child: Callable[[Entity], Node]) -> Value:
+    def _encode(self, child: Callable[[Entity], Node]) -> Value:
+        """Encode the return value, calling `child` to get the node of each entity in it."""
         try:
-            return _Encoder(self._tool._results, child, self._read).value(self._value)
+            return _ResultEncoder(self._tool._catalog, child, self._iterator_items).value(self._value)
         except FieldError as field_error:
             raise field_error.within(f"The result of {self._tool.name}") from None
 
-    def adopt(self, unit: UnitOfWork) -> None:
-        """Make roots of the returned entities that are in no tree, and count an edited copy as an edit."""
-        if not self._entities or self._all_in_place(unit):
+    def adopt_entities(self, unit: UnitOfWork) -> None:
+        """Bring the returned entities into the unit of work, so that they are committed with the tool's edits.
+
+        An entity that belongs to no tree becomes a new root. An edited copy of a loaded entity counts as an edit to it.
+        """
+        if not self._entities or self._all_in_loaded_trees(unit):
             return
         tree_encoder = TreeEncoder(unit.view.catalog, validate=False)
-        for root in (
-            *unit.root_objects(),
-            *unit.removed.values(),
-            *(e.root for e in unit.history.values() if e.objects),
-        ):
+        earlier_roots = [checkout.root for checkout in unit.history.values() if checkout.objects]
+        for root in (*unit.root_objects(), *unit.removed.values(), *earlier_roots):
             tree_encoder.node(root)
-        placed = tree_encoder.objects()
-        inner = {
-            node.lineage_id
-            for each in self._entities
-            for child in tree_encoder.node(each).children
-            for node in child.walk()
-        }
+        in_trees = tree_encoder.objects()
+        nested: set[str] = set()  # The lineages that are inside a returned entity.
         for entity in self._entities:
-            if originals := placed.get(entity.lineage_id):
-                self._take_edits(entity, originals, tree_encoder)
-            elif entity.lineage_id not in inner and self._may_be_root(entity, unit.view.catalog):
+            for child in tree_encoder.node(entity).children:
+                nested.update(node.lineage_id for node in child.walk())
+        for entity in self._entities:
+            if originals := in_trees.get(entity.lineage_id):
+                self._apply_edits_of_copy(entity, originals, tree_encoder)
+            elif entity.lineage_id not in nested and self._may_be_root(entity, unit.view.catalog):
                 Entities(unit).add(entity)
         tree_encoder.clear()
 
     def _may_be_root(self, entity: Entity, catalog: Catalog) -> bool:
-        """False for a removed part of someone's root, which as a root of its own everyone could read."""
-        if (whole := _owned_type_around(type(entity), catalog)) and identity_of(entity).node is None:
+        """Return whether a returned entity that belongs to no tree may be stored as a root.
+
+        A part of an owned type may not, because every user could read it as a root. Return False if the tool removed
+        such a part from its parent, and raise `Invalid` if the part is new.
+        """
+        owned_type = _owned_type_around(type(entity), catalog)
+        if owned_type and identity_of(entity).node is None:
             raise Invalid(
                 f"{self._tool.name} returns a new {type(entity).__name__}, which is otherwise a part of an owned "
-                f"{whole}. Stored as a root, it would be open to every user. Put it in a parent or return its "
+                f"{owned_type}. Stored as a root, it would be open to every user. Put it in a parent or return its "
                 "model_dump(), or else pass it to entities.add()"
             )
-        return whole is None
+        return owned_type is None
 
-    def _all_in_place(self, unit: UnitOfWork) -> bool:
-        """Whether each returned entity is the very object that stands for its lineage in one of the unit's trees."""
+    def _all_in_loaded_trees(self, unit: UnitOfWork) -> bool:
+        """Return whether each returned entity is an object in a tree that the unit of work loaded, and not a copy.
+
+        This is the usual case, and the check is fast because it skips the unchanged parts of the trees.
+        """
         tree_encoder = TreeEncoder(unit.view.catalog, validate=False, skips=True)
-        copies = [each for each in unit.heads.values() if each.objects]
-        changes = unshared([each.node for each in copies], [tree_encoder.node(each.root) for each in copies])
-        drafted, skipped, gone = tree_encoder.objects(), tree_encoder.skipped, changes.old.keys() - changes.new.keys()
+        checkouts = [checkout for checkout in unit.heads.values() if checkout.objects]
+        changes = unshared([each.node for each in checkouts], [tree_encoder.node(each.root) for each in checkouts])
+        removed = changes.old.keys() - changes.new.keys()
+        encoded = tree_encoder.objects()
+        skipped = tree_encoder.skipped
         tree_encoder.clear()
 
-        def stands(entity: Entity) -> bool:
-            if objects := drafted.get(entity.lineage_id):
+        def is_in_tree(entity: Entity) -> bool:
+            if objects := encoded.get(entity.lineage_id):
                 return all(each is entity for each in objects)
             return skipped.get(entity.lineage_id) is entity
 
-        return all(entity.lineage_id not in gone and stands(entity) for entity in self._entities)
+        return all(entity.lineage_id not in removed and is_in_tree(entity) for entity in self._entities)
 
-    def _take_edits(self, copy: Entity, originals: list[Entity], tree_encoder: TreeEncoder) -> None:
-        draft, original = tree_encoder.node(copy), tree_encoder.node(originals[0])
+    def _apply_edits_of_copy(self, copy: Entity, originals: list[Entity], tree_encoder: TreeEncoder) -> None:
+        """If a returned entity is an edited copy, write its fields to the original object in the unit of work.
+
+        Raise `Invalid` if the tool also edited the original, or another returned copy, in a different way.
+        """
+        original = originals[0]
+        copy_node = tree_encoder.node(copy)
+        original_node = tree_encoder.node(original)
         if any(each is copy for each in originals):
             return
-        twins = [tree_encoder.node(each) for each in self._entities if each.lineage_id == copy.lineage_id]
-        unedited = draft is identity_of(copy).node
-        if unedited or _text(draft) == _text(original):
-            self._as_loaded |= {id(copy)} if unedited and original is not draft else set()
-        elif original is not identity_of(originals[0]).node or len({*map(_text, twins)} - {_text(original)}) > 1:
+        returned_nodes = [tree_encoder.node(each) for each in self._entities if each.lineage_id == copy.lineage_id]
+        if copy_node is identity_of(copy).node:  # The copy was not edited.
+            if original_node is not copy_node:
+                self._as_loaded.add(id(copy))
+            return
+        original_text = _data_as_text(original_node)
+        if _data_as_text(copy_node) == original_text:
+            return
+        original_was_edited = original_node is not identity_of(original).node
+        if original_was_edited or len(set(map(_data_as_text, returned_nodes)) - {original_text}) > 1:
             raise Invalid(
-                f"{self._tool.name} returns an edited copy of a {draft.type}, which counts as an edit, and has edited "
-                "it in another way too. Edit only one, or return entity.clone() or entity.model_dump()"
+                f"{self._tool.name} returns an edited copy of a {copy_node.type}, which counts as an edit, and has "
+                "edited it in another way too. Edit only one, or return entity.clone() or entity.model_dump()"
             )
-        else:
-            originals[0].__dict__.update(copy.__dict__)
+        original.__dict__.update(copy.__dict__)
 
-    def shown(self, tree_encoder: TreeEncoder, roots: Forest) -> tuple[Any, tuple[Output, ...]]:
-        """The result as JSON, with the entities in it as they are among these roots, which may be drafts."""
+    def to_json(self, tree_encoder: TreeEncoder, roots: Forest) -> tuple[Any, tuple[Output, ...]]:
+        """Return the result as JSON, and an `Output` that locates each stored or soon stored entity in that JSON.
+
+        An entity that is in `roots`, which need not be committed yet, is shown with the data that it has there.
+        """
+        catalog = self._tool._catalog
         nodes = by_lineage(roots) if self._entities else {}
-        earlier = {id(tree_encoder.node(each)) for each in self._entities if id(each) in self._as_loaded}
+        as_loaded_nodes = {id(tree_encoder.node(each)) for each in self._entities if id(each) in self._as_loaded}
 
-        def child(entity: Entity) -> Node:
-            self._tool._results.name_of(type(entity))
-            stored = None if id(entity) in self._as_loaded else nodes.get(entity.lineage_id)
-            return stored or tree_encoder.node(entity)
+        def node_of(entity: Entity) -> Node:
+            catalog.name_of(type(entity))  # This adds the class to the catalog, where `render` looks for it.
+            if id(entity) in self._as_loaded:
+                return tree_encoder.node(entity)
+            return nodes.get(entity.lineage_id) or tree_encoder.node(entity)
 
-        encoded = self._tool._narrowed(self._encoded(child))
-        data = well_formed(render(encoded, self._tool._results))
+        encoded = self._tool._narrower(self._encode(node_of))
+        data = well_formed(render(encoded, catalog))
         require_size(f"The result of {self._tool.name}", len(pydantic_core.to_json(data)))
         found = [((), encoded)] if type(encoded) is Node else slots(encoded)
-        known = [(path, n) for path, n in found if n.origin or n.lineage_id in nodes]
-        outputs = (Output(n.lineage_id, (n.origin or n).ecs_id, n.type, at, None, id(n) in earlier) for at, n in known)
+        outputs = []
+        for path, node in found:
+            if node.origin or node.lineage_id in nodes:
+                version = node.origin or node
+                as_loaded = id(node) in as_loaded_nodes
+                outputs.append(Output(node.lineage_id, version.ecs_id, node.type, path, as_loaded=as_loaded))
         return data, tuple(outputs)
 
 
 def _owned_type_around(cls: type[Entity], catalog: Catalog) -> str | None:
-    """A type with an `Owner` that holds entities of this class, unless the class has an owner or a key of its own."""
+    """Return the name of an entity type that has an `Owner` field and can hold a `cls`.
+
+    Return None if there is no such type, or if `cls` has an owner or a key of its own and so is meant to be a root.
+    """
     if plan_of(cls).owners or plan_of(cls).key:
         return None
     for name in catalog.owned_types():
-        within = classes_within(catalog.entity_type(name), into_entities=True)
-        if any(issubclass(cls, each) for each in within[1:] if issubclass(each, Entity) and each is not Entity):
+        parts = classes_within(catalog.entity_type(name), into_entities=True)[1:]
+        if any(issubclass(cls, part) for part in parts if issubclass(part, Entity) and part is not Entity):
             return name
     return None
 
 
-def _text(node: Node) -> str:
+def _data_as_text(node: Node) -> str:
+    """Return a node's data, including its children's, as text by which two nodes can be compared."""
     return json.dumps(node.data, default=lambda child: [child.lineage_id, child.data])
 
 
 def with_outputs(result: Any, outputs: tuple[Output, ...], change: Callable[[Output, Any], Any]) -> Any:
-    """A copy of a result in which a function has replaced the JSON of each entity."""
-    box = [deepcopy(result) if outputs else result]
+    """Return a copy of a JSON result in which each output entity's JSON is replaced by `change(output, json)`."""
+    if not outputs:
+        return result
+    box = [deepcopy(result)]  # In a list, even a result that is itself an entity can be replaced by its path.
     for output in outputs:
-        holder: Any = box
-        *steps, last = 0, *output.path
-        with suppress(LookupError, TypeError):  # A serialiser of the user's gave the result another shape.
-            for step in steps:
-                holder = holder[step]
-            holder[last] = change(output, holder[last])
+        path = (0, *output.path)
+        container: Any = box
+        with suppress(LookupError, TypeError):  # A user's serialiser gave the result another shape.
+            for segment in path[:-1]:
+                container = container[segment]
+            container[path[-1]] = change(output, container[path[-1]])
     return box[0]
 
 
-def as_landed(outcome: Outcome, stored: Forest, catalog: Catalog) -> Outcome:
-    """An outcome from before its commit, with the entities in it as they were stored."""
+def as_committed(outcome: Outcome, stored: Forest, catalog: Catalog) -> Outcome:
+    """Update an outcome that was built before its commit, so that it shows its entities as they were `stored`."""
     nodes = by_lineage(stored) if outcome.outputs else {}
-    landed = tuple(each for each in outcome.outputs if each.lineage_id in nodes and not each.as_loaded)
-    result = with_outputs(outcome.result, landed, lambda o, _: well_formed(render(nodes[o.lineage_id], catalog)))
-    outputs = (replace(o, ecs_id=nodes[o.lineage_id].ecs_id) if o in landed else o for o in outcome.outputs)
-    return replace(outcome, result=result, outputs=tuple(outputs))
+    committed = tuple(each for each in outcome.outputs if each.lineage_id in nodes and not each.as_loaded)
+
+    def stored_json(output: Output, _: Any) -> Any:
+        return well_formed(render(nodes[output.lineage_id], catalog))
+
+    outputs = []
+    for output in outcome.outputs:
+        if output in committed:
+            outputs.append(replace(output, ecs_id=nodes[output.lineage_id].ecs_id))
+        else:
+            outputs.append(output)
+    return replace(outcome, result=with_outputs(outcome.result, committed, stored_json), outputs=tuple(outputs))

@@ -1,4 +1,4 @@
-"""Tool calls outside any thread."""
+"""Runs tool calls that belong to no thread, recording each as an `Invocation`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -22,11 +22,13 @@ UNKNOWN = Outcome(
     ToolStatus.UNKNOWN,
     error="The server stopped during this call. No entity changed, but anything else that it does may have happened.",
 )
-_GRACE = 60
+_GRACE_SECONDS = 60
+"""How long after its time limit a call with no outcome is taken to have lost its server."""
+_DAY_SECONDS = 86_400
 
 
 async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, id: str | None = None) -> ToolExecution:
-    """Run a tool and record the call. With the `id` of an earlier call, return that one instead."""
+    """Run a tool and record the call. If `id` belongs to an earlier call, return that call and run nothing."""
     view = site.view
     execution = ToolExecution(id or new_id(), tool.name, well_formed(arguments), started_at=now())
     record = Invocation(
@@ -35,27 +37,28 @@ async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, id: str |
         user=view.principal.user,
         branch_id=view.branch_id,
         execution=adapter_of(ToolExecution).dump_json(execution),
-        deadline=now() + timedelta(seconds=(tool.timeout or 86_400) + _GRACE),
+        deadline=now() + timedelta(seconds=(tool.timeout or _DAY_SECONDS) + _GRACE_SECONDS),
     )
     require_size("The call", len(record.execution), "arguments")
     try:
         await view.store.write(Batch(inserts=[record]))
     except Stale:
         stored = (await view.store.get(Invocation, view.tenant, [record.id]))[record.id]
-        if stored != record:
+        if stored != record:  # An equal record is this call's own insert, which the store retried.
             return _execution_of(stored)
 
-    recorder = _Recorder(view, record, execution)
-    if isinstance(
-        await call_tool(tool, ToolCall(tool.name, execution.arguments, execution.id), site, recorder), ApprovalRequest
-    ):
+    recorder = _InvocationRecorder(view, record, execution)
+    ended = await call_tool(tool, ToolCall(tool.name, execution.arguments, execution.id), site, recorder)
+    if isinstance(ended, ApprovalRequest):
         why = f"This call of {tool.name} needs approval, which only a turn can wait for. Make it in a thread."
         await recorder.finish(Outcome(ToolStatus.BLOCKED, error=why), Batch())
     return recorder.execution
 
 
 @dataclass(slots=True)
-class _Recorder:
+class _InvocationRecorder:
+    """A `Recorder` that stores a call's outcome in the call's `Invocation` record."""
+
     view: View
     record: Invocation
     execution: ToolExecution
@@ -65,15 +68,18 @@ class _Recorder:
 
     async def finish(self, outcome: Outcome, batch: Batch) -> Outcome:
         self.execution = replace(self.execution, outcome=outcome, completed_at=now())
-        written = (root.lineage_id for each in batch.inserts if isinstance(each, Commit) for root in each.roots)
-        root_ids = list({*written, *(each.lineage_id for each in outcome.inputs)})
-        record = replace(self.record, execution=adapter_of(ToolExecution).dump_json(self.execution), root_ids=root_ids)
+        root_ids = {version.lineage_id for version in outcome.inputs}
+        for inserted in batch.inserts:
+            if isinstance(inserted, Commit):
+                root_ids.update(root.lineage_id for root in inserted.roots)
+        execution = adapter_of(ToolExecution).dump_json(self.execution)
+        record = replace(self.record, execution=execution, root_ids=list(root_ids))
         await self.view.store.write(batch + Batch(puts=[record]))
         return outcome
 
 
 async def invocations(view: View, ids: Iterable[str]) -> dict[str, tuple[ToolExecution, str]]:
-    """The caller's recorded calls by id, each with its branch."""
+    """Load calls made outside a thread, each with its branch id. Only an admin gets the calls of other users."""
     found = await view.store.get(Invocation, view.tenant, ids)
     return {
         id: (_execution_of(record), record.branch_id)
@@ -83,5 +89,8 @@ async def invocations(view: View, ids: Iterable[str]) -> dict[str, tuple[ToolExe
 
 
 def _execution_of(record: Invocation) -> ToolExecution:
+    """Return the tool execution in a record. A call that has no outcome by its deadline is reported as UNKNOWN."""
     execution = adapter_of(ToolExecution).validate_json(record.execution)
-    return replace(execution, outcome=UNKNOWN) if execution.outcome is None and now() > record.deadline else execution
+    if execution.outcome is None and now() > record.deadline:
+        return replace(execution, outcome=UNKNOWN)
+    return execution

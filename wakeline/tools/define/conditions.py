@@ -1,4 +1,4 @@
-"""`approval_when`: a function of a call's resolved arguments."""
+"""Evaluates a tool's `approval_when` function, which says whether a call needs a person's approval."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -9,15 +9,18 @@ from wakeline.tools.injection import Signature
 
 
 class Condition:
-    """Gives a function the arguments that it names. One whose only parameter names none gets them all as a dict."""
+    """An `approval_when` function, checked against the parameters of its tool.
+
+    The function receives the tool's arguments that it names, or all of them if it takes `**kwargs`. If its only
+    parameter is `arguments` or `args`, and the tool has no such parameter, it receives all the arguments as a dict.
+    """
 
     def __init__(self, tool_name: str, function: Callable[..., Any], signature: Signature) -> None:
         if not callable(function):
             raise DefinitionError(f"{tool_name}: approval_when must be a function, such as lambda amount: amount > 50")
         self._function = function
-        known = [*(parameter.name for parameter in signature.given), *signature.injected]
+        known = [parameter.name for parameter in signature.given] + list(signature.injected)
         parameters = inspect.signature(function).parameters.values()
-        takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters)
         named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
         unknown = [each.name for each in named if each.name not in known and each.default is each.empty]
         self._as_dict = len(named) == 1 and unknown in (["arguments"], ["args"])
@@ -26,10 +29,17 @@ class Condition:
                 f"{tool_name}: approval_when takes {unknown[0]}, which the tool does not. "
                 f"Name any of {', '.join(known) or 'its arguments'}, or take them all as `arguments`"
             )
-        self._names = known if takes_all else [each.name for each in named if each.name in known]
+        if any(each.kind is each.VAR_KEYWORD for each in parameters):
+            self._names = known
+        else:
+            self._names = [each.name for each in named if each.name in known]
 
     async def holds(self, arguments: Mapping[str, Any]) -> bool:
-        """What the function says of a call."""
-        named = {name: arguments[name] for name in self._names}
-        answer = self._function(dict(arguments)) if self._as_dict else self._function(**named)
-        return bool(await answer if inspect.isawaitable(answer) else answer)
+        """Return whether a call with these resolved arguments needs approval."""
+        if self._as_dict:
+            answer = self._function(dict(arguments))
+        else:
+            answer = self._function(**{name: arguments[name] for name in self._names})
+        if inspect.isawaitable(answer):
+            answer = await answer
+        return bool(answer)

@@ -1,4 +1,4 @@
-"""What a model and a client are told about a tool, from its annotations and docstring."""
+"""Builds the JSON Schemas that describe a tool to models and clients, from its annotations and docstring."""
 
 import inspect
 import re
@@ -21,87 +21,125 @@ _REFERENCE = {"type": "string", "pattern": "^@.+$"}
 
 
 def split_docstring(docstring: str | None) -> tuple[str | None, dict[str, str]]:
-    """A tool's description, and those of its parameters in Google, Sphinx or NumPy style."""
+    """Split a Google, Sphinx or NumPy docstring into the tool's description and each parameter's description."""
     text = inspect.cleandoc(docstring or "")
-    style: Any = next((name for name, sign in _STYLES.items() if sign.search(text)), None)
-    if style is None:
+    styles: list[Any] = [style for style, pattern in _STYLES.items() if pattern.search(text)]
+    if not styles:
         return text or None, {}
     import griffe  # Slow to import, and most docstrings do without.
 
-    sections = griffe.Docstring(text).parse(style, warnings=False)
-    prose = "\n\n".join(section.value for section in sections if section.kind == "text")
-    listed = (each for section in sections if section.kind == "parameters" for each in section.value)
-    return prose or None, {each.name: each.description for each in listed}
+    paragraphs = []
+    descriptions = {}
+    for section in griffe.Docstring(text).parse(styles[0], warnings=False):
+        if section.kind == "text":
+            paragraphs.append(section.value)
+        elif section.kind == "parameters":
+            for parameter in section.value:
+                descriptions[parameter.name] = parameter.description
+    return "\n\n".join(paragraphs) or None, descriptions
 
 
 def arguments_model(name: str, parameters: list[Parameter], descriptions: dict[str, str]) -> type[BaseModel]:
-    """A model of a tool's arguments. They go by alias, so that one may be called `json` or `copy`."""
+    """Return a Pydantic model that validates a tool's arguments.
+
+    Each parameter's name is only the alias of its field, so that `json` or `copy` does not clash with `BaseModel`.
+    """
     fields: dict[str, Any] = {}
-    for number, (parameter, annotation, default) in enumerate(parameters):
-        described: dict[str, Any] = {"description": descriptions[parameter]} if parameter in descriptions else {}
-        annotated = Annotated[annotation, Field(alias=parameter, **described)]  # type: ignore[valid-type]
-        fields[f"argument_{number}"] = annotated, ... if default is inspect.Parameter.empty else default
+    for number, parameter in enumerate(parameters):
+        settings: dict[str, Any] = {"alias": parameter.name}
+        if parameter.name in descriptions:
+            settings["description"] = descriptions[parameter.name]
+        annotation = parameter.annotation
+        annotated = Annotated[annotation, Field(**settings)]  # type: ignore[valid-type]
+        default = parameter.default if parameter.has_default else ...
+        fields[f"argument_{number}"] = annotated, default
     return create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
 
 
-class _Untitled(GenerateJsonSchema):
+class _UntitledSchema(GenerateJsonSchema):
+    """A JSON Schema generator that gives fields no titles, which would only repeat their names and cost tokens."""
+
     def field_title_should_be_set(self, schema: Any) -> bool:
-        return False  # A title only repeats the name, at a cost in tokens.
+        return False
 
 
-class _Arguments(_Untitled):
+class _ArgumentsSchema(_UntitledSchema):
+    """A JSON Schema generator that describes an entity as the string that names it: a key, an id or an @reference."""
+
+    _entities: dict[str, type[Entity]] = {}
+    """The entity classes among Pydantic's shared definitions, by the `ref` that points to each."""
+
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        target = self._entities.get(schema.get("schema_ref")) or _entity_class(schema)
-        if target is None:
+        cls = self._entities.get(schema.get("schema_ref")) or _entity_class(schema)
+        if cls is None:
             return super().generate_inner(schema)
-        key = plan_of(target).key
+        key = plan_of(cls).key
         ways = f"its {key}, its id" if key else "its id"
-        return {"type": "string", "description": f"{target.__name__}: {ways} or an @reference"}
+        return {"type": "string", "description": f"{cls.__name__}: {ways} or an @reference"}
 
     def definitions_schema(self, schema: core_schema.DefinitionsSchema) -> JsonSchemaValue:
         definitions: list[Any] = schema["definitions"]
-        self._entities = {each["ref"]: cls for each in definitions if (cls := _entity_class(each))}
+        self._entities = {}
+        for definition in definitions:
+            if cls := _entity_class(definition):
+                self._entities[definition["ref"]] = cls
         return super().definitions_schema(schema)
-
-    _entities: dict[str, type[Entity]] = {}
 
 
 def _entity_class(schema: Any) -> type[Entity] | None:
-    while schema.get("type") in ("function-after", "function-before", "function-wrap"):  # Its model validators.
+    """Return the entity class that a Pydantic core schema validates, or None if it validates anything else."""
+    while schema.get("type") in ("function-after", "function-before", "function-wrap"):  # Model validators wrap it.
         schema = schema["schema"]
-    cls = schema.get("cls") if schema.get("type") == "model" else None
-    return cls if cls and issubclass(cls, Entity) else None
+    if schema.get("type") != "model":
+        return None
+    cls: type = schema["cls"]
+    return cls if issubclass(cls, Entity) else None
 
 
 def input_schema(model: type[BaseModel]) -> dict[str, Any]:
-    """The JSON Schema of a tool's arguments, in which an entity is the string that names it."""
-    schema = model.model_json_schema(schema_generator=_Arguments)
+    """Return the JSON Schema of a tool's arguments. An entity appears in it as a string that names the entity."""
+    schema = model.model_json_schema(schema_generator=_ArgumentsSchema)
     return {key: value for key, value in schema.items() if key != "title"}
 
 
 def output_schema(adapter: TypeAdapter[Any]) -> dict[str, Any]:
-    """The JSON Schema of a tool's result."""
-    return adapter.json_schema(mode="serialization", by_alias=False, schema_generator=_Untitled)
+    """Return the JSON Schema of a tool's result."""
+    return adapter.json_schema(mode="serialization", by_alias=False, schema_generator=_UntitledSchema)
 
 
 def admitting_references(schema: dict[str, Any]) -> dict[str, Any]:
-    """An input schema in which any value may be a reference, for providers that hold a model to the schema."""
+    """Return a copy of an input schema in which any value may also be an @reference string.
 
-    def inner(schema: Any) -> Any:
-        if not isinstance(schema, dict):
-            return schema
-        changed = {key: value(schema[key]) for key in ("items", "additionalProperties") if key in schema}
-        changed |= {key: [*map(inner, schema[key])] for key in ("anyOf", "oneOf") if key in schema}
-        for key, each in (("properties", value), ("$defs", inner)):
-            changed |= {key: {name: each(part) for name, part in schema[key].items()}} if key in schema else {}
-        return schema | changed
+    Some providers force a model's output to fit the schema, and would otherwise forbid a reference to a number or list.
+    """
+    return dict(_allow_references_inside(schema))
 
-    def value(schema: Any) -> Any:
-        if not isinstance(schema, dict):
-            return schema
-        notes = {key: schema[key] for key in ("description", "default") if key in schema}
-        rest = inner({key: part for key, part in schema.items() if key not in notes})
-        options = rest["anyOf"] if rest.keys() == {"anyOf"} else [rest]
-        return (rest if not rest or {"type": "string"} in options else {"anyOf": [*options, _REFERENCE]}) | notes
 
-    return dict(inner(schema))
+def _allow_references_inside(schema: Any) -> Any:
+    """Return a copy of a JSON Schema whose properties and items may be references, though the value itself may not."""
+    if not isinstance(schema, dict):
+        return schema
+    changed = dict(schema)
+    for key in ("items", "additionalProperties"):
+        if key in schema:
+            changed[key] = _allow_reference(schema[key])
+    for key in ("anyOf", "oneOf"):
+        if key in schema:
+            changed[key] = [_allow_references_inside(option) for option in schema[key]]
+    if "properties" in schema:
+        changed["properties"] = {name: _allow_reference(part) for name, part in schema["properties"].items()}
+    if "$defs" in schema:
+        changed["$defs"] = {name: _allow_references_inside(part) for name, part in schema["$defs"].items()}
+    return changed
+
+
+def _allow_reference(schema: Any) -> Any:
+    """Return a copy of a JSON Schema that accepts a reference in place of the value, or of any part of the value."""
+    if not isinstance(schema, dict):
+        return schema
+    notes = {key: schema[key] for key in ("description", "default") if key in schema}
+    rules = _allow_references_inside({key: part for key, part in schema.items() if key not in notes})
+    options = rules["anyOf"] if rules.keys() == {"anyOf"} else [rules]
+    if not rules or {"type": "string"} in options:  # Any string fits already.
+        return rules | notes
+    return {"anyOf": [*options, _REFERENCE]} | notes

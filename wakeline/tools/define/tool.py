@@ -1,4 +1,4 @@
-"""`@tool`: a typed function that a model may call."""
+"""`@tool`, which makes a typed function into a `Tool` that a model may call."""
 
 import inspect
 import re
@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
-from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
+from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
@@ -29,7 +29,7 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 class Options(TypedDict, total=False):
-    """See `tool`."""
+    """The keyword options of `@tool`, whose docstring explains each."""
 
     name: str
     description: str
@@ -47,7 +47,7 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Contract:
-    """What a tool takes and gives."""
+    """The validators and JSON Schemas of a tool's arguments and result, which are worked out once per tool."""
 
     signature: Signature
     arguments: type[BaseModel]
@@ -56,11 +56,11 @@ class Contract:
     output_schema: dict[str, Any]
     approval_when: Condition | None
     validate: Callable[[dict[str, Any]], dict[str, Any]] | None = None
-    """Checks resolved arguments in place of `signature` and `arguments`, where the schema is not from Python."""
+    """Validates resolved arguments in place of `signature` and `arguments`, if the schema came from an MCP server."""
 
 
 class Tool(Generic[P, T]):
-    """A function with its schemas and options. Calling it directly calls the plain function."""
+    """A function that a model may call, with its schemas and options. Calling a `Tool` runs the plain function."""
 
     def __init__(self, function: Callable[P, T], **options: Unpack[Options]) -> None:
         if not callable(function) or isinstance(function, type):
@@ -79,14 +79,17 @@ class Tool(Generic[P, T]):
         self.approval_timeout: float | None = options.get("approval_timeout")
         self.parallel: bool = options.get("parallel", False)
         self.timeout: float | None = options.get("timeout", 60)
-        self._results = Catalog(open=True)
-        """The classes that its results have held, which need not be among the app's."""
+        self._catalog = Catalog(open=True)
+        """The classes met so far in this tool's results and shown arguments, which the app need not have listed."""
         self.isolation: Isolation | None = options.get("isolation")
+        self._isolated: Isolated | None = None
         memory_mb = options.get("memory_mb")
-        isolated = self.isolation is not None or memory_mb is not None
-        self._isolated = Isolated(self.name, function, self.isolation, memory_mb) if isolated else None
+        if self.isolation is not None or memory_mb is not None:
+            self._isolated = Isolated(self.name, function, self.isolation, memory_mb)
         self._check_options()
-        with suppress(UndefinedName):  # A class further down the module is there by the time an agent takes the tool.
+        # Report mistakes in the signature now. But an annotation may name a class further down the module, which will
+        # exist by the time that an agent takes the tool.
+        with suppress(UndefinedName):
             _ = self._contract
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -96,13 +99,14 @@ class Tool(Generic[P, T]):
         return f"<tool {self.name}>"
 
     def _with(self, options: Options) -> "Tool[P, T]":
-        """This tool with some options replaced."""
+        """Return a new tool for the same function, in which `options` override this tool's options."""
         return type(self)(self.function, **(self._options | options))
 
     def _check_options(self) -> None:
-        for unknown in self._options.keys() - Options.__annotations__.keys():
+        unknown = [name for name in self._options if name not in Options.__annotations__]
+        if unknown:
             raise DefinitionError(
-                f"{self.name}: @tool has no option {unknown}. It has {', '.join(Options.__annotations__)}"
+                f"{self.name}: @tool has no option {unknown[0]}. It has {', '.join(Options.__annotations__)}"
             )
         if not _NAME.fullmatch(self.name):
             raise DefinitionError(f'{self.name!r} cannot name a tool. Give one like @tool(name="add_stop"), in ASCII')
@@ -113,11 +117,10 @@ class Tool(Generic[P, T]):
                 raise DefinitionError(f"{self.name}: {name} must be a number of seconds above 0, or None for no limit")
         if self.approval not in (None, "call", "changes"):
             raise DefinitionError(f'{self.name}: approval must be "call" or "changes", not {self.approval!r}')
-        if self.approval is None and (
-            needless := [name for name in self._options if name.startswith(("approval_", "approver"))]
-        ):
-            raise DefinitionError(f'{self.name}: {needless[0]} needs approval="call" or approval="changes"')
-        if self.approver is not None and not (isinstance(self.approver, str) and len(self.approver.split()) == 1):
+        approval_options = [name for name in self._options if name.startswith(("approval_", "approver"))]
+        if approval_options and self.approval is None:
+            raise DefinitionError(f'{self.name}: {approval_options[0]} needs approval="call" or approval="changes"')
+        if self.approver is not None and len(self.approver.split()) != 1:
             raise DefinitionError(f'{self.name}: approver must be one scope, such as "refunds", not {self.approver!r}')
         if self.external and self.approval == "changes":
             raise DefinitionError(
@@ -126,19 +129,22 @@ class Tool(Generic[P, T]):
 
     @cached_property
     def _contract(self) -> Contract:
-        """Raises `DefinitionError` for a mistake in the function's signature."""
+        """The tool's validators and schemas. Reading this raises `DefinitionError` for a mistake in the signature."""
         signature = Signature(self.function)
         self._check_signature(signature)
-        condition = Condition(self.name, self.approval_when, signature) if self.approval_when is not None else None
+        condition = None
+        if self.approval_when is not None:
+            condition = Condition(self.name, self.approval_when, signature)
         try:
             arguments = schemas.arguments_model(self.name, signature.given, self._descriptions)
             result: TypeAdapter[Any] = TypeAdapter(signature.returns)
-            takes, gives = schemas.input_schema(arguments), schemas.output_schema(result)
+            input_schema = schemas.input_schema(arguments)
+            output_schema = schemas.output_schema(result)
         except PydanticUserError as error:
-            raise self._unfit(signature, error) from None
-        for cls in classes_within(signature.returns):  # Now, and not once the tool has done its work.
+            raise self._schema_error(signature, error) from None
+        for cls in classes_within(signature.returns):  # Fail now, and not after the tool has done its work.
             refuse_serialisers(cls)
-        return Contract(signature, arguments, result, takes, gives, condition)
+        return Contract(signature, arguments, result, input_schema, output_schema, condition)
 
     def _check_signature(self, signature: Signature) -> None:
         for name, annotation, _ in signature.given:
@@ -156,13 +162,14 @@ class Tool(Generic[P, T]):
             self._isolated.check_signature(signature)
         signature.check_can_await()
 
-    def _unfit(self, signature: Signature, error: PydanticUserError) -> DefinitionError:
+    def _schema_error(self, signature: Signature, error: PydanticUserError) -> DefinitionError:
+        """Return an error that names the parameter for which Pydantic has no JSON Schema, or else blames the result."""
         for parameter in signature.given:
             try:
                 schemas.input_schema(schemas.arguments_model(self.name, [parameter], {}))
             except PydanticUserError:
                 return DefinitionError(
-                    f"{self.name}({parameter.name}): a model cannot give {_spelled(parameter)} as JSON. "
+                    f"{self.name}({parameter.name}): a model cannot give {_type_name(parameter)} as JSON. "
                     "Use a type that Pydantic can validate, or have it injected with = Context()"
                 )
         cause = str(error).split(". ")[0]
@@ -170,12 +177,12 @@ class Tool(Generic[P, T]):
 
     @property
     def input_schema(self) -> dict[str, Any]:
-        """The JSON Schema of its arguments."""
+        """The JSON Schema of the tool's arguments."""
         return self._contract.input_schema
 
     @property
     def output_schema(self) -> dict[str, Any]:
-        """The JSON Schema of its result."""
+        """The JSON Schema of the tool's result."""
         return self._contract.output_schema
 
     @cached_property
@@ -183,33 +190,34 @@ class Tool(Generic[P, T]):
         return any(self._entity_types())
 
     def _entity_types(self) -> Iterator[type[Entity]]:
-        """The entity classes that it takes or gives."""
+        """Return the entity classes in the annotations of the tool's arguments and result."""
         signature = self._contract.signature
         classes = classes_within(*(each.annotation for each in signature.given), signature.returns)
         return (cls for cls in classes if issubclass(cls, Entity))
 
     @cached_property
-    def _taken(self) -> list[type]:
-        """The classes in its arguments."""
+    def _argument_classes(self) -> list[type]:
+        """The classes in the annotations of the tool's arguments, including classes nested in models."""
         return classes_within(*(each.annotation for each in self._contract.signature.given))
 
     @cached_property
-    def _takes_names(self) -> bool:
-        """Whether a field can go by its name as well as its alias, with no doubt about which is meant."""
-        return not any(map(has_ambiguous_names, self._taken))
+    def _accepts_field_names(self) -> bool:
+        """Whether arguments may use a field's name as well as its alias: true unless an alias names another field."""
+        return not any(map(has_ambiguous_names, self._argument_classes))
 
     @cached_property
-    def _narrowed(self) -> Narrower:
-        return Narrower(self._contract.signature.returns, self._results)
+    def _narrower(self) -> Narrower:
+        return Narrower(self._contract.signature.returns, self._catalog)
 
 
 def _docstring_of(function: Callable[..., Any]) -> str | None:
-    """A partial that was not given one inherits that of its class, which says nothing of the tool."""
-    is_bare = isinstance(function, partial) and "__doc__" not in vars(function)
-    return _docstring_of(cast("partial[Any]", function).func) if is_bare else function.__doc__
+    """Return a function's docstring. For a `partial` that has none of its own, return the wrapped function's."""
+    while isinstance(function, partial) and "__doc__" not in vars(function):
+        function = function.func
+    return function.__doc__
 
 
-def _spelled(parameter: Parameter) -> str:
+def _type_name(parameter: Parameter) -> str:
     return getattr(parameter.annotation, "__name__", str(parameter.annotation))
 
 
@@ -218,25 +226,29 @@ def tool(function: Callable[P, T], /, **options: Unpack[Options]) -> Tool[P, T]:
 @overload
 def tool(**options: Unpack[Options]) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
 def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
-    """Make a function, sync or async, a tool. Its edits to the entities that it is given are committed when it returns.
+    """Make a sync or async function into a tool. Its edits to the entities it receives are committed when it returns.
 
     Args:
-        name: What the model calls it, instead of the function's name.
-        description: What the model reads about it, instead of the docstring.
-        idempotent: It is safe to run again: after a crash, or when a root that it read changed before it committed.
-        external: It acts outside the data. It is refused on a branch, and listed when its turn is reverted.
-        approval: `"call"` waits for a person before it runs; `"changes"` runs it, and waits with its diff.
-        approval_when: Ask only if this says so. It takes any of the tool's arguments by name, or all as `arguments`.
-        approver: A scope. Only its holders may decide, and not the user whose turn made the call.
-        approval_timeout: Seconds after which an approval expires, as a rejection.
-        parallel: It may run beside its neighbours in a step.
+        name: The name by which the model calls the tool. The default is the function's name.
+        description: The text that the model reads about the tool. The default is the function's docstring.
+        idempotent: The tool is safe to run again: after a crash, or when a root that it read changed before its commit.
+        external: The tool acts outside the data. It is refused on a branch, and listed when its turn is reverted.
+        approval: `"call"` waits for a person before the tool runs. `"changes"` runs the tool, then waits for a person
+            to approve the diff.
+        approval_when: A function that says whether a call needs approval. It takes any of the tool's arguments by
+            name, or all of them as `arguments`.
+        approver: The scope that a person needs to decide the approval. The user whose turn made the call may not.
+        approval_timeout: Seconds after which an undecided approval expires, which counts as a rejection.
+        parallel: The tool may run at the same time as the neighbouring calls in a step.
         timeout: Seconds before the call fails; 60 unless given, and None for no limit.
-        isolation: `"process"` runs it in a worker, where a hang or crash ends that call alone. `"sandbox"` also takes
-            away the network and the server's files.
+        isolation: `"process"` runs the tool in a worker process, where a hang or crash ends that call alone.
+            `"sandbox"` also takes away the network and the server's files.
         memory_mb: The most memory that an isolated tool's worker may take, Python and its imports included.
     """
     if function is None:
         return lambda function: tool(function, **options)
-    if isinstance(function, Tool):
-        return function._with(options) if options else function
-    return Tool(function, **options)
+    if not isinstance(function, Tool):
+        return Tool(function, **options)
+    if options:
+        return function._with(options)
+    return function

@@ -1,4 +1,4 @@
-"""One tool of an MCP server as a `Tool`: JSON in, by the server's schema, and JSON or text out."""
+"""Wraps one tool of an MCP server as a `Tool`, which takes JSON by the server's schema and returns JSON or text."""
 
 import inspect
 import re
@@ -25,19 +25,23 @@ from wakeline.tools.define.tool import Contract, Options, Tool
 from wakeline.tools.injection import Parameter, Signature
 from wakeline.tools.mcp.connection import Server, ServerFailure
 
-__all__ = ["Server", "remote_tool"]
-
 
 def remote_tool(server: Server, listed: types.Tool, options: Options) -> Tool[..., Any]:
-    """A listed tool. It is external unless the server or the options say otherwise."""
+    """Return a `Tool` that calls a tool which an MCP server listed.
+
+    The tool is idempotent if the server marks it read-only, and external if not. `options` override both.
+    """
     read_only = bool(listed.annotations and listed.annotations.read_only_hint)
-    own: Options = {"description": listed.description or "", "external": not read_only, "idempotent": read_only}
-    return _RemoteTool(_Call(server, listed), **(own | options))
+    defaults: Options = {"description": listed.description or "", "external": not read_only, "idempotent": read_only}
+    return _RemoteTool(_RemoteFunction(server, listed), **(defaults | options))
 
 
-class _Call:
+class _RemoteFunction:
+    """The function of a remote tool, which sends the call to the MCP server and translates the reply or error."""
+
     def __init__(self, server: Server, listed: types.Tool) -> None:
-        self.server, self.listed = server, listed
+        self.server = server
+        self.listed = listed
 
     async def __call__(self, /, **arguments: Any) -> Any:
         try:
@@ -49,11 +53,13 @@ class _Call:
         text = "\n".join(map(_as_text, result.content))
         if result.is_error:
             raise ToolError(text or str(result.structured_content or "The tool gave no reason."))
-        return text or None if result.structured_content is None else result.structured_content
+        if result.structured_content is not None:
+            return result.structured_content
+        return text or None
 
 
 def _as_text(block: types.ContentBlock) -> str:
-    """A model reads a tool's result as text, so it is only told of what is not."""
+    """Return a block of an MCP result as text for a model. A link, image or other binary block is only mentioned."""
     match block:
         case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
             return text
@@ -66,43 +72,63 @@ def _as_text(block: types.ContentBlock) -> str:
 
 
 class _RemoteTool(Tool[..., Any]):
+    """A tool whose schemas come from an MCP server, and not from a Python signature."""
+
     @cached_property
     def _contract(self) -> Contract:
-        async def named_freely() -> Any: ...  # Python could not spell a parameter such as `from` or `page-size`.
+        # The parameters are added to an empty signature, since Python cannot spell names such as `from` or `page-size`.
+        async def no_parameters() -> Any: ...
 
-        listed, signature = cast(_Call, self.function).listed, Signature(named_freely)
+        listed = cast(_RemoteFunction, self.function).listed
         properties = listed.input_schema.get("properties") or {}
+        signature = Signature(no_parameters)
         signature.given = [Parameter(name, Any, inspect.Parameter.empty) for name in properties]
-        condition = _Condition(self.name, self.approval_when, signature) if self.approval_when else None
-        if condition:
-            condition.defaults = {n: p.get("default") if isinstance(p, dict) else None for n, p in properties.items()}
-        takes, gives = listed.input_schema, listed.output_schema or {}
-        return Contract(signature, BaseModel, TypeAdapter(Any), takes, gives, condition, self._validated)
+        condition = None
+        if self.approval_when:
+            condition = _ConditionWithDefaults(self.name, self.approval_when, signature)
+            condition.defaults = {name: _default_in(schema) for name, schema in properties.items()}
+        output_schema = listed.output_schema or {}
+        return Contract(
+            signature, BaseModel, TypeAdapter(Any), listed.input_schema, output_schema, condition, self._validate
+        )
 
     @cached_property
     def _validator(self) -> Any:
-        with suppress(SchemaError):  # The server has the last word anyway.
+        """A validator for the server's input schema. It is None if that schema is invalid: the server checks anyway."""
+        with suppress(SchemaError):
             cls = validator_for(self.input_schema)
             cls.check_schema(self.input_schema)
-            return cls(self.input_schema, registry=Registry())  # An empty one, so that no `$ref` is fetched.
+            return cls(self.input_schema, registry=Registry())  # The registry is empty, so that no `$ref` is fetched.
 
-    def _validated(self, given: dict[str, Any]) -> dict[str, Any]:
-        def stored(entity: Entity) -> Node:
-            self._results.name_of(type(entity))
+    def _validate(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Return resolved arguments as JSON. Raise `Invalid` if they do not fit the server's input schema."""
+
+        def stored_node(entity: Entity) -> Node:
+            self._catalog.name_of(type(entity))  # This adds the class to the catalog, where `render` looks for it.
             return cast(Node, identity_of(entity).node)
 
-        encoded = Encoder(self._results, stored).fields(given)
-        arguments = {name: render(value, self._results) for name, value in encoded.items()}
-        with suppress(Unresolvable, re.error):
-            if self._validator and (error := best_match(self._validator.iter_errors(arguments))):
+        encoded = Encoder(self._catalog, stored_node).fields(given)
+        arguments = {name: render(value, self._catalog) for name, value in encoded.items()}
+        if self._validator is None:
+            return arguments
+        with suppress(Unresolvable, re.error):  # A `$ref` or a pattern that cannot be used here is left to the server.
+            if error := best_match(self._validator.iter_errors(arguments)):
                 where = error.json_path.removeprefix("$").removeprefix(".") or "arguments"
                 raise Invalid(f"{where}: {error.message}", error.absolute_path)
         return arguments
 
 
-class _Condition(Condition):
+def _default_in(schema: Any) -> Any:
+    """Return the default that a property's JSON Schema declares, or None."""
+    if isinstance(schema, dict):  # A schema may also be just `true` or `false`.
+        return schema.get("default")
+    return None
+
+
+class _ConditionWithDefaults(Condition):
+    """An `approval_when` function that receives the schema's default, or None, for an argument that a call omits."""
+
     defaults: dict[str, Any]
-    """What stands for an argument that the call leaves out."""
 
     async def holds(self, arguments: Mapping[str, Any]) -> bool:
         return await super().holds({**self.defaults, **arguments})

@@ -1,4 +1,4 @@
-"""`MCPTools`: the tools of an MCP server, on the same path as any other."""
+"""`MCPTools`, which stands for the tools of one MCP server in a list of tools."""
 
 import asyncio
 import importlib
@@ -9,31 +9,31 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
-from urllib.parse import urlsplit
 
 from wakeline.errors import DefinitionError, SetupError
 from wakeline.tools.define.tool import Options, Tool
+from wakeline.tools.mcp.address import ServerAddress
 
 if TYPE_CHECKING:
     from wakeline.tools.mcp.connection import Server
 
 logger = logging.getLogger("wakeline")
-_RETRY_PATIENCE = 5
-"""Seconds for which a server that was down may hold up a step. The attempt goes on after that."""
+_RETRY_WAIT_SECONDS = 5
+"""How long a server that was down may hold up a step. After that, the attempt to connect goes on in the background."""
 
 
 class MCPTools:
-    """The tools of an MCP server, for an agent's or an app's tool list. All who list it share one connection.
+    """The tools of an MCP server, to put in an agent's or an app's `tools`. All its users share one connection.
 
     Args:
         command: Starts a server that talks over stdio: a list of words, or a line that is split as a shell would.
-        url: Of a server that talks streamable HTTP.
+        url: The address of a server that talks streamable HTTP.
         env: The command's environment variables. It inherits only a few harmless ones, such as `PATH` and `HOME`.
         cwd: The folder that the command runs in.
-        headers: Sent with each HTTP request.
-        prefix: Put before each tool's name.
-        only: The server's names of the tools to take, instead of all.
-        per_tool: Options of `@tool` by the server's name for a tool. They win over `options`.
+        headers: The headers to send with each HTTP request.
+        prefix: Text to put before each tool's name.
+        only: The tools to take, by the server's names for them. The default is all of them.
+        per_tool: Options of `@tool` for single tools, by the server's names for them. These override `options`.
         connect_timeout: Seconds for the server to start and list its tools.
         options: Options of `@tool` for every tool, such as `approval="call"` or `timeout=10`.
     """
@@ -54,7 +54,9 @@ class MCPTools:
     ) -> None:
         if importlib.util.find_spec("mcp") is None:
             raise SetupError('MCPTools needs the MCP SDK. Run: pip install "wakeline[mcp]"')
-        self.command: list[str] = shlex.split(command) if isinstance(command, str) else [*map(str, command or ())]
+        if isinstance(command, str):
+            command = shlex.split(command)
+        self.command: list[str] = [str(word) for word in command or ()]
         self.url: str | None = url
         self.env: dict[str, str] = dict(env or {})
         self.cwd: str | os.PathLike[str] | None = cwd
@@ -62,79 +64,90 @@ class MCPTools:
         self.connect_timeout: float = connect_timeout
         if isinstance(only, str):
             raise DefinitionError(f"MCPTools: only must be a list, even of one: only=[{only!r}]")
-        self._prefix, self._only = prefix, None if only is None else set(only)
-        self._options, self._per_tool = options, dict(per_tool or {})
-        self._check_address()
+        self._prefix = prefix
+        self._only = None if only is None else set(only)
+        self._options = options
+        self._per_tool = dict(per_tool or {})
+        self._address().check()
         self._check_options()
         self._server: Server | None = None
         self._tools: list[Tool[..., Any]] | None = None
         self._problem: str | None = None
+        """The latest logged reason why the server could not be reached."""
 
     def __repr__(self) -> str:
-        # Credentials tend to be in a URL's path or query, and in a command's later arguments.
-        if self.url:
-            return f"MCP server at {urlsplit(self.url).netloc.rpartition('@')[2]}"
-        shown = re.split(r" --| \S*[:=]", " ".join(self.command[:3]))[0]
-        return f"MCP server `{shown}`"
+        return repr(self._address())
 
-    def _check_address(self) -> None:
-        if bool(self.command) == bool(self.url):
-            raise DefinitionError('MCPTools takes either command="python server.py" or url="https://example.com/mcp"')
-        if self.url and not re.match(r"https?://[^/]", self.url):
-            raise DefinitionError("MCPTools: url must start with http:// or https://")
-        if self.headers if self.command else self.env or self.cwd:
-            raise DefinitionError("MCPTools: env and cwd go with a command, and headers with a url")
-        for name, value in (self.env | self.headers).items():
-            if not isinstance(value, str):
-                raise DefinitionError(f"MCPTools: the value of {name} must be text, not {type(value).__name__}")
+    def _address(self) -> ServerAddress:
+        return ServerAddress(self.command, self.env, self.cwd, self.url, self.headers, self.connect_timeout)
 
     def _check_options(self) -> None:
+        """Raise `DefinitionError` for a mistake in the tool options, without waiting for the server's list of tools."""
+
         def stand_in() -> None: ...
 
-        for own in self._options.keys() & {"name", "description"}:
-            raise DefinitionError(f'MCPTools: {own} is for one tool. Write per_tool={{"tool": {{"{own}": ...}}}}')
-        for each in ({}, *self._per_tool.values()):
-            given: Any = {"name": "MCPTools", "external": True, **self._options, **each}
-            for local in given.keys() & {"isolation", "memory_mb"}:
-                raise DefinitionError(f"MCPTools: {local} does not apply, since the tools run in their server")
-            # A condition's parameters can be checked only once the server has said what its tools take.
-            Tool(stand_in, **given | ({"approval_when": stand_in} if callable(given.get("approval_when")) else {}))
+        for name in ("name", "description"):
+            if name in self._options:
+                raise DefinitionError(f'MCPTools: {name} is for one tool. Write per_tool={{"tool": {{"{name}": ...}}}}')
+        for overrides in ({}, *self._per_tool.values()):
+            options: Any = {"name": "MCPTools", "external": True, **self._options, **overrides}
+            for name in ("isolation", "memory_mb"):
+                if name in options:
+                    raise DefinitionError(f"MCPTools: {name} does not apply, since the tools run in their server")
+            # A condition's parameters can be checked only once the server has listed the parameters of its tools.
+            if callable(options.get("approval_when")):
+                options["approval_when"] = stand_in
+            Tool(stand_in, **options)
 
     async def _list_tools(self) -> list[Tool[..., Any]] | None:
-        """The tools as first listed, or None while the server is down. Raises `DefinitionError`."""
+        """Return the server's tools as it first listed them, or None if the server has not answered yet.
+
+        Raise `DefinitionError` if the options do not fit the listed tools.
+        """
         if self._tools is not None:
             return self._tools
-        # The SDK takes a second to import, which would stall every other turn.
-        sdk = await asyncio.to_thread(importlib.import_module, "wakeline.tools.mcp.remote_tool")
-        server = self._server = self._server or sdk.Server(self)
-        connection = server.connection()
-        await connection.settled(_RETRY_PATIENCE if self._problem else None)
+        # The SDK takes a second to import, which would stall every other turn. So a thread imports it first.
+        await asyncio.to_thread(importlib.import_module, "wakeline.tools.mcp.remote_tool")
+        from wakeline.tools.mcp.connection import Server
+        from wakeline.tools.mcp.remote_tool import remote_tool
+
+        if self._server is None:
+            self._server = Server(self._address)
+        connection = self._server.connection()
+        await connection.wait_for_opening(_RETRY_WAIT_SECONDS if self._problem else None)
         if connection.listed is None:
             if connection.problem not in (None, self._problem):
                 self._problem = connection.problem
                 logger.warning("The tools of the %r are left out until it answers: %s", self, self._problem)
-        elif self._tools is None:
-            chosen = self._chosen([each.name for each in connection.listed])
+        elif self._tools is None:  # A concurrent call may have made the tools during the wait.
+            options = self._options_by_tool([listed.name for listed in connection.listed])
             self._tools = [
-                sdk.remote_tool(server, each, chosen[each.name]) for each in connection.listed if each.name in chosen
+                remote_tool(self._server, listed, options[listed.name])
+                for listed in connection.listed
+                if listed.name in options
             ]
         return self._tools
 
-    def _chosen(self, names: list[str]) -> dict[str, Options]:
-        for unknown in sorted({*(self._only or ()), *self._per_tool} - {*names}):
-            raise DefinitionError(f"The {self!r} has no tool {unknown!r}. It has: {', '.join(names) or 'none'}")
+    def _options_by_tool(self, names: list[str]) -> dict[str, Options]:
+        """Return the options of each tool to take, given the `names` of all the server's tools.
+
+        Raise `DefinitionError` if `only` or `per_tool` names a tool that the server lacks.
+        """
+        unknown = {*(self._only or ()), *self._per_tool} - set(names)
+        if unknown:
+            raise DefinitionError(f"The {self!r} has no tool {min(unknown)!r}. It has: {', '.join(names) or 'none'}")
         return {
-            name: {"name": _for_models(self._prefix + name), **self._options, **self._per_tool.get(name, {})}
+            name: {"name": _name_for_models(self._prefix + name), **self._options, **self._per_tool.get(name, {})}
             for name in names
             if self._only is None or name in self._only
         }
 
     async def close(self) -> None:
-        """Disconnect, and end the process of a stdio server. The next call connects again."""
+        """Disconnect, and end the process of a stdio server. The next tool call connects again."""
         if self._server:
             await self._server.close()
 
 
-def _for_models(name: str) -> str:
-    """MCP allows dots and longer names than model providers do."""
+def _name_for_models(name: str) -> str:
+    """Return an MCP tool's name in a form that model providers accept. They allow fewer characters than MCP does."""
     return re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-]|$)", "_", name)[:64]
