@@ -1,4 +1,4 @@
-"""The trip planner that `wakeline serve` runs when it is given no app."""
+"""The trip planner that `wakeline serve` runs when it is given no app. Start with `planner.py`."""
 
 from wakeline.demo.planner import app
 

@@ -1,10 +1,11 @@
-"""What the demo does when there is no model: it understands a few fixed commands."""
+"""A script that stands in for the model when none is set, and understands a few fixed commands."""
 
 import json
 import re
 
 from wakeline import AgentState, Reply, Role
 
+# Each command has an example, the tool to call, and a pattern whose groups are the tool's arguments.
 _COMMANDS = [
     (
         "add Osaka to Japan for 2 nights",
@@ -32,24 +33,39 @@ _HELP = "\n".join(
 
 
 def obey(state: AgentState) -> Reply:
-    """Call the tool that the user's command names, then report on it."""
+    """In a turn's first step, call the tool that the user's command names. In the next step, report its result."""
     if state.execution.step_count:
-        return Reply(
-            f"{_report(state.messages[-1].text)}\n\n(No model is set, so that was a fixed command. Send: help)"
-        )
-    text = next((message.text for message in reversed(state.messages) if message.role is Role.USER), "")
+        report = _report(state.messages[-1].text)
+        return Reply(f"{report}\n\n(No model is set, so that was a fixed command. Send: help)")
+    text = _last_user_text(state)
+    if len(text) >= 200:  # The patterns would be slow on long text.
+        return Reply(_HELP)
+    command = text.strip().rstrip(".")
     for _, name, pattern in _COMMANDS:
-        if len(text) < 200 and (match := re.fullmatch(pattern, text.strip().rstrip("."), re.IGNORECASE)):
-            arguments = {key: int(value) if key == "nights" else value for key, value in match.groupdict().items()}
+        if match := re.fullmatch(pattern, command, re.IGNORECASE):
+            arguments = match.groupdict()
+            if "nights" in arguments:
+                arguments["nights"] = int(arguments["nights"])
             return Reply(calls=[(name, arguments)])
     return Reply(_HELP)
 
 
+def _last_user_text(state: AgentState) -> str:
+    for message in reversed(state.messages):
+        if message.role is Role.USER:
+            return message.text
+    return ""
+
+
 def _report(result: str) -> str:
+    """Return a line for each trip in a tool's JSON result. Return other text, such as an error, unchanged."""
     try:
         data = json.loads(result)
     except ValueError:
         return result
     trips = data if isinstance(data, list) else [data]
-    stays = {trip["title"]: [f"{stop['city']} ({stop['nights']})" for stop in trip["stops"]] for trip in trips}
-    return "\n".join(f"{title}: {', '.join(stops) or 'no stops yet'}" for title, stops in stays.items()) or "No trips."
+    lines = []
+    for trip in trips:
+        stops = ", ".join(f"{stop['city']} ({stop['nights']})" for stop in trip["stops"])
+        lines.append(f"{trip['title']}: {stops or 'no stops yet'}")
+    return "\n".join(lines) or "No trips."

@@ -38,7 +38,7 @@ class Trip(Entity):
     stops: list[Stop] = []
 
     def stop_in(self, city: str) -> Stop:
-        """The first stop in a city."""
+        """Return the first stop in a city, or raise a `ToolError` that lists the cities of this trip."""
         for stop in self.stops:
             if stop.city.casefold() == city.casefold():
                 return stop
@@ -88,14 +88,16 @@ def mail_itinerary(trip: Trip, to: str) -> str:
 
 
 async def seed(entities: Entities) -> None:
-    """Two trips to start with."""
+    """Add the two trips that the demo starts with."""
     entities.add(Trip(title="Japan", stops=[Stop(city="Tokyo", nights=4), Stop(city="Kyoto", nights=3)]))
     entities.add(Trip(title="Portugal", stops=[Stop(city="Lisbon", nights=3), Stop(city="Porto", nights=2)]))
 
 
 def driver(tools: CallableRegistry, executor: Executor) -> Driver:
-    """The model if one is set, and otherwise a few fixed commands."""
-    return ToolCallingDriver(tools, executor) if executor.model.model else DeterministicDriver(tools, executor, obey)
+    """Return a driver that asks the model, or a driver that obeys a few fixed commands if no model is set."""
+    if executor.model.model:
+        return ToolCallingDriver(tools, executor)
+    return DeterministicDriver(tools, executor, obey)
 
 
 planner = Agent(

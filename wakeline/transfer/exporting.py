@@ -1,4 +1,4 @@
-"""The roots of a type as a file, a page at a time."""
+"""Writes the stored roots of one entity class to a file, loading a page at a time."""
 
 import csv
 import json
@@ -24,23 +24,42 @@ PAGE = 100
 async def export_file(
     view: View, cls: type[Entity], out: TextIO, format: Format, progress: Progress = lambda *_: None
 ) -> int:
-    """Write the roots of just this class, oldest first and with secrets masked, and count them. Raises `Invalid`."""
-    count, roots = 0, _roots(view, cls, progress)
+    """Write the roots of `cls`, but not of its subclasses, oldest first and with secrets masked. Return their number.
+
+    Raise `Invalid` if the format is CSV and a root does not fit the columns of its class.
+    """
+    roots = _roots(view, cls, progress)
     if format is Format.CSV:
-        layout, writer = Layout(Expected([cls])), csv.writer(out)
-        writer.writerow(layout.header())
-        async for root in roots:
-            count += 1
-            try:
-                writer.writerow(layout.cells(render(root, view.catalog)))
-            except FieldError as field_error:
-                reason = root.problem or field_error.reason
-                raise Invalid(f"{root.type} {root.lineage_id} does not fit CSV: {reason}. Use --format json") from None
-        return count
+        return await _write_csv(roots, view, cls, out)
+    return await _write_json(roots, view, out, format)
+
+
+async def _write_csv(roots: AsyncIterator[Node], view: View, cls: type[Entity], out: TextIO) -> int:
+    layout = Layout(Expected([cls]))
+    writer = csv.writer(out)
+    writer.writerow(layout.header())
+    count = 0
+    async for root in roots:
+        try:
+            writer.writerow(layout.cells(render(root, view.catalog)))
+        except FieldError as field_error:
+            reason = root.problem or field_error.reason
+            raise Invalid(f"{root.type} {root.lineage_id} does not fit CSV: {reason}. Use --format json") from None
+        count += 1
+    return count
+
+
+async def _write_json(roots: AsyncIterator[Node], view: View, out: TextIO, format: Format) -> int:
+    count = 0
     async for root in roots:
         text = json.dumps(render(root, view.catalog), ensure_ascii=False)
         text = text.encode(errors="backslashreplace").decode()  # UTF-8 has no lone surrogates, but JSON does.
-        out.write(f"{text}\n" if format is Format.JSONL else f"{',' if count else '['}\n{text}")
+        if format is Format.JSONL:
+            out.write(f"{text}\n")
+        elif count == 0:
+            out.write(f"[\n{text}")
+        else:
+            out.write(f",\n{text}")
         count += 1
     if format is Format.JSON:
         out.write("\n]\n" if count else "[]\n")
@@ -48,12 +67,14 @@ async def export_file(
 
 
 async def _roots(view: View, cls: type[Entity], progress: Progress) -> AsyncIterator[Node]:
+    """Yield the current version of each root of `cls`, and report progress after each page."""
     where = [Where("type", "eq", stored_name(cls))]
-    done, total = 0, await view.count(where)
+    total = await view.count(where)
+    done = 0
     async for heads in view.scan(where, page_size=PAGE):
         trees = await view.trees(heads)
         for head in heads:
-            if head.lineage_id in trees:  # Unless it was purged just now.
+            if head.lineage_id in trees:  # A root is missing if it was purged just now.
                 yield trees[head.lineage_id]
         done += len(heads)
         progress("Exporting", done, total)

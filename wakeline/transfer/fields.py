@@ -1,4 +1,4 @@
-"""What a class expects at each place in a record."""
+"""Works out from a class's annotations which kind of value belongs at each path in a record."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -25,6 +25,7 @@ from wakeline.entities.values.paths import Segment
 
 Kind = Literal["text", "bool", "choice", "int", "float", "decimal", "date", "time", "object", "list", "any"]
 _DATES = (pydantic.AwareDatetime, pydantic.NaiveDatetime, pydantic.PastDate, pydantic.FutureDate)
+# The first match counts, so a class comes before its bases: a `bool` is an `int`, and a `str` is a `Collection`.
 _KINDS: list[tuple[Any, Kind]] = [
     (Enum, "choice"),
     ((str, bytes), "text"),
@@ -39,96 +40,124 @@ _KINDS: list[tuple[Any, Kind]] = [
 ]
 
 
-def loosely(name: str) -> str:
-    """A name without what people vary: `Unit Price` is `unit_price`."""
+def _normalised(name: str) -> str:
+    """Return a name without case, spaces or punctuation, so that `Unit Price` matches `unit_price`."""
     return re.sub(r"[\W_]", "", name).casefold()
 
 
 def _kind(option: Any) -> Kind:
+    """Return the kind of value that a type takes from a file. An unfamiliar class, such as `UUID`, takes text."""
     if get_origin(option) is Literal:
         return "choice"
-    if (cls := class_of(option)) is None:
+    cls = class_of(option)
+    if cls is None:
         return "any"
     if declared_fields(cls) is not None and not issubclass(cls, tuple):
         return "object"
-    return next((kind for bases, kind in _KINDS if issubclass(cls, bases)), "text")
+    for bases, kind in _KINDS:
+        if issubclass(cls, bases):
+            return kind
+    return "text"
 
 
-def _unwrapped(option: Any) -> list[Any]:
-    if (cls := class_of(option)) and issubclass(cls, RootModel):
-        return [each for inner in alternatives(cls.model_fields["root"].annotation) for each in _unwrapped(inner)]
-    return [option]
+def _without_root_models(options: list[Any]) -> list[Any]:
+    """Return a list of types in which each `RootModel` is replaced by the types that it wraps."""
+    unwrapped = []
+    for option in options:
+        cls = class_of(option)
+        if cls and issubclass(cls, RootModel):
+            unwrapped += _without_root_models(alternatives(cls.model_fields["root"].annotation))
+        else:
+            unwrapped.append(option)
+    return unwrapped
 
 
 @dataclass(eq=False)
 class Expected:
-    """The types that a value may have."""
+    """The types that a class allows at one path in a record, which decide how a file's text is read there."""
 
     options: list[Any]
+    """The allowed types. None is taken out of this list, and sets `nullable`."""
     field: pydantic.fields.FieldInfo | None = None
+    """The Pydantic field that holds the value, unless the value is a whole record or an item of a collection."""
     serialised: bool = False
-    """Whether a serialiser has a say in how it is written, so that its type says little about that."""
+    """Whether a custom serialiser writes the value, in which case its type says little about its JSON."""
     is_key: bool = False
 
     def __post_init__(self) -> None:
-        roots = subclasses_among(self.options, RootModel)
-        self.nullable = type(None) in (options := [each for option in self.options for each in _unwrapped(option)])
+        root_models = subclasses_among(self.options, RootModel)
+        options = _without_root_models(self.options)
+        self.nullable = type(None) in options
         self.options = [option for option in options if option is not type(None)]
         self.kinds = {_kind(option) for option in self.options} or {"any"}
         self.models = [cls for cls in map(class_of, self.options) if cls and declared_fields(cls) is not None]
-        self.pydantic = [cls for cls in self.models if issubclass(cls, BaseModel)]
-        self.reshaped = any(cls.__pydantic_decorators__.model_serializers for cls in (*self.pydantic, *roots))
-        self.serialised |= self.reshaped or any(plan_of(cls).serialised for cls in roots)
-        self._fields: dict[Segment, Expected] = {}
+        self.pydantic_models = [cls for cls in self.models if issubclass(cls, BaseModel)]
+        self.has_model_serialiser = any(
+            cls.__pydantic_decorators__.model_serializers for cls in (*self.pydantic_models, *root_models)
+        )
+        self.serialised |= self.has_model_serialiser or any(plan_of(cls).serialised for cls in root_models)
+        self._parts: dict[Segment, Expected] = {}
 
     @cached_property
-    def open(self) -> bool:
-        """Whether it takes names that no class declares."""
-        extras = any(cls.model_config.get("extra") == "allow" for cls in self.pydantic)
-        return extras or self.reshaped or len(self.models) < len(self.options)
+    def takes_any_name(self) -> bool:
+        """Whether the value may have keys that no class declares, as a dict or a model with extra fields may."""
+        allows_extra = any(cls.model_config.get("extra") == "allow" for cls in self.pydantic_models)
+        return allows_extra or self.has_model_serialiser or len(self.models) < len(self.options)
 
     @cached_property
     def computed(self) -> set[str]:
-        """The names of computed fields, which an import passes over."""
-        return {name for cls in self.pydantic for name in cls.model_computed_fields}
+        """The names of the value's computed fields, which an import ignores."""
+        return {name for cls in self.pydantic_models for name in cls.model_computed_fields}
 
     @cached_property
     def names(self) -> list[str]:
-        """The names of the declared fields."""
+        """The names of the value's declared fields."""
         return list(dict.fromkeys(name for cls in self.models for name in declared_fields(cls) or ()))
 
     @cached_property
     def choices(self) -> list[Any]:
-        """The values of its enums and literals."""
-        members = (get_args(each) or each for each in self.options if _kind(each) == "choice")
-        return [each.value if isinstance(each, Enum) else each for group in members for each in group]
+        """The values that the enums and literals among the allowed types accept."""
+        members: list[Any] = []
+        for option in self.options:
+            if _kind(option) == "choice":
+                members.extend(get_args(option) or option)  # A literal's arguments, or an enum's members.
+        return [member.value if isinstance(member, Enum) else member for member in members]
 
     @cached_property
-    def _loose(self) -> dict[str, set[str]]:
+    def _by_normalised_name(self) -> dict[str, set[str]]:
+        """For each normalised name or alias, the names of the fields that it could mean."""
         found: dict[str, set[str]] = {}
-        aliases = [(f.alias, name) for cls in self.pydantic for name, f in cls.model_fields.items() if f.alias]
-        for spelled, name in [*aliases, *((name, name) for name in (*self.names, *self.computed))]:
-            found.setdefault(loosely(spelled), set()).add(name)
+        for cls in self.pydantic_models:
+            for name, field in cls.model_fields.items():
+                if field.alias:
+                    found.setdefault(_normalised(field.alias), set()).add(name)
+        for name in (*self.names, *self.computed):
+            found.setdefault(_normalised(name), set()).add(name)
         return found
 
-    def named(self, name: str) -> str | None:
-        """The one field that a name, in any spelling, stands for."""
+    def field_for(self, name: str) -> str | None:
+        """Return the field that a name in a file means, allowing for aliases, case and punctuation, or None."""
         if name in self.names or name in self.computed:
             return name
-        if len(found := self._loose.get(loosely(name), set())) == 1:
-            return next(iter(found))
-        return next(filter(None, (field_named(cls, name) for cls in self.models)), None)
+        candidates = self._by_normalised_name.get(_normalised(name), set())
+        if len(candidates) == 1:
+            return next(iter(candidates))
+        for cls in self.models:
+            if found := field_named(cls, name):
+                return found
+        return None
 
     def at(self, segment: Segment) -> "Expected":
-        """What is expected in a field, at a key or at a position."""
+        """Return the types that are allowed inside this value at a field name, a dict key or a list index."""
         if segment not in self.names and not any(issubclass(class_of(each) or object, tuple) for each in self.options):
-            segment = "" if isinstance(segment, str) else 0  # All are alike, and a file may have millions.
-        if segment not in self._fields:
-            owners = [cls for cls in self.pydantic if segment in cls.model_fields]
-            self._fields[segment] = Expected(
+            # All keys, or all indexes, share one cache entry: they allow the same types, and a file may have millions.
+            segment = "" if isinstance(segment, str) else 0
+        if segment not in self._parts:
+            declaring = [cls for cls in self.pydantic_models if segment in cls.model_fields]
+            self._parts[segment] = Expected(
                 inside(self.options, segment),
-                owners[0].model_fields[str(segment)] if owners else None,
-                self.serialised or any(segment in plan_of(cls).serialised for cls in owners),
-                any(segment == plan_of(cls).key for cls in owners),
+                field=declaring[0].model_fields[str(segment)] if declaring else None,
+                serialised=self.serialised or any(segment in plan_of(cls).serialised for cls in declaring),
+                is_key=any(segment == plan_of(cls).key for cls in declaring),
             )
-        return self._fields[segment]
+        return self._parts[segment]

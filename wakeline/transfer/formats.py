@@ -1,4 +1,7 @@
-"""What a user can say about a file. This imports nothing of ours, since the command line needs it for `--help`."""
+"""The options with which a user describes a file to import or export.
+
+This module imports nothing else from Wakeline, because the command line loads it just to print `--help`.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -6,7 +9,7 @@ from pathlib import PurePath
 
 
 class Format(StrEnum):
-    """A kind of file."""
+    """A file format that Wakeline can import and export."""
 
     JSON = "json"
     JSONL = "jsonl"
@@ -14,13 +17,13 @@ class Format(StrEnum):
 
     @classmethod
     def of(cls, name: str) -> "Format | None":
-        """The format that a file's name implies, if any."""
+        """Return the format that a file name's suffix implies, or None."""
         suffix = PurePath(name).suffix.lower()[1:]
         return {"ndjson": cls.JSONL, "tsv": cls.CSV, **{each.value: each for each in cls}}.get(suffix)
 
 
 class Delimiter(StrEnum):
-    """What stands between the cells of a row."""
+    """The character that separates the cells of a CSV row, by its name on the command line."""
 
     COMMA = "comma"
     SEMICOLON = "semicolon"
@@ -29,12 +32,12 @@ class Delimiter(StrEnum):
 
     @property
     def character(self) -> str:
-        """As it is in the file."""
+        """The delimiter as it appears in a file, such as ";" for SEMICOLON."""
         return {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}[self]
 
 
 class DecimalMark(StrEnum):
-    """What stands before a number's fraction."""
+    """The character that comes before a number's fraction: the point in 1.5, or the comma in 1,5."""
 
     POINT = "point"
     COMMA = "comma"
@@ -50,7 +53,7 @@ class DateOrder(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
-    """How a file is written. What is None is worked out from the file."""
+    """A user's description of how a file is written. Any setting that is None is worked out from the file."""
 
     format: Format | None = None
     encoding: str | None = None

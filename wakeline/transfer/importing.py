@@ -1,4 +1,8 @@
-"""A file's records as commits. The whole file is checked before any is written, and only a batch is in memory."""
+"""Commits the records in a file as entities.
+
+An import reads the file three times: to learn how it spells numbers and dates, to check every record, and to write.
+So a file with a bad record writes nothing, and only one batch of records is in memory at a time.
+"""
 
 import asyncio
 import sqlite3
@@ -24,20 +28,21 @@ from wakeline.registry.registry import create_indexes
 from wakeline.storage.store import Where
 from wakeline.transfer.source import Row, Source
 
-BATCH_ROWS, BATCH_CHARACTERS = 500, 2**19
+BATCH_ROWS = 500
+BATCH_CHARACTERS = 2**19
 MOST_PROBLEMS = 20
 
 Progress = Callable[[str, int, int | None], None]
-"""Takes the name of a stage, the records that are done, and their total once that is known."""
+"""A callback that receives the name of a stage, the number of records done, and their total once that is known."""
 
 
 class CutShort(WakelineError):
-    """An import stopped part of the way. The message says what is stored, and how to go on."""
+    """An import stopped part of the way. The message says which records are stored, and how to go on."""
 
 
 @dataclass(slots=True)
 class Tally:
-    """What an import did, or would do."""
+    """The numbers of records, roots and commits that an import wrote, or that a dry run would write."""
 
     records: int = 0
     created: int = 0
@@ -45,17 +50,17 @@ class Tally:
     commits: int = 0
 
     def add(self, records: int, commit_result: CommitResult) -> None:
-        """Count one batch."""
-        roots = commit_result.commit.roots if commit_result.commit else []
+        """Count a batch of records, and the roots that the batch's commit created or changed."""
         self.records += records
-        self.created += sum(root.before is None for root in roots)
-        self.changed += sum(root.before is not None for root in roots)
-        self.commits += bool(roots)
+        if commit_result.commit and commit_result.commit.roots:
+            roots = commit_result.commit.roots
+            self.created += sum(root.before is None for root in roots)
+            self.changed += sum(root.before is not None for root in roots)
+            self.commits += 1
 
     def __str__(self) -> str:
-        return (
-            f"{self.created:,} new, {self.changed:,} changed, {self.records - self.created - self.changed:,} unchanged"
-        )
+        unchanged = self.records - self.created - self.changed
+        return f"{self.created:,} new, {self.changed:,} changed, {unchanged:,} unchanged"
 
 
 async def import_file(
@@ -67,32 +72,40 @@ async def import_file(
     skip: int = 0,
     progress: Progress = lambda *_: None,
 ) -> Tally:
-    """Add a file's records, and replace the data of the roots that have their keys. Raises `Invalid` if any is
-    bad, in which case nothing is written, and `CutShort`."""
+    """Store a file's records as roots. A record whose key is stored already replaces that root's data.
+
+    Raise `Invalid` if any record is bad, in which case nothing is written. Raise `CutShort` if the import is
+    interrupted, or fails while it writes.
+    """
     cls = source.cls
-    if not (plan_of(cls).key or append or skip) and (
-        count := await view.count([Where("type", "eq", stored_name(cls))])
-    ):
-        raise Invalid(
-            f"{cls.__name__} has no Key, so no record can be matched with the {count:,} that are stored. "
-            "Give --append to add every record as a new one, or mark a field as Key"
-        )
+    if not (plan_of(cls).key or append or skip):
+        count = await view.count([Where("type", "eq", stored_name(cls))])
+        if count:
+            raise Invalid(
+                f"{cls.__name__} has no Key, so no record can be matched with the {count:,} that are stored. "
+                "Give --append to add every record as a new one, or mark a field as Key"
+            )
     job = _Import(view, source, skip, progress)
     try:
         await job.survey()
         checked = await job.check()
     except asyncio.CancelledError:
         raise CutShort("Interrupted while checking the file. Nothing was written") from None
-    return checked if dry_run else await job.write()
+    if dry_run:
+        return checked
+    return await job.write()
 
 
 def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """Group rows into batches that are small enough for one commit each."""
+    most_rows = min(BATCH_ROWS, limits().max_commit_roots)
     batch: list[Row] = []
-    size, most = 0, min(BATCH_ROWS, limits().max_commit_roots)
+    size = 0
     for row in rows:
-        if batch and (len(batch) == most or size + row.size > BATCH_CHARACTERS):
+        if batch and (len(batch) == most_rows or size + row.size > BATCH_CHARACTERS):
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
         batch.append(row)
         size += row.size
     if batch:
@@ -100,30 +113,44 @@ def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
 
 
 class _Import:
+    """One import of a file, whose three passes are `survey`, `check` and `write`."""
+
     def __init__(self, view: View, source: Source, skip: int, progress: Progress) -> None:
-        self.view, self.source, self.skip, self.progress = view, source, skip, progress
-        self.cls, self.key, self.total = source.cls, plan_of(source.cls).key, 0
+        self.view = view
+        self.source = source
+        self.skip = skip
+        self.progress = progress
+        self.cls = source.cls
+        self.key = plan_of(source.cls).key
+        self.total = 0
+        """The number of records to import, without the skipped ones."""
         self.problems: dict[int, str] = {}
+        """The first problem of each bad record, by the record's number."""
 
     def batches(self) -> Iterator[list[Row]]:
         return _batches(islice(self.source.rows(), self.skip, None))
 
-    def refuse(self, row: Row, problem: object) -> None:
+    def note_problem(self, row: Row, problem: object) -> None:
         self.problems.setdefault(row.number, f"Line {row.line} (record {row.number}): {problem}")
 
     def require_no_problems(self) -> None:
-        if problems := [self.problems[number] for number in sorted(self.problems)]:
-            more = ["The check stopped here. There may be more."] if len(problems) >= MOST_PROBLEMS else []
-            raise Invalid("\n".join([f"{self.source.name} has bad records.", *problems[:MOST_PROBLEMS], *more]))
+        if not self.problems:
+            return
+        lines = [f"{self.source.name} has bad records."]
+        lines += [self.problems[number] for number in sorted(self.problems)[:MOST_PROBLEMS]]
+        if len(self.problems) >= MOST_PROBLEMS:
+            lines.append("The check stopped here. There may be more.")
+        raise Invalid("\n".join(lines))
 
     async def survey(self) -> None:
+        """Read the file once, to count its records and to learn how it spells numbers and dates."""
         for batch in _batches(self.source.survey()):
             self.total = max(0, batch[-1].number - self.skip)
             self.progress("Reading", self.total, None)
             await asyncio.sleep(0)  # So that an interrupt is noticed.
 
     async def check(self) -> Tally:
-        """Do all that the commits would, short of writing."""
+        """Rehearse every commit without writing, and return the tally. Raise an `Invalid` that lists bad records."""
         tally = Tally()
         with closing(sqlite3.connect("")) as seen:  # A temporary file, since the keys may not fit in memory.
             seen.execute("CREATE TABLE keys (key BLOB PRIMARY KEY, line INTEGER) WITHOUT ROWID")
@@ -140,52 +167,64 @@ class _Import:
         return tally
 
     async def rehearse(self, entities: list[tuple[Row, Entity]], tally: Tally) -> None:
-        """Count what a commit would do, or find by halving which records it would fail for."""
+        """Add a batch's would-be commit to the tally. If it would fail, halve the batch to find the bad records."""
         try:
-            tally.add(
-                len(entities), await rehearse(self.view, await self.changeset(entities), Cause(CommitKind.IMPORT))
-            )
+            changeset = await self.changeset(entities)
+            tally.add(len(entities), await rehearse(self.view, changeset, Cause(CommitKind.IMPORT)))
         except (Invalid, ConflictError) as error:
             if len(entities) == 1:
-                self.refuse(entities[0][0], error)
+                row, _ = entities[0]
+                self.note_problem(row, error)
             elif len(self.problems) < MOST_PROBLEMS:
-                await self.rehearse(entities[: len(entities) // 2], tally)
-                await self.rehearse(entities[len(entities) // 2 :], tally)
+                middle = len(entities) // 2
+                await self.rehearse(entities[:middle], tally)
+                await self.rehearse(entities[middle:], tally)
 
     async def write(self) -> Tally:
-        tally, writing = Tally(), None
+        """Commit the records a batch at a time. Raise `CutShort` after any error or interrupt."""
+        tally = Tally()
+        committing = None
         try:
             await create_indexes(self.view)
             for batch in self.batches():
                 entities = await self.entities(batch)
                 self.require_no_problems()  # The file or the data may have changed since the check.
                 message = f"Import {self.source.name}, records {batch[0].number} to {batch[-1].number}"
-                changeset, cause = await self.changeset(entities), Cause(CommitKind.IMPORT, message=message)
-                writing = asyncio.ensure_future(commit(self.view, [changeset], cause))
-                await asyncio.wait([writing])
-                tally.add(len(batch), writing.result())
-                writing = None
+                changeset = await self.changeset(entities)
+                cause = Cause(CommitKind.IMPORT, message=message)
+                # An interrupt cancels `wait` but lets the commit finish, so that its outcome can be reported.
+                committing = asyncio.ensure_future(commit(self.view, [changeset], cause))
+                await asyncio.wait([committing])
+                tally.add(len(batch), committing.result())
+                committing = None
                 self.progress("Writing", tally.records, self.total)
         except (Exception, asyncio.CancelledError) as error:
             doubt = ""
-            if writing:  # An interrupt lets the commit end, so that its outcome is known.
+            if committing:
                 try:
-                    tally.add(len(batch), await writing)
+                    tally.add(len(batch), await committing)
                 except Unavailable:
                     doubt = f"The next {len(batch):,} are all stored if commit {cause.commit_id} exists, or else none. "
                 except Exception:
-                    pass
+                    pass  # The commit certainly failed, so its records count among the rest.
             raise self.cut_short(error, tally, doubt) from None
         return tally
 
     def cut_short(self, error: BaseException, tally: Tally, doubt: str) -> CutShort:
+        """Return the error that says how far the import got. `doubt` describes a commit whose outcome is unknown."""
         if isinstance(error, asyncio.CancelledError):
             reason = "it was interrupted"
+        elif isinstance(error, WakelineError | OSError):
+            reason = str(error)
         else:
-            reason = str(error) if isinstance(error, WakelineError | OSError) else masked(error, "the import")
+            reason = masked(error, "the import")
         done = self.skip + tally.records
-        advice = "run the same command again" if self.key else f"run it again with --append --skip {done}"
-        advice += ", or past that commit if it exists" if doubt and not self.key else ""
+        if self.key:
+            advice = "run the same command again"
+        else:
+            advice = f"run it again with --append --skip {done}"
+            if doubt:
+                advice += ", or past that commit if it exists"
         return CutShort(
             f"The import was cut short: {reason.rstrip('.')}.\n"
             f"The first {done:,} of {self.skip + self.total:,} records are stored ({tally}). {doubt}"
@@ -193,42 +232,59 @@ class _Import:
         )
 
     async def entities(self, batch: list[Row], seen: sqlite3.Connection | None = None) -> list[tuple[Row, Entity]]:
-        """The entity of each good row, in the place of the stored root that has its key."""
-        read = [(row, *self.alone(row)) for row in batch]
-        keys = [key for _, _, key in read if key is not None]
+        """Return each good row with its entity, and note the problems of the other rows.
+
+        A row whose key is stored becomes an edit of that root. `seen` is the table that detects repeated keys.
+        """
+        parsed = [(row, *self.entity_and_key(row)) for row in batch]
+        keys = [key for _, _, key in parsed if key is not None]
         heads = await self.view.by_keys([stored_name(self.cls)], keys) if keys else []
         trees = await self.view.trees(heads)
-        stored, found = {head.key: trees[head.lineage_id] for head in heads}, []
-        for row, entity, key in read:
+        stored = {head.key: trees[head.lineage_id] for head in heads}
+        good = []
+        for row, entity, key in parsed:
             try:
                 if row.problem:
                     raise Invalid(row.problem)
-                if seen and key is not None and (line := _seen_before(seen, key, row.line)):
-                    raise Invalid(f"{self.cls.__name__}.{self.key}: {short_repr(key)} is also on line {line}. Keep one")
+                if seen and key is not None:
+                    line = _earlier_line(seen, key, row.line)
+                    if line:
+                        field = f"{self.cls.__name__}.{self.key}"
+                        raise Invalid(f"{field}: {short_repr(key)} is also on line {line}. Keep one")
                 if entity is None or key in stored:
                     entity = from_json(self.cls, row.data, self.view.catalog, stored.get(key))
-                found.append((row, entity))
+                good.append((row, entity))
             except Invalid as error:
-                self.refuse(row, error)
-        return found
+                self.note_problem(row, error)
+        return good
 
-    def alone(self, row: Row) -> tuple[Entity | None, str | None]:
-        """A row's entity and key. One that is no entity alone may yet be with stored values, such as its secrets."""
+    def entity_and_key(self, row: Row) -> tuple[Entity | None, str | None]:
+        """Build a new entity from a row alone, and return it with its key.
+
+        If the row is not valid alone, return None with the key as the row gives it. Such a row may still be valid as
+        an edit of a stored root, which supplies values such as secrets.
+        """
         with suppress(Invalid):
             entity = from_json(self.cls, row.data, self.view.catalog)
-            return entity, str(getattr(entity, self.key)) if self.key else None
-        given = row.data.get(self.key) if isinstance(row.data, dict) else None
-        return None, str(given) if type(given) in (str, int) else None
+            key = str(getattr(entity, self.key)) if self.key else None
+            return entity, key
+        if isinstance(row.data, dict) and type(row.data.get(self.key)) in (str, int):
+            return None, str(row.data[self.key])
+        return None, None
 
     async def changeset(self, entities: list[tuple[Row, Entity]]) -> Changeset:
+        """Return the changeset that adds a batch's new entities and updates its stored ones."""
         unit = UnitOfWork(self.view)
         for _, entity in entities:
-            (unit.tracked if stored_root(entity) else unit.added).append(entity)
+            if stored_root(entity):
+                unit.tracked.append(entity)
+            else:
+                unit.added.append(entity)
         return (await prepare(unit)).changeset
 
 
-def _seen_before(seen: sqlite3.Connection, key: str, line: int) -> int | None:
-    """Note the line of a key, and return that of an earlier record with it."""
+def _earlier_line(seen: sqlite3.Connection, key: str, line: int) -> int | None:
+    """Return the line of an earlier record with this key. If there is none, remember `line` and return None."""
     blob = key.encode(errors="surrogatepass")
     if seen.execute("INSERT OR IGNORE INTO keys VALUES (?, ?)", (blob, line)).rowcount:
         return None

@@ -1,4 +1,4 @@
-"""Values from a file as the JSON that a class validates. The class's types decide how text is read."""
+"""Converts the values in a file into the JSON that a class validates. A field's type decides how its text is read."""
 
 import json
 import re
@@ -12,15 +12,17 @@ from wakeline.transfer.fields import Expected
 from wakeline.transfer.spelling import Spelling
 
 EXACT = "json:"
-"""Starts a cell that holds its value as JSON, whatever its type. With nothing after it, the field is left out."""
+"""The prefix of a CSV cell that holds its value as JSON, whatever its type. The prefix alone leaves the field out."""
 FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
-_TRUTHS = dict.fromkeys(["true", "yes", "y", "1"], True) | dict.fromkeys(["false", "no", "n", "0"], False)
-_NOTHING = {"", "null", "none", "n/a", "na", "#n/a", "-", "\\n"}
+"""Matches the start of a cell that a spreadsheet would run as a formula."""
+_BOOLEANS = dict.fromkeys(["true", "yes", "y", "1"], True) | dict.fromkeys(["false", "no", "n", "0"], False)
+_NULLS = {"", "null", "none", "n/a", "na", "#n/a", "-", "\\n"}
+_NUMBER_KINDS = {"int", "float", "decimal"}
 _JSON_KINDS = {bool: {"bool"}, int: {"int", "float"}, float: {"float"}, dict: {"object"}, list: {"list"}}
 
 
-class _Fraction(float):
-    """A JSON number that remembers its digits, which a `Decimal` keeps."""
+class _FloatWithText(float):
+    """A parsed JSON float that remembers its text, so that a `Decimal` field can keep every digit."""
 
     text: str
 
@@ -30,41 +32,60 @@ class _Fraction(float):
         return self
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
-        names = [name for name, _ in pairs]
-        twice = next(name for name, first in zip(names, [*found, None], strict=False) if name != first)
-        raise ValueError(f"an object has {short_repr(twice)} twice")
-    return found
+def _object_without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Return the pairs of a JSON object as a dict. Raise `ValueError` if a name appears twice."""
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        seen = set()
+        for name, _ in pairs:
+            if name in seen:
+                raise ValueError(f"an object has {short_repr(name)} twice")
+            seen.add(name)
+    return result
 
 
-JSON = json.JSONDecoder(parse_float=_Fraction, object_pairs_hook=_object)
+JSON = json.JSONDecoder(parse_float=_FloatWithText, object_pairs_hook=_object_without_repeats)
 
 
 def from_value(value: Any, expected: Expected, spelling: Spelling | None) -> Any:
-    """What `JSON` parsed. With a spelling, strings and names may be spelled as in CSV. Raises `FieldError`."""
+    """Convert a value that the `JSON` decoder parsed into the JSON that the class validates.
+
+    With a `spelling`, strings and field names may be written as freely as in CSV. Raise `FieldError` for bad text.
+    """
     if expected.serialised:
         spelling = None
-    if type(value) is _Fraction:
-        return value.text if expected.kinds == {"decimal"} and not expected.serialised else float(value)
+    if type(value) is _FloatWithText:
+        if expected.kinds == {"decimal"} and not expected.serialised:
+            return value.text
+        return float(value)
     if type(value) is str and spelling and len(expected.kinds) == 1 and expected.kinds.isdisjoint(["text", "any"]):
-        return value if value in expected.choices else _scalar(value.strip(), expected, spelling)
+        if value in expected.choices:
+            return value
+        return _from_scalar_text(value.strip(), expected, spelling)
     if type(value) not in (dict, list):
         return value
-    parts: dict[Any, Any] = {}
-    for segment, item in value.items() if type(value) is dict else enumerate(value):
-        name = expected.named(segment) if spelling and isinstance(segment, str) and not expected.open else None
-        if name and name != segment and name not in value and name not in parts:
-            segment = name
+    is_dict = type(value) is dict
+    items = value.items() if is_dict else enumerate(value)
+    converted: dict[Any, Any] = {}
+    for segment, item in items:
+        if isinstance(segment, str) and spelling and not expected.takes_any_name:
+            name = expected.field_for(segment)
+            if name and name not in value and name not in converted:
+                segment = name
         try:
-            parts[segment] = from_value(item, expected.at(segment), spelling)
+            converted[segment] = from_value(item, expected.at(segment), spelling)
         except FieldError as field_error:
             raise field_error.at(segment) from None
-    return parts if type(value) is dict else list(parts.values())
+    if is_dict:
+        return converted
+    return list(converted.values())
 
 
 def from_cell(text: str, expected: Expected, spelling: Spelling) -> Any:
-    """The value in a cell that has no spaces around it, or `ABSENT`. Raises `FieldError`."""
+    """Return the JSON value of a CSV cell's stripped text, or `ABSENT` if the field is to be left out.
+
+    Raise `FieldError` if the text is ambiguous, or is not the JSON that a list or an object needs.
+    """
     if not text:
         return from_blank(expected)
     if text == EXACT:
@@ -72,52 +93,66 @@ def from_cell(text: str, expected: Expected, spelling: Spelling) -> Any:
     if text.startswith(EXACT):
         with suppress(ValueError):
             return from_value(JSON.decode(text.removeprefix(EXACT)), expected, None)
-    if text[0] == "'" and FORMULA.match(text, 1):
+    if text[0] == "'" and FORMULA.match(text, 1):  # An export adds this quote, so that a spreadsheet sees no formula.
         text = text[1:]
     kinds = expected.kinds
     if kinds == {"text"}:
         return text
-    if kinds <= {"int", "float", "decimal"} or (len(kinds) == 1 and kinds.isdisjoint(["object", "list", "any"])):
-        return _scalar(text, expected, spelling)
+    if kinds <= _NUMBER_KINDS or (len(kinds) == 1 and kinds.isdisjoint(["object", "list", "any"])):
+        return _from_scalar_text(text, expected, spelling)
     with suppress(ValueError):
         value = from_value(JSON.decode(text), expected, None)
         if type(value) is not str and ("any" in kinds or kinds & _JSON_KINDS.get(type(value), set())):
             return value
     if kinds <= {"object", "list"} and not expected.serialised:
-        if expected.nullable and text.lower() in _NOTHING:
+        if expected.nullable and text.lower() in _NULLS:
             return None
-        like = '["a", "b"]' if "list" in kinds else '{"a": 1}'
-        raise FieldError(f"expected JSON such as {like}, or a dotted column for each part, got {short_repr(text)}")
+        example = '["a", "b"]' if "list" in kinds else '{"a": 1}'
+        raise FieldError(f"expected JSON such as {example}, or a dotted column for each part, got {short_repr(text)}")
     return text
 
 
 def from_blank(expected: Expected) -> Any:
-    """What an empty cell means: null where that is allowed, or else the default, or else empty text."""
+    """Return the value of an empty cell: None if the field allows it, or else `ABSENT`, so that the default applies.
+
+    A text field that is required or defaults to "" gets "" instead of `ABSENT`, unless the field is the key.
+    """
     field = expected.field
     if expected.nullable or (field and "any" in expected.kinds):
         return None
     if expected.is_key:
         return ABSENT
-    return "" if str in expected.options and field and (field.is_required() or field.default == "") else ABSENT
+    if str in expected.options and field and (field.is_required() or field.default == ""):
+        return ""
+    return ABSENT
 
 
-def _scalar(text: str, expected: Expected, spelling: Spelling) -> Any:
-    kinds, lower = expected.kinds, text.lower()
+def _from_scalar_text(text: str, expected: Expected, spelling: Spelling) -> Any:
+    """Read text as the expected choice, null, boolean, date, time or number. Return unrecognised text unchanged."""
+    kinds = expected.kinds
+    lower = text.lower()
     if kinds == {"choice"}:
-        exact = [each for each in expected.choices if str(each) == text]
-        if len(found := exact or [each for each in expected.choices if str(each).lower() == lower]) == 1:
-            return found[0]
-    if expected.nullable and lower in _NOTHING:
+        matches = [choice for choice in expected.choices if str(choice) == text]
+        if not matches:
+            matches = [choice for choice in expected.choices if str(choice).lower() == lower]
+        if len(matches) == 1:
+            return matches[0]
+    if expected.nullable and lower in _NULLS:
         return None
     if kinds == {"bool"}:
-        return _TRUTHS.get(lower, text)
+        return _BOOLEANS.get(lower, text)
     if kinds == {"date"}:
-        return spelling.moment(text)
+        return spelling.date_time(text)
     if kinds == {"time"}:
         return spelling.time(text)
-    if kinds <= {"int", "float", "decimal"} and (number := spelling.number(text, whole=kinds == {"int"})):
-        if kinds != {"decimal"} and number != "-0":
-            with suppress(ValueError):
-                return int(number)
-        return float(number) if "float" in kinds else number
-    return text
+    if not kinds <= _NUMBER_KINDS:
+        return text
+    number = spelling.number(text, whole=kinds == {"int"})
+    if not number:
+        return text
+    if kinds != {"decimal"} and number != "-0":  # An int would lose the sign of -0.
+        with suppress(ValueError):
+            return int(number)
+    if "float" in kinds:
+        return float(number)
+    return number
