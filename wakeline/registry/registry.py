@@ -1,6 +1,6 @@
 """`EntityRegistry` is the public way to store, load and inspect entities, as scripts and tests do."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -15,7 +15,7 @@ from wakeline.entities.merge.diff import Change
 from wakeline.entities.tracking.refresh import Binder
 from wakeline.entities.tree import EntityTree
 from wakeline.entities.values.entity import E, Entity, Ref, root_of
-from wakeline.entities.values.node import Forest, Node
+from wakeline.entities.values.node import Node
 from wakeline.entities.values.paths import parse_pointer
 from wakeline.errors import DefinitionError, Invalid, NotFound
 from wakeline.records.commits import Commit
@@ -24,9 +24,10 @@ from wakeline.registry.branches.branches import branch_changes, discard_branch, 
 from wakeline.registry.branches.merge_plan import MergeReport
 from wakeline.registry.branches.purge import purge
 from wakeline.registry.branches.revert import commits_by_id, revert
-from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.commit.changeset import Cause
 from wakeline.registry.commit.commit import commit
 from wakeline.registry.commit.net_effect import changeset_of, net_changes, version_ids_of
+from wakeline.registry.commit.participant import Participant
 from wakeline.registry.edit.checkout import Checkout
 from wakeline.registry.edit.prepare import prepare
 from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
@@ -37,9 +38,6 @@ from wakeline.registry.read.history import commits_query, version_at, version_id
 from wakeline.registry.read.locks import RootLocks
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch, Store
-
-Committer = Callable[[Changeset, Cause], Awaitable[Forest]]
-"""A callback that commits a changeset, which may be empty, and returns the roots as they were stored."""
 
 
 def catalog_of(types: Iterable[type[Entity]]) -> Catalog:
@@ -62,9 +60,10 @@ class EntityRegistry:
         catalog = catalog_of(types)
         self._open(View(store, catalog, Loader(store, catalog), RootLocks(), principal))
 
-    def _open(self, view: View, committer: Committer | None = None) -> None:
+    def _open(self, view: View, new_participant: Callable[[], Participant] | None = None) -> None:
         """Set the registry up on a view. `Branch` and `registry_on` call this in place of `__init__`."""
-        self._view, self._committer = view, committer
+        self._view = view
+        self._new_participant = new_participant
         self._live: WeakValueDictionary[str, Entity] = WeakValueDictionary()
         self._indexed = False
 
@@ -203,13 +202,16 @@ class EntityRegistry:
 
     async def _commit(self, unit: UnitOfWork, cause: Cause) -> None:
         prepared = await prepare(unit)
-        if self._committer:
-            prepared.renew(await self._committer(prepared.changeset, cause))
-        elif prepared.changeset:
-            if not self._indexed:
-                await create_indexes(self._view)
-                self._indexed = True
-            prepared.renew((await commit(unit.view, [prepared.changeset], cause)).after)
+        participant = None
+        if self._new_participant:  # Even an empty edit is an operation of a mode's handler.
+            participant = self._new_participant()
+        elif not prepared.changeset:
+            return
+        elif not self._indexed:
+            await create_indexes(self._view)
+            self._indexed = True
+        result = await commit(unit.view, [prepared.changeset], cause, participant=participant)
+        prepared.renew(result.after)
 
 
 class Branch(EntityRegistry):
@@ -250,10 +252,10 @@ def _id_of(commit: Commit | str) -> str:
     return commit.id if isinstance(commit, Commit) else str(commit)
 
 
-def registry_on(view: View, committer: Committer | None = None) -> EntityRegistry:
-    """Return a registry that reads through `view`. If a `committer` is given, the registry commits through that."""
+def registry_on(view: View, new_participant: Callable[[], Participant] | None = None) -> EntityRegistry:
+    """Return a registry that reads through `view`. `new_participant` makes a participant for each of its commits."""
     registry = object.__new__(Branch if view.branch else EntityRegistry)
-    registry._open(view, committer)
+    registry._open(view, new_participant)
     return registry
 
 

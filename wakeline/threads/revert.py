@@ -5,7 +5,7 @@ calls to outside systems, which cannot be taken back.
 """
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.errors import Busy, Invalid, NotFound
@@ -15,10 +15,10 @@ from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role
 from wakeline.records.text import compact, cut_for_model
 from wakeline.registry.branches.merge_plan import MergeReport
-from wakeline.registry.branches.revert import Flips, Witness, commits_by_id, revert
-from wakeline.registry.commit.commit import CommitResult
+from wakeline.registry.branches.revert import commits_by_id, revert
+from wakeline.registry.commit.participant import CommitResult, Participant
 from wakeline.registry.read.view import View
-from wakeline.storage.store import Batch, Stale
+from wakeline.storage.store import Stale
 from wakeline.threads.fold.entries import TurnEntry, message_id, thread_id_of
 from wakeline.threads.log.thread_log import ThreadLog
 from wakeline.tools.call.standalone import invocations
@@ -59,8 +59,8 @@ async def _revert_turn(
     async def same_thread_log(_: str) -> ThreadLog:
         return thread_log
 
-    witness = _write_with_note(view, same_thread_log)
-    report = await revert(view, turn.commit_ids, policy, dry_run, author=author, witness=witness)
+    note = _NoteToThread(view, same_thread_log)
+    report = await revert(view, turn.commit_ids, policy, dry_run, author=author, participant=note)
     external = [call.execution for step in turn.steps for call in step.calls if call.execution.external]
     return replace(report, irreversible=external)
 
@@ -74,8 +74,8 @@ async def revert_commit(
     author: str | None = None,
 ) -> MergeReport:
     """Undo one commit. If that takes back or restores the edits of a turn, tell the turn's thread."""
-    witness = _write_with_note(view, open_thread_log)
-    report = await revert(view, [commit.id], policy, dry_run, author=author, witness=witness)
+    note = _NoteToThread(view, open_thread_log)
+    report = await revert(view, [commit.id], policy, dry_run, author=author, participant=note)
     irreversible = []
     if commit.tool_execution_id:
         execution = await _find_execution(view, open_thread_log, commit.tool_execution_id)
@@ -96,35 +96,37 @@ async def _find_execution(view: View, open_thread_log: OpenThreadLog, id: str) -
     return thread_log.projection.calls[id].execution
 
 
-def _write_with_note(view: View, open_thread_log: OpenThreadLog) -> Witness:
-    """Return the function that stores a revert in one transaction with a note in the log of the affected thread."""
+@dataclass(frozen=True)
+class _NoteToThread(Participant):
+    """Stores a revert in one transaction with a note in the log of the affected thread."""
 
-    async def write(commit_result: CommitResult, flips: Flips, batch: Batch) -> None:
+    view: View
+    open_thread_log: OpenThreadLog
+
+    async def write(self, result: CommitResult) -> None:
         # A revert takes back one commit or one turn, so all of these commits are from the same turn.
-        turn_flips = [(commit, reverted_by) for commit, reverted_by in reversed(flips) if commit.turn_id]
+        turn_flips = [(commit, reverted_by) for commit, reverted_by in reversed(result.flips) if commit.turn_id]
         commits = [commit for commit, _ in turn_flips]
         if not commits:
-            return await view.store.write(batch)
+            return await self.view.store.write(result.batch)
         turn_id = commits[0].turn_id or ""
-        thread_log = await open_thread_log(thread_id_of(turn_id))
-        if thread_log is None or thread_log.projection.deleted or commit_result.commit is None:
-            return await view.store.write(batch)
+        thread_log = await self.open_thread_log(thread_id_of(turn_id))
+        if thread_log is None or thread_log.projection.deleted or result.commit is None:
+            return await self.view.store.write(result.batch)
         turn = thread_log.projection.turns[turn_id]
         commit_ids = {commit.id for commit in commits}
         undone = any(reverted_by for _, reverted_by in turn_flips)  # Otherwise an earlier revert is being undone.
         records: list[log.LogRecord] = []
         if undone:
-            other_commits = await commits_by_id(view, list(set(turn.commit_ids) - commit_ids))
+            other_commits = await commits_by_id(self.view, list(set(turn.commit_ids) - commit_ids))
             if all(commit.reverted_by for commit in other_commits):
-                records.append(log.TurnReverted(turn_id=turn.id, commit_id=commit_result.commit.id))
-        text = _note(turn, commit_ids, undone, in_part=bool(commit_result.conflicts))
+                records.append(log.TurnReverted(turn_id=turn.id, commit_id=result.commit.id))
+        text = _note(turn, commit_ids, undone, in_part=bool(result.conflicts))
         records.append(log.MessageAdded(message=Message(Role.SYSTEM, text, id=message_id(turn.id))))
         try:
-            await thread_log.append(lambda _: records, batch)
+            await thread_log.append(lambda _: records, result.batch)
         except NotFound:  # The thread was deleted just now. `Stale` has the revert tried again, then without a note.
             raise Stale from None
-
-    return write
 
 
 def _note(turn: TurnEntry, commit_ids: set[str], undone: bool, in_part: bool) -> str:

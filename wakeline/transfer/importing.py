@@ -20,7 +20,8 @@ from wakeline.errors import Invalid, Unavailable, WakelineError, masked
 from wakeline.limits import limits
 from wakeline.records.commits import CommitKind
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import CommitResult, commit, rehearse
+from wakeline.registry.commit.commit import commit, rehearse
+from wakeline.registry.commit.participant import CommitResult
 from wakeline.registry.edit.prepare import prepare
 from wakeline.registry.edit.unit_of_work import UnitOfWork, stored_root
 from wakeline.registry.read.view import View

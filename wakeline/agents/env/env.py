@@ -160,7 +160,7 @@ class AgentEnv(ABC, Generic[_EnvAgentT]):
     def entities(self) -> EntityRegistry:
         """A registry on the thread's data. During a turn, its commits count as part of that turn."""
         if run := self.run:
-            return registry_on(self.conversation.view, run.commit)
+            return registry_on(self.conversation.view, run.new_edit)
         return self.conversation.entities
 
     @property

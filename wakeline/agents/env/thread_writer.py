@@ -1,15 +1,15 @@
 """The protocols through which an agent reads and changes its thread, both within a turn and between turns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from wakeline.agents.define.tasks import Tasks
-from wakeline.entities.values.node import Forest
+from wakeline.entities.values.entity import Entity
 from wakeline.records import log
 from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, ToolCall
 from wakeline.records.threads import ThreadState
-from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.commit.participant import Participant
 from wakeline.threads.fold.entries import TurnEntry
 from wakeline.threads.fold.history import History
 from wakeline.tools.define.tool import Tool
@@ -63,10 +63,8 @@ class RunningTurn(ThreadWriter, Protocol):
     def modes(self) -> Sequence[log.ModeEntered]:
         """The thread's stack of modes, from bottom to top."""
 
-    async def commit(
-        self, changeset: Changeset, cause: Cause, beside: Callable[[Forest], list[log.LogRecord]] | None = None
-    ) -> Forest:
-        """Commit edits as part of this turn, and return the stored roots."""
+    def new_edit(self, output: Entity | None = None) -> Participant:
+        """Return the participant that makes a commit part of this turn, and records any `output` as the turn's."""
 
     async def call(self, prompt: str | None) -> Message:
         """Run the loop within this turn, and return the model's answer."""

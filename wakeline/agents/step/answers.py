@@ -1,6 +1,5 @@
 """A turn's typed output in the thread log: how an answer is checked, stored and read back."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,16 +9,12 @@ from wakeline.agents.define.state import AgentState
 from wakeline.agents.env.env import AgentEnv
 from wakeline.entities.merge.conflicts import ConflictError
 from wakeline.entities.values.entity import Entity
-from wakeline.entities.values.node import Forest
 from wakeline.errors import Invalid
 from wakeline.records import log
 from wakeline.records.messages import Message, Role
 from wakeline.registry.registry import registry_on
 from wakeline.threads.fold.entries import StepEntry
 from wakeline.threads.log.turn_writer import TurnWriter
-
-Beside = Callable[[Forest], list[log.LogRecord]]
-"""A function that takes the roots that a commit stores, and returns log records to store atomically with it."""
 
 
 async def check_answer(env: AgentEnv, turn_writer: TurnWriter, state: AgentState, *, final: bool) -> None:
@@ -36,7 +31,7 @@ async def check_answer(env: AgentEnv, turn_writer: TurnWriter, state: AgentState
         return
     if isinstance(value, Entity):
         # The entity and its record go in one write. After a crash between two, the entity would be stored twice.
-        await store_output(env, value, lambda roots: [answered(value, roots[value.lineage_id].ecs_id)])
+        await store_output(env, value, record=True)
     else:
         turn_writer.add(answered(value))
 
@@ -48,12 +43,16 @@ def _last_assistant_text(state: AgentState) -> str:
     return ""
 
 
-async def store_output(env: AgentEnv, entity: Entity, beside: Beside | None = None) -> None:
-    """Store an answer that is an entity, as a commit of the running turn. Raise `Invalid` if the commit conflicts."""
+async def store_output(env: AgentEnv, entity: Entity, *, record: bool = False) -> None:
+    """Store an answer that is an entity, as a commit of the running turn. Raise `Invalid` if the commit conflicts.
+
+    With `record`, the same write records the entity as the turn's output.
+    """
     assert env.run is not None
     env.know([type(entity)])
+    new_edit = partial(env.run.new_edit, entity if record else None)
     try:
-        await registry_on(env.conversation.view, partial(env.run.commit, beside=beside)).register(entity)
+        await registry_on(env.conversation.view, new_edit).register(entity)
     except ConflictError as error:
         raise Invalid("; ".join(conflict.message for conflict in error.conflicts)) from None
 

@@ -19,14 +19,13 @@ from wakeline.agents.env.thread_writer import RunningTurn
 from wakeline.agents.step.answers import answer_of, answered, store_output
 from wakeline.agents.step.loop import FAILING
 from wakeline.agents.turn.operations import Operations, Slot, entities_in
+from wakeline.agents.turn.turn_edit import TurnEdit
 from wakeline.agents.turn.turn_steps import TurnSteps
 from wakeline.entities.values.entity import Entity
-from wakeline.entities.values.node import Forest
 from wakeline.errors import NotFound, TurnFailed, Unavailable
 from wakeline.records.executions import Continuation, StopReason, ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.records.text import compact, require_text, well_formed
-from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.registry import registry_on
 from wakeline.threads.fold.entries import OperationEntry, StepEntry, message_id
 from wakeline.threads.log.turn_writer import Interrupted, TurnTakenOver, TurnWriter, Waiting
@@ -52,14 +51,12 @@ class ModeRun:
         run: RunningTurn,
         turn_writer: TurnWriter,
         steps: TurnSteps,
-        commit_in_slot: Callable[[Slot, Changeset, Cause], Awaitable[Forest]],
     ) -> None:
         self._env = env
         self._run = run
         self._turn = turn_writer.turn
         self._writer = turn_writer
         self._steps = steps
-        self._commit_in_slot = commit_in_slot
         self._step_lock = asyncio.Lock()
         """Makes the handler's concurrent calls take their steps one call after another."""
         self._stepping_tasks: set[asyncio.Task[Any] | None] = set()
@@ -202,7 +199,9 @@ class ModeRun:
                 raise self._unwinding
             try:
                 for slot, entity in edits:
-                    registry = registry_on(self._env.conversation.view, partial(self._commit_in_slot, slot))
+                    registry = registry_on(
+                        self._env.conversation.view, partial(TurnEdit, self._env, self._writer, slot)
+                    )
                     await registry.register(entity)
                 if recorded:
                     await self._replay(recorded, take_steps)

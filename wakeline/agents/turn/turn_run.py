@@ -15,22 +15,20 @@ from wakeline.agents.accessors.injectables import EnvWithAccessors
 from wakeline.agents.accessors.tools import Tools
 from wakeline.agents.define.tasks import Tasks
 from wakeline.agents.env import assignments
-from wakeline.agents.step.answers import Beside, answer_of
+from wakeline.agents.step.answers import answer_of
 from wakeline.agents.step.continuation import strongest
 from wakeline.agents.step.loop import CANCELLED, failure_of
 from wakeline.agents.turn.dispatch import Dispatcher
 from wakeline.agents.turn.mode_replay import CANCEL_SECONDS, HandlerStopped, ModeRun
-from wakeline.agents.turn.operations import Slot, committed_before
+from wakeline.agents.turn.turn_edit import TurnEdit
 from wakeline.agents.turn.turn_steps import TurnSteps
-from wakeline.entities.values.node import Forest
+from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError, Invalid, TurnFailed, Unavailable
 from wakeline.records import log
 from wakeline.records.executions import Continuation, StopReason, ToolExecution
 from wakeline.records.messages import Message, ToolCall
 from wakeline.records.record import now
 from wakeline.records.threads import ThreadState
-from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import CommitResult, commit
 from wakeline.threads.abort import cancelled, close_calls
 from wakeline.threads.fold.history import History
 from wakeline.threads.log.turn_writer import Interrupted, TurnTakenOver, TurnWriter, Waiting
@@ -58,7 +56,7 @@ class TurnRun:
         self._writer = turn_writer
         self._dispatcher = dispatcher
         self._steps = TurnSteps(env, self, turn_writer, hand_over)
-        self._mode = ModeRun(env, self, turn_writer, self._steps, self._commit_in_slot)
+        self._mode = ModeRun(env, self, turn_writer, self._steps)
         self._typed_answer: Message | None = None
         self._invoked_within_step = False
 
@@ -218,44 +216,10 @@ class TurnRun:
         """Write the turn's pending records to the thread log."""
         await self._writer.flush()
 
-    async def commit(self, changeset: Changeset, cause: Cause, beside: Beside | None = None) -> Forest:
-        """Commit edits that were made outside any tool call as part of this turn, and return the stored roots."""
+    def new_edit(self, output: Entity | None = None) -> TurnEdit:
+        """Return the participant that makes a commit part of this turn, and records any `output` as the turn's."""
         slot = self._mode.next_slot("edit") if self._mode.in_handler else None
-        return await self._commit_in_slot(slot, changeset, cause, beside)
-
-    async def _commit_in_slot(
-        self, slot: Slot | None, changeset: Changeset, cause: Cause, beside: Beside | None = None
-    ) -> Forest:
-        """Commit edits in one write with their log records. A `slot` makes them an operation of the mode's handler."""
-        turn_id = self.turn.id
-
-        async def write(commit_result: CommitResult) -> None:
-            def decide(_: object) -> list[log.LogRecord]:
-                self._writer.check()
-                commit_id = commit_result.commit.id if commit_result.commit else None
-                records: list[log.LogRecord] = []
-                if slot is not None:
-                    records.append(
-                        log.OperationStarted(turn_id=turn_id, position=slot.position, kind="edit", commit_id=commit_id)
-                    )
-                if commit_id:
-                    records.append(log.Committed(turn_id=turn_id, commit_id=commit_id))
-                if beside:
-                    records += [replace(each, turn_id=turn_id) for each in beside(commit_result.after)]
-                return records
-
-            await self._writer.flush(decide, commit_result.batch)
-
-        conversation = self._env.conversation
-        if slot is not None and slot.recorded:
-            return await committed_before(conversation.view, slot.recorded, changeset)
-        if slot is None and not changeset:
-            return {}
-        await conversation.open()
-        # A sub-agent's commits belong to the outermost turn that called it.
-        parent_turn_ids = self._env.parent_turn_ids
-        cause = replace(cause, turn_id=parent_turn_ids[0] if parent_turn_ids else turn_id)
-        return (await commit(conversation.view, [changeset], cause, write=write)).after
+        return TurnEdit(self._env, self._writer, slot, output)
 
     async def call(self, prompt: str | None) -> Message:
         """Run the loop for a mode's handler, and return the answer. Raise `DefinitionError` for any other caller."""

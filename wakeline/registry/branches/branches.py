@@ -1,6 +1,7 @@
 """This module creates, reviews, merges and discards branches."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 from wakeline.entities.codec.render import Hidden
 from wakeline.entities.merge.conflicts import Conflict, ConflictPolicy
@@ -14,9 +15,10 @@ from wakeline.records.versions import Head
 from wakeline.registry.branches.as_of import receipt
 from wakeline.registry.branches.merge_plan import MergePlan, MergeReport, carry_out
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import CommitResult, next_revision
+from wakeline.registry.commit.commit import next_revision
+from wakeline.registry.commit.participant import CommitResult
 from wakeline.registry.read.view import View
-from wakeline.storage.store import Address, Batch, Stale
+from wakeline.storage.store import Address, Batch, Stale, Store
 
 MAX_BRANCH_DEPTH = 64
 
@@ -48,13 +50,20 @@ async def branch_changes(view: View) -> list[Change]:
     return diff_trees(changeset.base.values(), changeset.proposed.values(), view.catalog)
 
 
+@dataclass(frozen=True)
+class _BranchMerge(MergePlan):
+    """A plan whose bookkeeping empties the branch that it merges."""
+
+    store: Store
+
+    async def write(self, result: CommitResult) -> None:
+        await self.store.write(self.bookkeeping + result.batch)  # Receipts must get a lower order than the commit.
+
+
 async def merge_branch(
     view: View, policy: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False, *, author: str | None = None
 ) -> MergeReport:
     """Merge the view's branch into its parent, and empty the branch in the same transaction."""
-
-    async def write(commit_result: CommitResult, bookkeeping: Batch) -> None:
-        await view.store.write(bookkeeping + commit_result.batch)  # Receipts must get a lower order than the commit.
 
     async def plan() -> MergePlan | None:
         current = await view.on(view.branch_id)
@@ -72,7 +81,8 @@ async def merge_branch(
             updates=[next_revision(current.branch)],
         )
         twice = _held_twice(changeset.base, view) or _held_twice(changeset.proposed, view)
-        return MergePlan([changeset], Cause(CommitKind.MERGE, author, merges=view.branch_id), emptying, write, twice)
+        cause = Cause(CommitKind.MERGE, author, merges=view.branch_id)
+        return _BranchMerge([changeset], cause, emptying, twice, view.store)
 
     return await carry_out(await view.on(view.chain[1]), plan, policy, dry_run)
 

@@ -9,7 +9,8 @@ from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.versions import MAIN
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import ATTEMPTS, CommitResult, Contended, back_off, commit
+from wakeline.registry.commit.commit import ATTEMPTS, Contended, back_off, commit
+from wakeline.registry.commit.participant import CommitResult, Participant
 from wakeline.registry.commit.rebase import rebase
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch
@@ -32,8 +33,8 @@ class MergeReport:
     """The id of the branch that receives the changes. It is empty for the main data."""
 
 
-@dataclass(frozen=True, slots=True)
-class MergePlan:
+@dataclass(frozen=True)
+class MergePlan(Participant):
     """Changesets to merge, with the `bookkeeping` writes that go into the same transaction.
 
     The bookkeeping's updates also fail the transaction if the plan has gone out of date.
@@ -42,8 +43,7 @@ class MergePlan:
     changesets: Sequence[Changeset]
     cause: Cause
     bookkeeping: Batch
-    write: Callable[[CommitResult, Batch], Awaitable[None]]
-    conflicts: Sequence[Conflict] = ()
+    conflicts: Sequence[Conflict]
     """The conflicts that were found while planning, before any merge."""
 
     @property
@@ -86,9 +86,7 @@ async def _attempt(view: View, plan: MergePlan, policy: ConflictPolicy, dry_run:
         rebased = await rebase(view, plan.changesets, policy, undoing=bool(plan.cause.reverts))
         commit_result = CommitResult(None, rebased.current, rebased.result, rebased.conflicts, Batch())
     else:
-        commit_result = await commit(
-            view, plan.changesets, plan.cause, policy, lambda result: plan.write(result, plan.bookkeeping), attempts=1
-        )
+        commit_result = await commit(view, plan.changesets, plan.cause, policy, plan, attempts=1)
     changes = []
     if not refused:
         changes = diff_trees(commit_result.before.values(), commit_result.after.values(), view.catalog)

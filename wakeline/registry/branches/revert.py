@@ -1,6 +1,7 @@
 """A revert undoes commits by merging their inverse onto the current heads."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from wakeline.entities.merge.conflicts import Conflict, ConflictPolicy
 from wakeline.entities.values.entity import new_id
@@ -8,15 +9,34 @@ from wakeline.errors import Invalid, NotFound
 from wakeline.records.commits import Commit, CommitKind
 from wakeline.registry.branches.merge_plan import MergePlan, MergeReport, carry_out
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import CommitResult
 from wakeline.registry.commit.net_effect import changeset_of, version_ids_of
+from wakeline.registry.commit.participant import CommitResult, Participant
 from wakeline.registry.read.view import View, first_merge_after
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
 Flips = list[tuple[Commit, str | None]]
 """Commits, each paired with its new `reverted_by`: a revert's id, or None if the commit is in force again."""
-Witness = Callable[[CommitResult, Flips, Batch], Awaitable[None]]
-"""A callback that writes a revert's batch in one transaction with records of its own. It may raise `Stale`."""
+
+
+@dataclass(frozen=True)
+class _Revert(MergePlan):
+    """A plan whose bookkeeping marks commits as reverted, or as in force again."""
+
+    view: View
+    commits: list[Commit]
+    flips: Flips
+    participant: Participant | None
+
+    async def write(self, result: CommitResult) -> None:
+        if result.commit is None:
+            if result.conflicts and await commits_by_id(self.view, self.cause.reverts) != self.commits:
+                raise Stale  # The conflicts are with a concurrent revert of the same commits.
+            return
+        result = replace(result, batch=result.batch + self.bookkeeping, flips=self.flips)
+        if self.participant:
+            await self.participant.write(result)
+        else:
+            await self.view.store.write(result.batch)
 
 
 async def commits_by_id(view: View, ids: Sequence[str]) -> list[Commit]:
@@ -36,7 +56,7 @@ async def revert(
     dry_run: bool = False,
     *,
     author: str | None = None,
-    witness: Witness | None = None,
+    participant: Participant | None = None,
 ) -> MergeReport:
     """Undo commits, given oldest first, in one new commit. Commits that are already undone are skipped.
 
@@ -77,16 +97,6 @@ async def revert(
             if (root.before or root.after) not in versions
         }
 
-        async def write(commit_result: CommitResult, bookkeeping: Batch) -> None:
-            if commit_result.commit:
-                batch = commit_result.batch + bookkeeping
-                if witness:
-                    await witness(commit_result, flips, batch)
-                else:
-                    await view.store.write(batch)
-            elif commit_result.conflicts and await commits_by_id(view, cause.reverts) != commits:
-                raise Stale  # The conflicts are with a concurrent revert of the same commits.
-
         updates = [
             Update(Address.of(commit), {"reverted_by": commit.reverted_by}, {"reverted_by": reverted_by})
             for commit, reverted_by in flips
@@ -95,7 +105,7 @@ async def revert(
             Conflict(id, type, id, "", f"{type} {id} was purged, and cannot be brought back", None, None, None)
             for id, type in purged.items()
         ]
-        return MergePlan(inverses, cause, Batch(updates=updates), write, conflicts)
+        return _Revert(inverses, cause, Batch(updates=updates), conflicts, view, commits, flips, participant)
 
     return await carry_out(view, plan, policy, dry_run)
 

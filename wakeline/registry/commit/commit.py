@@ -2,12 +2,12 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from wakeline.entities.codec.collector import collector_paused
-from wakeline.entities.merge.conflicts import Conflict, ConflictPolicy
+from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.entities.values.node import Forest, Node
 from wakeline.entities.values.sharing import lineage_of, nodes_of, unshared
 from wakeline.errors import Unavailable
@@ -16,6 +16,7 @@ from wakeline.records.commits import Branch, Commit, CommitKind, RootChange
 from wakeline.records.record import Record, now, size_of
 from wakeline.records.versions import MAIN, Bundle, Chunk, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.commit.participant import CommitResult, Participant
 from wakeline.registry.commit.rebase import Rebased, keys_of, rebase
 from wakeline.registry.commit.versions import VersionBuilder
 from wakeline.registry.format.bundles import with_bundles
@@ -37,35 +38,23 @@ class Contended(Unavailable):
         super().__init__("Too many writers are changing the same entities. Try again shortly")
 
 
-@dataclass(frozen=True, slots=True)
-class CommitResult:
-    """A commit with the batch that stores it. If nothing changes, `commit` is None and the batch is empty."""
-
-    commit: Commit | None
-    before: Forest
-    after: Forest
-    """The roots that the commit involves, as they are once the batch is written."""
-    conflicts: list[Conflict]
-    batch: Batch
-
-
-WriteLanding = Callable[[CommitResult], Awaitable[None]]
-"""A callback that writes a commit result's batch in one transaction with records of its own. It may raise `Stale`."""
-
-
 async def commit(
     view: View,
     changesets: Sequence[Changeset],
     cause: Cause,
     policy: ConflictPolicy = ConflictPolicy.FAIL,
-    write: WriteLanding | None = None,
+    participant: Participant | None = None,
     attempts: int = ATTEMPTS,
 ) -> CommitResult:
     """Merge changesets onto the current heads and store the result, retrying when another writer gets there first.
 
-    If `write` is given, it stores the batch in place of the store's own `write`. Raise `Contended` when the attempts
-    are used up. The errors of `rebase` pass through.
+    A `participant` stores the batch, together with records of its own. Raise `Contended` when the attempts are used up.
+    The errors of `rebase` pass through.
     """
+    if participant:
+        if (roots := await participant.known_result(changesets)) is not None:
+            return CommitResult(None, roots, roots, [], Batch())
+        cause = replace(cause, turn_id=participant.turn_id)
     undoing = cause.kind is CommitKind.REVERT
     async with view.locks.holding(id for changeset in changesets for id in changeset.base):
         ids_unused = True
@@ -83,13 +72,13 @@ async def commit(
             try:
                 for part in _parts(plan.early):
                     await view.store.write(Batch(inserts=part))
-                if write:
-                    await write(plan.commit_result)
+                if participant:
+                    await participant.write(plan.commit_result)
                 else:
                     await view.store.write(plan.commit_result.batch)
             except (Stale, Unavailable) as error:
-                # The outcome is unknown, and only the caller can find out what became of the records that it added.
-                if write and isinstance(error, Unavailable):
+                # The outcome is unknown, and only the participant can find out what became of its own records.
+                if participant and isinstance(error, Unavailable):
                     raise
                 if stored := await view.store.get(Commit, view.tenant, [cause.commit_id]):
                     return await _already_stored(view, stored[cause.commit_id], plan.commit_result)

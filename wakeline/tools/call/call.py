@@ -22,7 +22,8 @@ from wakeline.records.messages import ToolCall
 from wakeline.records.principal import Principal
 from wakeline.records.text import cut_for_model, require_size, well_formed
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import CommitResult, commit
+from wakeline.registry.commit.commit import commit
+from wakeline.registry.commit.participant import CommitResult, Participant
 from wakeline.registry.commit.proposals import Outdated, dump_changeset, load_changeset
 from wakeline.registry.commit.rebase import ReadsMoved
 from wakeline.registry.edit.prepare import Prepared, prepare
@@ -263,17 +264,25 @@ class _Attempt:
 
         `outcome_of` builds the outcome from the roots as they will be stored, after any merge with concurrent edits.
         """
-        outcomes: list[Outcome] = []
-
-        async def write(commit_result: CommitResult) -> None:
-            outcomes.append(
-                replace(
-                    outcome_of(commit_result.after), commit_id=commit_result.commit.id if commit_result.commit else None
-                )
-            )
-            outcomes.append(await self.recorder.finish(outcomes[-1], commit_result.batch))
-
-        cause = Cause(CommitKind.TOOL, tool_execution_id=self.call.id, turn_id=self.site.turn_id)
-        await commit(self.site.view, [changeset], cause, write=write)
-        self.stored = outcomes[-1]
+        participant = _CallResult(self.recorder, outcome_of, self.site.turn_id)
+        await commit(
+            self.site.view, [changeset], Cause(CommitKind.TOOL, tool_execution_id=self.call.id), participant=participant
+        )
+        self.stored = participant.outcome
         return self.stored
+
+
+@dataclass
+class _CallResult(Participant):
+    """Stores a call's outcome in the same write as the call's commit."""
+
+    recorder: Recorder
+    outcome_of: Callable[[Forest], Outcome]
+    turn_id: str | None
+    outcome: Outcome = field(init=False)
+
+    async def write(self, result: CommitResult) -> None:
+        commit_id = result.commit.id if result.commit else None
+        # Set first, since a write that reports a failure may have been stored all the same.
+        self.outcome = replace(self.outcome_of(result.after), commit_id=commit_id)
+        self.outcome = await self.recorder.finish(self.outcome, result.batch)

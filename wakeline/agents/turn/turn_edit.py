@@ -1,0 +1,53 @@
+"""Edits that are made in a turn but outside any tool call: by a hook, by a mode's handler, or as the turn's output."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from wakeline.agents.env.env import AgentEnv
+from wakeline.agents.step.answers import answered
+from wakeline.agents.turn.operations import Slot, committed_before
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.node import Forest
+from wakeline.records import log
+from wakeline.registry.commit.changeset import Changeset
+from wakeline.registry.commit.participant import CommitResult, Participant
+from wakeline.threads.log.turn_writer import TurnWriter
+
+
+class TurnEdit(Participant):
+    """Stores a commit in one write with the log records that make it part of a turn.
+
+    A `slot` makes the edit an operation of the mode's handler. An `output` is recorded as the turn's output.
+    """
+
+    def __init__(self, env: AgentEnv, writer: TurnWriter, slot: Slot | None, output: Entity | None = None) -> None:
+        self._conversation = env.conversation
+        self._writer = writer
+        self._slot = slot
+        self._output = output
+        # A sub-agent's commits belong to the outermost turn that called it.
+        self.turn_id = env.parent_turn_ids[0] if env.parent_turn_ids else writer.turn.id
+
+    async def known_result(self, changesets: Sequence[Changeset]) -> Forest | None:
+        (changeset,) = changesets
+        if self._slot and self._slot.recorded:
+            return await committed_before(self._conversation.view, self._slot.recorded, changeset)
+        if self._slot is None and not changeset:
+            return {}
+        await self._conversation.open()  # The thread's forks are stored before the data that they read changes.
+        return None
+
+    async def write(self, result: CommitResult) -> None:
+        await self._writer.flush(lambda _: self._records(result), result.batch)
+
+    def _records(self, result: CommitResult) -> list[log.LogRecord]:
+        self._writer.check()
+        commit_id = result.commit.id if result.commit else None
+        records: list[log.LogRecord] = []
+        if self._slot:
+            records.append(log.OperationStarted(position=self._slot.position, kind="edit", commit_id=commit_id))
+        if commit_id:
+            records.append(log.Committed(commit_id=commit_id))
+        if self._output is not None:
+            records.append(answered(self._output, result.after[self._output.lineage_id].ecs_id))
+        return [replace(record, turn_id=self._writer.turn.id) for record in records]
