@@ -187,9 +187,11 @@ class Pool:
             finally:
                 with self._lock:
                     self._busy -= 1
-                    if worker and not worker.spent:
+                    # Decided here, since another thread can take an idle worker and spend it at any moment.
+                    is_spent = worker is not None and worker.spent
+                    if worker and not is_spent:
                         self._idle.append(worker)
-                if worker and worker.spent:
+                if worker and is_spent:
                     await _stop([worker])
 
     def _take(self, kind: WorkerKind) -> tuple[Worker | None, list[Worker]]:
