@@ -8,7 +8,7 @@ from wakeline.agents.define.component import AgentComponent
 from wakeline.agents.define.error_policy import ErrorPolicy
 from wakeline.agents.define.events import Event, EventRouter
 from wakeline.agents.define.state import AgentState, ExecutionState, Failure, HookContext, Step, StepExecution
-from wakeline.agents.model import LanguageModel, ToolSpec
+from wakeline.agents.model.language_model import LanguageModel, ToolSpec
 from wakeline.agents.step.drivers import DeterministicDriver, Driver, ToolCallingDriver
 from wakeline.agents.step.executor import Executor
 from wakeline.agents.step.react import ReActDriver

@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, Self
 
-from wakeline.agents.agent import bound
+from wakeline.agents.copies import bind_copy
 from wakeline.agents.env.conversation import Conversation
-from wakeline.agents.model import LanguageModel
+from wakeline.agents.model.language_model import LanguageModel
 from wakeline.agents.step.drivers import DriverFactory
 from wakeline.registry.registry import view_of
-from wakeline.runtime.declaration import Declaration
+from wakeline.runtime.app_definition import AppDefinition
 from wakeline.server.embed.open_app import Wakeline, running
 from wakeline.server.settings import read_settings
 from wakeline.storage.store import Store
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from wakeline.server.embed.mount import AsgiApp
 
 
-class App(Declaration):
+class App(AppDefinition):
     """An application: entity types and the agents that work on them.
 
     A mistake in declaring either is raised here, before anything is served.
@@ -43,7 +43,7 @@ class App(Declaration):
         app.agents = {}
         for name, agent in self.agents.items():
             # Bound, and not just copied, so that a tool or hook that names the original agent still finds its turn.
-            env = bound(agent, Conversation.new(view_of(agent.entities), name), LanguageModel(None)).env
+            env = bind_copy(agent, Conversation.new(view_of(agent.entities), name), LanguageModel(None)).env
             env.definition.driver = driver
             env.definition.imposes_driver = True
             env.definition.check(name)

@@ -26,7 +26,7 @@ from wakeline.entities.values.entity import identity_of
 from wakeline.entities.values.paths import parse_pointer, pointer
 from wakeline.errors import WakelineError
 from wakeline.records.versions import Head
-from wakeline.registry.read.blame import attribute
+from wakeline.registry.read.blame import attribution_at
 from wakeline.registry.read.filters import Filter
 from wakeline.registry.registry import view_of
 from wakeline.schema import connections
@@ -103,7 +103,7 @@ def test_any_reference_is_followed_or_refused(sample, path):
 def test_any_pointer_is_followed_or_refused(sample, text):
     with suppress(WakelineError):
         assert pointer(parse_pointer(text)) == text
-        attribute(identity_of(sample).node, text)
+        attribution_at(identity_of(sample).node, text)
 
 
 @many

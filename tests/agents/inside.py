@@ -4,9 +4,10 @@ import pickle
 from datetime import datetime
 from types import SimpleNamespace
 
-from wakeline.agents.agent import bound, definition_of
+from wakeline.agents.agent import definition_of
+from wakeline.agents.copies import bind_copy
 from wakeline.agents.env.conversation import Conversation
-from wakeline.threads.create import attaching, update_thread
+from wakeline.threads.create import attach_records, update_thread
 from wakeline.threads.log.thread_log import ThreadLog, catch_up, read_thread_log
 from wakeline.threads.log.turn_writer import TurnTakenOver, TurnWriter
 
@@ -55,13 +56,13 @@ async def last_turn(agent):
 async def attach(agent, **entities):
     """Start the agent's thread with these entities under these handles."""
     conversation, lineages = agent._env.conversation, {handle: each.lineage_id for handle, each in entities.items()}
-    await update_thread(await conversation.open(), await attaching(conversation.view, lineages))
+    await update_thread(await conversation.open(), await attach_records(conversation.view, lineages))
 
 
 async def take_over(agent):
     """Finish the agent's running turn as another server would, of which the first holder hears nothing."""
     thread_log = await _reloaded(agent)
-    other = bound(agent, Conversation.of(agent._env.conversation.view, thread_log), None, key=object())
+    other = bind_copy(agent, Conversation.of(agent._env.conversation.view, thread_log), None, key=object())
     await other.run(await TurnWriter.claim(thread_log, take_over=True))
 
 

@@ -38,7 +38,7 @@ def event_data():
     for cls in set(log.Event.__subclasses__()) - {log.CustomEvent}:
         record = cls(**{each.name: "x" for each in dataclasses.fields(cls)})
         with mock.patch.object(dispatch, "turn_of"):
-            yield from (f"{cls.__name__}.{key}" for key in dispatch._data(mock.MagicMock(), record, 1))
+            yield from (f"{cls.__name__}.{key}" for key in dispatch.event_data(mock.MagicMock(), record, 1))
 
 
 def tool_defaults():

@@ -6,7 +6,7 @@ import pytest
 from tests.provider import Answer, Provider
 from tests.server.library import UNKNOWN, create, head, new_thread, pages, read, send
 from tests.serving import serving, until
-from wakeline.agents.model import NO_MODEL
+from wakeline.agents.model.language_model import NO_MODEL
 
 CANCEL = "mutation($id: ID!) { turnCancel(turnId: $id) { turn { status stopReason } } }"
 STOPPED = {"turn": {"status": "STOPPED", "stopReason": "USER_REQUESTED"}}

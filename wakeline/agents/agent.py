@@ -17,7 +17,6 @@ from wakeline.agents.accessors.tools import AgentTools
 from wakeline.agents.copies import (
     AGENT_COPIES,
     AgentCopies,
-    bind_copy,
     bind_sub_agent,
     copy_agent,
     fork_agent,
@@ -28,14 +27,14 @@ from wakeline.agents.define.error_policy import ErrorPolicy
 from wakeline.agents.define.events import Event, EventRouter, Route
 from wakeline.agents.define.hooks import HookName
 from wakeline.agents.define.output import as_json
-from wakeline.agents.define.settings import checked
+from wakeline.agents.define.settings import checked_settings
 from wakeline.agents.define.tasks import Tasks
 from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.env.definition import Definition, StateSaving
 from wakeline.agents.env.scopes import Scope
-from wakeline.agents.model import LanguageModel
+from wakeline.agents.model.language_model import LanguageModel
 from wakeline.agents.step.drivers import DriverFactory, ToolCallingDriver
-from wakeline.agents.step.window import hidden_by, without
+from wakeline.agents.step.window import ids_from, visible_messages
 from wakeline.agents.turn.dispatch import BUILT_IN
 from wakeline.agents.turn.script_runner import ScriptRunner
 from wakeline.agents.turn.sub_agents import SubAgent
@@ -117,7 +116,7 @@ class Agent(EventRouter):
         if model is not None:
             config["model"] = model
         definition = Definition(
-            config=checked({"instructions": instructions, "max_steps": max_steps, **config}),
+            config=checked_settings({"instructions": instructions, "max_steps": max_steps, **config}),
             context=dict(context or {}),
             client_context=client_context,
             tools=CallableRegistry(tools, entities=entities),
@@ -133,7 +132,7 @@ class Agent(EventRouter):
         self._env.conversation.entities = definition.tools.entities
         output_type = config.get("output_type")
         if isinstance(output_type, type) and issubclass(output_type, Entity):
-            self._env.know([output_type])
+            self._env.add_entity_types([output_type])
         for tool in definition.tools.values():
             self._env.prepare_tool(tool)
         for component in components:
@@ -172,7 +171,7 @@ class Agent(EventRouter):
         require_size(f"The event {event.name}", len(compact(data).encode()))
         return self._env.writer.note("event", log.CustomEvent(name=event.name, data=data))
 
-    async def _handle_apart(self, event: Event) -> None:
+    async def _handle_in_background(self, event: Event) -> None:
         """Run the handlers that `do` started, as code that is not part of any mode's handler.
 
         Nobody awaits them, so they act at no fixed position, and a replay could not match their operations.
@@ -226,7 +225,7 @@ class Agent(EventRouter):
     @property
     def messages(self) -> History:
         """The messages so far, without any that `thread_context` is hiding."""
-        return without(self._env.writer.messages, self._env.scoped("hidden"))
+        return visible_messages(self._env.writer.messages, self._env.scoped("hidden"))
 
     @property
     def turns(self) -> list[Turn]:
@@ -357,7 +356,7 @@ class Agent(EventRouter):
 
     def thread_context(self, truncate_at: int | None = None) -> "Scope[Agent]":
         """Hide the messages from index `truncate_at` on, for a block. Afterwards they return, before any new ones."""
-        hidden_ids = set() if truncate_at is None else hidden_by(self.messages, truncate_at)
+        hidden_ids = set() if truncate_at is None else ids_from(self.messages, truncate_at)
         return self._env.scope("hidden", hidden_ids)
 
     def fork_context(self) -> "Scope[Self]":
@@ -399,10 +398,3 @@ def with_sub_agents(agents: Iterable[Agent]) -> list[Agent]:
         tools = definition_of(agent).tools.values()
         found += [each.agent for each in tools if isinstance(each, SubAgent) and each.agent not in found]
     return found
-
-
-def bound(
-    original: Agent, conversation: Conversation, default_model: LanguageModel, key: object = None
-) -> ScriptRunner:
-    """Return the runner of a new copy of an agent on a conversation. With a `key`, the copy has scopes of its own."""
-    return bind_copy(original, conversation, default_model, key)

@@ -15,7 +15,7 @@ from wakeline.agents.accessors.injectables import EnvWithAccessors
 from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.env.env import turn_contexts
 from wakeline.agents.env.scopes import Layer, layers_of
-from wakeline.agents.model import LanguageModel
+from wakeline.agents.model.language_model import LanguageModel
 from wakeline.agents.turn.script_runner import ScriptRunner
 from wakeline.records.principal import Principal
 from wakeline.records.text import plain_copy
@@ -51,15 +51,15 @@ class AgentCopies:
     default_model: LanguageModel
     agents: Collection[CopyableAgent]
     """The app's agents. After `App.with_driver`, these are copied instead of the originals that the code names."""
-    copies: dict[object, ScriptRunner] = field(default_factory=dict)
+    runners: dict[object, ScriptRunner] = field(default_factory=dict)
     """The runner of each copy, by the key of the original's env."""
 
     def runner_for(self, agent: CopyableAgent) -> ScriptRunner:
         """Return the runner of this request's copy of an agent, and make the copy on first use."""
         key = agent._own_runner.env.key
-        if runner := self.copies.get(key):
+        if runner := self.runners.get(key):
             return runner
-        return self.copies.setdefault(key, self._new_copy(agent))  # Sync tools on other threads may race to this line.
+        return self.runners.setdefault(key, self._new_copy(agent))  # Sync tools on other threads may race to this line.
 
     def _new_copy(self, agent: CopyableAgent) -> ScriptRunner:
         env = agent._own_runner.env

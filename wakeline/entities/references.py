@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from wakeline.entities.values.locations import entries, entry
 from wakeline.entities.values.node import ABSENT, COLLECTIONS, Node, Value, tag_of
-from wakeline.entities.values.paths import Path, Segment, as_index, spelled
+from wakeline.entities.values.paths import Path, Segment, as_index, python_path
 from wakeline.entities.values.sharing import node_in
 from wakeline.errors import NotFound
 
@@ -25,7 +25,7 @@ class Reference:
     path: Path = ()
 
     def __str__(self) -> str:
-        return spelled(f"@{self.start}", self.path)
+        return python_path(f"@{self.start}", self.path)
 
 
 def parse_reference(text: str, handles: Container[str]) -> Reference | None:
@@ -94,7 +94,7 @@ def follow(reference: Reference, start: Node, root: Node, seen: Node | None = No
     current = Found(start, start)
     shown = Found(seen, seen) if seen else None
     for count, segment in enumerate(reference.path):
-        walked = spelled(f"@{reference.start}", reference.path[:count])
+        walked = python_path(f"@{reference.start}", reference.path[:count])
         follows_shown = shown is not None and (shown is current or tag_of(shown.value) in COLLECTIONS)
         if shown:
             shown = shown.step(_from_start(shown.value, segment))
@@ -105,14 +105,16 @@ def follow(reference: Reference, start: Node, root: Node, seen: Node | None = No
                 continue
             node = node_in(root, shown.value.lineage_id)
             if node is None:
-                raise NotFound(f"{spelled(walked, [segment])} is no longer there: it was removed since you last saw it")
+                raise NotFound(
+                    f"{python_path(walked, [segment])} is no longer there: it was removed since you last saw it"
+                )
             current = Found(node, node)
         elif following := current.step(_from_start(current.value, segment)):
             current = following
             if shown and (type(shown.value) is not type(current.value) or shown.holder != current.holder):
                 shown = None
         else:
-            raise NotFound(f"{spelled(walked, [segment])} names nothing: {walked} {_describe_parts(current.value)}")
+            raise NotFound(f"{python_path(walked, [segment])} names nothing: {walked} {_describe_parts(current.value)}")
     return current
 
 

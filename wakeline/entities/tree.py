@@ -12,7 +12,7 @@ from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.locations import NodeLocation, entries, entry
 from wakeline.entities.values.node import Node, Value, tag_of
-from wakeline.entities.values.paths import Segment, pointer, spelled
+from wakeline.entities.values.paths import Segment, pointer, python_path
 from wakeline.errors import NotFound
 
 
@@ -112,7 +112,7 @@ class EntityTree:
         names = {id(node): f"n{number}" for number, node in enumerate(self.nodes)}
         lines = [f'{names[id(node)]}["{_escaped(type(node).__name__)} {node.lineage_id[:8]}"]' for node in self.nodes]
         for edge in self.edges:
-            label = spelled(edge.field, [part for part in (edge.index, edge.key) if part is not None])
+            label = python_path(edge.field, [part for part in (edge.index, edge.key) if part is not None])
             lines.append(f'{names[id(edge.parent)]} -->|"{_escaped(label)}"| {names[id(edge.child)]}')
         return "\n    ".join(["flowchart TD", *lines])
 

@@ -4,7 +4,10 @@ import json
 import math
 from typing import Any
 
-from wakeline.entities.values.paths import spelled
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.render import render
+from wakeline.entities.values.node import Value
+from wakeline.entities.values.paths import python_path
 from wakeline.errors import Invalid, LimitExceeded
 from wakeline.limits import limits, require_within
 
@@ -51,9 +54,20 @@ def well_formed(value: Any, depth: int = 0) -> Any:
     return [well_formed(item, depth + 1) for item in value]
 
 
+def is_well_formed(text: str) -> bool:
+    """Return whether a text can be stored as it is, which is so unless it holds a surrogate."""
+    return text.isascii() or well_formed(text) == text
+
+
+def render_for_log(value: Value, catalog: Catalog) -> Any:
+    """Return an encoded value as well-formed JSON. An entity may hold NaN or a lone surrogate, and a log may not."""
+    return well_formed(render(value, catalog))
+
+
 def cut_for_model(text: str) -> str:
-    """Cut a text to the `--max-model-bytes` that a model is shown, ending it with a note if anything was cut."""
-    data = text.encode(errors="replace")
+    """Return a text well formed, and cut to the `--max-model-bytes` that a model is shown, with a note if it is cut."""
+    text = str(well_formed(text))
+    data = text.encode()
     limit = limits().max_model_bytes
     if len(data) <= limit:
         return text
@@ -70,7 +84,7 @@ def plain_json(value: Any, what: str) -> Any:
     def copied(item: Any, path: tuple[str | int, ...]) -> Any:
         if len(path) > limits().max_nesting:
             raise LimitExceeded(f"{what} is nested more than {len(path) - 1} deep (--max-nesting). Flatten it")
-        if isinstance(item, dict) and all(isinstance(key, str) and well_formed(key) == key for key in item):
+        if isinstance(item, dict) and all(isinstance(key, str) and is_well_formed(key) for key in item):
             return {key: copied(part, (*path, key)) for key, part in item.items()}
         if isinstance(item, list | tuple):
             return [copied(part, (*path, at)) for at, part in enumerate(item)]
@@ -78,7 +92,7 @@ def plain_json(value: Any, what: str) -> Any:
         if isinstance(item, str | int | float | None) and well_formed(item) == item and not is_too_long:
             return item
         kind = "a dict whose keys are not all text" if isinstance(item, dict) else f"this {type(item).__name__}"
-        raise Invalid(f"{spelled(what, path)} is stored as JSON, which cannot hold {kind}. Convert it first")
+        raise Invalid(f"{python_path(what, path)} is stored as JSON, which cannot hold {kind}. Convert it first")
 
     return copied(value, ())
 

@@ -12,7 +12,7 @@ from wakeline.entities.codec.render import render_at
 from wakeline.entities.codec.validation import require_entity
 from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.entities.merge.diff import Change
-from wakeline.entities.tracking.refresh import Binder
+from wakeline.entities.tracking.refresh import LiveDecoder
 from wakeline.entities.tree import EntityTree
 from wakeline.entities.values.entity import E, Entity, Ref, root_of
 from wakeline.entities.values.node import Node
@@ -32,7 +32,7 @@ from wakeline.registry.edit.checkout import Checkout
 from wakeline.registry.edit.prepare import prepare
 from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
 from wakeline.registry.format.loader import Loader
-from wakeline.registry.read.blame import Blame, attribute
+from wakeline.registry.read.blame import Blame, attribution_at
 from wakeline.registry.read.filters import value_key
 from wakeline.registry.read.history import commits_query, version_at, version_ids
 from wakeline.registry.read.locks import RootLocks
@@ -104,7 +104,7 @@ class EntityRegistry:
         """Return a copy of each version of a lineage, oldest first."""
         ids = await version_ids(self._view, _lineage_id(lineage_id))
         nodes = await self._view.versions(ids)
-        binder = Binder(self._view.catalog, self._live)
+        binder = LiveDecoder(self._view.catalog, self._live)
         return [binder.entity(nodes[id]) for id in ids if id in nodes]
 
     async def tree(self, root_ecs_id: str) -> EntityTree:
@@ -124,7 +124,7 @@ class EntityRegistry:
         node = await version_at(self._view, id, head.root_id, time)
         if node is None:
             return None
-        return Binder(self._view.catalog, self._live).entity(node)
+        return LiveDecoder(self._view.catalog, self._live).entity(node)
 
     async def blame(self, entity: Entity | str, path: str = "") -> Blame | None:
         """Return who set the value at a JSON Pointer, or None if no value is there or it was set in another's root.
@@ -133,7 +133,7 @@ class EntityRegistry:
         that version, and a lineage id gives the head. Raise `NotFound` if there is no such version.
         """
         _, node = await self._find(entity.ecs_id if isinstance(entity, Entity) else entity)
-        found = attribute(node, path)
+        found = attribution_at(node, path)
         if found is None:
             return None
         commits = await self._view.commits([found.commit_id])

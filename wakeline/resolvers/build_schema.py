@@ -21,7 +21,7 @@ from wakeline.resolvers.subscriptions import Subscription
 from wakeline.resolvers.thread_mutations import ThreadMutations
 from wakeline.resolvers.thread_queries import ThreadQueries
 from wakeline.resolvers.turn_mutations import TurnMutations
-from wakeline.runtime.declaration import Declaration
+from wakeline.runtime.app_definition import AppDefinition
 from wakeline.schema.decorators import object_type
 from wakeline.schema.descriptions import add_descriptions
 from wakeline.schema.events import EVENT_TYPES
@@ -78,7 +78,7 @@ def _core() -> strawberry.Schema:
     return strawberry.Schema(Query, Mutation, Subscription, types=EVENT_TYPES.values(), config=config)
 
 
-def build_schema(app: Declaration) -> strawberry.Schema:
+def build_schema(app: AppDefinition) -> strawberry.Schema:
     """Build the GraphQL schema of an app. Raise `DefinitionError` if generated names clash."""
     roots = RootTypes(app, _core())
     config = StrawberryConfig(scalar_map=SCALARS | FIELD_SCALARS)

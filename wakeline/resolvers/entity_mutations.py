@@ -76,7 +76,7 @@ class EntityMutations:
         view = await view_to_write(info, branch_id)
         cls = _entity_class(view, type)
         return await edit(
-            info, view, None, lambda: json_edits.creating(view, cls, data), f"create {type}", idempotency_key
+            info, view, None, lambda: json_edits.create_from_json(view, cls, data), f"create {type}", idempotency_key
         )
 
     @mutation
@@ -85,7 +85,7 @@ class EntityMutations:
     ) -> CommitPayload:
         """Stores many roots in one commit, all or nothing. A record whose key exists replaces that root's data."""
         view = await view_to_write(info, branch_id)
-        changeset = await json_edits.importing(view, _entity_class(view, type), records)
+        changeset = await json_edits.import_records(view, _entity_class(view, type), records)
         commit_result = await commit(view, [changeset], Cause(CommitKind.IMPORT))
         return CommitPayload(commit=Commit.of(Reader(info), commit_result.commit) if commit_result.commit else None)
 
@@ -103,7 +103,7 @@ class EntityMutations:
         view = await view_to_write(info, branch_id)
 
         def make() -> Awaitable[Changeset]:
-            return json_edits.patching(view, lineage_id, patch, base_version)
+            return json_edits.apply_patch(view, lineage_id, patch, base_version)
 
         return await edit(info, view, lineage_id, make, f"patch {lineage_id}", idempotency_key)
 
@@ -111,7 +111,7 @@ class EntityMutations:
     async def entity_delete(self, info: Info, lineage_id: ID, branch_id: ID | None = None) -> LineagePayload:
         """Deletes a root, or takes a child out of its parent. The entity's history stays."""
         view = await view_to_write(info, branch_id)
-        return await edit(info, view, lineage_id, lambda: json_edits.deleting(view, lineage_id), "delete", None)
+        return await edit(info, view, lineage_id, lambda: json_edits.delete(view, lineage_id), "delete", None)
 
     @mutation
     async def tool_invoke(

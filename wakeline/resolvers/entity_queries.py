@@ -6,10 +6,10 @@ from typing import Annotated
 import strawberry
 from strawberry import ID
 
-from wakeline.entities.codec.render import Hidden, render_at
-from wakeline.entities.codec.validation import short_repr
+from wakeline.entities.codec.field_errors import short_repr
+from wakeline.entities.codec.render import HiddenEntities, render_at
 from wakeline.entities.references import Reference, parse_reference
-from wakeline.entities.values.locations import places
+from wakeline.entities.values.locations import locations_by_lineage
 from wakeline.entities.values.scalars import MASK
 from wakeline.errors import Invalid, NotFound
 from wakeline.records import commits as commit_records
@@ -28,7 +28,7 @@ from wakeline.schema.reader import Info, Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.values import EntityType
 from wakeline.storage.store import Where
-from wakeline.threads.fold.handles import Handles
+from wakeline.threads.handles import Handles
 
 
 def type_names(view: View, name: str) -> list[str]:
@@ -147,7 +147,9 @@ class EntityQueries:
         _, start = await resolve(unit, Reference(parsed.start), handles)
         _, found = await resolve(unit, parsed, handles)
         # The path may lead into a child that the data of the starting entity leaves out.
-        if found.holder != start.holder and places([start.holder])[found.holder.lineage_id] in Hidden(reader.catalog):
+        if found.holder != start.holder and locations_by_lineage([start.holder])[
+            found.holder.lineage_id
+        ] in HiddenEntities(reader.catalog):
             return JSON(MASK)
         return JSON(render_at(found.holder, found.path, found.value, reader.catalog))
 

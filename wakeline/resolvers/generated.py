@@ -9,7 +9,7 @@ from graphql import GraphQLObjectType
 from strawberry import ID
 
 from wakeline.entities.classes.catalog import stored_name
-from wakeline.entities.codec.validation import short_repr
+from wakeline.entities.codec.field_errors import short_repr
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, NotFound, errors_under
@@ -20,8 +20,8 @@ from wakeline.registry.read.pages import Listing, Rank
 from wakeline.registry.read.view import View
 from wakeline.registry.registry import catalog_of
 from wakeline.resolvers.entity_mutations import edit, view_to_write
+from wakeline.runtime.app_definition import AppDefinition
 from wakeline.runtime.commit_feed import lineage_changes
-from wakeline.runtime.declaration import Declaration
 from wakeline.schema import connections
 from wakeline.schema.commits import Commit, Conflict
 from wakeline.schema.decorators import description_of, object_type, plain
@@ -75,7 +75,7 @@ class RootTypes:
     `types` are the generated object types, which the schema must list.
     """
 
-    def __init__(self, app: Declaration, core: strawberry.Schema) -> None:
+    def __init__(self, app: AppDefinition, core: strawberry.Schema) -> None:
         known = core.schema_converter.type_map
         reserved = {*known, *_BUILT_IN, *(scalar.name for scalar in FIELD_SCALARS.values())}
         roots = [known[name].implementation for name in ("Query", "Mutation", "Subscription")]
@@ -208,7 +208,7 @@ def _create_mutation(model: ModelConverter, payload: Any) -> Any:
         given = model.from_graphql(input, path)
         operation = f"create {stored_name(model.cls)}"
         return await _write(
-            info, view, None, lambda: json_edits.building(view, given), path, operation, idempotency_key
+            info, view, None, lambda: json_edits.create_from_input(view, given), path, operation, idempotency_key
         )
 
     resolve.__annotations__["return"] = payload
@@ -232,7 +232,7 @@ def _update_mutation(cls: type[Entity], model: ModelConverter, payload: Any) -> 
         given = model.from_graphql(input, path)
 
         def make() -> Awaitable[Changeset]:
-            return json_edits.updating(view, lineage_id, given, base_version)
+            return json_edits.update_from_input(view, lineage_id, given, base_version)
 
         return await _write(info, view, lineage_id, make, path, f"update {lineage_id}", idempotency_key)
 

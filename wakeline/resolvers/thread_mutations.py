@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from strawberry import ID, UNSET
 
-from wakeline.agents.accessors.client_context import from_client, require_settable
+from wakeline.agents.accessors.client_context import checked_client_context, require_mode_parameters
 from wakeline.agents.accessors.thread_state import config_record, state_record
 from wakeline.agents.agent import definition_of
 from wakeline.errors import Invalid, ModelError, NotFound, errors_under
@@ -17,7 +17,7 @@ from wakeline.schema.payloads import DeletePayload, ThreadPayload, mutation
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.threads import AttachmentInput, Thread, ThreadConfigInput
-from wakeline.threads.create import attaching, create_thread, require_title, update_thread
+from wakeline.threads.create import attach_records, create_thread, require_title, update_thread
 from wakeline.threads.delete import delete_thread
 from wakeline.threads.fold.entries import message_id
 from wakeline.threads.fork import fork_thread
@@ -85,7 +85,7 @@ class ThreadMutations:
         reader = Reader(info)
         with errors_under("agent"):
             accepted = definition_of(reader.runtime.app._agent(agent)).client_context
-        given = from_client(accepted, context)
+        given = checked_client_context(accepted, context)
         thread = await create_thread(reader.main, agent, title, _by_handle(attach), id, draft, given)
         return ThreadPayload(thread=Thread.of(reader, thread))
 
@@ -105,7 +105,7 @@ class ThreadMutations:
         if unknown := set(detach or ()) - thread_log.projection.handles.keys():
             with errors_under("detach"):
                 raise NotFound(f"This thread has no handle {unknown.pop()[:100]!r}")
-        records += await attaching(await reader.view(thread_log.thread.branch_id), _by_handle(attach))
+        records += await attach_records(await reader.view(thread_log.thread.branch_id), _by_handle(attach))
         if title is not UNSET:
             require_title(title)
             records.append(log.Renamed(title=title))
@@ -133,8 +133,10 @@ class ThreadMutations:
         with errors_under("parameters"):
             given = modes._checked(None, {} if parameters is None else parameters)
         if mode is not None:
-            require_settable(definition_of(reader.runtime.app._agent(thread_log.thread.agent)), mode, given)
-        await thread_log.append(lambda projection: projection.settings.switching(mode, given, replacing=False))
+            require_mode_parameters(definition_of(reader.runtime.app._agent(thread_log.thread.agent)), mode, given)
+        await thread_log.append(
+            lambda projection: projection.settings.mode_switch_records(mode, given, replacing=False)
+        )
         return await _updated(reader, thread_log)
 
     @mutation

@@ -17,7 +17,7 @@ from wakeline.schema.threads import Thread
 from wakeline.schema.turns import Turn
 from wakeline.schema.values import Agent, Tool
 from wakeline.storage.store import Condition, Query, Where
-from wakeline.threads.access import threads_of, waiting_for
+from wakeline.threads.access import decidable_by, threads_of
 
 
 @object_type
@@ -99,5 +99,5 @@ class ThreadQueries:
             found = await approvals_by_id(reader.runtime.hub, reader.main.tenant, [each.id for each in pending])
             return [Approval.of(reader, *found[each.id]) if each.id in found else None for each in pending]
 
-        query = waiting_for(reader.main.principal)
+        query = decidable_by(reader.main.principal)
         return await connections.of_query(reader.main.store, PendingApproval, query, first, after, make)

@@ -14,13 +14,13 @@ from wakeline.errors import DefinitionError, NotFound
 from wakeline.records.principal import Principal
 from wakeline.registry.edit.unit_of_work import Entities
 from wakeline.registry.registry import catalog_of, view_of
-from wakeline.tools.call.call import INJECTED
+from wakeline.tools.call.call import ALWAYS_INJECTABLE
 from wakeline.tools.define.tool import Tool
 from wakeline.tools.injection import Signature
 from wakeline.tools.registry import CallableRegistry, ToolSource
 
 
-class Declaration:
+class AppDefinition:
     """An app's entity types, agents and tools, by name. The public `App` adds the ways to run them."""
 
     def __init__(
@@ -52,7 +52,7 @@ class Declaration:
         self.tools: CallableRegistry = CallableRegistry(tools)
         listed_tools = set(self.tools)
         for tool in self.tools.values():
-            tool._contract.signature.check(INJECTED)
+            tool._contract.signature.check(ALWAYS_INJECTABLE)
         for agent in agents:
             if not isinstance(agent, Agent):
                 raise DefinitionError(f"{agent!r} is listed among the app's agents, but is not an Agent")

@@ -12,7 +12,7 @@ from wakeline.records.threads import Thread
 from wakeline.runtime.hub import POLL_SECONDS, ThreadHub
 from wakeline.runtime.wake_ups import wake_ups_for
 from wakeline.storage.store import Store
-from wakeline.threads.access import may_decide, waiting_for
+from wakeline.threads.access import decidable_by, may_decide
 from wakeline.threads.fold.entries import ApprovalEntry, thread_id_of
 from wakeline.threads.log.thread_log import ThreadLog
 
@@ -49,7 +49,7 @@ async def approval_changes(hub: ThreadHub, store: Store, principal: Principal) -
             ids = wake_ups.take()
             if wake_ups.gap or not ids:  # At the start, after a timeout and after missed wake-ups, ask the store.
                 wake_ups.gap = False
-                listed = [each.id for each in await store.find(PendingApproval, waiting_for(principal))]
+                listed = [each.id for each in await store.find(PendingApproval, decidable_by(principal))]
                 ids += pending.keys() - listed
                 ids += [id for id in listed if id not in pending]
             for start in range(0, len(ids), _PAGE):

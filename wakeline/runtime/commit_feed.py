@@ -9,7 +9,7 @@ from wakeline.errors import Unavailable
 from wakeline.records.commits import Commit
 from wakeline.registry.read.history import commits_query
 from wakeline.registry.read.lookup import LineageStatus, lineage_statuses
-from wakeline.registry.read.view import View, seen_commits, unseen_roots
+from wakeline.registry.read.view import View, hidden_roots, visible_commits
 from wakeline.runtime.hub import POLL_SECONDS, ThreadHub
 from wakeline.runtime.wake_ups import WakeUpQueue, wake_ups_for
 from wakeline.storage.store import Where
@@ -31,7 +31,7 @@ async def _changes_one_of(types: Collection[str] | None, view: View, commit: Com
     if types is None:
         return True
     roots = {(root.lineage_id, commit.branch_id) for root in commit.roots if root.type in types}
-    return bool(roots and roots - await unseen_roots(view, roots))
+    return bool(roots and roots - await hidden_roots(view, roots))
 
 
 async def _latest(view: View, types: Collection[str] | None) -> Commit | None:
@@ -40,7 +40,7 @@ async def _latest(view: View, types: Collection[str] | None) -> Commit | None:
     typed = [] if types is None else [Where("roots.type", "in", list(types))]
     query = replace(query, where=[*query.where, *typed], limit=_PAGE)
     while page := await view.store.find(Commit, query):
-        for commit in await seen_commits(view, page):
+        for commit in await visible_commits(view, page):
             if await _changes_one_of(types, view, commit):
                 return commit
         query = replace(query, after=(page[-1].order, page[-1].id))

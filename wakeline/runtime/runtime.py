@@ -8,10 +8,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 
-from wakeline.agents.agent import bound
-from wakeline.agents.copies import AgentCopies, using_copies
+from wakeline.agents.copies import AgentCopies, bind_copy, using_copies
 from wakeline.agents.env.conversation import Conversation
-from wakeline.agents.model import LanguageModel
+from wakeline.agents.model.language_model import LanguageModel
 from wakeline.agents.turn.script_runner import ScriptRunner
 from wakeline.errors import SetupError, Unavailable
 from wakeline.limits import LIMITS, Limits
@@ -24,7 +23,7 @@ from wakeline.registry.edit.prepare import prepare
 from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
 from wakeline.registry.read.view import View
 from wakeline.registry.registry import EntityRegistry, create_indexes, view_of
-from wakeline.runtime.declaration import Declaration
+from wakeline.runtime.app_definition import AppDefinition
 from wakeline.runtime.hub import ThreadHub
 from wakeline.runtime.metrics import Metrics
 from wakeline.runtime.scheduler import Scheduler
@@ -47,7 +46,7 @@ class Runtime:
 
     def __init__(
         self,
-        app: Declaration,
+        app: AppDefinition,
         store: Store,
         model: LanguageModel,
         lease_seconds: float = LEASE_SECONDS,
@@ -83,7 +82,7 @@ class Runtime:
                 yield Injectables()
             else:
                 runner = self._bound(agent.name, Conversation.new(view, agent.name), object())
-                copies.copies.update(dict.fromkeys(runner.env.stands_for, runner))
+                copies.runners.update(dict.fromkeys(runner.env.stands_for, runner))
                 yield runner.env.injectables
 
     def _agent_copies(self, view: View) -> AbstractContextManager[AgentCopies]:
@@ -92,7 +91,7 @@ class Runtime:
 
     def _bound(self, agent: str, conversation: Conversation, key: object = None) -> ScriptRunner:
         """Return a runner for a copy of the named agent, bound to a conversation."""
-        runner = bound(self.app._agent(agent), conversation, self.model, key)
+        runner = bind_copy(self.app._agent(agent), conversation, self.model, key)
         definition = runner.env.definition
         definition.state_saving = definition.state_saving or self.app._state_saving
         return runner

@@ -20,13 +20,13 @@ from wakeline.runtime.hub import ThreadHub
 from wakeline.runtime.metrics import Metrics
 from wakeline.storage.store import OUTAGE_TIMEOUT, Address, Batch, Query, Stale, Update, Where
 from wakeline.telemetry import OBSERVER, logging_about
-from wakeline.threads.abort import cancelled, end_turn
+from wakeline.threads.abort import cancelled_outcome, end_turn
 from wakeline.threads.approvals import expire_approvals
 from wakeline.threads.delete import erase_thread
 from wakeline.threads.fold.entries import TurnEntry, thread_id_of
 from wakeline.threads.log.thread_log import ThreadLog
 from wakeline.threads.log.turn_writer import TurnTakenOver, TurnWriter
-from wakeline.tools.call.standalone import UNKNOWN
+from wakeline.tools.call.standalone import UNKNOWN_OUTCOME
 
 logger = logging.getLogger("wakeline")
 MAX_TAKE_OVERS = 3
@@ -153,13 +153,13 @@ class Scheduler:
                 why = (
                     f"The turn was given up after its server had stopped {MAX_TAKE_OVERS + 1} times in the middle of it"
                 )
-                await end_turn(turn_writer, StopReason.ERROR, why, UNKNOWN)
+                await end_turn(turn_writer, StopReason.ERROR, why, UNKNOWN_OUTCOME)
             elif thread_log.thread.agent not in self._agents:
                 await end_turn(
                     turn_writer,
                     StopReason.USER_REQUESTED,
                     None,
-                    cancelled("The turn was cancelled before this call finished."),
+                    cancelled_outcome("The turn was cancelled before this call finished."),
                 )
             else:
                 await self._run(turn_writer, lambda: self.stopping)

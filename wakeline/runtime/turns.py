@@ -7,7 +7,7 @@ import asyncio
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from wakeline.agents.accessors.client_context import from_client
+from wakeline.agents.accessors.client_context import checked_client_context
 from wakeline.agents.agent import definition_of
 from wakeline.errors import Invalid, NotFound, errors_under
 from wakeline.records.principal import Principal
@@ -57,7 +57,7 @@ async def start(
         raise Invalid("The message is empty. Send some text, or none to go on from the history", ["message"])
     if idempotency_key not in thread_log.projection.turns_by_key:
         runtime.scheduler.require_room(thread_log)
-    given = from_client(accepted, context, thread_log.projection.settings.context)
+    given = checked_client_context(accepted, context, thread_log.projection.settings.context)
     turn = await queue_turn(thread_log, principal, message, idempotency_key, when_busy, context=given)
     return await _run(runtime, thread_log, turn, wait)
 

@@ -11,7 +11,7 @@ from typing import Any, Self, cast
 import strawberry
 from strawberry import ID, Parent, Private
 
-from wakeline.entities.codec.render import Hidden, render, render_at
+from wakeline.entities.codec.render import HiddenEntities, render, render_at
 from wakeline.entities.merge.diff import diff_trees
 from wakeline.entities.tree import ContainerKind, container_of
 from wakeline.entities.values.locations import NodeLocation, entries
@@ -19,7 +19,7 @@ from wakeline.entities.values.node import Node, Stamp, Value
 from wakeline.entities.values.paths import parse_pointer, pointer
 from wakeline.errors import Invalid
 from wakeline.records import versions as records
-from wakeline.registry.read.blame import attribute
+from wakeline.registry.read.blame import attribution_at
 from wakeline.registry.read.history import version_at, versions_query
 from wakeline.registry.read.lookup import LineageStatus
 from wakeline.schema import commits, connections, links
@@ -235,7 +235,7 @@ class Version:
             child = self.child(location.node)
             return EntityEdge(path=pointer(location.step), container=container_of(location), child=child)
 
-        hidden = Hidden(self.reader.catalog)
+        hidden = HiddenEntities(self.reader.catalog)
         shown = [location for location in NodeLocation(self.node).children() if location not in hidden]
         return connections.of_list(shown, lambda location: location.node.lineage_id, edge, first, after)
 
@@ -244,7 +244,7 @@ class Version:
         """Who set the value at a JSON Pointer into `data`. Null if there is no such value, or if the value was set in
         someone else's root."""
         path = data_pointer(self.node, path)
-        found = attribute(self.node, path)
+        found = attribution_at(self.node, path)
         if found is None:
             return None
         commit = await commits.Commit.load(self.reader, found.commit_id)

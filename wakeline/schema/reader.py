@@ -23,7 +23,7 @@ from wakeline.runtime.access import may_read_turn, require_owned, require_steera
 from wakeline.runtime.runtime import Runtime
 from wakeline.threads.fold.entries import thread_id_of
 from wakeline.threads.log.thread_log import ThreadLog
-from wakeline.tools.call.standalone import invocations
+from wakeline.tools.call.standalone import load_invocations
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -137,7 +137,7 @@ class Reader:
     @cached_property
     def invocations(self) -> DataLoader[str, tuple[ToolExecution, str] | None]:
         """Return the loader of tool executions outside threads. An id loads the execution and its branch's id."""
-        return _loader(lambda ids: invocations(self.main, ids))
+        return _loader(lambda ids: load_invocations(self.main, ids))
 
     @cached_property
     def lineage_statuses(self) -> DataLoader[_LineageKey, LineageStatus | None]:

@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from wakeline.agents import agent as agents
-from wakeline.entities.classes.catalog import plan_of, stored_name
+from wakeline.entities.classes.catalog import special_fields, stored_name
 from wakeline.entities.values.entity import Entity
 from wakeline.records import executions, messages, threads
 from wakeline.records.executions import StopReason
@@ -136,4 +136,6 @@ class EntityType:
         """Build the GraphQL object for an entity class."""
         schema = JSON(entity.model_json_schema(by_alias=False))
         description = description_of(entity) or None
-        return cls(name=stored_name(entity), description=description, key=plan_of(entity).key, json_schema=schema)
+        return cls(
+            name=stored_name(entity), description=description, key=special_fields(entity).key, json_schema=schema
+        )

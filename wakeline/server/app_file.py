@@ -8,12 +8,12 @@ from pathlib import Path
 from types import ModuleType
 
 from wakeline.errors import SetupError, WakelineError
-from wakeline.runtime.declaration import Declaration
+from wakeline.runtime.app_definition import AppDefinition
 
 DEMO = "wakeline.demo:app"
 
 
-def load_app(target: str) -> Declaration:
+def load_app(target: str) -> AppDefinition:
     """Run the file or module that `target` names, and return its app. Raise `SetupError` if that fails.
 
     If the target has no `:name`, the result is the module's only app, or else the app called `app`.
@@ -23,7 +23,7 @@ def load_app(target: str) -> Declaration:
         module = _run_file(Path(source).resolve()) if is_file else _import(source)
     except (Exception, SystemExit) as error:
         raise SetupError(_describe_failure(source, error)) from None
-    apps = {key: value for key, value in vars(module).items() if isinstance(value, Declaration)}
+    apps = {key: value for key, value in vars(module).items() if isinstance(value, AppDefinition)}
     if not apps:
         raise SetupError(f"{source} has no App. Add one: app = App(entities=[...], agents=[...])")
     names = list(apps)

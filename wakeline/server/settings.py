@@ -7,7 +7,7 @@ from dotenv import load_dotenv
 from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from wakeline.entities.codec.validation import field_error_of
+from wakeline.entities.codec.field_errors import field_error_of
 from wakeline.errors import SetupError
 from wakeline.limits import Limits, flag
 from wakeline.runtime.runtime import LEASE_SECONDS, THREAD_CACHE_MB

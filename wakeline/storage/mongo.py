@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from pymongo import errors
 from pymongo.read_concern import ReadConcern
 
-from wakeline.entities.codec.collector import collector_paused
+from wakeline.entities.codec.gc_pause import collector_paused
 from wakeline.errors import SetupError, Unavailable
 from wakeline.records.commits import Commit
 from wakeline.records.record import Record

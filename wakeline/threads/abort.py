@@ -13,7 +13,7 @@ from wakeline.threads.log.thread_log import ThreadLog, read_thread_log
 from wakeline.threads.log.turn_writer import TurnWriter
 
 
-def cancelled(why: str) -> Outcome:
+def cancelled_outcome(why: str) -> Outcome:
     """Return the outcome for a tool call that was stopped before it finished. `why` is a sentence for the model."""
     return Outcome(ToolStatus.CANCELLED, error=f"{why} It changed no entity.")
 
@@ -37,7 +37,7 @@ async def close_calls(turn_writer: TurnWriter, calls: Sequence[CallEntry], outco
 
     def closing_records() -> Iterator[log.LogRecord]:
         for entry in calls:
-            yield from withdrawals(entry)
+            yield from cancel_approval_records(entry)
             if entry.execution.started_at is None:
                 yield log.ToolCallStarted(turn_id=turn_id, call_id=entry.call.id)
             if entry.execution.outcome is None:
@@ -55,10 +55,10 @@ async def stop_child(turn_writer: TurnWriter, entry: CallEntry, outcome: Outcome
         thread_log = turn_writer.thread_log
         if child := await read_thread_log(thread_log.store, thread_log.thread.tenant, entry.child.thread_id):
             await abandon_turn(child, StopReason.USER_REQUESTED, None, outcome)
-            turn_writer.add(report_of(entry.call.id, child))
+            turn_writer.add(child_report(entry.call.id, child))
 
 
-def withdrawals(entry: CallEntry) -> list[log.LogRecord]:
+def cancel_approval_records(entry: CallEntry) -> list[log.LogRecord]:
     """Return the log records that cancel the pending approvals of a tool call."""
     turn_id = entry.step.turn.id
     pending_ids = [each.approval.id for each in entry.approvals if each.pending]
@@ -94,7 +94,7 @@ async def end_turn(turn_writer: TurnWriter, reason: StopReason, error: str | Non
         await turn_writer.close()
 
 
-def report_of(call_id: str, child: ThreadLog) -> log.ChildReported:
+def child_report(call_id: str, child: ThreadLog) -> log.ChildReported:
     """Return the record that tells the calling thread what a sub-agent has committed, read and used so far."""
     projection = child.projection
     return log.ChildReported(

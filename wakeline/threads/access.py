@@ -34,7 +34,7 @@ def may_decide(principal: Principal, thread: Thread, approval: Approval) -> bool
     return principal.may(approval.approver) and not involved
 
 
-def waiting_for(principal: Principal) -> Query:
+def decidable_by(principal: Principal) -> Query:
     """Return the query for the pending approvals that a caller may decide, oldest first. It mirrors `may_decide`."""
     as_owner = [Where("approver", "eq", None), *threads_of(principal)]
     by_scope: list[Condition]

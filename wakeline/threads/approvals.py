@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pydantic_core
 
-from wakeline.entities.codec.validation import short_repr
+from wakeline.entities.codec.field_errors import short_repr
 from wakeline.entities.values.scalars import MASK
 from wakeline.errors import AlreadyDecided, Forbidden, Invalid, errors_under
 from wakeline.records import log
@@ -19,8 +19,8 @@ from wakeline.registry.read.policy import READ_ALL
 from wakeline.registry.read.view import View
 from wakeline.threads.access import may_decide
 from wakeline.threads.fold.entries import ApprovalEntry
-from wakeline.threads.fold.handles import Handles
 from wakeline.threads.fold.projection import ThreadProjection
+from wakeline.threads.handles import Handles
 from wakeline.threads.log.thread_log import ThreadLog
 from wakeline.tools.call.approval_request import shown_arguments
 from wakeline.tools.call.arguments import bind

@@ -38,7 +38,7 @@ async def create_thread(
     if id is not None and not (UUID.fullmatch(id) and id == id.lower()):
         raise Invalid(f"A thread's id must be a UUID in lower case, not {id[:100]!r}", ["id"])
     require_title(title)
-    records = await attaching(view, attach)
+    records = await attach_records(view, attach)
     if context:
         records.append(log.ContextSet(context=dict(context)))
     branch = new_branch(view) if draft else None
@@ -52,7 +52,7 @@ async def create_thread(
         branch_id=branch.id if branch else view.branch_id,
         attached=list(set(attach.values())),
     )
-    batch = ThreadLog(view.store, thread).beginning(records)
+    batch = ThreadLog(view.store, thread).creation_batch(records)
     if branch:
         batch.inserts.append(branch)
     try:
@@ -72,7 +72,7 @@ def require_title(title: str | None) -> None:
         raise LimitExceeded(f"A title can have {MAX_TITLE_LENGTH:,} characters, and this has {len(title):,}", ["title"])
 
 
-async def attaching(view: View, attach: Mapping[str, str]) -> list[log.LogRecord]:
+async def attach_records(view: View, attach: Mapping[str, str]) -> list[log.LogRecord]:
     """Return the log records that attach lineages to a thread under the given handles.
 
     Raise `Invalid` for a malformed handle, and `NotFound` for a lineage that the view cannot find.

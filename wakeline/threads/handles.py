@@ -21,7 +21,7 @@ class Handles(Mapping[str, Handle]):
         """Return the id of the version of an entity that the model was last shown, if any."""
         return self._shown.get(lineage_id, self._projection.seen.get(lineage_id))
 
-    async def look(self, view: View) -> dict[str, str]:
+    async def begin_step(self, view: View) -> dict[str, str]:
         """Begin a step, and return by lineage the version ids that are new to the model.
 
         These come from tool results and from the attachments as they are now. A deleted attachment has an empty id.

@@ -21,7 +21,7 @@ from wakeline.registry.read.view import View
 from wakeline.storage.store import Stale
 from wakeline.threads.fold.entries import TurnEntry, message_id, thread_id_of
 from wakeline.threads.log.thread_log import ThreadLog
-from wakeline.tools.call.standalone import invocations
+from wakeline.tools.call.standalone import load_invocations
 
 OpenThreadLog = Callable[[str], Awaitable[ThreadLog | None]]
 _UNDONE = "A person undid what these earlier tool calls changed, so their results no longer hold:"
@@ -88,7 +88,7 @@ async def _find_execution(view: View, open_thread_log: OpenThreadLog, id: str) -
     """Return the tool execution with an id, whether it was made in a thread or outside any, or None if it is gone."""
     thread_id = thread_id_of(id)
     if thread_id == id:  # The id starts with no thread's id, so the call was made outside any thread.
-        found = await invocations(view, [id])
+        found = await load_invocations(view, [id])
         return found[id][0] if id in found else None
     thread_log = await open_thread_log(thread_id)
     if thread_log is None or id not in thread_log.projection.calls:

@@ -9,7 +9,7 @@ from wakeline.errors import DefinitionError, NotFound
 from wakeline.records.executions import ToolExecution
 from wakeline.registry.registry import EntityRegistry, view_of
 from wakeline.storage.memory import MemoryStore
-from wakeline.tools.call.call import INJECTED, CallSite
+from wakeline.tools.call.call import ALWAYS_INJECTABLE, CallSite
 from wakeline.tools.call.python_arguments import arguments_to_json, models_to_fields
 from wakeline.tools.call.standalone import invoke
 from wakeline.tools.define.tool import Options, Tool, tool
@@ -109,7 +109,7 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
         await self.connect()
         called = self._named(name)
         site = CallSite(view_of(self.entities))
-        called._contract.signature.check(INJECTED)
+        called._contract.signature.check(ALWAYS_INJECTABLE)
         json_arguments = await arguments_to_json(models_to_fields(arguments, called), self.entities)
         return await invoke(called, json_arguments, site)
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TextIO
 
-from wakeline.entities.codec.codec import FieldError
-from wakeline.entities.codec.validation import short_repr
+from wakeline.entities.codec.field_errors import FieldError, short_repr
 from wakeline.entities.values.node import ABSENT
 from wakeline.entities.values.paths import Path, Segment, as_index
 from wakeline.errors import Invalid

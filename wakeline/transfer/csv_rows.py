@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from wakeline.entities.codec.codec import FieldError
+from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.values.node import ABSENT
 from wakeline.transfer.csv_records import REST, TOTAL
 from wakeline.transfer.fields import Expected

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from typing import TextIO
 
 from wakeline.entities.classes.catalog import stored_name
-from wakeline.entities.codec.codec import FieldError
+from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.render import render
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node

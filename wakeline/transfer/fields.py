@@ -20,8 +20,11 @@ from wakeline.entities.classes.annotations import (
     inside,
     subclasses_among,
 )
-from wakeline.entities.classes.catalog import plan_of
+from wakeline.entities.classes.catalog import special_fields
 from wakeline.entities.values.paths import Segment
+from wakeline.entities.values.pydantic_internals import (
+    has_model_serialiser,
+)
 
 Kind = Literal["text", "bool", "choice", "int", "float", "decimal", "date", "time", "object", "list", "any"]
 _DATES = (pydantic.AwareDatetime, pydantic.NaiveDatetime, pydantic.PastDate, pydantic.FutureDate)
@@ -92,10 +95,8 @@ class Expected:
         self.kinds = {_kind(option) for option in self.options} or {"any"}
         self.models = [cls for cls in map(class_of, self.options) if cls and declared_fields(cls) is not None]
         self.pydantic_models = [cls for cls in self.models if issubclass(cls, BaseModel)]
-        self.has_model_serialiser = any(
-            cls.__pydantic_decorators__.model_serializers for cls in (*self.pydantic_models, *root_models)
-        )
-        self.serialised |= self.has_model_serialiser or any(plan_of(cls).serialised for cls in root_models)
+        self.has_model_serialiser = any(has_model_serialiser(cls) for cls in (*self.pydantic_models, *root_models))
+        self.serialised |= self.has_model_serialiser or any(special_fields(cls).serialised for cls in root_models)
         self._parts: dict[Segment, Expected] = {}
 
     @cached_property
@@ -157,7 +158,7 @@ class Expected:
             self._parts[segment] = Expected(
                 inside(self.options, segment),
                 field=declaring[0].model_fields[str(segment)] if declaring else None,
-                serialised=self.serialised or any(segment in plan_of(cls).serialised for cls in declaring),
-                is_key=any(segment == plan_of(cls).key for cls in declaring),
+                serialised=self.serialised or any(segment in special_fields(cls).serialised for cls in declaring),
+                is_key=any(segment == special_fields(cls).key for cls in declaring),
             )
         return self._parts[segment]

@@ -11,8 +11,8 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from wakeline.entities.classes.catalog import plan_of, stored_name
-from wakeline.entities.codec.validation import short_repr
+from wakeline.entities.classes.catalog import special_fields, stored_name
+from wakeline.entities.codec.field_errors import short_repr
 from wakeline.entities.json_input.build import from_json
 from wakeline.entities.merge.conflicts import ConflictError
 from wakeline.entities.values.entity import Entity
@@ -20,7 +20,7 @@ from wakeline.errors import Invalid, Unavailable, WakelineError, masked
 from wakeline.limits import limits
 from wakeline.records.commits import CommitKind
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import commit, rehearse
+from wakeline.registry.commit.commit import commit, preview_commit
 from wakeline.registry.commit.participant import CommitResult
 from wakeline.registry.edit.prepare import prepare
 from wakeline.registry.edit.unit_of_work import UnitOfWork, stored_root
@@ -79,7 +79,7 @@ async def import_file(
     interrupted, or fails while it writes.
     """
     cls = source.cls
-    if not (plan_of(cls).key or append or skip):
+    if not (special_fields(cls).key or append or skip):
         count = await view.count([Where("type", "eq", stored_name(cls))])
         if count:
             raise Invalid(
@@ -122,7 +122,7 @@ class _Import:
         self.skip = skip
         self.progress = progress
         self.cls = source.cls
-        self.key = plan_of(source.cls).key
+        self.key = special_fields(source.cls).key
         self.total = 0
         """The number of records to import, without the skipped ones."""
         self.problems: dict[int, str] = {}
@@ -156,7 +156,7 @@ class _Import:
         with closing(sqlite3.connect("")) as seen:  # A temporary file, since the keys may not fit in memory.
             seen.execute("CREATE TABLE keys (key BLOB PRIMARY KEY, line INTEGER) WITHOUT ROWID")
             for batch in self.batches():
-                await self.rehearse(await self.entities(batch, seen), tally)
+                await self.preview_commit(await self.entities(batch, seen), tally)
                 if len(self.problems) >= MOST_PROBLEMS:
                     break
                 self.progress("Checking", batch[-1].number - self.skip, self.total)
@@ -167,19 +167,19 @@ class _Import:
             raise Invalid(f"{error}\nNothing was written.") from None
         return tally
 
-    async def rehearse(self, entities: list[tuple[Row, Entity]], tally: Tally) -> None:
+    async def preview_commit(self, entities: list[tuple[Row, Entity]], tally: Tally) -> None:
         """Add a batch's would-be commit to the tally. If it would fail, halve the batch to find the bad records."""
         try:
             changeset = await self.changeset(entities)
-            tally.add(len(entities), await rehearse(self.view, changeset, Cause(CommitKind.IMPORT)))
+            tally.add(len(entities), await preview_commit(self.view, changeset, Cause(CommitKind.IMPORT)))
         except (Invalid, ConflictError) as error:
             if len(entities) == 1:
                 row, _ = entities[0]
                 self.note_problem(row, error)
             elif len(self.problems) < MOST_PROBLEMS:
                 middle = len(entities) // 2
-                await self.rehearse(entities[:middle], tally)
-                await self.rehearse(entities[middle:], tally)
+                await self.preview_commit(entities[:middle], tally)
+                await self.preview_commit(entities[middle:], tally)
 
     async def write(self) -> Tally:
         """Commit the records a batch at a time. Raise `CutShort` after any error or interrupt."""

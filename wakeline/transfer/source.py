@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from wakeline.entities.codec.codec import FieldError, too_deep
+from wakeline.entities.codec.field_errors import FieldError, too_deep
 from wakeline.entities.values.entity import Entity
 from wakeline.errors import Invalid
 from wakeline.transfer.csv_records import Table

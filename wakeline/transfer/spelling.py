@@ -9,8 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 
-from wakeline.entities.codec.codec import FieldError
-from wakeline.entities.codec.validation import short_repr
+from wakeline.entities.codec.field_errors import FieldError, short_repr
 from wakeline.transfer.formats import DateOrder, DecimalMark, Delimiter, Dialect
 
 

@@ -5,8 +5,7 @@ import re
 from contextlib import suppress
 from typing import Any, Self
 
-from wakeline.entities.codec.codec import FieldError
-from wakeline.entities.codec.validation import short_repr
+from wakeline.entities.codec.field_errors import FieldError, short_repr
 from wakeline.entities.values.node import ABSENT
 from wakeline.transfer.fields import Expected
 from wakeline.transfer.spelling import Spelling

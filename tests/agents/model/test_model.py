@@ -20,7 +20,7 @@ from pydantic_ai.models.openai import OpenAIChatModel, OpenAIStreamedResponse
 from pydantic_ai.models.test import TestModel
 
 from tests.provider import Answer, Failure, Provider
-from wakeline.agents.model import NO_MODEL, LanguageModel
+from wakeline.agents.model.language_model import NO_MODEL, LanguageModel
 from wakeline.errors import ErrorKind, ModelError
 from wakeline.records.messages import Message, Reply, Role, ToolCall, Usage
 
@@ -386,7 +386,7 @@ def test_a_model_works_on_one_event_loop_after_another(serve, closes):
 
 def test_the_model_library_is_not_imported_until_it_is_needed():
     code = (
-        "import sys; from wakeline.agents.model import LanguageModel; LanguageModel('openai:any');"
+        "import sys; from wakeline.agents.model.language_model import LanguageModel; LanguageModel('openai:any');"
         "assert not {'pydantic_ai', 'openai'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

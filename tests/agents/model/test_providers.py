@@ -87,8 +87,8 @@ async def test_only_the_error_policy_retries_and_it_hears_of_retry_after(served,
     seen = []
 
     class Policy(ErrorPolicy):
-        def _pause(self, error, retries):
-            seen.append((error.kind, super()._pause(error, retries)))
+        def _retry_delay(self, error, retries):
+            seen.append((error.kind, super()._retry_delay(error, retries)))
             return 0
 
     failure = Failure(status, headers={"Retry-After": "7"})

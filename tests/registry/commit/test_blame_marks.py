@@ -4,7 +4,7 @@ import pytest
 
 from tests.entities.models import Box, Stop, Trip, copy, japan
 from wakeline import NotFound
-from wakeline.entities.merge.blame import commit_of, part_mark, source_of
+from wakeline.entities.merge.blame import blame_of_part, commit_of, source_of
 from wakeline.entities.references import parse_reference
 from wakeline.entities.values.locations import entry
 from wakeline.entities.values.node import Node
@@ -29,7 +29,7 @@ def blame(cold, store, tenant):
             value, mark = root, root.stamp.marks
             for segment in parse_pointer(path):
                 value = entry(value, segment)
-                mark = value.stamp.marks if type(value) is Node else part_mark(mark, segment)
+                mark = value.stamp.marks if type(value) is Node else blame_of_part(mark, segment)
             (record,) = (await store.get(Commit, tenant, [commit_of(mark)])).values()
             found.append((record.author, *source_of(mark)) if source_of(mark) else record.author)
         return found

@@ -8,8 +8,8 @@ from wakeline import ConflictError, Entity, EntityRegistry, MemoryStore
 from wakeline.entities.references import parse_reference
 from wakeline.registry.commit.changeset import Cause
 from wakeline.registry.commit.commit import commit
-from wakeline.registry.commit.proposals import Outdated, dump_changeset, load_changeset
-from wakeline.registry.commit.rebase import ReadsMoved
+from wakeline.registry.commit.proposals import ProposalOutdated, dump_changeset, load_changeset
+from wakeline.registry.commit.rebase import ReadsChanged
 from wakeline.registry.edit.prepare import prepare
 from wakeline.registry.edit.references import resolve_value
 from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
@@ -70,7 +70,7 @@ async def test_a_loaded_changeset_still_conflicts_and_guards_its_reads(registry,
     with pytest.raises(ConflictError) as caught:
         await approve(cold(), plain)
     assert told(caught.value.conflicts) == [("/stops/0/nights", 1, 3, 2)]
-    with pytest.raises(ReadsMoved):
+    with pytest.raises(ReadsChanged):
         await approve(cold(), guarded)
 
 
@@ -80,7 +80,7 @@ async def test_a_changeset_is_outdated_by_a_purge_but_not_by_a_deletion(registry
     await remove(registry, trip)
     assert await load_changeset(text, view_of(registry))
     await registry.purge(trip.lineage_id)
-    with pytest.raises(Outdated):
+    with pytest.raises(ProposalOutdated):
         await load_changeset(text, view_of(registry))
 
 
@@ -98,7 +98,7 @@ async def test_a_changeset_is_outdated_once_it_no_longer_fits_or_its_class_is_up
     shelf = Entities(space).add(Before())
     text = await dumped(space)
     for registry in (cold(After), cold(Raised), cold(Box)):
-        with pytest.raises(Outdated):
+        with pytest.raises(ProposalOutdated):
             await approve(registry, text)
     await approve(cold(Before), text)
     assert await cold(Before).get(shelf.lineage_id) == shelf

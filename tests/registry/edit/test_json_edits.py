@@ -25,7 +25,7 @@ from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.scalars import MASK
 from wakeline.registry.commit.changeset import Cause
 from wakeline.registry.commit.commit import commit
-from wakeline.registry.edit.json_edits import importing, patching
+from wakeline.registry.edit.json_edits import apply_patch, import_records
 from wakeline.registry.registry import view_of
 
 salts = count()
@@ -143,12 +143,12 @@ def revealed(secrets):
 async def test_a_patch_and_an_import_store_only_what_they_change(cold):
     registry = cold(Vault)
     old, view = await registry.register(vault()), view_of(registry)
-    await commit(view, [await patching(view, old.lineage_id, operations(("replace", "/note", "a")), None)], Cause())
+    await commit(view, [await apply_patch(view, old.lineage_id, operations(("replace", "/note", "a")), None)], Cause())
     new = await cold(Vault).get(old.lineage_id)
     assert new == old.model_copy(update={"note": "a"})
     record = render(TreeEncoder(view.catalog).node(new), view.catalog) | {"note": "b"}
     record["pw"] = record.pop("password")
-    await commit(view, [await importing(view, Vault, [record])], Cause())
+    await commit(view, [await import_records(view, Vault, [record])], Cause())
     assert await cold(Vault).get(old.lineage_id) == old.model_copy(update={"note": "b"})
 
 
@@ -229,7 +229,7 @@ async def test_a_copied_child_is_a_clone_and_the_original_keeps_its_lineage(cold
     registry = cold(Vault)
     old, view = await registry.register(vault()), view_of(registry)
     steps = ("copy", "/creds/0", "/creds/0"), ("replace", "/creds/1/name", "first"), ("copy", "/creds/1", "/main")
-    await commit(view, [await patching(view, old.lineage_id, operations(*steps), None)], Cause())
+    await commit(view, [await apply_patch(view, old.lineage_id, operations(*steps), None)], Cause())
     new = await cold(Vault).get(old.lineage_id)
     assert new.creds[1:] == [old.creds[0].model_copy(update={"name": "first"}), old.creds[1]]
     assert len({each.lineage_id for each in (*new.creds, new.main)}) == 4
@@ -335,10 +335,10 @@ async def test_mending_an_entity_that_no_longer_fits_keeps_its_secrets_and_hashe
         email: str
 
     old, view = await cold(Before).register(Before(token="t", password="x")), view_of(cold(After))
-    await commit(view, [await patching(view, old.lineage_id, operations(("add", "/email", "e")), None)], Cause())
+    await commit(view, [await apply_patch(view, old.lineage_id, operations(("add", "/email", "e")), None)], Cause())
     assert dict(await cold(After).get(old.lineage_id)) == dict(old) | {"email": "e"}
 
 
 async def test_a_mask_in_a_record_with_a_new_key_is_refused(cold):
     with pytest.raises(Invalid, match=r"Record 1: Vault\.keys\[0\]: this is the mask that hides a secret"):
-        await importing(view_of(cold(Vault)), Vault, [{"title": "a"}, {"title": "b", "keys": [MASK]}])
+        await import_records(view_of(cold(Vault)), Vault, [{"title": "a"}, {"title": "b", "keys": [MASK]}])

@@ -22,7 +22,7 @@ from typing_extensions import TypedDict
 from wakeline import DefinitionError, Entity, EntityRegistry, Invalid, MemoryStore
 from wakeline.registry.commit.changeset import Cause
 from wakeline.registry.commit.commit import commit
-from wakeline.registry.edit.json_edits import patching
+from wakeline.registry.edit.json_edits import apply_patch
 from wakeline.registry.registry import view_of
 
 Hashed = Annotated[str, AfterValidator(lambda text: f"hash({text})")]
@@ -199,7 +199,7 @@ async def test_a_future_date_that_has_passed_stays_readable_and_editable_under_t
     await registry.register(task)
     await registry.register(other)
     view, patch = view_of(registry), [{"op": "replace", "path": "/step/note", "value": "late"}]
-    await commit(view, [await patching(view, old.lineage_id, patch, None)], Cause())
+    await commit(view, [await apply_patch(view, old.lineage_id, patch, None)], Cause())
     task = await registry.register((await registry.get(old.lineage_id)).clone())
     assert (task.due, task.step.due, task.step.note, task.hours, task.days) == (then, then.date(), "late", 1, 2)
 
@@ -207,7 +207,7 @@ async def test_a_future_date_that_has_passed_stays_readable_and_editable_under_t
         with pytest.raises(Invalid, match=message):
             await registry.register(task.model_copy(update=update))
     with pytest.raises(Invalid, match=r"step.due: .* future"):
-        await patching(view, old.lineage_id, [{"op": "replace", "path": "/step/due", "value": "2002-02-02"}], None)
+        await apply_patch(view, old.lineage_id, [{"op": "replace", "path": "/step/due", "value": "2002-02-02"}], None)
     with pytest.raises(ValueError, match="future"):
         Step(due=then.date())
 

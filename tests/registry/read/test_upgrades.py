@@ -8,7 +8,7 @@ from wakeline import Entity, Invalid, Key
 from wakeline.entities.codec.render import render
 from wakeline.registry.commit.changeset import Cause
 from wakeline.registry.commit.commit import commit
-from wakeline.registry.edit.json_edits import patching
+from wakeline.registry.edit.json_edits import apply_patch
 from wakeline.registry.registry import view_of
 
 
@@ -175,6 +175,6 @@ async def test_a_root_that_no_longer_fits_can_be_mended_by_a_patch(cold, order):
     view = view_of(cold(cls))
     patch = [{"op": "move", "from": "/client", "path": "/customer"}, {"op": "add", "path": "/currency", "value": "EUR"}]
     patch.append({"op": "replace", "path": "/size", "value": {}})
-    await commit(view, [await patching(view, order.lineage_id, patch, None)], Cause())
+    await commit(view, [await apply_patch(view, order.lineage_id, patch, None)], Cause())
     mended = await cold(cls).get(order.lineage_id)
     assert (mended.customer, mended.previous_ecs_id, mended.lines) == ("Ana", order.ecs_id, order.lines)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.agents.scripts import DONE, playing
 from wakeline import Agent, App
-from wakeline.agents.model import NO_MODEL
+from wakeline.agents.model.language_model import NO_MODEL
 from wakeline.server.cli.serve import _banner
 from wakeline.server.settings import Settings
 

@@ -9,7 +9,7 @@ import pytest
 from tests.server.library import new_thread, send
 from tests.serving import is_running, run_command, serve_process
 from wakeline import SetupError
-from wakeline.agents.model import NO_MODEL
+from wakeline.agents.model.language_model import NO_MODEL
 from wakeline.server.app_file import load_app
 from wakeline.server.settings import read_settings
 

@@ -33,7 +33,7 @@ from wakeline import (
     tool,
 )
 from wakeline.tools.isolation import pool
-from wakeline.tools.isolation.sandbox import require_unseen
+from wakeline.tools.isolation.sandbox import require_hidden_from_sandbox
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="These tests read /proc and need bubblewrap")
 ROOT = Path(wakeline.__file__).parents[1]
@@ -370,4 +370,4 @@ def test_an_app_with_a_sandboxed_tool_refuses_to_start_without_a_working_bubblew
 
 def test_a_data_folder_among_the_libraries_is_refused():
     with pytest.raises(SetupError, match="Move it elsewhere"):
-        require_unseen(Path(sys.prefix, "lib/app/.wakeline"))
+        require_hidden_from_sandbox(Path(sys.prefix, "lib/app/.wakeline"))

@@ -7,12 +7,12 @@ import pydantic_core
 from pydantic import BaseModel, ValidationError
 
 from wakeline.agents.env.definition import Definition
-from wakeline.entities.codec.validation import field_error_of, short_repr
+from wakeline.entities.codec.field_errors import field_error_of, short_repr
 from wakeline.errors import Invalid
 from wakeline.records.text import plain_json, require_size
 
 
-def from_client(
+def checked_client_context(
     model: type[BaseModel] | None, given: Any, earlier: Mapping[str, Any] | None = None, field: str = "context"
 ) -> dict[str, Any]:
     """Return a client's context as it is stored. Raise `Invalid` unless it fits the agent's `client_context` model.
@@ -44,7 +44,7 @@ def from_client(
     return stored
 
 
-def require_settable(definition: Definition, mode: str, parameters: Mapping[str, Any]) -> None:
+def require_mode_parameters(definition: Definition, mode: str, parameters: Mapping[str, Any]) -> None:
     """Raise `Invalid` unless a client may give these parameters to a mode.
 
     Mode parameters hide the agent's own context values. A client may therefore give only the fields of
@@ -62,7 +62,7 @@ def require_settable(definition: Definition, mode: str, parameters: Mapping[str,
                 "own",
                 ["parameters", key],
             )
-    from_client(definition.client_context, others, field="parameters")
+    checked_client_context(definition.client_context, others, field="parameters")
 
 
 def client_values(model: type[BaseModel] | None, stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic
 
-from wakeline.agents.define.settings import _PROVIDERS, SETTINGS, checked
+from wakeline.agents.define.settings import PROVIDER_PREFIXES, SETTINGS, checked_settings
 from wakeline.agents.env import assignments
 from wakeline.agents.env.env import AgentEnv, AgentT
 from wakeline.agents.env.scopes import Scope
@@ -22,18 +22,18 @@ class AgentConfig(Mapping[str, Any], Generic[AgentT]):
 
     def __call__(self, **settings: Any) -> Scope[AgentT]:
         """Override settings for the length of a `with` block."""
-        return self._env.scope("config", checked(settings))
+        return self._env.scope("config", checked_settings(settings))
 
     def __getitem__(self, name: str) -> Any:
         return self._env.config[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
         layers = [self._env.definition.config, *self._env.scoped("config")]
-        layers[-1].update(checked({name: value}))
+        layers[-1].update(checked_settings({name: value}))
         assignments.record(self._env, name, value, config=True)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in SETTINGS and not name.startswith(_PROVIDERS):
+        if name not in SETTINGS and not name.startswith(PROVIDER_PREFIXES):
             raise AttributeError(f"An agent has no setting {name}")
         return self._env.config.get(name)
 

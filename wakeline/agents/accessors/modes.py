@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import pydantic_core
 
 from wakeline.agents.env.env import AgentEnv
-from wakeline.entities.codec.validation import short_repr
+from wakeline.entities.codec.field_errors import short_repr
 from wakeline.errors import DefinitionError, Invalid, NotFound
 from wakeline.records import log
 from wakeline.records.text import plain_json, require_size
@@ -77,7 +77,7 @@ class Modes:
         writer = self._env.writer
         thread_log = await self._env.conversation.open()
         settings = thread_log.projection.settings
-        writer.note("mode", *settings.switching(name, parameters, replacing=False))
+        writer.note("mode", *settings.mode_switch_records(name, parameters, replacing=False))
         await writer.flush()
 
     def __iter__(self) -> Iterator[str]:

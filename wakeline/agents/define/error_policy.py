@@ -51,7 +51,7 @@ class ErrorPolicy:
         action: Action = getattr(self, kind)
         return action
 
-    def _pause(self, error: ModelError, retries: int) -> float:
+    def _retry_delay(self, error: ModelError, retries: int) -> float:
         """Return the seconds to wait before retrying a failed request that has been retried `retries` times already.
 
         Raise `error` if this policy does not retry its kind, and `OutOfRetries` if the retries are used up or the

@@ -104,7 +104,7 @@ class EventRouter:
     def do(self, event: str, /, **data: Any) -> None:
         """Start an event's handlers without waiting for them."""
         if self._publish(Event(event, data)):
-            self.tasks._create(self._handle_apart(Event(event, data)), f"event {event}", awaited=True)
+            self.tasks._create(self._handle_in_background(Event(event, data)), f"event {event}", awaited=True)
 
     def create_task(self, work: Coroutine[Any, Any, T], *, name: str | None = None) -> "asyncio.Task[T]":
         """Start a background task. A task that an agent starts in a turn is cancelled when the turn ends or waits."""
@@ -114,7 +114,7 @@ class EventRouter:
         """Wait until no background task is left. The tasks that raised are then in `tasks.failed`."""
         await self.tasks._wait()
 
-    async def _handle_apart(self, event: Event) -> None:
+    async def _handle_in_background(self, event: Event) -> None:
         """Run an event's handlers in the background task that `do` started."""
         await self._handle(event)
 

@@ -7,7 +7,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from wakeline.agents.define.json_in_prose import find_json
-from wakeline.entities.codec.validation import field_error_of
+from wakeline.entities.codec.field_errors import field_error_of
 from wakeline.errors import DefinitionError, Invalid
 from wakeline.records.text import compact, well_formed
 

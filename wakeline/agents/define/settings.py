@@ -21,11 +21,11 @@ _LIBRARY_NAMES = {"max_output_tokens": "max_tokens", "idle_timeout": "timeout"}
 """The model library's name for each setting that Wakeline names differently."""
 _FIXED = ("driver", "components", "client_context", "error_policy", "state_saving", "entities")
 """The arguments of `Agent(...)` that look like settings but cannot be changed later."""
-_PROVIDERS = ("openai_", "anthropic_", "google_", "groq_", "bedrock_", "mistral_", "openrouter_", "xai_")
+PROVIDER_PREFIXES = ("openai_", "anthropic_", "google_", "groq_", "bedrock_", "mistral_", "openrouter_", "xai_")
 """The prefixes of providers' own settings, which are passed on unchecked."""
 
 
-def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
+def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return a copy of the settings. Raise `DefinitionError` for an unknown name or an invalid value."""
     for name, value in settings.items():
         _require_known(name)
@@ -43,7 +43,7 @@ def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _require_known(name: str) -> None:
-    if name in SETTINGS or name.startswith(_PROVIDERS):
+    if name in SETTINGS or name.startswith(PROVIDER_PREFIXES):
         return
     if name in _FIXED:
         raise DefinitionError(f"{name} is no setting. Give it when the agent is made: Agent({name}=...)")

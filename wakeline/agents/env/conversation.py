@@ -21,7 +21,7 @@ from wakeline.registry.registry import EntityRegistry, registry_on
 from wakeline.storage.deferred import DeferredStore
 from wakeline.storage.scratch import ScratchStore
 from wakeline.threads.create import create_thread
-from wakeline.threads.fold.history import History, rewriting
+from wakeline.threads.fold.history import History, rewrite_records
 from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.fork import fork_thread
 from wakeline.threads.log.thread_log import ThreadLog
@@ -192,5 +192,5 @@ class Conversation:
 def _to_records(changes: list[log.LogRecord | History], projection: ThreadProjection) -> list[log.LogRecord]:
     """Return the log records for some queued changes, which are either all records or a single `History`."""
     if isinstance(changes[0], History):
-        return rewriting(projection.history, changes[0], projection.said)
+        return rewrite_records(projection.history, changes[0], projection.messages_by_id)
     return [each for each in changes if isinstance(each, log.LogRecord)]

@@ -10,7 +10,7 @@ from wakeline.agents.define.component import AgentComponent
 from wakeline.agents.define.error_policy import ErrorPolicy
 from wakeline.agents.define.events import Route
 from wakeline.agents.define.hooks import Hooks
-from wakeline.agents.model import LanguageModel
+from wakeline.agents.model.language_model import LanguageModel
 from wakeline.errors import DefinitionError
 from wakeline.records.text import plain_copy
 from wakeline.tools.injection import Signature

@@ -13,7 +13,7 @@ from typing import Any, Generic, Protocol
 
 from typing_extensions import TypeVar
 
-from wakeline.agents.define.instructions import rendered
+from wakeline.agents.define.instructions import render_instructions
 from wakeline.agents.define.settings import model_settings
 from wakeline.agents.define.state import require_usage
 from wakeline.agents.env.conversation import Conversation
@@ -21,14 +21,14 @@ from wakeline.agents.env.definition import Definition
 from wakeline.agents.env.lost_values import LostModel
 from wakeline.agents.env.scopes import Kind, Layer, Scope, layered, layers_of, values_of
 from wakeline.agents.env.thread_writer import RunningTurn, ThreadWriter
-from wakeline.agents.model import LanguageModel, ToolSpec
+from wakeline.agents.model.language_model import LanguageModel, ToolSpec
 from wakeline.errors import DefinitionError, ModelError
 from wakeline.records import log
 from wakeline.records.messages import Message, Reply
 from wakeline.records.text import plain_copy
 from wakeline.registry.registry import EntityRegistry, registry_on
 from wakeline.telemetry import span
-from wakeline.tools.call.call import INJECTED
+from wakeline.tools.call.call import ALWAYS_INJECTABLE
 from wakeline.tools.define.tool import Tool
 from wakeline.tools.injection import Injectables, Lazy
 from wakeline.tools.registry import CallableRegistry
@@ -234,7 +234,7 @@ class AgentEnv(ABC, Generic[_EnvAgentT]):
         from_scope = any("instructions" in layer for layer in self.scoped("config"))
         if not from_scope and self.conversation.projection.settings.config.instructions is not None:
             return text  # A client may have written the thread's instructions, so they are never run as a template.
-        return await rendered(text, self.context)
+        return await render_instructions(text, self.context)
 
     async def ask(
         self,
@@ -261,18 +261,18 @@ class AgentEnv(ABC, Generic[_EnvAgentT]):
                     traced.attributes["gen_ai.usage.output_tokens"] = reply.usage.output_tokens
                 return reply
             except ModelError as error:
-                await asyncio.sleep(self.definition.policy._pause(error, next(retries)))
+                await asyncio.sleep(self.definition.policy._retry_delay(error, next(retries)))
 
     def prepare_tool(self, tool: Tool[..., Any]) -> Tool[..., Any]:
         """Add a tool's entity classes to the catalog, and return the tool.
 
         Raise `DefinitionError` if the tool asks for a type that this agent cannot inject.
         """
-        tool._contract.signature.check([*self.injectable_types, *INJECTED])
-        self.know(tool._entity_types())
+        tool._contract.signature.check([*self.injectable_types, *ALWAYS_INJECTABLE])
+        self.add_entity_types(tool._entity_types())
         return tool
 
-    def know(self, types: Iterable[Any]) -> None:
+    def add_entity_types(self, types: Iterable[Any]) -> None:
         """Add entity classes to the conversation's catalog, so that their instances can be stored and loaded."""
         for cls in types:
             self.conversation.view.catalog.add(cls)

@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from wakeline.agents.model import LanguageModel
+from wakeline.agents.model.language_model import LanguageModel
 from wakeline.errors import DefinitionError
 from wakeline.records import log
 from wakeline.tools.injection import Lazy

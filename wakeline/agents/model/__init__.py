@@ -3,7 +3,3 @@
 Start with `language_model.py`, which has the public `LanguageModel`. It loads `client.py`, which converts the messages
 with `history.py`, reads the answer with `reply.py`, and reports errors with `failures.py`.
 """
-
-from wakeline.agents.model.language_model import NO_MODEL, LanguageModel, ToolSpec
-
-__all__ = ["NO_MODEL", "LanguageModel", "ToolSpec"]

@@ -33,7 +33,7 @@ async def check_answer(env: AgentEnv, turn_writer: TurnWriter, state: AgentState
         # The entity and its record go in one write. After a crash between two, the entity would be stored twice.
         await store_output(env, value, record=True)
     else:
-        turn_writer.add(answered(value))
+        turn_writer.add(output_record(value))
 
 
 def _last_assistant_text(state: AgentState) -> str:
@@ -49,7 +49,7 @@ async def store_output(env: AgentEnv, entity: Entity, *, record: bool = False) -
     With `record`, the same write records the entity as the turn's output.
     """
     assert env.run is not None
-    env.know([type(entity)])
+    env.add_entity_types([type(entity)])
     new_edit = partial(env.run.new_edit, entity if record else None)
     try:
         await registry_on(env.conversation.view, new_edit).register(entity)
@@ -57,7 +57,7 @@ async def store_output(env: AgentEnv, entity: Entity, *, record: bool = False) -
         raise Invalid("; ".join(conflict.message for conflict in error.conflicts)) from None
 
 
-def answered(value: Any, ecs_id: str | None = None) -> log.Answered:
+def output_record(value: Any, ecs_id: str | None = None) -> log.Answered:
     """Return the record that makes a value the turn's output. Give `ecs_id` for an entity that is not yet stored."""
     output = as_json(value)
     if not ecs_id and isinstance(value, Entity):

@@ -12,11 +12,11 @@ from wakeline.records.messages import ToolCall
 from wakeline.records.record import now
 from wakeline.records.text import compact, cut_for_model
 from wakeline.storage.store import Batch
-from wakeline.threads.abort import cancelled, close_calls, stop_child, withdrawals
+from wakeline.threads.abort import cancel_approval_records, cancelled_outcome, close_calls, stop_child
 from wakeline.threads.fold.entries import ApprovalEntry
 from wakeline.threads.log.turn_writer import TurnWriter
 from wakeline.tools.call.call import CallSite, call_tool
-from wakeline.tools.call.standalone import UNKNOWN
+from wakeline.tools.call.standalone import UNKNOWN_OUTCOME
 from wakeline.tools.define.tool import Tool
 
 
@@ -88,7 +88,9 @@ class CallRun:
         if last and last.approval.status is not ApprovalStatus.APPROVED:
             return await self.end(_rejection(last))
         if self._execution.started_at and not tool.idempotent and not (last and last.request.proposal):
-            return await self.end(UNKNOWN)  # An earlier holder started the tool, which is not safe to run twice.
+            return await self.end(
+                UNKNOWN_OUTCOME
+            )  # An earlier holder started the tool, which is not safe to run twice.
         self._idempotent = tool.idempotent
         result = await call_tool(tool, self.call, site, self, self._approved)
         if isinstance(result, ApprovalRequest):
@@ -114,8 +116,8 @@ class CallRun:
         """End the call with the given outcome, withdrawing its pending approval and stopping its sub-agent."""
         entry = self._entry
         if entry and (self._waits or entry.child) and not self.delegated:
-            await stop_child(self._turn_writer, entry, cancelled("The call that started this agent has ended."))
-            await self._turn_writer.flush(lambda _: withdrawals(entry))
+            await stop_child(self._turn_writer, entry, cancelled_outcome("The call that started this agent has ended."))
+            await self._turn_writer.flush(lambda _: cancel_approval_records(entry))
         await self.finish(outcome, Batch())
         return self._execution
 
@@ -127,7 +129,7 @@ class CallRun:
         if not self._idempotent or external:
             await self._turn_writer.flush()
         elif started_before:
-            await self._turn_writer.look()
+            await self._turn_writer.catch_up()
         self._turn_writer.check()
 
     async def finish(self, outcome: Outcome, batch: Batch) -> Outcome:

@@ -44,14 +44,14 @@ def evaluate(state: AgentState, limits: TurnLimits, seconds: float) -> Continuat
         signals.append(
             StopSignal(StopReason.FINISH_REASON, f"The answer was cut off: {state.current_step.cut_off}", "model")
         )
-    if stop := strongest(signals):
+    if stop := strongest_stop(signals):
         return stop
     if wants_more:
         return Continuation(True)
     return Continuation(False, StopReason.COMPLETED)
 
 
-def strongest(signals: Sequence[StopSignal]) -> Continuation | None:
+def strongest_stop(signals: Sequence[StopSignal]) -> Continuation | None:
     """Return a stop for the signal with the strongest reason, the earliest on a tie, or None if there is no signal."""
     if not signals:
         return None

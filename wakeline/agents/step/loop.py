@@ -14,7 +14,7 @@ from wakeline.agents.define.hooks import HookName
 from wakeline.agents.define.state import AgentState, Failure, HookContext, Step, StepExecution
 from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.step.answers import check_answer
-from wakeline.agents.step.continuation import TurnLimits, evaluate, strongest
+from wakeline.agents.step.continuation import TurnLimits, evaluate, strongest_stop
 from wakeline.agents.step.executor import Executor
 from wakeline.agents.step.progress import state_from_log, with_progress
 from wakeline.agents.step.run_calls import run_calls, run_direct_calls, run_missed_hooks
@@ -24,9 +24,9 @@ from wakeline.records import log
 from wakeline.records.executions import Continuation, StopReason, StopSignal, ToolExecution
 from wakeline.records.messages import Role, ToolCall
 from wakeline.records.record import now
-from wakeline.records.text import cut_for_model, well_formed
+from wakeline.records.text import cut_for_model
 from wakeline.telemetry import span
-from wakeline.threads.abort import cancelled, close_step
+from wakeline.threads.abort import cancelled_outcome, close_step
 from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.log.turn_writer import Interrupted, TurnTakenOver, TurnWriter, Waiting
 from wakeline.tools.injection import MissingContext
@@ -53,7 +53,7 @@ class AgentLoop:
         self._step_state = StepState(env, turn_writer)
         self._executor = Executor(self._step_state)
         self._before_turn_ran = (
-            turn.id in turn.hooked or bool(turn.operations) or any(step.replies for step in turn.steps)
+            turn.id in turn.hooks_ran_for or bool(turn.operations) or any(step.replies for step in turn.steps)
         )
         self._first_step_lock: asyncio.Lock | None = None
         """Set while the `before_turn` hooks run outside any step, so that their calls start only one step."""
@@ -61,7 +61,7 @@ class AgentLoop:
         if turn.paused:  # The time before a pause counts towards `max_seconds`, and the pause itself does not.
             self._started_at -= turn.paused.seconds
 
-    async def introduce(self) -> Continuation | None:
+    async def run_before_turn(self) -> Continuation | None:
         """Run the `before_turn` hooks ahead of a mode's handler. Return a stop if the handler must not run, else None.
 
         The hooks get a step of their own only if they make a call, fail or stop the turn.
@@ -108,7 +108,7 @@ class AgentLoop:
 
         return await self._traced_step(make_calls, by_model=False)
 
-    async def invoke_within(self, calls: Sequence[ToolCall], tools: Tools) -> list[ToolExecution]:
+    async def invoke_nested(self, calls: Sequence[ToolCall], tools: Tools) -> list[ToolExecution]:
         """Make the calls of a tool, hook or event handler as part of the latest step, and return their executions."""
         if lock := self._first_step_lock:
             async with lock:
@@ -132,7 +132,7 @@ class AgentLoop:
         self._step_state.add_signals(*state.execution.signals)
         return list(state.current_tool_executions)
 
-    async def wind_up(self) -> None:
+    async def close_open_step(self) -> None:
         """Complete the step that was left open, if there is one, by cancelling its unfinished calls."""
 
         async def interrupt(_: AgentState) -> AgentState:
@@ -143,9 +143,9 @@ class AgentLoop:
 
     def limit_reached(self) -> Continuation | None:
         """Return a stop if the turn has used up its steps, tokens or time, and otherwise None."""
-        return strongest(list(self._limits.reached(self.state, self._seconds)))
+        return strongest_stop(list(self._limits.reached(self.state, self._seconds)))
 
-    async def conclude(self, continuation: Continuation) -> log.TurnFinished:
+    async def finish_turn(self, continuation: Continuation) -> log.TurnFinished:
         """Run the `after_turn` hooks, save the thread's state, and return the record that ends the turn."""
         self._step_state.failures = []
         state = await self._guarded_hooks("after_turn", self.state)
@@ -231,7 +231,7 @@ class AgentLoop:
 
     async def _start_step(self) -> None:
         number = self.state.execution.step_count + 1
-        new_versions = await self._step_state.handles.look(self._step_state.view)
+        new_versions = await self._step_state.handles.begin_step(self._step_state.view)
         started = log.StepStarted(turn_id=self._turn.id, step_number=number, shown=new_versions)
         self._turn_writer.add(started)
         step = Step(f"{self._turn.id}.{number}", number, started.at)
@@ -313,7 +313,7 @@ class AgentLoop:
         if self._turn.cancel_requested:
             signals.append(CANCELLED)
         if not by_model:
-            return strongest(signals) or Continuation(False, StopReason.COMPLETED)
+            return strongest_stop(signals) or Continuation(False, StopReason.COMPLETED)
         if signals:
             state = state.with_(signals=signals)
         return evaluate(state, self._limits, self._seconds)
@@ -364,7 +364,7 @@ class AgentLoop:
             if error is step_state.hook_error:  # The hook may be a safety check, so no error policy may ignore it.
                 step_state.add_signals(StopSignal(StopReason.ERROR, failure.message, "hook"))
             reason = "The step failed before this call finished."
-        await close_step(self._turn_writer, cancelled(reason))
+        await close_step(self._turn_writer, cancelled_outcome(reason))
         state = with_progress(replace(state, execution=step_state.execution), self._turn_writer)
         return step_state.reset_messages(state)
 
@@ -373,7 +373,7 @@ def failure_of(error: BaseException, where: str) -> Failure:
     """Return an exception from the app's code as a `Failure` whose message is safe to show to a client or a model."""
     kind = error.kind if isinstance(error, ModelError) else ErrorKind.UNKNOWN
     message = str(error) if isinstance(error, WakelineError | MissingContext) else masked(error, where)
-    return Failure(kind, cut_for_model(well_formed(message)), error)
+    return Failure(kind, cut_for_model(message), error)
 
 
 def _first(failures: list[Failure]) -> Failure | None:

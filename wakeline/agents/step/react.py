@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from wakeline.agents.define.json_in_prose import find_json
 from wakeline.agents.define.state import AgentState
 from wakeline.agents.step.executor import Executor
-from wakeline.entities.codec.validation import field_error_of
+from wakeline.entities.codec.field_errors import field_error_of
 from wakeline.errors import Invalid, ModelError
 from wakeline.records.messages import Message, Reply, Role, ToolCall, Usage
 from wakeline.records.text import compact, well_formed

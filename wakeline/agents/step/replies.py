@@ -17,7 +17,7 @@ from wakeline.records.messages import Message, Reply, Role, ToolCall, Usage
 from wakeline.records.storable import require_storable
 from wakeline.records.text import require_size, well_formed
 from wakeline.tools.call.python_arguments import arguments_to_json
-from wakeline.tools.define.schemas import admitting_references
+from wakeline.tools.define.schemas import allow_references
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +59,7 @@ async def request_reply(
     if handles:
         instructions = with_entities(instructions, await handles.attached(view), view.catalog)
         specs = [
-            _SpecWithReferences(spec.name, spec.description, admitting_references(spec.input_schema)) for spec in specs
+            _SpecWithReferences(spec.name, spec.description, allow_references(spec.input_schema)) for spec in specs
         ]
     if messages is None:
         messages = state.messages
@@ -110,7 +110,7 @@ async def record_reply(
     if message.text != step_state.streamed_text and not step_state.nested:
         turn_writer.stream(message.id)(message.text)
     step_state.streamed_text = None
-    step_state.messages = turn_writer.say(message, record)
+    step_state.messages = turn_writer.add_message(message, record)
     step = replace(step, replies=(*step.replies, message), usage=step.usage + reply.usage, cut_off=reply.cut_off)
     usage = state.usage + summary_usage + reply.usage
     return replace(state, messages=step_state.messages, usage=usage, current_step=step)

@@ -16,10 +16,10 @@ from wakeline.agents.step.step_state import StepState
 from wakeline.errors import NotFound
 from wakeline.records.executions import Outcome, ToolExecution, ToolStatus
 from wakeline.records.messages import Reply, ToolCall
-from wakeline.records.text import cut_for_model, well_formed
+from wakeline.records.text import cut_for_model
 from wakeline.telemetry import span
 from wakeline.threads.log.turn_writer import Waiting
-from wakeline.tools.call.call import CallSite, failure
+from wakeline.tools.call.call import CallSite, failed_outcome
 from wakeline.tools.injection import Injectables
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ async def run_direct_calls(
 async def run_missed_hooks(step_state: StepState, state: AgentState, *, by_model: bool) -> AgentState:
     """Run the `after_model` and `after_tool` hooks that an earlier holder did not reach before it lost the turn."""
     reply = current_step(state).replies[-1]
-    hooked = step_state.turn_writer.turn.hooked
+    hooked = step_state.turn_writer.turn.hooks_ran_for
     entries = step_state.turn_writer.thread_log.projection.calls
     calls_begun = any(entries[call.id].approvals or entries[call.id].execution.started_at for call in reply.calls)
     if by_model and not calls_begun and reply.id not in hooked:
@@ -123,7 +123,7 @@ async def _before_tool(step_state: StepState, state: AgentState, run: CallRun) -
     state = await step_state.run_hooks("before_tool", state, HookContext(copy))
     context = state.hook_context
     if context.blocked is not None:
-        return state, Outcome(ToolStatus.BLOCKED, error=cut_for_model(well_formed(str(context.blocked))))
+        return state, Outcome(ToolStatus.BLOCKED, error=cut_for_model(str(context.blocked)))
     if context.call and context.call.arguments != call.arguments:
         arguments = await json_arguments(step_state.env, context.call.arguments)
         if arguments != call.arguments:
@@ -141,7 +141,7 @@ async def _run_call(
     try:
         tool = extra_tools.get(run.call.tool) or env.tools._named(run.call.tool)
     except NotFound as error:
-        return await run.end(failure(str(error)))
+        return await run.end(failed_outcome(str(error)))
     # A sub-agent's commits belong to the outermost turn, so that undoing that turn undoes them too.
     turn_id = env.parent_turn_ids[0] if env.parent_turn_ids else turn_writer.turn.id
     turn_writer.running_calls += 1

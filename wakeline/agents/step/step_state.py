@@ -11,7 +11,7 @@ from wakeline.records.executions import StopReason, StopSignal
 from wakeline.records.messages import Message
 from wakeline.records.storable import require_storable
 from wakeline.records.text import well_formed
-from wakeline.threads.fold.handles import Handles
+from wakeline.threads.handles import Handles
 from wakeline.threads.log.turn_writer import TurnWriter
 
 
@@ -112,7 +112,7 @@ class StepState:
         """
         if state.messages is not self.messages:
             self._require_storable_messages(state)
-        self.messages = self.turn_writer.follow(state.messages, self.messages)
+        self.messages = self.turn_writer.record_history_edits(state.messages, self.messages)
         return self._with_messages(state)
 
     def reset_messages(self, state: AgentState) -> AgentState:

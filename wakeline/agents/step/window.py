@@ -10,7 +10,7 @@ from itertools import takewhile
 from wakeline.agents.env.env import AgentEnv
 from wakeline.records import log
 from wakeline.records.messages import Message, Role, Usage
-from wakeline.records.text import compact, cut_for_model, well_formed
+from wakeline.records.text import compact, cut_for_model
 from wakeline.threads.fold.history import History
 from wakeline.threads.log.turn_writer import TurnWriter
 
@@ -50,7 +50,7 @@ def _exchanges(newest_first: Iterable[Message]) -> Iterator[list[Message]]:
         yield exchange[::-1]
 
 
-def hidden_by(messages: History, truncate_at: int) -> set[str]:
+def ids_from(messages: History, truncate_at: int) -> set[str]:
     """Return the ids of the messages from index `truncate_at` on, and of earlier calls whose results are among them."""
     count = len(messages) - len(messages[:truncate_at])
     hidden: set[str] = set()
@@ -61,7 +61,7 @@ def hidden_by(messages: History, truncate_at: int) -> set[str]:
     return hidden
 
 
-def without(messages: History, hidden: Sequence[Container[str]]) -> History:
+def visible_messages(messages: History, hidden: Sequence[Container[str]]) -> History:
     """Return the messages whose ids are in none of the `hidden` sets. Each open scope that hides messages has a set."""
     if not hidden:
         return messages
@@ -100,7 +100,7 @@ async def window(messages: History, env: AgentEnv, turn_writer: TurnWriter) -> t
     The turn's input and the latest user message are always carried, even if they fall outside the history limits.
     """
     config = env.config
-    messages = without(messages, env.scoped("hidden"))
+    messages = visible_messages(messages, env.scoped("hidden"))
     if config.get("history_limit") is None and config.get("history_tokens") is None:
         return messages, Usage()
     budget = _Budget(config.get("history_limit") or math.inf, config.get("history_tokens") or math.inf)
@@ -184,7 +184,7 @@ async def _summarise(env: AgentEnv, messages: list[Message]) -> tuple[str, Usage
         result = summarize(messages)
         if inspect.isawaitable(result):
             result = await result
-        return cut_for_model(well_formed(str(result))), Usage()
+        return cut_for_model(str(result)), Usage()
     lines = [f"{message.role}: {cut_for_model(_as_text(message))}" for message in messages]
     text = ""
     usage = Usage()

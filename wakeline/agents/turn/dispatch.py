@@ -61,14 +61,14 @@ class Dispatcher:
             name = type(record).__name__
             # A custom event has been handled already, by the `apply` or `do` that sent it.
             if name != "CustomEvent" and any(route.name == name for route in self._routes):
-                await self._handle(Event(name, _data(projection, record, seq)))
+                await self._handle(Event(name, event_data(projection, record, seq)))
 
 
 _handling = contextvars.ContextVar("wakeline_handling", default=frozenset[Dispatcher]())
 """The dispatchers whose handlers the running task is part of."""
 
 
-def _data(projection: ThreadProjection, record: log.Event, seq: int) -> dict[str, Any]:
+def event_data(projection: ThreadProjection, record: log.Event, seq: int) -> dict[str, Any]:
     """Return the data that handlers get for a built-in event: its public fields, and the objects that its ids name."""
     data = {name: value for name, value in vars(record).items() if name not in _INTERNAL}
     if "call_id" in data:

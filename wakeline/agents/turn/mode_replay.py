@@ -16,7 +16,7 @@ from wakeline.agents.accessors.tools import Tools
 from wakeline.agents.define.output import as_json
 from wakeline.agents.env import assignments
 from wakeline.agents.env.thread_writer import RunningTurn
-from wakeline.agents.step.answers import answer_of, answered, store_output
+from wakeline.agents.step.answers import answer_of, output_record, store_output
 from wakeline.agents.step.loop import FAILING
 from wakeline.agents.turn.operations import Operations, Slot, entities_in
 from wakeline.agents.turn.turn_edit import TurnEdit
@@ -102,7 +102,7 @@ class ModeRun:
         handler = self._env.definition.modes.get(mode)
         if handler is None:
             raise NotFound(f"This thread is in the mode {mode}, which its agent no longer has. Leave the mode")
-        if ending := await self._steps.loop.introduce():
+        if ending := await self._steps.loop.run_before_turn():
             self._steps.ending = ending
         else:
             await self._supervise(handler)
@@ -165,7 +165,7 @@ class ModeRun:
         if answer.text and not already_said:
             self._writer.append(Message(Role.ASSISTANT, answer.text, id=message_id(self._turn.id)))
         if answer.output is not None or self._turn.output:
-            self._writer.add(answered(answer.output))
+            self._writer.add(output_record(answer.output))
 
     async def call(self, prompt: str | None) -> Message:
         """Run the loop as one operation of the handler, and return the model's answer. Raise `TurnFailed`."""
@@ -214,7 +214,7 @@ class ModeRun:
             except asyncio.CancelledError:
                 # The handler may go on, as after its own timeout, so the open calls must get their results first.
                 if not self._unwinding:
-                    await self._steps.wind_up()
+                    await self._steps.close_open_step()
                 raise
         return self._turn.operations[position]
 
@@ -231,7 +231,7 @@ class ModeRun:
     async def _start(self, position: int, kind: str, prompts: list[Message], take_steps: TakeSteps) -> None:
         """Record a new operation and take its steps. Raise `HandlerStopped` if the turn may take no more steps."""
         steps = self._steps
-        await steps.wind_up()
+        await steps.close_open_step()
         if steps.ending.stop_reason is StopReason.STOP_REQUESTED:
             raise HandlerStopped
         if limit := steps.loop.limit_reached():
@@ -252,7 +252,7 @@ class ModeRun:
         """Restore the assignments and thread state that a recorded operation left, and take any steps that it lacks."""
         assignments.restore(self._env, operation.assigned)
         self._env.states._refresh(self._env.conversation.thread_id, operation.state)
-        if operation is self._turn.stepping:  # Only the latest operation that took steps can be unfinished.
+        if operation is self._turn.current_operation:  # Only the latest operation that took steps can be unfinished.
             await take_steps(operation.steps)
             await self._writer.flush()
         elif operation.steps and operation.steps[-1].continuation:

@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Encoder, FieldError
+from wakeline.entities.codec.codec import Encoder
+from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Forest, Node
 from wakeline.errors import DefinitionError, LimitExceeded

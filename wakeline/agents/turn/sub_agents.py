@@ -8,7 +8,7 @@ from typing import Generic, TypeVar, Unpack
 
 from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.env.env import AgentEnv, NamedAgent
-from wakeline.agents.model import LanguageModel
+from wakeline.agents.model.language_model import LanguageModel
 from wakeline.agents.step.call import Delegate
 from wakeline.agents.turn.script_runner import ScriptRunner
 from wakeline.entities.values.entity import Entity
@@ -20,13 +20,13 @@ from wakeline.records.record import now
 from wakeline.records.text import plain_copy, require_text
 from wakeline.records.threads import Thread
 from wakeline.registry.edit.unit_of_work import UnitOfWork
-from wakeline.threads.abort import report_of
+from wakeline.threads.abort import child_report
 from wakeline.threads.fold.entries import ApprovalEntry, TurnEntry
 from wakeline.threads.log.thread_log import ThreadLog, catch_up
 from wakeline.threads.log.turn_writer import TurnWriter
 from wakeline.threads.queue import queue_turn
 from wakeline.tools.call.arguments import bind
-from wakeline.tools.call.call import CallSite, failure
+from wakeline.tools.call.call import CallSite, failed_outcome
 from wakeline.tools.define.tool import Options
 
 MAX_DEPTH = 8
@@ -78,15 +78,15 @@ class SubAgent(Delegate, Generic[NamedT]):
             prompt = arguments.values["prompt"]
             require_text(prompt, "prompt")
         except (Invalid, NotFound) as error:
-            return failure(str(error))
+            return failed_outcome(str(error))
         if len(env.parent_turn_ids) == MAX_DEPTH:
-            return failure(f"Sub-agents are nested {MAX_DEPTH} deep already. Do this yourself", ErrorKind.TOOL)
+            return failed_outcome(f"Sub-agents are nested {MAX_DEPTH} deep already. Do this yourself", ErrorKind.TOOL)
         child = await self._open_child_thread(call, turn_writer)
         turn = await queue_turn(child, site.view.principal, prompt, call.id)
         if decided and decided.request.relayed:
             await _relay_decision(decided, child, child.projection.approvals[decided.request.relayed[0]])
         await self._run_child(env, child, turn_writer.turn.id)
-        turn_writer.add(report_of(call.id, child))
+        turn_writer.add(child_report(call.id, child))
         if turn.end is None:
             return turn.pending_approvals[0]
         return self._outcome_of(turn, turn.end)
@@ -113,7 +113,7 @@ class SubAgent(Delegate, Generic[NamedT]):
         """Return the call's outcome for a child turn that has ended: its output or answer, or why it stopped short."""
         if end.stop_reason is not StopReason.COMPLETED:
             why = end.error or _last_stop_message(turn)
-            return failure(f"{self.name} did not finish: {why}. What it had changed stays.", ErrorKind.TOOL)
+            return failed_outcome(f"{self.name} did not finish: {why}. What it had changed stays.", ErrorKind.TOOL)
         if turn.output:
             return Outcome(ToolStatus.SUCCEEDED, turn.output.output)
         return Outcome(ToolStatus.SUCCEEDED, turn.answer.text if turn.answer else None)
@@ -137,8 +137,8 @@ class SubAgent(Delegate, Generic[NamedT]):
         await turn_writer.flush()
         if parent.projection.calls[call.id].child is None:
             attached = [log.Attached(handle=handle, lineage_id=id) for handle, id in handles.items()]
-            linked = replace(report_of(call.id, child), turn_id=turn_writer.turn.id)
-            await turn_writer.flush(lambda _: [linked], child.beginning(attached))
+            linked = replace(child_report(call.id, child), turn_id=turn_writer.turn.id)
+            await turn_writer.flush(lambda _: [linked], child.creation_batch(attached))
         await catch_up([child])
         return child
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from wakeline.agents.env.env import AgentEnv
-from wakeline.agents.step.answers import answered
+from wakeline.agents.step.answers import output_record
 from wakeline.agents.turn.operations import Slot, committed_before
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Forest
@@ -49,5 +49,5 @@ class TurnEdit(Participant):
         if commit_id:
             records.append(log.Committed(commit_id=commit_id))
         if self._output is not None:
-            records.append(answered(self._output, result.after[self._output.lineage_id].ecs_id))
+            records.append(output_record(self._output, result.after[self._output.lineage_id].ecs_id))
         return [replace(record, turn_id=self._writer.turn.id) for record in records]

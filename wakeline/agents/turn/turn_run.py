@@ -16,7 +16,7 @@ from wakeline.agents.accessors.tools import Tools
 from wakeline.agents.define.tasks import Tasks
 from wakeline.agents.env import assignments
 from wakeline.agents.step.answers import answer_of
-from wakeline.agents.step.continuation import strongest
+from wakeline.agents.step.continuation import strongest_stop
 from wakeline.agents.step.loop import CANCELLED, failure_of
 from wakeline.agents.turn.dispatch import Dispatcher
 from wakeline.agents.turn.mode_replay import CANCEL_SECONDS, HandlerStopped, ModeRun
@@ -29,7 +29,7 @@ from wakeline.records.executions import Continuation, StopReason, ToolExecution
 from wakeline.records.messages import Message, ToolCall
 from wakeline.records.record import now
 from wakeline.records.threads import ThreadState
-from wakeline.threads.abort import cancelled, close_calls
+from wakeline.threads.abort import cancelled_outcome, close_calls
 from wakeline.threads.fold.history import History
 from wakeline.threads.log.turn_writer import Interrupted, TurnTakenOver, TurnWriter, Waiting
 from wakeline.threads.revert import roll_back
@@ -108,7 +108,7 @@ class TurnRun:
             raise
         except (Interrupted, HandlerStopped):
             if turn.cancel_requested:
-                steps.ending = strongest([CANCELLED]) or steps.ending
+                steps.ending = strongest_stop([CANCELLED]) or steps.ending
         except Exception as error:
             # If a handler let a failed call's error pass, the ending says why already, and more exactly.
             from_failed_call = isinstance(error, TurnFailed) and steps.ending.message == str(error)
@@ -131,14 +131,14 @@ class TurnRun:
     async def _finish(self) -> None:
         """End the turn: run its last hooks, close its open calls, and write `TurnFinished` after any rollback."""
         await self._end_background_work()
-        await self._steps.loop.wind_up()
-        end = await self._steps.loop.conclude(self._steps.ending)
+        await self._steps.loop.close_open_step()
+        end = await self._steps.loop.finish_turn(self._steps.ending)
         self.closed = True  # An event handler's changes would now miss the last append, so they follow the turn.
         self._writer.append()  # Releases any messages that were put aside while a call ran.
         if self._invoked_within_step or self.turn.take_overs:
             await self._writer.flush()
             calls = [call for step in self.turn.steps for call in step.calls]
-            await close_calls(self._writer, calls, cancelled("The turn ended before this call finished."))
+            await close_calls(self._writer, calls, cancelled_outcome("The turn ended before this call finished."))
         # A rollback can be asked for up to the very append that would end the turn.
         await self._writer.flush(lambda _: [] if self.turn.rollback_by else [end])
         if self.turn.end is None:
@@ -240,7 +240,7 @@ class TurnRun:
         self._invoked_within_step = True
         token = _call_depth.set(depth + 1)
         try:
-            executions = await self._steps.loop.invoke_within(calls, tools)
+            executions = await self._steps.loop.invoke_nested(calls, tools)
         finally:
             _call_depth.reset(token)
         # An execution's id ends with the index of its call, so this restores the caller's order.

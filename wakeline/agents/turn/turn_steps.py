@@ -33,10 +33,10 @@ class TurnSteps:
         """Take one step that makes these calls, unless the steps already `taken` have completed it."""
         await self._resume(taken, partial(self.loop.invoke, calls, tools))
 
-    async def wind_up(self) -> None:
+    async def close_open_step(self) -> None:
         """Complete a step that was left open, without going on with its work."""
         with self._env.in_turn(self._run):
-            await self.loop.wind_up()
+            await self.loop.close_open_step()
 
     async def _resume(self, taken: Sequence[StepEntry], take_more: Callable[[], Awaitable[Continuation]]) -> None:
         last = taken[-1].continuation if taken and taken[-1].end else None

@@ -121,7 +121,7 @@ def _is_excluded(cls: type, name: str, annotation: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SpecialFields:
     """The fields of a model class that need special handling: its serialised fields, its key and its owners."""
 
     serialised: frozenset[str]
@@ -133,7 +133,7 @@ class Plan:
 
 
 @per_class
-def plan_of(cls: type[BaseModel]) -> Plan:
+def special_fields(cls: type[BaseModel]) -> SpecialFields:
     """Return the serialised, key and owner fields of a model, whose annotations must all be defined.
 
     Raise `DefinitionError` if an entity class has a marker that would have no effect.
@@ -149,7 +149,7 @@ def plan_of(cls: type[BaseModel]) -> Plan:
             serialised.add(name)
     serialised.update(cls.model_computed_fields)
     keys = marked(cls, Key)
-    return Plan(serialised=frozenset(serialised), key=keys[0] if keys else None, owners=marked(cls, Owner))
+    return SpecialFields(serialised=frozenset(serialised), key=keys[0] if keys else None, owners=marked(cls, Owner))
 
 
 def _field_classes(cls: type) -> Iterator[type]:
@@ -226,7 +226,7 @@ class Catalog:
         if cls in self._names or cls in _ABSTRACT:
             return
         mentioned = list(_field_classes(cls))
-        # `plan_of` checks the markers of an entity. An open catalog skips the check, because a class that is never
+        # `special_fields` checks an entity's markers. An open catalog skips the check, because a class that is never
         # stored, such as a tool's result, may reuse a type alias that includes `Key`.
         if not (self._open or issubclass(cls, Entity)):
             check_markers(cls)
@@ -250,7 +250,7 @@ class Catalog:
                 raise DefinitionError(f"{both} would both be stored as {name}: {fix}")
             name = f"{name} {len(self._names)}"
         if issubclass(cls, BaseModel):
-            plan_of(cls)
+            special_fields(cls)
         self._classes[name] = cls
         self._names[cls] = name
 
@@ -285,7 +285,7 @@ class Catalog:
 
     def owned_types(self) -> list[str]:
         """Return the stored names of the entity classes that have an `Owner` field."""
-        return [name for name, cls in self.entity_types().items() if plan_of(cls).owners]
+        return [name for name, cls in self.entity_types().items() if special_fields(cls).owners]
 
     def entity_type(self, name: str) -> type[Entity]:
         """Return the entity class with this stored name, or raise `NotFound` with a list of the known names."""

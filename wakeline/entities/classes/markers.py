@@ -22,14 +22,14 @@ def _is_marker(item: Any, marker: type) -> bool:
     return item is marker or isinstance(item, marker)
 
 
-def marks(annotation: Any, marker: type) -> bool:
+def has_marker(annotation: Any, marker: type) -> bool:
     """Return whether a marker such as `Key` occurs anywhere in an annotation, including inside type aliases."""
     return any(_is_marker(part, marker) for part in parts_of(annotation))
 
 
 def marked(cls: type, marker: type) -> tuple[str, ...]:
     """Return the names of the fields of a class whose annotations have this marker."""
-    return tuple(name for name, annotation in annotated_fields(cls).items() if marks(annotation, marker))
+    return tuple(name for name, annotation in annotated_fields(cls).items() if has_marker(annotation, marker))
 
 
 def indexed_paths(cls: type[BaseModel], within: tuple[type, ...] = ()) -> Iterator[Path]:
@@ -71,7 +71,7 @@ def _faults(cls: type) -> Iterator[tuple[str, str]]:
         if not issubclass(cls, BaseModel):
             yield name, f": Indexed counts only in a Pydantic model. Make {cls.__name__} one"
         for part in parts_of(fields[name]):
-            if subclasses_among([part], Mapping) and any(marks(each, Indexed) for each in get_args(part)):
+            if subclasses_among([part], Mapping) and any(has_marker(each, Indexed) for each in get_args(part)):
                 yield name, ": the entries of a dict cannot be Indexed. Make the value a field"
     for name in marked(cls, BigInt):
         for part in parts_of(fields[name]):
@@ -94,7 +94,7 @@ def _misplaced_markers(cls: type[BaseModel]) -> Iterator[tuple[str, str]]:
         getter = getattr(computed.wrapped_property, "fget", None) or getattr(computed.wrapped_property, "func", None)
         return_types = computed.return_type, getattr(getter, "__annotations__", {}).get("return")
         for marker in (Key, Owner, Indexed):
-            if any(marks(annotation, marker) for annotation in return_types):
+            if any(has_marker(annotation, marker) for annotation in return_types):
                 yield name, f" is computed, and {marker.__name__} counts only on a stored field. Make it one"
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from enum import Enum
 from operator import countOf
@@ -14,44 +14,16 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from wakeline.entities.classes.annotations import declared_fields, per_class
 from wakeline.entities.classes.catalog import Catalog, is_named, rebuilders
+from wakeline.entities.codec.field_errors import FieldError, too_deep
 from wakeline.entities.values.entity import Entity, Identity, with_identity
 from wakeline.entities.values.locations import key_text
-from wakeline.entities.values.node import Children, Fields, Node, Value, canonical, children_of, gaps
-from wakeline.entities.values.paths import Segment, spelled
+from wakeline.entities.values.node import Children, Fields, Node, Value, canonical, children_of, none_positions
 from wakeline.entities.values.pydantic_internals import field_infos, fill_model, has_post_init, model_values
 from wakeline.entities.values.scalars import BY_CLASS, BY_TAG, scalar_of
-from wakeline.errors import Invalid, LimitExceeded
+from wakeline.errors import Invalid
 from wakeline.limits import limits
 
 _COLLECTIONS: dict[str, Callable[[list[Any]], Any]] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
-
-
-class FieldError(Exception):
-    """An error about one value inside a larger value, which `within` turns into an `Invalid` for the caller.
-
-    Each container adds its segment to the path as the error passes through it, so valid data pays nothing for paths.
-    """
-
-    def __init__(self, reason: str, path: Iterable[Segment] = (), kind: type[Invalid] = Invalid) -> None:
-        self.reason = reason
-        self.path = list(path)
-        self.kind = kind
-
-    def at(self, segment: Segment) -> "FieldError":
-        """Put a field name, key or position in front of this error's path, and return the error."""
-        self.path.insert(0, segment)
-        return self
-
-    def within(self, start: str) -> Invalid:
-        """Return the public error to raise. Its message spells the path from `start`, a class or parameter name."""
-        return self.kind(f"{spelled(start, self.path[:40])}: {self.reason}", self.path)
-
-
-def too_deep() -> FieldError:
-    """Return the field error for a value that is nested deeper than `--max-nesting` allows."""
-    return FieldError(
-        f"nested more than {limits().max_nesting} deep (--max-nesting), or holds itself. Flatten it", kind=LimitExceeded
-    )
 
 
 def values_of(model: Any) -> dict[str, Any]:
@@ -115,7 +87,7 @@ class Encoder:
         given = items if type(items) is list else list(items)
         # Unchanged entities are looked up in bulk. That leaves None for each item that has to be encoded.
         encoded: list[Value] = Children(map(self.known.get, map(id, given)))
-        unknown = list(gaps(encoded))
+        unknown = list(none_positions(encoded))
         for at in unknown:
             try:
                 encoded[at] = self.value(given[at], depth + 1)

@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from pydantic import EncodedBytes, SecretBytes, SecretStr
 
 from wakeline.entities.classes.annotations import alternatives, annotated_fields, annotations_at, inside
-from wakeline.entities.codec.codec import FieldError
-from wakeline.entities.codec.validation import short_repr
+from wakeline.entities.codec.field_errors import FieldError, short_repr
 from wakeline.entities.values.paths import Segment
 from wakeline.entities.values.scalars import MASK
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, RootModel
 
-from wakeline.entities.classes.catalog import Catalog, plan_of
+from wakeline.entities.classes.catalog import Catalog, special_fields
 from wakeline.entities.codec.codec import Decoder
 from wakeline.entities.values.locations import NodeLocation, entries, entry, key_text
 from wakeline.entities.values.node import (
@@ -104,7 +104,7 @@ def _is_shown_unchanged(model: Value, field: str, catalog: Catalog) -> bool:
     return bool(shown == plain)
 
 
-class Hidden:
+class HiddenEntities:
     """The set of child entities that a serialiser or `exclude` leaves out of their root's JSON, or changes in it.
 
     Ask with `location in hidden`. Everything below a hidden entity is hidden too. Answers are cached for each parent.
@@ -180,7 +180,7 @@ def _is_serialised(value: Value, field: Segment, catalog: Catalog) -> bool:
     cls = _class_of(value, catalog)
     if cls is None or BaseModel not in cls.__mro__:
         return False
-    return has_model_serialiser(cls) or field in plan_of(cls).serialised
+    return has_model_serialiser(cls) or field in special_fields(cls).serialised
 
 
 def _with_field(model: Value, field: str, value: Value) -> Value:
@@ -212,7 +212,7 @@ def _render_model(value: Value, name: str, fields: Fields, catalog: Catalog | No
         if issubclass(cls, tuple):
             return list(data.values())
         return data
-    serialised = plan_of(cls).serialised
+    serialised = special_fields(cls).serialised
     if has_model_serialiser(cls) or (serialised and RootModel in cls.__mro__):
         dumped = _dump(value, cls, catalog)
         if dumped is ABSENT and cls.model_computed_fields:

@@ -1,18 +1,16 @@
 """Running a class's validators over data, and rewording Pydantic's errors to name the field and the fault."""
 
-import json
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from enum import Enum
 from typing import Any, get_args
 
-from pydantic import BaseModel, RootModel, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic import RootModel, ValidationError
 
 from wakeline.entities.classes.annotations import adapter_of, alternatives, declared_fields, inside, subclasses_among
 from wakeline.entities.codec.aliases import by_name, has_ambiguous_names
-from wakeline.entities.codec.codec import FieldError, values_of
+from wakeline.entities.codec.codec import values_of
+from wakeline.entities.codec.field_errors import FieldError, field_error_of, short_repr
 from wakeline.entities.codec.past_dates import (
     PAST_DATE_ERRORS,
     AllowPastDate,
@@ -20,11 +18,8 @@ from wakeline.entities.codec.past_dates import (
     past_date_validator,
 )
 from wakeline.entities.values.entity import Entity
-from wakeline.entities.values.paths import Segment, spelled
 from wakeline.entities.values.pydantic_internals import config_of
 from wakeline.errors import Invalid
-
-_PLAIN_WORDS = {"int": "an integer", "float": "a number", "string": "a string", "bool": "true or false"}
 
 
 def validated(
@@ -121,71 +116,7 @@ def _revalidated_value(value: Any, allow_past_date: AllowPastDate) -> Any:
     return revalidated(value, allow_past_date)
 
 
-def field_error_of(error: ValidationError, data: Any) -> FieldError:
-    """Convert Pydantic's error about `data` to a field error for the first invalid value, naming up to four more."""
-    faults: dict[tuple[Segment, ...], list[str]] = {}
-    for detail in error.errors(include_url=False)[:50]:
-        reasons = faults.setdefault(_error_path(detail, data), [])
-        reason = _reason(detail)
-        if reason not in reasons:
-            reasons.append(reason)
-    (path, reasons), *others = faults.items()
-    more = "".join(f"; {spelled('', where).lstrip('.')}: {why[0]}" for where, why in others[:4])
-    return FieldError(", or ".join(reasons[:3]) + more, path)
-
-
-def _error_path(detail: ErrorDetails, data: Any) -> tuple[Segment, ...]:
-    """Return the path in `data` of a Pydantic error, without the labels that Pydantic adds for union members."""
-    path: list[Segment] = []
-    for position, segment in enumerate(detail["loc"], 1):
-        if _has_segment(data, segment):
-            data = data[segment]
-            path.append(segment)
-        elif detail["type"].startswith("missing") and position == len(detail["loc"]):
-            path.append(segment)
-    return tuple(path)
-
-
-def _has_segment(data: Any, segment: Segment) -> bool:
-    if isinstance(data, list | tuple):
-        return isinstance(segment, int) and segment < len(data)
-    return isinstance(data, Mapping) and segment in data
-
-
-def _reason(detail: ErrorDetails) -> str:
-    """Reword one Pydantic error to follow a field's path, as in `expected an integer, got "two"`."""
-    kind = detail["type"]
-    message = detail["msg"]
-    if kind.startswith("missing"):
-        return "is required"
-    if kind in ("value_error", "assertion_error"):
-        return re.sub(r"^(Value error|Assertion failed), ", "", message)
-    subject, _, fault = kind.partition("_")
-    if subject in _PLAIN_WORDS and fault in ("type", "parsing", "from_float"):
-        message = f"expected {_PLAIN_WORDS[subject]}"
-    elif kind == "model_type":
-        message = f"expected an object with the fields of {detail['ctx']['class_name']}"
-    message = re.sub(r"^Input should be ", "expected ", message)
-    if not message[:2].isupper():  # An acronym such as "URL" keeps its capitals.
-        message = message[0].lower() + message[1:]
-    return f"{message}, got {short_repr(detail['input'])}"
-
-
 def require_entity(value: object) -> None:
     """Raise `Invalid` if a caller's argument is not an entity."""
     if not isinstance(value, Entity):
         raise Invalid(f"Expected an entity, got {short_repr(value)}. Make its class inherit from Entity")
-
-
-def short_repr(value: Any) -> str:
-    """Describe a value briefly for an error message. A container's contents are left out, as they may be secret."""
-    if isinstance(value, str):
-        text = json.dumps(value[:61])
-        return text if len(text) <= 62 else text[:58] + '..."'
-    if value is None or isinstance(value, bool | float) or (isinstance(value, int) and abs(value) < 10**40):
-        return json.dumps(value)
-    if isinstance(value, Mapping):
-        return "an object"
-    if isinstance(value, BaseModel):
-        return f"a {type(value).__name__} object"
-    return f"a {type(value).__name__}"

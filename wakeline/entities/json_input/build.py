@@ -13,10 +13,11 @@ from pydantic import BaseModel, RootModel
 
 from wakeline.entities.classes.annotations import class_of, declared_fields, field_named, subclasses_among
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Decoder, FieldError, put_fields, too_deep, values_of
+from wakeline.entities.codec.codec import Decoder, put_fields, values_of
+from wakeline.entities.codec.field_errors import FieldError, short_repr, too_deep
 from wakeline.entities.codec.json_scalars import as_input, options_at
 from wakeline.entities.codec.past_dates import allow_any_date
-from wakeline.entities.codec.validation import short_repr, validated
+from wakeline.entities.codec.validation import validated
 from wakeline.entities.json_input.matching import MatchedJson, StoredValue
 from wakeline.entities.json_input.patch import patched
 from wakeline.entities.values.entity import Entity, Identity, with_identity

@@ -14,8 +14,8 @@ from typing import Any
 
 from pydantic import BaseModel, RootModel
 
-from wakeline.entities.classes.catalog import Catalog, plan_of
-from wakeline.entities.codec.codec import FieldError
+from wakeline.entities.classes.catalog import Catalog, special_fields
+from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.render import render
 from wakeline.entities.values.locations import entries
 from wakeline.entities.values.node import COLLECTIONS, CONTAINERS, SETS, Node, Value, fields_of, tag_of
@@ -80,7 +80,7 @@ class StoredValue:
         """Return whether a field of this value goes through a serialiser, of this value's class or of a parent."""
         if self.serialised or not (self.cls and issubclass(self.cls, BaseModel)):
             return self.serialised
-        return has_model_serialiser(self.cls) or name in plan_of(self.cls).serialised
+        return has_model_serialiser(self.cls) or name in special_fields(self.cls).serialised
 
     @cached_property
     def content(self) -> "StoredValue":

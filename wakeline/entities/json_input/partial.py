@@ -8,8 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog, stored_name
-from wakeline.entities.codec.codec import FieldError, too_deep
-from wakeline.entities.codec.validation import short_repr
+from wakeline.entities.codec.field_errors import FieldError, short_repr, too_deep
 from wakeline.entities.json_input.build import from_matched
 from wakeline.entities.json_input.matching import MatchedJson, StoredValue
 from wakeline.entities.values.entity import Entity
@@ -17,7 +16,7 @@ from wakeline.entities.values.node import Node
 from wakeline.entities.values.paths import Segment
 
 
-class Given(dict[str, Any]):
+class TypedInput(dict[str, Any]):
     """The fields that a client gave for one model, as JSON, with the model's class and an optional lineage id."""
 
     def __init__(self, cls: type, fields: Mapping[str, Any], implied: Mapping[str, Any], lineage_id: str | None):
@@ -28,7 +27,7 @@ class Given(dict[str, Any]):
         """The values of the fields that can have only one value, so that a client need not give them."""
 
 
-def overlaid(given: Given, node: Node | None, catalog: Catalog) -> Entity:
+def from_partial(given: TypedInput, node: Node | None, catalog: Catalog) -> Entity:
     """Return the stored entity `node` with the given fields replaced, or a new entity if `node` is None.
 
     Raise `Invalid` if the result does not pass validation.
@@ -52,7 +51,7 @@ def _holds_given(data: Any) -> bool:
         return any(map(_holds_given, data.values()))
     if type(data) is list:
         return any(map(_holds_given, data))
-    return type(data) is Given
+    return type(data) is TypedInput
 
 
 class _Matcher:
@@ -71,7 +70,7 @@ class _Matcher:
             return {}
         return {node.lineage_id: node for node in self._node.walk()}
 
-    def model(self, matched: MatchedJson, given: Given, lineage_id: str | None, *, certain: bool) -> MatchedJson:
+    def model(self, matched: MatchedJson, given: TypedInput, lineage_id: str | None, *, certain: bool) -> MatchedJson:
         """Match one typed object. If the match is certain, fields that are left out keep their stored values."""
         cls = None if issubclass(given.cls, dict) else given.cls  # A typed dict is stored without a class.
         if lineage_id is not None:
@@ -97,7 +96,7 @@ class _Matcher:
     def _part(self, segment: Segment, matched: MatchedJson, *, certain: bool) -> MatchedJson:
         """Match the typed objects inside one field or item, and return that field or item."""
         try:
-            if type(matched.data) is Given:
+            if type(matched.data) is TypedInput:
                 return self.model(matched, matched.data, matched.data.lineage_id, certain=certain)
             parts = matched.parts() if _holds_given(matched.data) else None
             if isinstance(parts, dict):

@@ -8,8 +8,7 @@ import jsonpatch
 from jsonpointer import JsonPointer, JsonPointerException
 
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import too_deep
-from wakeline.entities.codec.validation import short_repr
+from wakeline.entities.codec.field_errors import short_repr, too_deep
 from wakeline.entities.json_input.matching import MatchedJson, StoredValue
 from wakeline.entities.tracking.encoder import cloned
 from wakeline.entities.values.node import Node, map_children

@@ -59,7 +59,7 @@ def _has_parts(blame: BlameMark) -> bool:
     return not isinstance(blame, str) and len(blame) == 4
 
 
-def part_mark(blame: BlameMark, segment: Segment) -> BlameMark:
+def blame_of_part(blame: BlameMark, segment: Segment) -> BlameMark:
     """Return the blame mark of one part of a container, given the mark of the whole container."""
     if isinstance(blame, str):
         return blame
@@ -74,26 +74,30 @@ def part_mark(blame: BlameMark, segment: Segment) -> BlameMark:
     return [commit_id, [ecs_id, path + pointer([segment])]]
 
 
-class Marked(NamedTuple):
+class BlamedValue(NamedTuple):
     """An encoded value together with its blame mark."""
 
     value: Value = ABSENT
     mark: BlameMark = None
 
-    def parts(self, edited: Value) -> dict[Segment, "Marked"]:
+    def parts(self, edited: Value) -> dict[Segment, "BlamedValue"]:
         """Return the parts of this value that live on in `edited`, with their marks, by their segment in `edited`."""
         if not same_kind(self.value, edited):
             return {}
         if type(edited) is dict and type(self.value) is dict:
-            return {name: Marked(old, part_mark(self.mark, name)) for name, old in self.value.items() if name in edited}
+            return {
+                name: BlamedValue(old, blame_of_part(self.mark, name))
+                for name, old in self.value.items()
+                if name in edited
+            }
         return {
-            pair.new_segment: Marked(pair.old, part_mark(self.mark, pair.old_segment))
+            pair.new_segment: BlamedValue(pair.old, blame_of_part(self.mark, pair.old_segment))
             for pair in pairs(self.value, edited)
             if pair.new_segment is not None and pair.old_segment is not None
         }
 
 
-NOTHING = Marked()
+NO_VALUE = BlamedValue()
 """The stand-in for an earlier value, with its blame mark, where there is no earlier value."""
 
 
@@ -108,7 +112,7 @@ class BlameBuilder:
     """The lineages in which the commit changes anything."""
 
     def mark(
-        self, value: Value, old: Marked = NOTHING, original: Marked = NOTHING, source: Source | None = None
+        self, value: Value, old: BlamedValue = NO_VALUE, original: BlamedValue = NO_VALUE, source: Source | None = None
     ) -> BlameMark:
         """Return the blame mark for a value that replaces `old`.
 
@@ -129,7 +133,7 @@ class BlameBuilder:
             source = self.sources.get(fingerprint(value))
         whole = [commit_id, list(source)] if source else commit_id
 
-        if old is NOTHING and original is NOTHING and (source or not self.sources):
+        if old is NO_VALUE and original is NO_VALUE and (source or not self.sources):
             return whole  # No part can have a blame of its own.
         tag = tag_of(value)
         if tag not in CONTAINERS or (tag != "model" and only_nodes(value[-1])):
@@ -147,9 +151,9 @@ class BlameBuilder:
             if type(part) is not Node:
                 part_source = source and Source(source.ecs_id, source.path + pointer([segment]))
                 blame = self.mark(
-                    part, old_parts.get(segment, NOTHING), original_parts.get(segment, NOTHING), part_source
+                    part, old_parts.get(segment, NO_VALUE), original_parts.get(segment, NO_VALUE), part_source
                 )
-                if blame != part_mark(rest, segment):
+                if blame != blame_of_part(rest, segment):
                     parts[str(segment)] = blame
         if not parts and rest == whole:
             return whole
@@ -163,7 +167,7 @@ def _children_in(value: Value) -> Iterable[Node]:
     return children_of(value)
 
 
-def renamed(blame: BlameMark, old: Mapping[str, Value], new: Mapping[str, Value]) -> BlameMark:
+def blame_after_upgrade(blame: BlameMark, old: Mapping[str, Value], new: Mapping[str, Value]) -> BlameMark:
     """Return an entity's blame mark after an upgrade has turned its fields `old` into `new`.
 
     A new field with the value of a removed field counts as that field renamed, and takes over its blame.
@@ -174,5 +178,5 @@ def renamed(blame: BlameMark, old: Mapping[str, Value], new: Mapping[str, Value]
     parts = dict(blame[3])
     for name, value in new.items():
         if name not in old and (old_name := removed.get(fingerprint(value))) is not None:
-            parts[name] = part_mark(blame, old_name)
+            parts[name] = blame_of_part(blame, old_name)
     return [*blame[:3], parts]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NoReturn
 
-from wakeline.entities.codec.render import Hidden, render_at
+from wakeline.entities.codec.render import HiddenEntities, render_at
 from wakeline.entities.values.locations import NodeLocation
 from wakeline.entities.values.node import ABSENT, Value
-from wakeline.entities.values.paths import Path, pointer, spelled
+from wakeline.entities.values.paths import Path, pointer, python_path
 from wakeline.entities.values.scalars import MASK
 from wakeline.errors import Invalid, WakelineError
 
@@ -43,7 +43,7 @@ class Conflict:
 
     @classmethod
     def _at(
-        cls, location: NodeLocation, path: Path, reason: str, *values: Value, hidden: Hidden | None = None
+        cls, location: NodeLocation, path: Path, reason: str, *values: Value, hidden: HiddenEntities | None = None
     ) -> "Conflict":
         """Return a conflict over the value at `path` in the entity at `location`.
 
@@ -56,7 +56,7 @@ class Conflict:
             MASK if is_hidden and value is not ABSENT else render_at(node, path, value, catalog) for value in values
         ]
         from_root = (*location.path, *path)
-        message = f"{spelled(root.type, from_root)} {reason}"
+        message = f"{python_path(root.type, from_root)} {reason}"
         return cls(node.lineage_id, node.type, root.lineage_id, pointer(from_root), message, *shown)
 
 

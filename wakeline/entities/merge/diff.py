@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.render import Hidden, render, render_at
+from wakeline.entities.codec.render import HiddenEntities, render, render_at
 from wakeline.entities.merge.align import pairs, same_kind
 from wakeline.entities.values.locations import NodeLocation
 from wakeline.entities.values.node import ABSENT, Node, Value, children_of
@@ -45,7 +45,7 @@ class Change:
 Locations = dict[str, NodeLocation]
 
 
-def differing(before: Iterable[Node], after: Iterable[Node]) -> tuple[Locations, Locations]:
+def unshared_locations(before: Iterable[Node], after: Iterable[Node]) -> tuple[Locations, Locations]:
     """Return the locations of the entities in `before` and in `after`, without entering subtrees that both share."""
     old: Locations = {}
     new: Locations = {}
@@ -67,7 +67,7 @@ def differing(before: Iterable[Node], after: Iterable[Node]) -> tuple[Locations,
 
 def diff_trees(before: Iterable[Node], after: Iterable[Node], catalog: Catalog | None = None) -> list[Change]:
     """Return the changes that turn the roots `before` into the roots `after`, matching entities by lineage."""
-    return list(_Diff(*differing(before, after), catalog).changes())
+    return list(_Diff(*unshared_locations(before, after), catalog).changes())
 
 
 class _Side(NamedTuple):
@@ -77,7 +77,7 @@ class _Side(NamedTuple):
     path: Path
     value: Value
 
-    def as_json(self, catalog: Catalog | None, hidden: Hidden) -> Any:
+    def as_json(self, catalog: Catalog | None, hidden: HiddenEntities) -> Any:
         """Return the value as JSON for a reader, or a mask if the value is in a hidden entity or is one."""
         location, value = self.location, self.value
         if type(value) is Node:
@@ -95,7 +95,7 @@ class _Diff:
     def __init__(self, old: Locations, new: Locations, catalog: Catalog | None) -> None:
         self.old, self.new = old, new
         self.catalog = catalog
-        self.hidden = Hidden(catalog)
+        self.hidden = HiddenEntities(catalog)
 
     def changes(self) -> Iterator[Change]:
         """Yield every change: first the removed roots, then the changes in each entity of the new trees."""

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Decoder, FieldError
-from wakeline.entities.codec.render import Hidden
+from wakeline.entities.codec.codec import Decoder
+from wakeline.entities.codec.field_errors import FieldError
+from wakeline.entities.codec.render import HiddenEntities
 from wakeline.entities.codec.validation import revalidated
 from wakeline.entities.merge.align import part_keys, same_kind
 from wakeline.entities.merge.conflicts import Conflict, ConflictPolicy
 from wakeline.entities.merge.lists import ListEdits, keyed_parts, list_edits, merge_order
-from wakeline.entities.values.locations import NodeLocation, places
+from wakeline.entities.values.locations import NodeLocation, locations_by_lineage
 from wakeline.entities.values.node import (
     ABSENT,
     SEQUENCES,
@@ -28,7 +29,7 @@ from wakeline.entities.values.node import (
     map_children,
     tag_of,
 )
-from wakeline.entities.values.paths import Path, spelled
+from wakeline.entities.values.paths import Path, python_path
 
 
 class Merged(NamedTuple):
@@ -82,7 +83,7 @@ class _Side:
     def __init__(self, forest: Forest) -> None:
         self.roots = ["dict", list(forest), list(forest.values())]
         """The roots as an encoded dict, so that they merge like any other container."""
-        self.locations = places(forest.values())
+        self.locations = locations_by_lineage(forest.values())
         self.contested: set[str] = set()
         """The lineages that count as changed on this side, so that their removal on the other side is a conflict."""
 
@@ -92,7 +93,7 @@ class _Side:
 
     def container(self, lineage_id: str) -> tuple[str, ...] | None:
         """Return the parent's lineage and the field that hold an entity: empty for a root, None if it is absent."""
-        return self.locations[lineage_id].location if lineage_id in self.locations else None
+        return self.locations[lineage_id].container_key if lineage_id in self.locations else None
 
     def left_unchanged(self, base: Value, value: Value) -> bool:
         """Return whether this side's `value` equals `base` and holds no contested entity."""
@@ -110,7 +111,7 @@ class _Merger:
         self.base, self.ours, self.theirs = base, ours, theirs
         self.winner, self.loser = (theirs, ours) if policy is ConflictPolicy.OVERWRITE else (ours, theirs)
         self.catalog = catalog
-        self.hidden = Hidden(catalog)
+        self.hidden = HiddenEntities(catalog)
         self.removals_agree = removals_agree
         self.conflicts: list[Conflict] = []
         self.pinned: set[str] = set()
@@ -148,7 +149,7 @@ class _Merger:
         conflicts = []
         for lineage_id, original in self.base.locations.items():
             destinations = {self.ours.container(lineage_id), self.theirs.container(lineage_id)}
-            if len(destinations) == 1 or original.location in destinations:
+            if len(destinations) == 1 or original.container_key in destinations:
                 continue
             if None in destinations:
                 conflicts.append(self.entity_conflict(lineage_id, "was moved on one side and removed on the other"))
@@ -323,12 +324,12 @@ class _Merger:
 
     def validation_conflicts(self, roots: Forest) -> list[Conflict]:
         """Validate the entities that combine both sides' edits, children first. Return the first failure, if any."""
-        for location in reversed(places(roots.values()).values()):
+        for location in reversed(locations_by_lineage(roots.values()).values()):
             node = location.node
             if node.lineage_id in self.combined:
                 try:
                     revalidated(Decoder(self.catalog).entity(node))
                 except FieldError as error:
-                    reason = f"would be invalid with both edits ({spelled(node.type, error.path)}: {error.reason})"
+                    reason = f"would be invalid with both edits ({python_path(node.type, error.path)}: {error.reason})"
                     return [self.entity_conflict(node.lineage_id, reason)]
         return []

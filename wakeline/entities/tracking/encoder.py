@@ -7,12 +7,13 @@ from operator import is_
 from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Encoder, FieldError, too_deep
+from wakeline.entities.codec.codec import Encoder
+from wakeline.entities.codec.field_errors import FieldError, too_deep
 from wakeline.entities.codec.past_dates import allow_any_date
 from wakeline.entities.codec.validation import revalidated
 from wakeline.entities.tracking.snapshot import Snapshot, snapshot_of
 from wakeline.entities.values.entity import Entity, Identity, identity_of, new_id
-from wakeline.entities.values.locations import NodeLocation, places
+from wakeline.entities.values.locations import NodeLocation, locations_by_lineage
 from wakeline.entities.values.node import Children, Fields, Forest, Node, Value, children_of
 from wakeline.entities.values.paths import Path
 from wakeline.entities.values.pydantic_internals import model_values
@@ -62,7 +63,7 @@ class TreeEncoder:
             self._root_and_snapshot = None
             self._encoder.known = {}
 
-    def met_twins(self) -> bool:
+    def has_duplicate_lineages(self) -> bool:
         """Return whether two different objects among those encoded or skipped have the same lineage."""
         if self._skipped_count > len(self.skipped):
             return True
@@ -183,14 +184,14 @@ def with_one_parent(roots: Iterable[Node], before: Forest) -> list[Node]:
     lineages = list(map(lineage_of, nodes_of(roots)))
     if len(set(lineages)) == len(lineages):
         return roots
-    old_locations = places(before.values())
+    old_locations = locations_by_lineage(before.values())
     keepers: dict[str, tuple[int, Path]] = {}  # For each lineage, the root's index and the path that keep it.
 
     def keep(root_index: int, location: NodeLocation) -> None:
         """Let the node at this location keep its lineage, along with the nodes below it that have not moved."""
         keepers[location.node.lineage_id] = root_index, location.path
         pairs = [(child, old_locations.get(child.node.lineage_id)) for child in location.children()]
-        stayed = [(child, old) for child, old in pairs if old and old.location == child.location]
+        stayed = [(child, old) for child, old in pairs if old and old.container_key == child.container_key]
         # If a lineage occurs twice in one list, prefer an unedited node, and then the node at the old position.
         stayed.sort(key=lambda pair: (not pair[0].node.is_version(pair[1].node), pair[0].step != pair[1].step))
         for child, _ in stayed:

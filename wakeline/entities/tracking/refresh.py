@@ -12,7 +12,7 @@ from wakeline.entities.values.node import ABSENT, Forest, Node, children_of
 from wakeline.entities.values.sharing import lineage_of, unmatched
 
 
-class Binder(Decoder):
+class LiveDecoder(Decoder):
     """A decoder that links each new entity to a registry's table of live objects, so `live_id` can find it."""
 
     def __init__(self, catalog: Catalog, live: MutableMapping[str, Entity] | None) -> None:
@@ -23,8 +23,8 @@ class Binder(Decoder):
         identity.live = self.live
 
 
-def rebind(
-    stored: Forest, proposed: Mapping[str, Node], tree_encoder: TreeEncoder, binder: Binder
+def refresh_objects(
+    stored: Forest, proposed: Mapping[str, Node], tree_encoder: TreeEncoder, binder: LiveDecoder
 ) -> dict[str, Entity]:
     """Update the objects that `tree_encoder` encoded to match the stored roots, and return the root objects.
 
@@ -67,7 +67,7 @@ def _objects_by_lineage(proposed: Mapping[str, Node], tree_encoder: TreeEncoder)
 class _Refresher(Decoder):
     """A decoder that updates the caller's existing object for a node, and builds a new object only if there is none."""
 
-    def __init__(self, binder: Binder, tree_encoder: TreeEncoder, objects: Mapping[str, Entity]) -> None:
+    def __init__(self, binder: LiveDecoder, tree_encoder: TreeEncoder, objects: Mapping[str, Entity]) -> None:
         super().__init__(binder.catalog)
         self._binder = binder
         self._tree_encoder = tree_encoder

@@ -9,7 +9,8 @@ from pydantic import BaseModel, RootModel
 
 from wakeline.entities.classes.annotations import declared_fields, field_named, inside, subclasses_among
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import FieldError, put_fields, values_of
+from wakeline.entities.codec.codec import put_fields, values_of
+from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.past_dates import allow_any_date
 from wakeline.entities.codec.validation import revalidated, validated
 from wakeline.entities.values.entity import Entity

@@ -5,14 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog, upgrades_from
-from wakeline.entities.codec.codec import Decoder, FieldError
-from wakeline.entities.merge.blame import renamed
+from wakeline.entities.codec.codec import Decoder
+from wakeline.entities.codec.field_errors import FieldError
+from wakeline.entities.merge.blame import blame_after_upgrade
 from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.upgrades.fit import CHANGES_ON_EACH_READ, StoredModel, fit_to_class
 from wakeline.entities.values.entity import Entity, Identity, with_identity
 from wakeline.entities.values.locations import NodeLocation, entries
 from wakeline.entities.values.node import ABSENT, Node, Value
-from wakeline.entities.values.paths import Path, pointer, spelled
+from wakeline.entities.values.paths import Path, pointer, python_path
 from wakeline.errors import Invalid
 
 
@@ -33,7 +34,7 @@ def upgraded(node: Node, stored_version: int, catalog: Catalog) -> Node:
     try:
         return _converted(node, cls, stored_version, catalog)
     except FieldError as field_error:
-        fault = f"{spelled(node.type, field_error.path)}: {field_error.reason}"
+        fault = f"{python_path(node.type, field_error.path)}: {field_error.reason}"
     except Invalid as error:
         fault = str(error)
     for child in node.children:
@@ -111,7 +112,7 @@ def _converted(node: Node, cls: type[Entity], stored_version: int, catalog: Cata
         path = _first_difference(converted, read())
         if path:
             raise FieldError(CHANGES_ON_EACH_READ, path)
-    stamp = node.stamp and replace(node.stamp, marks=renamed(node.stamp.marks, node.data, converted.data))
+    stamp = node.stamp and replace(node.stamp, marks=blame_after_upgrade(node.stamp.marks, node.data, converted.data))
     return replace(node, data=converted.data, children=converted.children, stamp=stamp)
 
 

@@ -11,8 +11,7 @@ from pydantic import BaseModel, GetCoreSchemaHandler
 from pydantic_core import CoreSchema, PydanticUndefined, core_schema
 
 from wakeline.entities.values.node import Node
-from wakeline.entities.values.pydantic_internals import generic_origin
-from wakeline.entities.values.pydantic_internals import model_values as model_values
+from wakeline.entities.values.pydantic_internals import generic_origin, model_values
 from wakeline.errors import DefinitionError
 
 Upgrade = Callable[[dict[str, Any]], dict[str, Any]]

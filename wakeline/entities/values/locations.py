@@ -30,7 +30,7 @@ class NodeLocation(NamedTuple):
         return self.parent.root if self.parent else self.node
 
     @property
-    def location(self) -> tuple[str, ...]:
+    def container_key(self) -> tuple[str, ...]:
         """The parent's lineage id, followed by the field names and dict keys that lead from the parent to this node.
 
         List positions are left out, so an entity that only shifts within its list does not count as moved.
@@ -43,7 +43,7 @@ class NodeLocation(NamedTuple):
         """Return the locations of this node's direct children, in order."""
         if not self.node.children:
             return []
-        return [NodeLocation(node, self, step) for step, node in slots(self.node.data)]
+        return [NodeLocation(node, self, step) for step, node in child_paths(self.node.data)]
 
     def walk(self) -> Iterator["NodeLocation"]:
         """Yield this location and the location of every node below it, parents before their children."""
@@ -52,7 +52,7 @@ class NodeLocation(NamedTuple):
             yield from child.walk()
 
 
-def places(roots: Iterable[Node]) -> dict[str, NodeLocation]:
+def locations_by_lineage(roots: Iterable[Node]) -> dict[str, NodeLocation]:
     """Return the location of every entity in these trees, keyed by lineage id."""
     return {location.node.lineage_id: location for root in roots for location in NodeLocation(root).walk()}
 
@@ -103,10 +103,10 @@ def entry(value: Value, segment: Segment) -> Value:
     return ABSENT
 
 
-def slots(value: Value, path: Path = ()) -> Iterator[tuple[Path, Node]]:
+def child_paths(value: Value, path: Path = ()) -> Iterator[tuple[Path, Node]]:
     """Yield the outermost nodes inside an encoded container, each with the path that leads to it."""
     for segment, item in entries(value):
         if type(item) is Node:
             yield (*path, segment), item
         elif type(item) is list:
-            yield from slots(item, (*path, segment))
+            yield from child_paths(item, (*path, segment))

@@ -175,7 +175,7 @@ def mismatches(ours: Sequence[Any], theirs: Iterable[Any]) -> Iterator[int]:
         yield len(ours) - length_hint(rest) - 1
 
 
-def gaps(items: Sequence[Any]) -> Iterator[int]:
+def none_positions(items: Sequence[Any]) -> Iterator[int]:
     """Yield each position of a sequence that holds None, scanning in C as `mismatches` does."""
     rest = iter(items)
     found = map(is_, rest, repeat(None))

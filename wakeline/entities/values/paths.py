@@ -35,7 +35,7 @@ def as_index(segment: Segment) -> int | None:
     return int(segment) if _INDEX.fullmatch(str(segment)) else None
 
 
-def spelled(start: str, path: Iterable[Segment]) -> str:
+def python_path(start: str, path: Iterable[Segment]) -> str:
     """Write a path as Python for a message: `"Trip"` and `("stops", 2, "nights")` become `Trip.stops[2].nights`."""
     text = start
     for segment in path:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from wakeline.entities.codec.render import Hidden
+from wakeline.entities.codec.render import HiddenEntities
 from wakeline.entities.merge.conflicts import Conflict, ConflictPolicy
 from wakeline.entities.merge.diff import Change, diff_trees
 from wakeline.entities.values.entity import new_id
@@ -93,7 +93,7 @@ def _held_twice(roots: Forest, view: View) -> list[Conflict]:
     That happens when a fork of a branch has pinned one root before a move between the two, and the other after it.
     """
     reason = "is in two roots on this branch"
-    hidden = Hidden(view.catalog)
+    hidden = HiddenEntities(view.catalog)
     seen: set[str] = set()
     conflicts = []
     for root in roots.values():

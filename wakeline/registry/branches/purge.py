@@ -3,11 +3,11 @@
 from contextlib import suppress
 from typing import Any
 
-from wakeline.entities.codec.validation import short_repr
+from wakeline.entities.codec.field_errors import short_repr
 from wakeline.errors import Invalid, NotFound
 from wakeline.records.executions import Invocation
 from wakeline.records.versions import ERASED, MAIN, Bundle, Chunk, Head, KeyClaim, Version, head_id, key_id
-from wakeline.registry.read.view import View, unseen_roots
+from wakeline.registry.read.view import View, hidden_roots
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
 
@@ -28,7 +28,7 @@ async def _tombstone(main: View, lineage_id: str) -> Batch:
     head = (await main.unrestricted.locate({lineage_id: None})).get(lineage_id)
     if head and head.purged:
         return Batch()
-    if head and (await unseen_roots(main, [(head.root_id, MAIN)])) and not await _is_purged(main, head.root_id):
+    if head and (await hidden_roots(main, [(head.root_id, MAIN)])) and not await _is_purged(main, head.root_id):
         raise _no_root(lineage_id)
     if head is None or head.root_id != lineage_id:
         return await _tombstone_of_former_root(main, lineage_id, head)
@@ -52,7 +52,7 @@ async def _tombstone_of_former_root(main: View, lineage_id: str, head: Head | No
         raise _no_root(lineage_id)
     version = versions[0]
     on_anothers_branch = head is None and version.branch_id and not await main.on_each([version.branch_id])
-    if on_anothers_branch or await unseen_roots(main, [(lineage_id, version.branch_id)]):
+    if on_anothers_branch or await hidden_roots(main, [(lineage_id, version.branch_id)]):
         raise _no_root(lineage_id)
     if head and head.revision:
         return Batch(updates=[_mark_purged(head)])

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from wakeline.entities.codec.collector import collector_paused
+from wakeline.entities.codec.gc_pause import collector_paused
 from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.entities.values.node import Forest, Node
 from wakeline.entities.values.sharing import lineage_of, nodes_of, unshared
@@ -100,7 +100,7 @@ async def commit(
     raise Contended
 
 
-async def rehearse(view: View, changeset: Changeset, cause: Cause) -> CommitResult:
+async def preview_commit(view: View, changeset: Changeset, cause: Cause) -> CommitResult:
     """Return the result that `commit` would store now, raising the same errors, but write nothing."""
     rebased = await rebase(view, [changeset], ConflictPolicy.FAIL, undoing=False, trust_fresh=True)
     return _CommitPlan(view, changeset, cause, rebased, keep_ids=True).commit_result

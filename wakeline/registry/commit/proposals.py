@@ -12,7 +12,7 @@ from wakeline.registry.commit.changeset import Changeset
 from wakeline.registry.read.view import View
 
 
-class Outdated(Exception):
+class ProposalOutdated(Exception):
     """Raised when a proposal names a version that can no longer be read, or no longer fits today's classes."""
 
 
@@ -41,17 +41,17 @@ def dump_changeset(changeset: Changeset, catalog: Catalog) -> str:
 
 
 async def load_changeset(text: str, view: View) -> Changeset:
-    """Decode the text from `dump_changeset`. Raise `Outdated` if a version is gone or a class has changed too much."""
+    """Decode the text from `dump_changeset`. Raise `ProposalOutdated` if a version is gone or a class has moved on."""
     header, _, body = text.partition("\n")
     ids, shapes, *raised = json.loads(header)
     versions = await view.versions(ids)
     classes = {name: view.catalog.named(name) for name in shapes}
     if len(versions) < len(ids):
-        raise Outdated
+        raise ProposalOutdated
     for name, cls in classes.items():
         # A class with a new version number would upgrade the change into something that the approver never saw.
         if not (cls and issubclass(cls, Entity) and cls.__entity_version__ == dict(raised).get(name, 1)):
-            raise Outdated
+            raise ProposalOutdated
 
     def decode_node(fields: dict[str, Any]) -> Any:
         if not isinstance(fields.get("stored"), bool):
@@ -63,7 +63,7 @@ async def load_changeset(text: str, view: View) -> Changeset:
         if shape_of(classes[type]) != shapes[type]:
             draft = upgraded(draft, classes[type].__entity_version__, view.catalog)
         if draft.problem:
-            raise Outdated
+            raise ProposalOutdated
         return draft
 
     base, proposed, reads, sources = json.loads(body, object_hook=decode_node)

@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from wakeline.entities.classes.catalog import plan_of
-from wakeline.entities.codec.render import Hidden
+from wakeline.entities.classes.catalog import special_fields
+from wakeline.entities.codec.render import HiddenEntities
 from wakeline.entities.merge.conflicts import Conflict, ConflictError, ConflictPolicy
-from wakeline.entities.merge.diff import differing
+from wakeline.entities.merge.diff import unshared_locations
 from wakeline.entities.merge.three_way import merge_trees
-from wakeline.entities.values.locations import NodeLocation, places
+from wakeline.entities.values.locations import NodeLocation, locations_by_lineage
 from wakeline.entities.values.node import ABSENT, Forest, Node
 from wakeline.entities.values.sharing import unshared
 from wakeline.errors import Invalid, LimitExceeded, NotFound
-from wakeline.records.text import well_formed
+from wakeline.records.text import is_well_formed
 from wakeline.records.versions import MAIN, Head
 from wakeline.registry.commit.changeset import Changeset
 from wakeline.registry.read.view import View, key_of
@@ -20,7 +20,7 @@ from wakeline.registry.read.view import View, key_of
 MAX_KEY_LENGTH = 1024
 
 
-class ReadsMoved(Exception):
+class ReadsChanged(Exception):
     """Raised when a root in a changeset's `reads` has changed since it was read."""
 
 
@@ -58,7 +58,7 @@ async def rebase(
 ) -> Rebased:
     """Merge changesets onto the current heads, one after the other, and write nothing.
 
-    Raise `ConflictError` for conflicts that `policy` does not settle, `ReadsMoved` if a guarded read is out of date,
+    Raise `ConflictError` for conflicts that `policy` does not settle, `ReadsChanged` if a guarded read is out of date,
     and `NotFound` if a root was purged or belongs to someone else.
 
     With `undoing`, an item that both sides removed is no conflict. Without `trust_fresh`, even newly made entities are
@@ -68,7 +68,7 @@ async def rebase(
     reads = {id: ecs_id for changeset in changesets for id, ecs_id in changeset.reads.items()}
     heads = presumed or await view.heads([*root_ids, *reads])
     if any(id not in heads or heads[id].ecs_id != ecs_id for id, ecs_id in reads.items()):
-        raise ReadsMoved
+        raise ReadsChanged
     for head in heads.values():
         if head.purged:
             raise NotFound(f"{head.type} {head.lineage_id} was purged or is not yours, and cannot be changed")
@@ -120,7 +120,7 @@ async def _follow_moves(
         in_date = all(root.is_version(current.get(id)) for id, root in changeset.base.items())
         if in_date and all(map(is_new, changeset.changes.arrivals)):
             continue
-        old, new = differing(changeset.base.values(), changeset.proposed.values())
+        old, new = unshared_locations(changeset.base.values(), changeset.proposed.values())
         for side, other in ((old, new), (new, old)):
             for id, location in side.items():
                 if not is_new(location.node) and not (id in other and _stayed(location, other[id])):
@@ -157,8 +157,8 @@ async def _held_twice(view: View, current: Forest, result: Forest, heads: dict[s
     ids = [id for head in others for id in (head.ecs_id, head.base_ecs_id) if id]
     held = {node.lineage_id for root in (await view.loader.load(view.tenant, ids)).values() for node in root.walk()}
     reason = "was moved here from a root that this branch has changed"
-    hidden = Hidden(view.catalog)
-    twice = [location for id, location in places(taken).items() if id in held]
+    hidden = HiddenEntities(view.catalog)
+    twice = [location for id, location in locations_by_lineage(taken).items() if id in held]
     return [Conflict._at(location, (), reason, ABSENT, location.node, ABSENT, hidden=hidden) for location in twice]
 
 
@@ -168,7 +168,7 @@ def _purged_children(result: Forest, heads: dict[str, Head]) -> list[Conflict]:
     if not purged:
         return []
     reason = "was purged, and cannot be brought back"
-    found = [location for id, location in places(result.values()).items() if id in purged]
+    found = [location for id, location in locations_by_lineage(result.values()).items() if id in purged]
     return [Conflict._at(location, (), reason, ABSENT, ABSENT, ABSENT) for location in found]
 
 
@@ -190,7 +190,7 @@ def _crossing(current: Forest, result: Forest) -> set[str]:
 
 def _stayed(one: NodeLocation, other: NodeLocation) -> bool:
     """Return whether two locations hold the same version, in the same container of the same parent."""
-    return one.node.is_version(other.node) and one.location == other.location
+    return one.node.is_version(other.node) and one.container_key == other.container_key
 
 
 def keys_of(roots: Iterable[Node], view: View) -> dict[str, tuple[str, str]]:
@@ -211,7 +211,7 @@ async def _repeated_keys(view: View, current: Forest, result: Forest) -> list[Co
         keys = [key for key_type, key in claimed.values() if key_type == type_name]
         if any(len(key) > MAX_KEY_LENGTH for key in keys):
             raise LimitExceeded(f"The key of a {type_name} can have {MAX_KEY_LENGTH} characters. Use a shorter one")
-        if well_formed(keys) != keys:
+        if not all(map(is_well_formed, keys)):
             raise Invalid(f"The key of a {type_name} holds a lone surrogate, which is not text. Leave it out")
         holders = await view.by_keys([type_name], keys)
         taken |= {(type_name, head.key or "") for head in holders if head.lineage_id not in current}
@@ -220,7 +220,7 @@ async def _repeated_keys(view: View, current: Forest, result: Forest) -> list[Co
         if key in taken:
             type_name, text = key
             root = result[id]
-            field = str(plan_of(view.catalog.entity_type(type_name)).key)
+            field = str(special_fields(view.catalog.entity_type(type_name)).key)
             now = current[id].data[field] if id in current else ABSENT
             reason = f"must be unique, and another {type_name} has {text!r}"
             conflicts.append(Conflict._at(NodeLocation(root), (field,), reason, now, now, root.data[field]))

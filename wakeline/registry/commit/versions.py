@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog, shape_of
-from wakeline.entities.merge.blame import NOTHING, BlameBuilder, Marked, Source
+from wakeline.entities.merge.blame import NO_VALUE, BlameBuilder, BlamedValue, Source
 from wakeline.entities.values.entity import new_id
 from wakeline.entities.values.node import Node, Packed, Stamp, map_children, with_children
 from wakeline.entities.values.sharing import Unshared, by_lineage, lineage_of
@@ -131,21 +131,21 @@ class VersionBuilder:
 
     def _marks(self, node: Node, previous: Node | None) -> Any:
         """Return a new version's blame marks. Values that are the same as in `previous` keep their marks."""
-        old = NOTHING
+        old = NO_VALUE
         if previous and previous.stamp:
-            old = Marked(previous.data, previous.stamp.marks)
+            old = BlamedValue(previous.data, previous.stamp.marks)
         restamped = (node.children[at] for at in self._positions.get(node.lineage_id, range(len(node.children))))
         if node.data == old.value and self._touched.isdisjoint(map(lineage_of, restamped)):
             return old.mark
         self._touched.add(node.lineage_id)
         # A value that was merged from a branch, or cloned, takes its mark from that donor.
-        donor = NOTHING
+        donor = NO_VALUE
         origin = None
         branched = self._proposed.get(node.lineage_id) if self._cause.kind is CommitKind.MERGE else None
         if branched and branched.stamp:
-            donor = Marked(branched.data, branched.stamp.marks)
+            donor = BlamedValue(branched.data, branched.stamp.marks)
         elif node.source and (source := self._original(node.source)):
-            donor = Marked(source.data, [self._cause.commit_id, [source.ecs_id, ""]])
+            donor = BlamedValue(source.data, [self._cause.commit_id, [source.ecs_id, ""]])
             if map_children(source.data, lambda _: 0) == map_children(node.data, lambda _: 0):
                 origin = Source(source.ecs_id, "")
         return self._blame.mark(node.data, old, donor, origin)

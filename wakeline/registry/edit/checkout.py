@@ -7,16 +7,16 @@ from typing import Any
 from weakref import ref
 
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.collector import collector_paused
-from wakeline.entities.tracking.refresh import Binder
+from wakeline.entities.codec.gc_pause import collector_paused
+from wakeline.entities.tracking.refresh import LiveDecoder
 from wakeline.entities.tracking.snapshot import Snapshot
 from wakeline.entities.values.entity import Entity, Identity, identities_of, identity_of
-from wakeline.entities.values.node import Node, Value, gaps, only_nodes
+from wakeline.entities.values.node import Node, Value, none_positions, only_nodes
 from wakeline.entities.values.sharing import by_lineage, lineage_of, unshared
 from wakeline.registry.format.spares import SpareCopies
 
 
-class Checkout(Binder):
+class Checkout(LiveDecoder):
     """One version of a root, with the Python objects for its entities, which are built on first use.
 
     `spares` is the cache from which to reuse objects and in which to leave them, with the tenant that they belong to.
@@ -146,7 +146,7 @@ class Checkout(Binder):
         if len(values) < 16 or not only_nodes(values):
             return super().items(values, root)
         found = list(map(self.objects.get, map(lineage_of, values)))
-        for at in gaps(found):
+        for at in none_positions(found):
             found[at] = super().entity(values[at], root)
         return found
 

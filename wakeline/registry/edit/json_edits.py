@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from wakeline.entities.classes.annotations import field_named
-from wakeline.entities.classes.catalog import plan_of, stored_name
-from wakeline.entities.codec.validation import short_repr
+from wakeline.entities.classes.catalog import special_fields, stored_name
+from wakeline.entities.codec.field_errors import short_repr
 from wakeline.entities.json_input.build import from_json, from_patch
-from wakeline.entities.json_input.partial import Given, overlaid
+from wakeline.entities.json_input.partial import TypedInput, from_partial
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, NotFound, errors_under
@@ -19,7 +19,7 @@ from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
 from wakeline.registry.read.view import View
 
 
-async def creating(view: View, cls: type[Entity], data: Any) -> Changeset:
+async def create_from_json(view: View, cls: type[Entity], data: Any) -> Changeset:
     """Return the changeset that creates a root from JSON data."""
     unit = UnitOfWork(view)
     with errors_under("data"):
@@ -27,7 +27,7 @@ async def creating(view: View, cls: type[Entity], data: Any) -> Changeset:
         return (await prepare(unit)).changeset
 
 
-async def importing(view: View, cls: type[Entity], records: list[Any]) -> Changeset:
+async def import_records(view: View, cls: type[Entity], records: list[Any]) -> Changeset:
     """Return the changeset that imports JSON records as roots. A record whose key exists replaces that root's data."""
     require_within("max_commit_roots", len(records), "This import has {} records", "Split it up", "records")
 
@@ -38,7 +38,7 @@ async def importing(view: View, cls: type[Entity], records: list[Any]) -> Change
             raise type(error)(f"Record {number}: {error}", ["records", number, *error.field]) from None
 
     entities: dict[int, Entity] = {}
-    field = plan_of(cls).key
+    field = special_fields(cls).key
     numbers: dict[str, int] = {}
     keyed_records = records if field else []
     for number, record in enumerate(keyed_records):
@@ -69,22 +69,22 @@ async def importing(view: View, cls: type[Entity], records: list[Any]) -> Change
     return (await prepare(unit)).changeset
 
 
-async def patching(view: View, lineage_id: str, patch: Any, base_version: str | None) -> Changeset:
+async def apply_patch(view: View, lineage_id: str, patch: Any, base_version: str | None) -> Changeset:
     """Return the changeset that applies an RFC 6902 patch to an entity, at `base_version` or else at its head."""
     return await _editing(view, lineage_id, base_version, "patch", lambda node: from_patch(node, patch, view.catalog))
 
 
-async def building(view: View, given: Given) -> Changeset:
+async def create_from_input(view: View, given: TypedInput) -> Changeset:
     """Return the changeset that creates a root from typed input."""
     unit = UnitOfWork(view)
     with errors_under("input"):
-        Entities(unit).add(overlaid(given, None, view.catalog))
+        Entities(unit).add(from_partial(given, None, view.catalog))
         return (await prepare(unit)).changeset
 
 
-async def updating(view: View, lineage_id: str, given: Given, base_version: str | None) -> Changeset:
+async def update_from_input(view: View, lineage_id: str, given: TypedInput, base_version: str | None) -> Changeset:
     """Return the changeset that sets the given fields of an entity, at `base_version` or else at its head."""
-    return await _editing(view, lineage_id, base_version, "input", lambda node: overlaid(given, node, view.catalog))
+    return await _editing(view, lineage_id, base_version, "input", lambda node: from_partial(given, node, view.catalog))
 
 
 async def _editing(
@@ -103,7 +103,7 @@ async def _editing(
         return (await prepare(unit)).changeset
 
 
-async def deleting(view: View, lineage_id: str) -> Changeset:
+async def delete(view: View, lineage_id: str) -> Changeset:
     """Return the changeset that deletes a root, or that removes a child from its parent."""
     unit = UnitOfWork(view)
     with errors_under("lineageId"):

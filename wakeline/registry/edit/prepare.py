@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from wakeline.entities.codec.codec import Decoder, put_fields
-from wakeline.entities.codec.collector import collector_paused
+from wakeline.entities.codec.gc_pause import collector_paused
 from wakeline.entities.tracking.encoder import TreeEncoder, cloned, with_one_parent
-from wakeline.entities.tracking.refresh import Binder, rebind
+from wakeline.entities.tracking.refresh import LiveDecoder, refresh_objects
 from wakeline.entities.values.entity import Entity, identity_of, root_of
 from wakeline.entities.values.node import ABSENT, Fields, Forest, Node, fields_of, map_children
 from wakeline.entities.values.sharing import by_lineage, lineage_of, nodes_of
@@ -30,13 +30,15 @@ class Prepared:
         proposed = self.changeset.proposed
         changes = self.changeset.changes
         tree_encoder = self.tree_encoder
-        binder = Binder(self.unit.view.catalog, self.unit.live)
+        binder = LiveDecoder(self.unit.view.catalog, self.unit.live)
         if tree_encoder.skips:
             nodes = {id: tree_encoder.node(group[0]) for id, group in tree_encoder.objects().items()} | changes.new
         else:
             nodes = by_lineage(proposed)
         with collector_paused():
-            roots = rebind({id: root for id, root in stored.items() if id in proposed}, nodes, tree_encoder, binder)
+            roots = refresh_objects(
+                {id: root for id, root in stored.items() if id in proposed}, nodes, tree_encoder, binder
+            )
         for root in roots.values():
             if snapshot := identity_of(root).snapshot:
                 snapshot.forget(changes.old.keys() - changes.new.keys())
@@ -63,7 +65,7 @@ async def prepare(unit: UnitOfWork, *, guard_reads: bool = False) -> Prepared:
     changeset = Changeset(base, {root.lineage_id: root for root in drafts}, reads, unit.sources)
     # An entity can have only one parent, so a lineage that may stand in two locations needs a closer look.
     if (
-        (len(roots) > 1 and tree_encoder.met_twins())
+        (len(roots) > 1 and tree_encoder.has_duplicate_lineages())
         or len(changeset.proposed) < len(drafts)
         or not _is_plain(changeset)
     ):

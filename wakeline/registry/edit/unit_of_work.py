@@ -5,8 +5,9 @@ from itertools import islice
 from typing import Any, cast
 from uuid import UUID
 
-from wakeline.entities.classes.catalog import plan_of, stored_name
-from wakeline.entities.codec.validation import require_entity, short_repr
+from wakeline.entities.classes.catalog import special_fields, stored_name
+from wakeline.entities.codec.field_errors import short_repr
+from wakeline.entities.codec.validation import require_entity
 from wakeline.entities.merge.blame import Source
 from wakeline.entities.references import UUID as UUID_SYNTAX
 from wakeline.entities.tracking.encoder import TreeEncoder
@@ -223,7 +224,7 @@ class Entities:
     async def _by_key(self, names: list[str], key: str) -> Entity | None:
         """Return the root that has one of these types and this key, or None."""
         unit = self._unit
-        fields = {cls: field for cls in map(self._view.catalog.named, names) if (field := plan_of(cls).key)}
+        fields = {cls: field for cls in map(self._view.catalog.named, names) if (field := special_fields(cls).key)}
 
         def with_key(roots: Iterable[Entity]) -> Entity | None:
             for root in roots:

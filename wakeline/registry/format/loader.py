@@ -8,7 +8,7 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog, shape_of
-from wakeline.entities.codec.collector import collector_paused
+from wakeline.entities.codec.gc_pause import collector_paused
 from wakeline.entities.upgrades.upgrade import upgraded
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node, Packed, Stamp

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from wakeline.entities.merge.blame import Source, commit_of, part_mark, source_of
+from wakeline.entities.merge.blame import Source, blame_of_part, commit_of, source_of
 from wakeline.entities.values.locations import entry
 from wakeline.entities.values.node import ABSENT, Node, Value
 from wakeline.entities.values.paths import parse_pointer
@@ -31,7 +31,7 @@ class Attribution(NamedTuple):
     source: Source | None
 
 
-def attribute(node: Node, path: str) -> Attribution | None:
+def attribution_at(node: Node, path: str) -> Attribution | None:
     """Return the attribution of the value at a JSON Pointer in a stored version, or None if no value is there.
 
     Raise `Invalid` if `path` is not a JSON Pointer.
@@ -44,5 +44,5 @@ def attribute(node: Node, path: str) -> Attribution | None:
         if value is ABSENT:
             return None
         # A child entity carries its own blame marks.
-        mark = value.stamp.marks if type(value) is Node and value.stamp else part_mark(mark, segment)
+        mark = value.stamp.marks if type(value) is Node and value.stamp else blame_of_part(mark, segment)
     return Attribution(value, commit_of(mark), source_of(mark))

@@ -20,7 +20,7 @@ from pydantic import BaseModel, PydanticUserError, SecretBytes, SecretStr, TypeA
 
 from wakeline.entities.classes.annotations import alternatives, class_of, declared_fields, inside, subclasses_among
 from wakeline.entities.codec.codec import values_of
-from wakeline.entities.codec.validation import field_error_of, short_repr
+from wakeline.entities.codec.field_errors import field_error_of, short_repr
 from wakeline.entities.values.entity import Entity, Ref
 from wakeline.entities.values.node import ABSENT, COLLECTIONS, Fields, Value, tag_of
 from wakeline.entities.values.paths import Path

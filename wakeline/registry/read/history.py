@@ -8,7 +8,7 @@ from wakeline.records.commits import Commit
 from wakeline.records.versions import Head, Version, head_id
 from wakeline.registry.read.lookup import lineage_statuses
 from wakeline.registry.read.policy import READ_ALL
-from wakeline.registry.read.view import View, unseen_roots
+from wakeline.registry.read.view import View, hidden_roots
 from wakeline.storage.store import AnyOf, Condition, Query, Where
 
 
@@ -99,7 +99,7 @@ async def _outside_others_roots(view: View, where: list[Condition], root_id: str
     while found := await view.store.find(Version, Query(view.tenant, rest, limit=1)):
         former.append((found[0].root_id, found[0].branch_id))
         rest.append(Where("root_id", "ne", found[0].root_id))
-    return [Where("root_id", "ne", id) for id, _ in await unseen_roots(view, former)]
+    return [Where("root_id", "ne", id) for id, _ in await hidden_roots(view, former)]
 
 
 async def commits_query(view: View, lineage_id: str | None = None, author: str | None = None) -> Query:

@@ -19,7 +19,7 @@ from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.locations import entry
 from wakeline.entities.values.node import ABSENT, Node, Value, canonical, tag_of
 from wakeline.entities.values.scalars import BY_TAG
-from wakeline.records.text import well_formed
+from wakeline.records.text import is_well_formed
 from wakeline.records.versions import Head
 from wakeline.registry.read.filters import LONGEST_TEXT, UNKNOWN, Filter, value_key
 from wakeline.registry.read.view import View
@@ -62,7 +62,7 @@ class Rank(NamedTuple):
             match json.loads(text):
                 case [int(kind), str(value), int(order), str(id), float() | str() | None as near, bool(settled)]:
                     exact = Decimal(value) if kind == _NUMBER else value
-                    storable = well_formed(f"{id}{near}") == f"{id}{near}" and 0 <= order <= _LAST_ORDER
+                    storable = is_well_formed(f"{id}{near}") and 0 <= order <= _LAST_ORDER
                     if storable and exact == exact:  # A NaN is not equal to itself.
                         return cls(kind, exact, order, id, near, settled)
         except (ValueError, ArithmeticError, RecursionError):
@@ -200,6 +200,6 @@ def _start(after: Rank | None, descending: bool) -> tuple[float | str | None, tu
         if after.settled:
             return after.near, (after.order, after.id)
         return after.near, before_ties
-    if after.kind == _TEXT and well_formed(prefix := str(after.value)[:LONGEST_TEXT]) == prefix:
+    if after.kind == _TEXT and is_well_formed(prefix := str(after.value)[:LONGEST_TEXT]):
         return prefix, before_ties
     return None, None

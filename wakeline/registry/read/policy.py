@@ -3,11 +3,11 @@
 `view.py` applies them, and holds the two rules that do read: `unseen_roots` and `seen_commits`.
 """
 
-from wakeline.entities.classes.catalog import Catalog, plan_of
+from wakeline.entities.classes.catalog import Catalog, special_fields
 from wakeline.entities.values.locations import entries
 from wakeline.entities.values.node import Node
 from wakeline.records.principal import Principal
-from wakeline.records.text import well_formed
+from wakeline.records.text import is_well_formed
 from wakeline.records.versions import Head
 from wakeline.storage.store import AnyOf, Condition, Where
 
@@ -18,13 +18,13 @@ READ_ALL = "entities:read_all"
 def owners_of(root: Node, catalog: Catalog) -> list[str] | None:
     """Return the users named in a root's `Owner` fields, sorted, or None if its class has no such field."""
     cls = catalog.named(root.type)
-    if not cls or not plan_of(cls).owners:
+    if not cls or not special_fields(cls).owners:
         return None
     values = []
-    for field in plan_of(cls).owners:
+    for field in special_fields(cls).owners:
         value = root.data.get(field)
         values += [value, *dict(entries(value)).values()]  # A field holds one user or a collection of users.
-    return sorted({value for value in values if isinstance(value, str) and well_formed(value) == value})
+    return sorted({value for value in values if isinstance(value, str) and is_well_formed(value)})
 
 
 def hides(principal: Principal, catalog: Catalog, head: Head) -> bool:
@@ -40,7 +40,7 @@ def belongs_to_others(principal: Principal, catalog: Catalog, head: Head) -> boo
     if principal.may(READ_ALL):
         return False
     cls = catalog.named(head.type)
-    owned = bool(plan_of(cls).owners) if cls else head.owners is not None
+    owned = bool(special_fields(cls).owners) if cls else head.owners is not None
     return owned and principal.user not in (head.owners or ())
 
 
@@ -49,6 +49,6 @@ def seen_heads(principal: Principal, catalog: Catalog) -> list[Condition]:
     if principal.may(READ_ALL):
         return []
     types = catalog.entity_types()
-    open_to_all = Where("type", "in", [name for name, cls in types.items() if not plan_of(cls).owners])
+    open_to_all = Where("type", "in", [name for name, cls in types.items() if not special_fields(cls).owners])
     unknown_and_unowned = [Where("owners", "eq", None), *(Where("type", "ne", name) for name in types)]
     return [AnyOf([[Where("owners", "eq", principal.user)], [open_to_all], unknown_and_unowned])]

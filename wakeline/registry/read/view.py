@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from wakeline.entities.classes.catalog import Catalog, plan_of, shape_of
+from wakeline.entities.classes.catalog import Catalog, shape_of, special_fields
 from wakeline.entities.values.locations import key_text
 from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, NotFound
 from wakeline.records.commits import Branch, BranchStatus, Commit, CommitKind
 from wakeline.records.principal import Principal
-from wakeline.records.text import well_formed
+from wakeline.records.text import is_well_formed
 from wakeline.records.versions import ERASED, MAIN, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.format.loader import Loader
 from wakeline.registry.read.filters import head_values
@@ -28,7 +28,7 @@ Position = tuple[int, str]
 def key_of(node: Node, catalog: Catalog) -> str | None:
     """Return the value of an entity's `Key` field as text, or None if it has no such field."""
     cls = catalog.named(node.type)
-    field = cls and plan_of(cls).key
+    field = cls and special_fields(cls).key
     if field and field in node.data:
         return key_text(node.data[field])
     return None
@@ -141,7 +141,9 @@ class View:
         if self.principal.may(READ_ALL):
             return found
         classes = ((head, self.catalog.named(head.type)) for head in found.values() if head.ecs_id)
-        outdated = {head.type for head, cls in classes if cls and plan_of(cls).owners and head.shape != shape_of(cls)}
+        outdated = {
+            head.type for head, cls in classes if cls and special_fields(cls).owners and head.shape != shape_of(cls)
+        }
         if outdated and await self.refresh(list(outdated)):
             return await self.store.get(Head, self.tenant, ids)
         return found
@@ -149,7 +151,7 @@ class View:
     async def commits(self, ids: Iterable[str]) -> dict[str, Commit]:
         """Read commits by id, leaving out any that do not exist or that the caller may not see."""
         stored = await self.store.get(Commit, self.tenant, ids)
-        return {commit.id: commit for commit in await seen_commits(self, stored.values())}
+        return {commit.id: commit for commit in await visible_commits(self, stored.values())}
 
     async def trees(self, heads: Iterable[Head]) -> dict[str, Node]:
         """Load the tree that each head points at, by lineage id. Heads of children and deleted roots are skipped."""
@@ -187,7 +189,7 @@ class View:
         """
         nodes = await self.loader.load(self.tenant, ecs_ids)
         roots = {ecs_id: (node.stamp.root_id, node.stamp.branch_id) for ecs_id, node in nodes.items() if node.stamp}
-        unseen = await unseen_roots(self, roots.values())
+        unseen = await hidden_roots(self, roots.values())
         return {ecs_id: node for ecs_id, node in nodes.items() if roots[ecs_id] not in unseen}
 
     async def version(self, ecs_id: str) -> tuple[Node, Commit] | None:
@@ -268,7 +270,7 @@ class View:
 
     async def by_keys(self, type_names: Sequence[str], keys: Sequence[str]) -> list[Head]:
         """Return the heads of the live roots with one of these types and keys, the nearest branch's heads first."""
-        where = [Where("type", "in", type_names), Where("key", "in", [key for key in keys if well_formed(key) == key])]
+        where = [Where("type", "in", type_names), Where("key", "in", [key for key in keys if is_well_formed(key)])]
         found = [head async for page in self.scan(where) for head in page]
         if (len(found) < len(keys) or await self.have_former_keys(found)) and await self.refresh(type_names):
             found = [head async for page in self.scan(where) for head in page]
@@ -372,7 +374,7 @@ class View:
         return refreshed
 
 
-async def unseen_roots(view: View, roots: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
+async def hidden_roots(view: View, roots: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
     """Return the given roots that were purged, or that now belong to someone other than the caller.
 
     Each root is a pair of its lineage id and the id of a branch that wrote it.
@@ -395,7 +397,7 @@ async def unseen_roots(view: View, roots: Iterable[tuple[str, str]]) -> set[tupl
     return unseen
 
 
-async def seen_commits(view: View, commits: Iterable[Commit]) -> list[Commit]:
+async def visible_commits(view: View, commits: Iterable[Commit]) -> list[Commit]:
     """Return the given commits that the caller may see.
 
     Such a commit changed a root that the caller may see. It was also made on the main data or on a branch of the
@@ -403,7 +405,7 @@ async def seen_commits(view: View, commits: Iterable[Commit]) -> list[Commit]:
     """
     commits = list(commits)
     if not view.principal.may(READ_ALL) and view.catalog.owned_types():
-        unseen = await unseen_roots(view, ((root.lineage_id, c.branch_id) for c in commits for root in c.roots))
+        unseen = await hidden_roots(view, ((root.lineage_id, c.branch_id) for c in commits for root in c.roots))
         commits = [c for c in commits if any((root.lineage_id, c.branch_id) not in unseen for root in c.roots)]
     if view.principal.may("admin"):
         return commits

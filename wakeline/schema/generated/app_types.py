@@ -12,9 +12,12 @@ from strawberry.annotation import StrawberryAnnotation
 from strawberry.types.union import StrawberryUnion
 
 from wakeline.entities.classes.annotations import alternatives, class_of, declared_fields
-from wakeline.entities.classes.catalog import Catalog, is_named, plan_of, stored_name
-from wakeline.entities.classes.markers import marks
+from wakeline.entities.classes.catalog import Catalog, is_named, special_fields, stored_name
+from wakeline.entities.classes.markers import has_marker
 from wakeline.entities.values.entity import BigInt, Entity, Ref
+from wakeline.entities.values.pydantic_internals import (
+    has_model_serialiser,
+)
 from wakeline.errors import DefinitionError
 from wakeline.schema import lineages
 from wakeline.schema.generated import converters
@@ -115,7 +118,7 @@ class AppTypes:
         if key not in self._field_converters:
             owner = self._names.get(field.owner) or graphql_name(field.owner.__name__)
             name = owner + capitalised(field_name(field.name))
-            big = marks(field.annotation, BigInt)
+            big = has_marker(field.annotation, BigInt)
             self._field_converters[key] = self._for_annotation(field.annotation, name, big, 0)
         return self._field_converters[key]
 
@@ -157,7 +160,9 @@ class AppTypes:
             root = cls.model_fields["root"].rebuild_annotation()
             if any(_has_serialisers(each) for each in self._classes if cls in each.__mro__):
                 return NullableConverter(ANY_JSON)
-            return converters.RootModelConverter(self._for_annotation(root, name, big or marks(root, BigInt), depth))
+            return converters.RootModelConverter(
+                self._for_annotation(root, name, big or has_marker(root, BigInt), depth)
+            )
         if _is_model(cls):
             return self.family(cls)
         for base in cls.__mro__:
@@ -251,7 +256,7 @@ def _is_model(cls: type) -> bool:
 
 
 def _has_serialisers(cls: Any) -> bool:
-    return bool(cls.__pydantic_decorators__.model_serializers or plan_of(cls).serialised)
+    return has_model_serialiser(cls) or bool(special_fields(cls).serialised)
 
 
 def _for_foreign_class(cls: type) -> ScalarConverter:

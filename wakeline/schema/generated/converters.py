@@ -14,8 +14,8 @@ from pydantic_core import to_jsonable_python
 from strawberry import ID
 
 from wakeline.entities.codec.codec import Decoder
+from wakeline.entities.codec.field_errors import short_repr
 from wakeline.entities.codec.render import render
-from wakeline.entities.codec.validation import short_repr
 from wakeline.entities.values.locations import entries
 from wakeline.entities.values.node import Value, fields_of
 from wakeline.entities.values.paths import Segment

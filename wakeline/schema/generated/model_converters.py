@@ -7,8 +7,8 @@ from typing import Any
 from strawberry import ID, Parent
 
 from wakeline.entities.classes.annotations import alternatives
-from wakeline.entities.classes.markers import marks
-from wakeline.entities.json_input.partial import Given
+from wakeline.entities.classes.markers import has_marker
+from wakeline.entities.json_input.partial import TypedInput
 from wakeline.entities.values.entity import BigInt, Entity
 from wakeline.entities.values.node import Node, Value
 from wakeline.schema import lineages
@@ -123,14 +123,14 @@ class ModelConverter(AnyModelConverter):
             return StoredModel(version, self.cls, value)
         return super().to_graphql(value, version)
 
-    def from_graphql(self, given: Any, path: InputPath) -> Given:
+    def from_graphql(self, given: Any, path: InputPath) -> TypedInput:
         fields = {}
         for name, converter in self.converters.items():
             key = field_name(name)
             if key in given:
                 fields[name] = from_graphql(converter, given[key], path.step(name, key))
         implied = {name: value for name, value in self._implied.items() if name in self.converters}
-        return Given(self.cls, fields, implied, given.get("lineageId") if self.is_entity else None)
+        return TypedInput(self.cls, fields, implied, given.get("lineageId") if self.is_entity else None)
 
 
 def _stored_resolver(name: str, converter: Converter) -> Callable[..., Any]:
@@ -150,7 +150,7 @@ def _dumped_resolver(name: str) -> Callable[..., Any]:
 def _dumped_type(field: ModelField) -> Any:
     """Return the GraphQL type of a serialised field. It is nullable, as a serialiser may omit the field or raise."""
     options = [option for option in alternatives(field.dumped_as) if option is not type(None)]
-    if options == [int] and marks(field.annotation, BigInt):
+    if options == [int] and has_marker(field.annotation, BigInt):
         return optional(BIG_INT.output)
     if len(options) == 1 and options[0] in (str, int, float, bool, Decimal):
         return optional(SCALAR_CONVERTERS[options[0]].output)
@@ -176,7 +176,7 @@ class ChoiceConverter(AnyModelConverter):
                 add_field(made, key, plain_field(key, optional(model.input(updating)), class_description(model.cls)))
         return self._inputs[updating]
 
-    def from_graphql(self, given: Any, path: InputPath) -> Given:
+    def from_graphql(self, given: Any, path: InputPath) -> TypedInput:
         ((key, fields),) = given.items()
         return self.models[key].from_graphql(fields, path.step(None, key))
 

@@ -11,7 +11,11 @@ from pydantic_core import PydanticUndefined
 from typing_extensions import get_type_hints
 
 from wakeline.entities.classes.annotations import alternatives, declared_fields, with_self
-from wakeline.entities.classes.catalog import plan_of
+from wakeline.entities.classes.catalog import special_fields
+from wakeline.entities.values.pydantic_internals import (
+    field_serialisers,
+    has_model_serialiser,
+)
 
 
 @dataclass(frozen=True)
@@ -84,14 +88,13 @@ def _dumped_as(cls: type[BaseModel], name: str, computed: Any = None) -> Any:
 
     `computed` is the return annotation of a computed field.
     """
-    decorators = cls.__pydantic_decorators__
-    if decorators.model_serializers:
+    if has_model_serialiser(cls):
         return Any
-    if name not in plan_of(cls).serialised:
+    if name not in special_fields(cls).serialised:
         return None
-    for serialiser in decorators.field_serializers.values():
-        if {name, "*"} & set(serialiser.info.fields):
-            return _return_type(serialiser.func, serialiser.info.return_type)
+    for serialiser in field_serialisers(cls):
+        if {name, "*"} & set(serialiser.fields):
+            return _return_type(serialiser.function, serialiser.return_type)
     if computed is not None:
         return computed
     field = cls.model_fields[name]

@@ -16,7 +16,7 @@ from typing import Any
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from wakeline.errors import SetupError, WakelineError
-from wakeline.runtime.declaration import Declaration
+from wakeline.runtime.app_definition import AppDefinition
 from wakeline.server.cli.chat_screen import Screen
 from wakeline.server.database import database
 from wakeline.server.embed.open_app import Result, Wakeline, running
@@ -46,7 +46,7 @@ _FOLLOW = """subscription($turn: ID!) { turnEvents(turnId: $turn) {
 } }""".replace("CHANGES", _CHANGES)
 
 
-def run_chat(app: Declaration, settings: Settings, agent: str | None, *, demo: bool = False) -> bool:
+def run_chat(app: AppDefinition, settings: Settings, agent: str | None, *, demo: bool = False) -> bool:
     """Talk to an agent, by default the app's first, until the input ends.
 
     Return False if the input was piped and a turn or command failed, so that a script gets a failing exit status.
@@ -81,7 +81,7 @@ def _exit_on_signal(signum: int, _: object) -> None:
 
 
 @asynccontextmanager
-async def _open_app(app: Declaration, settings: Settings, store: Store) -> AsyncIterator[Wakeline]:
+async def _open_app(app: AppDefinition, settings: Settings, store: Store) -> AsyncIterator[Wakeline]:
     """Run the app on a store until the block ends, and then close the store."""
     try:
         async with running(app, settings, store, sweeping=False) as runtime, Wakeline._on(runtime) as wakeline:

@@ -7,12 +7,12 @@ from dataclasses import replace
 from wakeline.errors import SetupError
 from wakeline.records.principal import LOCAL
 from wakeline.registry.registry import EntityRegistry, view_of
-from wakeline.runtime.declaration import Declaration
+from wakeline.runtime.app_definition import AppDefinition
 from wakeline.runtime.verify import Verifier
 from wakeline.storage.mongo import MongoStore
 
 
-async def verify(app: Declaration, store: MongoStore, say: Callable[[str], None]) -> bool:
+async def verify(app: AppDefinition, store: MongoStore, say: Callable[[str], None]) -> bool:
     """Report each problem in the database through `say`, and return True if there were none.
 
     Raise `SetupError` if the database is empty, which suggests that the wrong database was named.

@@ -16,10 +16,10 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from websockets.protocol import State
 
 from wakeline.agents.agent import definition_of
-from wakeline.agents.model import NO_MODEL, LanguageModel
+from wakeline.agents.model.language_model import NO_MODEL, LanguageModel
 from wakeline.agents.step.drivers import is_scripted
 from wakeline.errors import SetupError
-from wakeline.runtime.declaration import Declaration
+from wakeline.runtime.app_definition import AppDefinition
 from wakeline.runtime.runtime import GRACE_SECONDS, Runtime
 from wakeline.server.cli.observability import exporting_traces
 from wakeline.server.database import database
@@ -62,7 +62,7 @@ def stop_signals() -> list[signal.Signals]:
     return signals
 
 
-def run_server(app: Declaration, settings: Settings, say: Callable[[str], None], *, demo: bool = False) -> None:
+def run_server(app: AppDefinition, settings: Settings, say: Callable[[str], None], *, demo: bool = False) -> None:
     """Serve an app until a stop signal arrives. The port and the settings are checked before the database starts."""
     signals = stop_signals()
     for signum in signals:
@@ -160,7 +160,7 @@ async def _wait_unless_stopped(task: "asyncio.Task[Any]", stop_requests: "asynci
     next_request.cancel()
 
 
-def _banner(app: Declaration, settings: Settings, listener: socket.socket) -> str:
+def _banner(app: AppDefinition, settings: Settings, listener: socket.socket) -> str:
     """Return the text that is printed once the server is listening."""
     host, port = listener.getsockname()[:2]
     if ":" in host:  # IPv6

@@ -22,7 +22,7 @@ from wakeline.records.principal import LOCAL
 from wakeline.registry.format.cache import VersionCache
 from wakeline.registry.read.view import View
 from wakeline.registry.registry import EntityRegistry, catalog_of, view_of
-from wakeline.runtime.declaration import Declaration
+from wakeline.runtime.app_definition import AppDefinition
 from wakeline.server.app_file import DEMO, load_app
 from wakeline.server.database import on_database
 from wakeline.server.settings import Settings
@@ -39,7 +39,7 @@ class Transfer:
     """An import or export of one entity type of an app, in one tenant's data."""
 
     def __init__(self, app: str, type_name: str, tenant: str | None, settings: Settings) -> None:
-        self.app: Declaration = load_app(app)
+        self.app: AppDefinition = load_app(app)
         self.cls: type[Entity] = catalog_of(self.app._types).entity_type(type_name)
         self.principal = replace(LOCAL, tenant=tenant or os.environ.get("WAKELINE_TENANT") or LOCAL.tenant)
         self.settings = settings

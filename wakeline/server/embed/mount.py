@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from starlette.applications import Starlette
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from wakeline.runtime.declaration import Declaration
+from wakeline.runtime.app_definition import AppDefinition
 from wakeline.server.embed.open_app import running
 from wakeline.server.http.asgi import authenticator_for, create_asgi
 from wakeline.server.preflight import check_models
@@ -23,7 +23,7 @@ class AsgiApp:
     at the first request and stops with the event loop, without handing its running turns over to another server.
     """
 
-    def __init__(self, app: Declaration, settings: Settings, store: Store | None) -> None:
+    def __init__(self, app: AppDefinition, settings: Settings, store: Store | None) -> None:
         self._app = app
         self._settings = settings
         self._store = store

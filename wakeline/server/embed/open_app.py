@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic_core import to_jsonable_python
 
-from wakeline.agents.model import LanguageModel
+from wakeline.agents.model.language_model import LanguageModel
 from wakeline.errors import Unavailable
 from wakeline.limits import LIMITS
 from wakeline.records.principal import LOCAL, Principal
 from wakeline.registry.edit.unit_of_work import Entities
 from wakeline.registry.registry import EntityRegistry, registry_on
-from wakeline.runtime.declaration import Declaration
+from wakeline.runtime.app_definition import AppDefinition
 from wakeline.runtime.runtime import Runtime
 from wakeline.server.database import database
 from wakeline.server.preflight import check_data_dir
@@ -31,7 +31,7 @@ _CLOSED = "This app is closed. Use it inside the block of app.open()"
 
 @asynccontextmanager
 async def running(
-    app: Declaration, settings: Settings, store: Store | None = None, *, sweeping: bool, demo: bool = False
+    app: AppDefinition, settings: Settings, store: Store | None = None, *, sweeping: bool, demo: bool = False
 ) -> AsyncIterator[Runtime]:
     """Yield a running `Runtime` for the app, on the given store or else on the database that the settings name.
 

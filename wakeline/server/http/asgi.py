@@ -12,7 +12,7 @@ from starlette.routing import Route, WebSocketRoute
 
 from wakeline.errors import SetupError, Unavailable
 from wakeline.resolvers.build_schema import build_schema
-from wakeline.runtime.declaration import Declaration
+from wakeline.runtime.app_definition import AppDefinition
 from wakeline.runtime.runtime import Runtime
 from wakeline.server.http import pages
 from wakeline.server.http.auth import HOW_TO, Authenticator
@@ -25,7 +25,7 @@ _READY_SECONDS = 2
 _LOOPBACK_PAGES = r"https?://(([a-z0-9-]+\.)*localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
 
 
-def authenticator_for(app: Declaration, settings: Settings) -> Authenticator:
+def authenticator_for(app: AppDefinition, settings: Settings) -> Authenticator:
     """Return the app's authenticator. Raise `SetupError` if the settings for tokens or CORS are malformed or unsafe."""
     authenticator = Authenticator(app, settings)
     for origin in settings.origins:

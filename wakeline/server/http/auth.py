@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from wakeline.errors import SetupError, Unavailable, WakelineError, masked
 from wakeline.records.principal import Principal
-from wakeline.records.text import well_formed
-from wakeline.runtime.declaration import Declaration
+from wakeline.records.text import is_well_formed
+from wakeline.runtime.app_definition import AppDefinition
 from wakeline.server.settings import Settings
 
 _SHORTEST_KEY = 16
@@ -35,7 +35,7 @@ class Identity(NamedTuple):
 class Authenticator:
     """A checker that tries a token as an API key, as a JWT, and with the app's own function, where each is set up."""
 
-    def __init__(self, app: Declaration, settings: Settings) -> None:
+    def __init__(self, app: AppDefinition, settings: Settings) -> None:
         self._keys = _api_keys(settings.api_keys.get_secret_value()) if settings.api_keys else {}
         self._function = app._authenticate
         self._jwts = None
@@ -85,7 +85,7 @@ class Authenticator:
 
 
 def _is_name(name: object) -> bool:
-    return isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME and well_formed(name) == name
+    return isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME and is_well_formed(name)
 
 
 def _digest(token: str) -> bytes:

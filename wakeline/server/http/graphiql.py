@@ -6,7 +6,7 @@ import uuid
 
 from strawberry.http.ides import get_graphql_ide_html
 
-from wakeline.runtime.declaration import Declaration
+from wakeline.runtime.app_definition import AppDefinition
 from wakeline.server.http import graphiql_install
 
 _DATA = """# Press the run button and pick an operation.
@@ -119,7 +119,7 @@ _PAGE = """<!doctype html>
 """
 
 
-def examples(app: Declaration) -> str:
+def examples(app: AppDefinition) -> str:
     """Return the example operations for GraphiQL's editor. The chat examples talk to the app's first agent, if any."""
     agent = next(iter(app.agents.values()), None)
     if agent is None:
@@ -130,7 +130,7 @@ def examples(app: Declaration) -> str:
     return _DATA + re.sub("|".join(values), lambda match: json.dumps(values[match[0]]), _CHAT)
 
 
-def graphiql_page(app: Declaration) -> str:
+def graphiql_page(app: AppDefinition) -> str:
     """Return GraphiQL's HTML. Until our copy of its files has been fetched, this is Strawberry's page, using a CDN."""
     page = _own_page() if graphiql_install.folder().exists() else get_graphql_ide_html()
     literal = json.dumps(examples(app)).replace("<", "\\u003c")

@@ -144,7 +144,7 @@ class TurnEntry:
     paused: log.TurnPaused | None = None
     assigned: list[log.Assigned] = field(default_factory=list)
     """The context values and settings that were assigned outside the operations of a mode's handler."""
-    hooked: tuple[str, ...] = ()
+    hooks_ran_for: tuple[str, ...] = ()
     """The ids whose hooks have run and must not run again: of the turn, and of the open step's replies and calls."""
     signals: tuple[StopSignal, ...] = ()
     """The stop signals that have been raised since the last step ended."""
@@ -160,7 +160,7 @@ class TurnEntry:
     """The thread's state when the turn started, or as the turn's `before_turn` hooks left it."""
     operations: dict[int, OperationEntry] = field(default_factory=dict)
     """The operations of the mode's handler, by their position in the order in which the handler started them."""
-    stepping: OperationEntry | None = None
+    current_operation: OperationEntry | None = None
     """The operation of the mode's handler to which the turn's new steps belong."""
     output: log.Answered | None = None
     steps: list[StepEntry] = field(default_factory=list)

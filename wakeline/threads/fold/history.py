@@ -106,7 +106,7 @@ class History(Sequence[Message]):
         return f"History({list(self)!r})"
 
 
-def rewriting(history: History, target: History, known: Mapping[str, Message]) -> list[log.LogRecord]:
+def rewrite_records(history: History, target: History, known: Mapping[str, Message]) -> list[log.LogRecord]:
     """Return the log records that turn `history` into `target`.
 
     `known` has the messages that the log already holds, by id. Where possible, the records name such a message by its

@@ -37,7 +37,7 @@ class ThreadProjection:
         self.settings = ThreadSettings()
         self.versions = [History()]
         """Every version of the conversation's history, oldest first. Each change to the history adds a version."""
-        self.said: dict[str, Message] = {}
+        self.messages_by_id: dict[str, Message] = {}
         """Every message that is in any version of the history, by id."""
         self.summary: log.Summarised | None = None
         self.scoped_summary: log.Summarised | None = None
@@ -161,7 +161,7 @@ class ThreadProjection:
             case log.MessageAdded(message=message):
                 self._add_message(message, record)
             case log.HistoryRewound(length=length):
-                reused = [self.said[id] for id in record.then]
+                reused = [self.messages_by_id[id] for id in record.then]
                 self.versions.append(self.history._first(length).add(*reused))
             case log.TurnQueued(turn_id=str(id)):
                 turn = self.turns[id] = TurnEntry(id, record, self.last_seq)
@@ -210,13 +210,13 @@ class ThreadProjection:
                 turn.continuation_requested = record.continuation_requested
             case log.HooksRan():
                 if record.about:
-                    turn.hooked += (record.about,)
+                    turn.hooks_ran_for += (record.about,)
                 turn.signals += record.signals
                 turn.continuation_requested = record.continuation_requested
                 if record.metadata is not None:
                     turn.metadata = record.metadata
             case log.Assigned():
-                (turn.stepping or turn).assigned.append(record)
+                (turn.current_operation or turn).assigned.append(record)
             case log.TurnResumed():
                 if turn.holder is not None:
                     turn.take_overs += 1
@@ -232,7 +232,7 @@ class ThreadProjection:
                 )
                 turn.operations[position] = operation
                 if kind.startswith(("call", "invoke")):  # Only these operations take steps.
-                    turn.stepping = operation
+                    turn.current_operation = operation
             case log.Committed(commit_id=id):
                 self._add_commits(turn, [id])
             case log.Answered():
@@ -241,8 +241,8 @@ class ThreadProjection:
                     turn.open_step.output = record
             case log.StepStarted():
                 turn.steps.append(StepEntry(turn, record.step_number, record.at))
-                if turn.stepping:
-                    turn.stepping.steps.append(turn.steps[-1])
+                if turn.current_operation:
+                    turn.current_operation.steps.append(turn.steps[-1])
                 self.seen |= record.shown
                 self.unseen = {}
             case log.TurnFinished():
@@ -312,7 +312,9 @@ class ThreadProjection:
                 step.answer = self._final_answer(turn)
                 turn.signals = ()
                 turn.continuation_requested = False
-                turn.hooked = (turn.id,) if turn.id in turn.hooked else ()  # The step's own ids are no longer needed.
+                turn.hooks_ran_for = (
+                    (turn.id,) if turn.id in turn.hooks_ran_for else ()
+                )  # The step's own ids are no longer needed.
 
     def _set_holder(self, turn: TurnEntry, record: log.TurnStarted | log.TurnResumed) -> None:
         turn.holder = record.holder
@@ -383,7 +385,7 @@ class ThreadProjection:
 
     def _add_message(self, message: Message, record: log.LogRecord) -> None:
         self.versions.append(self.history.add(message))
-        self.said[message.id] = message
+        self.messages_by_id[message.id] = message
         self.origins.setdefault(message.id, record)
 
     def _final_answer(self, turn: TurnEntry) -> Message | None:

@@ -8,7 +8,7 @@ from typing import Any
 from wakeline.records.executions import Outcome, Output, ToolStatus
 from wakeline.records.messages import Message, Role
 from wakeline.records.text import compact, cut_for_model
-from wakeline.tools.call.results import with_outputs
+from wakeline.tools.call.results import replace_outputs
 
 _PREFIXES = {
     ToolStatus.REFUSED: "Refused: ",
@@ -28,7 +28,7 @@ def result_message(call_id: str, outcome: Outcome) -> Message:
     elif isinstance(outcome.result, str):
         text = outcome.result
     else:
-        text = compact(with_outputs(outcome.result, outcome.outputs, _with_handle_key))
+        text = compact(replace_outputs(outcome.result, outcome.outputs, _with_handle_key))
     if outcome.note:
         text = f"{outcome.note}\n{text}"
     return Message(Role.TOOL, cut_for_model(text), id=f"{call_id}.result", call_id=call_id)

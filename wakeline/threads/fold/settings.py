@@ -43,7 +43,9 @@ class ThreadSettings:
                 return False
         return True
 
-    def switching(self, mode: str | None, parameters: dict[str, Any], *, replacing: bool) -> list[log.LogRecord]:
+    def mode_switch_records(
+        self, mode: str | None, parameters: dict[str, Any], *, replacing: bool
+    ) -> list[log.LogRecord]:
         """Return the log records that enter `mode`, or that only leave the top mode if `mode` is None.
 
         The top mode is left first if `replacing`, or if it is the same mode, which never lies on top of itself.

@@ -93,7 +93,7 @@ class ThreadLog:
                         self._fold(appends)
                     return
 
-    def beginning(self, records: Sequence[log.LogRecord]) -> Batch:
+    def creation_batch(self, records: Sequence[log.LogRecord]) -> Batch:
         """Return the batch that stores this thread for the first time, together with its first log records."""
         lines = [line for line, _ in map(log.round_trip, records)]
         return Batch(inserts=[self.thread, *self._pack(lines, first_seq=1, nonce="")])

@@ -18,7 +18,7 @@ from wakeline.records.messages import Message
 from wakeline.records.text import require_text
 from wakeline.storage.store import Batch
 from wakeline.threads.fold.entries import TurnEntry, message_id
-from wakeline.threads.fold.history import History, rewriting
+from wakeline.threads.fold.history import History, rewrite_records
 from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.fold.results import result_message, with_handles
 from wakeline.threads.log.thread_log import Decide, ThreadLog, catch_up
@@ -93,7 +93,7 @@ class TurnWriter:
             records: list[log.LogRecord] = []
             scheduled = projection.settings.scheduled
             if scheduled and not turn.queued.calls:
-                switch = projection.settings.switching(scheduled.mode, scheduled.parameters, replacing=True)
+                switch = projection.settings.mode_switch_records(scheduled.mode, scheduled.parameters, replacing=True)
                 records = [replace(record, turn_id=turn.id) for record in switch]
             return [*records, log.TurnStarted(turn_id=turn.id, holder=holder)]
 
@@ -134,7 +134,7 @@ class TurnWriter:
         self._pending.append(record)
         self._flush_soon()
 
-    def say(self, message: Message, record: log.LogRecord) -> History:
+    def add_message(self, message: Message, record: log.LogRecord) -> History:
         """Buffer a record that adds `message` to the conversation, and return the history with that message."""
         self.add(record)
         self._versions.append(self.history.add(message))
@@ -145,11 +145,11 @@ class TurnWriter:
         self._deferred += messages
         while self._deferred and not self.running_calls:
             message = self._deferred.pop(0)
-            self.say(message, log.MessageAdded(message=message))
+            self.add_message(message, log.MessageAdded(message=message))
 
     def restore(self, target: History) -> None:
         """Buffer the records that turn the conversation's history into `target`."""
-        for record in rewriting(self.history, target, self.thread_log.projection.said):
+        for record in rewrite_records(self.history, target, self.thread_log.projection.messages_by_id):
             self.add(record)
             if isinstance(record, log.HistoryRewound):
                 length = record.length + len(record.then)
@@ -189,7 +189,7 @@ class TurnWriter:
             del self._deferred[: len(deferred)]
         return outcome
 
-    def follow(self, messages: History, base: History) -> History:
+    def record_history_edits(self, messages: History, base: History) -> History:
         """Record the edits by which a hook or driver turned the history `base` into `messages`. Return the new history.
 
         Messages that the turn has added since `base` are kept.
@@ -270,7 +270,7 @@ class TurnWriter:
         if scope.expired():
             self.check()
 
-    async def look(self) -> None:
+    async def catch_up(self) -> None:
         """Read the records that other writers have appended to the thread's log, such as a request to cancel."""
         await catch_up([self.thread_log])
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import pydantic_core
 
-from wakeline.entities.codec.codec import Encoder, FieldError
+from wakeline.entities.codec.codec import Encoder
+from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.render import render
 from wakeline.entities.merge.diff import Change, ChangeKind
 from wakeline.entities.references import Reference, parse_reference
@@ -14,15 +15,15 @@ from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.entities.values.node import COLLECTIONS, Node, Value, children_of, map_children
 from wakeline.limits import limits
 from wakeline.records.approvals import ApprovalRequest
-from wakeline.records.text import well_formed
+from wakeline.records.text import render_for_log
 from wakeline.registry.edit.references import Handle, resolve
 from wakeline.registry.edit.unit_of_work import UnitOfWork
-from wakeline.tools.call.arguments import Bound
+from wakeline.tools.call.arguments import BoundArguments
 from wakeline.tools.define.tool import Tool
 
 
 async def request_for(
-    tool: Tool[..., Any], arguments: Any, bound: Bound, unit: UnitOfWork, handles: Mapping[str, Handle]
+    tool: Tool[..., Any], arguments: Any, bound: BoundArguments, unit: UnitOfWork, handles: Mapping[str, Handle]
 ) -> ApprovalRequest:
     """Return the request to approve a call whose arguments are bound and whose tool has not run.
 
@@ -51,7 +52,7 @@ async def request_for(
     return ApprovalRequest(shown_arguments(tool, bound), await pin(arguments, bound.resolved))
 
 
-def shown_arguments(tool: Tool[..., Any], bound: Bound) -> dict[str, Any]:
+def shown_arguments(tool: Tool[..., Any], bound: BoundArguments) -> dict[str, Any]:
     """Return a call's arguments as JSON for an approver to read, with secrets masked.
 
     An entity is shown with its data. A stored entity that is too large to show appears as a reference to its version.
@@ -63,7 +64,7 @@ def shown_arguments(tool: Tool[..., Any], bound: Bound) -> dict[str, Any]:
         return identity_of(entity).node or TreeEncoder(catalog, validate=False).node(entity)
 
     def reference_if_large(node: Node) -> Any:
-        size = len(pydantic_core.to_json(well_formed(render(node, catalog))))
+        size = len(pydantic_core.to_json(render_for_log(node, catalog)))
         if size > limits().max_model_bytes and node.stamp:
             return f"@{node.ecs_id}"
         return node
@@ -72,7 +73,7 @@ def shown_arguments(tool: Tool[..., Any], bound: Bound) -> dict[str, Any]:
         encoded = map_children(Encoder(catalog, node_of).fields(bound.values), reference_if_large)
     except FieldError as field_error:
         raise field_error.within("arguments") from None
-    return {name: well_formed(render(value, catalog)) for name, value in encoded.items()}
+    return {name: render_for_log(value, catalog) for name, value in encoded.items()}
 
 
 def _holds_only_entities(value: Value) -> bool:

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple, get_args
 from pydantic import BaseModel, ValidationError
 
 from wakeline.entities.classes.annotations import alternatives, class_of, subclasses_among
-from wakeline.entities.codec.codec import FieldError
+from wakeline.entities.codec.field_errors import FieldError, field_error_of, short_repr
 from wakeline.entities.codec.json_scalars import as_input, options_at, options_of
-from wakeline.entities.codec.validation import field_error_of, short_repr
 from wakeline.entities.references import Reference, parse_reference, unescaped
 from wakeline.entities.values.entity import Entity, Ref
-from wakeline.entities.values.paths import Segment, spelled
+from wakeline.entities.values.paths import Segment, python_path
 from wakeline.errors import Invalid, NotFound
 from wakeline.registry.edit.references import Handle, resolve_value
 from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
@@ -21,7 +20,7 @@ from wakeline.tools.define.schemas import arguments_model
 from wakeline.tools.define.tool import Tool
 
 
-class Bound(NamedTuple):
+class BoundArguments(NamedTuple):
     """A call's arguments as Python values, both after and before validation."""
 
     values: dict[str, Any]
@@ -30,7 +29,7 @@ class Bound(NamedTuple):
     """The arguments that the caller gave, with entities and references resolved but not yet validated."""
 
 
-async def bind(tool: Tool[..., Any], arguments: Any, unit: UnitOfWork, handles: Mapping[str, Handle]) -> Bound:
+async def bind(tool: Tool[..., Any], arguments: Any, unit: UnitOfWork, handles: Mapping[str, Handle]) -> BoundArguments:
     """Resolve and validate a call's JSON arguments, loading the entities that they name into `unit`.
 
     Raise `Invalid` for a bad argument, and `NotFound` for a key, id or reference that names nothing.
@@ -54,16 +53,16 @@ async def bind(tool: Tool[..., Any], arguments: Any, unit: UnitOfWork, handles: 
         for name, value in arguments.items():
             resolved[name] = await resolver.part(name, value, options_of(annotations[name]))
         if contract.validate:
-            return Bound(contract.validate(resolved), resolved)
+            return BoundArguments(contract.validate(resolved), resolved)
         try:
             values = _validate(tool, resolved)
         except ValidationError as error:
             raise field_error_of(error, resolved) from None
         if Iterable in tool._argument_classes or Generator in tool._argument_classes:
             values = with_lists(values)
-        return Bound(values, resolved)
+        return BoundArguments(values, resolved)
     except FieldError as field_error:
-        where = spelled("", field_error.path).removeprefix(".")
+        where = python_path("", field_error.path).removeprefix(".")
         raise Invalid(f"{where}: {field_error.reason}", field_error.path) from None
 
 

@@ -24,8 +24,8 @@ from wakeline.records.text import cut_for_model, require_size, well_formed
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.commit.commit import commit
 from wakeline.registry.commit.participant import CommitResult, Participant
-from wakeline.registry.commit.proposals import Outdated, dump_changeset, load_changeset
-from wakeline.registry.commit.rebase import ReadsMoved
+from wakeline.registry.commit.proposals import ProposalOutdated, dump_changeset, load_changeset
+from wakeline.registry.commit.rebase import ReadsChanged
 from wakeline.registry.edit.prepare import Prepared, prepare
 from wakeline.registry.edit.references import Handle
 from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
@@ -38,7 +38,7 @@ from wakeline.tools.call.run_function import TimedOut, run_function
 from wakeline.tools.define.tool import Tool
 from wakeline.tools.injection import Injectables, MissingContext
 
-INJECTED = (Entities, Principal, ToolCall)
+ALWAYS_INJECTABLE = (Entities, Principal, ToolCall)
 """The types that `Context()` can inject into any tool, with or without an agent."""
 _MOST_RUNS = 100
 """How many times an idempotent tool is run, while the roots that it reads keep changing, before the call gives up."""
@@ -66,9 +66,9 @@ class CallSite:
     turn_id: str | None = None
 
 
-def failure(error: str, kind: ErrorKind = ErrorKind.VALIDATION) -> Outcome:
+def failed_outcome(error: str, kind: ErrorKind = ErrorKind.VALIDATION) -> Outcome:
     """Return a FAILED outcome, with the error message cut to the length that a model may be sent."""
-    return Outcome(ToolStatus.FAILED, error=cut_for_model(well_formed(error)), error_kind=kind)
+    return Outcome(ToolStatus.FAILED, error=cut_for_model(error), error_kind=kind)
 
 
 async def call_tool(
@@ -91,7 +91,7 @@ async def call_tool(
                 ended = await attempt.commit_proposal(proposal)
             else:
                 ended = await attempt.run()
-        except (ReadsMoved, Outdated):
+        except (ReadsChanged, ProposalOutdated):
             if tool.idempotent:
                 proposal = None
                 await asyncio.sleep(random.uniform(0, 0.002 * number))  # So that competing calls fall out of step.
@@ -244,7 +244,7 @@ class _Attempt:
             case _:
                 kind = ErrorKind.TOOL
                 text = masked(error, f"the tool {name}")
-        return Outcome(status, error=cut_for_model(well_formed(text)), inputs=self.inputs, error_kind=kind)
+        return Outcome(status, error=cut_for_model(text), inputs=self.inputs, error_kind=kind)
 
     def success_outcome(self, roots: Forest) -> Outcome:
         """Return the outcome of a call that succeeded. Entities in the result are shown as they are in `roots`."""

@@ -7,8 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from wakeline.entities.classes.annotations import declared_fields
-from wakeline.entities.codec.codec import FieldError
-from wakeline.entities.codec.validation import field_error_of
+from wakeline.entities.codec.field_errors import FieldError, field_error_of
 from wakeline.entities.values.entity import Entity
 from wakeline.limits import limits
 

@@ -10,11 +10,13 @@ from pydantic.fields import FieldInfo
 
 from wakeline.entities.classes.annotations import adapter_of, alternatives, class_of, declared_fields, inside
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Encoder, FieldError, values_of
+from wakeline.entities.codec.codec import Encoder, values_of
+from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.render import render
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node, map_children
 from wakeline.entities.values.paths import Segment
+from wakeline.entities.values.pydantic_internals import generic_origin
 from wakeline.limits import limits
 from wakeline.records.text import plain_copy, well_formed
 from wakeline.registry.registry import EntityRegistry
@@ -166,7 +168,7 @@ def _input_name(cls: type, name: str) -> str:
 
 def _generic_origin(cls: type) -> type:
     """Return a generic model without its type arguments, as `Page` for `Page[int]`. Return other classes as given."""
-    return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
+    return generic_origin(cls) or cls
 
 
 def _constant_default(field: FieldInfo) -> Any:

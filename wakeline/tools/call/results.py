@@ -11,18 +11,17 @@ import pydantic_core
 from pydantic import ValidationError
 
 from wakeline.entities.classes.annotations import classes_within
-from wakeline.entities.classes.catalog import Catalog, plan_of
-from wakeline.entities.codec.codec import Encoder, FieldError
-from wakeline.entities.codec.render import render
-from wakeline.entities.codec.validation import field_error_of
+from wakeline.entities.classes.catalog import Catalog, special_fields
+from wakeline.entities.codec.codec import Encoder
+from wakeline.entities.codec.field_errors import FieldError, field_error_of
 from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.entity import Entity, identity_of
-from wakeline.entities.values.locations import slots
+from wakeline.entities.values.locations import child_paths
 from wakeline.entities.values.node import Forest, Node, Value
 from wakeline.entities.values.sharing import by_lineage, unshared
 from wakeline.errors import Invalid
 from wakeline.records.executions import Outcome, Output
-from wakeline.records.text import require_size, well_formed
+from wakeline.records.text import render_for_log, require_size
 from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
 from wakeline.tools.call.iterators import items_of
 from wakeline.tools.define.tool import Tool
@@ -173,9 +172,9 @@ class Result:
             return nodes.get(entity.lineage_id) or tree_encoder.node(entity)
 
         encoded = self._tool._narrower(self._encode(node_of))
-        data = well_formed(render(encoded, catalog))
+        data = render_for_log(encoded, catalog)
         require_size(f"The result of {self._tool.name}", len(pydantic_core.to_json(data)))
-        found = [((), encoded)] if type(encoded) is Node else slots(encoded)
+        found = [((), encoded)] if type(encoded) is Node else child_paths(encoded)
         outputs = []
         for path, node in found:
             if node.origin or node.lineage_id in nodes:
@@ -190,7 +189,7 @@ def _owned_type_around(cls: type[Entity], catalog: Catalog) -> str | None:
 
     Return None if there is no such type, or if `cls` has an owner or a key of its own and so is meant to be a root.
     """
-    if plan_of(cls).owners or plan_of(cls).key:
+    if special_fields(cls).owners or special_fields(cls).key:
         return None
     for name in catalog.owned_types():
         parts = classes_within(catalog.entity_type(name), into_entities=True)[1:]
@@ -204,7 +203,7 @@ def _data_as_text(node: Node) -> str:
     return json.dumps(node.data, default=lambda child: [child.lineage_id, child.data])
 
 
-def with_outputs(result: Any, outputs: tuple[Output, ...], change: Callable[[Output, Any], Any]) -> Any:
+def replace_outputs(result: Any, outputs: tuple[Output, ...], change: Callable[[Output, Any], Any]) -> Any:
     """Return a copy of a JSON result in which each output entity's JSON is replaced by `change(output, json)`."""
     if not outputs:
         return result
@@ -225,7 +224,7 @@ def as_committed(outcome: Outcome, stored: Forest, catalog: Catalog) -> Outcome:
     committed = tuple(each for each in outcome.outputs if each.lineage_id in nodes and not each.as_loaded)
 
     def stored_json(output: Output, _: Any) -> Any:
-        return well_formed(render(nodes[output.lineage_id], catalog))
+        return render_for_log(nodes[output.lineage_id], catalog)
 
     outputs = []
     for output in outcome.outputs:
@@ -233,4 +232,4 @@ def as_committed(outcome: Outcome, stored: Forest, catalog: Catalog) -> Outcome:
             outputs.append(replace(output, ecs_id=nodes[output.lineage_id].ecs_id))
         else:
             outputs.append(output)
-    return replace(outcome, result=with_outputs(outcome.result, committed, stored_json), outputs=tuple(outputs))
+    return replace(outcome, result=replace_outputs(outcome.result, committed, stored_json), outputs=tuple(outputs))

@@ -18,7 +18,7 @@ from wakeline.storage.store import Batch, Stale
 from wakeline.tools.call.call import CallSite, call_tool
 from wakeline.tools.define.tool import Tool
 
-UNKNOWN = Outcome(
+UNKNOWN_OUTCOME = Outcome(
     ToolStatus.UNKNOWN,
     error="The server stopped during this call. No entity changed, but anything else that it does may have happened.",
 )
@@ -78,7 +78,7 @@ class _InvocationRecorder:
         return outcome
 
 
-async def invocations(view: View, ids: Iterable[str]) -> dict[str, tuple[ToolExecution, str]]:
+async def load_invocations(view: View, ids: Iterable[str]) -> dict[str, tuple[ToolExecution, str]]:
     """Load calls made outside a thread, each with its branch id. Only an admin gets the calls of other users."""
     found = await view.store.get(Invocation, view.tenant, ids)
     return {
@@ -92,5 +92,5 @@ def _execution_of(record: Invocation) -> ToolExecution:
     """Return the tool execution in a record. A call that has no outcome by its deadline is reported as UNKNOWN."""
     execution = adapter_of(ToolExecution).validate_json(record.execution)
     if execution.outcome is None and now() > record.deadline:
-        return replace(execution, outcome=UNKNOWN)
+        return replace(execution, outcome=UNKNOWN_OUTCOME)
     return execution

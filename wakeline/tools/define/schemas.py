@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from wakeline.entities.classes.catalog import plan_of
+from wakeline.entities.classes.catalog import special_fields
 from wakeline.entities.values.entity import Entity
 from wakeline.tools.injection import Parameter
 
@@ -73,7 +73,7 @@ class _ArgumentsSchema(_UntitledSchema):
         cls = self._entities.get(schema.get("schema_ref")) or _entity_class(schema)
         if cls is None:
             return super().generate_inner(schema)
-        key = plan_of(cls).key
+        key = special_fields(cls).key
         ways = f"its {key}, its id" if key else "its id"
         return {"type": "string", "description": f"{cls.__name__}: {ways} or an @reference"}
 
@@ -107,7 +107,7 @@ def output_schema(adapter: TypeAdapter[Any]) -> dict[str, Any]:
     return adapter.json_schema(mode="serialization", by_alias=False, schema_generator=_UntitledSchema)
 
 
-def admitting_references(schema: dict[str, Any]) -> dict[str, Any]:
+def allow_references(schema: dict[str, Any]) -> dict[str, Any]:
     """Return a copy of an input schema in which any value may also be an @reference string.
 
     Some providers force a model's output to fit the schema, and would otherwise forbid a reference to a number or list.

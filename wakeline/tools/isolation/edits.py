@@ -124,8 +124,8 @@ def _replace_fields(entity: Entity, fields: dict[str, Any]) -> Entity:
     """Replace all the fields of an entity in place, and return the entity."""
     _check_fields(type(entity), fields)
     entity.__dict__.clear()
-    if entity.__pydantic_extra__:
-        entity.__pydantic_extra__.clear()
+    if entity.model_extra:
+        entity.model_extra.clear()
     put_fields(entity, fields)
     return entity
 

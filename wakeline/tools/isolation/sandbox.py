@@ -76,7 +76,7 @@ def require_sandbox(name: str) -> None:
     except SetupError as error:
         raise SetupError(f'{name} needs a sandbox, but {error}, or give the tool isolation="process"') from None
     if os.path.isfile(".env"):
-        require_unseen(Path(".env"))
+        require_hidden_from_sandbox(Path(".env"))
 
 
 @cache
@@ -90,7 +90,7 @@ def _try_sandbox(_program: str | None) -> None:
         )
 
 
-def require_unseen(private: Path) -> None:
+def require_hidden_from_sandbox(private: Path) -> None:
     """Raise `SetupError` if a private path lies among the programs and libraries that sandboxed tools can read."""
     for folder in _installed_paths():
         if private.resolve().is_relative_to(folder.resolve()):

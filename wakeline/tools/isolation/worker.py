@@ -15,9 +15,11 @@ from types import ModuleType
 from typing import Any, BinaryIO
 
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Encoder, FieldError, too_deep
-from wakeline.entities.values.entity import Entity, identity_of, model_values
+from wakeline.entities.codec.codec import Encoder
+from wakeline.entities.codec.field_errors import FieldError, too_deep
+from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.entities.values.node import Node
+from wakeline.entities.values.pydantic_internals import model_values
 from wakeline.errors import Invalid, ToolError, WakelineError
 from wakeline.limits import limits
 from wakeline.tools.isolation.sandbox import SCRATCH
