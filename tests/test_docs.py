@@ -185,3 +185,10 @@ def test_the_reference_has_exactly_the_commands_and_flags_and_names_every_settin
     assert set(re.findall(r"`(--[a-z-]+)`", text)) - {"--help"} == flags
     variables = {f"`WAKELINE_{name.upper()}`" for name in Settings.model_fields if not name.startswith("max_")}
     assert {each for each in variables if each not in text} == set()
+
+
+def test_the_architecture_page_names_files_that_exist():
+    files = [path.as_posix() for folder in ("wakeline", "tests") for path in (ROOT / folder).rglob("*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", prose(ROOT / "docs/architecture.md"))
+    assert len(named) > 50
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
