@@ -25,7 +25,10 @@ class Version(OrderedRecord):
     data: bytes
     """The entity's own values as encoded JSON, with a version id for each child. If `depth` is set, chunk ids."""
     marks: bytes
-    """The blame marks as JSON, which name the commit that set each value. Empty if this version's commit set all."""
+    """The blame marks as JSON, which name the commit that set each value. Empty if this version's commit set all.
+
+    If `depth` is set, long marks go on in the chunks.
+    """
     depth: int = 0
     """How many levels of chunks lie between `data` and the values."""
     early: bool = False
@@ -54,7 +57,7 @@ class Bundle(Record):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Chunk(Record):
-    """A piece of the data of a version with many children. Later versions share the pieces that stay the same."""
+    """A piece of the data of a large version. Later versions share the pieces that stay the same."""
 
     root_id: str
     data: bytes

@@ -180,8 +180,7 @@ async def test_one_edit_in_a_flat_list_of_10000_children_writes_a_few_kilobytes(
     for at in (0, 5000, 9999):
         trip.stops[at].nights = 2
         await registry.register(trip)
-    # Chunks are cut at random ids, so now and then one edit meets a long one.
-    assert len(sizes) == 3 and sorted(sizes)[1] < 8000
+    assert len(sizes) == 3 and max(sizes) < 8000
     loaded = await EntityRegistry(store, [Trip]).get(trip.lineage_id)
     assert [change.path for change in diff(first, loaded)] == [f"/stops/{at}/nights" for at in (0, 5000, 9999)]
 

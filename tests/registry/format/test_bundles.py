@@ -117,6 +117,7 @@ async def test_rewriting_a_few_chunks_gives_what_packing_afresh_would():
     trip.stops[1234].nights = 2
     await registry.register(trip)
     (node,) = (await view_of(registry).versions([trip.ecs_id])).values()
-    assert node.stamp.packed.depth > 1 and pack(node, node.stamp.packed.chunks) == node.stamp.packed
+    packed = node.stamp.packed
+    assert len(packed.levels) > 1 and pack(node, b"", packed) == packed
     stranger = Node("Stop", "lineage", {}, ecs_id="0" * 36)
-    assert repack(node.stamp.packed, [(stranger, stranger)]) is None
+    assert repack(packed, b"", [(stranger, stranger)]) is None

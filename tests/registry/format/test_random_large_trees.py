@@ -135,7 +135,9 @@ async def test_every_version_of_a_large_tree_loads_cold_as_it_was_written(seed, 
     if small := seed % 4:  # Chunks of chunks, and bundles of later commits, within a few children.
         for module, name, value in (chunks, "_MANY", 4), (chunks, "_SHORT", 80), (bundles, "FEWEST", 4):
             monkeypatch.setattr(module, name, value)
-    history, ids = History(seed, 18 if small else 40), Random(f"ids {seed}")  # Ids decide where data is cut.
+        monkeypatch.setattr(chunks, "_VALUES", chunks._VALUES._replace(size=120))
+        monkeypatch.setattr(chunks, "_CHUNK_IDS", chunks._CHUNK_IDS._replace(size=60))
+    history, ids = History(seed, 18 if small else 40), Random(f"ids {seed}")
     monkeypatch.setattr(uuid, "uuid4", lambda: uuid.UUID(int=ids.getrandbits(128), version=4))
     for at in range(2):
         await history.plant(at, str(at))

@@ -34,15 +34,25 @@ class Children(list[Any]):
     """A list of encoded items that are all child entities. The class lets `only_nodes` answer without a scan."""
 
 
+class Level(NamedTuple):
+    """One level of a version's chunks, in order. Joined, the pieces give the version's data or the ids of a level."""
+
+    ids: list[str]
+    pieces: list[bytes]
+
+
 class Packed(NamedTuple):
     """A version's fields as stored bytes. The fields of a large version are split into chunks."""
 
     data: bytes
-    depth: int
-    """The number of levels of chunks below `data`, which is 0 if the version has no chunks."""
-    chunks: Mapping[bytes, str]
-    """The id of every chunk that the version needs, keyed by the chunk's bytes."""
+    """The fields, or the ids of the last level of chunks."""
     size: int
+    levels: tuple[Level, ...] = ()
+    """The chunks, starting with the level that holds the fields."""
+    more_marks: bytes = b""
+    """The end of the blame marks, if the chunks hold that after the fields."""
+    upgraded: bool = False
+    """Whether the node was upgraded on read, so that its fields and children may differ from these bytes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +68,7 @@ class Stamp:
     size: int
     """The number of stored bytes of this version and all the versions below it."""
     packed: Packed | None = None
-    """The chunks that the next version can reuse. None if this version has no chunks, or was upgraded on read."""
+    """The chunks that the next version can reuse. None if this version has no chunks."""
 
 
 @dataclass(slots=True, eq=False, repr=False, weakref_slot=True)

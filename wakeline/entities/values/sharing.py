@@ -102,7 +102,8 @@ def unshared(before: Iterable[Node], after: Iterable[Node]) -> Unshared:
                 continue
             # Only stored children may be skipped. A child that an upgrade created is first stored with its parent's
             # next version.
-            if previous.stamp.packed or all(map(_stamp_of, previous.children)):
+            packed = previous.stamp.packed
+            if (packed and not packed.upgraded) or all(map(_stamp_of, previous.children)):
                 old_positions, new_positions = unmatched(previous.children, node.children)
                 positions[node.lineage_id] = new_positions
                 old_children = [previous.children[at] for at in old_positions]

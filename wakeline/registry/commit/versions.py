@@ -1,6 +1,5 @@
 """This module turns edited nodes into new versions. Only a changed entity and its ancestors get a new version."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
@@ -16,18 +15,18 @@ from wakeline.records.commits import CommitKind
 from wakeline.records.record import Record
 from wakeline.records.versions import Chunk, Version
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.format.chunks import CHILD_BYTES, pack, repack, successor, to_bytes
+from wakeline.registry.format.chunks import CHILD_BYTES, new_chunks, pack, repack, to_bytes
 from wakeline.registry.format.loader import VERSION_OVERHEAD
 
 _MOST_PATCHED = 8
 _size_of = attrgetter("stamp.size")
 
 
-def _chunks_of(version: Node | None) -> Mapping[bytes, str]:
-    """Return the ids of the chunks in which a version is stored, by content. Most versions have none."""
-    if version and version.stamp and version.stamp.packed:
-        return version.stamp.packed.chunks
-    return {}
+def _chunks_of(version: Node | None, root_id: str) -> Packed | None:
+    """Return a version's chunks, if it has any in this root. Roots share no chunks, since a purge erases them."""
+    if version and version.stamp and version.stamp.root_id == root_id:
+        return version.stamp.packed
+    return None
 
 
 class VersionBuilder:
@@ -104,30 +103,25 @@ class VersionBuilder:
             previous = None  # An entity that arrives from a branch starts a history of its own here.
         else:
             previous = node.origin
-        if self._keeps_id(node):
-            ecs_id = node.ecs_id
-        elif in_root:
-            ecs_id = successor(in_root.ecs_id, new_id())
-        else:
-            ecs_id = new_id()
+        ecs_id = node.ecs_id if self._keeps_id(node) else new_id()
         stored = Node(node.type, node.lineage_id, data, children, ecs_id)
         # A revert that brings an entity back is blamed for all of its values.
         restored = current is None and self._cause.kind is CommitKind.REVERT
         marks = self._marks(node, None if restored else previous)
-        self._record(stored, root_id, previous, marks, in_root)
+        self._record(stored, root_id, previous, marks, in_root or node.origin)
         return stored
 
-    def _packed(self, node: Node, replaced: Node | None) -> tuple[Packed, int]:
+    def _packed(self, node: Node, marks: bytes, replaced: Node | None, before: Packed | None) -> tuple[Packed, int]:
         """Return a new version's data for storing, and the total stored size of its children's subtrees."""
-        before = replaced and replaced.stamp and replaced.stamp.packed
         edited = self._positions.get(node.lineage_id)
         # If only a few children have new versions, rewriting their chunks is faster than packing all the data.
-        if replaced and before and edited and len(edited) <= _MOST_PATCHED and replaced.data == node.data:
+        few = edited and len(edited) <= _MOST_PATCHED and replaced is self._current.get(node.lineage_id)
+        if replaced and before and edited and few and replaced.data == node.data:
             swaps = [(replaced.children[at], node.children[at]) for at in edited]
-            if all(old == new for old, new in swaps) and (packed := repack(before, swaps)):
+            if all(old == new for old, new in swaps) and (packed := repack(before, marks, swaps)):
                 grown = sum(_size_of(new) - _size_of(old) for old, new in swaps)
                 return packed, _size_of(replaced) - VERSION_OVERHEAD - before.size + grown
-        return pack(node, _chunks_of(replaced)), sum(map(_size_of, node.children))
+        return pack(node, marks, before), sum(map(_size_of, node.children))
 
     def _marks(self, node: Node, previous: Node | None) -> Any:
         """Return a new version's blame marks. Values that are the same as in `previous` keep their marks."""
@@ -153,12 +147,13 @@ class VersionBuilder:
     def _record(self, node: Node, root_id: str, previous: Node | None, marks: Any, replaced: Node | None) -> None:
         """Give a new version its stamp, and collect its records. Raise `LimitExceeded` if its values are too large.
 
-        `previous` is the version that it follows in history. `replaced` is the entity's current version in the same
-        root, whose chunks need not be written again.
+        `previous` is the version that it follows in history. `replaced` is the entity's current version, or else
+        the one that it is brought back from. The chunks that it has in this root need not be written again.
         """
         commit_id = self._cause.commit_id
-        packed, children_size = self._packed(node, replaced)
-        stored_chunks = _chunks_of(replaced)
+        marks_data = b"" if marks == commit_id else to_bytes(marks)
+        stored_chunks = _chunks_of(replaced, root_id)
+        packed, children_size = self._packed(node, marks_data, replaced, stored_chunks)
         own = packed.size - CHILD_BYTES * len(node.children)
         most = limits().max_value_bytes
         if own > most:
@@ -171,15 +166,13 @@ class VersionBuilder:
         previous_id = previous.ecs_id if previous and previous.stamp else None
         size = VERSION_OVERHEAD + packed.size + children_size
         node.stamp = Stamp(
-            previous_id, root_id, self._branch_id, commit_id, marks, size, packed if packed.depth else None
+            previous_id, root_id, self._branch_id, commit_id, marks, size, packed if packed.levels else None
         )
         cls = self._catalog.entity_type(node.type)
         self.nodes.append(node)
-        self.records += [
-            Chunk(tenant=self._tenant, id=id, root_id=root_id, data=piece)
-            for piece, id in packed.chunks.items()
-            if piece not in stored_chunks
-        ]
+        if packed.levels:
+            for id, piece in new_chunks(packed, stored_chunks):
+                self.records.append(Chunk(tenant=self._tenant, id=id, root_id=root_id, data=piece))
         self.records.append(
             Version(
                 tenant=self._tenant,
@@ -193,7 +186,7 @@ class VersionBuilder:
                 type_version=cls.__entity_version__,
                 shape=shape_of(cls),
                 data=packed.data,
-                marks=b"" if marks == commit_id else to_bytes(marks),
-                depth=packed.depth,
+                marks=marks_data.removesuffix(packed.more_marks),
+                depth=len(packed.levels),
             )
         )

@@ -13,7 +13,7 @@ from typing import Any
 
 from wakeline.records.record import Record
 from wakeline.records.versions import Bundle, Version
-from wakeline.registry.format.chunks import child_ids, from_bytes, to_bytes
+from wakeline.registry.format.chunks import MARKS_KEPT, child_ids, from_bytes, to_bytes
 from wakeline.storage.store import AnyOf, Query, Store, Where
 
 FEWEST = 64
@@ -35,7 +35,7 @@ def with_bundles(records: list[Record]) -> list[Record]:
         return records
     groups: dict[tuple[str, str], list[Version]] = defaultdict(list)
     for record in records:
-        if isinstance(record, Version) and len(record.data) + len(record.marks) <= _LONGEST_ROW:
+        if isinstance(record, Version) and _fits_in_row(record):
             groups[record.root_id, record.type].append(record)
     named: dict[str, Record] = {}
     bundles: list[Record] = []
@@ -48,6 +48,13 @@ def with_bundles(records: list[Record]) -> list[Record]:
         for number, data in enumerate(_bundle_data(versions)):
             bundles.append(Bundle(id=f"{name}/{number}", data=data, **shared))
     return [named.get(record.id, record) for record in records] + bundles
+
+
+def _fits_in_row(version: Version) -> bool:
+    """Return whether a version is short enough for a bundle, and is sure to hold all of its blame marks itself."""
+    if version.depth and len(version.marks) >= MARKS_KEPT:
+        return False
+    return len(version.data) + len(version.marks) <= _LONGEST_ROW
 
 
 def _bundle_data(versions: list[Version]) -> Iterator[bytes]:

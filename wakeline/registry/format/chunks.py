@@ -1,30 +1,34 @@
 """This module converts a node's data to stored bytes and back.
 
-A child is written as `[true,"<ecs id>"]`, which no encoded value can spell. Data with many children is cut into
-chunks after each child whose id ends in 0. Ids are random, so the cuts stay where they are when a list is edited, and
-a version writes only the chunk around the edit. The list of chunk ids is cut up in the same way until it is short.
+A child is written as `[true,"<ecs id>"]`, which no encoded value can spell. Long data is cut into chunks, and a version
+writes only the chunks that its predecessor lacks. The list of chunk ids is cut up in the same way until it is short.
+
+Blame marks can be long too. A version in chunks keeps only their start, which names the latest commit and so changes
+every time. The other marks follow the data in the chunks, after a line break, which compact JSON never holds.
 """
 
 import json
 import re
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from wakeline.entities.values.node import CONTAINERS, Fields, Node, Packed, Value, only_nodes, tag_of
+from wakeline.entities.values.node import CONTAINERS, Fields, Level, Node, Packed, Value, only_nodes, tag_of
+from wakeline.registry.format.cuts import Grain, cut
 
 _CHILD = re.compile(rb'\[true,"([0-9a-f-]{36})"\]')
-_CHILD_CUT = b'0"]'
-_CHUNK_CUT = b"0,"
+_VALUES = Grain(768, b'[true,"')
+_CHUNK_IDS = Grain(340, b",")
 _MANY = 32
 """A node with more children than this is stored in chunks."""
-_ID_BYTES = 25
-"""The length of a chunk id with its comma."""
-_SHORT = 1024
-"""Data of up to this many bytes is not cut any further."""
-_LONGEST_CHUNK = 4 * 2**20
+_LONG = 3072
+"""A node whose data and blame marks take more bytes than this is stored in chunks."""
+_SHORT = 512
+"""A list of chunk ids of up to this many bytes is not cut any further."""
+MARKS_KEPT = 384
+"""The bytes of its blame marks that a version in chunks holds itself."""
 CHILD_BYTES = 46
 """The bytes that one child takes in its parent's data, with its comma."""
 
@@ -54,79 +58,69 @@ def from_bytes(data: bytes) -> Any:
     return json.loads(data.decode(errors="surrogatepass"))
 
 
-def pack(node: Node, stored_chunks: Mapping[bytes, str]) -> Packed:
-    """Encode a node's data for storing, in chunks if the node has many children.
-
-    `stored_chunks` maps the content of existing chunks to their ids. A chunk with the same content keeps that id.
-    """
-    if len(node.children) <= _MANY:
+def pack(node: Node, marks: bytes, earlier: Packed | None) -> Packed:
+    """Encode a node's data for storing, in chunks if it is long. Chunks of `earlier` are used again where they fit."""
+    if len(node.children) > _MANY:
+        data = _json_of_many(node.data).encode(errors="surrogatepass")
+    else:
         data = to_bytes(node.data)
-        return Packed(data, 0, {}, len(data))
-    data = _json_of_many(node.data).encode(errors="surrogatepass")
+        if len(data) + len(marks) <= _LONG:
+            return Packed(data, len(data))
     size = len(data)
-    depth = 0
-    chunks: dict[bytes, str] = {}
-    while len(data) > _SHORT:
-        pieces = _pieces(data, _CHUNK_CUT, _ID_BYTES) if depth else _pieces(data, _CHILD_CUT, CHILD_BYTES)
-        ids = [stored_chunks.get(piece) or chunks.get(piece) or secrets.token_hex(12) for piece in pieces]
-        chunks.update(zip(pieces, ids, strict=True))
+    more_marks = marks[MARKS_KEPT:]
+    if more_marks:
+        data += b"\n" + more_marks
+    earlier_levels = iter(earlier.levels if earlier else ())
+    levels: list[Level] = []
+    while not levels or len(data) > _SHORT:
+        before = next(earlier_levels, Level([], []))
+        pieces = cut(data, before.pieces, _CHUNK_IDS if levels else _VALUES)
+        known = dict(zip(before.pieces, before.ids, strict=True))
+        ids = [known.get(piece) or known.setdefault(piece, _new_chunk_id()) for piece in pieces]
+        levels.append(Level(ids, pieces))
         data = ",".join([*ids, ""]).encode()
-        depth += 1
-    return Packed(data, depth, chunks, size)
+    return Packed(data, size, tuple(levels), more_marks)
 
 
-def successor(id: str, fresh: str) -> str:
-    """Return `fresh` with the last character of the `id` that it replaces, so that no cut between chunks moves."""
-    return fresh[:-1] + id[-1]
-
-
-def repack(packed: Packed, swaps: Iterable[tuple[Node, Node]]) -> Packed | None:
+def repack(packed: Packed, marks: bytes, swaps: Iterable[tuple[Node, Node]]) -> Packed | None:
     """Return packed data with a few children swapped for other versions, rewriting only the chunks that name them.
 
     Each swap is an old and a new node. Return None if this shortcut does not apply, and the caller must use `pack`.
     """
+    if packed.upgraded or marks[MARKS_KEPT:] != packed.more_marks:
+        return None
     data = packed.data
-    chunks = dict(packed.chunks)
+    levels = tuple(Level(list(ids), list(pieces)) for ids, pieces in packed.levels)
     for before, after in swaps:
         old, new = to_bytes(before), to_bytes(after)
-        if old == new:  # A chunk with the same content is not written again, so it cannot take a new id.
-            return None
-        for level in range(packed.depth):
-            piece = _chunk_with(old, chunks, level)
-            if piece is None:
+        for ids, pieces in levels:
+            at = next((at for at, piece in enumerate(pieces) if old in piece), None)
+            if at is None:
                 return None
-            old_id = chunks.pop(piece)
-            chunks[piece.replace(old, new)] = new_id = successor(old_id, secrets.token_hex(12))
-            old, new = f"{old_id},".encode(), f"{new_id},".encode()
+            pieces[at] = pieces[at].replace(old, new)
+            old = ids[at].encode()
+            ids[at] = _new_chunk_id()
+            new = ids[at].encode()
         data = data.replace(old, new)
-    return Packed(data, packed.depth, chunks, packed.size)
+    return packed._replace(data=data, levels=levels)
 
 
-def _chunk_with(id_text: bytes, chunks: Iterable[bytes], level: int) -> bytes | None:
-    """Return the content of the chunk that names a child (at level 0) or another chunk (at higher levels)."""
-    for chunk in chunks:
-        # Only a list of chunk ids can name a chunk, and such a list ends in a comma.
-        if (level == 0 or chunk[-1:] == b",") and id_text in chunk:
-            return chunk
-    return None
+def _new_chunk_id() -> str:
+    return secrets.token_urlsafe(12)
 
 
-def _pieces(data: bytes, cut: bytes, item_bytes: int) -> list[bytes]:
-    """Split data after each occurrence of `cut`. `item_bytes` is the length of one id in the data."""
-    pieces = []
-    start = 0
-    usual = _MANY * item_bytes
-    while start < len(data):
-        # Text that looks like a cut does no harm, as long as it cannot make the pieces as short as their ids.
-        end = data.find(cut, start + 2 * item_bytes)
-        end = len(data) if end < 0 else end + len(cut)
-        if end - start <= usual:
-            pieces.append(data[start:end])
-        else:  # A run of ids that happens to be long is divided. A far longer one holds values, which stay whole.
-            step = usual if end - start < 8 * usual else _LONGEST_CHUNK
-            pieces += [data[max(at - step, start) : at] for at in range(end, start, -step)][::-1]
-        start = end
-    return pieces
+def new_chunks(packed: Packed, earlier: Packed | None) -> Iterator[tuple[str, bytes]]:
+    """Yield the id and the content of each chunk that `packed` needs and `earlier` does not have."""
+    earlier_levels = iter(earlier.levels if earlier else ())
+    for ids, pieces in packed.levels:
+        stored = set(next(earlier_levels, Level([], [])).ids)
+        yield from {id: piece for id, piece in zip(ids, pieces, strict=True) if id not in stored}.items()
+
+
+def joined(top: bytes, levels: tuple[Level, ...], *, upgraded: bool) -> tuple[bytes, Packed]:
+    """Return the data that a version's chunks hold, and its packed form. `top` is the version's list of chunk ids."""
+    data, _, more_marks = b"".join(levels[0].pieces).partition(b"\n")
+    return data, Packed(top, len(data), levels, more_marks, upgraded)
 
 
 def chunk_ids(data: bytes) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import filterfalse, repeat
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -11,12 +11,12 @@ from wakeline.entities.classes.catalog import Catalog, shape_of
 from wakeline.entities.codec.gc_pause import collector_paused
 from wakeline.entities.upgrades.upgrade import upgraded
 from wakeline.entities.values.entity import Entity
-from wakeline.entities.values.node import Node, Packed, Stamp
+from wakeline.entities.values.node import Level, Node, Packed, Stamp
 from wakeline.errors import NotFound
 from wakeline.records.versions import Bundle, Chunk, Version
 from wakeline.registry.format import bundles
 from wakeline.registry.format.cache import VersionCache
-from wakeline.registry.format.chunks import child_ids, chunk_ids, from_bytes, unpack
+from wakeline.registry.format.chunks import child_ids, chunk_ids, from_bytes, joined, unpack
 from wakeline.registry.format.spares import SpareCopies
 from wakeline.storage.store import Store
 
@@ -36,12 +36,11 @@ class _Parent:
     lineage_id: str
     previous_id: str | None
     marks: Any
+    """The blame marks, or their stored bytes as long as the chunks may hold more of them."""
     depth: int
     data: bytes
-    chunks: dict[bytes, str]
-    children: list[str]
-    top: bytes = b""
-    """The data as the version stores it, before `data` is replaced by the content of the chunks."""
+    children: list[str] = field(default_factory=list)
+    packed: Packed | None = None
 
 
 class Loader:
@@ -133,7 +132,7 @@ class _Load:
             id, lineage_id, previous_id, marks, depth, size, data = row
             if type(data) is str:
                 text = data.encode(errors="surrogatepass")
-                self.parents[id] = _Parent(bundle, lineage_id, previous_id, marks, depth, text, {}, [])
+                self.parents[id] = _Parent(bundle, lineage_id, previous_id, marks, depth, text)
                 continue
             if bundle is not last_bundle:
                 last_bundle = bundle
@@ -151,13 +150,13 @@ class _Load:
 
     def take(self, version: Version) -> None:
         """Turn a version into a node, or set it aside as a `_Parent` if it may have chunks or children."""
-        marks = from_bytes(version.marks) if version.marks else None
         data = version.data
         if version.depth or b"[true," in data:
             self.parents[version.id] = _Parent(
-                version, version.lineage_id, version.previous_id, marks, version.depth, data, {}, []
+                version, version.lineage_id, version.previous_id, version.marks or None, version.depth, data
             )
         else:
+            marks = from_bytes(version.marks) if version.marks else None
             stamp = _stamp(version, version.previous_id, marks, len(data))
             node = Node(version.type, version.lineage_id, from_bytes(data), (), version.id, stamp)
             if not self.fits(version):
@@ -166,17 +165,24 @@ class _Load:
 
     async def read_chunks(self, parents: dict[str, _Parent]) -> None:
         """Replace each parent's list of chunk ids with the joined chunks, and fill in the ids of its children."""
-        for parent in parents.values():
-            parent.top = parent.data
-        for depth in range(max((parent.depth for parent in parents.values()), default=0)):
-            lists = {ecs_id: chunk_ids(parent.data) for ecs_id, parent in parents.items() if parent.depth > depth}
+        levels: dict[str, list[Level]] = {ecs_id: [] for ecs_id, parent in parents.items() if parent.depth}
+        lists = {ecs_id: chunk_ids(parents[ecs_id].data) for ecs_id in levels}
+        while lists:
             chunks = await self.store.get(Chunk, self.tenant, {id for ids in lists.values() for id in ids})
             for ecs_id, ids in lists.items():
                 if not chunks.keys() >= set(ids):
                     raise NotFound(f"A part of version {ecs_id} is missing")
-                parents[ecs_id].chunks |= {chunks[id].data: id for id in ids}
-                parents[ecs_id].data = b"".join(chunks[id].data for id in ids)
-        for parent in parents.values():
+                levels[ecs_id].insert(0, Level(ids, [chunks[id].data for id in ids]))
+            unfinished = [ecs_id for ecs_id in lists if len(levels[ecs_id]) < parents[ecs_id].depth]
+            lists = {ecs_id: chunk_ids(b"".join(levels[ecs_id][0].pieces)) for ecs_id in unfinished}
+        for ecs_id, parent in parents.items():
+            more_marks = b""
+            if parent.depth:
+                outdated = not self.fits(parent.written)
+                parent.data, parent.packed = joined(parent.data, tuple(levels[ecs_id]), upgraded=outdated)
+                more_marks = parent.packed.more_marks
+            if type(parent.marks) is bytes:
+                parent.marks = from_bytes(parent.marks + more_marks)
             parent.children = child_ids(parent.data)
 
     def tree(self, ecs_id: str) -> Node:
@@ -190,10 +196,7 @@ class _Load:
         written = parent.written
         children = tuple([nodes.get(id) or self.tree(id) for id in parent.children])
         size = len(parent.data) + sum(map(attrgetter("stamp.size"), children))
-        packed = None
-        if parent.depth and self.fits(written):  # After an upgrade, the chunks would no longer match the node.
-            packed = Packed(parent.top, parent.depth, parent.chunks, len(parent.data))
-        stamp = _stamp(written, parent.previous_id, parent.marks, size, packed)
+        stamp = _stamp(written, parent.previous_id, parent.marks, size, parent.packed)
         node = Node(written.type, parent.lineage_id, unpack(parent.data, children), children, ecs_id, stamp)
         if not self.fits(written):
             node = upgraded(node, written.type_version, self.catalog)

@@ -12,6 +12,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum, Flag
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Union, get_args, get_origin
 from uuid import UUID
 
@@ -45,6 +46,9 @@ _CONSTRAINED: dict[Any, type] = {
 """
 LONGEST_TEXT = 256
 _LONGEST_LIST = 32
+_MOST_TEXT = 2048
+"""The characters of text that a head holds. Every edit writes the head, so the longest texts beyond this stay out."""
+_ALWAYS_KEPT = 64
 _TESTS: dict[str, Callable[[Any, Any], Any]] = {
     "eq": operator.eq,
     "gt": operator.gt,
@@ -78,6 +82,24 @@ def head_values(fields: Fields, within: Path = ()) -> dict[str, Any]:
         if tag == "model":
             values |= head_values(value[2], path)
     return values
+
+
+def without_bulk(values: dict[str, Any]) -> dict[str, Any]:
+    """Return `Head.values` with its longest texts replaced by `UNKNOWN`, if it holds too much text altogether."""
+    items = [item for value in values.values() for item in (value if type(value) is list else [value])]
+    lengths = sorted(len(item) for item in items if type(item) is str and len(item) > _ALWAYS_KEPT)
+    too_long = next(
+        (length for length, total in zip(lengths, accumulate(lengths), strict=True) if total > _MOST_TEXT), 0
+    )
+    if not too_long:
+        return values
+
+    def kept(value: Any) -> Any:
+        if type(value) is list:
+            return list(map(kept, value))
+        return UNKNOWN if type(value) is str and len(value) >= too_long else value
+
+    return {key: kept(value) for key, value in values.items()}
 
 
 def _approximate_encoded(value: Value) -> Any:

@@ -14,7 +14,7 @@ from wakeline.records.principal import Principal
 from wakeline.records.text import is_well_formed
 from wakeline.records.versions import ERASED, MAIN, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.format.loader import Loader
-from wakeline.registry.read.filters import head_values
+from wakeline.registry.read.filters import head_values, without_bulk
 from wakeline.registry.read.locks import RootLocks
 from wakeline.registry.read.policy import READ_ALL, belongs_to_others, hides, owners_of, seen_heads
 from wakeline.storage.store import Address, AnyOf, Batch, Condition, Query, Sort, Stale, Store, Update, Where
@@ -37,6 +37,8 @@ def key_of(node: Node, catalog: Catalog) -> str | None:
 def searchable(node: Node, catalog: Catalog) -> dict[str, Any]:
     """Return the fields of a `Head` that are derived from the root's data: key, shape, values and owners."""
     derived: dict[str, Any] = {"key": key_of(node, catalog), "shape": "", "values": head_values(node.data)}
+    if node.stamp and node.stamp.packed:
+        derived["values"] = without_bulk(derived["values"])
     if cls := catalog.named(node.type):
         derived |= {"shape": shape_of(cls), "owners": owners_of(node, catalog)}
     return derived
