@@ -38,6 +38,7 @@ from wakeline.agents.step.window import ids_from, visible_messages
 from wakeline.agents.turn.dispatch import BUILT_IN
 from wakeline.agents.turn.script_runner import ScriptRunner
 from wakeline.agents.turn.sub_agents import SubAgent
+from wakeline.entities.classes.annotations import classes_within
 from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError, Invalid
@@ -130,9 +131,7 @@ class Agent(EventRouter):
         definition.check(name)
         self._bind(EnvWithAccessors(self, definition, Conversation.new(view_of(definition.tools.entities), name)))
         self._env.conversation.entities = definition.tools.entities
-        output_type = config.get("output_type")
-        if isinstance(output_type, type) and issubclass(output_type, Entity):
-            self._env.add_entity_types([output_type])
+        self._env.add_entity_types(cls for cls in classes_within(config.get("output_type")) if issubclass(cls, Entity))
         for tool in definition.tools.values():
             self._env.prepare_tool(tool)
         for component in components:
@@ -170,6 +169,13 @@ class Agent(EventRouter):
         data = as_json(dict(event.data))
         require_size(f"The event {event.name}", len(compact(data).encode()))
         return self._env.writer.note("event", log.CustomEvent(name=event.name, data=data))
+
+    async def _handle(self, event: Event) -> list[Any]:
+        """Run an event's handlers, and log what they have edited in the context."""
+        results = await super()._handle(event)
+        if run := self._env.run:
+            self._env.on_loop(run.note_context_edits)
+        return results
 
     async def _handle_in_background(self, event: Event) -> None:
         """Run the handlers that `do` started, as code that is not part of any mode's handler.

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from wakeline.agents.accessors.injectables import EnvWithAccessors
+from wakeline.agents.env.context_values import private_copy
 from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.env.env import turn_contexts
 from wakeline.agents.env.scopes import Layer, layers_of
 from wakeline.agents.model.language_model import LanguageModel
 from wakeline.agents.turn.script_runner import ScriptRunner
 from wakeline.records.principal import Principal
-from wakeline.records.text import plain_copy
 from wakeline.registry.format.loader import Loader
 from wakeline.registry.read.locks import RootLocks
 from wakeline.registry.read.view import View
@@ -158,7 +158,7 @@ def fork_agent(original: CopyT, conversation: Conversation) -> CopyT:
         original,
         conversation,
         stands_for=(*source.stands_for, source.key),
-        inherited=[layer._replace(value=plain_copy(layer.value)) for layer in layers],
+        inherited=[layer._replace(value=private_copy(layer.value)) for layer in layers],
         skips_mode_handler=in_turn or source.skips_mode_handler,
     )
 

@@ -11,7 +11,7 @@ from typing import Any, cast
 from wakeline.entities.classes.annotations import adapter_of
 from wakeline.errors import SetupError
 from wakeline.records.approvals import ApprovalRequest, ApprovalStatus
-from wakeline.records.executions import Continuation, Outcome, StepKind, StopReason, StopSignal
+from wakeline.records.executions import Continuation, Outcome, Output, StepKind, StopReason, StopSignal
 from wakeline.records.messages import Message, ToolCall, Usage
 from wakeline.records.principal import Principal
 from wakeline.records.record import now
@@ -175,6 +175,8 @@ class Assigned(LogRecord):
     deleted: bool = False
     lost: bool = False
     """Whether the value could not be stored, so that later holders of the turn do not have it."""
+    edited: bool = False
+    """Whether the value was edited in place. `value` is then tagged JSON, as an entity's values are."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -222,10 +224,13 @@ class Replied(LogRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class Answered(LogRecord):
-    """The turn's final answer fits the agent's output type. `ecs_id` is set if the answer was stored as an entity."""
+    """The turn's final answer fits the agent's output type. This record is stored with the commit of its entities."""
 
     output: Any
     ecs_id: str | None = None
+    """Only in format 1: the version that the answer was stored as, if the whole answer is one entity."""
+    outputs: tuple[Output, ...] = ()
+    """The stored entities in the answer, in order."""
 
 
 @dataclass(frozen=True, kw_only=True)

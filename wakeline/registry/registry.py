@@ -82,14 +82,7 @@ class EntityRegistry:
 
     async def register(self, entity: E, *, author: str | None = None, message: str | None = None) -> E:
         """Store a new root, or the edits to the tree that holds `entity`. Return `entity`, with its ids renewed."""
-        require_entity(entity)
-        unit = self._unit()
-        root = root_of(entity)
-        unit.tracked.append(root)
-        # A child that was taken out of its tree becomes a root of its own.
-        if root is not entity and all(node is not entity for node in EntityTree.of(root).nodes):
-            unit.added.append(entity)
-        await self._commit(unit, Cause(author=author, message=message))
+        await register_all(self, [entity], author=author, message=message)
         return entity
 
     async def get(self, id: str | Ref[Entity] | Entity) -> Entity:
@@ -257,6 +250,21 @@ def registry_on(view: View, new_participant: Callable[[], Participant] | None = 
     registry = object.__new__(Branch if view.branch else EntityRegistry)
     registry._open(view, new_participant)
     return registry
+
+
+async def register_all(
+    registry: EntityRegistry, entities: Iterable[Entity], *, author: str | None = None, message: str | None = None
+) -> None:
+    """Do what `EntityRegistry.register` does for several entities, in one commit."""
+    unit = registry._unit()
+    for entity in entities:
+        require_entity(entity)
+        root = root_of(entity)
+        unit.tracked.append(root)
+        # A child that was taken out of its tree becomes a root of its own.
+        if root is not entity and all(node is not entity for node in EntityTree.of(root).nodes):
+            unit.added.append(entity)
+    await registry._commit(unit, Cause(author=author, message=message))
 
 
 def view_of(registry: EntityRegistry) -> View:

@@ -10,7 +10,7 @@ from wakeline.errors import NotFound
 from wakeline.records import commits as commit_records
 from wakeline.records.executions import StopReason, TurnStatus
 from wakeline.registry.commit.net_effect import net_changes
-from wakeline.schema import approvals, commits, connections, links, steps, threads
+from wakeline.schema import approvals, commits, connections, lineages, links, steps, threads
 from wakeline.schema.connections import Connection
 from wakeline.schema.decorators import enums, field, object_type
 from wakeline.schema.reader import Reader
@@ -83,6 +83,16 @@ class Turn:
     def output(self) -> JSON | None:
         """The final answer as JSON, if the agent has an output type."""
         return JSON(self.entry.output.output) if self.entry.output else None
+
+    @field
+    async def outputs(self) -> list[links.Version]:
+        """The stored versions of the entities in the output, in their order there."""
+        answered = self.entry.output
+        if answered is None:
+            return []
+        ids = [answered.ecs_id] if answered.ecs_id else [each.ecs_id for each in answered.outputs]
+        nodes = await self.reader.nodes.load_many(ids)
+        return [lineages.Version.of(self.reader, self.thread_log.thread.branch_id, node) for node in nodes if node]
 
     @field
     def error(self) -> str | None:

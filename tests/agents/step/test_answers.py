@@ -6,7 +6,7 @@ from tests.agents.chats import Trap, in_script
 from tests.agents.scripts import BUMP, playing
 from tests.provider import Provider
 from wakeline import Agent, DefinitionError, Entity, ReActDriver, Reply, TurnFailed
-from wakeline.agents.turn.turn_run import TurnRun
+from wakeline.agents.turn.turn_edit import TurnEdit
 
 
 class Score(BaseModel):
@@ -90,14 +90,14 @@ def test_an_output_type_that_json_cannot_hold_is_refused():
 
 
 async def test_an_entity_answer_is_stored_once_if_the_server_dies_just_after_its_commit(chat, monkeypatch):
-    trap, commit = Trap(), TurnRun.commit
+    trap, commit = Trap(), TurnEdit.write
 
     async def commit_and_linger(*arguments, **options):  # No hook runs this close to the commit.
         roots = await commit(*arguments, **options)
         await trap()
         return roots
 
-    monkeypatch.setattr(TurnRun, "commit", commit_and_linger)
+    monkeypatch.setattr(TurnEdit, "write", commit_and_linger)
     await chat.start(playing([Reply('{"text": "Hi"}')], output_type=Memo))
     turn = await chat.crash_in(trap, "Go")
     assert (turn.status, turn.output, turn.commits) == ("COMPLETED", {"text": "Hi"}, 1)

@@ -1,12 +1,14 @@
 """Assignments to `agent.context` and `agent.config` during a turn, which are logged for the turn's later holders."""
 
 from collections.abc import Iterable, Set
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pydantic_core
 
+from wakeline.agents.env.context_values import decode_value, update_in_place
 from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.env.lost_values import LostModel, lost_error, lost_value
 from wakeline.agents.env.scopes import Kind, layers_of
@@ -29,6 +31,8 @@ def record(env: AgentEnv[Any], name: str, value: Any = None, *, config: bool = F
         assigned = replace(assigned, value=stored)
     except (Invalid, LimitExceeded):
         assigned = replace(assigned, lost=True)
+    if not config:
+        run.context_watch.watch(name, None if assigned.lost else value)
     env.on_loop(partial(run.note, "assignment", assigned))
 
 
@@ -43,8 +47,10 @@ def _needs_record(env: AgentEnv[Any], kind: Kind) -> bool:
 
 def restore(env: AgentEnv[Any], assignments: Iterable[log.Assigned]) -> None:
     """Repeat an earlier holder's assignments. Raise `DefinitionError` if a setting other than the model was lost."""
-    latest = {(each.config, each.name): each for each in assignments}
-    for assigned in latest.values():
+    for assigned in _in_force(assignments):
+        if assigned.edited:
+            _restore_edit(env, assigned)
+            continue
         layer = env.scoped("config")[-1] if assigned.config else env.innermost_context
         if assigned.deleted:
             layer.pop(assigned.name, None)
@@ -56,3 +62,24 @@ def restore(env: AgentEnv[Any], assignments: Iterable[log.Assigned]) -> None:
             layer["model"] = LostModel(None)
         elif env.run and not env.run.turn.cancel_requested:
             raise lost_error(assigned, "Give it to Agent(...), or set it with a scope in a mode's handler")
+
+
+def _in_force(assignments: Iterable[log.Assigned]) -> list[log.Assigned]:
+    """Return each name's latest assignment, followed by the latest edit to the value that it assigned."""
+    latest: dict[tuple[bool, str, bool], log.Assigned] = {}
+    for each in assignments:
+        latest.pop((each.config, each.name, True), None)
+        latest[each.config, each.name, each.edited] = each
+    return list(latest.values())
+
+
+def _restore_edit(env: AgentEnv[Any], edit: log.Assigned) -> None:
+    """Repeat an edit in place, so that a mode's handler which has the value already sees the edit too."""
+    layer = next((each for each in env.context.maps if edit.name in each), env.innermost_context)
+    held = layer.get(edit.name)
+    layer[edit.name] = lost_value(edit)
+    if not edit.lost:
+        with suppress(LookupError, ValueError, TypeError, Invalid):  # The value's class is gone, or has changed.
+            layer[edit.name] = update_in_place(held, decode_value(edit.value, held), set())
+    if env.run:
+        env.run.context_watch.watch(edit.name, layer[edit.name])

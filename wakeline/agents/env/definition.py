@@ -10,9 +10,9 @@ from wakeline.agents.define.component import AgentComponent
 from wakeline.agents.define.error_policy import ErrorPolicy
 from wakeline.agents.define.events import Route
 from wakeline.agents.define.hooks import Hooks
+from wakeline.agents.env.context_values import private_copy
 from wakeline.agents.model.language_model import LanguageModel
 from wakeline.errors import DefinitionError
-from wakeline.records.text import plain_copy
 from wakeline.tools.injection import Signature
 from wakeline.tools.registry import CallableRegistry
 
@@ -64,7 +64,7 @@ class Definition:
         return replace(
             self,
             config=dict(self.config),
-            context=plain_copy(self.context),
+            context=private_copy(self.context),
             tools=self.tools._copy(),
             routes=list(self.routes),
             modes=dict(self.modes),

@@ -5,7 +5,7 @@ import itertools
 import os
 from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
@@ -176,20 +176,20 @@ class AgentEnv(ABC, Generic[_EnvAgentT]):
         return config
 
     @property
-    def context(self) -> Mapping[str, Any]:
+    def context(self) -> ChainMap[str, Any]:
         """The context values in force. A provider's value is a `Lazy`, so the provider runs only if it is asked for."""
         if turn_context := self.turn_context:
             run = turn_context.run
             # The modes in which the turn started come last, so their parameters win even if the handler has left them.
-            modes = (*run.modes, *run.turn.modes)
+            parameters = [run.parameters_of(mode) for mode in (*run.modes, *run.turn.modes)]
             turn_values, client_defaults = run.context, run.context_defaults
         else:
-            modes = self.conversation.projection.settings.modes
+            parameters = [plain_copy(mode.parameters) for mode in self.conversation.projection.settings.modes]
             turn_values, client_defaults = {}, {}
         providers = self.definition.providers
         return ChainMap(
             *reversed(self.scoped("context")),
-            *(plain_copy(mode.parameters) for mode in reversed(modes)),
+            *reversed(parameters),
             turn_values,
             self.definition.context,
             client_defaults,

@@ -34,6 +34,11 @@ def lost_value(assigned: log.Assigned) -> LostValue:
 def lost_error(assigned: log.Assigned, fix: str) -> DefinitionError:
     """Return the error that tells the programmer which assignment was lost, and how to avoid that."""
     accessor = "config" if assigned.config else "context"
+    if assigned.edited:
+        return DefinitionError(
+            f"agent.context[{assigned.name!r}] was edited into a value that is not JSON or plain data, holds a secret "
+            f"or is too large to store, so it was lost when the turn waited or moved to another server. {fix}"
+        )
     return DefinitionError(
         f"agent.{accessor}[{assigned.name!r}] was assigned a value that is not JSON or is too large to "
         f"store, so it was lost when the turn waited or moved to another server. {fix}"

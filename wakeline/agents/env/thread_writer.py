@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from wakeline.agents.define.tasks import Tasks
-from wakeline.entities.values.entity import Entity
+from wakeline.agents.env.context_watch import ContextWatch
 from wakeline.records import log
 from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, ToolCall
@@ -56,6 +56,7 @@ class RunningTurn(ThreadWriter, Protocol):
     """The context values that the client gave for the thread or the turn, and any that were assigned in the turn."""
     context_defaults: dict[str, Any]
     """The fields of the `client_context` model, defaults included. The agent's own context takes precedence."""
+    context_watch: ContextWatch
     closed: bool
     """Whether this holder has stopped writing the turn. Later changes go to the `Conversation`."""
 
@@ -63,7 +64,16 @@ class RunningTurn(ThreadWriter, Protocol):
     def modes(self) -> Sequence[log.ModeEntered]:
         """The thread's stack of modes, from bottom to top."""
 
-    def new_edit(self, output: Entity | None = None) -> Participant:
+    def parameters_of(self, mode: log.ModeEntered) -> dict[str, Any]:
+        """Return this turn's own copy of a mode's parameters."""
+
+    def unkept_context(self) -> dict[str, Any]:
+        """Return the context values in force that the turn's next holder would build afresh."""
+
+    def note_context_edits(self) -> None:
+        """Log the context values that were edited in place. Every write of the turn does this too."""
+
+    def new_edit(self, output: object = None) -> Participant:
         """Return the participant that makes a commit part of this turn, and records any `output` as the turn's."""
 
     async def call(self, prompt: str | None) -> Message:

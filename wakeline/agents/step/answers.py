@@ -4,17 +4,24 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from wakeline.agents.define.nested import entities_within, map_entities
 from wakeline.agents.define.output import as_json, parse_answer
 from wakeline.agents.define.state import AgentState
 from wakeline.agents.env.env import AgentEnv
+from wakeline.entities.classes.catalog import Catalog, stored_name
 from wakeline.entities.merge.conflicts import ConflictError
-from wakeline.entities.values.entity import Entity
-from wakeline.errors import Invalid
+from wakeline.entities.tree import EntityTree
+from wakeline.entities.values.entity import Entity, identity_of
+from wakeline.entities.values.node import Forest
+from wakeline.entities.values.sharing import by_lineage
+from wakeline.errors import DefinitionError, Invalid
 from wakeline.records import log
+from wakeline.records.executions import Output
 from wakeline.records.messages import Message, Role
-from wakeline.registry.registry import registry_on
+from wakeline.registry.registry import register_all, registry_on
 from wakeline.threads.fold.entries import StepEntry
 from wakeline.threads.log.turn_writer import TurnWriter
+from wakeline.tools.call.results import _owned_type_around
 
 
 async def check_answer(env: AgentEnv, turn_writer: TurnWriter, state: AgentState, *, final: bool) -> None:
@@ -29,9 +36,9 @@ async def check_answer(env: AgentEnv, turn_writer: TurnWriter, state: AgentState
     value = parse_answer(output_type, _last_assistant_text(state))
     if not final:
         return
-    if isinstance(value, Entity):
-        # The entity and its record go in one write. After a crash between two, the entity would be stored twice.
-        await store_output(env, value, record=True)
+    if any(entities_within(value)):
+        # The entities and the record go in one write. After a crash between two, the entities would be stored twice.
+        await store_output(env, value)
     else:
         turn_writer.add(output_record(value))
 
@@ -43,26 +50,42 @@ def _last_assistant_text(state: AgentState) -> str:
     return ""
 
 
-async def store_output(env: AgentEnv, entity: Entity, *, record: bool = False) -> None:
-    """Store an answer that is an entity, as a commit of the running turn. Raise `Invalid` if the commit conflicts.
+async def store_output(env: AgentEnv, value: Any) -> None:
+    """Store the entities in an answer as one commit of the running turn, and in the same write the output's record.
 
-    With `record`, the same write records the entity as the turn's output.
+    Raise `Invalid` if the commit conflicts.
     """
     assert env.run is not None
-    env.add_entity_types([type(entity)])
-    new_edit = partial(env.run.new_edit, entity if record else None)
+    view = env.conversation.view
+    entities = [entity for _, entity in entities_within(value)]
+    env.add_entity_types(map(type, entities))
+    children = {id(child) for entity in entities for child in EntityTree.of(entity).nodes if child is not entity}
+    outermost = [entity for entity in entities if id(entity) not in children]
+    for entity in outermost:
+        _require_may_be_root(entity, view.catalog)
     try:
-        await registry_on(env.conversation.view, new_edit).register(entity)
+        await register_all(registry_on(view, partial(env.run.new_edit, value)), outermost)
     except ConflictError as error:
         raise Invalid("; ".join(conflict.message for conflict in error.conflicts)) from None
 
 
-def output_record(value: Any, ecs_id: str | None = None) -> log.Answered:
-    """Return the record that makes a value the turn's output. Give `ecs_id` for an entity that is not yet stored."""
-    output = as_json(value)
-    if not ecs_id and isinstance(value, Entity):
-        ecs_id = value.ecs_id
-    return log.Answered(output=output, ecs_id=ecs_id)
+def _require_may_be_root(entity: Entity, catalog: Catalog) -> None:
+    """Raise `DefinitionError` for a new part of an owned type, which every user could read as a root."""
+    if identity_of(entity).node is None and (owned_type := _owned_type_around(type(entity), catalog)):
+        raise DefinitionError(
+            f"The output has a new {type(entity).__name__}, which is otherwise a part of an owned {owned_type}. Stored "
+            "as a root, it would be open to every user. Ask for its parent, or for a plain model"
+        )
+
+
+def output_record(value: Any, stored: Forest | None = None) -> log.Answered:
+    """Return the record that makes a value the turn's output. `stored` has the roots that its commit is storing."""
+    nodes = by_lineage(stored or {})
+    outputs = []
+    for path, entity in entities_within(value):
+        version = nodes.get(entity.lineage_id) or entity
+        outputs.append(Output(entity.lineage_id, version.ecs_id, stored_name(type(entity)), path))
+    return log.Answered(output=as_json(value), outputs=tuple(outputs))
 
 
 async def answer_of(env: AgentEnv, step: StepEntry) -> Message:
@@ -71,6 +94,9 @@ async def answer_of(env: AgentEnv, step: StepEntry) -> Message:
     output_type = env.config.get("output_type")
     if step.output is None or output_type is None:
         return answer
+    registry = env.entities
     if step.output.ecs_id:
-        return replace(answer, output=await env.entities.get(step.output.ecs_id))
-    return replace(answer, output=parse_answer(output_type, answer.text))
+        return replace(answer, output=await registry.get(step.output.ecs_id))
+    value = parse_answer(output_type, answer.text)
+    stored = iter([await registry.get(output.ecs_id) for output in step.output.outputs])
+    return replace(answer, output=map_entities(value, lambda parsed: next(stored, parsed)))

@@ -13,6 +13,7 @@ from typing import Any
 
 from wakeline.agents.accessors.injectables import EnvWithAccessors
 from wakeline.agents.accessors.tools import Tools
+from wakeline.agents.define.nested import entities_within
 from wakeline.agents.define.output import as_json
 from wakeline.agents.env import assignments
 from wakeline.agents.env.thread_writer import RunningTurn
@@ -21,7 +22,7 @@ from wakeline.agents.step.loop import FAILING
 from wakeline.agents.turn.operations import Operations, Slot, entities_in
 from wakeline.agents.turn.turn_edit import TurnEdit
 from wakeline.agents.turn.turn_steps import TurnSteps
-from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.errors import NotFound, TurnFailed, Unavailable
 from wakeline.records.executions import Continuation, StopReason, ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
@@ -105,6 +106,8 @@ class ModeRun:
         if ending := await self._steps.loop.run_before_turn():
             self._steps.ending = ending
         else:
+            self._run.note_context_edits()
+            self._run.context_watch.active = False
             await self._supervise(handler)
 
     async def _supervise(self, handler: Signature) -> None:
@@ -156,7 +159,11 @@ class ModeRun:
     async def _record_answer(self, answer: Message) -> None:
         """Make the handler's answer the turn's output, and the last assistant message if it is not that already."""
         require_text(answer.text, "answer")
-        if isinstance(answer.output, Entity) and not answer.id:  # An answer with an id is the model's, and is stored.
+        entities = [entity for _, entity in entities_within(answer.output)]
+        is_models = answer.id and all(identity_of(entity).node for entity in entities)  # Its entities are stored.
+        upcoming = self.operations.upcoming
+        storing = bool(entities) and not is_models and not (upcoming and upcoming.kind == "answer")
+        if storing:
             await store_output(self._env, answer.output)
         if not self.begin_once("answer"):
             return
@@ -164,7 +171,7 @@ class ModeRun:
         already_said = last and (last.id, last.text) == (answer.id, answer.text)
         if answer.text and not already_said:
             self._writer.append(Message(Role.ASSISTANT, answer.text, id=message_id(self._turn.id)))
-        if answer.output is not None or self._turn.output:
+        if not (storing and self._turn.output) and (answer.output is not None or self._turn.output):
             self._writer.add(output_record(answer.output))
 
     async def call(self, prompt: str | None) -> Message:
@@ -245,16 +252,24 @@ class ModeRun:
         self._writer.append(*prompts)
         if steps.hand_over():
             raise Waiting(())
-        await take_steps(())
-        await self._writer.flush()
+        await self._take_steps(take_steps, ())
+
+    async def _take_steps(self, take_steps: TakeSteps, taken: Sequence[StepEntry]) -> None:
+        """Take an operation's steps, and store them with the edits that their hooks and tools made to the context."""
+        with self._run.context_watch.watching(self._run.unkept_context()):
+            try:
+                await take_steps(taken)
+            except Waiting:
+                self._run.note_context_edits()
+                raise
+            await self._writer.flush()
 
     async def _replay(self, operation: OperationEntry, take_steps: TakeSteps) -> None:
         """Restore the assignments and thread state that a recorded operation left, and take any steps that it lacks."""
         assignments.restore(self._env, operation.assigned)
         self._env.states._refresh(self._env.conversation.thread_id, operation.state)
         if operation is self._turn.current_operation:  # Only the latest operation that took steps can be unfinished.
-            await take_steps(operation.steps)
-            await self._writer.flush()
+            await self._take_steps(take_steps, operation.steps)
         elif operation.steps and operation.steps[-1].continuation:
             self._steps.ending = operation.steps[-1].continuation
 

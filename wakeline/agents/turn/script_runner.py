@@ -45,6 +45,7 @@ class ScriptRunner:
         self.env = env
         self._conversation = env.conversation
         self._dispatcher = Dispatcher(env.definition.routes, handle, lasting=lasting)
+        self._lasting = lasting and not env.skips_mode_handler
         self._direct_tools: Tools = {}
         """The tools that the latest `invoke` was given as functions, kept in case a call waits for approval."""
         self._conversation.after_flush = self._dispatch
@@ -59,7 +60,7 @@ class ScriptRunner:
         Return the answer of a mode's handler or of a call with an `output_type`. Any other answer is in the log.
         """
         self._dispatcher.begin(turn_writer.thread_log.projection)
-        run = TurnRun(self.env, turn_writer, self._dispatcher, hand_over)
+        run = TurnRun(self.env, turn_writer, self._dispatcher, hand_over, lasting=self._lasting)
         turn, thread = turn_writer.turn, turn_writer.thread_log.thread
         with (
             logging_about(tenant=thread.tenant, thread_id=thread.id, turn_id=turn.id),

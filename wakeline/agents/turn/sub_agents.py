@@ -6,6 +6,7 @@ from dataclasses import replace
 from types import MethodType
 from typing import Generic, TypeVar, Unpack
 
+from wakeline.agents.env.context_values import private_copy
 from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.env.env import AgentEnv, NamedAgent
 from wakeline.agents.model.language_model import LanguageModel
@@ -17,7 +18,7 @@ from wakeline.records import log
 from wakeline.records.executions import Outcome, StopReason, ToolStatus
 from wakeline.records.messages import ToolCall
 from wakeline.records.record import now
-from wakeline.records.text import plain_copy, require_text
+from wakeline.records.text import require_text
 from wakeline.records.threads import Thread
 from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.threads.abort import child_report
@@ -100,7 +101,7 @@ class SubAgent(Delegate, Generic[NamedT]):
         runner.env.parent_turn_ids = (*caller.parent_turn_ids, caller_turn_id)
         definition = runner.env.definition
         inherited = {key: value for key, value in caller.context.items() if key not in definition.providers}
-        definition.context = plain_copy(inherited) | definition.context
+        definition.context = private_copy(inherited) | definition.context
         definition.state_saving = definition.state_saving or caller.definition.state_saving
         if caller.definition.imposes_driver:
             definition.driver = caller.definition.driver
@@ -115,7 +116,7 @@ class SubAgent(Delegate, Generic[NamedT]):
             why = end.error or _last_stop_message(turn)
             return failed_outcome(f"{self.name} did not finish: {why}. What it had changed stays.", ErrorKind.TOOL)
         if turn.output:
-            return Outcome(ToolStatus.SUCCEEDED, turn.output.output)
+            return Outcome(ToolStatus.SUCCEEDED, turn.output.output, outputs=turn.output.outputs)
         return Outcome(ToolStatus.SUCCEEDED, turn.answer.text if turn.answer else None)
 
     async def _open_child_thread(self, call: ToolCall, turn_writer: TurnWriter) -> ThreadLog:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.step.answers import output_record
 from wakeline.agents.turn.operations import Slot, committed_before
-from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Forest
 from wakeline.records import log
 from wakeline.registry.commit.changeset import Changeset
@@ -20,7 +19,7 @@ class TurnEdit(Participant):
     A `slot` makes the edit an operation of the mode's handler. An `output` is recorded as the turn's output.
     """
 
-    def __init__(self, env: AgentEnv, writer: TurnWriter, slot: Slot | None, output: Entity | None = None) -> None:
+    def __init__(self, env: AgentEnv, writer: TurnWriter, slot: Slot | None, output: object = None) -> None:
         self._conversation = env.conversation
         self._writer = writer
         self._slot = slot
@@ -32,7 +31,7 @@ class TurnEdit(Participant):
         (changeset,) = changesets
         if self._slot and self._slot.recorded:
             return await committed_before(self._conversation.view, self._slot.recorded, changeset)
-        if self._slot is None and not changeset:
+        if self._slot is None and self._output is None and not changeset:
             return {}
         await self._conversation.open()  # The thread's forks are stored before the data that they read changes.
         return None
@@ -49,5 +48,5 @@ class TurnEdit(Participant):
         if commit_id:
             records.append(log.Committed(commit_id=commit_id))
         if self._output is not None:
-            records.append(output_record(self._output, result.after[self._output.lineage_id].ecs_id))
+            records.append(output_record(self._output, result.after))
         return [replace(record, turn_id=self._writer.turn.id) for record in records]

@@ -15,6 +15,7 @@ from wakeline.agents.accessors.injectables import EnvWithAccessors
 from wakeline.agents.accessors.tools import Tools
 from wakeline.agents.define.tasks import Tasks
 from wakeline.agents.env import assignments
+from wakeline.agents.env.context_watch import ContextWatch
 from wakeline.agents.step.answers import answer_of
 from wakeline.agents.step.continuation import strongest_stop
 from wakeline.agents.step.loop import CANCELLED, failure_of
@@ -22,12 +23,12 @@ from wakeline.agents.turn.dispatch import Dispatcher
 from wakeline.agents.turn.mode_replay import CANCEL_SECONDS, HandlerStopped, ModeRun
 from wakeline.agents.turn.turn_edit import TurnEdit
 from wakeline.agents.turn.turn_steps import TurnSteps
-from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError, Invalid, TurnFailed, Unavailable
 from wakeline.records import log
 from wakeline.records.executions import Continuation, StopReason, ToolExecution
 from wakeline.records.messages import Message, ToolCall
 from wakeline.records.record import now
+from wakeline.records.text import plain_copy
 from wakeline.records.threads import ThreadState
 from wakeline.threads.abort import cancelled_outcome, close_calls
 from wakeline.threads.fold.history import History
@@ -45,13 +46,25 @@ class TurnRun:
     """
 
     def __init__(
-        self, env: EnvWithAccessors, turn_writer: TurnWriter, dispatcher: Dispatcher, hand_over: Callable[[], bool]
+        self,
+        env: EnvWithAccessors,
+        turn_writer: TurnWriter,
+        dispatcher: Dispatcher,
+        hand_over: Callable[[], bool],
+        *,
+        lasting: bool,
     ) -> None:
         self.turn = turn_writer.turn
         self.tasks = Tasks()
         self.context: dict[str, Any] = {}
         self.context_defaults: dict[str, Any] = {}
+        self.context_watch = ContextWatch()
         self.closed = False
+        self._mode_parameters: dict[int, dict[str, Any]] = {}
+        """Each copy by the `id` of its mode's record, which the projection keeps alive."""
+        self._lasting_layers = [env.definition.context, *env.scoped("context")] if lasting else []
+        """The layers of the context that a script keeps in memory while the turn waits, with any edits."""
+        turn_writer.last_records = self.context_watch.take_edits
         self._env = env
         self._writer = turn_writer
         self._dispatcher = dispatcher
@@ -95,6 +108,7 @@ class TurnRun:
         try:
             self._read_client_context()
             assignments.restore(self._env, turn.assigned)
+            self.context_watch.start(self.unkept_context())
             if turn.queued.calls:
                 await steps.make_calls(turn.queued.calls, tools, turn.steps)
             elif turn.modes and not turn.queued.plain:
@@ -128,11 +142,20 @@ class TurnRun:
         self.context = {key: value for key, value in values.items() if key in given}
         self.context_defaults = values
 
+    def unkept_context(self) -> dict[str, Any]:
+        """Return the context values in force that the turn's next holder would build afresh."""
+        values: dict[str, Any] = {}
+        for layer in reversed(self._env.context.maps):
+            kept = any(layer is each for each in self._lasting_layers)
+            values |= dict.fromkeys(layer) if kept else layer
+        return values
+
     async def _finish(self) -> None:
         """End the turn: run its last hooks, close its open calls, and write `TurnFinished` after any rollback."""
         await self._end_background_work()
         await self._steps.loop.close_open_step()
         end = await self._steps.loop.finish_turn(self._steps.ending)
+        self.context_watch.active = False
         self.closed = True  # An event handler's changes would now miss the last append, so they follow the turn.
         self._writer.append()  # Releases any messages that were put aside while a call ran.
         if self._invoked_within_step or self.turn.take_overs:
@@ -216,7 +239,18 @@ class TurnRun:
         """Write the turn's pending records to the thread log."""
         await self._writer.flush()
 
-    def new_edit(self, output: Entity | None = None) -> TurnEdit:
+    def parameters_of(self, mode: log.ModeEntered) -> dict[str, Any]:
+        """Return this turn's own copy of a mode's parameters."""
+        if id(mode) not in self._mode_parameters:
+            self._mode_parameters[id(mode)] = plain_copy(mode.parameters)
+        return self._mode_parameters[id(mode)]
+
+    def note_context_edits(self) -> None:
+        """Log the context values that were edited in place. Every write of the turn does this too."""
+        for record in self.context_watch.take_edits():
+            self._writer.add(record)
+
+    def new_edit(self, output: object = None) -> TurnEdit:
         """Return the participant that makes a commit part of this turn, and records any `output` as the turn's."""
         slot = self._mode.next_slot("edit") if self._mode.in_handler else None
         return TurnEdit(self._env, self._writer, slot, output)

@@ -58,6 +58,8 @@ class TurnWriter:
         self.taken_over = thread_log.projection.handled_seq == turn.held_seq
         """Whether the turn was taken over from a holder that never let go of it."""
         self.running_calls = 0
+        self.last_records: Callable[[], Sequence[log.LogRecord]] = tuple
+        """Returns further records, which are buffered just before each write."""
         self._deferred: list[Message] = []
         """The messages that the app added during a tool call. They wait, so that they follow the call's result."""
         self._pending: list[log.LogRecord] = []
@@ -324,6 +326,7 @@ class TurnWriter:
         def records(projection: ThreadProjection) -> Sequence[log.LogRecord]:
             nonlocal count
             self._buffer_text()
+            self._pending += [replace(record, turn_id=self.turn.id) for record in self.last_records()]
             count = len(self._pending)
             if (count or decide) and self.turn.holder != self._holder:
                 raise TurnTakenOver
