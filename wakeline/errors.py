@@ -67,6 +67,16 @@ class AlreadyDecided(WakelineError):
     code = "CONFLICT"
 
 
+class KeyReused(WakelineError):
+    """Raised when an idempotency key, or the id that a client chose for a thread, comes with another request."""
+
+    code = "CONFLICT"
+
+    def __init__(self, first_use: str, argument: str = "idempotencyKey") -> None:
+        super().__init__(f"This {argument} was used for {first_use}, so nothing was done. Send a new one")
+        self.field = [argument]
+
+
 class TurnFailed(WakelineError):
     """Raised when a turn that was run from Python ends with an error. The conversation can go on."""
 

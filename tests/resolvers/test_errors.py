@@ -29,7 +29,7 @@ entityDelete(lineageId: "NONE") | NOT_FOUND | lineageId | does not exist
 toolInvoke(name: "burn", arguments: {}) | NOT_FOUND | name | add_book
 threadCreate(agent: "cook") | NOT_FOUND | agent | clerk, talker
 threadCreate(agent: "clerk", id: "mine") | INVALID | id | UUID
-threadCreate(agent: "talker", id: "THREAD") | INVALID | id | Another thread
+threadCreate(agent: "talker", id: "THREAD") | CONFLICT | id | other arguments
 threadCreate(agent: "clerk", title: "LONG") | LIMIT_EXCEEDED | title | 1,000
 threadCreate(agent: "clerk", attach: [{handle: "a", lineageId: "NONE"}]) | NOT_FOUND | attach | no entity
 threadCreate(agent: "clerk", attach: [{handle: "@a", lineageId: "SHELF"}]) | INVALID | attach | leave out the @

@@ -107,6 +107,8 @@ class Invocation(Record):
     """The time after which the call can no longer be running."""
     root_ids: list[str] = field(default_factory=list)
     """The roots that the call read or wrote. Purging any of them erases this record, which may quote that root."""
+    nonce: str = ""
+    """A random token by which a caller that lost the store's answer can tell whether this record is its own."""
 
 
 class StopReason(StrEnum):

@@ -25,6 +25,8 @@ class Thread(OrderedRecord):
     parent_call_id: str | None = None
     """For a sub-agent's thread, the tool call that it answers. The holder of that call's turn runs this thread too."""
     deleted: bool = False
+    request_digest: str | None = None
+    """A hash of the arguments that the thread was created with, by which a repeat of that request is recognised."""
 
 
 @dataclass(frozen=True, slots=True)

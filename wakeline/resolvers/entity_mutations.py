@@ -10,7 +10,7 @@ from wakeline.errors import errors_under
 from wakeline.records.commits import CommitKind
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.commit.commit import commit
-from wakeline.registry.commit.idempotency import commit_once, id_for
+from wakeline.registry.commit.idempotency import WriteRequest, commit_once
 from wakeline.registry.edit import json_edits
 from wakeline.registry.read.view import View
 from wakeline.schema.commits import Commit, Conflict
@@ -38,21 +38,17 @@ def _entity_class(view: View, name: str) -> type[Entity]:
 
 
 async def edit(
-    info: Info,
-    view: View,
-    lineage_id: str | None,
-    make: Callable[[], Awaitable[Changeset]],
-    operation: str,
-    key: str | None,
+    info: Info, view: View, request: WriteRequest, make: Callable[[], Awaitable[Changeset]]
 ) -> LineagePayload:
     """Commit the changeset that `make` returns, once for each idempotency key, and build the payload.
 
-    `lineage_id` is None for a new root. Conflicts are returned in the payload, not raised.
+    Conflicts are returned in the payload, not raised.
     """
     reader = Reader(info)
+    lineage_id = request.lineage_id
     lineage = None
     try:
-        record = await commit_once(view, make, Cause(), operation, key)
+        record = await commit_once(view, make, request)
     except ConflictError as error:
         if lineage_id:
             lineage = await Lineage.load(reader, view.branch_id, lineage_id)
@@ -75,9 +71,8 @@ class EntityMutations:
         """Stores a new root."""
         view = await view_to_write(info, branch_id)
         cls = _entity_class(view, type)
-        return await edit(
-            info, view, None, lambda: json_edits.create_from_json(view, cls, data), f"create {type}", idempotency_key
-        )
+        request = WriteRequest(idempotency_key, "create", type, data)
+        return await edit(info, view, request, lambda: json_edits.create_from_json(view, cls, data))
 
     @mutation
     async def entity_import(
@@ -105,13 +100,14 @@ class EntityMutations:
         def make() -> Awaitable[Changeset]:
             return json_edits.apply_patch(view, lineage_id, patch, base_version)
 
-        return await edit(info, view, lineage_id, make, f"patch {lineage_id}", idempotency_key)
+        return await edit(info, view, WriteRequest(idempotency_key, "patch", lineage_id, [patch, base_version]), make)
 
     @mutation
     async def entity_delete(self, info: Info, lineage_id: ID, branch_id: ID | None = None) -> LineagePayload:
         """Deletes a root, or takes a child out of its parent. The entity's history stays."""
         view = await view_to_write(info, branch_id)
-        return await edit(info, view, lineage_id, lambda: json_edits.delete(view, lineage_id), "delete", None)
+        request = WriteRequest(None, "delete", lineage_id)
+        return await edit(info, view, request, lambda: json_edits.delete(view, lineage_id))
 
     @mutation
     async def tool_invoke(
@@ -126,5 +122,5 @@ class EntityMutations:
             tool = runtime.app.tools._named(name)
         with runtime.invoking(name, view) as injectables:
             site = CallSite(view, injectables=injectables)
-            execution = await invoke(tool, arguments, site, id_for(view, f"invoke {name}", idempotency_key))
+            execution = await invoke(tool, arguments, site, idempotency_key)
         return ToolExecutionPayload(tool_execution=ToolExecution.alone(Reader(info), execution, view.branch_id))

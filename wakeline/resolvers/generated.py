@@ -10,10 +10,12 @@ from strawberry import ID
 
 from wakeline.entities.classes.catalog import stored_name
 from wakeline.entities.codec.field_errors import short_repr
+from wakeline.entities.json_input.partial import as_plain_json
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, NotFound, errors_under
 from wakeline.registry.commit.changeset import Changeset
+from wakeline.registry.commit.idempotency import WriteRequest
 from wakeline.registry.edit import json_edits
 from wakeline.registry.read.lookup import LineageStatus
 from wakeline.registry.read.pages import Listing, Rank
@@ -206,10 +208,8 @@ def _create_mutation(model: ModelConverter, payload: Any) -> Any:
         view = await view_to_write(info, branch_id)
         path = InputPath(("input",), ("input",))
         given = model.from_graphql(input, path)
-        operation = f"create {stored_name(model.cls)}"
-        return await _write(
-            info, view, None, lambda: json_edits.create_from_input(view, given), path, operation, idempotency_key
-        )
+        request = WriteRequest(idempotency_key, "create", stored_name(model.cls), as_plain_json(given))
+        return await _write(info, view, request, lambda: json_edits.create_from_input(view, given), path)
 
     resolve.__annotations__["return"] = payload
     return mutation(resolve)
@@ -234,24 +234,19 @@ def _update_mutation(cls: type[Entity], model: ModelConverter, payload: Any) -> 
         def make() -> Awaitable[Changeset]:
             return json_edits.update_from_input(view, lineage_id, given, base_version)
 
-        return await _write(info, view, lineage_id, make, path, f"update {lineage_id}", idempotency_key)
+        request = WriteRequest(idempotency_key, "update", lineage_id, [as_plain_json(given), base_version])
+        return await _write(info, view, request, make, path)
 
     resolve.__annotations__["return"] = payload
     return mutation(resolve)
 
 
 async def _write(
-    info: Info,
-    view: View,
-    lineage_id: str | None,
-    make: Callable[[], Awaitable[Changeset]],
-    path: InputPath,
-    operation: str,
-    key: str | None,
+    info: Info, view: View, request: WriteRequest, make: Callable[[], Awaitable[Changeset]], path: InputPath
 ) -> _WritePayload:
     """Commit a typed edit and build its payload. An error's path is translated into the input's field names."""
     try:
-        payload = await edit(info, view, lineage_id, make, operation, key)
+        payload = await edit(info, view, request, make)
     except Invalid as error:
         error.field = path.input_path(error.field)
         raise

@@ -12,13 +12,14 @@ from wakeline.agents.copies import AgentCopies, bind_copy, using_copies
 from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.model.language_model import LanguageModel
 from wakeline.agents.turn.script_runner import ScriptRunner
-from wakeline.errors import SetupError, Unavailable
+from wakeline.errors import SetupError, Unavailable, WakelineError
 from wakeline.limits import LIMITS, Limits
 from wakeline.records.commits import Commit, CommitKind
 from wakeline.records.principal import LOCAL, Principal
 from wakeline.records.threads import Lease
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.idempotency import commit_once
+from wakeline.registry.commit.commit import commit
+from wakeline.registry.commit.idempotency import id_for
 from wakeline.registry.edit.prepare import prepare
 from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
 from wakeline.registry.read.view import View
@@ -170,8 +171,13 @@ class Runtime:
                 raise SetupError(f"{where}: {type(error).__name__}: {error}. Nothing was seeded") from error
             return (await prepare(unit)).changeset
 
-        # The commit has an idempotency key, because two servers may both find the database empty.
-        await commit_once(view, run_seed, Cause(CommitKind.IMPORT, message="Seed"), "seed", "")
+        # The commit has a fixed id, because two servers may both find the database empty.
+        cause = Cause(CommitKind.IMPORT, message="Seed", commit_id=id_for(view, "seed", ""))
+        try:
+            await commit(view, [await run_seed()], cause)
+        except WakelineError:
+            if not await self.store.get(Commit, view.tenant, [cause.commit_id]):
+                raise
 
     async def _run(self, turn_writer: TurnWriter, hand_over: Callable[[], bool]) -> None:
         """Run a claimed turn as the user who started it. `hand_over` says when to leave the turn to another server."""

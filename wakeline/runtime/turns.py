@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from wakeline.agents.accessors.client_context import checked_client_context
 from wakeline.agents.agent import definition_of
-from wakeline.errors import Invalid, NotFound, errors_under
+from wakeline.errors import Invalid, KeyReused, NotFound, errors_under
 from wakeline.records.principal import Principal
+from wakeline.records.receipts import canonical_json
 from wakeline.runtime.access import may_read_turn, require_steerable
 from wakeline.runtime.runtime import Runtime
 from wakeline.threads.approvals import decide_approval, edits_of, expire_approvals, require_may_decide
@@ -41,8 +42,8 @@ async def start(
 ) -> ThreadTurn:
     """Queue a turn in one of the caller's threads, and have the scheduler run it.
 
-    An idempotency key that was used before gives the earlier turn. With `wait`, return only once the turn has finished
-    or the thread waits for an approval.
+    An idempotency key that was used before gives the earlier turn, or `KeyReused` if that has another message or
+    context. With `wait`, return only once the turn has finished or the thread waits for an approval.
     """
     if when_busy is BusyPolicy.ROLLBACK:
         principal.require("entities:write")
@@ -59,6 +60,8 @@ async def start(
         runtime.scheduler.require_room(thread_log)
     given = checked_client_context(accepted, context, thread_log.projection.settings.context)
     turn = await queue_turn(thread_log, principal, message, idempotency_key, when_busy, context=given)
+    if canonical_json([turn.queued.input, turn.queued.context]) != canonical_json([message, given]):
+        raise KeyReused("a turn with another message or context")
     return await _run(runtime, thread_log, turn, wait)
 
 

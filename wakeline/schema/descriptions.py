@@ -36,7 +36,7 @@ ARGUMENTS = {
     "from": "The ecsId of the version to start from.",
     "id": "The id of the object to look up.",
     "threadCreate.id": "A UUID for the new thread. Default: a random one.",
-    "idempotencyKey": "Any text. A request that repeats the key is not carried out a second time.",
+    "idempotencyKey": "Any text, best a random UUID. A repeat gets the first result, and other arguments a CONFLICT.",
     "includeLatest": "Send the newest commit first, if any. After that, every other commit is readable or will follow.",
     "input": "The entity's fields.",
     "key": "The value of the type's Key field, as text.",

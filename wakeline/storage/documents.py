@@ -13,6 +13,7 @@ from wakeline.entities.classes.annotations import adapter_of, per_class
 from wakeline.records.approvals import PendingApproval
 from wakeline.records.commits import Branch, Commit
 from wakeline.records.executions import Invocation
+from wakeline.records.receipts import Receipt
 from wakeline.records.record import Record
 from wakeline.records.threads import Append, Lease, Thread
 from wakeline.records.versions import Bundle, Chunk, Head, KeyClaim, Version
@@ -31,6 +32,7 @@ COLLECTIONS: dict[type[Record], str] = {
     Commit: "commits",
     Branch: "branches",
     Invocation: "invocations",
+    Receipt: "receipts",
     Thread: "threads",
     Append: "log",
     Lease: "leases",
@@ -68,6 +70,7 @@ INDEXES: dict[type[Record], list[IndexModel]] = {
         _index("ancestors"),
     ],
     Invocation: [_index("root_ids")],
+    Receipt: [_index("root_ids")],
     Lease: [_index("expires_at")],
     PendingApproval: [
         _index("tenant", "order", "_id"),

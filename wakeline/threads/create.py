@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from hashlib import sha256
 from typing import Any
 
 from wakeline.entities.references import HANDLE, UUID
 from wakeline.entities.values.entity import new_id
-from wakeline.errors import Invalid, LimitExceeded, NotFound, errors_under
+from wakeline.errors import Invalid, KeyReused, LimitExceeded, NotFound, errors_under
 from wakeline.records import log
+from wakeline.records.receipts import canonical_json
 from wakeline.records.record import now
 from wakeline.records.text import require_text
 from wakeline.records.threads import Thread
@@ -33,7 +35,7 @@ async def create_thread(
     """Store a new thread and return it. `attach` maps handles to the lineages to attach.
 
     The thread works on the view's branch, or on a new branch if it is a `draft`. If the caller has already made a
-    thread with this `id` for the same agent, that thread is returned.
+    thread with this `id`, that thread is returned, or `KeyReused` is raised if it was made with other arguments.
     """
     if id is not None and not (UUID.fullmatch(id) and id == id.lower()):
         raise Invalid(f"A thread's id must be a UUID in lower case, not {id[:100]!r}", ["id"])
@@ -51,6 +53,7 @@ async def create_thread(
         created_at=now(),
         branch_id=branch.id if branch else view.branch_id,
         attached=list(set(attach.values())),
+        request_digest=sha256(canonical_json([title, dict(attach), draft, dict(context)])).hexdigest(),
     )
     batch = ThreadLog(view.store, thread).creation_batch(records)
     if branch:
@@ -59,8 +62,12 @@ async def create_thread(
         await view.store.write(batch)
     except Stale:
         existing = (await view.store.get(Thread, view.tenant, [thread.id])).get(thread.id)
-        if existing is None or existing.deleted or (existing.agent, existing.owner) != (agent, thread.owner):
+        if existing is None or existing.deleted or existing.owner != thread.owner:
             raise Invalid("Another thread has this id. Make a new random one", ["id"]) from None
+        # A thread of release 0.1.0 has no digest, and neither has a fork.
+        same_arguments = existing.request_digest in (None, thread.request_digest) and not existing.ancestors
+        if existing.agent != agent or not same_arguments:
+            raise KeyReused("a thread with other arguments", "id") from None
         return existing
     return thread
 

@@ -23,7 +23,8 @@ async def delete_thread(view: View, thread_log: ThreadLog) -> None:
     def decide(projection: ThreadProjection) -> list[log.LogRecord]:
         return [] if projection.deleted else [log.ThreadDeleted()]
 
-    mark_deleted = Update(Address.of(thread_log.thread), {}, {"deleted": True, "title": None, "attached": []})
+    erased: dict[str, object] = {"title": None, "attached": [], "request_digest": None}
+    mark_deleted = Update(Address.of(thread_log.thread), {}, {"deleted": True, **erased})
     await thread_log.append(decide, Batch(updates=[mark_deleted]))
     await _delete_sub_agent_threads(view, thread_log)  # A running turn may have called more sub-agents meanwhile.
     await erase_thread(view, thread_log.thread)

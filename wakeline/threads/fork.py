@@ -31,6 +31,7 @@ async def fork_thread(
         parent.thread,
         id=id or new_id(),
         parent_call_id=None,
+        request_digest=None,
         order=0,
         owner=view.principal.user,
         created_at=now(),

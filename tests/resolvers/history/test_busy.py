@@ -81,7 +81,8 @@ async def test_a_repeated_key_gives_its_turn_whatever_the_policy(server, bank, a
     turn = await run(server, id, deposit(10), call("wait"), wait=False, idempotencyKey="k")
     await bank.waiting()
     for policy in ("ENQUEUE", "REJECT", "INTERRUPT", "ROLLBACK"):
-        assert (await run(server, id, wait=False, idempotencyKey="k", whenBusy=Enum(policy)))["id"] == turn["id"]
+        again = await run(server, id, deposit(10), call("wait"), wait=False, idempotencyKey="k", whenBusy=Enum(policy))
+        assert again["id"] == turn["id"]
     bank.gate.set()
     assert ((await finished(server, turn))["status"], await balances(server)) == ("COMPLETED", {"A": 110})
 

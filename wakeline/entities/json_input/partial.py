@@ -45,6 +45,18 @@ def from_partial(given: TypedInput, node: Node | None, catalog: Catalog) -> Enti
     return from_matched(matched.cls, matched, catalog, node)
 
 
+def as_plain_json(data: Any) -> Any:
+    """Return typed input as JSON that also tells each object's class and lineage id, so that inputs can be compared."""
+    if isinstance(data, list):
+        return [as_plain_json(item) for item in data]
+    if not isinstance(data, dict):
+        return data
+    fields = {str(name): as_plain_json(item) for name, item in data.items()}
+    if isinstance(data, TypedInput):
+        return fields | {"__class__": stored_name(data.cls), "__lineage__": data.lineage_id}
+    return fields
+
+
 def _holds_given(data: Any) -> bool:
     """Return whether some input is a typed object, or has a typed object inside its lists and dicts."""
     if type(data) is dict:

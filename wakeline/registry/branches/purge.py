@@ -1,11 +1,13 @@
 """A purge erases a root and its history for good, and leaves only a tombstone: a head that is marked as purged."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from wakeline.entities.codec.field_errors import short_repr
 from wakeline.errors import Invalid, NotFound
 from wakeline.records.executions import Invocation
+from wakeline.records.receipts import Receipt
 from wakeline.records.versions import ERASED, MAIN, Bundle, Chunk, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.read.view import View, hidden_roots
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
@@ -21,6 +23,10 @@ async def purge(view: View, lineage_id: str) -> None:
     await store.erase(Head, Query(tenant, [Where("lineage_id", "eq", lineage_id), Where("branch_id", "ne", MAIN)]))
     for kind, field in ((Bundle, "root_id"), (Version, "root_id"), (Chunk, "root_id"), (Invocation, "root_ids")):
         await store.erase(kind, Query(tenant, [Where(field, "eq", lineage_id)]))
+    # The receipts stay without their digests, so that a late repeat of a request cannot bring the data back.
+    with_digest = Query(tenant, [Where("root_ids", "eq", lineage_id), Where("digest", "ne", "")], limit=1_000)
+    while receipts := await store.find(Receipt, with_digest):
+        await store.write(Batch(puts=[replace(receipt, digest="") for receipt in receipts]))
 
 
 async def _tombstone(main: View, lineage_id: str) -> Batch:

@@ -7,12 +7,15 @@ from typing import Any
 
 from wakeline.entities.classes.annotations import adapter_of
 from wakeline.entities.values.entity import new_id
+from wakeline.errors import KeyReused
 from wakeline.records.approvals import ApprovalRequest
 from wakeline.records.commits import Commit
 from wakeline.records.executions import Invocation, Outcome, ToolExecution, ToolStatus
 from wakeline.records.messages import ToolCall
+from wakeline.records.receipts import canonical_json
 from wakeline.records.record import now
 from wakeline.records.text import require_size, well_formed
+from wakeline.registry.commit.idempotency import id_for
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch, Stale
 from wakeline.tools.call.call import CallSite, call_tool
@@ -27,10 +30,18 @@ _GRACE_SECONDS = 60
 _DAY_SECONDS = 86_400
 
 
-async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, id: str | None = None) -> ToolExecution:
-    """Run a tool and record the call. If `id` belongs to an earlier call, return that call and run nothing."""
+async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, key: str | None = None) -> ToolExecution:
+    """Run a tool and record the call.
+
+    If the idempotency `key` was used before, nothing runs: return the earlier call if it has the same tool and
+    arguments, and raise `KeyReused` if not.
+    """
     view = site.view
-    execution = ToolExecution(id or new_id(), tool.name, well_formed(arguments), started_at=now())
+    execution = ToolExecution(id_for(view, "invoke", key), tool.name, well_formed(arguments), started_at=now())
+    if key is not None:
+        old_id = id_for(view, f"invoke {tool.name}", key)  # Release 0.1.0 kept each tool's keys apart.
+        if old := await view.store.get(Invocation, view.tenant, [old_id]):
+            return _first_call(old[old_id], execution)
     record = Invocation(
         tenant=view.tenant,
         id=execution.id,
@@ -38,14 +49,15 @@ async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, id: str |
         branch_id=view.branch_id,
         execution=adapter_of(ToolExecution).dump_json(execution),
         deadline=now() + timedelta(seconds=(tool.timeout or _DAY_SECONDS) + _GRACE_SECONDS),
+        nonce=new_id(),
     )
     require_size("The call", len(record.execution), "arguments")
     try:
         await view.store.write(Batch(inserts=[record]))
     except Stale:
         stored = (await view.store.get(Invocation, view.tenant, [record.id]))[record.id]
-        if stored != record:  # An equal record is this call's own insert, which the store retried.
-            return _execution_of(stored)
+        if stored.nonce != record.nonce:  # Otherwise this is the call's own insert, which the store retried.
+            return _first_call(stored, execution)
 
     recorder = _InvocationRecorder(view, record, execution)
     ended = await call_tool(tool, ToolCall(tool.name, execution.arguments, execution.id), site, recorder)
@@ -53,6 +65,16 @@ async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, id: str |
         why = f"This call of {tool.name} needs approval, which only a turn can wait for. Make it in a thread."
         await recorder.finish(Outcome(ToolStatus.BLOCKED, error=why), Batch())
     return recorder.execution
+
+
+def _first_call(stored: Invocation, repeat: ToolExecution) -> ToolExecution:
+    """Return the call that first used an idempotency key. Raise `KeyReused` unless `repeat` asks for the same."""
+    first = _execution_of(stored)
+    if first.tool != repeat.tool:
+        raise KeyReused("a call of another tool")
+    if canonical_json(first.arguments) != canonical_json(repeat.arguments):
+        raise KeyReused("a call with other arguments")
+    return first
 
 
 @dataclass(slots=True)
