@@ -2,7 +2,11 @@ import pytest
 
 from tests.agents.scripts import BUMP, DONE, Counter, bump, playing
 from tests.provider import Answer
-from wakeline import ConflictPolicy, NotFound, Reply, Role, tool
+from wakeline import ConflictPolicy, Message, NotFound, Reply, Role, tool
+from wakeline.records.log import MessageAdded
+from wakeline.registry.registry import view_of
+from wakeline.threads.fold.entries import thread_id_of
+from wakeline.threads.log.thread_log import read_thread_log
 
 
 async def value(registry):
@@ -44,3 +48,26 @@ async def test_the_next_request_to_the_model_says_what_was_undone(served):
     await agent.call("And now?")
     *_, note, prompt = provider.requests[-1]["messages"]
     assert "undid" in note["content"] and "bump" in note["content"] and prompt["content"] == "And now?"
+
+
+async def test_a_script_that_undoes_a_merge_tells_its_threads_even_if_one_has_gone_on(registry, monkeypatch):
+    branch = await registry.branch()
+    first, second = playing([BUMP, DONE], entities=branch), playing([BUMP, DONE], entities=branch)
+    await first.call("Go")
+    await second.call("Go")
+    merged = await branch.merge()
+    store = view_of(registry).store
+    write = store.write
+
+    async def write_after_a_message(batch):
+        monkeypatch.setattr(store, "write", write)
+        thread_log = await read_thread_log(store, view_of(registry).tenant, thread_id_of(second.turns[0].id))
+        await thread_log.append(lambda _: [MessageAdded(message=Message(Role.USER, "Meanwhile", id="m"))])
+        await write(batch)
+
+    monkeypatch.setattr(store, "write", write_after_a_message)
+    await first.revert(merged.commit)
+    other = await read_thread_log(store, view_of(registry).tenant, thread_id_of(second.turns[0].id))
+    *_, meanwhile, note = other.projection.messages()
+    assert await value(registry) == 0 and meanwhile.text == "Meanwhile"
+    assert "undid" in note.text and "undid" in first.messages[-1].text

@@ -1,9 +1,10 @@
-"""Reverting a turn or a commit so that its thread learns of it.
+"""Reverting a turn or a commit so that the affected threads learn of it.
 
-The registry undoes the data. This module adds an event and a note for the model to the thread's log, and lists the
+The registry undoes the data. This module adds an event and a note for the model to each thread's log, and lists the
 calls to outside systems, which cannot be taken back.
 """
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
@@ -15,12 +16,13 @@ from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role
 from wakeline.records.text import compact, cut_for_model
 from wakeline.registry.branches.merge_plan import MergeReport
-from wakeline.registry.branches.revert import commits_by_id, revert
+from wakeline.registry.branches.revert import Flips, commits_by_id, revert
 from wakeline.registry.commit.participant import CommitResult, Participant
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Stale
 from wakeline.threads.fold.entries import TurnEntry, message_id, thread_id_of
-from wakeline.threads.log.thread_log import ThreadLog
+from wakeline.threads.fold.projection import ThreadProjection
+from wakeline.threads.log.thread_log import ThreadLog, append_together
 from wakeline.tools.call.standalone import load_invocations
 
 OpenThreadLog = Callable[[str], Awaitable[ThreadLog | None]]
@@ -59,7 +61,7 @@ async def _revert_turn(
     async def same_thread_log(_: str) -> ThreadLog:
         return thread_log
 
-    note = _NoteToThread(view, same_thread_log)
+    note = _NoteToThreads(view, same_thread_log)
     report = await revert(view, turn.commit_ids, policy, dry_run, author=author, participant=note)
     external = [call.execution for step in turn.steps for call in step.calls if call.execution.external]
     return replace(report, irreversible=external)
@@ -73,8 +75,8 @@ async def revert_commit(
     dry_run: bool = False,
     author: str | None = None,
 ) -> MergeReport:
-    """Undo one commit. If that takes back or restores the edits of a turn, tell the turn's thread."""
-    note = _NoteToThread(view, open_thread_log)
+    """Undo one commit. If that takes back or restores the edits of turns, as for a merge, tell their threads."""
+    note = _NoteToThreads(view, open_thread_log)
     report = await revert(view, [commit.id], policy, dry_run, author=author, participant=note)
     irreversible = []
     if commit.tool_execution_id:
@@ -97,41 +99,48 @@ async def _find_execution(view: View, open_thread_log: OpenThreadLog, id: str) -
 
 
 @dataclass(frozen=True)
-class _NoteToThread(Participant):
-    """Stores a revert in one transaction with a note in the log of the affected thread."""
+class _NoteToThreads(Participant):
+    """Stores a revert in one transaction with a note in the log of each affected thread."""
 
     view: View
     open_thread_log: OpenThreadLog
 
     async def write(self, result: CommitResult) -> None:
-        # A revert takes back one commit or one turn, so all of these commits are from the same turn.
-        turn_flips = [(commit, reverted_by) for commit, reverted_by in reversed(result.flips) if commit.turn_id]
-        commits = [commit for commit, _ in turn_flips]
-        if not commits:
-            return await self.view.store.write(result.batch)
-        turn_id = commits[0].turn_id or ""
-        thread_log = await self.open_thread_log(thread_id_of(turn_id))
-        if thread_log is None or thread_log.projection.deleted or result.commit is None:
-            return await self.view.store.write(result.batch)
-        turn = thread_log.projection.turns[turn_id]
-        commit_ids = {commit.id for commit in commits}
-        undone = any(reverted_by for _, reverted_by in turn_flips)  # Otherwise an earlier revert is being undone.
-        records: list[log.LogRecord] = []
-        if undone:
-            other_commits = await commits_by_id(self.view, list(set(turn.commit_ids) - commit_ids))
-            if all(commit.reverted_by for commit in other_commits):
-                records.append(log.TurnReverted(turn_id=turn.id, commit_id=result.commit.id))
-        text = _note(turn, commit_ids, undone, in_part=bool(result.conflicts))
-        records.append(log.MessageAdded(message=Message(Role.SYSTEM, text, id=message_id(turn.id))))
+        flips_by_thread: dict[str, Flips] = defaultdict(list)
+        for commit, reverted_by in reversed(result.flips):
+            if commit.turn_id:
+                flips_by_thread[thread_id_of(commit.turn_id)].append((commit, reverted_by))
+        records = {}
+        for thread_id, flips in flips_by_thread.items():
+            thread_log = await self.open_thread_log(thread_id)
+            if thread_log and not thread_log.projection.deleted:
+                records[thread_log] = await self._records(thread_log.projection, flips, result)
         try:
-            await thread_log.append(lambda _: records, result.batch)
-        except NotFound:  # The thread was deleted just now. `Stale` has the revert tried again, then without a note.
+            await append_together(self.view.store, records, result.batch)
+        except NotFound:  # A thread was deleted just now. `Stale` has the revert tried again, then without that note.
             raise Stale from None
 
+    async def _records(self, projection: ThreadProjection, flips: Flips, result: CommitResult) -> list[log.LogRecord]:
+        """Return an event for each of a thread's turns that is now wholly undone, and then the note for its model."""
+        assert result.commit is not None
+        commit_ids = {commit.id for commit, _ in flips}
+        turns = [projection.turns[id] for id in dict.fromkeys(commit.turn_id or "" for commit, _ in flips)]
+        undone = any(reverted_by for _, reverted_by in flips)  # Otherwise an earlier revert is being undone.
+        records: list[log.LogRecord] = []
+        if undone:
+            for turn in turns:
+                other_commits = await commits_by_id(self.view, list(set(turn.commit_ids) - commit_ids))
+                if all(commit.reverted_by for commit in other_commits):
+                    records.append(log.TurnReverted(turn_id=turn.id, commit_id=result.commit.id))
+        text = _note(turns, commit_ids, undone, in_part=bool(result.conflicts))
+        records.append(log.MessageAdded(message=Message(Role.SYSTEM, text, id=message_id(turns[-1].id))))
+        return records
 
-def _note(turn: TurnEntry, commit_ids: set[str], undone: bool, in_part: bool) -> str:
-    """Return the text that tells the model which of a turn's tool calls had their edits undone or restored."""
-    calls = [call.execution for step in turn.steps for call in step.calls if commit_ids.intersection(call.commit_ids)]
+
+def _note(turns: list[TurnEntry], commit_ids: set[str], undone: bool, in_part: bool) -> str:
+    """Return the text that tells the model which tool calls of these turns had their edits undone or restored."""
+    steps = [step for turn in turns for step in turn.steps]
+    calls = [call.execution for step in steps for call in step.calls if commit_ids.intersection(call.commit_ids)]
     lines = [_UNDONE if undone else _REDONE]
     lines += [f"- {call.tool} {compact(call.arguments)[:200]}" for call in calls]
     if not calls:

@@ -11,7 +11,7 @@ describes, but goes only as deep as the blame differs between parts. It has one 
 Child entities carry their own marks, which is how blame follows them when they move.
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -40,6 +40,10 @@ class Source(NamedTuple):
 
     ecs_id: str
     path: str
+
+    def of_part(self, segment: Segment) -> "Source":
+        """Return the source of one part of the copied value."""
+        return Source(self.ecs_id, self.path + pointer([segment]))
 
 
 def commit_of(blame: BlameMark) -> str:
@@ -106,18 +110,22 @@ class BlameBuilder:
     """A builder of the blame marks for the versions that one commit writes."""
 
     commit_id: str
-    sources: Mapping[Hashable, Source]
-    """The source of each value that reached the commit through an `@` reference, by the value's fingerprint."""
     touched: Set[str]
     """The lineages in which the commit changes anything."""
 
     def mark(
-        self, value: Value, old: BlamedValue = NO_VALUE, original: BlamedValue = NO_VALUE, source: Source | None = None
+        self,
+        value: Value,
+        old: BlamedValue = NO_VALUE,
+        original: BlamedValue = NO_VALUE,
+        source: Source | None = None,
+        copies: BlamedValue = NO_VALUE,
     ) -> BlameMark:
         """Return the blame mark for a value that replaces `old`.
 
         `original` is the same value in the entity that was cloned, or on the branch that is being merged. Any part that
-        equals it takes over its blame. `source` is given if the whole value is already known to be a copy.
+        equals it takes over its blame. `source` is given if the whole value is already known to be a copy. `copies`
+        is the same value as the commit's author proposed it, with the sources of the parts that came by reference.
         """
         # A plain dict is an entity's own fields, and the caller passes those only if something in them has changed.
         is_fields = type(value) is dict
@@ -129,17 +137,19 @@ class BlameBuilder:
             if not same_kind(old.value, value):
                 return original.mark
             commit_id, source = commit_of(original.mark), source_of(original.mark)
-        elif source is None and self.sources and not is_fields:
-            source = self.sources.get(fingerprint(value))
+        elif source is None and value == copies.value:
+            source = source_of(copies.mark)
         whole = [commit_id, list(source)] if source else commit_id
 
-        if old is NO_VALUE and original is NO_VALUE and (source or not self.sources):
+        if isinstance(copies.mark, str):
+            copies = NO_VALUE  # Nothing in this value came by reference.
+        if old is NO_VALUE and original is NO_VALUE and (source or copies is NO_VALUE):
             return whole  # No part can have a blame of its own.
         tag = tag_of(value)
         if tag not in CONTAINERS or (tag != "model" and only_nodes(value[-1])):
             return whole
 
-        old_parts, original_parts = old.parts(value), original.parts(value)
+        old_parts, original_parts, copied_parts = old.parts(value), original.parts(value), copies.parts(value)
         if not old_parts:
             rest = whole
         elif _has_parts(old.mark):
@@ -149,9 +159,12 @@ class BlameBuilder:
         parts = {}
         for segment, part in entries(value):
             if type(part) is not Node:
-                part_source = source and Source(source.ecs_id, source.path + pointer([segment]))
                 blame = self.mark(
-                    part, old_parts.get(segment, NO_VALUE), original_parts.get(segment, NO_VALUE), part_source
+                    part,
+                    old_parts.get(segment, NO_VALUE),
+                    original_parts.get(segment, NO_VALUE),
+                    source and source.of_part(segment),
+                    copied_parts.get(segment, NO_VALUE),
                 )
                 if blame != blame_of_part(rest, segment):
                     parts[str(segment)] = blame

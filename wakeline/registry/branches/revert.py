@@ -7,6 +7,7 @@ from wakeline.entities.merge.conflicts import Conflict, ConflictPolicy
 from wakeline.entities.values.entity import new_id
 from wakeline.errors import Invalid, NotFound
 from wakeline.records.commits import Commit, CommitKind
+from wakeline.registry.branches.carried import carried_by
 from wakeline.registry.branches.merge_plan import MergePlan, MergeReport, carry_out
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.commit.net_effect import changeset_of, version_ids_of
@@ -129,13 +130,17 @@ async def _merge_chains(view: View, commits: list[Commit]) -> list[list[Commit]]
 async def _flips(view: View, level: Flips) -> Flips:
     """Return these changes of `reverted_by`, followed by all the changes that they imply.
 
-    Undoing a revert puts the commits that it undid in force again, and so on down a chain of undo and redo.
+    Undoing a revert puts the commits that it undid in force again, and so on down a chain of undo and redo. The
+    commits that a merge carried go and come back with the merge.
     """
     flips: Flips = []
     while level:
         flips += level
         below: Flips = []
         for commit, reverted_by in level:
+            for carried in await carried_by(view, commit):
+                if carried.reverted_by == commit.reverted_by:  # Otherwise it was undone on its own.
+                    flips.append((carried, reverted_by))
             targets = await commits_by_id(view, commit.reverts)
             if reverted_by:
                 below += [(target, None) for target in targets if target.reverted_by == commit.id]

@@ -1,10 +1,10 @@
 """A changeset and its cause are the input of a commit: the first says what changes, and the second says why."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from wakeline.entities.merge.blame import Source
+from wakeline.entities.merge.blame import BlameMark
 from wakeline.entities.values.entity import new_id
 from wakeline.entities.values.node import Forest
 from wakeline.entities.values.sharing import Unshared, unshared
@@ -22,8 +22,8 @@ class Changeset:
     proposed: Forest
     reads: Mapping[str, str] = field(default_factory=dict)
     """The root versions that must still be current when the changeset is committed, by lineage id."""
-    sources: Mapping[Hashable, Source] = field(default_factory=dict)
-    """The source of each value that was copied through a reference, by the value's fingerprint. Blame records it."""
+    sources: Mapping[str, BlameMark] = field(default_factory=dict)
+    """By lineage id, marks that give the source of each proposed value that was copied through a reference."""
 
     @cached_property
     def changes(self) -> Unshared:

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog, shape_of
-from wakeline.entities.merge.blame import Source
+from wakeline.entities.merge.copies import marks_of_unique_copies
 from wakeline.entities.upgrades.upgrade import upgraded
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node, children_of
@@ -33,8 +33,7 @@ def dump_changeset(changeset: Changeset, catalog: Catalog) -> str:
         draft = [node.type, node.lineage_id, node.data, node.ecs_id, node.fresh, node.source, node.base]
         return {"stored": False, "draft": draft}
 
-    sources = [[key, source] for key, source in changeset.sources.items()]
-    body = json.dumps([changeset.base, changeset.proposed, changeset.reads, sources], default=encode_node)
+    body = json.dumps([changeset.base, changeset.proposed, changeset.reads, changeset.sources], default=encode_node)
     class_versions = {name: catalog.entity_type(name).__entity_version__ for name in shapes}
     raised = [[name, version] for name, version in class_versions.items() if version > 1]
     return f"{json.dumps([sorted(stored), shapes, *raised])}\n{body}"
@@ -67,6 +66,6 @@ async def load_changeset(text: str, view: View) -> Changeset:
         return draft
 
     base, proposed, reads, sources = json.loads(body, object_hook=decode_node)
-    # JSON has turned the fingerprints that were tuples into lists.
-    by_fingerprint = {tuple(key) if type(key) is list else key: Source(*source) for key, source in sources}
-    return Changeset(base, proposed, reads, by_fingerprint)
+    if type(sources) is list:  # Format 1 stored the referenced values, but not where they went.
+        sources = marks_of_unique_copies(sources, proposed.values())
+    return Changeset(base, proposed, reads, sources)

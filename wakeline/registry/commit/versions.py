@@ -7,7 +7,7 @@ from typing import Any
 from wakeline.entities.classes.catalog import Catalog, shape_of
 from wakeline.entities.merge.blame import NO_VALUE, BlameBuilder, BlamedValue, Source
 from wakeline.entities.values.entity import new_id
-from wakeline.entities.values.node import Node, Packed, Stamp, map_children, with_children
+from wakeline.entities.values.node import Node, Packed, Stamp, Value, map_children, with_children
 from wakeline.entities.values.sharing import Unshared, by_lineage, lineage_of
 from wakeline.errors import Invalid, LimitExceeded
 from wakeline.limits import limits
@@ -27,6 +27,11 @@ def _chunks_of(version: Node | None, root_id: str) -> Packed | None:
     if version and version.stamp and version.stamp.root_id == root_id:
         return version.stamp.packed
     return None
+
+
+def _own_values(node: Node) -> Value:
+    """Return a node's fields with a placeholder for each child, since a clone's children have other lineages."""
+    return map_children(node.data, lambda _: 0)
 
 
 class VersionBuilder:
@@ -52,7 +57,7 @@ class VersionBuilder:
         self._keep_ids = keep_ids
         self._changeset = changeset
         self._touched: set[str] = set()
-        self._blame = BlameBuilder(cause.commit_id, changeset.sources, self._touched)
+        self._blame = BlameBuilder(cause.commit_id, self._touched)
         self.nodes: list[Node] = []
         self.records: list[Record] = []
 
@@ -140,9 +145,15 @@ class VersionBuilder:
             donor = BlamedValue(branched.data, branched.stamp.marks)
         elif node.source and (source := self._original(node.source)):
             donor = BlamedValue(source.data, [self._cause.commit_id, [source.ecs_id, ""]])
-            if map_children(source.data, lambda _: 0) == map_children(node.data, lambda _: 0):
+            if node.source.data != source.data:  # The object that was cloned had edits that its version lacks.
+                donor = BlamedValue(node.source.data, self._blame.mark(node.source.data, original=donor))
+            if _own_values(source) == _own_values(node.source) == _own_values(node):
                 origin = Source(source.ecs_id, "")
-        return self._blame.mark(node.data, old, donor, origin)
+        copies = NO_VALUE
+        if node.lineage_id in self._changeset.sources:
+            proposed = self._changeset.changes.new[node.lineage_id]
+            copies = BlamedValue(proposed.data, self._changeset.sources[node.lineage_id])
+        return self._blame.mark(node.data, old, donor, origin, copies)
 
     def _record(self, node: Node, root_id: str, previous: Node | None, marks: Any, replaced: Node | None) -> None:
         """Give a new version its stamp, and collect its records. Raise `LimitExceeded` if its values are too large.

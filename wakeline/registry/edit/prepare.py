@@ -14,6 +14,7 @@ from wakeline.errors import Invalid
 from wakeline.limits import limits
 from wakeline.registry.commit.changeset import Changeset
 from wakeline.registry.commit.rebase import root_hint
+from wakeline.registry.edit.sources import Sources
 from wakeline.registry.edit.unit_of_work import UnitOfWork, stored_root
 
 
@@ -62,7 +63,7 @@ async def prepare(unit: UnitOfWork, *, guard_reads: bool = False) -> Prepared:
     reads = {}
     if guard_reads and (base or drafts):
         reads = {id: checkout.node.ecs_id for id, checkout in unit.heads.items()}
-    changeset = Changeset(base, {root.lineage_id: root for root in drafts}, reads, unit.sources)
+    changeset = Changeset(base, {root.lineage_id: root for root in drafts}, reads)
     # An entity can have only one parent, so a lineage that may stand in two locations needs a closer look.
     if (
         (len(roots) > 1 and tree_encoder.has_duplicate_lineages())
@@ -76,6 +77,9 @@ async def prepare(unit: UnitOfWork, *, guard_reads: bool = False) -> Prepared:
         tree_encoder.skips = False
         drafts = await _clone_those_held_elsewhere(unit, with_one_parent(drafts, base), base)
         changeset = replace(changeset, base=base, proposed={root.lineage_id: root for root in drafts})
+    if unit.sources:
+        changeset = replace(changeset, sources=unit.sources.marks(changeset.changes.new.values(), tree_encoder))
+        unit.sources = Sources()  # The objects can be reused only if nothing else refers to them.
     return Prepared(changeset, tree_encoder, unit)
 
 

@@ -7,7 +7,7 @@ from wakeline.entities.codec.codec import Decoder
 from wakeline.entities.merge.blame import Source
 from wakeline.entities.references import Found, Reference, follow
 from wakeline.entities.values.entity import Entity
-from wakeline.entities.values.node import Node, fingerprint
+from wakeline.entities.values.node import Node
 from wakeline.entities.values.paths import pointer
 from wakeline.errors import Invalid, NotFound
 from wakeline.registry.edit.checkout import Checkout
@@ -46,8 +46,6 @@ async def resolve_value(unit: UnitOfWork, reference: Reference, handles: Mapping
     Any entities in the value are the unit of work's own copies, so edits to them are committed.
     """
     checkout, found = await resolve(unit, reference, handles)
-    if found.value is not None and type(found.value) is not Node:
-        unit.sources.setdefault(fingerprint(found.value), Source(found.holder.ecs_id, pointer(found.path)))
 
     class CheckoutDecoder(Decoder):
         """A decoder that returns the checkout's object for each entity, and builds no new one."""
@@ -57,4 +55,5 @@ async def resolve_value(unit: UnitOfWork, reference: Reference, handles: Mapping
                 raise NotFound(f"{reference} holds a {node.type} that was removed since you last saw it")
             return checkout.object(node.lineage_id)
 
-    return CheckoutDecoder(unit.view.catalog).value(found.value)
+    source = Source(found.holder.ecs_id, pointer(found.path))
+    return unit.sources.hand_out(reference, found.value, source, CheckoutDecoder(unit.view.catalog))

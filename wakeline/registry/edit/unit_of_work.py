@@ -1,6 +1,6 @@
 """A unit of work gathers reads and edits for one commit. `Entities` is its public face, and `UnitOfWork` its state."""
 
-from collections.abc import Hashable, Iterable, Mapping, MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from itertools import islice
 from typing import Any, cast
 from uuid import UUID
@@ -8,13 +8,13 @@ from uuid import UUID
 from wakeline.entities.classes.catalog import special_fields, stored_name
 from wakeline.entities.codec.field_errors import short_repr
 from wakeline.entities.codec.validation import require_entity
-from wakeline.entities.merge.blame import Source
 from wakeline.entities.references import UUID as UUID_SYNTAX
 from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.entity import E, Entity, Ref, identity_of
 from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, NotFound
 from wakeline.registry.edit.checkout import Checkout
+from wakeline.registry.edit.sources import Sources
 from wakeline.registry.read.filters import Filter
 from wakeline.registry.read.view import View
 from wakeline.storage.store import AnyOf, Where
@@ -50,7 +50,7 @@ class UnitOfWork:
         self.removed: dict[str, Entity] = {}
         self.taken_out: dict[str, Entity] = {}
         """Removed children, which leave their parents even if they are then added as roots."""
-        self.sources: dict[Hashable, Source] = {}
+        self.sources = Sources()
         self.ended = False
 
     def checkout(self, root: Node) -> Checkout:

@@ -8,6 +8,7 @@ import asyncio
 import os
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from datetime import timedelta
 
 from wakeline.errors import LimitExceeded, NotFound, Unavailable
@@ -69,7 +70,7 @@ class ThreadLog:
                 if self.projection.deleted:
                     raise NotFound(f"Thread {self.thread.id} was deleted")
                 first_seq = self.projection.last_seq + 1
-                nonce = f"{self._writer}{_nonces.getrandbits(48):012x}"
+                nonce = self._new_nonce()
                 lines, decoded = zip(*map(log.round_trip, records), strict=True)
                 appends = self._pack(lines, first_seq, nonce)
                 other_writes = index_writes(self.thread, self.projection, records, self._lease) + (batch or Batch())
@@ -111,6 +112,9 @@ class ThreadLog:
         """Call every function in `listeners`, to wake the tasks that wait for this thread to change."""
         for listener in list(self.listeners):
             listener()
+
+    def _new_nonce(self) -> str:
+        return f"{self._writer}{_nonces.getrandbits(48):012x}"
 
     def _pack(self, lines: Sequence[bytes], first_seq: int, nonce: str) -> list[Append]:
         """Pack encoded records into one `Append`, or into several if they are too large for one document."""
@@ -185,6 +189,40 @@ async def catch_up(thread_logs: Sequence[ThreadLog]) -> None:
     for thread_log in thread_logs:
         thread_log._fold_ancestors(appends_by_thread)
         thread_log._fold(appends_by_thread.get(thread_log.thread.id, ()))
+
+
+async def append_together(store: Store, records: Mapping[ThreadLog, Sequence[log.LogRecord]], batch: Batch) -> None:
+    """Append records to the logs of any number of threads, in one transaction with `batch`.
+
+    Raise `NotFound` if a thread was deleted, and `Stale` if a condition of `batch` no longer holds. The batch must
+    insert a record, so that a write whose acknowledgement was lost raises `Stale` too, and is not made twice.
+    """
+    thread_logs = sorted(records, key=lambda each: each.thread.id)  # One order for all, so the locks cannot deadlock.
+    async with AsyncExitStack() as locks:
+        for thread_log in thread_logs:
+            await locks.enter_async_context(thread_log._writing)
+        while True:
+            last_seqs = [thread_log.projection.last_seq for thread_log in thread_logs]
+            appends = {}
+            writes = Batch()
+            for thread_log in thread_logs:
+                thread, projection = thread_log.thread, thread_log.projection
+                if projection.deleted:
+                    raise NotFound(f"Thread {thread.id} was deleted")
+                lines = [line for line, _ in map(log.round_trip, records[thread_log])]
+                appends[thread_log] = thread_log._pack(lines, projection.last_seq + 1, thread_log._new_nonce())
+                writes += Batch(inserts=list(appends[thread_log]))
+                writes += index_writes(thread, projection, records[thread_log], thread_log._lease)
+            try:
+                await store.write(writes + batch)
+            except Stale:
+                await catch_up(thread_logs)
+                if last_seqs == [thread_log.projection.last_seq for thread_log in thread_logs]:
+                    raise  # No append took a seq, so the batch itself was refused.
+            else:
+                for thread_log in thread_logs:
+                    thread_log._fold(appends[thread_log])
+                return
 
 
 async def read_thread_log(store: Store, tenant: str, thread_id: str) -> ThreadLog | None:

@@ -60,6 +60,8 @@ async def bind(tool: Tool[..., Any], arguments: Any, unit: UnitOfWork, handles: 
             raise field_error_of(error, resolved) from None
         if Iterable in tool._argument_classes or Generator in tool._argument_classes:
             values = with_lists(values)
+        references = {name: parse_reference(text, handles) for name, text in arguments.items() if isinstance(text, str)}
+        unit.sources.passed_to(tool.function, values, references)
         return BoundArguments(values, resolved)
     except FieldError as field_error:
         where = python_path("", field_error.path).removeprefix(".")
