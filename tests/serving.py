@@ -31,14 +31,14 @@ from wakeline.server.http.asgi import authenticator_for, create_asgi
 from wakeline.server.settings import Settings
 from wakeline.storage.store import Query
 
-OUTAGE_TIMEOUT = 30
+WAIT_SECONDS = 30
 """Seconds after which a wait fails its test."""
 
 
 async def until(condition):
     """Wait until a function, plain or async, gives something true, and return that."""
     pause = 0.005
-    async with asyncio.timeout(OUTAGE_TIMEOUT):
+    async with asyncio.timeout(WAIT_SECONDS):
         while True:
             result = condition()
             if result := await result if inspect.isawaitable(result) else result:
@@ -62,7 +62,7 @@ class Events:
 
     async def raw(self):
         """The next message of the protocol: `next`, `error` or `complete`."""
-        async with asyncio.timeout(OUTAGE_TIMEOUT):
+        async with asyncio.timeout(WAIT_SECONDS):
             while (message := json.loads(await self.socket.recv()))["type"] in ("ping", "pong"):
                 pass
         return message
@@ -94,7 +94,7 @@ class Client:
     def __init__(self, port):
         self.port = port
         self.http = httpx2.AsyncClient(
-            base_url=f"http://127.0.0.1:{port}", timeout=OUTAGE_TIMEOUT, trust_env=False, verify=False
+            base_url=f"http://127.0.0.1:{port}", timeout=WAIT_SECONDS, trust_env=False, verify=False
         )
 
     async def raw(self, text, /, **variables):
@@ -187,7 +187,7 @@ async def _command(arguments, cwd, env):
             if process.returncode is None:
                 process.terminate()
             try:
-                await asyncio.wait_for(process.communicate(), 2 * OUTAGE_TIMEOUT)
+                await asyncio.wait_for(process.communicate(), 2 * WAIT_SECONDS)
             except TimeoutError:
                 process.kill()
                 raise
@@ -196,7 +196,7 @@ async def _command(arguments, cwd, env):
 async def run_command(*arguments, cwd, env=None):
     """Run `wakeline` to its end, giving its exit code, stdout and stderr."""
     async with _command(arguments, cwd, env) as (process, stderr):
-        stdout, _ = await asyncio.wait_for(process.communicate(), 2 * OUTAGE_TIMEOUT)
+        stdout, _ = await asyncio.wait_for(process.communicate(), 2 * WAIT_SECONDS)
         return process.returncode, stdout.decode(), stderr()
 
 
@@ -205,7 +205,7 @@ async def serve_process(*arguments, cwd, env=None):
     """A `Client` of `wakeline serve` on a free port, with its `process`, its `banner` and its `stderr()` so far."""
     async with _command(["serve", "--port", "0", *arguments], cwd, env) as (process, stderr):
         try:
-            banner = (await asyncio.wait_for(process.stdout.readuntil(b"to stop.\n"), 2 * OUTAGE_TIMEOUT)).decode()
+            banner = (await asyncio.wait_for(process.stdout.readuntil(b"to stop.\n"), 2 * WAIT_SECONDS)).decode()
         except asyncio.IncompleteReadError:
             raise AssertionError(f"The server did not start: {stderr()}") from None
         server = Client(int(re.search(r":(\d+)/graphql", banner)[1]))

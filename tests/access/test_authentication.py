@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from websockets import ConnectionClosed
 
 from tests.access.shop import WRITE, Bearer, Shop, order, start
-from tests.serving import OUTAGE_TIMEOUT, serving
+from tests.serving import WAIT_SECONDS, serving
 from wakeline import Principal
 from wakeline.errors import SetupError, Unavailable
 from wakeline.server.http.auth import Authenticator, Unauthenticated
@@ -76,7 +76,7 @@ def stream(client, accept, id):
 
 async def closing_code(socket):
     with pytest.raises(ConnectionClosed) as closed:
-        await asyncio.wait_for(socket.recv(), OUTAGE_TIMEOUT)
+        await asyncio.wait_for(socket.recv(), WAIT_SECONDS)
     return closed.value.rcvd.code
 
 
@@ -152,7 +152,7 @@ async def test_subscriptions_end_when_their_token_does(how, mongo_store, tenant,
             valid.clear()
             monkeypatch.setattr("wakeline.server.http.guard.time", type("Later", (), {"time": lambda: now + 3601}))
             assert await closing_code(events.socket) == 4403
-            await asyncio.wait_for(asyncio.gather(sse.aread(), multipart.aread()), OUTAGE_TIMEOUT)
+            await asyncio.wait_for(asyncio.gather(sse.aread(), multipart.aread()), WAIT_SECONDS)
 
 
 async def test_a_function_that_fails_lets_nobody_in_and_tells_nothing(mongo_store, tenant):

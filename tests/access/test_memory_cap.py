@@ -10,7 +10,7 @@ import pytest
 from tests.access.shop import STAFF, invoke, order, signed_in
 from tests.access.test_limits import ERRORS, aliased, create, deep, nested, refused
 from tests.resolvers.history.bank import mutate, thread
-from tests.serving import OUTAGE_TIMEOUT, serve_process
+from tests.serving import WAIT_SECONDS, serve_process
 
 MIB = 2**20
 
@@ -27,7 +27,7 @@ async def test_what_is_far_too_large_is_refused_within_half_a_gibibyte(mongo_url
         reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
         head = f"POST /graphql HTTP/1.1\r\nHost: localhost\r\nAuthorization: {alice.token}\r\n"
         writer.write(f"{head}Content-Type: application/json\r\nContent-Length: {2**40}\r\n\r\n".encode())
-        assert b" 413 " in await asyncio.wait_for(reader.readline(), OUTAGE_TIMEOUT)
+        assert b" 413 " in await asyncio.wait_for(reader.readline(), WAIT_SECONDS)
         writer.close()
         assert refused(await alice.raw("{ __typename }", padding="x" * 32 * MIB), "max_request_bytes")
         await alice.query("{ __typename }", padding="x" * (32 * MIB - 100))

@@ -13,7 +13,7 @@ import pytest
 
 from tests.agents import inside
 from tests.agents.scripts import Counter
-from tests.serving import OUTAGE_TIMEOUT, serving, until
+from tests.serving import WAIT_SECONDS, serving, until
 from wakeline import App, ApprovalNeeded, Reply, Role, StateManager, ThreadState, TurnFailed, Usage, tool
 from wakeline.records.record import now
 from wakeline.records.threads import Lease
@@ -128,12 +128,12 @@ class ScriptChat:
 
     async def _trapped(self, trap, text):
         task = asyncio.create_task(self.agent.call(text))
-        await asyncio.wait_for(trap.sprung.wait(), OUTAGE_TIMEOUT)
+        await asyncio.wait_for(trap.sprung.wait(), WAIT_SECONDS)
         return task
 
     async def _ended(self, work):
         with suppress(ApprovalNeeded, TurnFailed):
-            await asyncio.wait_for(work, OUTAGE_TIMEOUT)
+            await asyncio.wait_for(work, WAIT_SECONDS)
         *_, entry = (await self._stored()).turns.values()
         turn, output = turn_of(entry), entry.output
         return Ended(
@@ -192,12 +192,12 @@ class ServedChat:
 
     async def cancel_in(self, trap, text):
         await self.send(text)
-        await asyncio.wait_for(trap.sprung.wait(), OUTAGE_TIMEOUT)
+        await asyncio.wait_for(trap.sprung.wait(), WAIT_SECONDS)
         return await self.cancel()
 
     async def crash_in(self, trap, text):
         await self.send(text)
-        await asyncio.wait_for(trap.sprung.wait(), OUTAGE_TIMEOUT)
+        await asyncio.wait_for(trap.sprung.wait(), WAIT_SECONDS)
         await self.stack.aclose()
         await self.store.write(Batch(updates=[Update(Address(Lease, self.tenant, self.id), {}, {"expires_at": now()})]))
         await self.restart(lease_seconds=0.5)  # A turn is not taken over until half a lease after its claim.

@@ -6,9 +6,9 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.programs import program
-from tests.serving import OUTAGE_TIMEOUT
+from tests.serving import WAIT_SECONDS
 
-expect.set_options(timeout=OUTAGE_TIMEOUT * 1000)
+expect.set_options(timeout=WAIT_SECONDS * 1000)
 
 
 @pytest.fixture(scope="package")
@@ -67,7 +67,7 @@ async def page(browser):
             problems.append(message.text)
 
     async with await browser.new_context(viewport={"width": 1280, "height": 800}, reduced_motion="reduce") as context:
-        context.set_default_timeout(OUTAGE_TIMEOUT * 1000)
+        context.set_default_timeout(WAIT_SECONDS * 1000)
         context.on("request", requested)
         context.on("console", logged)
         context.on("weberror", lambda event: problems.append(event.error.stack or event.error.message))

@@ -14,7 +14,7 @@ from pydantic_ai.models.function import FunctionModel
 
 from tests.browser.inspecting import button, stored
 from tests.programs import node_modules, npm
-from tests.serving import OUTAGE_TIMEOUT, run_command, serving
+from tests.serving import WAIT_SECONDS, run_command, serving
 from wakeline.demo import app
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "web"
@@ -50,7 +50,7 @@ def demo(built, mongo_store, tenant, page):
                 stdout=subprocess.PIPE,
             )
             try:
-                banner = await asyncio.wait_for(vite.stdout.readuntil(b"/\n"), OUTAGE_TIMEOUT)
+                banner = await asyncio.wait_for(vite.stdout.readuntil(b"/\n"), WAIT_SECONDS)
                 await page.goto(re.search(r"http://\S+", banner.decode())[0])
                 await expect_stops(page, "Japan", "Tokyo 4", "Kyoto 3")
                 yield server

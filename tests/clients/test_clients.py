@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.server.library import make_app, new_thread, send
-from tests.serving import OUTAGE_TIMEOUT, serving
+from tests.serving import WAIT_SECONDS, serving
 from wakeline import MemoryStore
 
 KEY = "k" * 16
@@ -23,7 +23,7 @@ async def test_a_client_with_a_token_follows_a_turn_live_and_ends_with_it(node, 
         url = f"http://127.0.0.1:{server.port}/graphql"
         async with (
             node("follow.js", client, url, KEY, TURN, json.dumps(turn)) as process,
-            asyncio.timeout(2 * OUTAGE_TIMEOUT),
+            asyncio.timeout(2 * WAIT_SECONDS),
         ):
             async for line in process.stdout:
                 events.append(json.loads(line)["turnEvents"])
@@ -39,7 +39,7 @@ async def test_the_graphql_http_audit_finds_nothing_to_remark_on(node, tenant):
     async with (
         serving(make_app(None), MemoryStore(), tenant) as server,
         node("audit.js", f"http://127.0.0.1:{server.port}/graphql") as process,
-        asyncio.timeout(2 * OUTAGE_TIMEOUT),
+        asyncio.timeout(2 * WAIT_SECONDS),
     ):
         results = [json.loads(line) async for line in process.stdout]
         assert await process.wait() == 0

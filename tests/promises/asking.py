@@ -7,7 +7,7 @@ from functools import cache
 
 from graphql import OperationType, get_operation_ast, parse, print_ast, separate_operations
 
-from tests.serving import OUTAGE_TIMEOUT
+from tests.serving import WAIT_SECONDS
 from wakeline.records.principal import LOCAL
 
 
@@ -23,7 +23,7 @@ async def results_of(wakeline, release, query, tenant, variables, count=1):
     """The data of a query or mutation as a list of one, or of the first `count` events of a subscription."""
     text, streams = _operations(release.queries)[query]
     principal = replace(LOCAL, tenant=tenant)
-    async with asyncio.timeout(OUTAGE_TIMEOUT):
+    async with asyncio.timeout(WAIT_SECONDS):
         if streams:
             async with aclosing(wakeline.subscribe(text, variables, principal=principal)) as events:
                 results = [await anext(events) for _ in range(count)]

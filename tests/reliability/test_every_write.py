@@ -9,7 +9,7 @@ from typing import Annotated
 import pytest
 
 from tests.reliability.inside import Wrapped, problems_of, running, thread_log_of
-from tests.serving import OUTAGE_TIMEOUT
+from tests.serving import WAIT_SECONDS
 from wakeline import Agent, App, DeterministicDriver, Entity, Key, Reply, ToolStatus, TurnStatus, Unavailable, tool
 from wakeline.records.principal import Principal
 from wakeline.records.threads import Append, Lease
@@ -146,7 +146,7 @@ async def crash_and_recover(store, tenant, options, writes, lands):
 async def test_a_turn_ends_right_after_a_crash_at_any_write(mongo_store, tenant, approval, idempotent, lands):
     options, unknown = {"approval": approval, "idempotent": idempotent}, set()
     for writes in itertools.count():
-        async with asyncio.timeout(OUTAGE_TIMEOUT):
+        async with asyncio.timeout(WAIT_SECONDS):
             statuses = await crash_and_recover(mongo_store, f"{tenant}_{writes}", options, writes, lands)
         if statuses is None:
             break

@@ -23,7 +23,7 @@ from wakeline.telemetry import OBSERVER, logging_about
 from wakeline.threads.abort import cancelled_outcome, end_turn
 from wakeline.threads.approvals import expire_approvals
 from wakeline.threads.delete import erase_thread
-from wakeline.threads.fold.entries import TurnEntry, thread_id_of
+from wakeline.threads.fold.entries import thread_id_of
 from wakeline.threads.log.thread_log import ThreadLog
 from wakeline.threads.log.turn_writer import TurnTakenOver, TurnWriter
 from wakeline.tools.call.standalone import UNKNOWN_OUTCOME
@@ -97,7 +97,7 @@ class Scheduler:
         """
         if self.everywhere or thread_log.thread.agent not in self._agents:
             return
-        turn = _current_turn(thread_log)
+        turn = thread_log.projection.next_turn
         times = []
         if turn and thread_log.projection.waiting:
             times = [each.approval.expires_at for each in turn.pending_approvals if each.approval.expires_at]
@@ -165,7 +165,7 @@ class Scheduler:
                 await self._run(turn_writer, lambda: self.stopping)
             take_over = False
         self._renewed.pop(thread_log, None)
-        turn = _current_turn(thread_log)
+        turn = thread_log.projection.next_turn
         if self.stopping and turn and turn.holder is None:
             await self._set_lease(_lease_of(thread_log), 0)  # Another server need not wait for the lease to lapse.
 
@@ -176,7 +176,7 @@ class Scheduler:
         """
         if self.stopping:
             return False
-        turn = _current_turn(thread_log)
+        turn = thread_log.projection.next_turn
         return thread_log.thread.agent in self._agents or bool(turn and turn.cancel_requested)
 
     async def keep_leases(self) -> None:
@@ -250,7 +250,7 @@ class Scheduler:
         if thread_log := await self._hub.thread_log(lease.tenant, lease.id):
             # A claim leaves the lease as it was, even lapsed, until the new holder's first renewal.
             recently = now() - timedelta(seconds=self._lease_seconds / 2)
-            turn = _current_turn(thread_log)
+            turn = thread_log.projection.next_turn
             just_claimed = turn and turn.holder and turn.held_at and turn.held_at >= recently
             self.wake(thread_log, take_over=not just_claimed)
             return
@@ -293,12 +293,6 @@ def _logging_failure(thread_id: str) -> Iterator[None]:
         raise
     except Exception as error:
         logger.error("Thread %s cannot be taken up: %s", thread_id, error)
-
-
-def _current_turn(thread_log: ThreadLog) -> TurnEntry | None:
-    """Return the thread's oldest unfinished turn, which is the turn that runs now or next."""
-    open_turns = thread_log.projection.open_turns
-    return open_turns[0] if open_turns else None
 
 
 def _lease_of(thread_log: ThreadLog) -> Address:

@@ -110,9 +110,9 @@ async def of_records(
     make: Callable[[Sequence[R]], Awaitable[Sequence[T | None]]],
     count: Callable[[], Awaitable[int]],
 ) -> Connection[T]:
-    """Build a page from the `first` leading records. One more record signals that another page follows.
+    """Build a page of at most `first` items. The caller reads one record more, to show whether another page follows.
 
-    `make` returns a node for each record, or None to leave that record out.
+    `make` returns the GraphQL object for each record, or None to leave that record out.
     """
     nodes, cursor_texts = [], []
     for record, node in zip(records, await make(records[:first]), strict=False):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.agents.chats import Trap, gated, in_script, obeying, on_server
 from tests.agents.scripts import Counter, bump, echo, playing
-from tests.serving import OUTAGE_TIMEOUT, until
+from tests.serving import WAIT_SECONDS, until
 from wakeline import Agent, Context, Entity, StateManager, ThreadContext, ThreadState, tool
 
 
@@ -145,7 +145,7 @@ async def test_concurrent_tasks_of_a_handler_each_get_their_own_results_back(cha
 async def test_a_message_that_is_added_beside_a_call_outlasts_the_wait_for_its_approval(chat):
     async def handler(agent: Agent = Context()):
         async def note():
-            await asyncio.wait_for(running.wait(), OUTAGE_TIMEOUT)
+            await asyncio.wait_for(running.wait(), WAIT_SECONDS)
             agent.append("Note")
             noted.set()
 
@@ -245,8 +245,8 @@ async def test_a_stopping_server_hands_a_handler_over_between_its_calls(chat):
     await begin(chat, handler, state_saving="implicit")
     await chat.set_state(0)
     await chat.send("Go")
-    await asyncio.wait_for(reached.wait(), OUTAGE_TIMEOUT)
-    stopping = asyncio.create_task(chat.server.runtime.scheduler.stop(OUTAGE_TIMEOUT))
+    await asyncio.wait_for(reached.wait(), WAIT_SECONDS)
+    stopping = asyncio.create_task(chat.server.runtime.scheduler.stop(WAIT_SECONDS))
     await until(lambda: chat.server.runtime.scheduler.stopping)
     go_on.set()
     await stopping

@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from tests.agents.chats import Trap, gated, in_script, obeying, on_server
 from tests.agents.scripts import DONE, Counter, bump, playing
-from tests.serving import OUTAGE_TIMEOUT
+from tests.serving import WAIT_SECONDS
 from wakeline import Agent, App, Context, DefinitionError, Reply, ThreadContext, ThreadState, ToolError, tool
 
 CALLS = "turns { nodes { steps { nodes { toolExecutions { status childThread { id } } } } } }"
@@ -89,10 +89,10 @@ async def test_deleting_a_thread_stops_and_erases_its_child_threads(chat):
     trap = Trap()
     await chat.start(trapping(trap))
     await chat.send("!kid Go")
-    await asyncio.wait_for(trap.sprung.wait(), OUTAGE_TIMEOUT)
+    await asyncio.wait_for(trap.sprung.wait(), WAIT_SECONDS)
     child = await child_of(chat)
     assert await chat.mutate("threadDelete") == []
-    await asyncio.wait_for(chat.server.runtime.scheduler.stop(2 * OUTAGE_TIMEOUT), OUTAGE_TIMEOUT)
+    await asyncio.wait_for(chat.server.runtime.scheduler.stop(2 * WAIT_SECONDS), WAIT_SECONDS)
     assert (await chat.thread("id", child), await chat.value()) == (None, 1)
 
 
@@ -150,7 +150,7 @@ async def test_parallel_sub_agents_run_at_once():
     barrier = asyncio.Barrier(2)
 
     async def script(state):
-        await asyncio.wait_for(barrier.wait(), OUTAGE_TIMEOUT)
+        await asyncio.wait_for(barrier.wait(), WAIT_SECONDS)
         return Reply(state.messages[0].text)
 
     kid = playing(script, name="kid")

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from tests.provider import Answer, Failure, Provider
 from tests.server.cli.test_command import is_running
-from tests.serving import OUTAGE_TIMEOUT, until
+from tests.serving import WAIT_SECONDS, until
 from wakeline import EntityRegistry, MongoStore
 from wakeline.demo.planner import Trip
 from wakeline.records.threads import Thread
@@ -43,7 +43,7 @@ app = App(entities=[Trip], agents=[Agent("talker"), slow], seed=seed)
 def piped(lines, *arguments, cwd):
     text = "".join(f"{line}\n" for line in lines)
     return subprocess.run(
-        [*CHAT, *arguments], input=text, cwd=cwd, capture_output=True, text=True, timeout=3 * OUTAGE_TIMEOUT
+        [*CHAT, *arguments], input=text, cwd=cwd, capture_output=True, text=True, timeout=3 * WAIT_SECONDS
     )
 
 
@@ -130,7 +130,7 @@ async def test_in_a_terminal_diffs_have_colour_ctrl_c_cancels_and_a_hang_up_stop
         await sees("* dawdle")
         mongod = int((tmp_path / ".wakeline/mongod/running.lock").read_text())
         process.send_signal(signal.SIGHUP)
-        assert await asyncio.wait_for(process.wait(), OUTAGE_TIMEOUT) == 129 and not is_running(mongod)
+        assert await asyncio.wait_for(process.wait(), WAIT_SECONDS) == 129 and not is_running(mongod)
     finally:
         if process.returncode is None:
             process.terminate()

@@ -4,7 +4,7 @@ import re
 import signal
 
 from tests.server.cli.test_command import is_running
-from tests.serving import OUTAGE_TIMEOUT, run_command, serve_process
+from tests.serving import WAIT_SECONDS, run_command, serve_process
 
 APP = """import os
 from names import NAME
@@ -15,7 +15,7 @@ app = App(agents=[Agent(NAME, description=os.environ.get("ABOUT"))])
 
 
 async def said(server, text):
-    return (await asyncio.wait_for(server.process.stdout.readuntil(text.encode()), 2 * OUTAGE_TIMEOUT)).decode()
+    return (await asyncio.wait_for(server.process.stdout.readuntil(text.encode()), 2 * WAIT_SECONDS)).decode()
 
 
 def pid_in(text):
@@ -56,7 +56,7 @@ async def test_it_restarts_on_a_change_outlives_a_broken_file_and_stops_whole(tm
         assert mongod_of(tmp_path) == mongod
 
         server.process.send_signal(signal.SIGINT)
-        assert await asyncio.wait_for(server.process.wait(), 2 * OUTAGE_TIMEOUT) == 0
+        assert await asyncio.wait_for(server.process.wait(), 2 * WAIT_SECONDS) == 0
         assert not is_running(last) and not is_running(mongod) and "Traceback" not in server.stderr()
 
 
@@ -66,7 +66,7 @@ async def test_the_server_stops_when_the_process_that_watches_is_killed(tmp_path
     async with serve_process("my_app:app", cwd=tmp_path, env=env) as server:
         assert pid_in(server.banner) != server.process.pid
         server.process.kill()
-        await asyncio.wait_for(server.process.stdout.read(), 2 * OUTAGE_TIMEOUT)  # It ends when nobody has it open.
+        await asyncio.wait_for(server.process.stdout.read(), 2 * WAIT_SECONDS)  # It ends when nobody has it open.
 
 
 async def test_an_app_that_is_not_there_is_refused_and_not_waited_for(tmp_path):

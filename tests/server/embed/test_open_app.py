@@ -8,7 +8,7 @@ import pytest
 from tests.agents.chats import Trap
 from tests.agents.scripts import playing
 from tests.server.library import Note, Shelf, create, head, new_thread, obey, read, send
-from tests.serving import OUTAGE_TIMEOUT, serving, until
+from tests.serving import WAIT_SECONDS, serving, until
 from wakeline import App, LimitExceeded, MemoryStore, MongoStore, Principal, SetupError, Unavailable, tool
 from wakeline.records.principal import LOCAL
 from wakeline.records.record import now
@@ -62,7 +62,7 @@ async def test_execute_runs_turns_and_holds_a_principal_to_their_scopes(wakeline
 
 async def test_execute_gives_a_bad_operation_or_a_subscription_back_as_errors(wakeline):
     for text in ["", "{", "{ nothing }", "subscription { commitAdded { id } }"]:
-        result = await asyncio.wait_for(wakeline.execute(text), OUTAGE_TIMEOUT)
+        result = await asyncio.wait_for(wakeline.execute(text), WAIT_SECONDS)
         assert result.data is None and len(result.errors) == 1
 
 
@@ -94,7 +94,7 @@ async def test_leaving_the_block_ends_its_subscriptions_and_refuses_more_work(ap
         results = wakeline.subscribe(ROOM, {"id": await create(AsClient(wakeline))})
         await anext(results)
         waiting = asyncio.ensure_future(anext(results, "ended"))
-    assert await asyncio.wait_for(waiting, OUTAGE_TIMEOUT) == "ended"
+    assert await asyncio.wait_for(waiting, WAIT_SECONDS) == "ended"
     with pytest.raises(Unavailable, match="closed"):
         await wakeline.execute("{ __typename }")
 
@@ -167,7 +167,7 @@ async def test_with_no_server_it_takes_over_the_turn_that_its_last_run_left(how,
         await other.sprung.wait()
         left = await send(client, thread := await new_thread(client), 'work {"mine": true}', wait=False)
         await trap.sprung.wait()
-    async with app.open(store=store, lease_seconds=1) as wakeline, asyncio.timeout(OUTAGE_TIMEOUT):
+    async with app.open(store=store, lease_seconds=1) as wakeline, asyncio.timeout(WAIT_SECONDS):
         client = AsClient(wakeline, ann)
         if how == "cancel":
             await client.one("mutation($id: ID!) { turnCancel(turnId: $id) { turn { id } } }", id=left["id"])

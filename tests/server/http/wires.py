@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed
 
-from tests.serving import OUTAGE_TIMEOUT
+from tests.serving import WAIT_SECONDS
 
 KEEP_ALIVE, COMPLETE, CUT = "keep-alive", "complete", "cut"
 MULTIPART = "multipart/mixed;boundary=graphql;subscriptionSpec=1.0,application/json"
@@ -20,11 +20,11 @@ class Wire:
         self._frames = frames
 
     async def frame(self):
-        async with asyncio.timeout(OUTAGE_TIMEOUT):
+        async with asyncio.timeout(WAIT_SECONDS):
             return await anext(self._frames, CUT)
 
     async def result(self):
-        async with asyncio.timeout(OUTAGE_TIMEOUT):
+        async with asyncio.timeout(WAIT_SECONDS):
             while (frame := await self.frame()) == KEEP_ALIVE:
                 pass
         return frame

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import wakeline
-from tests.serving import OUTAGE_TIMEOUT, serve_process, until
+from tests.serving import WAIT_SECONDS, serve_process, until
 from tests.tools.isolation import isolated
 from tests.tools.models import Phase, Project, Task
 from wakeline import (
@@ -47,7 +47,7 @@ def registry():
 
 @pytest.fixture
 def run(registry):
-    def execute(function, isolation="process", timeout=OUTAGE_TIMEOUT, registry=registry, **arguments):
+    def execute(function, isolation="process", timeout=WAIT_SECONDS, registry=registry, **arguments):
         made = tool(function, isolation=isolation, timeout=timeout, memory_mb=256 if isolation else None)
         return CallableRegistry([made], entities=registry).execute(made.name, **arguments)
 
@@ -77,7 +77,7 @@ async def python(*arguments, cwd):
     process = await asyncio.create_subprocess_exec(
         sys.executable, *arguments, cwd=cwd, env=os.environ | THIS_PACKAGE, **pipes
     )
-    return [text.decode() for text in await asyncio.wait_for(process.communicate(), OUTAGE_TIMEOUT)]
+    return [text.decode() for text in await asyncio.wait_for(process.communicate(), WAIT_SECONDS)]
 
 
 @pytest.mark.parametrize("name", ["rearrange", "detach", "edit_a_copy", "estimate", "spoil", "refuse"])
@@ -168,7 +168,7 @@ async def test_a_tool_that_misbehaves_fails_alone_and_leaves_nothing(
 ):
     neighbour = asyncio.create_task(run(isolated.wait_for, project="shed", file=str(tmp_path / "go")))
     await until((tmp_path / "go.waiting").exists)
-    timeout = 0.5 if how == "loop" else OUTAGE_TIMEOUT
+    timeout = 0.5 if how == "loop" else WAIT_SECONDS
     execution = await run(isolated.misbehave, isolation, timeout, project="shed", how=how, mark=mark)
     assert execution.status is ToolStatus.FAILED and told in execution.error
     assert execution.outcome.error_kind is (ErrorKind.TIMEOUT if how == "loop" else ErrorKind.TOOL)

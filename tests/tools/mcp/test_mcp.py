@@ -11,7 +11,7 @@ import pytest
 
 from tests.agents import inside
 from tests.agents.scripts import DONE, Counter, bump, echo, playing, results
-from tests.serving import OUTAGE_TIMEOUT, is_running, serving, until
+from tests.serving import WAIT_SECONDS, is_running, serving, until
 from tests.tools.mcp import mcp_server
 from wakeline import (
     App,
@@ -194,7 +194,7 @@ print(json.dumps([asyncio.run(tools.execute("about")).result for _ in range(2)])
         cwd=ROOT,
         env=env,
         capture_output=True,
-        timeout=2 * OUTAGE_TIMEOUT,
+        timeout=2 * WAIT_SECONDS,
     )
     assert ran.stderr == b""
     assert b"hunter2" not in ran.stdout

@@ -2,12 +2,12 @@
 
 import codecs
 import json
+import sys
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from pydantic_ai.messages import PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta, ThinkingPart
 from pydantic_ai.models import StreamedResponse
-from pydantic_ai.models.openai import OpenAIStreamedResponse
 
 from wakeline.agents.model.provider_data import REASONING_SEPARATOR, to_provider_data
 from wakeline.agents.model.wire import provider_json
@@ -46,7 +46,8 @@ def _lacks_finish_chunk(stream: StreamedResponse) -> bool:
     # fails every request instead of passing cut-off answers as whole. The public ways fall short: the profile key
     # `openai_chat_streaming_requires_finish_reason` cannot be set on a model that the app has made, and
     # `provider_details` misses the finish reason of a chunk with no delta, which Azure sends.
-    return isinstance(stream, OpenAIStreamedResponse) and not stream._has_finish_reason
+    openai = sys.modules.get("pydantic_ai.models.openai")  # Importing it would slow the start of other providers.
+    return openai is not None and isinstance(stream, openai.OpenAIStreamedResponse) and not stream._has_finish_reason
 
 
 async def _text(stream: StreamedResponse) -> AsyncIterator[str]:

@@ -157,7 +157,10 @@ class AgentLoop:
         return log.TurnFinished(turn_id=self._turn.id, stop_reason=reason, error=error)
 
     async def pause(self, approval_ids: Sequence[str]) -> None:
-        """Let go of the turn until one of the approvals is decided. With no approvals, any server may resume it now."""
+        """Stop holding the turn, which then waits until one of the approvals in `approval_ids` is decided.
+
+        A server that shuts down passes no ids, so that another server can resume the turn at once.
+        """
         execution = self.state.execution
         paused = log.TurnPaused(
             turn_id=self._turn.id,

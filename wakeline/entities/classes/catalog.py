@@ -297,6 +297,6 @@ class Catalog:
 
 
 def upgrades_from(cls: type[Entity], version: int) -> list[Upgrade]:
-    """Return the functions that upgrade a class's data from one version to the next, its bases' functions first."""
+    """Return the functions that take a class's data from class version `version` to `version + 1`, bases first."""
     registered = (vars(base).get("__entity_upgrades__", {}) for base in reversed(cls.__mro__))
     return [upgrades[version] for upgrades in registered if version in upgrades]

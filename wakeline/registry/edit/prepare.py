@@ -20,7 +20,7 @@ from wakeline.registry.edit.unit_of_work import UnitOfWork, stored_root
 
 @dataclass(frozen=True, slots=True)
 class Prepared:
-    """A changeset, with the unit of work and the encoder that know the objects which it was made from."""
+    """A changeset, with the user's objects that it was made from, so that `renew` can update them after the commit."""
 
     changeset: Changeset
     tree_encoder: TreeEncoder

@@ -192,7 +192,10 @@ class Listing:
 
 
 def _start(after: Rank | None, descending: bool) -> tuple[float | str | None, tuple[int, str] | None]:
-    """Return the approximation and position from which the store must scan to find every row after a rank."""
+    """Return where the store's scan must begin, so that it misses no root which sorts after the previous page's last.
+
+    That is a sort value as `Head.values` approximates it, and the order and id to go on from among equal values.
+    """
     if after is None:
         return None, None
     before_ties = (_LAST_ORDER if descending else 0, "")

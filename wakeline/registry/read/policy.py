@@ -1,6 +1,6 @@
 """These rules decide which roots a caller may see. They read nothing from the store.
 
-`view.py` applies them, and holds the two rules that do read: `unseen_roots` and `seen_commits`.
+`view.py` applies them, and holds the two rules that do read: `hidden_roots` and `visible_commits`.
 """
 
 from wakeline.entities.classes.catalog import Catalog, special_fields

@@ -90,7 +90,7 @@ class Converter:
         return render(value, version.reader.catalog)
 
     def from_graphql(self, given: Any, path: InputPath) -> Any:
-        """Convert a client's input into JSON, with a `Given` in place of each model."""
+        """Convert a client's input into JSON, with a `TypedInput` in place of each model."""
         return given
 
 
