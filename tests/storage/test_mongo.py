@@ -128,7 +128,10 @@ async def test_a_standalone_server_is_told_how_to_become_a_replica_set():
 async def test_a_newer_stored_format_is_refused_and_left_alone(client, mongo_url):
     client.newer.meta.insert_one({"_id": "format", "version": FORMAT + 1})
     message = await refusal(in_database(mongo_url, "newer"))
-    assert message == f"The database newer is in format 2, and this Wakeline reads up to {FORMAT}. Upgrade Wakeline"
+    assert (
+        message
+        == f"The database newer is in format {FORMAT + 1}, and this Wakeline reads up to {FORMAT}. Upgrade Wakeline"
+    )
     assert client.newer.list_collection_names() == ["meta"]
 
 

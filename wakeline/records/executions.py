@@ -102,7 +102,7 @@ class Invocation(Record):
     user: str
     branch_id: str
     execution: bytes
-    """The `ToolExecution` as JSON."""
+    """The `ToolExecution` as JSON, in which a long result may be a delta from stored versions."""
     deadline: datetime
     """The time after which the call can no longer be running."""
     root_ids: list[str] = field(default_factory=list)

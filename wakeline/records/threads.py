@@ -59,6 +59,7 @@ class Append(OrderedRecord):
     nonce: str
     """A random token by which a writer that lost the store's answer can tell whether this append is its own."""
     records: bytes
+    """A line for each record. They may be compressed or have deltas, which `whole_appends` undoes."""
 
 
 def append_id(thread_id: str, first_seq: int) -> str:

@@ -19,7 +19,7 @@ from wakeline.records.threads import Append, Lease, Thread
 from wakeline.records.versions import Bundle, Chunk, Head, KeyClaim, Version
 from wakeline.storage.store import AnyOf, Condition, Query, R
 
-FORMAT = 1
+FORMAT = 2
 """The number of the stored format. A database or backup with a higher number is refused."""
 Document = dict[str, Any]
 

@@ -8,6 +8,7 @@ from wakeline.registry.branches.branches import discard_branch
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Address, Batch, Query, Store, Update, Where
 from wakeline.threads.fold.projection import ThreadProjection
+from wakeline.threads.log.compression import plain
 from wakeline.threads.log.thread_log import ThreadLog, log_range, read_thread_log
 
 _PAGE = 200
@@ -65,7 +66,7 @@ async def _overwrite_log(store: Store, thread: Thread, kept_seq: int) -> None:
         batch = Batch()
         for append in appends:
             _, seq = split_append_id(append.id)
-            lines = append.records.split(b"\n")
+            lines = plain(append).records.split(b"\n")
             kept = lines[: max(kept_seq - seq + 1, 0)]
             if len(kept) < len(lines):
                 batch.puts.append(replace(append, nonce="", records=b"\n".join([*kept, tombstone])))

@@ -81,6 +81,7 @@ class CallRun:
         last = self._last_approval
         if self._waits:
             return None
+        self._turn_writer.cache = site.view.loader.cache
         if last and not self._approved:  # Store a hook's rewrite first, so that the result reports those arguments.
             await self._turn_writer.flush()
         if isinstance(tool, Delegate):

@@ -9,6 +9,8 @@ from wakeline.entities.upgrades.upgrade import upgraded
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node, children_of
 from wakeline.registry.commit.changeset import Changeset
+from wakeline.registry.format.chunks import child_ids, replace_children
+from wakeline.registry.format.quotes import PURGED
 from wakeline.registry.read.view import View
 
 
@@ -17,32 +19,38 @@ class ProposalOutdated(Exception):
 
 
 def dump_changeset(changeset: Changeset, catalog: Catalog) -> str:
-    """Encode a changeset as two lines of JSON: a header with the versions and classes that it needs, and a body.
+    """Encode a changeset as two lines of JSON: a header with the classes that it needs, and a body.
 
-    A stored node is written as its version id. Only the nodes that are not stored yet are written in full.
+    A stored node is written as its version id. Only the nodes that are not stored yet are written in full. Their
+    data is spelled as in a stored version, so that the log can keep just the differences.
     """
-    stored: set[str] = set()
     shapes: dict[str, str] = {}
 
-    def encode_node(node: Node) -> dict[str, Any]:
-        # No encoded value is a bare boolean, so neither of these dicts can be taken for a model's fields.
+    def encode_node(node: Node) -> Any:
+        # No encoded value is a bare boolean, so neither of these forms can be taken for a model's fields.
         if node.stamp:
-            stored.add(node.ecs_id)
-            return {"stored": True, "id": node.ecs_id}
+            return True, node.ecs_id
         shapes[node.type] = shape_of(catalog.entity_type(node.type))
         draft = [node.type, node.lineage_id, node.data, node.ecs_id, node.fresh, node.source, node.base]
         return {"stored": False, "draft": draft}
 
-    body = json.dumps([changeset.base, changeset.proposed, changeset.reads, changeset.sources], default=encode_node)
+    encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=encode_node)
+    body = encoder.encode([changeset.base, changeset.proposed, changeset.reads, changeset.sources])
+    body = body.encode(errors="backslashreplace").decode()  # A log cannot hold a lone surrogate, but only its escape.
     class_versions = {name: catalog.entity_type(name).__entity_version__ for name in shapes}
     raised = [[name, version] for name, version in class_versions.items() if version > 1]
-    return f"{json.dumps([sorted(stored), shapes, *raised])}\n{body}"
+    return f"{json.dumps([[], shapes, *raised])}\n{body}"
 
 
 async def load_changeset(text: str, view: View) -> Changeset:
     """Decode the text from `dump_changeset`. Raise `ProposalOutdated` if a version is gone or a class has moved on."""
+    if text == PURGED:
+        raise ProposalOutdated
     header, _, body = text.partition("\n")
     ids, shapes, *raised = json.loads(header)
+    # Format 1 lists the stored versions in the header, and writes each as the dict that `decode_node` takes.
+    ids = {*ids, *child_ids(body.encode())}
+    body = replace_children(body.encode(), rb'{"stored":true,"id":"\1"}').decode()
     versions = await view.versions(ids)
     classes = {name: view.catalog.named(name) for name in shapes}
     if len(versions) < len(ids):

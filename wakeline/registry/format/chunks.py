@@ -10,7 +10,7 @@ every time. The other marks follow the data in the chunks, after a line break, w
 import json
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -123,6 +123,18 @@ def joined(top: bytes, levels: tuple[Level, ...], *, upgraded: bool) -> tuple[by
     return data, Packed(top, len(data), levels, more_marks, upgraded)
 
 
+def has_long_values(node: Node) -> bool:
+    """Return whether a stored tree has values in chunks. To be quick, this passes over nodes with many children."""
+    if node.stamp is None or node.stamp.size <= _LONG or len(node.children) > _MANY:
+        return False
+    return bool(node.stamp.packed) or any(map(has_long_values, node.children))
+
+
+def data_in(levels: Sequence[Level]) -> bytes:
+    """Return the data that a version's chunks hold, without any blame marks."""
+    return b"".join(levels[0].pieces).partition(b"\n")[0]
+
+
 def chunk_ids(data: bytes) -> list[str]:
     """Split a stored list of chunk ids into those ids."""
     return data.decode().split(",")[:-1]
@@ -131,6 +143,11 @@ def chunk_ids(data: bytes) -> list[str]:
 def child_ids(data: bytes) -> list[str]:
     """Return the version ids of the children that a node's data names, in order. Join any chunks first."""
     return list(map(bytes.decode, _CHILD.findall(data)))
+
+
+def replace_children(data: bytes, template: bytes) -> bytes:
+    """Return data with each child replaced by a regular expression's template, whose group 1 is the version id."""
+    return _CHILD.sub(template, data)
 
 
 def unpack(data: bytes, children: tuple[Node, ...]) -> Fields:

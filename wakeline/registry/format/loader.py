@@ -1,7 +1,7 @@
 """The loader reads stored versions as trees of nodes, and upgrades any that an older form of their class wrote."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import filterfalse, repeat
 from operator import attrgetter, itemgetter
@@ -165,19 +165,13 @@ class _Load:
 
     async def read_chunks(self, parents: dict[str, _Parent]) -> None:
         """Replace each parent's list of chunk ids with the joined chunks, and fill in the ids of its children."""
-        levels: dict[str, list[Level]] = {ecs_id: [] for ecs_id, parent in parents.items() if parent.depth}
-        lists = {ecs_id: chunk_ids(parents[ecs_id].data) for ecs_id in levels}
-        while lists:
-            chunks = await self.store.get(Chunk, self.tenant, {id for ids in lists.values() for id in ids})
-            for ecs_id, ids in lists.items():
-                if not chunks.keys() >= set(ids):
-                    raise NotFound(f"A part of version {ecs_id} is missing")
-                levels[ecs_id].insert(0, Level(ids, [chunks[id].data for id in ids]))
-            unfinished = [ecs_id for ecs_id in lists if len(levels[ecs_id]) < parents[ecs_id].depth]
-            lists = {ecs_id: chunk_ids(b"".join(levels[ecs_id][0].pieces)) for ecs_id in unfinished}
+        tops = {ecs_id: (parent.data, parent.depth) for ecs_id, parent in parents.items() if parent.depth}
+        levels = await read_levels(self.store, self.tenant, tops)
         for ecs_id, parent in parents.items():
             more_marks = b""
             if parent.depth:
+                if ecs_id not in levels:
+                    raise NotFound(f"A part of version {ecs_id} is missing")
                 outdated = not self.fits(parent.written)
                 parent.data, parent.packed = joined(parent.data, tuple(levels[ecs_id]), upgraded=outdated)
                 more_marks = parent.packed.more_marks
@@ -213,6 +207,25 @@ class _Load:
             cls = self.catalog.named(written.type)
             self.fitting[key] = bool(cls) and Entity in cls.__mro__ and shape_of(cls) == written.shape
         return self.fitting[key]
+
+
+async def read_levels(store: Store, tenant: str, tops: Mapping[str, tuple[bytes, int]]) -> dict[str, list[Level]]:
+    """Read the chunks of versions, given each one's `data` and `depth` by id. Leave out a version that lacks any."""
+    levels: dict[str, list[Level]] = {ecs_id: [] for ecs_id in tops}
+    lists = {ecs_id: chunk_ids(data) for ecs_id, (data, _) in tops.items()}
+    while lists:
+        chunks = await store.get(Chunk, tenant, {id for ids in lists.values() for id in ids})
+        lists_below = {}
+        for ecs_id, ids in lists.items():
+            if not chunks.keys() >= set(ids):
+                del levels[ecs_id]
+                continue
+            pieces = [chunks[id].data for id in ids]
+            levels[ecs_id].insert(0, Level(ids, pieces))
+            if len(levels[ecs_id]) < tops[ecs_id][1]:
+                lists_below[ecs_id] = chunk_ids(b"".join(pieces))
+        lists = lists_below
+    return levels
 
 
 def _stamp(

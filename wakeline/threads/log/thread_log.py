@@ -14,9 +14,12 @@ from datetime import timedelta
 from wakeline.errors import LimitExceeded, NotFound, Unavailable
 from wakeline.records import log
 from wakeline.records.threads import Append, Thread, append_id, split_append_id
+from wakeline.registry.format.cache import VersionCache
 from wakeline.storage.store import AnyOf, Batch, Query, Stale, Store, Where
 from wakeline.threads.fold.projection import ThreadProjection
+from wakeline.threads.log.compression import compressed
 from wakeline.threads.log.indexes import index_writes
+from wakeline.threads.log.quoting import edits_long_values, stored_line, whole_appends
 
 _APPEND_BYTES = 15 * 2**20  # A MongoDB document holds 16 MiB.
 _nonces = random.Random()  # Asking the system for each nonce would release the GIL, and then wait to get it back.
@@ -50,6 +53,8 @@ class ThreadLog:
         """The functions to call whenever records have been folded into the projection."""
         self._lease = timedelta(seconds=lease_seconds)
         self._writing = asyncio.Lock()
+        self._compressed_turn = ""
+        """The id of the latest turn that edited a long value. Its appends are compressed from then on."""
         self._unread_ancestors = list(zip(thread.ancestors, thread.fork_seqs, strict=True))
         """For a fork, each ancestor's id and last inherited seq, until those records are read. They precede its own."""
 
@@ -58,12 +63,13 @@ class ThreadLog:
         """Whether another writer is known to have made an append that has not been read yet."""
         return self.heard_seq > self.projection.last_seq
 
-    async def append(self, decide: Decide, batch: Batch | None = None) -> None:
+    async def append(self, decide: Decide, batch: Batch | None = None, cache: VersionCache | None = None) -> None:
         """Store the log records that `decide` returns for the current projection, in one transaction with `batch`.
 
         If another writer appended first, its records are folded in and `decide` is called again, so `decide` always
         rules on the whole log. If it returns no records, nothing is written. Raise `Stale` if a condition of `batch`
-        no longer holds, and `NotFound` if the thread was deleted.
+        no longer holds, and `NotFound` if the thread was deleted. Long values are stored as deltas from the
+        versions in `cache`.
         """
         async with self._writing:
             while records := decide(self.projection):
@@ -72,14 +78,16 @@ class ThreadLog:
                 first_seq = self.projection.last_seq + 1
                 nonce = self._new_nonce()
                 lines, decoded = zip(*map(log.round_trip, records), strict=True)
-                appends = self._pack(lines, first_seq, nonce)
+                appends = self._pack(self._stored_lines(records, lines, cache), first_seq, nonce)
+                if records[0].turn_id == self._compressed_turn:
+                    appends = list(map(compressed, appends))
                 other_writes = index_writes(self.thread, self.projection, records, self._lease) + (batch or Batch())
                 try:
                     await self.store.write(Batch(inserts=list(appends)) + other_writes)
                 except Stale:
                     query = Query(self.thread.tenant, log_range(self.thread.id, first_seq))
                     newer = await self.store.find(Append, query)
-                    self._fold(newer)
+                    self._fold(await whole_appends(self.store, newer))
                     if not newer and batch:  # No append took the seq, so the batch itself was refused.
                         raise
                     if not newer:  # The append that took the seq was rolled back in a database election.
@@ -91,7 +99,7 @@ class ThreadLog:
                         self._apply(decoded, sum(map(len, lines)))
                         self.notify()
                     else:  # Another task read from the store during the write, and has folded in these records.
-                        self._fold(appends)
+                        self._fold(await whole_appends(self.store, appends))
                     return
 
     def creation_batch(self, records: Sequence[log.LogRecord]) -> Batch:
@@ -115,6 +123,19 @@ class ThreadLog:
 
     def _new_nonce(self) -> str:
         return f"{self._writer}{_nonces.getrandbits(48):012x}"
+
+    def _stored_lines(
+        self, records: Sequence[log.LogRecord], lines: Sequence[bytes], cache: VersionCache | None
+    ) -> Sequence[bytes]:
+        """Return the records' lines with deltas in place of long values, and note a turn that edits such values."""
+        if cache is None:
+            return lines
+        stored = []
+        for record, line in zip(records, lines, strict=True):
+            if record.turn_id and edits_long_values(record, self.thread.tenant, cache):
+                self._compressed_turn = record.turn_id
+            stored.append(stored_line(record, line, self.thread.tenant, cache))
+        return stored
 
     def _pack(self, lines: Sequence[bytes], first_seq: int, nonce: str) -> list[Append]:
         """Pack encoded records into one `Append`, or into several if they are too large for one document."""
@@ -183,7 +204,7 @@ async def catch_up(thread_logs: Sequence[ThreadLog]) -> None:
     store, tenant = thread_logs[0].store, thread_logs[0].thread.tenant
     unread = AnyOf([conditions for thread_log in thread_logs for conditions in thread_log._unread_ranges()])
     appends_by_thread: dict[str, list[Append]] = {}
-    for append in await store.find(Append, Query(tenant, [unread])):
+    for append in await whole_appends(store, await store.find(Append, Query(tenant, [unread]))):
         thread_id, _ = split_append_id(append.id)
         appends_by_thread.setdefault(thread_id, []).append(append)
     for thread_log in thread_logs:

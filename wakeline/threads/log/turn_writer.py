@@ -16,6 +16,7 @@ from wakeline.records import log
 from wakeline.records.executions import Outcome, TurnStatus
 from wakeline.records.messages import Message
 from wakeline.records.text import require_text
+from wakeline.registry.format.cache import VersionCache
 from wakeline.storage.store import Batch
 from wakeline.threads.fold.entries import TurnEntry, message_id
 from wakeline.threads.fold.history import History, rewrite_records
@@ -47,6 +48,8 @@ class TurnWriter:
 
     def __init__(self, thread_log: ThreadLog, turn: TurnEntry, holder: str) -> None:
         self.thread_log = thread_log
+        self.cache: VersionCache | None = None
+        """The cache through which the turn's calls read entities. Long values are stored as deltas from those."""
         self.turn = turn
         self._holder = holder
         """This writer's name as holder, or empty once it must write no more."""
@@ -335,7 +338,7 @@ class TurnWriter:
             return [*self._pending, *decide(projection)]
 
         try:
-            await self.thread_log.append(records, batch)
+            await self.thread_log.append(records, batch, self.cache)
         except Unavailable:  # After an unknown outcome, writing the same records again could store them twice.
             self._holder = ""
             raise

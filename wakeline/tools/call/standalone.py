@@ -16,6 +16,7 @@ from wakeline.records.receipts import canonical_json
 from wakeline.records.record import now
 from wakeline.records.text import require_size, well_formed
 from wakeline.registry.commit.idempotency import id_for
+from wakeline.registry.format.quotes import SHORTEST, restored, shortened
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch, Stale
 from wakeline.tools.call.call import CallSite, call_tool
@@ -41,7 +42,7 @@ async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, key: str 
     if key is not None:
         old_id = id_for(view, f"invoke {tool.name}", key)  # Release 0.1.0 kept each tool's keys apart.
         if old := await view.store.get(Invocation, view.tenant, [old_id]):
-            return _first_call(old[old_id], execution)
+            return await _first_call(view, old[old_id], execution)
     record = Invocation(
         tenant=view.tenant,
         id=execution.id,
@@ -57,7 +58,7 @@ async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, key: str 
     except Stale:
         stored = (await view.store.get(Invocation, view.tenant, [record.id]))[record.id]
         if stored.nonce != record.nonce:  # Otherwise this is the call's own insert, which the store retried.
-            return _first_call(stored, execution)
+            return await _first_call(view, stored, execution)
 
     recorder = _InvocationRecorder(view, record, execution)
     ended = await call_tool(tool, ToolCall(tool.name, execution.arguments, execution.id), site, recorder)
@@ -67,9 +68,9 @@ async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, key: str 
     return recorder.execution
 
 
-def _first_call(stored: Invocation, repeat: ToolExecution) -> ToolExecution:
+async def _first_call(view: View, stored: Invocation, repeat: ToolExecution) -> ToolExecution:
     """Return the call that first used an idempotency key. Raise `KeyReused` unless `repeat` asks for the same."""
-    first = _execution_of(stored)
+    (first,) = await _executions_of(view, [stored])
     if first.tool != repeat.tool:
         raise KeyReused("a call of another tool")
     if canonical_json(first.arguments) != canonical_json(repeat.arguments):
@@ -95,6 +96,9 @@ class _InvocationRecorder:
             if isinstance(inserted, Commit):
                 root_ids.update(root.lineage_id for root in inserted.roots)
         execution = adapter_of(ToolExecution).dump_json(self.execution)
+        if outcome.commit_id and len(execution) > 2 * SHORTEST:
+            roots = self.view.loader.cache.find(self.view.tenant, [version.ecs_id for version in outcome.inputs])
+            execution = shortened(execution, [("outcome", "result")], roots.values())
         record = replace(self.record, execution=execution, root_ids=list(root_ids))
         await self.view.store.write(batch + Batch(puts=[record]))
         return outcome
@@ -103,16 +107,18 @@ class _InvocationRecorder:
 async def load_invocations(view: View, ids: Iterable[str]) -> dict[str, tuple[ToolExecution, str]]:
     """Load calls made outside a thread, each with its branch id. Only an admin gets the calls of other users."""
     found = await view.store.get(Invocation, view.tenant, ids)
-    return {
-        id: (_execution_of(record), record.branch_id)
-        for id, record in found.items()
-        if view.principal.owns(record.user)
-    }
+    own = [record for record in found.values() if view.principal.owns(record.user)]
+    executions = await _executions_of(view, own)
+    return {record.id: (execution, record.branch_id) for record, execution in zip(own, executions, strict=True)}
 
 
-def _execution_of(record: Invocation) -> ToolExecution:
-    """Return the tool execution in a record. A call that has no outcome by its deadline is reported as UNKNOWN."""
-    execution = adapter_of(ToolExecution).validate_json(record.execution)
-    if execution.outcome is None and now() > record.deadline:
-        return replace(execution, outcome=UNKNOWN_OUTCOME)
-    return execution
+async def _executions_of(view: View, records: list[Invocation]) -> list[ToolExecution]:
+    """Return the tool execution in each record. A call that has no outcome by its deadline is reported as UNKNOWN."""
+    texts = await restored(view.store, view.tenant, [record.execution for record in records])
+    executions = []
+    for record, text in zip(records, texts, strict=True):
+        execution = adapter_of(ToolExecution).validate_json(text)
+        if execution.outcome is None and now() > record.deadline:
+            execution = replace(execution, outcome=UNKNOWN_OUTCOME)
+        executions.append(execution)
+    return executions
