@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 
 from wakeline.records.record import Record
-from wakeline.storage.store import Address, Batch, Query, R, Store, Urgent, always
+from wakeline.storage.store import Address, Batch, Moment, Query, R, Store, Urgent, always
 
 
 class DeferredStore:
@@ -17,9 +17,9 @@ class DeferredStore:
         await self._ready()
         await self._store.write(batch)
 
-    async def get(self, kind: type[R], tenant: str, ids: Iterable[str]) -> dict[str, R]:
+    async def get(self, kind: type[R], tenant: str, ids: Iterable[str], moment: Moment | None = None) -> dict[str, R]:
         await self._ready()
-        return await self._store.get(kind, tenant, ids)
+        return await self._store.get(kind, tenant, ids, moment)
 
     async def find(self, kind: type[R], query: Query) -> list[R]:
         await self._ready()

@@ -3,23 +3,30 @@
 import asyncio
 import itertools
 import operator
-from collections import defaultdict
-from collections.abc import AsyncGenerator, Iterable
+from collections import ChainMap, defaultdict
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from wakeline.records.record import OrderedRecord, Record
-from wakeline.storage.store import WATCHED, Address, AnyOf, Batch, Condition, Query, R, Stale, Urgent, always, sort_rank
+from wakeline.storage.store import WATCHED, Address, AnyOf, Batch, Condition, Moment, Query, R, Stale, Urgent, always, sort_rank
 
 _OPERATORS = {"eq": operator.eq, "in": lambda value, options: value in options, "text": operator.contains}
 _OPERATORS |= {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+
+
+Table = dict[tuple[str, str], Any]
+"""The records of one class, by tenant and id."""
 
 
 class MemoryStore:
     """A store that keeps its records in memory, so they are lost when the process ends."""
 
     def __init__(self) -> None:
-        self._tables: dict[type[Record], dict[tuple[str, str], Any]] = defaultdict(dict)
+        self._tables: dict[type[Record], Table] = defaultdict(dict)
+        self._replaced: WeakKeyDictionary[Moment, dict[type[Record], Table]] = WeakKeyDictionary()
+        """For each moment that is still in use, the records that were replaced since. None stands for a new record."""
         self._orders = itertools.count(1)
         self._watchers: set[asyncio.Queue[Address]] = set()
 
@@ -42,6 +49,9 @@ class MemoryStore:
             if found is None or any(getattr(found, name) != value for name, value in expected.items()):
                 raise Stale
             staged[address] = replace(found, **values)
+        for replaced in self._replaced.values():
+            for kind, tenant, id in staged:
+                replaced[kind].setdefault((tenant, id), self._tables[kind].get((tenant, id)))
         for address, written in staged.items():
             if written:
                 self._tables[address.kind][address[1:]] = written
@@ -52,14 +62,14 @@ class MemoryStore:
                 if address.kind in WATCHED:
                     watcher.put_nowait(address)
 
-    async def get(self, kind: type[R], tenant: str, ids: Iterable[str]) -> dict[str, R]:
-        table = self._tables[kind]
-        return {id: table[tenant, id] for id in ids if (tenant, id) in table}
+    async def get(self, kind: type[R], tenant: str, ids: Iterable[str], moment: Moment | None = None) -> dict[str, R]:
+        table = self._table(kind, moment)
+        return {id: record for id in ids if (record := table.get((tenant, id)))}
 
     async def find(self, kind: type[R], query: Query) -> list[R]:
         if by := query.by:
             where = [*query.where, by.following(*query.after)] if query.after else query.where
-            found = await self.find(kind, Query(query.tenant, where, ordered=True, descending=by.descending))
+            found = await self.find(kind, Query(query.tenant, where, True, by.descending, moment=query.moment))
             found.sort(key=lambda record: _sort_key(record, by.field), reverse=by.descending)
             return found[: query.limit]
         key = operator.attrgetter("order", "id") if query.ordered else operator.attrgetter("tenant", "id")
@@ -101,8 +111,16 @@ class MemoryStore:
             return replace(record, order=next(self._orders))
         return record
 
+    def _table(self, kind: type[Record], moment: Moment | None) -> Mapping[tuple[str, str], Any]:
+        """Return the records of a class as they were at a moment, with None for each record that came later."""
+        if moment is None:
+            return self._tables[kind]
+        replaced = self._replaced.setdefault(moment, defaultdict(dict))[kind]
+        return ChainMap(replaced, self._tables[kind]) if replaced else self._tables[kind]
+
     def _matching(self, kind: type[R], query: Query) -> list[R]:
-        records = (record for record in self._tables[kind].values() if query.tenant in (None, record.tenant))
+        table = self._table(kind, query.moment)
+        records = (record for record in table.values() if record and query.tenant in (None, record.tenant))
         return [record for record in records if all(_holds(condition, record) for condition in query.where)]
 
 

@@ -23,8 +23,9 @@ from wakeline.storage.documents import COLLECTIONS, Document, document_id, from_
 from wakeline.storage.mongo_changes import Pace, changes
 from wakeline.storage.mongo_driver import Client, Database, MongoDriver, awaited, close_client, in_one_hop, new_client
 from wakeline.storage.mongo_errors import DRIVER_ERRORS, cause_of, is_outage, translated, without_secrets
+from wakeline.storage.mongo_moments import WHOLE_BATCH, find_at
 from wakeline.storage.mongo_writes import Writer
-from wakeline.storage.store import OUTAGE_TIMEOUT, Address, Batch, Query, R, Urgent, always
+from wakeline.storage.store import OUTAGE_TIMEOUT, Address, Batch, Moment, Query, R, Urgent, always
 
 logger = logging.getLogger("wakeline")
 T = TypeVar("T")
@@ -32,7 +33,6 @@ T = TypeVar("T")
 _NAMESPACE_EXISTS = 48
 _WIRE_VERSION_5 = 13
 _IDS_PER_READ = 50_000
-_WHOLE_BATCH = 1_000_000  # The default first batch of 101 documents would cost most reads a second round trip.
 # Server selection gives up early, so that `_run` does the waiting for a primary, without holding a driver's thread.
 # The other two timings let the driver notice a frozen node within seconds.
 _DEFAULTS = {
@@ -176,16 +176,16 @@ class MongoStore:
     async def write(self, batch: Batch) -> None:
         await self._run(lambda _: self._writer.write(batch))
 
-    async def get(self, kind: type[R], tenant: str, ids: Iterable[str]) -> dict[str, R]:
+    async def get(self, kind: type[R], tenant: str, ids: Iterable[str], moment: Moment | None = None) -> dict[str, R]:
         keys = {document_id(tenant, id) for id in ids}
-        found = await self._by_id(kind, keys, snapshot=kind is Head and len(keys) > 1)
-        if len(found) < len(keys) and self._writer.sharded:
+        found = await self._by_id(kind, keys, moment, snapshot=kind is Head and len(keys) > 1)
+        if len(found) < len(keys) and self._writer.sharded and moment is None:
             # A commit across shards shows on one before another. Only a snapshot read waits for the rest of it.
-            found = await self._by_id(kind, keys, snapshot=True)
+            found = await self._by_id(kind, keys, None, snapshot=True)
         with collector_paused():
             return {record.id: record for record in (from_document(kind, document) for document in found)}
 
-    async def _by_id(self, kind: type[Record], keys: set[str], *, snapshot: bool) -> list[Document]:
+    async def _by_id(self, kind: type[Record], keys: set[str], moment: Moment | None, *, snapshot: bool) -> list[Document]:
         """Return the documents that have these `_id`s. With `snapshot`, each read of up to 50,000 sees one moment."""
 
         async def read(database: Database) -> list[Document]:
@@ -197,7 +197,10 @@ class MongoStore:
             for start in range(0, len(sorted_keys), _IDS_PER_READ):
                 wanted = sorted_keys[start : start + _IDS_PER_READ]
                 where = {"_id": wanted[0] if len(wanted) == 1 else {"$in": wanted}}
-                found += await awaited(collection.find(where, batch_size=_WHOLE_BATCH).to_list(None))
+                if moment:
+                    found += await find_at(moment, database, collection.name, {"filter": where})
+                else:
+                    found += await awaited(collection.find(where, batch_size=WHOLE_BATCH).to_list(None))
             return found
 
         return await self._run(lambda database: in_one_hop(database, read))
@@ -205,14 +208,12 @@ class MongoStore:
     async def find(self, kind: type[R], query: Query) -> list[R]:
         if query.limit == 0:  # To MongoDB that means no limit.
             return []
-        options: dict[str, Any] = {
-            "sort": documents.to_sort(query),
-            "limit": query.limit or 0,
-            "batch_size": _WHOLE_BATCH,
-        }
+        options: Document = {"filter": to_filter(query), "sort": dict(documents.to_sort(query)), "limit": query.limit or 0}
 
         async def read(database: Database) -> list[Document]:
-            return await awaited(database[COLLECTIONS[kind]].find(to_filter(query), **options).to_list(None))
+            if query.moment:
+                return await find_at(query.moment, database, COLLECTIONS[kind], options)
+            return await awaited(database[COLLECTIONS[kind]].find(**options, batch_size=WHOLE_BATCH).to_list(None))
 
         found = await self._run(lambda database: in_one_hop(database, read))
         return [from_document(kind, document) for document in found]

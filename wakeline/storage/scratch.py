@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from wakeline.records.record import Record
 from wakeline.storage.memory import MemoryStore
-from wakeline.storage.store import Address, Batch, Query, R, Store
+from wakeline.storage.store import Address, Batch, Moment, Query, R, Store
 
 _LATER_THAN_ANY = 2**63 - 2**32
 """The first `order` of a scratch store's records, which must sort after every record of a real store."""
@@ -43,11 +43,11 @@ class ScratchStore(MemoryStore):
         await super().write(replace(batch, updates=updates))
         self._written |= {*batch.deletes, *map(Address.of, batch.inserts + batch.puts)}
 
-    async def get(self, kind: type[R], tenant: str, ids: Iterable[str]) -> dict[str, R]:
+    async def get(self, kind: type[R], tenant: str, ids: Iterable[str], moment: Moment | None = None) -> dict[str, R]:
         ids = list(ids)
         unwritten = [id for id in ids if (kind, tenant, id) not in self._written]
-        below = await self._below.get(kind, tenant, unwritten) if unwritten else {}
-        return below | await super().get(kind, tenant, ids)
+        below = await self._below.get(kind, tenant, unwritten, moment) if unwritten else {}
+        return below | await super().get(kind, tenant, ids, moment)
 
     async def find(self, kind: type[R], query: Query) -> list[R]:
         # Each record that was written here may hide a record from below, so ask for that many more.

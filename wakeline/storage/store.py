@@ -83,6 +83,20 @@ def sort_rank(value: Any) -> int:
     return 2 if isinstance(value, str) else 1
 
 
+class Moment:
+    """A token that makes several reads see the store as it was at the first of them."""
+
+    __slots__ = ("__weakref__", "time")
+
+    def __init__(self) -> None:
+        self.time: Any = None
+        """The database's own time of the first read, for a store that has one."""
+
+
+class MomentExpired(Exception):
+    """The database no longer remembers the moment that a read asked for. By default MongoDB keeps five minutes."""
+
+
 @dataclass(frozen=True, slots=True)
 class Query:
     """A selection of one tenant's records, or of every tenant's if `tenant` is None.
@@ -99,6 +113,8 @@ class Query:
     limit: int | None = None
     by: Sort | None = None
     """For an ordered query, a field to sort by ahead of `order`. The sort's direction overrides `descending`."""
+    moment: Moment | None = None
+    """For `find`, the moment to read at. Without one, a search can see a part of a write that happens during it."""
 
 
 class Address(NamedTuple):
@@ -155,8 +171,8 @@ class Store(Protocol):
     async def write(self, batch: Batch) -> None:
         """Apply a batch durably and atomically. Raise `Stale` if an insert exists or an update does not match."""
 
-    async def get(self, kind: type[R], tenant: str, ids: Iterable[str]) -> dict[str, R]:
-        """Return the existing records with these ids, by id. Up to 50,000 heads are read from one snapshot."""
+    async def get(self, kind: type[R], tenant: str, ids: Iterable[str], moment: Moment | None = None) -> dict[str, R]:
+        """Return the existing records with these ids, by id. Even with no `moment`, 50,000 heads are read at one."""
 
     async def find(self, kind: type[R], query: Query) -> list[R]:
         """Return the records that match a query, in the query's order."""
