@@ -29,7 +29,8 @@ from wakeline.registry.registry import view_of
 from wakeline.storage.documents import to_document
 from wakeline.storage.embedded import embedded_mongod
 from wakeline.storage.store import Batch, Query
-from wakeline.tools.call.call import CallSite, call_tool
+from wakeline.tools.call.call import call_tool
+from wakeline.tools.call.site import CallSite
 
 Figures = dict[str, Any]
 FAN_OUT = 10

@@ -49,7 +49,7 @@ from wakeline.records.messages import Message, MessageStatus, Reply, Role, ToolC
 from wakeline.records.principal import Principal
 from wakeline.records.threads import ThreadConfig, ThreadState
 from wakeline.registry.branches.merge_plan import MergeReport
-from wakeline.registry.edit.unit_of_work import Entities
+from wakeline.registry.edit.entities import Entities
 from wakeline.registry.read.blame import Blame
 from wakeline.registry.registry import Branch, EntityRegistry
 from wakeline.server.embed.open_app import Result, Wakeline

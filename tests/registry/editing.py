@@ -14,7 +14,7 @@ async def last(registry):
 
 async def change(registry, entity, author=None, **values):
     """Set fields of an entity's head, and return the commit."""
-    async with registry.edit(author=author) as entities:
+    async with registry.edit(author=author, merge=True) as entities:
         head = await entities.get(type(entity), entity.lineage_id)
         for name, value in values.items():
             setattr(head, name, value)
@@ -29,7 +29,7 @@ async def remove(registry, entity):
 
 async def move(registry, stop, trip, author=None):
     """Move a stop to the end of a trip."""
-    async with registry.edit(author=author) as entities:
+    async with registry.edit(author=author, merge=True) as entities:
         head = await entities.get(Stop, stop.lineage_id)
         entities.remove(head)
         (await entities.get(Trip, trip.lineage_id)).stops.append(head)

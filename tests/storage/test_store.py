@@ -11,7 +11,7 @@ from wakeline.records.commits import Branch, BranchStatus, Commit, CommitKind, R
 from wakeline.records.record import now
 from wakeline.records.threads import Append, Lease, Thread
 from wakeline.records.versions import Chunk, Head, KeyClaim, Version
-from wakeline.storage.store import Address, AnyOf, Batch, Query, Stale, Update, Where
+from wakeline.storage.store import Address, AnyOf, Batch, Moment, Query, Stale, Update, Where
 
 
 @pytest.fixture(params=["memory", "motor", "pymongo", "without bulkWrite"])
@@ -251,3 +251,24 @@ async def test_a_watcher_hears_of_appends_and_commits_that_were_written_and_of_n
         await store.write(Batch(inserts=[append(tenant, "t/1")]))
         heard = [await anext(changes), await anext(changes)]
     assert heard == [Address(Commit, tenant, "c"), Address(Append, tenant, "t/1")]
+
+
+async def test_reads_at_a_moment_see_no_later_write(store, tenant):
+    await store.write(Batch(inserts=[head(tenant, "kept"), head(tenant, "changed"), head(tenant, "deleted")]))
+    moment = Moment()
+    before = await store.find(Head, Query(tenant, moment=moment))
+    change = Update(Address(Head, tenant, "changed"), {}, {"ecs_id": "v2"})
+    await store.write(Batch([Address(Head, tenant, "deleted")], [head(tenant, "added")], updates=[change]))
+
+    assert await store.find(Head, Query(tenant, [Where("ecs_id", "eq", "v1")], moment=moment)) == before
+    ids = ["added", "changed", "deleted", "kept"]
+    assert await store.get(Head, tenant, ids, moment) == {each.id: each for each in before}
+    moment.forget()
+    assert await store.get(Head, tenant, ids, moment) == await store.get(Head, tenant, ids)
+    assert "added" in await store.get(Head, tenant, ids, moment)
+
+
+async def test_a_read_at_a_moment_goes_on_past_its_first_batch(store, tenant, monkeypatch):
+    monkeypatch.setattr("wakeline.storage.mongo_moments.WHOLE_BATCH", 2)
+    await store.write(Batch(inserts=[head(tenant, id) for id in "abcde"]))
+    assert [each.id for each in await store.find(Head, Query(tenant, moment=Moment()))] == list("abcde")

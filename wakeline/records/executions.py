@@ -61,6 +61,8 @@ class Outcome:
     """The kind of the failure, if the call failed."""
     note: str | None = None
     """A remark that the model is shown before the result."""
+    branch_id: str | None = None
+    """The branch that keeps an external tool's edits, if they could not be merged. `error` then says why."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """The stored documents of entities: their versions, their heads, and the claims on their keys."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Final
 
 from wakeline.records.record import OrderedRecord, Record
@@ -84,6 +85,13 @@ class Head(OrderedRecord):
     """On a branch, the version that the branch started from."""
     purged: bool = False
     """Whether the root was erased for good. The flag is set on the main data, and is in force on every branch."""
+    read_by: str | None = None
+    """The latest commit that depended on the root without changing it. Commits that searched must see it unchanged."""
+    held_by: str | None = None
+    """The tool call whose turn it is at this root, among all servers, until `held_until`. Safety never rests on it."""
+    held_until: datetime | None = None
+    contended_until: datetime | None = None
+    """Until when the tool calls of different servers take turns at this root, because two of them have collided."""
 
 
 ERASED: dict[str, Any] = {"purged": True, "ecs_id": None, "base_ecs_id": None, "key": None, "values": {}}
@@ -105,3 +113,10 @@ class KeyClaim(Record):
 def key_id(branch_id: str, type_name: str, key: str) -> str:
     """Return the id of the `KeyClaim` for one key of one entity type on a branch."""
     return f"{branch_id}/{len(type_name)}/{type_name}/{key}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SearchGuard(Record):
+    """A counter for one entity type, whose name is the id. Commits that depend on a search raise it, one at a time."""
+
+    revision: int = 1

@@ -25,17 +25,19 @@ from wakeline.registry.branches.merge_plan import MergeReport
 from wakeline.registry.branches.purge import purge
 from wakeline.registry.branches.revert import commits_by_id, revert
 from wakeline.registry.commit.changeset import Cause
-from wakeline.registry.commit.commit import commit
+from wakeline.registry.commit.commit import commit, with_details
 from wakeline.registry.commit.net_effect import changeset_of, net_changes, version_ids_of
 from wakeline.registry.commit.participant import Participant
 from wakeline.registry.edit.checkout import Checkout
+from wakeline.registry.edit.entities import Entities
 from wakeline.registry.edit.prepare import prepare
-from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
+from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.registry.format.loader import Loader
 from wakeline.registry.read.blame import Blame, attribution_at
 from wakeline.registry.read.filters import value_key
 from wakeline.registry.read.history import commits_query, version_at, version_ids
 from wakeline.registry.read.locks import RootLocks
+from wakeline.registry.read.read_set import ReadsChanged
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch, Store
 
@@ -68,12 +70,15 @@ class EntityRegistry:
         self._indexed = False
 
     @asynccontextmanager
-    async def edit(self, *, author: str | None = None, message: str | None = None) -> AsyncIterator[Entities]:
+    async def edit(
+        self, *, author: str | None = None, message: str | None = None, merge: bool = False
+    ) -> AsyncIterator[Entities]:
         """Open a unit of work, which is committed when the block ends. An exception in the block writes nothing.
 
-        Raise `ConflictError` if another writer has changed the same values meanwhile.
+        Raise `ConflictError` if the block edits something, and another writer has changed anything that it read. With
+        `merge`, raise that only if another writer has changed the same values.
         """
-        unit = self._unit()
+        unit = UnitOfWork(self._view, self._live, serializable=not merge)
         try:
             yield Entities(unit)
         finally:
@@ -106,7 +111,7 @@ class EntityRegistry:
 
     async def of_type(self, cls: type[E]) -> list[E]:
         """Return a copy of every root of a type, oldest first."""
-        return await Entities(self._unit()).find(cls)
+        return await Entities(UnitOfWork(self._view, self._live, serializable=True)).find(cls)
 
     async def at(self, lineage_id: str | Ref[Entity] | Entity, time: datetime) -> Entity | None:
         """Return a copy of an entity as it was at a time, or None if the entity did not exist then."""
@@ -203,7 +208,10 @@ class EntityRegistry:
         elif not self._indexed:
             await create_indexes(self._view)
             self._indexed = True
-        result = await commit(unit.view, [prepared.changeset], cause, participant=participant)
+        try:
+            result = await commit(unit.view, [prepared.changeset], cause, participant=participant)
+        except ReadsChanged as error:
+            raise await with_details(unit.view, prepared.changeset, error) from None
         prepared.renew(result.after)
 
 

@@ -1,6 +1,7 @@
 """Mutations that change entities directly."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from strawberry import ID
 
@@ -9,8 +10,8 @@ from wakeline.entities.values.entity import Entity
 from wakeline.errors import errors_under
 from wakeline.records.commits import CommitKind
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import commit
 from wakeline.registry.commit.idempotency import WriteRequest, commit_once
+from wakeline.registry.commit.reapply import commit_reapplying
 from wakeline.registry.edit import json_edits
 from wakeline.registry.read.view import View
 from wakeline.schema.commits import Commit, Conflict
@@ -20,7 +21,7 @@ from wakeline.schema.payloads import CommitPayload, LineagePayload, ToolExecutio
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.steps import ToolExecution
-from wakeline.tools.call.call import CallSite
+from wakeline.tools.call.site import CallSite
 from wakeline.tools.call.standalone import invoke
 
 
@@ -80,8 +81,8 @@ class EntityMutations:
     ) -> CommitPayload:
         """Stores many roots in one commit, all or nothing. A record whose key exists replaces that root's data."""
         view = await view_to_write(info, branch_id)
-        changeset = await json_edits.import_records(view, _entity_class(view, type), records)
-        commit_result = await commit(view, [changeset], Cause(CommitKind.IMPORT))
+        make = partial(json_edits.import_records, view, _entity_class(view, type), records)
+        commit_result = await commit_reapplying(view, make, Cause(CommitKind.IMPORT))
         return CommitPayload(commit=Commit.of(Reader(info), commit_result.commit) if commit_result.commit else None)
 
     @mutation

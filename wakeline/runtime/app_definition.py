@@ -12,7 +12,7 @@ from wakeline.entities.classes.catalog import stored_name
 from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError, NotFound
 from wakeline.records.principal import Principal
-from wakeline.registry.edit.unit_of_work import Entities
+from wakeline.registry.edit.entities import Entities
 from wakeline.registry.registry import catalog_of, view_of
 from wakeline.tools.call.call import ALWAYS_INJECTABLE
 from wakeline.tools.define.tool import Tool

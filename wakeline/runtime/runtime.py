@@ -20,8 +20,9 @@ from wakeline.records.threads import Lease
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.commit.commit import commit
 from wakeline.registry.commit.idempotency import id_for
+from wakeline.registry.edit.entities import Entities
 from wakeline.registry.edit.prepare import prepare
-from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
+from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.registry.read.view import View
 from wakeline.registry.registry import EntityRegistry, create_indexes, view_of
 from wakeline.runtime.app_definition import AppDefinition

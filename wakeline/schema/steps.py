@@ -103,7 +103,7 @@ class ToolExecution:
     arguments: JSON | None = plain("The call's arguments as they were given, with references unresolved.")
     status: ToolStatus = plain("How the call ended, or how far it has got.")
     result: JSON | None = plain("The value that the tool returned.")
-    error: str | None = plain("Why the call did not succeed.")
+    error: str | None = plain("Why the call did not succeed, or why an external call that did has unmerged edits.")
     started_at: datetime | None = plain("When the call began.")
     completed_at: datetime | None = plain("When the call ended.")
 
@@ -193,6 +193,13 @@ class ToolExecution:
         if self.record.outcome is None:
             return None
         return await commits.Commit.load(self.reader, self.record.outcome.commit_id)
+
+    @field
+    async def kept_on(self) -> links.Branch | None:
+        """The branch that keeps an external call's edits, if the call had its effect but its edits did not merge."""
+        if self.record.outcome is None or self.record.outcome.branch_id is None:
+            return None
+        return await commits.Branch.load(self.reader, self.record.outcome.branch_id)
 
     @field
     def approval(self) -> links.Approval | None:

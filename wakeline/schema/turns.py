@@ -8,7 +8,7 @@ from strawberry import ID, Private
 
 from wakeline.errors import NotFound
 from wakeline.records import commits as commit_records
-from wakeline.records.executions import StopReason, TurnStatus
+from wakeline.records.executions import StopReason, ToolStatus, TurnStatus
 from wakeline.registry.commit.net_effect import net_changes
 from wakeline.schema import approvals, commits, connections, lineages, links, steps, threads
 from wakeline.schema.connections import Connection
@@ -127,6 +127,13 @@ class Turn:
         """The net effect of the turn's commits."""
         found = net_changes(await self.reader.changesets(await self._commit_records()), self.reader.catalog)
         return commits.Change.all(self.reader, self.thread_log.thread.branch_id, found)
+
+    @field
+    def unmerged_calls(self) -> list[links.ToolExecution]:
+        """The turn's external calls that had their effect, but whose edits did not merge. See `keptOn` and `error`."""
+        calls = (call for step in self.entry.steps for call in step.calls)
+        unmerged = (call for call in calls if call.execution.status is ToolStatus.SUCCEEDED and call.execution.error)
+        return [steps.ToolExecution.of(self.reader, self.thread_log, call) for call in unmerged]
 
     @field
     def pending_approvals(self) -> list[links.Approval]:

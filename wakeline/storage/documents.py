@@ -16,7 +16,7 @@ from wakeline.records.executions import Invocation
 from wakeline.records.receipts import Receipt
 from wakeline.records.record import Record
 from wakeline.records.threads import Append, Lease, Thread
-from wakeline.records.versions import Bundle, Chunk, Head, KeyClaim, Version
+from wakeline.records.versions import Bundle, Chunk, Head, KeyClaim, SearchGuard, Version
 from wakeline.storage.store import AnyOf, Condition, Query, R
 
 FORMAT = 2
@@ -29,6 +29,7 @@ COLLECTIONS: dict[type[Record], str] = {
     Bundle: "bundles",
     Head: "heads",
     KeyClaim: "keys",
+    SearchGuard: "guards",
     Commit: "commits",
     Branch: "branches",
     Invocation: "invocations",

@@ -7,10 +7,23 @@ from collections import ChainMap, defaultdict
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakSet
 
 from wakeline.records.record import OrderedRecord, Record
-from wakeline.storage.store import WATCHED, Address, AnyOf, Batch, Condition, Moment, Query, R, Stale, Urgent, always, sort_rank
+from wakeline.storage.store import (
+    WATCHED,
+    Address,
+    AnyOf,
+    Batch,
+    Condition,
+    Moment,
+    Query,
+    R,
+    Stale,
+    Urgent,
+    always,
+    sort_rank,
+)
 
 _OPERATORS = {"eq": operator.eq, "in": lambda value, options: value in options, "text": operator.contains}
 _OPERATORS |= {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
@@ -25,8 +38,8 @@ class MemoryStore:
 
     def __init__(self) -> None:
         self._tables: dict[type[Record], Table] = defaultdict(dict)
-        self._replaced: WeakKeyDictionary[Moment, dict[type[Record], Table]] = WeakKeyDictionary()
-        """For each moment that is still in use, the records that were replaced since. None stands for a new record."""
+        self._moments: WeakSet[Moment] = WeakSet()
+        """The moments that are still in use. Each is marked with the records that were replaced since."""
         self._orders = itertools.count(1)
         self._watchers: set[asyncio.Queue[Address]] = set()
 
@@ -49,7 +62,7 @@ class MemoryStore:
             if found is None or any(getattr(found, name) != value for name, value in expected.items()):
                 raise Stale
             staged[address] = replace(found, **values)
-        for replaced in self._replaced.values():
+        for replaced in (moment.marks[self] for moment in self._moments if self in moment.marks):
             for kind, tenant, id in staged:
                 replaced[kind].setdefault((tenant, id), self._tables[kind].get((tenant, id)))
         for address, written in staged.items():
@@ -115,7 +128,8 @@ class MemoryStore:
         """Return the records of a class as they were at a moment, with None for each record that came later."""
         if moment is None:
             return self._tables[kind]
-        replaced = self._replaced.setdefault(moment, defaultdict(dict))[kind]
+        self._moments.add(moment)
+        replaced = moment.marks.setdefault(self, defaultdict(dict))[kind]
         return ChainMap(replaced, self._tables[kind]) if replaced else self._tables[kind]
 
     def _matching(self, kind: type[R], query: Query) -> list[R]:

@@ -124,14 +124,16 @@ class MongoStore:
                 f"A restore into the database {database.name} has not finished. Wait for it, or run it again"
             )
 
+        is_current = meta is not None and meta["version"] == documents.FORMAT
+
         async def create(kind: type[Record]) -> None:
             if indexes := documents.INDEXES.get(kind):
                 await database[COLLECTIONS[kind]].create_indexes(indexes)
-            elif not meta:  # A transaction that spans shards cannot create a collection.
+            elif not is_current:  # A transaction that spans shards cannot create a collection.
                 await database.command("create", COLLECTIONS[kind], allowable_errors=[_NAMESPACE_EXISTS])
 
         await asyncio.gather(*map(create, COLLECTIONS))
-        if not meta:
+        if not is_current:  # Each format reads the earlier ones as they are. The number keeps older servers out.
             await database["meta"].update_one({"_id": "format"}, {"$max": {"version": documents.FORMAT}}, upsert=True)
 
     def _unreachable(self, error: Exception) -> str:
@@ -185,7 +187,9 @@ class MongoStore:
         with collector_paused():
             return {record.id: record for record in (from_document(kind, document) for document in found)}
 
-    async def _by_id(self, kind: type[Record], keys: set[str], moment: Moment | None, *, snapshot: bool) -> list[Document]:
+    async def _by_id(
+        self, kind: type[Record], keys: set[str], moment: Moment | None, *, snapshot: bool
+    ) -> list[Document]:
         """Return the documents that have these `_id`s. With `snapshot`, each read of up to 50,000 sees one moment."""
 
         async def read(database: Database) -> list[Document]:
@@ -208,7 +212,11 @@ class MongoStore:
     async def find(self, kind: type[R], query: Query) -> list[R]:
         if query.limit == 0:  # To MongoDB that means no limit.
             return []
-        options: Document = {"filter": to_filter(query), "sort": dict(documents.to_sort(query)), "limit": query.limit or 0}
+        options: Document = {
+            "filter": to_filter(query),
+            "sort": dict(documents.to_sort(query)),
+            "limit": query.limit or 0,
+        }
 
         async def read(database: Database) -> list[Document]:
             if query.moment:

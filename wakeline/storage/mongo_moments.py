@@ -8,6 +8,7 @@ from wakeline.storage.store import Moment, MomentExpired
 
 WHOLE_BATCH = 1_000_000
 """A batch size for every read. The default first batch of 101 documents would cost most reads a second round trip."""
+_TIME = "cluster time"
 _SNAPSHOT_TOO_OLD = 239
 _STALE_CHUNK_HISTORY = 250
 
@@ -18,17 +19,21 @@ async def find_at(moment: Moment, database: Database, collection: str, options: 
     The driver's own snapshot sessions would have to be ended, and a moment has no end. So this sends plain commands.
     """
     concern: Document = {"level": "snapshot"}
-    if moment.time is not None:
-        concern["atClusterTime"] = moment.time
+    if _TIME in moment.marks:
+        concern["atClusterTime"] = moment.marks[_TIME]
     command = {"find": collection, **options, "batchSize": WHOLE_BATCH, "readConcern": concern}
     session = database.client.start_session(causal_consistency=False)  # A cursor goes on only in its own session.
     try:
-        cursor = (await awaited(database.command(command, session=session, codec_options=database.codec_options)))["cursor"]
-        moment.time = cursor["atClusterTime"]
+        cursor = (await awaited(database.command(command, session=session, codec_options=database.codec_options)))[
+            "cursor"
+        ]
+        moment.marks[_TIME] = cursor["atClusterTime"]
         found: list[Document] = cursor["firstBatch"]
         while cursor["id"]:
             more = {"getMore": cursor["id"], "collection": collection}
-            cursor = (await awaited(database.command(more, session=session, codec_options=database.codec_options)))["cursor"]
+            cursor = (await awaited(database.command(more, session=session, codec_options=database.codec_options)))[
+                "cursor"
+            ]
             found += cursor["nextBatch"]
         return found
     except errors.OperationFailure as error:

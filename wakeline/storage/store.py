@@ -86,11 +86,13 @@ def sort_rank(value: Any) -> int:
 class Moment:
     """A token that makes several reads see the store as it was at the first of them."""
 
-    __slots__ = ("__weakref__", "time")
-
     def __init__(self) -> None:
-        self.time: Any = None
-        """The database's own time of the first read, for a store that has one."""
+        self.marks: dict[object, Any] = {}
+        """Each store's own note of the first read, such as a database's time."""
+
+    def forget(self) -> None:
+        """Let the next read count as the first."""
+        self.marks.clear()
 
 
 class MomentExpired(Exception):

@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin
 from wakeline.entities.classes.annotations import alternatives
 from wakeline.errors import DefinitionError
 from wakeline.records.text import plain_copy
-from wakeline.registry.edit.unit_of_work import Entities
+from wakeline.registry.edit.entities import Entities
 
 _REQUIRED: Any = object()
 

@@ -9,8 +9,9 @@ from wakeline.errors import DefinitionError, NotFound
 from wakeline.records.executions import ToolExecution
 from wakeline.registry.registry import EntityRegistry, view_of
 from wakeline.storage.memory import MemoryStore
-from wakeline.tools.call.call import ALWAYS_INJECTABLE, CallSite
+from wakeline.tools.call.call import ALWAYS_INJECTABLE
 from wakeline.tools.call.python_arguments import arguments_to_json, models_to_fields
+from wakeline.tools.call.site import CallSite
 from wakeline.tools.call.standalone import invoke
 from wakeline.tools.define.tool import Options, Tool, tool
 from wakeline.tools.mcp.toolset import MCPTools

@@ -12,9 +12,10 @@ from wakeline.entities.values.paths import parse_pointer
 from wakeline.records.commits import Commit
 from wakeline.registry.commit.changeset import Cause
 from wakeline.registry.commit.commit import commit
+from wakeline.registry.edit.entities import Entities
 from wakeline.registry.edit.prepare import prepare
 from wakeline.registry.edit.references import Handle, resolve_value
-from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
+from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.registry.registry import view_of
 
 

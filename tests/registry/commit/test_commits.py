@@ -40,7 +40,7 @@ async def at_once(cold, *edits):
 
     async def run(edit):
         try:
-            async with cold().edit() as entities:
+            async with cold().edit(merge=True) as entities:
                 edit(entities, *await entities.find(Trip))
                 await barrier.wait()
         except ConflictError as error:

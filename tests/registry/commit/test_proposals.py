@@ -9,10 +9,11 @@ from wakeline.entities.references import parse_reference
 from wakeline.registry.commit.changeset import Cause
 from wakeline.registry.commit.commit import commit
 from wakeline.registry.commit.proposals import ProposalOutdated, dump_changeset, load_changeset
-from wakeline.registry.commit.rebase import ReadsChanged
+from wakeline.registry.edit.entities import Entities
 from wakeline.registry.edit.prepare import prepare
 from wakeline.registry.edit.references import resolve_value
-from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
+from wakeline.registry.edit.unit_of_work import UnitOfWork
+from wakeline.registry.read.read_set import ReadsChanged
 from wakeline.registry.registry import view_of
 
 
@@ -26,8 +27,8 @@ def space(registry):
     return UnitOfWork(view_of(registry))
 
 
-async def dumped(space, **options):
-    return dump_changeset((await prepare(space, **options)).changeset, space.view.catalog)
+async def dumped(space):
+    return dump_changeset((await prepare(space)).changeset, space.view.catalog)
 
 
 async def approve(registry, text):
@@ -64,8 +65,10 @@ async def test_a_loaded_changeset_keeps_the_sources_of_clones_and_references(col
 
 
 async def test_a_loaded_changeset_still_conflicts_and_guards_its_reads(registry, cold, trip, space):
-    (await Entities(space).get(Trip, "Japan")).stops[0].nights = 2
-    plain, guarded = await dumped(space), await dumped(space, guard_reads=True)
+    serializable = UnitOfWork(space.view, serializable=True)
+    for unit in (space, serializable):
+        (await Entities(unit).get(Trip, "Japan")).stops[0].nights = 2
+    plain, guarded = await dumped(space), await dumped(serializable)
     await change(registry, trip.stops[0], nights=3)
     with pytest.raises(ConflictError) as caught:
         await approve(cold(), plain)

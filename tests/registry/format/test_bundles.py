@@ -34,8 +34,8 @@ async def test_a_large_tree_loads_without_reading_each_version(store, tenant, re
         def __getattr__(self, name):
             return getattr(store, name)
 
-        async def get(self, kind, tenant, ids):
-            found = await store.get(kind, tenant, ids)
+        async def get(self, kind, tenant, ids, moment=None):
+            found = await store.get(kind, tenant, ids, moment)
             read.extend(found if kind is Version else ())
             return found
 

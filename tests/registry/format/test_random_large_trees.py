@@ -80,7 +80,7 @@ class History:
         if self.random.random() < 0.6:
             assert (await CallableRegistry([apply], entities=registry).execute("apply")).outcome.error is None
         else:
-            async with registry.edit() as entities:
+            async with registry.edit(merge=True) as entities:
                 await apply(entities)
 
     async def step(self, kind):

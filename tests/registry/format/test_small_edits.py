@@ -33,8 +33,8 @@ class Metered:
         self._written += sum(len(bson.encode(document)) for document in documents)
         await self._store.write(batch)
 
-    async def get(self, kind, tenant, ids):
-        found = await self._store.get(kind, tenant, ids)
+    async def get(self, kind, tenant, ids, moment=None):
+        found = await self._store.get(kind, tenant, ids, moment)
         self.reads.update({"requests": 1, kind: len(found)})
         return found
 

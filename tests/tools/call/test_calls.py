@@ -132,14 +132,14 @@ async def test_a_tool_that_swallows_its_time_out_still_changes_nothing(run, regi
 @pytest.mark.parametrize(
     ("idempotent", "edit", "status", "runs", "after"),
     [
-        (False, {"lead": "bo"}, ToolStatus.SUCCEEDED, 1, (90, "bo")),
+        (False, {"lead": "bo"}, ToolStatus.CONFLICTED, 1, (100, "bo")),
         (False, {"budget": 90}, ToolStatus.CONFLICTED, 1, (90, "ana")),
         (True, {"budget": 90}, ToolStatus.SUCCEEDED, 2, (80, "ana")),
         (True, {"lead": "bo"}, ToolStatus.SUCCEEDED, 2, (90, "bo")),
     ],
 )
-async def test_an_edit_meanwhile_reruns_an_idempotent_tool_and_is_merged_with_any_other(
-    run, registry, project, idempotent, edit, status, runs, after
+async def test_an_edit_meanwhile_reruns_an_idempotent_tool_and_conflicts_with_any_other(
+    run, registry, project, pause, idempotent, edit, status, runs, after
 ):
     keys = []
 
@@ -147,25 +147,24 @@ async def test_an_edit_meanwhile_reruns_an_idempotent_tool_and_is_merged_with_an
     async def spend(project: Project, call: ToolCall = Context()) -> None:
         keys.append(call.idempotency_key)
         project.budget -= 10
-        if len(keys) == 1:
-            async with registry.edit() as entities:
-                setattr(await entities.get(Project, "shed"), *edit.copy().popitem())
+        await pause()
 
-    execution = await run(spend, project="shed")
+    setattr(project, *edit.copy().popitem())
+    execution = await pause.around(asyncio.create_task(run(spend, project="shed")), registry.register(project))
     head = await registry.get(project.lineage_id)
     assert (execution.status, keys, (head.budget, head.lead)) == (status, [execution.id] * runs, after)
 
 
-async def test_an_idempotent_tool_is_rerun_when_a_root_that_it_only_read_changes(run, registry, project):
+async def test_an_idempotent_tool_is_rerun_when_a_root_that_it_only_read_changes(run, registry, project, pause):
     barn = await registry.register(Project(name="barn"))
 
     @tool(idempotent=True)
     async def match(source: Project, target: Project) -> None:
         target.lead = f"{source.lead}'s deputy"
-        project.lead = "bo"
-        await registry.register(project)
+        await pause()
 
-    await run(match, source="shed", target="barn")
+    project.lead = "bo"
+    await pause.around(asyncio.create_task(run(match, source="shed", target="barn")), registry.register(project))
     assert (await registry.get(barn.lineage_id)).lead == "bo's deputy"
 
 

@@ -8,7 +8,7 @@ from wakeline.agents.accessors.thread_state import StateManager, ThreadContext
 from wakeline.agents.accessors.tools import AgentTools
 from wakeline.agents.env.env import AgentEnv, AgentT
 from wakeline.records.principal import Principal
-from wakeline.registry.edit.unit_of_work import Entities
+from wakeline.registry.edit.entities import Entities
 from wakeline.tools.injection import Injectables, Lazy
 
 

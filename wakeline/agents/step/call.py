@@ -15,7 +15,8 @@ from wakeline.storage.store import Batch
 from wakeline.threads.abort import cancel_approval_records, cancelled_outcome, close_calls, stop_child
 from wakeline.threads.fold.entries import ApprovalEntry
 from wakeline.threads.log.turn_writer import TurnWriter
-from wakeline.tools.call.call import CallSite, call_tool
+from wakeline.tools.call.call import call_tool
+from wakeline.tools.call.site import CallSite
 from wakeline.tools.call.standalone import UNKNOWN_OUTCOME
 from wakeline.tools.define.tool import Tool
 

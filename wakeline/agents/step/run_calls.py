@@ -19,7 +19,8 @@ from wakeline.records.messages import Reply, ToolCall
 from wakeline.records.text import cut_for_model
 from wakeline.telemetry import span
 from wakeline.threads.log.turn_writer import Waiting
-from wakeline.tools.call.call import CallSite, failed_outcome
+from wakeline.tools.call.outcomes import failed_outcome
+from wakeline.tools.call.site import CallSite
 from wakeline.tools.injection import Injectables
 
 T = TypeVar("T")

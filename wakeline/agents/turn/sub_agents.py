@@ -27,7 +27,8 @@ from wakeline.threads.log.thread_log import ThreadLog, catch_up
 from wakeline.threads.log.turn_writer import TurnWriter
 from wakeline.threads.queue import queue_turn
 from wakeline.tools.call.arguments import bind
-from wakeline.tools.call.call import CallSite, failed_outcome
+from wakeline.tools.call.outcomes import failed_outcome
+from wakeline.tools.call.site import CallSite
 from wakeline.tools.define.tool import Options
 
 MAX_DEPTH = 8

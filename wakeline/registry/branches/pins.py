@@ -1,6 +1,6 @@
 """Pins are heads that hold the roots of a new branch at the versions which they had at some moment."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from wakeline.limits import require_within
@@ -24,11 +24,16 @@ async def pins(view: View, branch: Branch, root_ids: Collection[str], order: int
     versions = {id: head.ecs_id for id, head in heads.items()}
     if order is not None and root_ids:
         versions = await versions_then(view, set(root_ids) - purged, order)
+    return await pins_at(view, branch, heads, versions)
+
+
+async def pins_at(view: View, branch: Branch, heads: dict[str, Head], versions: Mapping[str, str | None]) -> Batch:
+    """Return the batch that pins the roots of these heads at these versions. A root with no version is hidden."""
     trees = await view.loader.load(view.tenant, filter(None, versions.values()))
     root_ids_then = {node.lineage_id: root.lineage_id for root in trees.values() for node in root.walk()}
     # A child has a head only if it ever changed roots, and then that head may name a later root.
     child_heads = await view.heads(root_ids_then.keys() - heads.keys())
-    heads |= {id: head for id, head in child_heads.items() if head.root_id != root_ids_then[id]}
+    heads = heads | {id: head for id, head in child_heads.items() if head.root_id != root_ids_then[id]}
 
     def pinned(head: Head) -> Head:
         id = head.lineage_id

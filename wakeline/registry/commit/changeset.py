@@ -9,6 +9,7 @@ from wakeline.entities.values.entity import new_id
 from wakeline.entities.values.node import Forest
 from wakeline.entities.values.sharing import Unshared, unshared
 from wakeline.records.commits import CommitKind
+from wakeline.registry.read.read_set import ReadSet
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,8 @@ class Changeset:
 
     base: Forest
     proposed: Forest
-    reads: Mapping[str, str] = field(default_factory=dict)
-    """The root versions that must still be current when the changeset is committed, by lineage id."""
+    reads: ReadSet = field(default_factory=ReadSet)
+    """The reads that must still be true when the changeset is committed. With none, it merges onto any change."""
     sources: Mapping[str, BlameMark] = field(default_factory=dict)
     """By lineage id, marks that give the source of each proposed value that was copied through a reference."""
 

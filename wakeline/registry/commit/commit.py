@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from wakeline.entities.codec.gc_pause import collector_paused
-from wakeline.entities.merge.conflicts import ConflictPolicy
+from wakeline.entities.merge.conflicts import ConflictError, ConflictPolicy
 from wakeline.entities.values.node import Forest, Node
 from wakeline.entities.values.sharing import lineage_of, nodes_of, unshared
 from wakeline.errors import Unavailable
@@ -17,10 +17,13 @@ from wakeline.records.record import Record, now, size_of
 from wakeline.records.versions import MAIN, Bundle, Chunk, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.commit.participant import CommitResult, Participant
+from wakeline.registry.commit.read_checks import check_reads, is_guarded
 from wakeline.registry.commit.rebase import Rebased, keys_of, rebase
 from wakeline.registry.commit.versions import VersionBuilder
 from wakeline.registry.format.bundles import with_bundles
 from wakeline.registry.format.loader import VERSION_OVERHEAD
+from wakeline.registry.read.read_set import ReadsChanged
+from wakeline.registry.read.read_tracker import note_nested_commit, require_may_commit
 from wakeline.registry.read.view import View, searchable
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
@@ -49,14 +52,16 @@ async def commit(
     """Merge changesets onto the current heads and store the result, retrying when another writer gets there first.
 
     A `participant` stores the batch, together with records of its own. Raise `Contended` when the attempts are used up.
-    The errors of `rebase` pass through.
+    The errors of `check_reads` and `rebase` pass through. Only the first changeset may have reads.
     """
     if participant:
         if (roots := await participant.known_result(changesets)) is not None:
             return CommitResult(None, roots, roots, [], Batch())
         cause = replace(cause, turn_id=participant.turn_id)
     undoing = cause.kind is CommitKind.REVERT
-    async with view.locks.holding(id for changeset in changesets for id in changeset.base):
+    if any(changesets):
+        require_may_commit()
+    async with view.locks.holding(_lock_names(view, changesets)):
         ids_unused = True
         for attempt in range(attempts):
             view = await view.on(view.branch_id)
@@ -64,11 +69,17 @@ async def commit(
             presumed = None
             if attempt == 0 and attempts > 1:  # Cached heads save a read, but need a second attempt if they are stale.
                 presumed = _presumed_heads(view, changesets)
-            rebased = await rebase(view, changesets, policy, undoing=undoing, trust_fresh=ids_unused, presumed=presumed)
+            checks = await check_reads(view, changesets[0], cause.commit_id, presumed)
+            rebased = await rebase(
+                view, changesets, policy, undoing=undoing, trust_fresh=ids_unused, heads=checks.heads
+            )
             with collector_paused():
                 plan = _CommitPlan(view, changesets[-1], cause, rebased, keep_ids=ids_unused)
             if presumed and not plan.commit_result.commit:  # With nothing to write, nothing would check the heads.
                 continue
+            if plan.commit_result.commit:
+                plan.batch.inserts += checks.batch.inserts
+                plan.batch.updates[:0] = checks.batch.updates
             try:
                 for part in _parts(plan.early):
                     await view.store.write(Batch(inserts=part))
@@ -81,6 +92,7 @@ async def commit(
                 if participant and isinstance(error, Unavailable):
                     raise
                 if stored := await view.store.get(Commit, view.tenant, [cause.commit_id]):
+                    note_nested_commit(stored[cause.commit_id])
                     return await _already_stored(view, stored[cause.commit_id], plan.commit_result)
                 if isinstance(error, Unavailable):
                     raise
@@ -96,6 +108,8 @@ async def commit(
                 await back_off(attempt)
                 continue
             _update_cache(view, plan)
+            if plan.commit_result.commit:
+                note_nested_commit(plan.commit_result.commit)
             return plan.commit_result
     raise Contended
 
@@ -104,6 +118,24 @@ async def preview_commit(view: View, changeset: Changeset, cause: Cause) -> Comm
     """Return the result that `commit` would store now, raising the same errors, but write nothing."""
     rebased = await rebase(view, [changeset], ConflictPolicy.FAIL, undoing=False, trust_fresh=True)
     return _CommitPlan(view, changeset, cause, rebased, keep_ids=True).commit_result
+
+
+async def with_details(view: View, changeset: Changeset, error: ReadsChanged) -> ConflictError:
+    """Return an error that names the values which both sides changed, or else `error`, which names only a root."""
+    try:
+        await rebase(view, [changeset])
+    except ConflictError as detailed:
+        return detailed
+    return error
+
+
+def _lock_names(view: View, changesets: Sequence[Changeset]) -> list[str]:
+    """Return names for the documents that a commit will write, so that this process's commits take turns at them."""
+    names = [id for changeset in changesets for id in changeset.base]
+    if is_guarded(view, changesets[0]):
+        roots = (*changesets[0].base.values(), *changesets[0].proposed.values())
+        names += [f"{view.tenant}/{root.type}" for root in roots]
+    return names
 
 
 def _presumed_heads(view: View, changesets: Sequence[Changeset]) -> dict[str, Head] | None:
@@ -116,7 +148,10 @@ def _presumed_heads(view: View, changesets: Sequence[Changeset]) -> dict[str, He
         return None
     if not all(node.fresh for node in changeset.changes.arrivals):
         return None
-    versions = {*changeset.reads.values(), *(root.ecs_id for root in changeset.base.values())}
+    reads = changeset.reads
+    if reads.searches or reads.missing_keys or is_guarded(view, changeset):
+        return None
+    versions = {ecs_id or "" for ecs_id in reads.roots.values()} | {root.ecs_id for root in changeset.base.values()}
     heads = {head.lineage_id: head for head in map(view.last_head, versions) if head}
     if len(heads) == len(versions):
         return heads
@@ -200,10 +235,7 @@ class _CommitPlan:
         else:
             self.batch.inserts += records
 
-        written = self.move_heads(changed, after, earlier, later)
-        for id in changeset.reads.keys() - written:  # An update without values checks that the head has not moved.
-            head = self.heads[id]
-            self.batch.updates.append(Update(Address.of(head), {"revision": head.revision}, {}))
+        self.move_heads(changed, after, earlier, later)
         if view.branch:
             self.batch.updates.append(next_revision(view.branch))
         else:
@@ -233,12 +265,8 @@ class _CommitPlan:
         self.batch.inserts.append(record)
         self.commit_result = replace(self.commit_result, commit=record)
 
-    def move_heads(self, changed: Forest, after: Forest, earlier: dict[str, Node], later: dict[str, Node]) -> set[str]:
-        """Point the head of each changed root at its new version, and write a head for each child that entered a root.
-
-        Return the lineage ids of the changed roots.
-        """
-        written = set(changed)
+    def move_heads(self, changed: Forest, after: Forest, earlier: dict[str, Node], later: dict[str, Node]) -> None:
+        """Point the head of each changed root at its new version, and write a head for each child that has moved."""
         for id, root in changed.items():
             if id in after:
                 self.set_head(root, root_id=id, ecs_id=after[id].ecs_id, **searchable(after[id], self.view.catalog))
@@ -253,9 +281,8 @@ class _CommitPlan:
                 entered = old.stamp is not None and old.stamp.root_id != node.stamp.root_id
             else:
                 entered = id in self.heads
-            if entered and id not in written:
+            if entered and id not in changed:
                 self.set_head(node, root_id=node.stamp.root_id, ecs_id=None)
-        return written
 
     def set_head(self, node: Node, **values: Any) -> None:
         """Add the write that sets these fields of a lineage's head, inserting the head if this branch has none."""

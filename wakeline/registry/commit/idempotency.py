@@ -18,8 +18,9 @@ from wakeline.errors import KeyReused, WakelineError
 from wakeline.records.commits import Commit
 from wakeline.records.receipts import Receipt, canonical_json
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import commit, unpurged
+from wakeline.registry.commit.commit import unpurged
 from wakeline.registry.commit.participant import CommitResult, Participant
+from wakeline.registry.commit.reapply import commit_reapplying
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch, Stale
 
@@ -69,7 +70,7 @@ async def commit_once(view: View, make: Callable[[], Awaitable[Changeset]], requ
         if receipt := await participant.stored():
             return await participant.first_result(receipt)
     try:
-        return (await commit(view, [await make()], Cause(), participant=participant)).commit
+        return (await commit_reapplying(view, make, Cause(), participant)).commit
     except WakelineError:
         if participant and (receipt := await participant.stored()):  # The key was sent twice at the same time.
             return await participant.first_result(receipt)

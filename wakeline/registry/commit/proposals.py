@@ -4,13 +4,18 @@ import json
 from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog, shape_of
+from wakeline.entities.codec.codec import Decoder, Encoder
+from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.merge.copies import marks_of_unique_copies
 from wakeline.entities.upgrades.upgrade import upgraded
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node, children_of
+from wakeline.errors import Invalid
 from wakeline.registry.commit.changeset import Changeset
 from wakeline.registry.format.chunks import child_ids, replace_children
 from wakeline.registry.format.quotes import PURGED
+from wakeline.registry.read.filters import Filter
+from wakeline.registry.read.read_set import ReadSet, Search
 from wakeline.registry.read.view import View
 
 
@@ -35,7 +40,8 @@ def dump_changeset(changeset: Changeset, catalog: Catalog) -> str:
         return {"stored": False, "draft": draft}
 
     encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=encode_node)
-    body = encoder.encode([changeset.base, changeset.proposed, changeset.reads, changeset.sources])
+    lookups = _dump_lookups(changeset.reads, catalog)
+    body = encoder.encode([changeset.base, changeset.proposed, changeset.reads.roots, changeset.sources, *lookups])
     body = body.encode(errors="backslashreplace").decode()  # A log cannot hold a lone surrogate, but only its escape.
     class_versions = {name: catalog.entity_type(name).__entity_version__ for name in shapes}
     raised = [[name, version] for name, version in class_versions.items() if version > 1]
@@ -73,7 +79,39 @@ async def load_changeset(text: str, view: View) -> Changeset:
             raise ProposalOutdated
         return draft
 
-    base, proposed, reads, sources = json.loads(body, object_hook=decode_node)
+    base, proposed, roots, sources, *lookups = json.loads(body, object_hook=decode_node)
     if type(sources) is list:  # Format 1 stored the referenced values, but not where they went.
         sources = marks_of_unique_copies(sources, proposed.values())
-    return Changeset(base, proposed, reads, sources)
+    return Changeset(base, proposed, _load_reads(roots, lookups, view.catalog), sources)
+
+
+def _dump_lookups(reads: ReadSet, catalog: Catalog) -> list[Any]:
+    """Return a read set's missing keys and searches as JSON, or an empty list if it has neither."""
+    searches = []
+    for search in reads.searches:
+        try:
+            where = Encoder(catalog, _refuse_entity).value(search.filter.where)
+        except FieldError:  # With no filter, any other root counts as a new match, and the tool is run again.
+            where = None
+        searches.append([catalog.name_of(search.cls), where, sorted(search.known), search.until])
+    if not (searches or reads.missing_keys):
+        return []
+    return [sorted(reads.missing_keys), searches]
+
+
+def _refuse_entity(entity: Entity) -> Node:
+    raise FieldError("is an entity")
+
+
+def _load_reads(roots: dict[str, str | None], lookups: list[Any], catalog: Catalog) -> ReadSet:
+    """Return the read set with these roots and the JSON from `_dump_lookups`. Raise `ProposalOutdated`."""
+    missing_keys, searches = lookups or ([], [])
+    reads = ReadSet(roots, {(type_name, key) for type_name, key in missing_keys})
+    for type_name, where, known, until in searches:
+        try:
+            cls = catalog.entity_type(type_name) if type_name else Entity
+            wanted = Filter(cls, Decoder(catalog).value(where))
+        except (Invalid, FieldError):  # The class no longer has what was searched by.
+            raise ProposalOutdated from None
+        reads.searches.append(Search(cls, wanted, frozenset(known), tuple(until) if until else None))
+    return reads

@@ -20,10 +20,6 @@ from wakeline.registry.read.view import View, key_of
 MAX_KEY_LENGTH = 1024
 
 
-class ReadsChanged(Exception):
-    """Raised when a root in a changeset's `reads` has changed since it was read."""
-
-
 @dataclass(frozen=True, slots=True)
 class Rebased:
     """The roots that some changesets involve, as they are stored (`current`) and after merging (`result`)."""
@@ -54,21 +50,18 @@ async def rebase(
     *,
     undoing: bool = False,
     trust_fresh: bool = True,
-    presumed: dict[str, Head] | None = None,
+    heads: dict[str, Head] | None = None,
 ) -> Rebased:
     """Merge changesets onto the current heads, one after the other, and write nothing.
 
-    Raise `ConflictError` for conflicts that `policy` does not settle, `ReadsChanged` if a guarded read is out of date,
-    and `NotFound` if a root was purged or belongs to someone else.
+    Raise `ConflictError` for conflicts that `policy` does not settle, and `NotFound` if a root was purged or belongs to
+    someone else.
 
     With `undoing`, an item that both sides removed is no conflict. Without `trust_fresh`, even newly made entities are
-    looked for in other roots. `presumed` heads are used in place of a read, so the caller's write must check them.
+    looked for in other roots. Any given `heads` are used in place of a read, so the caller's write must check them.
     """
     root_ids = {id for changeset in changesets for id in (*changeset.base, *changeset.proposed)}
-    reads = {id: ecs_id for changeset in changesets for id, ecs_id in changeset.reads.items()}
-    heads = presumed or await view.heads([*root_ids, *reads])
-    if any(id not in heads or heads[id].ecs_id != ecs_id for id, ecs_id in reads.items()):
-        raise ReadsChanged
+    heads = dict(heads) if heads is not None else await view.heads(root_ids)
     for head in heads.values():
         if head.purged:
             raise NotFound(f"{head.type} {head.lineage_id} was purged or is not yours, and cannot be changed")

@@ -1,6 +1,7 @@
 """This module turns the edits that clients send, as JSON or as typed input, into changesets."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from wakeline.entities.classes.annotations import field_named
@@ -14,8 +15,10 @@ from wakeline.errors import Invalid, NotFound, errors_under
 from wakeline.limits import require_within
 from wakeline.registry.commit.changeset import Changeset
 from wakeline.registry.edit.checkout import Checkout
+from wakeline.registry.edit.entities import Entities
 from wakeline.registry.edit.prepare import prepare
-from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
+from wakeline.registry.edit.unit_of_work import UnitOfWork
+from wakeline.registry.read.read_set import ReadSet
 from wakeline.registry.read.view import View
 
 
@@ -66,7 +69,16 @@ async def import_records(view: View, cls: type[Entity], records: list[Any]) -> C
         if number not in entities:
             entities[number] = read(number)
         unit.added.append(entities[number])
-    return (await prepare(unit)).changeset
+    changeset = _on_current_versions((await prepare(unit)).changeset)
+    changeset.reads.missing_keys = {
+        (stored_name(cls), key) for key, number in numbers.items() if number not in existing
+    }
+    return changeset
+
+
+def _on_current_versions(changeset: Changeset) -> Changeset:
+    """Return a changeset that is not merged if its roots have changed, so that the edit can be applied again."""
+    return replace(changeset, reads=ReadSet({id: root.ecs_id for id, root in changeset.base.items()}))
 
 
 async def apply_patch(view: View, lineage_id: str, patch: Any, base_version: str | None) -> Changeset:
@@ -100,7 +112,8 @@ async def _editing(
             unit.tracked.append(edited)
         else:  # A child is overwritten in place, so that its parent holds the edit.
             checkout.object(node.lineage_id).__setstate__(edited.__getstate__())
-        return (await prepare(unit)).changeset
+        changeset = (await prepare(unit)).changeset
+    return changeset if base_version else _on_current_versions(changeset)
 
 
 async def delete(view: View, lineage_id: str) -> Changeset:
@@ -109,9 +122,9 @@ async def delete(view: View, lineage_id: str) -> Changeset:
     with errors_under("lineageId"):
         checkout, node = await _find(unit, lineage_id, None)
     if node is checkout.node:  # No object is built, so even a root that no longer fits its class can be deleted.
-        return Changeset({node.lineage_id: node}, {})
+        return _on_current_versions(Changeset({node.lineage_id: node}, {}))
     Entities(unit).remove(checkout.object(node.lineage_id))
-    return (await prepare(unit)).changeset
+    return _on_current_versions((await prepare(unit)).changeset)
 
 
 async def _find(unit: UnitOfWork, lineage_id: str, version: str | None) -> tuple[Checkout, Node]:

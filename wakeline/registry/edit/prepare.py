@@ -16,6 +16,7 @@ from wakeline.registry.commit.changeset import Changeset
 from wakeline.registry.commit.rebase import root_hint
 from wakeline.registry.edit.sources import Sources
 from wakeline.registry.edit.unit_of_work import UnitOfWork, stored_root
+from wakeline.registry.read.read_set import ReadSet
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +46,8 @@ class Prepared:
                 snapshot.forget(changes.old.keys() - changes.new.keys())
 
 
-async def prepare(unit: UnitOfWork, *, guard_reads: bool = False) -> Prepared:
-    """End a unit of work, validate its edits, and return them as a changeset. Raise `Invalid` for a bad edit.
-
-    With `guard_reads`, the changeset can only be committed while every root that the unit of work read is unchanged.
-    """
+async def prepare(unit: UnitOfWork) -> Prepared:
+    """End a unit of work, validate its edits, and return them as a changeset. Raise `Invalid` for a bad edit."""
     unit.ended = True
     if not (unit.heads or unit.history or unit.added or unit.tracked or unit.removed):
         return Prepared(Changeset({}, {}), TreeEncoder(unit.view.catalog), unit)
@@ -60,9 +58,7 @@ async def prepare(unit: UnitOfWork, *, guard_reads: bool = False) -> Prepared:
     absent = await _not_stored_here(unit)
     tree_encoder = TreeEncoder(unit.view.catalog, skips=not absent)
     base, drafts = _drafts(unit, roots, absent, tree_encoder)
-    reads = {}
-    if guard_reads and (base or drafts):
-        reads = {id: checkout.node.ecs_id for id, checkout in unit.heads.items()}
+    reads = unit.tracker.reads if unit.serializable and (base or drafts) else ReadSet()
     changeset = Changeset(base, {root.lineage_id: root for root in drafts}, reads)
     # An entity can have only one parent, so a lineage that may stand in two locations needs a closer look.
     if (

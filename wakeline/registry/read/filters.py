@@ -209,6 +209,14 @@ class Filter:
             raise Invalid(f'A filter is a dict like {{"address.zip": "19122"}}, not {short_repr(where)}')
         self._tests = [test for path, wanted in (where or {}).items() for test in _tests(cls, path, wanted)]
 
+    @property
+    def where(self) -> dict[str, Any]:
+        """The conditions, in a form from which an equal filter can be made."""
+        where: dict[str, Any] = {}
+        for test in self._tests:
+            where.setdefault(".".join(test.path), {})[test.op] = test.operand
+        return where
+
     def matches(self, entity: Entity) -> bool:
         """Return whether an entity meets every condition."""
         return all(test.matches(entity) for test in self._tests)

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from weakref import WeakValueDictionary
 
+from wakeline.registry.read.call_queues import CallQueues
+
 
 class RootLocks:
     """A set of in-process locks that queue the commits to each root.
@@ -15,6 +17,8 @@ class RootLocks:
 
     def __init__(self) -> None:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self.calls = CallQueues()
+        """The queues of whole tool calls, for which no commit waits."""
 
     @asynccontextmanager
     async def holding(self, names: Iterable[str]) -> AsyncIterator[None]:

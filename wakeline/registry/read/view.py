@@ -17,7 +17,7 @@ from wakeline.registry.format.loader import Loader
 from wakeline.registry.read.filters import head_values, without_bulk
 from wakeline.registry.read.locks import RootLocks
 from wakeline.registry.read.policy import READ_ALL, belongs_to_others, hides, owners_of, seen_heads
-from wakeline.storage.store import Address, AnyOf, Batch, Condition, Query, Sort, Stale, Store, Update, Where
+from wakeline.storage.store import Address, AnyOf, Batch, Condition, Moment, Query, Sort, Stale, Store, Update, Where
 
 LIVE = Where("ecs_id", "ne", None)
 """Selects the heads of live roots: those that are neither deleted nor children."""
@@ -63,6 +63,8 @@ class View:
     locks: RootLocks
     principal: Principal
     branch: Branch | None = None
+    moment: Moment | None = None
+    """The moment at which heads are read. Without one, each read sees the latest heads."""
 
     @property
     def tenant(self) -> str:
@@ -90,6 +92,10 @@ class View:
         if self.principal.may(READ_ALL):
             return self
         return replace(self, principal=replace(self.principal, scopes={*self.principal.scopes, READ_ALL}))
+
+    def at_one_moment(self) -> "View":
+        """Return a view whose reads all see the data as it is at the first of them."""
+        return replace(self, moment=Moment())
 
     async def on(self, branch_id: str | None) -> "View":
         """Return the same caller's view of a branch, whose record is read afresh. An empty id means the main data.
@@ -139,7 +145,7 @@ class View:
         """
         if not ids:
             return {}
-        found = await self.store.get(Head, self.tenant, ids)
+        found = await self.store.get(Head, self.tenant, ids, self.moment)
         if self.principal.may(READ_ALL):
             return found
         classes = ((head, self.catalog.named(head.type)) for head in found.values() if head.ecs_id)
@@ -147,7 +153,7 @@ class View:
             head.type for head, cls in classes if cls and special_fields(cls).owners and head.shape != shape_of(cls)
         }
         if outdated and await self.refresh(list(outdated)):
-            return await self.store.get(Head, self.tenant, ids)
+            return await self.store.get(Head, self.tenant, ids, self.moment)
         return found
 
     async def commits(self, ids: Iterable[str]) -> dict[str, Commit]:
@@ -308,7 +314,8 @@ class View:
             after = order, (lineage_id if by and by.descending else f"{lineage_id}0")
         while True:
             page = await self.store.find(
-                Head, Query(self.tenant, conditions, ordered=True, after=after, limit=page_size, by=by)
+                Head,
+                Query(self.tenant, conditions, ordered=True, after=after, limit=page_size, by=by, moment=self.moment),
             )
             if self.branch:
                 in_force = await self.heads(head.lineage_id for head in page)
@@ -373,6 +380,8 @@ class View:
                         )
             with suppress(Stale):  # The next query finds the heads that are still outdated.
                 await self.store.write(batch)
+        if refreshed and self.moment:
+            self.moment.forget()  # The heads of that moment have the wrong keys and values.
         return refreshed
 
 

@@ -14,7 +14,7 @@ from wakeline.agents.model.language_model import LanguageModel
 from wakeline.errors import Unavailable
 from wakeline.limits import LIMITS
 from wakeline.records.principal import LOCAL, Principal
-from wakeline.registry.edit.unit_of_work import Entities
+from wakeline.registry.edit.entities import Entities
 from wakeline.registry.registry import EntityRegistry, registry_on
 from wakeline.runtime.app_definition import AppDefinition
 from wakeline.runtime.runtime import Runtime

@@ -29,6 +29,8 @@ def result_message(call_id: str, outcome: Outcome) -> Message:
         text = outcome.result
     else:
         text = compact(replace_outputs(outcome.result, outcome.outputs, _with_handle_key))
+    if outcome.status is ToolStatus.SUCCEEDED and outcome.error:  # An external tool acted, but its edits were held up.
+        text = f"{outcome.error}\n{text}"
     if outcome.note:
         text = f"{outcome.note}\n{text}"
     return Message(Role.TOOL, cut_for_model(text), id=f"{call_id}.result", call_id=call_id)

@@ -13,8 +13,9 @@ from wakeline.entities.references import Reference, parse_reference, unescaped
 from wakeline.entities.values.entity import Entity, Ref
 from wakeline.entities.values.paths import Segment, python_path
 from wakeline.errors import Invalid, NotFound
+from wakeline.registry.edit.entities import Entities
 from wakeline.registry.edit.references import Handle, resolve_value
-from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
+from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.tools.call.iterators import with_lists
 from wakeline.tools.define.schemas import arguments_model
 from wakeline.tools.define.tool import Tool

@@ -6,69 +6,48 @@ and stores its outcome in the same write as the commit of those edits.
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 from wakeline.entities.classes.annotations import adapter_of
 from wakeline.entities.merge.conflicts import ConflictError
 from wakeline.entities.merge.diff import diff_trees
 from wakeline.entities.values.node import Forest
-from wakeline.errors import ErrorKind, Invalid, ToolError, WakelineError, masked
+from wakeline.errors import Invalid, NotFound, ToolError
 from wakeline.records.approvals import ApprovalRequest, Proposal
 from wakeline.records.commits import CommitKind
 from wakeline.records.executions import EntityVersion, Outcome, ToolStatus
 from wakeline.records.messages import ToolCall
 from wakeline.records.principal import Principal
-from wakeline.records.text import cut_for_model, require_size, well_formed
+from wakeline.records.text import require_size, well_formed
+from wakeline.registry.branches.branches import discard_branch
+from wakeline.registry.branches.set_aside import branch_for
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import commit
+from wakeline.registry.commit.commit import commit, with_details
 from wakeline.registry.commit.participant import CommitResult, Participant
 from wakeline.registry.commit.proposals import ProposalOutdated, dump_changeset, load_changeset
-from wakeline.registry.commit.rebase import ReadsChanged
+from wakeline.registry.edit.entities import Entities
 from wakeline.registry.edit.prepare import Prepared, prepare
-from wakeline.registry.edit.references import Handle
-from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
-from wakeline.registry.read.view import View
+from wakeline.registry.edit.unit_of_work import UnitOfWork
+from wakeline.registry.read.read_set import ReadsChanged, ReadSet
 from wakeline.storage.store import Batch
 from wakeline.tools.call.approval_request import request_for, same_changes
 from wakeline.tools.call.arguments import bind
+from wakeline.tools.call.outcomes import busy_outcome, error_outcome, unmerged_notice
 from wakeline.tools.call.results import Result, as_committed
-from wakeline.tools.call.run_function import TimedOut, run_function
+from wakeline.tools.call.root_leases import note_collision
+from wakeline.tools.call.run_function import run_function
+from wakeline.tools.call.site import CallSite, Recorder
+from wakeline.tools.call.ticket import Ticket
 from wakeline.tools.define.tool import Tool
-from wakeline.tools.injection import Injectables, MissingContext
 
 ALWAYS_INJECTABLE = (Entities, Principal, ToolCall)
 """The types that `Context()` can inject into any tool, with or without an agent."""
-_MOST_RUNS = 100
-"""How many times an idempotent tool is run, while the roots that it reads keep changing, before the call gives up."""
+_MOST_ATTEMPTS = 100
+"""How many times a call starts over, while the roots that it reads keep changing, before it gives up."""
 _CHANGE_TEXT_FIELDS = ("path", "from_path", "before", "after")
 """The fields of a `Change` that can hold a user's text."""
-
-
-class Recorder(Protocol):
-    """Stores the start and the outcome of one call: in a thread log, or in a record of its own outside a thread."""
-
-    async def begin(self, external: bool) -> None:
-        """Record that the tool is about to run. This is called again whenever the tool is run again."""
-
-    async def finish(self, outcome: Outcome, batch: Batch) -> Outcome:
-        """Store an outcome in the same write as `batch`, and return the outcome as stored. May raise `Stale`."""
-
-
-@dataclass(frozen=True, slots=True)
-class CallSite:
-    """The surroundings of a call: the caller's view of the data, the handles in use, and the values to inject."""
-
-    view: View
-    handles: Mapping[str, Handle] = field(default_factory=dict)
-    injectables: Injectables = field(default_factory=Injectables)
-    turn_id: str | None = None
-
-
-def failed_outcome(error: str, kind: ErrorKind = ErrorKind.VALIDATION) -> Outcome:
-    """Return a FAILED outcome, with the error message cut to the length that a model may be sent."""
-    return Outcome(ToolStatus.FAILED, error=cut_for_model(error), error_kind=kind)
 
 
 async def call_tool(
@@ -83,28 +62,43 @@ async def call_tool(
         why = f"{tool.name} acts outside the data, and this is a draft or a fork. It can only run on the main data."
         return await recorder.finish(Outcome(ToolStatus.REFUSED, error=why), Batch())
     proposal = approved.proposal if approved else None
-    for number in range(_MOST_RUNS):
-        attempt = _Attempt(tool, call, site, recorder, approved)
-        ended: Outcome | ApprovalRequest
-        try:
-            if proposal:
-                ended = await attempt.commit_proposal(proposal)
-            else:
-                ended = await attempt.run()
-        except (ReadsChanged, ProposalOutdated):
-            if tool.idempotent:
-                proposal = None
-                await asyncio.sleep(random.uniform(0, 0.002 * number))  # So that competing calls fall out of step.
+    async with Ticket.of(tool, site.view) as ticket:
+        begun = False
+        for number in range(_MOST_ATTEMPTS):
+            attempt = _Attempt(tool, call, site, recorder, approved, ticket)
+            ended: Outcome | ApprovalRequest
+            try:
+                if proposal:
+                    ended = await attempt.commit_proposal(proposal)
+                else:
+                    ended = await attempt.run(begun=begun)
+            except _StaleArguments:  # The function has not run, so any tool can start over.
+                begun = attempt.begun
                 continue
-            why = "What was approved no longer fits the stored data. Nothing was changed: make the call again."
-            ended = Outcome(ToolStatus.CONFLICTED, error=why)
-        except (ConflictError, Invalid, ToolError) as error:
-            ended = attempt.error_outcome(error)
-        if isinstance(ended, ApprovalRequest):
-            return ended
-        return attempt.stored or await recorder.finish(ended, Batch())
-    busy = f"What {tool.name} reads changed during each of {_MOST_RUNS} runs. Nothing was changed: try again later."
-    return await recorder.finish(Outcome(ToolStatus.CONFLICTED, error=busy), Batch())
+            except ProposalOutdated:
+                proposal = None
+                continue
+            except ReadsChanged as error:
+                await attempt.note_collision(error)
+                if tool.idempotent or proposal:
+                    proposal = None
+                    begun = False
+                    await ticket.release()  # Taking its turns again lets it see that other servers are in the way.
+                    if error.conflicts[0].root_id not in attempt.unit.tracker.heads:
+                        await ticket.wait_for_search(error.conflicts[0].type)
+                    await asyncio.sleep(random.uniform(0, 0.002 * number))  # So that competing calls fall out of step.
+                    continue
+                ended = await attempt.conflict_outcome(error)
+            except (ConflictError, Invalid, ToolError) as error:
+                ended = attempt.error_outcome(error)
+            if isinstance(ended, ApprovalRequest):
+                return ended
+            return attempt.stored or await recorder.finish(ended, Batch())
+        return await recorder.finish(busy_outcome(tool), Batch())
+
+
+class _StaleArguments(Exception):
+    """Raised before a tool runs, if the entities in its arguments may have changed since they were read."""
 
 
 class _Attempt:
@@ -115,14 +109,25 @@ class _Attempt:
     arguments: dict[str, Any]
 
     def __init__(
-        self, tool: Tool[..., Any], call: ToolCall, site: CallSite, recorder: Recorder, approved: ApprovalRequest | None
+        self,
+        tool: Tool[..., Any],
+        call: ToolCall,
+        site: CallSite,
+        recorder: Recorder,
+        approved: ApprovalRequest | None,
+        ticket: Ticket,
     ) -> None:
         self.tool = tool
         self.call = call
         self.site = site
         self.recorder = recorder
         self.approved = approved
-        self.unit = UnitOfWork(site.view, reusing=True)
+        self.ticket = ticket
+        self.unit = UnitOfWork(site.view, reusing=True, serializable=not tool.merge)
+        self.begun = False
+        """Whether the call's start has been recorded."""
+        self.has_run = False
+        """Whether the tool's function has been called."""
         self.request: ApprovalRequest | None = None
         """The request to show to an approver, which `bind` sets if this call needs approval."""
         self.stored: Outcome | None = None
@@ -134,8 +139,9 @@ class _Attempt:
         checkouts = (*self.unit.heads.values(), *self.unit.history.values())
         return tuple(EntityVersion(each.node.lineage_id, each.node.ecs_id) for each in checkouts)
 
-    async def run(self) -> Outcome | ApprovalRequest:
+    async def run(self, *, begun: bool) -> Outcome | ApprovalRequest:
         """Run the tool and commit its edits, unless an error or the need for approval stops the call first."""
+        self.begun = begun
         if ended := await self.start():
             return ended
         if ended := await self.catching_errors(self.execute):
@@ -143,10 +149,12 @@ class _Attempt:
         changeset = self.prepared.changeset
         if self.request and (request := self.request_for_changes(changeset)):
             return request
-        if changeset:
-            outcome = await self.commit(changeset, self.success_outcome)
-        else:
+        if not changeset:
             outcome = self.success_outcome({})
+        elif self.tool.external:
+            outcome = await self.commit_after_effect(changeset)
+        else:
+            outcome = await self.commit(changeset, self.success_outcome)
         # A later call can reuse the private copies only if nothing refers to them any more.
         self.prepared.tree_encoder.clear()
         self.unit.release()
@@ -154,23 +162,37 @@ class _Attempt:
         return outcome
 
     async def start(self) -> Outcome | ApprovalRequest | None:
-        """Bind the arguments and record that the call has started. Return None if the tool should now run.
+        """Bind the arguments, wait for their roots, and record the call's start. Return None if the tool should run.
 
         Otherwise return the outcome of bad arguments, or the request that must be approved before the tool runs.
         """
         tool = self.tool
-        if tool._has_entities and not (tool.approval or tool.external or tool.idempotent):
+        beginning = None
+        if tool._has_entities and not (self.begun or tool.approval or tool.external or tool.idempotent):
             # This call is recorded as started whatever its arguments are, so that write can overlap with loading them.
             beginning = asyncio.create_task(self.recorder.begin(False))
-            try:
-                return await self.catching_errors(self.bind)
-            finally:
+            self.begun = True
+        try:
+            if ended := await self.catching_errors(self.bind):
+                return ended
+        finally:
+            if beginning:
                 await beginning
-        if ended := await self.catching_errors(self.bind):
-            return ended
         if self.request and tool.approval == "call":
             return self.completed_request()
-        await self.recorder.begin(tool.external)
+        tracker = self.unit.tracker
+        if await self.ticket.wait_for_arguments(tracker.heads.values(), tracker.started_at):
+            raise _StaleArguments
+        tracker.gate = self.ticket
+        if tool.external and not tool.read_only:
+            if self.ticket.missed_turn:  # The call that is in the way may be making the very same payment.
+                return replace(busy_outcome(tool), inputs=self.inputs)
+            try:
+                await tracker.reads.check(self.site.view.at_one_moment())
+            except ReadsChanged:
+                raise _StaleArguments from None
+        if not self.begun:
+            await self.recorder.begin(tool.external)
         return None
 
     async def bind(self) -> None:
@@ -187,9 +209,19 @@ class _Attempt:
 
     async def execute(self) -> None:
         """Run the tool's function, validate its result, and turn its edits into a changeset."""
-        self.result = Result(self.tool, await run_function(self.tool, self.arguments, self.site.view))
+        tool = self.tool
+        tracker = self.unit.tracker
+        tracker.read_only = tool.name if tool.read_only else None
+        self.has_run = True
+        with tracker.enclosing():
+            self.result = Result(tool, await run_function(tool, self.arguments, self.site.view, self.ticket))
         self.result.adopt_entities(self.unit)
-        self.prepared = await prepare(self.unit, guard_reads=self.tool.idempotent)
+        self.prepared = await prepare(self.unit)
+        changeset = self.prepared.changeset
+        edited = {root.type for root in (*changeset.base.values(), *changeset.proposed.values())}
+        if edited and tool.read_only:
+            raise Invalid(f"{tool.name} is declared read_only, but it changed a {min(edited)}. Nothing was stored")
+        tool._queued_types = (tool._queued_types or set()) | edited
 
     def request_for_changes(self, changeset: Changeset) -> ApprovalRequest | None:
         """Return the request to approve a changeset, or None if its diff is empty or was approved already."""
@@ -224,27 +256,22 @@ class _Attempt:
         return None
 
     def error_outcome(self, error: BaseException) -> Outcome:
-        """Return the outcome of a call that raised `error`. An unexpected error is logged, and its message hidden."""
-        name = self.tool.name
-        status = ToolStatus.FAILED
-        kind = None
-        text = str(error)
-        match error:
-            case ToolError():
-                status = ToolStatus.REFUSED
-            case ConflictError():
-                status = ToolStatus.CONFLICTED
-            case Invalid():
-                kind = ErrorKind.VALIDATION
-            case TimedOut():
-                kind = ErrorKind.TIMEOUT
-                text = f"{name} did not finish in {self.tool.timeout:g} seconds. No entity changed."
-            case WakelineError() | MissingContext():
-                kind = ErrorKind.TOOL
-            case _:
-                kind = ErrorKind.TOOL
-                text = masked(error, f"the tool {name}")
-        return Outcome(status, error=cut_for_model(text), inputs=self.inputs, error_kind=kind)
+        """Return the outcome of this call if it raised `error`."""
+        return replace(error_outcome(self.tool, error, has_run=self.has_run), inputs=self.inputs)
+
+    async def note_collision(self, error: ReadsChanged) -> None:
+        """Have later calls take turns at the root that changed under this call."""
+        for conflict in error.conflicts:
+            if conflict.root_id in self.unit.tracker.heads:
+                self.tool._queued_types = (self.tool._queued_types or set()) | {conflict.type}
+                await note_collision(self.site.view, conflict.root_id)
+
+    async def conflict_outcome(self, error: ReadsChanged) -> Outcome:
+        """Return the outcome of a call whose reads changed, naming any values that both writers changed."""
+        try:
+            return self.error_outcome(await with_details(self.site.view, self.prepared.changeset, error))
+        except (Invalid, ToolError) as other:  # A root was purged, or the merged data would not be valid.
+            return self.error_outcome(other if isinstance(other, ToolError) else error)
 
     def success_outcome(self, roots: Forest) -> Outcome:
         """Return the outcome of a call that succeeded. Entities in the result are shown as they are in `roots`."""
@@ -259,15 +286,44 @@ class _Attempt:
 
         return await self.commit(await load_changeset(proposal.changeset, self.site.view), outcome_of)
 
+    async def commit_after_effect(self, changeset: Changeset) -> Outcome:
+        """Merge the edits of an external tool, whatever it read. If they conflict, keep them on a branch.
+
+        The call succeeds either way: its effect cannot be taken back, and a failure would invite a second call.
+        """
+        changeset = replace(changeset, reads=ReadSet())
+        try:
+            return await self.commit(changeset, self.success_outcome)
+        except (ConflictError, NotFound) as caught:
+            error = caught
+        branch = await branch_for(self.site.view, changeset)
+        notice = unmerged_notice(self.tool, error, branch.branch_id)
+
+        def outcome_of(stored: Forest) -> Outcome:
+            # The entities in the result are on the branch, so the model gets no handles for them.
+            return replace(self.success_outcome(stored), error=notice, branch_id=branch.branch_id, outputs=())
+
+        participant = _CallResult(self.recorder, outcome_of, None)
+        try:
+            await commit(branch, [changeset], self.cause, participant=participant)
+        except (ConflictError, NotFound):  # A root was purged, or is no longer the caller's.
+            await discard_branch(branch)
+            return Outcome(ToolStatus.SUCCEEDED, error=unmerged_notice(self.tool, error, None), inputs=self.inputs)
+        self.stored = participant.outcome
+        return self.stored
+
+    @property
+    def cause(self) -> Cause:
+        """The cause for a new commit of this call's."""
+        return Cause(CommitKind.TOOL, tool_execution_id=self.call.id)
+
     async def commit(self, changeset: Changeset, outcome_of: Callable[[Forest], Outcome]) -> Outcome:
         """Commit a changeset and store the call's outcome in one write.
 
         `outcome_of` builds the outcome from the roots as they will be stored, after any merge with concurrent edits.
         """
         participant = _CallResult(self.recorder, outcome_of, self.site.turn_id)
-        await commit(
-            self.site.view, [changeset], Cause(CommitKind.TOOL, tool_execution_id=self.call.id), participant=participant
-        )
+        await commit(self.site.view, [changeset], self.cause, participant=participant)
         self.stored = participant.outcome
         return self.stored
 
@@ -282,7 +338,8 @@ class _CallResult(Participant):
     outcome: Outcome = field(init=False)
 
     async def write(self, result: CommitResult) -> None:
-        commit_id = result.commit.id if result.commit else None
         # Set first, since a write that reports a failure may have been stored all the same.
-        self.outcome = replace(self.outcome_of(result.after), commit_id=commit_id)
+        self.outcome = self.outcome_of(result.after)
+        if result.commit and not self.outcome.branch_id:  # Edits that were set aside are not the turn's to undo.
+            self.outcome = replace(self.outcome, commit_id=result.commit.id)
         self.outcome = await self.recorder.finish(self.outcome, result.batch)

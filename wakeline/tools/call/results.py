@@ -22,7 +22,8 @@ from wakeline.entities.values.sharing import by_lineage, unshared
 from wakeline.errors import Invalid
 from wakeline.records.executions import Outcome, Output
 from wakeline.records.text import render_for_log, require_size
-from wakeline.registry.edit.unit_of_work import Entities, UnitOfWork
+from wakeline.registry.edit.entities import Entities
+from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.tools.call.iterators import items_of
 from wakeline.tools.define.tool import Tool
 

@@ -15,6 +15,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from wakeline.registry.read.view import View
+from wakeline.tools.call.ticket import Ticket
 from wakeline.tools.define.tool import Tool
 
 _IDLE_SECONDS = 10
@@ -28,8 +29,12 @@ if hasattr(os, "register_at_fork"):
 class TimedOut(Exception):
     """A tool ran past its time limit."""
 
+    def __init__(self, *, still_running: bool = False) -> None:
+        self.still_running = still_running
+        """Whether the function goes on in its thread, which cannot be stopped."""
 
-async def run_function(tool: Tool[..., Any], arguments: Mapping[str, Any], view: View) -> Any:
+
+async def run_function(tool: Tool[..., Any], arguments: Mapping[str, Any], view: View, ticket: Ticket) -> Any:
     """Call a tool's function and return its result, or pass on its error. Raise `TimedOut` if it runs too long."""
     if tool._isolated:
         try:
@@ -37,19 +42,25 @@ async def run_function(tool: Tool[..., Any], arguments: Mapping[str, Any], view:
         except TimeoutError:
             raise TimedOut from None
     limit = asyncio.timeout(tool.timeout)
+    in_thread = False
     try:
         async with limit:
+            ticket.time_limit = limit
             if tool._contract.signature.is_async:
                 result = await tool.function(**arguments)
             else:
+                in_thread = True
                 result = await _in_thread(lambda: tool.function(**arguments))
+                in_thread = False
                 if inspect.isawaitable(result):
                     result = await result
     except Exception:
         if not limit.expired():
             raise
+    finally:
+        ticket.time_limit = None
     if limit.expired():  # Even if the tool caught its cancellation and carried on.
-        raise TimedOut
+        raise TimedOut(still_running=in_thread)
     return result
 
 

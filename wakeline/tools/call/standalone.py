@@ -17,9 +17,11 @@ from wakeline.records.record import now
 from wakeline.records.text import require_size, well_formed
 from wakeline.registry.commit.idempotency import id_for
 from wakeline.registry.format.quotes import SHORTEST, restored, shortened
+from wakeline.registry.read.call_queues import LONGEST_WAIT
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch, Stale
-from wakeline.tools.call.call import CallSite, call_tool
+from wakeline.tools.call.call import call_tool
+from wakeline.tools.call.site import CallSite
 from wakeline.tools.define.tool import Tool
 
 UNKNOWN_OUTCOME = Outcome(
@@ -49,8 +51,8 @@ async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, key: str 
         user=view.principal.user,
         branch_id=view.branch_id,
         execution=adapter_of(ToolExecution).dump_json(execution),
-        deadline=now() + timedelta(seconds=(tool.timeout or _DAY_SECONDS) + _GRACE_SECONDS),
         nonce=new_id(),
+        deadline=now() + timedelta(seconds=(tool.timeout or _DAY_SECONDS) + LONGEST_WAIT + _GRACE_SECONDS),
     )
     require_size("The call", len(record.execution), "arguments")
     try:

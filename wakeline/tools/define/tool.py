@@ -35,6 +35,8 @@ class Options(TypedDict, total=False):
     description: str
     idempotent: bool
     external: bool
+    read_only: bool
+    merge: bool
     approval: ApprovalKind | None
     approval_when: Callable[..., Any]
     approver: str
@@ -72,6 +74,10 @@ class Tool(Generic[P, T]):
         summary, self._descriptions = schemas.split_docstring(_docstring_of(function))
         self.description: str | None = options.get("description", summary)
         self.idempotent: bool = options.get("idempotent", False)
+        self.read_only: bool = bool(options.get("read_only", False))
+        self.merge: bool = bool(options.get("merge", False))
+        self._queued_types: set[str] | None = None
+        """The root types that its calls have edited or collided on. None until a call has run to its end."""
         self.external: bool = bool(options.get("external", False))
         self.approval_when: Callable[..., Any] | None = options.get("approval_when")
         self.approval: ApprovalKind | None = options.get("approval", "call" if self.approval_when else None)
@@ -122,6 +128,9 @@ class Tool(Generic[P, T]):
             raise DefinitionError(f'{self.name}: {approval_options[0]} needs approval="call" or approval="changes"')
         if self.approver is not None and len(self.approver.split()) != 1:
             raise DefinitionError(f'{self.name}: approver must be one scope, such as "refunds", not {self.approver!r}')
+        if self.read_only and (self.merge or self.approval == "changes"):
+            option = "merge=True" if self.merge else 'approval="changes"'
+            raise DefinitionError(f"{self.name} is read_only, so it has no edits for {option}. Drop one of the two")
         if self.external and self.approval == "changes":
             raise DefinitionError(
                 f'{self.name} is external, so it cannot run before it is approved. Use approval="call"'
@@ -233,6 +242,8 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         description: The text that the model reads about the tool. The default is the function's docstring.
         idempotent: The tool is safe to run again: after a crash, or when a root that it read changed before its commit.
         external: The tool acts outside the data. It is refused on a branch, and listed when its turn is reverted.
+        read_only: The tool never edits entities, and an edit fails its call. Its calls never wait for other calls.
+        merge: The tool's edits do not depend on what it read. They are merged field by field with any change since.
         approval: `"call"` waits for a person before the tool runs. `"changes"` runs the tool, then waits for a person
             to approve the diff.
         approval_when: A function that says whether a call needs approval. It takes any of the tool's arguments by

@@ -1,0 +1,153 @@
+"""An external tool cannot be taken back, so no conflict may lead to a second payment."""
+
+import asyncio
+
+import pytest
+
+from tests.tools.call.contention import Account, Booking, statuses
+from wakeline import (
+    Agent,
+    App,
+    ConflictPolicy,
+    Context,
+    DeterministicDriver,
+    Entities,
+    Principal,
+    Reply,
+    ToolError,
+    tool,
+)
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def pay(paid, pause):
+    @tool(external=True, idempotent=True)
+    async def pay(account: Account, receipt: str | None = None, entities: Entities = Context()) -> str:
+        if account.memo == "paid":
+            raise ToolError("It is paid")
+        paid.append(account.balance)
+        await pause()
+        account.memo = "paid"
+        if receipt:
+            entities.add(Account(name=receipt, memo="receipt"))
+        return "wired"
+
+    return pay
+
+
+async def test_its_edits_merge_with_a_change_to_another_field(serve, pay, paid, pause):
+    server = serve(pay)
+    await server.open("a")
+    done = await pause.around(server.call("pay", account="a"), server.change("a", balance=7))
+    account = await server.account("a")
+    assert (done.status, done.error, paid, account.memo, account.balance) == ("succeeded", None, [50], "paid", 7)
+
+
+@pytest.mark.parametrize("clash", ["value", "deletion", "key"])
+async def test_edits_that_do_not_merge_are_kept_on_a_branch(serve, pay, paid, pause, clash):
+    async def interfere():
+        async with server.registry.edit() as entities:
+            account = await entities.get(Account, "a")
+            if clash == "value":
+                account.memo = "disputed"
+            elif clash == "deletion":
+                entities.remove(account)
+            else:
+                entities.add(Account(name="r"))
+
+    server = serve(pay)
+    await server.open("a")
+    done = await pause.around(server.call("pay", account="a", receipt="r"), interfere())
+    assert (done.status, done.result, done.outcome.commit_id, paid) == ("succeeded", "wired", None, [50])
+    assert "has happened" in done.error and done.outcome.branch_id in done.error
+    assert not {"paid", "receipt"} & {each.memo for each in await server.registry.of_type(Account)}
+    branch = await server.registry.branch(done.outcome.branch_id)
+    assert [each.memo for each in await branch.of_type(Account)] == ["paid", "receipt"]
+    assert not (await branch.merge()).ok
+    if clash == "value":
+        assert (await branch.merge(on_conflict=ConflictPolicy.OVERWRITE)).ok
+        assert (await server.account("a")).memo == "paid"
+
+
+async def test_the_effect_is_reported_even_if_the_root_was_purged(serve, pay, pause):
+    server = serve(pay)
+    await server.open("a")
+    purging = server.registry.purge(await server.account("a"))
+    done = await pause.around(server.call("pay", account="a"), purging)
+    assert (done.status, done.outcome.branch_id) == ("succeeded", None)
+    assert "has happened" in done.error and "could not be kept" in done.error
+
+
+async def test_calls_on_several_servers_pay_once(serve, pay, paid, pause):
+    servers = [serve(pay) for _ in range(3)]
+    await servers[0].open("a")
+    pause.over.set()
+    assert await statuses([server.call("pay", account="a") for server in servers * 2]) == {"succeeded": 1, "refused": 5}
+    assert paid == [50]
+
+
+@pytest.mark.parametrize("same_server", [True, False])
+async def test_a_call_that_does_not_get_its_turn_does_not_run(serve, pay, paid, pause, monkeypatch, same_server):
+    monkeypatch.setattr("wakeline.registry.read.call_queues.LONGEST_TURN", 0.05)
+    server = serve(pay)
+    await server.open("a")
+
+    async def second_call():
+        assert (await (server if same_server else serve(pay)).call("pay", account="a")).status == "conflicted"
+
+    assert (await pause.around(server.call("pay", account="a"), second_call())).status == "succeeded"
+    assert paid == [50]
+
+
+async def test_its_reads_are_checked_just_before_it_starts(serve, paid, pause):
+    async def slow_check() -> bool:
+        await pause()
+        return False
+
+    @tool(external=True, approval_when=slow_check)
+    def pay(account: Account) -> None:
+        paid.append(account.balance)
+
+    server = serve(pay)
+    await server.open("a")
+    await pause.around(server.call("pay", account="a"), server.change("a", balance=7))
+    assert paid == [7]
+
+
+async def test_a_failure_after_it_began_says_that_it_may_have_acted(serve):
+    @tool(external=True, timeout=0.01)
+    async def pay() -> None:
+        await asyncio.Event().wait()
+
+    done = await serve(pay).call("pay")
+    assert done.status == "failed" and "may have done so" in done.error
+
+
+async def test_the_model_and_the_turn_are_told_that_the_effect_happened(store, tenant, pay, pause):
+    driver = DeterministicDriver.playing([Reply(calls=[("pay", {"account": "a"})]), Reply("Done.")])
+    app = App(entities=[Account, Booking], agents=[Agent("clerk", tools=[pay], driver=driver)])
+    who = Principal(tenant=tenant, user="ana", scopes={"admin"})
+    async with app.open(store=store) as wakeline:
+
+        async def ask(text, **variables):
+            result = await wakeline.execute(text, variables, principal=who)
+            assert not result.errors
+            return next(iter(result.data.values()))
+
+        account = await wakeline.entities(principal=who).register(Account(name="a"))
+        account.memo = "disputed"
+        thread = (await ask('mutation { threadCreate(agent: "clerk") { thread { id } } }'))["thread"]
+        text = """mutation($id: ID!) { turnStart(threadId: $id, message: "Pay", wait: true) { turn { id
+          changes { path } unmergedCalls { tool keptOn { changes { path after } } } messages { nodes { text } } } } }"""
+        started = asyncio.create_task(ask(text, **thread))
+        turn = (await pause.around(started, wakeline.entities(principal=who).register(account)))["turn"]
+        assert turn["changes"] == []
+        assert turn["unmergedCalls"] == [{"tool": "pay", "keptOn": {"changes": [{"path": "/memo", "after": "paid"}]}}]
+        assert any("Do not call it again" in (each["text"] or "") for each in turn["messages"]["nodes"])
+        text = "mutation($id: ID!) { turnRevert(turnId: $id) { irreversible { tool } errors { code } } }"
+        assert await ask(text, id=turn["id"]) == {"irreversible": [{"tool": "pay"}], "errors": []}
