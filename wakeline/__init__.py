@@ -16,6 +16,7 @@ from wakeline.app import App
 from wakeline.entities.compare import MergeResult, diff, merge
 from wakeline.entities.merge.conflicts import Conflict, ConflictError, ConflictPolicy
 from wakeline.entities.merge.diff import Change, ChangeKind
+from wakeline.entities.merge.hunks import TextHunk, TextHunkLine, TextHunkLineKind, TextHunkSpan
 from wakeline.entities.tree import ContainerKind, EntityEdge, EntityTree
 from wakeline.entities.values.entity import BigInt, Entity, Indexed, Key, Owner, Ref
 from wakeline.errors import (
@@ -50,7 +51,7 @@ from wakeline.records.principal import Principal
 from wakeline.records.threads import ThreadConfig, ThreadState
 from wakeline.registry.branches.merge_plan import MergeReport
 from wakeline.registry.edit.entities import Entities
-from wakeline.registry.read.blame import Blame
+from wakeline.registry.read.blame import Blame, BlameRange
 from wakeline.registry.registry import Branch, EntityRegistry
 from wakeline.server.embed.open_app import Result, Wakeline
 from wakeline.storage.memory import MemoryStore
@@ -75,6 +76,7 @@ __all__ = [
     "ApprovalStatus",
     "BigInt",
     "Blame",
+    "BlameRange",
     "Branch",
     "Busy",
     "CallableRegistry",
@@ -136,6 +138,10 @@ __all__ = [
     "StopReason",
     "StopSignal",
     "Store",
+    "TextHunk",
+    "TextHunkLine",
+    "TextHunkLineKind",
+    "TextHunkSpan",
     "ThreadConfig",
     "ThreadContext",
     "ThreadState",

@@ -33,7 +33,7 @@ from wakeline.registry.edit.entities import Entities
 from wakeline.registry.edit.prepare import prepare
 from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.registry.format.loader import Loader
-from wakeline.registry.read.blame import Blame, attribution_at
+from wakeline.registry.read.blame import Blame, BlameRange, attribution_at
 from wakeline.registry.read.filters import value_key
 from wakeline.registry.read.history import commits_query, version_at, version_ids
 from wakeline.registry.read.locks import RootLocks
@@ -134,11 +134,13 @@ class EntityRegistry:
         found = attribution_at(node, path)
         if found is None:
             return None
-        commits = await self._view.commits([found.commit_id])
+        value = render_at(node, parse_pointer(path), found.value, self._view.catalog)
+        lines = found.lines(value)
+        commits = await self._view.commits({found.commit_id, *(each.commit_id for each in lines)})
         if found.commit_id not in commits:
             return None
-        value = render_at(node, parse_pointer(path), found.value, self._view.catalog)
-        return Blame(path, value, commits[found.commit_id], found.source)
+        ranges = [BlameRange(first, last, commits[id]) for first, last, id in lines if id in commits]
+        return Blame(path, value, commits[found.commit_id], found.source, ranges)
 
     async def commits(
         self, lineage_id: str | Ref[Entity] | Entity | None = None, *, author: str | None = None, limit: int | None = 50

@@ -18,6 +18,7 @@ from wakeline.registry.commit.net_effect import net_changes
 from wakeline.registry.read.view import View
 from wakeline.schema import lineages, links, steps, turns
 from wakeline.schema.decorators import enums, field, object_type, plain
+from wakeline.schema.hunks import TextHunk
 from wakeline.schema.reader import Reader
 from wakeline.schema.scalars import JSON
 
@@ -28,6 +29,7 @@ enums(BranchStatus, ChangeKind, CommitKind, ConflictPolicy)
 class Change:
     """One difference between two states of the data. Paths start at the root, or at the version that was queried."""
 
+    change: Private[diff.Change]
     kind: ChangeKind = plain("The kind of change.")
     lineage: links.Lineage = plain("The entity that was added, removed or moved, or whose own value changed.")
     path: str = plain("A JSON Pointer to the value's location now, or to its last location if it was removed.")
@@ -35,11 +37,18 @@ class Change:
     before: JSON | None = plain("The earlier value.")
     after: JSON | None = plain("The later value.")
 
+    @field
+    def hunks(self) -> list[TextHunk]:
+        """For a text, the changed lines with some context and the changed words. Empty for any other value, for a
+        masked value and for a move."""
+        return list(map(TextHunk.of, self.change.hunks))
+
     @classmethod
     def all(cls, reader: Reader, branch_id: str, changes: Iterable[diff.Change]) -> list[Change]:
         """Build the GraphQL objects for changes. Their lineages will be read on the given branch."""
         return [
             cls(
+                change=each,
                 kind=each.kind,
                 lineage=lineages.Lineage.named(reader, branch_id, each.lineage_id, each.type, each.root_id),
                 path=each.path,

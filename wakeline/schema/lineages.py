@@ -19,7 +19,7 @@ from wakeline.entities.values.node import Node, Stamp, Value
 from wakeline.entities.values.paths import parse_pointer, pointer
 from wakeline.errors import Invalid
 from wakeline.records import versions as records
-from wakeline.registry.read.blame import attribution_at
+from wakeline.registry.read.blame import Attribution, attribution_at
 from wakeline.registry.read.history import version_at, versions_query
 from wakeline.registry.read.lookup import LineageStatus
 from wakeline.schema import commits, connections, links
@@ -254,7 +254,7 @@ class Version:
         if found.source and (version := await Version.load(self.reader, self.branch_id, found.source.ecs_id)):
             source = Source(version=version, path=found.source.path)
         value = JSON(render_at(self.node, parse_pointer(path), found.value, self.reader.catalog))
-        return Blame(path=path, value=value, commit=commit, source=source)
+        return Blame(reader=self.reader, attribution=found, path=path, value=value, commit=commit, source=source)
 
 
 @object_type
@@ -275,13 +275,36 @@ class Source:
 
 
 @object_type
+class BlameRange:
+    """Consecutive lines of a text, with the commit that set them."""
+
+    first_line: int = plain("The number of the range's first line, counted from 1.")
+    last_line: int = plain("The number of the range's last line.")
+    commit: links.Commit = plain("The commit that set these lines.")
+
+
+@object_type
 class Blame:
     """The origin of a value: the commit that set it, and where it was copied from."""
 
+    reader: Private[Reader]
+    attribution: Private[Attribution]
     path: str = plain("The JSON Pointer that was asked about, with field names as `data` spells them.")
     value: JSON | None = plain("The value at the path.")
     commit: links.Commit = plain("The commit that last changed the value, or anything inside the value.")
     source: Source | None = plain("Where the value came from, if it arrived through a reference or a clone.")
+
+    @field
+    async def ranges(self) -> list[BlameRange]:
+        """For a text, the commit behind each range of its lines, without the lines that were set in someone else's
+        root. Empty for any other value, and for a masked value."""
+        lines = self.attribution.lines(self.value)
+        records = await self.reader.commits.load_many([each.commit_id for each in lines])
+        return [
+            BlameRange(first_line=first, last_line=last, commit=commits.Commit.of(self.reader, record))
+            for (first, last, _), record in zip(lines, records, strict=True)
+            if record
+        ]
 
 
 @dataclass

@@ -93,7 +93,7 @@ async def test_edits_and_reads_stay_small_after_hundreds_of_scattered_edits(regi
     for number in range(200):
         folder.name = reworded(folder.name, random.randrange(200_000), "w" * random.randrange(30))
         await registry.register(folder, author=str(number))
-        assert store.written() < BOUND
+        assert store.written() < BOUND + 1500  # The blame of the lines has grown into chunks of its own.
     reads = []
     for ecs_id in (first, folder.ecs_id):
         store.reads.clear()

@@ -1,21 +1,23 @@
 """Blame marks, which say which commit set each value of a version.
 
 Each version stores its own marks, so reading blame never walks the history. A mark has the shape of the value that it
-describes, but goes only as deep as the blame differs between parts. It has one of three forms:
+describes, but goes only as deep as the blame differs between parts. It has one of four forms:
 
     commit id                                   that commit set the whole value
     [commit id, [ecs id, pointer]]              that commit set the whole value, by copying it from that source
+    [commit id, source or None, runs]           that commit last changed a text; `runs` has the commit of each line
     [commit id, source or None, rest, parts]    that commit last changed something inside the value; `parts` holds
                                                 marks by path segment, and every other part has the mark `rest`
 
 Child entities carry their own marks, which is how blame follows them when they move.
 """
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from wakeline.entities.merge.align import pairs, same_kind
+from wakeline.entities.merge.line_blame import BlamedText, Runs, line_count, runs_after_edit
 from wakeline.entities.values.locations import entries
 from wakeline.entities.values.node import (
     ABSENT,
@@ -63,6 +65,26 @@ def _has_parts(blame: BlameMark) -> bool:
     return not isinstance(blame, str) and len(blame) == 4
 
 
+def _has_runs(blame: BlameMark) -> bool:
+    """Return whether a blame mark blames the lines of a text separately."""
+    return not isinstance(blame, str) and len(blame) == 3
+
+
+def runs_of(blame: BlameMark, text: str) -> Runs:
+    """Return the commits behind the lines of a text, given the text's blame mark."""
+    if _has_runs(blame):
+        runs: Runs = blame[2]
+        return runs
+    if not text:
+        return []
+    return [[line_count(text), commit_of(blame)]]
+
+
+def _whole_mark(commit_id: str, source: Source | None) -> BlameMark:
+    """Return the blame mark of a value that one commit set as a whole."""
+    return [commit_id, list(source)] if source else commit_id
+
+
 def blame_of_part(blame: BlameMark, segment: Segment) -> BlameMark:
     """Return the blame mark of one part of a container, given the mark of the whole container."""
     if isinstance(blame, str):
@@ -105,6 +127,16 @@ NO_VALUE = BlamedValue()
 """The stand-in for an earlier value, with its blame mark, where there is no earlier value."""
 
 
+def _text_mark(text: str, commit_id: str, source: Source | None, *earlier: BlamedValue) -> BlameMark:
+    """Return the blame mark of a text that a commit sets. The lines that `earlier` texts have keep their commits."""
+    texts = [BlamedText(value, runs_of(mark, value)) for value, mark in earlier if type(value) is str and value]
+    if texts and ("\n" in text or any("\n" in each.text for each in texts)):
+        runs = runs_after_edit(text, commit_id, texts)
+        if any(id != commit_id for _, id in runs):
+            return [commit_id, source and list(source), runs]
+    return _whole_mark(commit_id, source)
+
+
 @dataclass(frozen=True)
 class BlameBuilder:
     """A builder of the blame marks for the versions that one commit writes."""
@@ -133,13 +165,15 @@ class BlameBuilder:
             return old.mark
         commit_id = self.commit_id
         if value == original.value:
-            # A container is still gone through: its unchanged parts keep their marks, which can be the newer ones.
-            if not same_kind(old.value, value):
+            # A container or text is still gone through: its unchanged parts keep their marks, which can be newer.
+            if not (same_kind(old.value, value) or type(old.value) is type(value) is str):
                 return original.mark
             commit_id, source = commit_of(original.mark), source_of(original.mark)
         elif source is None and value == copies.value:
             source = source_of(copies.mark)
-        whole = [commit_id, list(source)] if source else commit_id
+        if type(value) is str and (old is not NO_VALUE or original is not NO_VALUE):
+            return _text_mark(value, commit_id, source, old, original)
+        whole = _whole_mark(commit_id, source)
 
         if isinstance(copies.mark, str):
             copies = NO_VALUE  # Nothing in this value came by reference.
@@ -180,16 +214,25 @@ def _children_in(value: Value) -> Iterable[Node]:
     return children_of(value)
 
 
-def blame_after_upgrade(blame: BlameMark, old: Mapping[str, Value], new: Mapping[str, Value]) -> BlameMark:
-    """Return an entity's blame mark after an upgrade has turned its fields `old` into `new`.
+def blame_after_upgrade(blame: BlameMark, old: Value, new: Value) -> BlameMark:
+    """Return the blame mark of an entity's fields, or of one value, after an upgrade has turned `old` into `new`.
 
-    A new field with the value of a removed field counts as that field renamed, and takes over its blame.
+    A new field with the value of a removed field counts as that field renamed, and takes over its blame. A line that
+    the upgrade wrote is blamed on the commit that last changed its text.
     """
-    if not _has_parts(blame):
+    if _has_runs(blame) and old != new:
+        if type(new) is str:
+            return _text_mark(new, commit_of(blame), source_of(blame), BlamedValue(old, blame))
+        return _whole_mark(commit_of(blame), source_of(blame))
+    if not _has_parts(blame) or old == new:
         return blame
-    removed = {fingerprint(value): name for name, value in old.items() if name not in new}
-    parts = dict(blame[3])
-    for name, value in new.items():
-        if name not in old and (old_name := removed.get(fingerprint(value))) is not None:
+    old_parts = {str(segment): part for segment, part in entries(old)}
+    new_parts = {str(segment): part for segment, part in entries(new)}
+    removed = {fingerprint(part): name for name, part in old_parts.items() if name not in new_parts}
+    parts = {}
+    for name, part in new_parts.items():
+        if name not in old_parts and (old_name := removed.get(fingerprint(part))) is not None:
             parts[name] = blame_of_part(blame, old_name)
+        elif name in blame[3]:
+            parts[name] = blame_after_upgrade(blame[3][name], old_parts.get(name, ABSENT), part)
     return [*blame[:3], parts]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.render import HiddenEntities, render, render_at
 from wakeline.entities.merge.align import pairs, same_kind
+from wakeline.entities.merge.hunks import TextHunk, hunks_between
 from wakeline.entities.values.locations import NodeLocation
 from wakeline.entities.values.node import ABSENT, Node, Value, children_of
 from wakeline.entities.values.paths import Path, pointer
@@ -40,6 +41,18 @@ class Change:
     from_path: str | None = None
     before: Any = None
     after: Any = None
+
+    @property
+    def hunks(self) -> list[TextHunk]:
+        """The changed lines and words of a text. The list is empty for any other value, a masked value and a move."""
+        # The hunks are made from the values as they are shown, so they can reveal nothing more.
+        before = "" if self.before is None else self.before
+        after = "" if self.after is None else self.after
+        if not (isinstance(before, str) and isinstance(after, str)):
+            return []
+        if self.kind is ChangeKind.MOVED or MASK in (before, after):
+            return []
+        return hunks_between(before, after)
 
 
 Locations = dict[str, NodeLocation]

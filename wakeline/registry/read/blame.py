@@ -1,13 +1,22 @@
 """Blame tells which commit set a value. Each version carries its own blame marks, so no history is read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from wakeline.entities.merge.blame import Source, blame_of_part, commit_of, source_of
+from wakeline.entities.merge.blame import BlameMark, Source, blame_of_part, commit_of, runs_of, source_of
 from wakeline.entities.values.locations import entry
 from wakeline.entities.values.node import ABSENT, Node, Value
 from wakeline.entities.values.paths import parse_pointer
 from wakeline.records.commits import Commit
+
+
+@dataclass(frozen=True, slots=True)
+class BlameRange:
+    """Consecutive lines of a text, with the commit that set them. Lines count from 1, and both ends are included."""
+
+    first_line: int
+    last_line: int
+    commit: Commit
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +30,16 @@ class Blame:
     """The commit that last changed the value, or anything inside the value."""
     source: Source | None
     """The version and path that the value was copied from, if it arrived through a reference or a clone."""
+    ranges: list[BlameRange] = field(default_factory=list)
+    """For a text, the commit behind each range of its lines. Lines that were set in another's root are left out."""
+
+
+class LineAttribution(NamedTuple):
+    """A range of lines, with the id of the commit that set them."""
+
+    first_line: int
+    last_line: int
+    commit_id: str
 
 
 class Attribution(NamedTuple):
@@ -29,6 +48,21 @@ class Attribution(NamedTuple):
     value: Value
     commit_id: str
     source: Source | None
+    mark: BlameMark
+
+    def lines(self, shown: Any) -> list[LineAttribution]:
+        """Return the ranges of a text's lines, given the value as the caller is shown it.
+
+        There are none unless the caller sees the stored text, since they would tell the shape of a hidden one.
+        """
+        if type(self.value) is not str or shown != self.value:
+            return []
+        ranges = []
+        done = 0
+        for count, commit_id in runs_of(self.mark, self.value):
+            ranges.append(LineAttribution(done + 1, done + count, commit_id))
+            done += count
+        return ranges
 
 
 def attribution_at(node: Node, path: str) -> Attribution | None:
@@ -45,4 +79,4 @@ def attribution_at(node: Node, path: str) -> Attribution | None:
             return None
         # A child entity carries its own blame marks.
         mark = value.stamp.marks if type(value) is Node and value.stamp else blame_of_part(mark, segment)
-    return Attribution(value, commit_of(mark), source_of(mark))
+    return Attribution(value, commit_of(mark), source_of(mark), mark)
