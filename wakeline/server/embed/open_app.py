@@ -94,12 +94,17 @@ class Wakeline:
 
     @asynccontextmanager
     async def edit(
-        self, principal: Principal = LOCAL, *, author: str | None = None, message: str | None = None
+        self,
+        principal: Principal = LOCAL,
+        *,
+        author: str | None = None,
+        message: str | None = None,
+        merge: bool = False,
     ) -> AsyncIterator[Entities]:
-        """Open a unit of work, which is committed when the block ends."""
+        """Open a unit of work, which is committed when the block ends. See `EntityRegistry.edit`."""
         token = LIMITS.set(self._runtime.limits)
         try:
-            async with self.entities(principal).edit(author=author, message=message) as entities:
+            async with self.entities(principal).edit(author=author, message=message, merge=merge) as entities:
                 yield entities
         finally:
             LIMITS.reset(token)
