@@ -2,7 +2,8 @@
 
 from wakeline.agents.accessors.context import AgentContext
 from wakeline.agents.accessors.message_versions import HistoryVersion
-from wakeline.agents.accessors.thread_state import StateManager, ThreadContext
+from wakeline.agents.accessors.thread_copies import ThreadContext
+from wakeline.agents.accessors.thread_state import StateManager
 from wakeline.agents.agent import Agent
 from wakeline.agents.define.component import AgentComponent
 from wakeline.agents.define.error_policy import ErrorPolicy

@@ -58,6 +58,8 @@ class ConfigSet(LogRecord):
     """The thread has new settings, which override those of its agent."""
 
     config: ThreadConfig
+    source: str | None = None
+    """The writer, as in `StateSet`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +74,11 @@ class StateSet(LogRecord):
     """The app stored new JSON as the thread's state."""
 
     state: ThreadState
+    source: str | None = None
+    """The writer, if it keeps a copy of the state and is not a turn of this thread: another thread's turn, or a script.
+
+    A mode's handler adds "#" and the place of the write, so that its replay does not write again.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,6 +21,7 @@ from wakeline.threads.create import attach_records, create_thread, require_title
 from wakeline.threads.delete import delete_thread
 from wakeline.threads.fold.entries import message_id
 from wakeline.threads.fork import fork_thread
+from wakeline.threads.log.setting_edits import ConfigPatch
 from wakeline.threads.log.thread_log import ThreadLog
 
 
@@ -61,7 +62,7 @@ async def _config_change(reader: Reader, thread_log: ThreadLog, given: ThreadCon
                 await definition_of(agent).model._using(changes["model"]).check()
         except ModelError as error:
             raise Invalid(str(error), ["model"]) from None
-    return record
+    return ConfigPatch(config=record.config, names=list(changes))
 
 
 @object_type

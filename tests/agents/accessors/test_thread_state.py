@@ -225,3 +225,17 @@ async def test_a_threads_config_overrides_the_agents_in_requests(chat, monkeypat
         for each in provider.requests
     ]
     assert shown == [("usual", "Be long.", 2, 2), ("other", "Be {{ short }}.", 1, 2), ("usual", "Be long.", 2, 6)]
+
+
+async def test_a_scripts_implicit_saves_count_once_and_keep_what_another_agent_has_set():
+    one = playing([DONE], state_saving="implicit")
+    states, id = one[StateManager], one.thread_id
+    await states.set_thread_state(id, ThreadState({"log": []}))
+    log = (await states.load_thread_context(id)).state.data["log"]
+    await one.copy()[StateManager].set_thread_state(id, ThreadState({"log": [], "theme": "dark"}))
+    for word in "ab":
+        log.append(word)
+        await states.save_state_if_modified(id)
+    log.append("c")
+    await one.call("Hi")
+    assert (await states.load_thread_context(id)).state.data == {"log": ["a", "b", "c"], "theme": "dark"}

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from wakeline.agents.accessors.context import AgentContext
-from wakeline.agents.accessors.thread_state import StateManager, ThreadContext
+from wakeline.agents.accessors.thread_copies import ThreadContext
+from wakeline.agents.accessors.thread_state import StateManager
 from wakeline.agents.accessors.tools import AgentTools
 from wakeline.agents.env.env import AgentEnv, AgentT
 from wakeline.records.principal import Principal

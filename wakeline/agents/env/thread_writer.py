@@ -73,6 +73,10 @@ class RunningTurn(ThreadWriter, Protocol):
     def note_context_edits(self) -> None:
         """Log the context values that were edited in place. Every write of the turn does this too."""
 
+    @property
+    def handler_position(self) -> int | None:
+        """The number of operations that the mode's handler has started, or None unless the task runs that handler."""
+
     def new_edit(self, output: object = None) -> Participant:
         """Return the participant that makes a commit part of this turn, and records any `output` as the turn's."""
 

@@ -267,7 +267,7 @@ class ModeRun:
     async def _replay(self, operation: OperationEntry, take_steps: TakeSteps) -> None:
         """Restore the assignments and thread state that a recorded operation left, and take any steps that it lacks."""
         assignments.restore(self._env, operation.assigned)
-        self._env.states._refresh(self._env.conversation.thread_id, operation.state)
+        await self._env.states._restore(operation.state)
         if operation is self._turn.current_operation:  # Only the latest operation that took steps can be unfinished.
             await self._take_steps(take_steps, operation.steps)
         elif operation.steps and operation.steps[-1].continuation:

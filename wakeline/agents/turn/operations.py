@@ -33,14 +33,14 @@ class Operations:
     def __init__(self, turn_writer: TurnWriter) -> None:
         self._writer = turn_writer
         self._recorded = dict(sorted(turn_writer.turn.operations.items()))
-        self._next_position = 0
+        self.next_position = 0
         self.state = turn_writer.turn.state
         """The thread's state after the latest operation that was replayed."""
 
     def next_slot(self, kind: str) -> Slot:
         """Return the slot of the operation that is starting. Raise `DefinitionError` if the log has another kind."""
-        position = self._next_position
-        self._next_position += 1
+        position = self.next_position
+        self.next_position += 1
         recorded = self._recorded.pop(position, None)
         if recorded is None:
             return Slot(position, None)
@@ -63,7 +63,7 @@ class Operations:
         The entry holds the messages and modes that the handler saw at this point when it first ran.
         """
         for position, operation in self._recorded.items():
-            if position >= self._next_position:
+            if position >= self.next_position:
                 return operation
         return None
 

@@ -207,6 +207,11 @@ class TurnRun:
         return self._env.conversation.projection.settings.modes
 
     @property
+    def handler_position(self) -> int | None:
+        """The number of operations that the mode's handler has started, or None unless the task runs that handler."""
+        return self._mode.operations.next_position if self._mode.in_handler else None
+
+    @property
     def versions(self) -> list[History]:
         """The versions of the thread's messages. A handler that is being replayed sees only those up to this point."""
         versions, current = self._writer.versions, self.messages

@@ -154,6 +154,7 @@ class TurnEntry:
     cancel_requested: bool = False
     rollback_by: str | None = None
     started_seq: int | None = None
+    started_at: datetime | None = None
     modes: tuple[log.ModeEntered, ...] = ()
     """The thread's modes when the turn started."""
     state: ThreadState | None = None

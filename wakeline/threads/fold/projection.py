@@ -15,7 +15,7 @@ from wakeline.records.messages import Message, Role, Usage
 from wakeline.threads.fold.entries import ApprovalEntry, CallEntry, OperationEntry, StepEntry, TurnEntry
 from wakeline.threads.fold.history import History
 from wakeline.threads.fold.results import result_message
-from wakeline.threads.fold.settings import ThreadSettings
+from wakeline.threads.fold.settings import SettingWrite, ThreadSettings
 
 _COMMON_STEP_RECORDS: set[type] = {
     log.TextDelta,
@@ -75,6 +75,8 @@ class ThreadProjection:
         """The turns that have not finished: the running turn first, then the queued turns."""
         self.turns_by_key: dict[str, TurnEntry] = {}
         """The turns that have an idempotency key, by that key."""
+        self.setting_writes: list[SettingWrite] = []
+        """Every write of the state or config, so that a writer with an older copy can keep what others changed."""
         self.calls: dict[str, CallEntry] = {}
         self.approvals: dict[str, ApprovalEntry] = {}
         self.usage = Usage()
@@ -145,9 +147,14 @@ class ThreadProjection:
         match record:
             case _ if type(record) in _COMMON_STEP_RECORDS:
                 self._apply_to_step(self.turns[record.turn_id or ""].steps[-1], record)
-            case _ if self.settings.apply(record):
+            case log.StateSet() | log.ConfigSet():
+                settings = self.settings
+                self.setting_writes.append(SettingWrite(self.last_seq, record, settings.state, settings.config))
+                settings.apply(record)
                 if isinstance(record, log.StateSet):
                     self._keep_state_for_replay(record)
+            case _ if self.settings.apply(record):
+                pass
             case log.CustomEvent() | log.TurnReverted():
                 pass
             case log.Detached(handle=handle):
@@ -194,6 +201,7 @@ class ThreadProjection:
                 turn.status = TurnStatus.RUNNING
                 self._set_holder(turn, record)
                 turn.started_seq = self.last_seq
+                turn.started_at = record.at
                 turn.modes = self.settings.modes
                 turn.state = self.settings.state
                 if not turn.queued.calls:  # A turn that only makes given calls leaves a scheduled mode for the next.

@@ -10,6 +10,21 @@ from wakeline.records.threads import ThreadConfig, ThreadState
 MAX_MODES = 64
 
 
+@dataclass(frozen=True, slots=True)
+class SettingWrite:
+    """A log record that set a thread's state or config, with its seq and the values that the thread had before it."""
+
+    seq: int
+    record: log.StateSet | log.ConfigSet
+    state_before: ThreadState | None
+    config_before: ThreadConfig
+
+    @property
+    def writer(self) -> str:
+        """The id of the turn or script that wrote the record. It is empty for a client."""
+        return (self.record.source or self.record.turn_id or "").partition("#")[0]
+
+
 @dataclass(slots=True)
 class ThreadSettings:
     """The latest values that a log has set for its whole thread. Each value is replaced, never changed in place."""

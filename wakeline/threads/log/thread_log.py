@@ -20,6 +20,7 @@ from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.log.compression import compressed
 from wakeline.threads.log.indexes import index_writes
 from wakeline.threads.log.quoting import edits_long_values, stored_line, whole_appends
+from wakeline.threads.log.setting_edits import resolved
 
 _APPEND_BYTES = 15 * 2**20  # A MongoDB document holds 16 MiB.
 _nonces = random.Random()  # Asking the system for each nonce would release the GIL, and then wait to get it back.
@@ -77,6 +78,7 @@ class ThreadLog:
                     raise NotFound(f"Thread {self.thread.id} was deleted")
                 first_seq = self.projection.last_seq + 1
                 nonce = self._new_nonce()
+                records = [resolved(record, self.projection) for record in records]
                 lines, decoded = zip(*map(log.round_trip, records), strict=True)
                 appends = self._pack(self._stored_lines(records, lines, cache), first_seq, nonce)
                 if records[0].turn_id == self._compressed_turn:
