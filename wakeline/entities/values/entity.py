@@ -70,8 +70,10 @@ class Ref(Generic[E_co]):
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
         def validate(value: Any) -> "Ref[Any]":
-            if isinstance(value, Ref | Entity):
-                return Ref(value.lineage_id)
+            if isinstance(value, Ref):
+                return value
+            if isinstance(value, Entity):
+                return value.ref()
             try:
                 return Ref(str(uuid.UUID(str(value))))
             except ValueError:
@@ -104,6 +106,10 @@ class Identity:
     """Whether the lineage was made for this object, and the object has not been copied or stored since."""
     copied: bool = False
     """Whether the object is a copy of another object, with which it shares its lineage."""
+    shallow: bool = False
+    """Whether the object is a copy that shares its values with the original."""
+    links: list[Ref[Any]] | None = None
+    """While the object's lineage may still change, the links that were taken to it. See `LineageChoice`."""
     source: Node | None = None
     """For a clone, the original as it was at the moment of cloning."""
     snapshot: Any = None
@@ -215,7 +221,11 @@ class Entity(BaseModel):
 
     def ref(self) -> Ref[Self]:
         """Return a link to this entity, for a `Ref` field."""
-        return Ref(self.lineage_id)
+        identity = identity_of(self)
+        link: Ref[Self] = Ref(identity.lineage_id)
+        if identity.links is not None:
+            identity.links.append(link)
+        return link
 
     def clone(self) -> Self:
         """Return a new entity with the same data. The clone and each entity inside it get new lineages."""
@@ -232,7 +242,7 @@ class Entity(BaseModel):
         return hash(self.lineage_id)
 
     def __copy__(self) -> Self:
-        return with_identity(super().__copy__(), _copied_identity(self))
+        return with_identity(super().__copy__(), _copied_identity(self, shallow=True))
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
         if memo is None:
@@ -286,11 +296,11 @@ def root_of(entity: Entity) -> Entity:
     return entity if root is None else root
 
 
-def _copied_identity(entity: Entity) -> Identity:
+def _copied_identity(entity: Entity, *, shallow: bool = False) -> Identity:
     """Return the identity for a copy of an entity, and note that the original no longer has its lineage to itself."""
     identity = identity_of(entity)
     identity.fresh = False
-    return replace(identity, live_id=None, copied=True, snapshot=None)
+    return replace(identity, live_id=None, copied=True, shallow=shallow, links=None, snapshot=None)
 
 
 def _holds_entity(value: Any) -> bool:

@@ -11,6 +11,7 @@ from wakeline.entities.references import UUID as UUID_SYNTAX
 from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.entity import E, Entity, Ref, identity_of
 from wakeline.errors import Invalid, NotFound
+from wakeline.registry.edit.added_copies import note_unit, root_to_add
 from wakeline.registry.edit.search import RootSearch
 from wakeline.registry.edit.unit_of_work import UnitOfWork, stored_root
 from wakeline.registry.read.filters import Filter
@@ -25,6 +26,7 @@ class Entities:
     def __init__(self, unit: UnitOfWork) -> None:
         self._unit = unit
         self._view = unit.view
+        note_unit(unit)
 
     async def get(self, cls: type[E], key_or_id: str | int | UUID | Ref[E]) -> E:
         """Return the entity with this key, lineage id or version id, as the same object on every call.
@@ -64,13 +66,28 @@ class Entities:
         return cast(list[E], await RootSearch(unit, cls, wanted, limit).run())
 
     def add(self, entity: E) -> E:
-        """Add an entity as a new root, to be stored with all its children when the unit of work commits. Return it."""
+        """Add an entity as a new root, to be stored with all its children when the unit of work commits. Return it.
+
+        A copy of a root that exists becomes a new entity, and so do its children. The original stays as it is.
+        """
+        self._require_addable(entity)
+        entity = root_to_add(self._unit, entity)
+        self._keep(entity)
+        return entity
+
+    def _adopt(self, entity: Entity) -> None:
+        """Add an entity under the lineage that it has, so that a copy of a stored root counts as an edit to it."""
+        self._require_addable(entity)
+        self._keep(entity)
+
+    def _keep(self, entity: Entity) -> None:
+        self._unit.removed.pop(entity.lineage_id, None)
+        self._unit.added.append(entity)
+
+    def _require_addable(self, entity: Entity) -> None:
         require_entity(entity)
         self._require_open()
         self._type_names(type(entity))
-        self._unit.removed.pop(entity.lineage_id, None)
-        self._unit.added.append(entity)
-        return entity
 
     def remove(self, entity: Entity) -> None:
         """Delete a root, or take a child out of its parent. The entity's earlier versions stay in the history.

@@ -14,6 +14,7 @@ from wakeline.errors import Invalid
 from wakeline.limits import limits
 from wakeline.registry.commit.changeset import Changeset
 from wakeline.registry.commit.rebase import root_hint
+from wakeline.registry.edit.added_copies import settle_copies
 from wakeline.registry.edit.sources import Sources
 from wakeline.registry.edit.unit_of_work import UnitOfWork, stored_root
 from wakeline.registry.read.read_set import ReadSet
@@ -51,6 +52,7 @@ async def prepare(unit: UnitOfWork) -> Prepared:
     unit.ended = True
     if not (unit.heads or unit.history or unit.added or unit.tracked or unit.removed):
         return Prepared(Changeset({}, {}), TreeEncoder(unit.view.catalog), unit)
+    await settle_copies(unit)
     outside = [*unit.tracked, *map(root_of, (*unit.removed.values(), *unit.taken_out.values()))]
     copies = [each.root for each in (*unit.heads.values(), *unit.history.values()) if each.objects]
     roots = _distinct([*copies, *outside, *unit.added])

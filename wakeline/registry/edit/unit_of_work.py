@@ -6,6 +6,7 @@ from itertools import islice
 from typing import cast
 
 from wakeline.entities.references import UUID as UUID_SYNTAX
+from wakeline.entities.tracking.new_lineages import LineageChoice
 from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.entities.values.node import Node
 from wakeline.records.versions import Head
@@ -51,6 +52,10 @@ class UnitOfWork:
         self.history: dict[str, Checkout] = {}
         """The checkouts of earlier root versions, by version id."""
         self.added: list[Entity] = []
+        self.added_by_lineage: dict[str, Entity] = {}
+        """The roots that user code has added, by the lineage id that they had then."""
+        self.added_copies: list[LineageChoice] = []
+        """The added roots that are copies of stored roots, until it is settled whether they are new entities."""
         self.tracked: list[Entity] = []
         """Root objects that this unit of work did not load, but whose edits it commits."""
         self.removed: dict[str, Entity] = {}

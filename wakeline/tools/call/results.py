@@ -93,7 +93,7 @@ class Result:
             if originals := in_trees.get(entity.lineage_id):
                 self._apply_edits_of_copy(entity, originals, tree_encoder)
             elif entity.lineage_id not in nested and self._may_be_root(entity, unit.view.catalog):
-                Entities(unit).add(entity)
+                Entities(unit)._adopt(entity)
         tree_encoder.clear()
 
     def _may_be_root(self, entity: Entity, catalog: Catalog) -> bool:
