@@ -138,3 +138,16 @@ async def test_a_tool_that_only_returns_a_root_from_outside_adds_nothing(registr
 
     await Agent(tools=[fetch], entities=registry).invoke(fetch)
     assert await registry.of_type(Trip) == [trip]
+
+
+@pytest.mark.parametrize("stays", [True, False])
+async def test_a_copy_of_a_child_is_new_if_the_child_stays_and_else_is_that_child(registry, trip, stays):
+    async def split(trip: Trip, entities: Entities = Context()) -> Stop:
+        stop = trip.stops[0] if stays else trip.stops.pop(0)
+        return entities.add(stop.model_copy(update={"nights": 9}))
+
+    done = await Agent(tools=[split], entities=registry).invoke(split, trip="Japan")
+    (stop,) = await registry.of_type(Stop)
+    assert (done.outcome.outputs[0].lineage_id, stop.nights) == (stop.lineage_id, 9)
+    assert (stop.lineage_id in lineages(trip)) is not stays
+    assert (await registry.get(trip.lineage_id)).stops == trip.stops[0 if stays else 1 :]

@@ -7,8 +7,9 @@ apart, and `add` cannot wait for it. So `add` makes the likelier choice, and `se
 from copy import deepcopy
 from weakref import WeakValueDictionary
 
+from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.tracking.new_lineages import LineageChoice
-from wakeline.entities.values.entity import E, Entity, identity_of
+from wakeline.entities.values.entity import E, Entity, identity_of, root_of
 from wakeline.registry.edit.unit_of_work import UnitOfWork, stored_root
 
 _units: WeakValueDictionary[int, UnitOfWork] = WeakValueDictionary()
@@ -25,10 +26,9 @@ def root_to_add(unit: UnitOfWork, entity: E) -> E:
 
     That object is `entity` itself, unless another open unit of work is using `entity`.
     """
-    identity = identity_of(entity)
     lineage_id = entity.lineage_id
-    if identity.node is None and identity.copied and unit.added_by_lineage.get(lineage_id, entity) is not entity:
-        choice = LineageChoice(entity, unit.view.catalog)  # The original is not stored yet, but this unit adds it.
+    if identity_of(entity).copied and not stored_root(entity) and _original_stays(unit, entity):
+        choice = LineageChoice(entity, unit.view.catalog)
         choice.choose(new=True)
         choice.close()
     elif stored_root(entity) and not _belongs_to(unit, entity):
@@ -62,6 +62,20 @@ async def settle_copies(unit: UnitOfWork) -> None:
             choice.choose(new=choice.original_id in taken or choice.original_id in unit.removed)
             taken.add(choice.original_id)
         choice.close()
+
+
+def _original_stays(unit: UnitOfWork, copy: Entity) -> bool:
+    """Return whether the original of a copy is a root that the unit added, or a child that is still in its tree."""
+    lineage_id = copy.lineage_id
+    if lineage_id in unit.removed:
+        return False
+    if unit.added_by_lineage.get(lineage_id, copy) is not copy:
+        return True
+    if root_of(copy) is copy:
+        return False
+    encoder = TreeEncoder(unit.view.catalog, validate=False)
+    encoder.node(root_of(copy))
+    return any(each is not copy for each in encoder.objects().get(lineage_id, ()))
 
 
 def _belongs_to(unit: UnitOfWork, root: Entity) -> bool:
