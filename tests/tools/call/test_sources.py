@@ -1,7 +1,6 @@
 """Blame names a source only for the values that came through a reference."""
 
 import json
-from dataclasses import replace
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
@@ -162,7 +161,7 @@ async def test_a_source_stays_with_its_item_when_a_concurrent_edit_shifts_the_li
     (await unit.at_head(a.lineage_id)).root.tags += ["own", text]
     async with registry.edit() as entities:
         (await entities.get(Line, "a")).tags.insert(0, "early")
-    await commit(unit.view, [replace((await prepare(unit)).changeset, reads={})], Cause())
+    await commit(unit.view, [(await prepare(unit)).changeset], Cause())
     assert await sources(registry, "a", "/tags/3", "/tags/4") == [None, "/state"]
 
 
