@@ -15,10 +15,10 @@ from wakeline.agents.accessors.message_versions import Versioning
 from wakeline.agents.accessors.modes import Modes
 from wakeline.agents.accessors.tools import AgentTools
 from wakeline.agents.copies import (
-    AGENT_COPIES,
-    AgentCopies,
     bind_sub_agent,
+    conversation_of_copy,
     copy_agent,
+    first_conversation,
     fork_agent,
     runner_in_force,
 )
@@ -29,8 +29,8 @@ from wakeline.agents.define.hooks import HookName
 from wakeline.agents.define.output import as_json
 from wakeline.agents.define.settings import checked_settings
 from wakeline.agents.define.tasks import Tasks
-from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.env.definition import Definition, StateSaving
+from wakeline.agents.env.host import Host, host_in_force
 from wakeline.agents.env.scopes import Scope
 from wakeline.agents.model.language_model import LanguageModel
 from wakeline.agents.step.drivers import DriverFactory, ToolCallingDriver
@@ -38,6 +38,7 @@ from wakeline.agents.step.window import ids_from, visible_messages
 from wakeline.agents.turn.dispatch import BUILT_IN
 from wakeline.agents.turn.script_runner import ScriptRunner
 from wakeline.agents.turn.sub_agents import SubAgent
+from wakeline.agents.turn.turn_run import calling_handler
 from wakeline.entities.classes.annotations import classes_within
 from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.entities.values.entity import Entity
@@ -78,7 +79,8 @@ class Agent(EventRouter):
         client_context: A model whose fields are the only context values that a client can set.
         max_steps: With `max_tokens` and `max_seconds`, the limits of one turn, checked after each step.
         state_saving: How thread state is saved. The default is the app's, or `"explicit"`.
-        entities: In a script, the registry that the tools work on. The default is a new registry in memory.
+        entities: The registry that the tools work on. The default is the data of the turn that calls the agent, and
+            outside any turn a new registry in memory.
         config: Other settings: `output_type`, `history_limit`, `history_tokens`, `summarize`, and the model's settings,
             such as `temperature`.
     """
@@ -129,9 +131,10 @@ class Agent(EventRouter):
             given_entities=entities is not None,
         )
         definition.check(name)
-        self._bind(EnvWithAccessors(self, definition, Conversation.new(view_of(definition.tools.entities), name)))
-        self._env.conversation.entities = definition.tools.entities
-        self._env.add_entity_types(cls for cls in classes_within(config.get("output_type")) if issubclass(cls, Entity))
+        for cls in classes_within(config.get("output_type")):
+            if issubclass(cls, Entity):
+                view_of(definition.tools.entities).catalog.add(cls)
+        self._bind(EnvWithAccessors(self, definition, first_conversation(name, definition)))
         for tool in definition.tools.values():
             self._env.prepare_tool(tool)
         for component in components:
@@ -140,7 +143,7 @@ class Agent(EventRouter):
     def _bind(self, env: EnvWithAccessors, *, lasting: bool = True) -> None:
         """Give this object an env, and a runner on that env. A copy is bound again, to an env of its own."""
         self._own_runner = ScriptRunner(env, self._handle, lasting=lasting)
-        self._made_in: AgentCopies | None = AGENT_COPIES.get()
+        self._made_in: Host | None = host_in_force()
 
     @property
     def _runner(self) -> ScriptRunner:
@@ -221,7 +224,7 @@ class Agent(EventRouter):
     @property
     def entities(self) -> EntityRegistry:
         """The registry that the agent's tools work on. During a turn, its commits count as part of that turn."""
-        return self._env.entities
+        return self._runner.entities
 
     @property
     def thread_id(self) -> str:
@@ -356,7 +359,7 @@ class Agent(EventRouter):
             return None
         for step in turn.steps:
             for call in step.calls:
-                if commit.id in call.commit_ids:
+                if commit.id in call.commit_ids or commit.tool_execution_id == call.call.id:
                     return trace_of(call)
         return None
 
@@ -372,11 +375,12 @@ class Agent(EventRouter):
 
     def fork(self) -> Self:
         """Return an agent that goes on from these messages in a new thread, and edits entities on a new branch."""
-        return fork_agent(self, self._env.conversation.fork(self.messages))
+        handler = calling_handler()
+        return fork_agent(self, self._env.conversation.fork(self.messages, handler.fork_id() if handler else None))
 
     def copy(self) -> Self:
         """Return an agent with the same data and no messages, whose configuration starts as a copy of this agent's."""
-        return copy_agent(self, Conversation.new(self._env.conversation.view, self.name))
+        return copy_agent(self, conversation_of_copy(self.name, self._env.conversation))
 
     def as_tool(
         self, *, name: str | None = None, description: str | None = None, parallel: bool = False

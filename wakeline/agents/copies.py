@@ -5,25 +5,21 @@ An app's code names its agents as module-level objects, but requests must not sh
 """
 
 import copy
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import Any, Protocol, TypeVar
 
 from wakeline.agents.accessors.injectables import EnvWithAccessors
 from wakeline.agents.env.context_values import private_copy
 from wakeline.agents.env.conversation import Conversation
+from wakeline.agents.env.definition import Definition
 from wakeline.agents.env.env import turn_contexts
+from wakeline.agents.env.host import Host, host_in_force
 from wakeline.agents.env.scopes import Layer, layers_of
 from wakeline.agents.model.language_model import LanguageModel
 from wakeline.agents.turn.script_runner import ScriptRunner
-from wakeline.records.principal import Principal
-from wakeline.registry.format.loader import Loader
-from wakeline.registry.read.locks import RootLocks
 from wakeline.registry.read.view import View
 from wakeline.registry.registry import view_of
-from wakeline.storage.memory import MemoryStore
+from wakeline.storage.store import Store
 from wakeline.tools.injection import Lazy
 
 
@@ -33,8 +29,8 @@ class CopyableAgent(Protocol):
     name: str
     _own_runner: ScriptRunner
     """The runner of this very object, whichever copy the object stands for in the running task."""
-    _made_in: "AgentCopies | None"
-    """The copies of the request in which the agent was made, or None if it was made outside any request."""
+    _made_in: Host | None
+    """The turn or request in which the agent was made, or None if it was made outside any."""
 
     def _bind(self, env: EnvWithAccessors, *, lasting: bool = True) -> None:
         """Give the agent an env, and a runner on that env."""
@@ -43,53 +39,78 @@ class CopyableAgent(Protocol):
 CopyT = TypeVar("CopyT", bound=CopyableAgent)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class AgentCopies:
-    """The copies that one served turn or `toolInvoke` uses in place of any agents that were made outside it."""
+def first_conversation(name: str, definition: Definition) -> Conversation:
+    """Return the conversation of a new agent. An agent that is made inside a turn or request is its guest.
 
-    principal: Principal
-    default_model: LanguageModel
-    agents: Collection[CopyableAgent]
-    """The app's agents. After `App.with_driver`, these are copied instead of the originals that the code names."""
-    runners: dict[object, ScriptRunner] = field(default_factory=dict)
-    """The runner of each copy, by the key of the original's env."""
-
-    def runner_for(self, agent: CopyableAgent) -> ScriptRunner:
-        """Return the runner of this request's copy of an agent, and make the copy on first use."""
-        key = agent._own_runner.env.key
-        if runner := self.runners.get(key):
-            return runner
-        return self.runners.setdefault(key, self._new_copy(agent))  # Sync tools on other threads may race to this line.
-
-    def _new_copy(self, agent: CopyableAgent) -> ScriptRunner:
-        env = agent._own_runner.env
-        view = view_of(env.definition.tools.entities)
-        if not env.definition.given_entities:  # The agent's default registry must not be shared between requests.
-            store, catalog = MemoryStore(), env.conversation.view.catalog
-            view = View(store, catalog, Loader(store, catalog), RootLocks(), self.principal)
-        original = next((each for each in self.agents if each._own_runner.env.key is env.key), agent)
-        return bind_copy(original, Conversation.new(view, agent.name), self.default_model, lasting=True)
+    A guest works on the host's data, unless it was given a registry other than the turn's own `agent.entities`.
+    """
+    registry = definition.tools.entities
+    host = host_in_force()
+    if host is None:
+        conversation = Conversation.new(view_of(registry), name)
+    elif definition.given_entities and not (registry._new_participant and host.has_data_of(view_of(registry))):
+        conversation = Conversation.in_memory(Host(view_of(registry)).guest_view(), name, keeps_data=False)
+    else:
+        return Conversation.in_memory(_guest_view(host, definition), name)
+    conversation.entities = registry
+    return conversation
 
 
-AGENT_COPIES: ContextVar[AgentCopies | None] = ContextVar("wakeline_agent_copies", default=None)
+def conversation_of_copy(name: str, source: Conversation) -> Conversation:
+    """Return an empty conversation on the same data as `source`. Inside a turn or request, that is a guest's."""
+    host = host_in_force()
+    if host is None:
+        return Conversation.new(source.view, name)
+    if not host.has_data_of(source.view):
+        host = Host(source.view)
+    return Conversation.in_memory(host.guest_view(), name, keeps_data=source.keeps_data)
 
 
-@contextmanager
-def using_copies(copies: AgentCopies) -> Iterator[AgentCopies]:
-    """Make a block, and the tasks that it starts, use these copies in place of agents that were made outside it."""
-    before = AGENT_COPIES.get()
-    AGENT_COPIES.set(copies)
-    try:
-        yield copies
-    finally:
-        AGENT_COPIES.set(before)
+def _guest_view(host: Host, definition: Definition, threads: Store | None = None) -> View:
+    """Return a view of a host's data that also knows the entity classes of a guest."""
+    for cls in view_of(definition.tools.entities).catalog.entity_types().values():
+        host.view.catalog.add(cls)
+    return host.guest_view(threads)
+
+
+def _is_used_as_it_is(agent: CopyableAgent, host: Host) -> bool:
+    """Return whether an agent is on the right data for a host's code, and holds no other request's conversation."""
+    env = agent._own_runner.env
+    if agent._made_in is host:
+        return True
+    if env.definition.given_entities or env.conversation.is_fork:
+        return not host.served or host.is_within(agent._made_in)
+    return host.has_data_of(env.conversation.view) and host.is_within(agent._made_in)
+
+
+def _new_guest(agent: CopyableAgent, host: Host) -> ScriptRunner:
+    """Make the copy that stands for an agent in a host's code, and return the copy's runner."""
+    own = agent._own_runner
+    definition, conversation = own.env.definition, own.env.conversation
+    original = next((each for each in host.agents if each._own_runner.env.key is own.env.key), agent)
+    shares_thread = (
+        not host.served
+        and agent._made_in is None
+        and (host.view.principal, host.view.branch, conversation.view.branch)
+        == (conversation.view.principal, None, None)
+    )
+    if shares_thread:
+        conversation = conversation.on(_guest_view(host, definition, conversation.view.store))
+    elif definition.given_entities:
+        conversation = Conversation.in_memory(Host(view_of(definition.tools.entities)).guest_view(), agent.name)
+    else:
+        conversation = Conversation.in_memory(_guest_view(host, definition), agent.name)
+    runner = bind_copy(original, conversation, host.default_model, lasting=True, shares_definition=shares_thread)
+    if shares_thread:
+        runner.share_turns_with(own)
+    return runner
 
 
 def runner_in_force(agent: CopyableAgent) -> ScriptRunner:
     """Return the runner that an agent's methods act on in the running task.
 
-    Inside a turn of the agent or of a copy of it, that is the turn's runner. Elsewhere in a request, it is the runner
-    of the request's copy. Otherwise it is the agent's own.
+    Inside a turn of the agent or of a copy of it, that is the turn's runner. In another turn or a request, it is the
+    runner of a guest, which works on the host's data. Otherwise it is the agent's own.
     """
     key = agent._own_runner.env.key
     for turn_context in reversed(turn_contexts()):
@@ -97,19 +118,22 @@ def runner_in_force(agent: CopyableAgent) -> ScriptRunner:
         if key is env.key or key in env.stands_for:
             running_agent: CopyableAgent = env.agent
             return running_agent._own_runner
-    copies = AGENT_COPIES.get()
-    if copies is None or copies is agent._made_in:
+    host = host_in_force()
+    if host is None or _is_used_as_it_is(agent, host):
         return agent._own_runner
-    return copies.runner_for(agent)
+    # Sync tools on other threads may race to make the copy.
+    runner: ScriptRunner = host.runners.get(key) or host.runners.setdefault(key, _new_guest(agent, host))
+    return runner
 
 
 def bind_copy(
     original: CopyableAgent,
     conversation: Conversation,
-    default_model: LanguageModel,
+    default_model: LanguageModel | None,
     key: object = None,
     *,
     lasting: bool = False,
+    shares_definition: bool = False,
 ) -> ScriptRunner:
     """Make a copy that stands for an agent on another conversation, and return the copy's runner.
 
@@ -120,7 +144,7 @@ def bind_copy(
     agent = copy.copy(original)
     env = EnvWithAccessors(
         agent,
-        source.definition.copy(),
+        source.definition if shares_definition else source.definition.copy(),
         conversation,
         key=key or source.key,
         stands_for=(source.key,),

@@ -170,6 +170,24 @@ class OperationStarted(LogRecord):
     position: int
     kind: str
     commit_id: str | None = None
+    digest: str | None = None
+    """A digest of what the handler asked for, without the ids in it. None in format 1."""
+    ids: tuple[str, ...] = ()
+    """The first characters of each of those ids."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OperationFinished(LogRecord):
+    """An operation of a mode's handler on a fork or another agent ended."""
+
+    position: int
+    next_position: int
+    """The number of operations that the handler had begun by then."""
+    seq: int = 0
+    """The seq of the last record in the other conversation's log."""
+    lines: tuple[str, ...] = ()
+    """The records that the operation added to that log, if the log was only in memory."""
+    commit_ids: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

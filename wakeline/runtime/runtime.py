@@ -8,8 +8,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 
-from wakeline.agents.copies import AgentCopies, bind_copy, using_copies
+from wakeline.agents.copies import bind_copy
 from wakeline.agents.env.conversation import Conversation
+from wakeline.agents.env.host import Host, hosting
 from wakeline.agents.model.language_model import LanguageModel
 from wakeline.agents.turn.script_runner import ScriptRunner
 from wakeline.errors import SetupError, Unavailable, WakelineError
@@ -79,17 +80,17 @@ class Runtime:
     def invoking(self, tool_name: str, view: View) -> Iterator[Injectables]:
         """Provide the injectables for a tool call outside any thread, taken from the first agent that has the tool."""
         agent = next((agent for agent in self.app.agents.values() if tool_name in agent.tools), None)
-        with self._agent_copies(view) as copies:
+        with self._hosting(view) as host:
             if agent is None:
                 yield Injectables()
             else:
-                runner = self._bound(agent.name, Conversation.new(view, agent.name), object())
-                copies.runners.update(dict.fromkeys(runner.env.stands_for, runner))
+                runner = self._bound(agent.name, Conversation.in_memory(host.guest_view(), agent.name), object())
+                host.runners.update(dict.fromkeys(runner.env.stands_for, runner))
                 yield runner.env.injectables
 
-    def _agent_copies(self, view: View) -> AbstractContextManager[AgentCopies]:
+    def _hosting(self, view: View) -> AbstractContextManager[Host]:
         """Give one turn or tool call its own copy of any module-level agent that it uses."""
-        return using_copies(AgentCopies(view.principal, self.model, self.app.agents.values()))
+        return hosting(Host(view, self.model, self.app.agents.values()))
 
     def _bound(self, agent: str, conversation: Conversation, key: object = None) -> ScriptRunner:
         """Return a runner for a copy of the named agent, bound to a conversation."""
@@ -184,7 +185,7 @@ class Runtime:
         """Run a claimed turn as the user who started it. `hand_over` says when to leave the turn to another server."""
         thread = turn_writer.thread_log.thread
         view = await self.view(turn_writer.turn.queued.principal).on(thread.branch_id)
-        with self._agent_copies(view):
+        with self._hosting(view):
             await self._bound(thread.agent, Conversation.of(view, turn_writer.thread_log)).run(turn_writer, hand_over)
 
 

@@ -9,7 +9,7 @@ from wakeline.records.record import Record
 from wakeline.storage.memory import MemoryStore
 from wakeline.storage.store import Address, Batch, Moment, Query, R, Store
 
-_LATER_THAN_ANY = 2**63 - 2**32
+LATER_THAN_ANY = 2**63 - 2**32
 """The first `order` of a scratch store's records, which must sort after every record of a real store."""
 
 
@@ -22,7 +22,7 @@ class ScratchStore(MemoryStore):
         if isinstance(below, ScratchStore):
             self._orders = below._orders
         else:
-            self._orders = itertools.count(_LATER_THAN_ANY)
+            self._orders = itertools.count(LATER_THAN_ANY)
         self._written: set[Address] = set()
         """The records that were written or deleted here, which hide their counterparts in the store below."""
         self._adopt(records)

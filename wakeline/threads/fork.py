@@ -18,11 +18,18 @@ from wakeline.threads.log.thread_log import ThreadLog, catch_up, log_range
 
 
 async def fork_thread(
-    view: View, parent: ThreadLog, step: StepEntry | None = None, *, id: str | None = None, branch: Branch | None = None
+    view: View,
+    parent: ThreadLog,
+    step: StepEntry | None = None,
+    *,
+    id: str | None = None,
+    branch: Branch | None = None,
+    present_data: bool = False,
 ) -> ThreadLog:
     """Fork a thread after `step`, or at its end, and return the log of the fork.
 
-    The fork works on a new branch, on which the roots that the parent touched are as they were at that point.
+    The fork works on a new branch, on which the roots that the parent touched are as they were at that point. With
+    `present_data`, they are as they are now, even while a turn runs.
     """
     view = await view.on(parent.thread.branch_id)
     seq = _fork_seq(parent.projection, step)
@@ -47,7 +54,7 @@ async def fork_thread(
         title=renamed.title if renamed else thread.title,
         attached=list(set(fork.projection.attachments.values())),
     )
-    order = None if seq is None else await _store_order(view, parent.thread, seq)
+    order = None if seq is None or present_data else await _store_order(view, parent.thread, seq)
     # Roots that the parent only touched after the fork point are pinned too, or the fork would see those later edits.
     roots = await _roots_touched(view, parent.projection, fork.thread.attached)
     parent_not_deleted = Update(Address.of(parent.thread), {"deleted": False}, {})

@@ -58,8 +58,8 @@ async def roll_back(view: View, thread_log: ThreadLog, turn: TurnEntry) -> str |
 async def _revert_turn(
     view: View, thread_log: ThreadLog, turn: TurnEntry, policy: ConflictPolicy, dry_run: bool, author: str | None
 ) -> MergeReport:
-    async def same_thread_log(_: str) -> ThreadLog:
-        return thread_log
+    async def same_thread_log(id: str) -> ThreadLog | None:
+        return thread_log if id == thread_log.thread.id else None  # A guest's commits name its host's turn.
 
     note = _NoteToThreads(view, same_thread_log)
     report = await revert(view, turn.commit_ids, policy, dry_run, author=author, participant=note)

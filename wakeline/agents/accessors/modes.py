@@ -77,7 +77,7 @@ class Modes:
         writer = self._env.writer
         thread_log = await self._env.conversation.open()
         settings = thread_log.projection.settings
-        writer.note("mode", *settings.mode_switch_records(name, parameters, replacing=False))
+        writer.note("mode", *settings.mode_switch_records(name, parameters, replacing=False), asked=[name, parameters])
         await writer.flush()
 
     def __iter__(self) -> Iterator[str]:

@@ -1,6 +1,8 @@
 """`Conversation`: an agent's thread, with the changes that are made to it between turns."""
 
 import asyncio
+import copy
+import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -8,7 +10,7 @@ from itertools import takewhile
 
 from wakeline.agents.define.tasks import Tasks
 from wakeline.entities.values.entity import new_id
-from wakeline.errors import Busy
+from wakeline.errors import Busy, NotFound
 from wakeline.records import log
 from wakeline.records.messages import Message
 from wakeline.records.record import now
@@ -43,6 +45,12 @@ class Conversation:
         self.tasks = Tasks()
         """The background tasks that were started outside any turn."""
         self.after_flush: Callable[[ThreadProjection], Awaitable[None]] | None = None
+        self.around_flush: Callable[[Callable[[], Awaitable[None]]], Awaitable[None]] = lambda write: write()
+        self.is_fork = False
+        self.keeps_thread = True
+        """Whether the thread outlasts the run of a turn that uses it. Otherwise the next run starts from nothing."""
+        self.keeps_data = True
+        """Whether the edits to entities outlast that run."""
         self._store_thread = store_thread
         self._unstored_projection = ThreadProjection()
         self._unwritten: list[log.LogRecord | History] = []
@@ -57,9 +65,33 @@ class Conversation:
         id = new_id()
 
         async def store_thread() -> ThreadLog:
-            return ThreadLog(view.store, await create_thread(view, agent, id=id))
+            thread = await create_thread(view, agent, id=id)
+            return ThreadLog(view.store, thread, projection=conversation._unstored_projection)
 
-        return cls(view, id, store_thread)
+        conversation = cls(view, id, store_thread)
+        return conversation
+
+    @classmethod
+    def in_memory(cls, view: View, agent: str, *, keeps_data: bool = True) -> "Conversation":
+        """Return an empty conversation on a view that keeps its threads in memory."""
+        conversation = cls.new(view, agent)
+        conversation.keeps_thread = False
+        conversation.keeps_data = keeps_data
+        return conversation
+
+    def on(self, view: View) -> "Conversation":
+        """Return this very conversation with other data. The view's store must keep threads where this one does."""
+
+        async def store_thread() -> ThreadLog:
+            thread_log = copy.copy(await self.open())  # The copy shares the projection and the locks.
+            thread_log.store = view.store
+            return thread_log
+
+        other = Conversation(view, self.thread_id, store_thread)
+        other.turn_lock, other.tasks = self.turn_lock, self.tasks
+        other._unstored_projection = self.projection
+        other._unwritten, other._flush_lock = self._unwritten, self._flush_lock
+        return other
 
     @classmethod
     def of(cls, view: View, thread_log: ThreadLog) -> "Conversation":
@@ -68,19 +100,35 @@ class Conversation:
         conversation.thread_log = thread_log
         return conversation
 
-    def fork(self, messages: History) -> "Conversation":
+    def fork(self, messages: History, replayable_id: str | None = None) -> "Conversation":
         """Return a conversation that goes on from these messages, on a branch of its own.
 
-        The fork is stored on its first use, or before this conversation next changes if that comes sooner.
+        The fork is stored on its first use, or before this conversation next changes if that comes sooner. With a
+        `replayable_id` it may be stored already, and then it is opened with none of its own records read.
         """
         branch = new_branch(self.view)
         id = new_id()
+        lasts = self.keeps_thread and self.keeps_data
+        if replayable_id and lasts:
+            id = replayable_id
+            branch = replace(branch, id=str(uuid.uuid5(uuid.UUID(id), "branch")))
 
         async def store_thread() -> ThreadLog:
-            return await fork_thread(self.view, await self._open_without_forks(), id=id, branch=branch)
+            store, tenant = self.view.store, self.view.tenant
+            if id == replayable_id and (thread := (await store.get(Thread, tenant, [id])).get(id)):
+                if thread.deleted:
+                    raise NotFound(f"The fork {id}, which the mode's handler had made, was deleted")
+                thread_log = ThreadLog(store, thread)
+                await thread_log.read_until(0)
+                return thread_log
+            # A handler's fork is stored before the handler's next edit, and must see the edits since its last step.
+            parent = await self._open_without_forks()
+            return await fork_thread(self.view, parent, id=id, branch=branch, present_data=bool(replayable_id))
 
         deferred = DeferredStore(self.view.store, lambda: fork._open_without_forks())
         fork: Conversation = Conversation(replace(self.view, store=deferred, branch=branch), id, store_thread)
+        fork.is_fork = True
+        fork.keeps_thread = fork.keeps_data = lasts
         fork._unstored_projection = self.projection.forked()
         fork._unwritten = self._changes_for_fork(messages)
         self._unstored_forks.append(fork)
@@ -102,8 +150,15 @@ class Conversation:
         )
         store = ScratchStore(view.store, branch, thread)
         view = View(store, view.catalog, Loader(store, view.catalog), RootLocks(), view.principal, branch)
-        scratch = Conversation.of(view, ThreadLog(store, thread, projection=self.projection.forked()))
-        scratch._unwritten = self._changes_for_fork(messages)
+        # The messages are no part of the log, whose records must fit again when a mode's handler is replayed.
+        projection = self.projection.forked()
+        for record in rewrite_records(projection.history, messages, projection.messages_by_id):
+            projection.apply(record)
+        projection.start_fork()
+        scratch = Conversation.of(view, ThreadLog(store, thread, projection=projection))
+        scratch.is_fork = True
+        scratch.keeps_thread = scratch.keeps_data = False
+        scratch._unwritten = self._changes_for_fork(projection.history)
         return scratch
 
     def _changes_for_fork(self, messages: History) -> list[log.LogRecord | History]:
@@ -156,10 +211,24 @@ class Conversation:
             raise Busy("The messages cannot be reverted from outside a turn that has not finished. Finish it first")
         self._unwritten.append(messages)
 
-    def note(self, kind: str, *records: log.LogRecord) -> bool:
+    def note(self, kind: str, *records: log.LogRecord, asked: object = None) -> bool:
         """Queue records that carry no message. Always return True, since nothing is replayed outside a turn."""
         self._unwritten += records
         return True
+
+    def queued_changes(self) -> list[object]:
+        """Return the queued changes without their ids and times, for a replay of a mode's handler to compare."""
+        changes: list[object] = []
+        for change in self._unwritten:
+            if isinstance(change, log.MessageAdded):
+                changes.append([change.message.role, change.message.text])
+            elif isinstance(change, log.CustomEvent):
+                changes.append([change.name, change.data])
+        return changes
+
+    def drop_queued_changes(self) -> None:
+        """Forget the queued changes, because an earlier run of a mode's handler has written the same."""
+        self._unwritten.clear()
 
     async def open(self) -> ThreadLog:
         """Store the thread and any forks of it that are not stored yet, and return the thread log."""
@@ -177,6 +246,9 @@ class Conversation:
 
     async def flush(self) -> None:
         """Write the queued changes to the thread log, and then await `after_flush`."""
+        await self.around_flush(self._flush)
+
+    async def _flush(self) -> None:
         thread_log = await self.open()
         async with self._flush_lock:
             while self._unwritten:

@@ -26,7 +26,7 @@ from wakeline.errors import DefinitionError, ModelError
 from wakeline.records import log
 from wakeline.records.messages import Message, Reply
 from wakeline.records.text import plain_copy
-from wakeline.registry.registry import EntityRegistry, registry_on
+from wakeline.registry.registry import EntityRegistry
 from wakeline.telemetry import span
 from wakeline.tools.call.call import ALWAYS_INJECTABLE
 from wakeline.tools.define.tool import Tool
@@ -160,7 +160,7 @@ class AgentEnv(ABC, Generic[_EnvAgentT]):
     def entities(self) -> EntityRegistry:
         """A registry on the thread's data. During a turn, its commits count as part of that turn."""
         if run := self.run:
-            return registry_on(self.conversation.view, run.new_edit)
+            return run.entities
         return self.conversation.entities
 
     @property

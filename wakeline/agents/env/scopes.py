@@ -7,9 +7,9 @@ from types import TracebackType
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 T = TypeVar("T")
-Kind = Literal["config", "context", "tools", "hidden", "turn", "providing"]
-"""The kinds of layer. "hidden" holds the ids of messages to hide, "turn" a `TurnContext`, and "providing" the key of a
-context provider that is running."""
+Kind = Literal["config", "context", "tools", "hidden", "turn", "call", "providing"]
+"""The kinds of layer. "hidden" holds the ids of messages to hide, "turn" a `TurnContext`, "call" the id of a tool call
+that is running, and "providing" the key of a context provider that is running."""
 
 
 class Layer(NamedTuple):

@@ -10,6 +10,8 @@ from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, ToolCall
 from wakeline.records.threads import ThreadState
 from wakeline.registry.commit.participant import Participant
+from wakeline.registry.registry import EntityRegistry
+from wakeline.storage.store import Batch
 from wakeline.threads.fold.entries import TurnEntry
 from wakeline.threads.fold.history import History
 from wakeline.tools.define.tool import Tool
@@ -36,10 +38,11 @@ class ThreadWriter(Protocol):
     def restore(self, messages: History) -> None:
         """Replace the thread's messages with these."""
 
-    def note(self, kind: str, *records: log.LogRecord) -> bool:
+    def note(self, kind: str, *records: log.LogRecord, asked: object = None) -> bool:
         """Add records that carry no message. Return False if a replay skipped them because the log has them already.
 
         `kind` names the operation, so that a replay can check that a mode's handler does the same as it did before.
+        The replay compares the records too, or else `asked`, for records that depend on more than the handler.
         """
 
     async def flush(self) -> None:
@@ -64,6 +67,13 @@ class RunningTurn(ThreadWriter, Protocol):
     def modes(self) -> Sequence[log.ModeEntered]:
         """The thread's stack of modes, from bottom to top."""
 
+    @property
+    def entities(self) -> EntityRegistry:
+        """A registry whose commits are part of this turn."""
+
+    async def adopt(self, commit_id: str, batch: Batch) -> None:
+        """Store the commit of an agent that this turn's code has called, as a commit of this turn."""
+
     def parameters_of(self, mode: log.ModeEntered) -> dict[str, Any]:
         """Return this turn's own copy of a mode's parameters."""
 
@@ -83,5 +93,10 @@ class RunningTurn(ThreadWriter, Protocol):
     async def call(self, prompt: str | None) -> Message:
         """Run the loop within this turn, and return the model's answer."""
 
-    async def invoke(self, calls: Sequence[ToolCall], tools: dict[str, Tool[..., Any]]) -> list[ToolExecution]:
-        """Make tool calls within this turn. The calls can name `tools` as well as the agent's own tools."""
+    async def invoke(
+        self, calls: Sequence[ToolCall], tools: dict[str, Tool[..., Any]], asked: object
+    ) -> list[ToolExecution]:
+        """Make tool calls within this turn. The calls can name `tools` as well as the agent's own tools.
+
+        `asked` has the calls as the caller gave them, for a replay to compare.
+        """

@@ -147,7 +147,7 @@ async def _run_call(
     turn_id = env.parent_turn_ids[0] if env.parent_turn_ids else turn_writer.turn.id
     turn_writer.running_calls += 1
     try:
-        with span("tool", tool.name, {"gen_ai.tool.call.id": run.call.id}) as traced:
+        with span("tool", tool.name, {"gen_ai.tool.call.id": run.call.id}) as traced, env.scope("call", run.call.id):
             injectables = env.injectables if tool._contract.signature.injected else Injectables()
             execution = await run.run(tool, CallSite(step_state.view, step_state.handles, injectables, turn_id), env)
             traced.outcome = execution.status.value if execution else "waiting"

@@ -6,8 +6,8 @@ operation already, the handler gets the recorded result and the work is not done
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -19,14 +19,16 @@ from wakeline.agents.env import assignments
 from wakeline.agents.env.thread_writer import RunningTurn
 from wakeline.agents.step.answers import answer_of, output_record, store_output
 from wakeline.agents.step.loop import FAILING
+from wakeline.agents.turn.earlier_data import view_before
 from wakeline.agents.turn.operations import Operations, Slot, entities_in
 from wakeline.agents.turn.turn_edit import TurnEdit
 from wakeline.agents.turn.turn_steps import TurnSteps
-from wakeline.entities.values.entity import Entity, identity_of
+from wakeline.entities.values.entity import NEW_IDS, Entity, identity_of
 from wakeline.errors import NotFound, TurnFailed, Unavailable
 from wakeline.records.executions import Continuation, StopReason, ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.records.text import compact, require_text, well_formed
+from wakeline.registry.read.view import View
 from wakeline.registry.registry import registry_on
 from wakeline.threads.fold.entries import OperationEntry, StepEntry, message_id
 from wakeline.threads.log.turn_writer import Interrupted, TurnTakenOver, TurnWriter, Waiting
@@ -58,10 +60,13 @@ class ModeRun:
         self._turn = turn_writer.turn
         self._writer = turn_writer
         self._steps = steps
-        self._step_lock = asyncio.Lock()
+        self.step_lock = asyncio.Lock()
         """Makes the handler's concurrent calls take their steps one call after another."""
         self._stepping_tasks: set[asyncio.Task[Any] | None] = set()
         """The tasks that hold the step lock or wait for it."""
+        self._side_tasks: set[asyncio.Task[Any] | None] = set()
+        """The tasks that wait for a fork or another agent."""
+        self._earlier_views: dict[str, View] = {}
         self._unwinding: BaseException | None = None
         """The exception that must end the handler. It is kept because the handler might catch it."""
         self.operations = Operations(turn_writer)
@@ -79,24 +84,67 @@ class ModeRun:
         """The next recorded operation, if the running task is a handler that has not yet caught up with the log."""
         return self.operations.upcoming if self.in_handler else None
 
-    def next_slot(self, kind: str) -> Slot:
-        """Return the slot of the operation that the handler is starting."""
-        # A handler that is to run again must leave no trace on its way out, such as from a `finally` block.
-        if self._unwinding and not isinstance(self._unwinding, Interrupted | HandlerStopped):
-            raise self._unwinding
-        return self.operations.next_slot(kind)
+    @property
+    def is_waiting(self) -> bool:
+        """Whether the handler is being set aside because its turn waits."""
+        return isinstance(self._unwinding, Waiting)
 
-    def begin_once(self, kind: str) -> bool:
+    def is_set_aside(self) -> bool:
+        """Return whether this run of the handler is ending, and the turn's next holder will run the handler again."""
+        return self._unwinding is not None and not isinstance(self._unwinding, Interrupted | HandlerStopped)
+
+    def as_first_read(self, view: View) -> View:
+        """Return a view in which a replayed handler reads the data without the edits that its turn made later."""
+        if self.upcoming is None:
+            return view
+        if view.branch_id not in self._earlier_views:
+            self._earlier_views[view.branch_id] = view_before(view, self._later_commits)
+        return self._earlier_views[view.branch_id]
+
+    def _later_commits(self) -> list[str]:
+        return self.operations.later_commits() if self.in_handler and not self._run.closed else []
+
+    def _require_not_set_aside(self) -> None:
+        # A handler that is to run again must leave no trace on its way out, such as from a `finally` block.
+        if self._unwinding and self.is_set_aside():
+            raise self._unwinding
+
+    def next_slot(self, kind: str, asked: object, *, on_the_side: bool = False) -> Slot:
+        """Return the slot of the operation that the handler is starting. Raise if the log has another operation."""
+        self._require_not_set_aside()
+        slot = self.operations.next_slot(kind, on_the_side=on_the_side)
+        self.operations.require_same(slot, asked)
+        return slot
+
+    def next_edit_slot(self, *, on_the_side: bool = False) -> Slot:
+        """Return the slot of an edit. Its `TurnEdit` compares the changes with the log."""
+        self._require_not_set_aside()
+        return self.operations.next_slot("edit", on_the_side=on_the_side)
+
+    def begin_once(self, kind: str, asked: object, *, compare: bool = True) -> bool:
         """Count an operation that takes no steps, and return whether to do it: False if the log has it already.
 
         Only the handler is ever replayed, so for any other code this counts nothing and returns True.
         """
         if not self.in_handler:
             return True
-        position, recorded = self.next_slot(kind)
-        if recorded is None:
-            self.operations.record_start(position, kind)
-        return recorded is None
+        self._require_not_set_aside()
+        slot = self.operations.next_slot(kind)
+        if slot.recorded is None:
+            self.operations.record_start(slot.position, kind, asked)
+        elif compare:
+            self.operations.require_same(slot, asked)
+        return slot.recorded is None
+
+    @contextmanager
+    def working_on_the_side(self) -> Iterator[None]:
+        """Note that the running task waits for a fork or another agent, which must end before the handler does."""
+        task = asyncio.current_task()
+        self._side_tasks.add(task)
+        try:
+            yield
+        finally:
+            self._side_tasks.discard(task)
 
     async def run(self, mode: str) -> None:
         """Run the `before_turn` hooks, and then the mode's handler unless those hooks have ended the turn."""
@@ -120,8 +168,10 @@ class ModeRun:
         except asyncio.CancelledError as shutdown:  # The server is going down.
             self._unwinding = shutdown
             raise
-        except (Interrupted, TurnTakenOver):
-            async with self._step_lock:  # A running step notices this itself, and must be left to end properly.
+        except (Interrupted, TurnTakenOver) as ending:
+            if isinstance(ending, TurnTakenOver):
+                self._unwinding = ending
+            async with self.step_lock:  # A running step notices this itself, and must be left to end properly.
                 raise
         finally:
             task.cancel()
@@ -137,6 +187,7 @@ class ModeRun:
 
     async def _run_handler(self, handler: Signature) -> None:
         """Call the handler and record its answer. If the handler returns None, the model answers instead."""
+        NEW_IDS.set(self.operations.new_ids if self.operations.upcoming else None)
         with self._env.in_turn(self._run, in_handler=True):
             try:
                 result = await handler.call(self._env.injectables)
@@ -155,6 +206,8 @@ class ModeRun:
         cancelled = [task for task in self._stepping_tasks if task and task.cancel()]
         if cancelled:
             await asyncio.wait(cancelled, timeout=CANCEL_SECONDS)
+        # If the turn is to wait, these tasks first finish their work, so that it need not be done again.
+        await asyncio.gather(*(task for task in self._side_tasks if task and task.cancel()), return_exceptions=True)
 
     async def _record_answer(self, answer: Message) -> None:
         """Make the handler's answer the turn's output, and the last assistant message if it is not that already."""
@@ -162,10 +215,10 @@ class ModeRun:
         entities = [entity for _, entity in entities_within(answer.output)]
         is_models = answer.id and all(identity_of(entity).node for entity in entities)  # Its entities are stored.
         upcoming = self.operations.upcoming
-        storing = bool(entities) and not is_models and not (upcoming and upcoming.kind == "answer")
+        storing = bool(entities) and not is_models and not (upcoming and upcoming.start.kind == "answer")
         if storing:
             await store_output(self._env, answer.output)
-        if not self.begin_once("answer"):
+        if not self.begin_once("answer", answer.text if answer.id or answer.output is None else answer.output):
             return
         last = next((each for each in reversed(self._writer.history) if each.role is Role.ASSISTANT), None)
         already_said = last and (last.id, last.text) == (answer.id, answer.text)
@@ -178,42 +231,46 @@ class ModeRun:
         """Run the loop as one operation of the handler, and return the model's answer. Raise `TurnFailed`."""
         require_text(prompt or "", "prompt")
         prompts = [] if prompt is None else [Message(Role.USER, prompt, id=message_id(self._turn.id))]
-        operation = await self._operate("call", prompts, self._steps.ask_model)
+        operation = await self._operate("call", prompt, prompts, self._steps.ask_model)
         if self._steps.ending.stop_reason in FAILING:
             raise TurnFailed(self._steps.ending.message or "The call failed")
         return await answer_of(self._env, operation.steps[-1])
 
-    async def invoke(self, calls: Sequence[ToolCall], tools: Tools) -> list[ToolExecution]:
+    async def invoke(self, calls: Sequence[ToolCall], tools: Tools, asked: object) -> list[ToolExecution]:
         """Make tool calls in a step of their own, as one operation of the handler, and return their executions."""
         kind = well_formed(f"invoke of {', '.join(call.tool for call in calls)}"[:200])
         # Saving an entity argument is an operation of its own, or a replay would leave the handler's object unsaved.
-        edits = [(self.next_slot("edit"), entity) for entity in entities_in(calls)]
-        operation = await self._operate(kind, [], partial(self._steps.make_calls, calls, tools), edits)
+        edits = [(self.next_edit_slot(), entity) for entity in entities_in(calls)]
+        operation = await self._operate(kind, asked, [], partial(self._steps.make_calls, calls, tools), edits)
         replies = operation.steps[-1].replies
         if not replies:
             raise TurnFailed(self._steps.ending.message or "The calls were not made")
         return [self._writer.thread_log.projection.calls[call.id].execution for call in replies[0].calls]
 
     async def _operate(
-        self, kind: str, prompts: list[Message], take_steps: TakeSteps, edits: Sequence[tuple[Slot, Entity]] = ()
+        self,
+        kind: str,
+        asked: object,
+        prompts: list[Message],
+        take_steps: TakeSteps,
+        edits: Sequence[tuple[Slot, Entity]] = (),
     ) -> OperationEntry:
         """Save the entities in `edits`, then start or replay an operation that takes steps, and return its entry."""
-        position, recorded = self.operations.next_slot(kind)
+        position, recorded = self.next_slot(kind, asked)
         async with self._holding_step_lock():
             if recorded:  # Steps let the handler's other tasks start their operations, so their replay must too.
                 await asyncio.sleep(0)
             if self._unwinding:
                 raise self._unwinding
             try:
+                await self._env.conversation.open()  # Pending forks are stored first, so that they do not see this.
                 for slot, entity in edits:
-                    registry = registry_on(
-                        self._env.conversation.view, partial(TurnEdit, self._env, self._writer, slot)
-                    )
-                    await registry.register(entity)
+                    new_edit = partial(TurnEdit, self._env, self._writer, self.operations, slot)
+                    await registry_on(self._env.conversation.view, new_edit).register(entity)
                 if recorded:
                     await self._replay(recorded, take_steps)
                 else:
-                    await self._start(position, kind, prompts, take_steps)
+                    await self._start(position, kind, asked, prompts, take_steps)
                 self._writer.check()
             except (Waiting, HandlerStopped, Interrupted, TurnTakenOver, Unavailable) as error:
                 self._unwinding = error
@@ -230,12 +287,14 @@ class ModeRun:
         task = asyncio.current_task()
         self._stepping_tasks.add(task)
         try:
-            async with self._step_lock:
+            async with self.step_lock:
                 yield
         finally:
             self._stepping_tasks.discard(task)
 
-    async def _start(self, position: int, kind: str, prompts: list[Message], take_steps: TakeSteps) -> None:
+    async def _start(
+        self, position: int, kind: str, asked: object, prompts: list[Message], take_steps: TakeSteps
+    ) -> None:
         """Record a new operation and take its steps. Raise `HandlerStopped` if the turn may take no more steps."""
         steps = self._steps
         await steps.close_open_step()
@@ -246,7 +305,7 @@ class ModeRun:
             raise HandlerStopped
         steps.loop.state = steps.loop.state.with_(signals=(), failed_steps=0)
         state_records = await self._env.states._save_all()
-        self.operations.record_start(position, kind)
+        self.operations.record_start(position, kind, asked)
         for record in state_records:
             self._writer.add(record)
         self._writer.append(*prompts)

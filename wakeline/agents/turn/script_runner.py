@@ -2,16 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
 from wakeline.agents.accessors.injectables import EnvWithAccessors
 from wakeline.agents.accessors.tools import Tools
 from wakeline.agents.define.events import Event
 from wakeline.agents.env.env import turn_contexts
+from wakeline.agents.env.host import on_host_loop
+from wakeline.agents.step.answers import answer_of
 from wakeline.agents.turn.dispatch import Dispatcher
-from wakeline.agents.turn.turn_run import TurnRun
+from wakeline.agents.turn.operations import entities_in
+from wakeline.agents.turn.side_work import Attempt
+from wakeline.agents.turn.turn_run import TurnRun, calling_handler
 from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.errors import AlreadyDecided, Busy, DefinitionError, NotFound, TurnFailed
 from wakeline.records.approvals import Approval, ApprovalNeeded, ApprovalStatus
@@ -19,6 +25,7 @@ from wakeline.records.commits import Commit
 from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.registry.branches.merge_plan import MergeReport
+from wakeline.registry.registry import EntityRegistry
 from wakeline.telemetry import logging_about, span
 from wakeline.threads.approvals import decide_approval, edits_of, expire_approvals
 from wakeline.threads.fold.entries import TurnEntry
@@ -33,6 +40,7 @@ from wakeline.tools.define.tool import Tool, tool
 
 logger = logging.getLogger("wakeline")
 _MAX_TURN_DEPTH = 10
+T = TypeVar("T")
 
 
 class ScriptRunner:
@@ -48,7 +56,35 @@ class ScriptRunner:
         self._lasting = lasting and not env.skips_mode_handler
         self._direct_tools: Tools = {}
         """The tools that the latest `invoke` was given as functions, kept in case a call waits for approval."""
+        self._latest_runner: dict[str, ScriptRunner] = {}
+        """The runner that began the thread's latest turn, by the turn's id."""
         self._conversation.after_flush = self._dispatch
+        self._conversation.around_flush = self._flush_once
+
+    def share_turns_with(self, other: "ScriptRunner") -> None:
+        """Take turns with another runner of the same thread, so that each event is handled once."""
+        self._dispatcher = other._dispatcher
+        self._latest_runner = other._latest_runner
+
+    @property
+    def entities(self) -> EntityRegistry:
+        """The agent's registry. The edits that another agent's mode handler makes through it are not repeated."""
+        if self.env.run is None and (handler := calling_handler()):
+            return handler.entities_of(self.env)
+        return self.env.entities
+
+    async def _once(self, kind: str, asked: object, work: Callable[[Attempt], Coroutine[Any, Any, T]]) -> T:
+        """Do some work outside this agent's turns. If the caller is a mode's handler, a replay does not repeat it."""
+        if handler := calling_handler():
+            return await handler.perform(self.env, kind, asked, work)
+        return await on_host_loop(work(Attempt()))
+
+    async def _flush_once(self, write: Callable[[], Awaitable[None]]) -> None:
+        async def work(attempt: Attempt) -> None:
+            if not attempt.replayed:
+                await write()
+
+        await self._once("a change to another thread", None, work)
 
     async def _dispatch(self, projection: ThreadProjection) -> None:
         self._dispatcher.wake(projection)
@@ -83,10 +119,13 @@ class ScriptRunner:
     async def call(self, prompt: str | None, *, plain: bool) -> Message:
         """Run the loop in the running task's turn, or else in a new turn. `plain` skips the handler of a mode."""
         if run := self.env.run:
-            await self._conversation.open()  # Pending forks are stored first, so that they do not see this call.
             return await run.call(prompt)
-        _, answer = await self._new_turn(prompt, {}, plain=plain or self.env.skips_mode_handler)
-        return answer
+
+        async def work(attempt: Attempt) -> Message:
+            _, answer = await self._new_turn(prompt, {}, attempt, plain=plain or self.env.skips_mode_handler)
+            return answer
+
+        return await self._once("another agent's call", prompt, work)
 
     async def invoke(self, given: Sequence[tuple[str | Callable[..., Any], Mapping[str, Any]]]) -> list[ToolExecution]:
         """Make tool calls in the running task's turn, or else in a new turn, and return their executions."""
@@ -103,11 +142,19 @@ class ScriptRunner:
             calls.append(ToolCall(name, models_to_fields(arguments, tools.get(name) or self.env.tools.get(name))))
         if not calls:
             return []
+        asked = [(call.tool, dict(arguments)) for call, (_, arguments) in zip(calls, given, strict=True)]
         if run := self.env.run:
-            await self._conversation.open()
-            return await run.invoke(calls, tools)
-        stored = [ToolCall(call.tool, await arguments_to_json(call.arguments, self.env.entities)) for call in calls]
-        turn, _ = await self._new_turn(None, tools, calls=tuple(stored))
+            return await run.invoke(calls, tools, asked)
+        if calling_handler():  # Saving an entity argument is an operation of its own, as in the handler's own calls.
+            for entity in entities_in(calls):
+                await self.entities.register(entity)
+        return await self._once("another agent's invoke", asked, partial(self._invoke_in_new_turn, calls, tools))
+
+    async def _invoke_in_new_turn(self, calls: list[ToolCall], tools: Tools, attempt: Attempt) -> list[ToolExecution]:
+        stored = []
+        if not attempt.replayed:
+            stored = [ToolCall(call.tool, await arguments_to_json(call.arguments, self.env.entities)) for call in calls]
+        turn, _ = await self._new_turn(None, tools, attempt, calls=tuple(stored))
         return [self._conversation.projection.calls[call.id].execution for call in turn.steps[0].replies[0].calls]
 
     def _tool_for(self, function: Callable[..., Any]) -> Tool[..., Any]:
@@ -124,6 +171,23 @@ class ScriptRunner:
 
         Called from inside a turn, as by an event handler, this only records the decision and returns an empty message.
         """
+        # A turn goes on with the data that it began on, which may be that of the turn whose code called this agent.
+        runner = self._latest_runner.get(".".join(approval.id.split(".")[:2]), self)
+        if runner.env.conversation.view.loader is self._conversation.view.loader:
+            runner = self
+        work = partial(runner._decide, approval, approve, reason, arguments)
+        if self.env.turn_context:
+            return await work(Attempt())
+        return await runner._once("another agent's decision", [approve, reason, arguments], work)
+
+    async def _decide(
+        self,
+        approval: Approval,
+        approve: bool,
+        reason: str | None,
+        arguments: Mapping[str, Any] | None,
+        attempt: Attempt,
+    ) -> Message:
         view = self._conversation.view
         in_turn = self.env.turn_context is not None
         async with nullcontext() if in_turn else self._conversation.turn_lock:
@@ -131,6 +195,8 @@ class ScriptRunner:
             entry = thread_log.projection.approvals.get(approval.id)
             if entry is None:
                 raise NotFound(f"This agent has no approval {approval.id}")
+            if attempt.key and not entry.pending:  # An earlier run of the calling handler has made this decision.
+                return await self._run_to_answer(thread_log, entry.call.step.turn, attempt)
             edits = None
             if approve and arguments is not None:
                 tools = {**self.env.tools, **self._direct_tools}
@@ -146,7 +212,7 @@ class ScriptRunner:
                     raise
             if in_turn:
                 return Message(Role.ASSISTANT)
-            return await self._run_to_answer(thread_log, entry.call.step.turn)
+            return await self._run_to_answer(thread_log, entry.call.step.turn, attempt)
 
     async def revert(self, done: Turn | Commit, policy: ConflictPolicy, dry_run: bool) -> MergeReport:
         """Undo a turn of this conversation, or any commit."""
@@ -168,7 +234,9 @@ class ScriptRunner:
         await self.env.writer.flush()
         return report
 
-    async def _new_turn(self, prompt: str | None, tools: Tools, **details: Any) -> tuple[TurnEntry, Message]:
+    async def _new_turn(
+        self, prompt: str | None, tools: Tools, attempt: Attempt, **details: Any
+    ) -> tuple[TurnEntry, Message]:
         """Queue a turn and run it, and return the turn with its answer. `details` go to `queue_turn`."""
         if self.env.turn_context:
             raise DefinitionError("This code was started by a turn that is over, and cannot start another. Use a mode")
@@ -178,6 +246,9 @@ class ScriptRunner:
             )
         conversation = self._conversation
         async with conversation.turn_lock:
+            if attempt.key and (turn := conversation.projection.turns_by_key.get(attempt.key)):
+                self._direct_tools = tools
+                return turn, await self._run_to_answer(await conversation.open(), turn, attempt)
             conversation.note("state", *await self.env.states._save_all())
             await conversation.flush()
             thread_log = await conversation.open()
@@ -187,23 +258,44 @@ class ScriptRunner:
             self._direct_tools = tools
             # A turn that is still open is from a call that was cancelled or lost its store: nobody waits for it.
             turn = await queue_turn(
-                thread_log, conversation.view.principal, prompt, None, BusyPolicy.INTERRUPT, **details
+                thread_log, conversation.view.principal, prompt, attempt.key, BusyPolicy.INTERRUPT, **details
             )
-            return turn, await self._run_to_answer(thread_log, turn)
+            self._latest_runner.clear()
+            self._latest_runner[turn.id] = self
+            return turn, await self._run_to_answer(thread_log, turn, attempt)
 
-    async def _run_to_answer(self, thread_log: ThreadLog, turn: TurnEntry) -> Message:
+    async def _run_to_answer(self, thread_log: ThreadLog, turn: TurnEntry, attempt: Attempt) -> Message:
         """Run the open turns, and return the answer of `turn`. Raise `ApprovalNeeded` if it waits, or `TurnFailed`."""
-        running = asyncio.create_task(self.run_open_turns())
-        try:
-            await asyncio.wait([running])  # Not `shield`, which from Python 3.14 logs what is raised after a cancel.
-            answer = running.result()
-        except asyncio.CancelledError:  # The turn is ended properly, so that the conversation can go on.
-            await cancel_turn(thread_log, turn)
-            await running
-            await self.run_open_turns()
-            raise
+        if attempt.key and (attempt.replayed or turn.end):
+            self._dispatcher.begin(thread_log.projection)
+            answer = await self._recorded_answer(turn)
+        else:
+            answer = await self._run_until_cancelled(thread_log, turn, attempt)
         if turn.end is None:
             raise ApprovalNeeded([each.approval for each in turn.pending_approvals])
         if turn.end.error:
             raise TurnFailed(turn.end.error)
         return answer or turn.answer or Message(Role.ASSISTANT)
+
+    async def _run_until_cancelled(self, thread_log: ThreadLog, turn: TurnEntry, attempt: Attempt) -> Message | None:
+        running = asyncio.create_task(self.run_open_turns())
+        try:
+            await asyncio.wait([running])  # Not `shield`, which from Python 3.14 logs what is raised after a cancel.
+            return running.result()
+        except asyncio.CancelledError:
+            if attempt.is_set_aside():
+                running.cancel()
+                await asyncio.gather(running, return_exceptions=True)
+            else:  # The turn is ended properly, so that the conversation can go on.
+                await cancel_turn(thread_log, turn)
+                await running
+                await self.run_open_turns()
+            raise
+
+    async def _recorded_answer(self, turn: TurnEntry) -> Message | None:
+        """Return the typed answer of a turn that ran earlier, or None if it has none."""
+        if turn.output is None:
+            return None
+        if turn.steps and turn.steps[-1].output and not turn.operations:
+            return await answer_of(self.env, turn.steps[-1])
+        return replace(turn.answer or Message(Role.ASSISTANT), output=turn.output.output)

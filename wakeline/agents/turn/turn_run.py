@@ -16,12 +16,15 @@ from wakeline.agents.accessors.tools import Tools
 from wakeline.agents.define.tasks import Tasks
 from wakeline.agents.env import assignments
 from wakeline.agents.env.context_watch import ContextWatch
+from wakeline.agents.env.env import turn_contexts
+from wakeline.agents.env.host import host_of_turn, hosting, with_origin
 from wakeline.agents.step.answers import answer_of
 from wakeline.agents.step.continuation import strongest_stop
 from wakeline.agents.step.loop import CANCELLED, failure_of
 from wakeline.agents.turn.dispatch import Dispatcher
 from wakeline.agents.turn.mode_replay import CANCEL_SECONDS, HandlerStopped, ModeRun
-from wakeline.agents.turn.turn_edit import TurnEdit
+from wakeline.agents.turn.side_work import SideWork
+from wakeline.agents.turn.turn_edit import TurnEdit, outermost_turn_id
 from wakeline.agents.turn.turn_steps import TurnSteps
 from wakeline.errors import DefinitionError, Invalid, TurnFailed, Unavailable
 from wakeline.records import log
@@ -30,6 +33,8 @@ from wakeline.records.messages import Message, ToolCall
 from wakeline.records.record import now
 from wakeline.records.text import plain_copy
 from wakeline.records.threads import ThreadState
+from wakeline.registry.registry import EntityRegistry, registry_on
+from wakeline.storage.store import Batch
 from wakeline.threads.abort import cancelled_outcome, close_calls
 from wakeline.threads.fold.history import History
 from wakeline.threads.log.turn_writer import Interrupted, TurnTakenOver, TurnWriter, Waiting
@@ -70,6 +75,7 @@ class TurnRun:
         self._dispatcher = dispatcher
         self._steps = TurnSteps(env, self, turn_writer, hand_over)
         self._mode = ModeRun(env, self, turn_writer, self._steps)
+        self.side_work = SideWork(env, self, turn_writer, self._mode)
         self._typed_answer: Message | None = None
         self._invoked_within_step = False
 
@@ -79,8 +85,9 @@ class TurnRun:
         Return the answer of a mode's handler or of a call with an `output_type`, since the log keeps only their JSON.
         """
         thread_log = self._writer.thread_log
+        host = host_of_turn(self._env.conversation.view, self)
         # Settings that are assigned during the turn go into this empty scope, and so end with the turn.
-        with self._env.scope("config", {}), self._env.in_turn(self):
+        with self._env.scope("config", {}), self._env.in_turn(self), hosting(host):
             wake = partial(self._dispatcher.wake, thread_log.projection, contextvars.copy_context())
             thread_log.listeners.add(wake)
             wake()
@@ -222,27 +229,54 @@ class TurnRun:
 
     def append(self, message: Message) -> None:
         """Add a message to the thread, unless a replayed handler has added it before."""
-        if self._mode.begin_once("append"):
+        if self._mode.begin_once("append", [message.role, message.text]):
             self._writer.append(message)
 
     def restore(self, messages: History) -> None:
         """Replace the thread's messages with these. Raise `Invalid` while a tool runs."""
         if self._writer.running_calls:
             raise Invalid("The messages cannot be reverted while a tool runs. Do it in a hook or a mode's handler")
-        if self._mode.begin_once("revert_to"):
+        if self._mode.begin_once("revert_to", len(messages)):
             self._writer.restore(messages)
 
-    def note(self, kind: str, *records: log.LogRecord) -> bool:
+    def note(self, kind: str, *records: log.LogRecord, asked: object = None) -> bool:
         """Add records that carry no message. Return False, and add nothing, if a replayed handler added them before."""
-        if not self._mode.begin_once(kind):
+        if asked is None:
+            asked = [_asked_in(record) for record in records]
+        if not self._mode.begin_once(kind, asked, compare=kind != "state" or self._state_is_replayed_exactly):
             return False
         for record in records:
             self._writer.add(record)
         return True
 
+    @property
+    def _state_is_replayed_exactly(self) -> bool:
+        """Whether a replayed handler saves the same state as before. Other writers can change that."""
+        writes = self._writer.thread_log.projection.setting_writes
+        if any(each.seq > (self.turn.started_seq or 0) and each.writer != self.turn.id for each in writes):
+            return False
+        return self._env.definition.state_saving != "implicit"
+
     async def flush(self) -> None:
         """Write the turn's pending records to the thread log."""
         await self._writer.flush()
+
+    @property
+    def entities(self) -> EntityRegistry:
+        """A registry whose commits are part of this turn. A replayed handler reads without the turn's later edits."""
+        return registry_on(self._mode.as_first_read(self._env.conversation.view), self.new_edit)
+
+    async def adopt(self, commit_id: str, batch: Batch) -> None:
+        """Store the commit of an agent that this turn's code has called, as a commit of this turn."""
+        call_ids = self._env.scoped("call")
+        batch = with_origin(batch, outermost_turn_id(self._env, self._writer), call_ids[-1] if call_ids else None)
+
+        def decide(_: object) -> list[log.LogRecord]:
+            self._writer.check()
+            return [log.Committed(turn_id=self.turn.id, commit_id=commit_id)]
+
+        await self._env.conversation.open()  # The thread's forks are stored before the data that they read changes.
+        await self._writer.flush(decide, batch)
 
     def parameters_of(self, mode: log.ModeEntered) -> dict[str, Any]:
         """Return this turn's own copy of a mode's parameters."""
@@ -257,8 +291,8 @@ class TurnRun:
 
     def new_edit(self, output: object = None) -> TurnEdit:
         """Return the participant that makes a commit part of this turn, and records any `output` as the turn's."""
-        slot = self._mode.next_slot("edit") if self._mode.in_handler else None
-        return TurnEdit(self._env, self._writer, slot, output)
+        slot = self._mode.next_edit_slot() if self._mode.in_handler else None
+        return TurnEdit(self._env, self._writer, self._mode.operations, slot, output)
 
     async def call(self, prompt: str | None) -> Message:
         """Run the loop for a mode's handler, and return the answer. Raise `DefinitionError` for any other caller."""
@@ -269,10 +303,11 @@ class TurnRun:
             )
         return await self._mode.call(prompt)
 
-    async def invoke(self, calls: Sequence[ToolCall], tools: Tools) -> list[ToolExecution]:
+    async def invoke(self, calls: Sequence[ToolCall], tools: Tools, asked: object) -> list[ToolExecution]:
         """Make tool calls: in a step of their own for a mode's handler, and within the latest step for other code."""
         if self._mode.in_handler:
-            return await self._mode.invoke(calls, tools)
+            return await self._mode.invoke(calls, tools, asked)
+        await self._env.conversation.open()  # Pending forks are stored first, so that they do not see these calls.
         depth = _call_depth.get()
         if depth == _MAX_CALL_DEPTH:
             raise DefinitionError(f"Calls are nested {_MAX_CALL_DEPTH} deep. Does a tool, or its hook, invoke itself?")
@@ -284,3 +319,20 @@ class TurnRun:
             _call_depth.reset(token)
         # An execution's id ends with the index of its call, so this restores the caller's order.
         return sorted(executions, key=lambda execution: int(execution.id.rpartition(".")[2]))
+
+
+def _asked_in(record: log.LogRecord) -> object:
+    """Return the part of a record that the code which asked for it has chosen."""
+    if isinstance(record, log.StateSet):
+        return record.state
+    if isinstance(record, log.ConfigSet):
+        return record.config
+    return vars(record) | {"at": None}
+
+
+def calling_handler() -> SideWork | None:
+    """Return the side work of the mode's handler whose own code the running task is, or None for any other code."""
+    contexts = turn_contexts()
+    if contexts and contexts[-1].in_handler and isinstance(run := contexts[-1].run, TurnRun) and not run.closed:
+        return run.side_work
+    return None

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable, MutableMapping
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -19,9 +20,16 @@ T = TypeVar("T")
 E_co = TypeVar("E_co", bound="Entity", covariant=True)
 
 
+NEW_IDS: ContextVar[set[str] | None] = ContextVar("wakeline_new_ids", default=None)
+"""A set that collects the ids which this task makes. A replayed mode handler's new ids differ from its first run's."""
+
+
 def new_id() -> str:
     """Return a new random UUID as text."""
-    return str(uuid.uuid4())
+    id = str(uuid.uuid4())
+    if (made := NEW_IDS.get()) is not None:
+        made.add(id)
+    return id
 
 
 class Key:

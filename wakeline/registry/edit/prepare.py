@@ -39,9 +39,9 @@ class Prepared:
         else:
             nodes = by_lineage(proposed)
         with collector_paused():
-            roots = refresh_objects(
-                {id: root for id, root in stored.items() if id in proposed}, nodes, tree_encoder, binder
-            )
+            # After a replayed edit, `stored` also has each new child, under the lineage id that it has in this run.
+            ours = {id: node for id, node in stored.items() if id in proposed or id != node.lineage_id}
+            roots = refresh_objects(ours, nodes, tree_encoder, binder)
         for root in roots.values():
             if snapshot := identity_of(root).snapshot:
                 snapshot.forget(changes.old.keys() - changes.new.keys())

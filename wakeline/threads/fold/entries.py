@@ -114,7 +114,7 @@ class StepEntry:
 class OperationEntry:
     """One operation of a mode's handler, such as a call or an edit, with the state that a replay of it needs."""
 
-    kind: str
+    start: log.OperationStarted
     history: History
     """The thread's messages before the operation."""
     modes: tuple[log.ModeEntered, ...]
@@ -122,8 +122,10 @@ class OperationEntry:
     state: ThreadState | None
     """The thread's state after the operation."""
     steps: list[StepEntry] = field(default_factory=list)
-    commit_id: str | None = None
-    """The commit that the operation made, if it is an edit."""
+    commits_before: int = 0
+    """The number of commits that the turn had made before the operation."""
+    end: log.OperationFinished | None = None
+    """The operation's end, which is recorded only for work on a fork or another agent."""
     assigned: list[log.Assigned] = field(default_factory=list)
     """The context values and settings that were assigned during the operation's steps."""
 

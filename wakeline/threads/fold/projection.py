@@ -236,11 +236,13 @@ class ThreadProjection:
                 turn.rollback_by = record.rollback_by or turn.rollback_by
             case log.OperationStarted(position=position, kind=kind):
                 operation = OperationEntry(
-                    kind, self.history, self.settings.modes, self.settings.state, commit_id=record.commit_id
+                    record, self.history, self.settings.modes, self.settings.state, commits_before=len(turn.commit_ids)
                 )
                 turn.operations[position] = operation
                 if kind.startswith(("call", "invoke")):  # Only these operations take steps.
                     turn.current_operation = operation
+            case log.OperationFinished():
+                turn.operations[record.position].end = record
             case log.Committed(commit_id=id):
                 self._add_commits(turn, [id])
             case log.Answered():

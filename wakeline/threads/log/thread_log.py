@@ -109,6 +109,13 @@ class ThreadLog:
         lines = [line for line, _ in map(log.round_trip, records)]
         return Batch(inserts=[self.thread, *self._pack(lines, first_seq=1, nonce="")])
 
+    async def read_until(self, last_seq: int) -> None:
+        """Fold in the stored records up to and including `last_seq`, which must be the last record of an append."""
+        by_thread = await _read_appends(self.store, self.thread.tenant, self._unread_ranges())
+        self._fold_ancestors(by_thread)
+        appends = by_thread.get(self.thread.id, ())
+        self._fold(append for append in appends if split_append_id(append.id)[1] <= last_seq)
+
     async def changed(self) -> None:
         """Wait until the listeners are next called, which happens when records are folded into the projection."""
         event = asyncio.Event()
@@ -204,14 +211,20 @@ async def catch_up(thread_logs: Sequence[ThreadLog]) -> None:
     if not thread_logs:
         return
     store, tenant = thread_logs[0].store, thread_logs[0].thread.tenant
-    unread = AnyOf([conditions for thread_log in thread_logs for conditions in thread_log._unread_ranges()])
-    appends_by_thread: dict[str, list[Append]] = {}
-    for append in await whole_appends(store, await store.find(Append, Query(tenant, [unread]))):
-        thread_id, _ = split_append_id(append.id)
-        appends_by_thread.setdefault(thread_id, []).append(append)
+    unread = [conditions for thread_log in thread_logs for conditions in thread_log._unread_ranges()]
+    appends_by_thread = await _read_appends(store, tenant, unread)
     for thread_log in thread_logs:
         thread_log._fold_ancestors(appends_by_thread)
         thread_log._fold(appends_by_thread.get(thread_log.thread.id, ()))
+
+
+async def _read_appends(store: Store, tenant: str, ranges: list[list[Where]]) -> dict[str, list[Append]]:
+    """Return the appends in some ranges, by thread id."""
+    appends_by_thread: dict[str, list[Append]] = {}
+    for append in await whole_appends(store, await store.find(Append, Query(tenant, [AnyOf(ranges)]))):
+        thread_id, _ = split_append_id(append.id)
+        appends_by_thread.setdefault(thread_id, []).append(append)
+    return appends_by_thread
 
 
 async def append_together(store: Store, records: Mapping[ThreadLog, Sequence[log.LogRecord]], batch: Batch) -> None:

@@ -22,6 +22,7 @@ from wakeline.entities.values.node import Node
 from wakeline.entities.values.pydantic_internals import model_values
 from wakeline.errors import Invalid, ToolError, WakelineError
 from wakeline.limits import limits
+from wakeline.tools.isolation.running_call import running_call
 from wakeline.tools.isolation.sandbox import SCRATCH
 from wakeline.tools.isolation.source import function_in
 from wakeline.tools.isolation.supervisor import adopt_orphans, has_children
@@ -100,11 +101,12 @@ def _answer(message: bytes, module: ModuleType, runner: asyncio.Runner) -> Reply
     except Exception as error:
         return _unloadable_reply(error)
     try:
-        result = function(**call.arguments)
-        if inspect.isawaitable(result):  # Every call uses the same loop, to which a module's clients may be bound.
-            result = runner.run(_as_coroutine(result))
-        if isinstance(result, Iterator | ValuesView):
-            result = list(result)
+        with running_call():
+            result = function(**call.arguments)
+            if inspect.isawaitable(result):  # Every call uses the same loop, to which a module's clients may be bound.
+                result = runner.run(_as_coroutine(result))
+            if isinstance(result, Iterator | ValuesView):
+                result = list(result)
         return _result_reply(call, result)
     except ToolError as error:
         return Reply(ending="refused", text=str(error))
