@@ -4,17 +4,22 @@ Only an entity has an identity. An edited plain value looks the same as a new va
 values cannot be told apart. A diff may guess, but a merge that guesses puts an edit on the wrong item. So `list_edits`
 also reports how certain each match is.
 
-`keyed_parts` and `merge_order` serve dicts, sets and models as well as lists.
+`matched_parts` and `merge_order` serve dicts, sets and models as well as lists.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from wakeline.entities.merge.agreement import is_number
 from wakeline.entities.merge.align import align, longest_rising, part_keys, same_kind
+from wakeline.entities.merge.text import has_lines
 from wakeline.entities.values.locations import entries
-from wakeline.entities.values.node import CONTAINERS, SEQUENCES, Node, Value, children_of, fingerprint, tag_of
+from wakeline.entities.values.node import ABSENT, CONTAINERS, SEQUENCES, Node, Value, children_of, fingerprint, tag_of
 from wakeline.entities.values.paths import Segment
+
+Parts = dict[Hashable, tuple[Segment, Value]]
+"""The parts of a container, each with its path segment, under keys that match across the sides of a merge."""
 
 
 class ListEdits(NamedTuple):
@@ -31,6 +36,8 @@ class ListEdits(NamedTuple):
     """The touched items whose fate is certain, because no other item of the edited list could be their replacement."""
     recognised: set[int]
     """The touched items that are known to be the same item still, so that edits inside them can be combined."""
+    same_layout: bool
+    """Whether the list has its old length, with every plain item in its old position."""
 
 
 def list_edits(base: Value, edited: Value) -> ListEdits:
@@ -47,14 +54,14 @@ def list_edits(base: Value, edited: Value) -> ListEdits:
     in_place = all(targets.get(at) == at for at in plain)
     same_layout = in_place and len(before) == len(after)
 
-    recognised = {at for at in modified if same_layout and _only_grew(before[at], after[at])}
+    recognised = _still_themselves(before, after, modified) if same_layout else set()
     recognised |= _identified_by_children(before, after, {at: targets[at] for at in modified})
     if not written or (len(written) == len(changed) == len(modified) == 1):
         located = changed
     else:
         located = recognised | {at for at in changed if same_layout and tag_of(before[at]) not in CONTAINERS}
     if in_place:
-        return ListEdits(sources, changed, located, recognised)
+        return ListEdits(sources, changed, located, recognised, same_layout)
 
     # [100, 100] becomes [90, 100, 100] by an insertion, but also by an edit and an append. So a number or a repeated
     # value that shifted beside a written item may have been edited, and so may every value that equals a suspect.
@@ -64,11 +71,11 @@ def list_edits(base: Value, edited: Value) -> ListEdits:
     for at in plain:
         if at in changed or targets[at] == at:
             continue
-        ambiguous = counts[fingerprints[at]] > 1 or _is_number(before[at])
+        ambiguous = counts[fingerprints[at]] > 1 or is_number(before[at]) or tag_of(before[at]) == "bool"
         if ambiguous and (at in written or targets[at] - 1 in written):
             suspects.add(fingerprints[at])
     touched = {at for at in plain if fingerprints[at] in suspects}
-    return ListEdits(sources, touched, located, recognised)
+    return ListEdits(sources, touched, located, recognised, same_layout)
 
 
 def _sources(base: Value, edited: Value) -> list[int | None]:
@@ -89,21 +96,38 @@ def _sources(base: Value, edited: Value) -> list[int | None]:
     return sources
 
 
-def _is_number(value: Value) -> bool:
-    return type(value) is int or tag_of(value) in ("int", "float", "decimal", "bool")
+def _still_themselves(before: Sequence[Value], after: Sequence[Value], modified: set[int]) -> set[int]:
+    """Return the positions of the items, modified in place, that only grew or had a part of a text edited."""
+    holders = Counter(line for at in modified for line in _lines_in(before[at]))
+    telling = {line for line, count in holders.items() if count == 1}
+    return {at for at in modified if _is_kept(before[at], after[at], telling)}
 
 
-def _only_grew(old: Value, new: Value) -> bool:
-    """Return whether every part of the value `old` is still in `new`, under the same key or at the same position."""
+def _lines_in(value: Value) -> set[str]:
+    """Return the lines, other than blank ones, of all the texts of several lines in a value."""
+    if has_lines(value):
+        return {line for line in value.split("\n") if line.strip()}
+    return {line for _, item in entries(value) for line in _lines_in(item)}
+
+
+def _is_kept(old: Value, new: Value, telling: set[str]) -> bool:
+    """Return whether every part of the value `old` is still in `new`, under the same key or at the same position.
+
+    A text is still there if half of its lines are, and one of those is `telling`: no other modified item had it.
+    """
     if old == new:
         return True
+    if has_lines(old) and has_lines(new):
+        lines = _lines_in(old)
+        kept = lines & _lines_in(new)
+        return 2 * len(kept) >= len(lines) and not kept.isdisjoint(telling)
     if not same_kind(old, new):
         return False
     if tag_of(old) in SEQUENCES:
         return bool(old[1] == new[1][: len(old[1])])
-    new_parts = dict(zip(part_keys(new), entries(new), strict=True))
-    old_parts = zip(part_keys(old), entries(old), strict=True)
-    return all(key in new_parts and _only_grew(item, new_parts[key][1]) for key, (_, item) in old_parts)
+    new_parts = keyed_parts(new)
+    old_parts = keyed_parts(old).items()
+    return all(key in new_parts and _is_kept(item, new_parts[key][1], telling) for key, (_, item) in old_parts)
 
 
 def _identified_by_children(before: Sequence[Value], after: Sequence[Value], targets: dict[int, int]) -> set[int]:
@@ -125,16 +149,19 @@ def _identified_by_children(before: Sequence[Value], after: Sequence[Value], tar
     return identified
 
 
-def keyed_parts(value: Value, sources: Sequence[int | None], side: str) -> dict[Hashable, tuple[Segment, Value]]:
-    """Return the parts of a container, each with its path segment, under keys that match across the sides of a merge.
+def keyed_parts(value: Value) -> Parts:
+    """Return the parts of a set, dict or model."""
+    return dict(zip(part_keys(value), entries(value), strict=True))
 
-    For a list, `sources` has the base position of each item. An entity is its own key, and a plain value is keyed by
-    its base position. The key of a new value includes the name `side`, so it never matches an item of another side.
+
+def keyed_items(items: Sequence[Value], sources: Sequence[int | None], side: str, start: int) -> Parts:
+    """Return the parts of a stretch of a list that begins at `start`. `sources` has the base position of each item.
+
+    An entity is its own key, and a plain value is keyed by its base position. The key of a new value includes the name
+    `side`, so it never matches an item of another side.
     """
-    if tag_of(value) not in SEQUENCES:
-        return dict(zip(part_keys(value), entries(value), strict=True))
-    parts: dict[Hashable, tuple[Segment, Value]] = {}
-    for at, (item, source) in enumerate(zip(value[1], sources, strict=True)):
+    parts: Parts = {}
+    for at, (item, source) in enumerate(zip(items, sources, strict=True), start):
         if type(item) is Node:
             parts[item] = at, item
         elif source is None:
@@ -142,6 +169,17 @@ def keyed_parts(value: Value, sources: Sequence[int | None], side: str) -> dict[
         else:
             parts[source] = at, item
     return parts
+
+
+def matched_parts(
+    order: list[Hashable], base: Parts, ours: Parts, theirs: Parts
+) -> Iterator[tuple[Hashable, Segment, tuple[Value, Value, Value]]]:
+    """Yield each key with its path segment and its three values: in `order`, and then those that both sides removed."""
+    absent = ("", ABSENT)
+    removed_by_both = [key for key in base if key not in ours and key not in theirs]
+    for key in order + removed_by_both:
+        segment, _ = ours.get(key) or base.get(key) or theirs[key]
+        yield key, segment, (base.get(key, absent)[1], ours.get(key, absent)[1], theirs.get(key, absent)[1])
 
 
 def merge_order(

@@ -4,28 +4,29 @@
 the two are called `ours` and `theirs`. The winner is the side whose value is kept in a conflict.
 """
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.classes.catalog import Catalog, special_fields
 from wakeline.entities.codec.codec import Decoder
 from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.render import HiddenEntities
 from wakeline.entities.codec.validation import revalidated
+from wakeline.entities.merge.agreement import ANY_VALUE, Agreement, EqualChange, Place, equal_change
 from wakeline.entities.merge.align import part_keys, same_kind
 from wakeline.entities.merge.conflicts import Conflict, ConflictPolicy
-from wakeline.entities.merge.lists import ListEdits, keyed_parts, list_edits, merge_order
+from wakeline.entities.merge.list_merge import ListMerge
+from wakeline.entities.merge.lists import keyed_parts, matched_parts, merge_order
+from wakeline.entities.merge.text import are_texts, merge_text
 from wakeline.entities.values.locations import NodeLocation, locations_by_lineage
 from wakeline.entities.values.node import (
     ABSENT,
     SEQUENCES,
-    SETS,
     Forest,
     Node,
     Value,
     canonical,
     children_of,
-    fingerprint,
     map_children,
     tag_of,
 )
@@ -45,15 +46,14 @@ def merge_trees(
     incoming: Forest,
     catalog: Catalog,
     policy: ConflictPolicy = ConflictPolicy.FAIL,
-    *,
-    removals_agree: bool = False,
+    agreement: Agreement | None = None,
 ) -> Merged:
     """Merge two edited sets of roots with their base, all at once, so that an entity is followed between roots.
 
-    Removing the same item on both sides is a conflict: two buyers must not both get the last ticket. `removals_agree`
-    allows it, which a revert needs in order to undo an addition that is already gone.
+    Without an `agreement` the sides are concurrent edits, whose equal changes conflict: two buyers must not both get
+    the last ticket. A branch merge or an undo passes an agreement, since its sides may have made one change twice.
     """
-    merger = _Merger(_Side(base), _Side(current), _Side(incoming), catalog, policy, removals_agree)
+    merger = _Merger(_Side(base), _Side(current), _Side(incoming), catalog, policy, agreement)
     conflicts = merger.move_conflicts()
     pinned = {conflict.lineage_id for conflict in conflicts}
     roots = merger.run(pinned)
@@ -106,13 +106,20 @@ class _Merger:
     """The state of one three-way merge. `run` can be repeated, with more entities pinned each time."""
 
     def __init__(
-        self, base: _Side, ours: _Side, theirs: _Side, catalog: Catalog, policy: ConflictPolicy, removals_agree: bool
+        self,
+        base: _Side,
+        ours: _Side,
+        theirs: _Side,
+        catalog: Catalog,
+        policy: ConflictPolicy,
+        agreement: Agreement | None,
     ) -> None:
         self.base, self.ours, self.theirs = base, ours, theirs
         self.winner, self.loser = (theirs, ours) if policy is ConflictPolicy.OVERWRITE else (ours, theirs)
         self.catalog = catalog
         self.hidden = HiddenEntities(catalog)
-        self.removals_agree = removals_agree
+        self.ours_win = self.winner is ours
+        self.agreement = agreement
         self.conflicts: list[Conflict] = []
         self.pinned: set[str] = set()
         """The lineages that stay where the winner has them, wherever the loser put them."""
@@ -232,21 +239,54 @@ class _Merger:
         if self.ours.left_unchanged(base, ours):
             return theirs
         if same_kind(base, ours) and same_kind(base, theirs):
+            if owner and tag_of(base) in SEQUENCES:
+                return ListMerge(self, base, ours, theirs, owner, path).merged()
             return self.merge_container(base, ours, theirs, owner, path)
-        if ours == theirs and self.is_agreement(base, ours):
+        if owner and are_texts(base, ours, theirs) and not self.is_identifier(owner, path):
+            return self.merge_lines(base, ours, theirs, owner, path)
+        if ours == theirs and self.is_agreement(base, ours, owner, path):
             return ours
         return self.settle_conflict(base, ours, theirs, owner, path)
 
-    def is_agreement(self, base: Value, both: Value) -> bool:
+    def is_identifier(self, owner: NodeLocation, path: Path) -> bool:
+        """Return whether a value is a key or names an owner. A blend of two such values would name something else."""
+        cls = self.catalog.named(owner.node.type)
+        return cls is not None and path[0] in (special_fields(cls).key, *special_fields(cls).owners)
+
+    def merge_lines(self, base: str, ours: str, theirs: str, owner: NodeLocation, path: Path) -> str:
+        """Merge a text that both sides changed, and record one conflict if any of its lines do conflict."""
+        merged = merge_text(base, ours, theirs, ours_win=self.ours_win, equal_edits_agree=self.agreement is not None)
+        if merged.conflict_lines:
+            self.add_conflict("was changed on both sides", base, ours, theirs, owner, path)
+            conflict = self.conflicts[-1]
+            if conflict.current == ours:  # The message must tell nothing of a text that is masked.
+                first, *more = merged.conflict_lines
+                where = f"at line {first}" + (f" and {len(more)} more" if more else "")
+                self.conflicts[-1] = replace(conflict, message=f"{conflict.message}, {where}")
+        return merged.text
+
+    def is_agreement(self, base: Value, both: Value, owner: NodeLocation | None, path: Path) -> bool:
         """Return whether it is no conflict that both sides turned the value `base` into the same value `both`.
 
-        That holds where an entity stays, arrives, or moves away, and for a removal if `removals_agree`. Equal edits of
-        a plain value do conflict: two writers who each take 1 from 5 both write 4.
+        That holds where an entity stays, arrives, or moves away. Any other change needs the merge's `agreement`.
         """
         if type(base) is Node and base != both:
-            moved = base.lineage_id in self.ours.locations or base.lineage_id in self.theirs.locations
-            return moved or self.removals_agree
-        return type(both) is Node or (both is ABSENT and self.removals_agree)
+            if base.lineage_id in self.ours.locations or base.lineage_id in self.theirs.locations:
+                return True
+        elif type(both) is Node:
+            return True
+        if self.agreement is None:
+            return False
+        if owner is None:
+            return self.agreement.allows(EqualChange(Place(base.lineage_id, ()), ANY_VALUE, removed=True))
+        change = equal_change(Place.at(owner.node.lineage_id, path), base, both)
+        return change is not None and self.agreement.allows(change)
+
+    def add_conflict(
+        self, reason: str, base: Value, ours: Value, theirs: Value, owner: NodeLocation, path: Path
+    ) -> None:
+        """Record a conflict over the value at `path` in the entity at `owner`."""
+        self.conflicts.append(Conflict._at(owner, path, reason, base, ours, theirs, hidden=self.hidden))
 
     def settle_conflict(self, base: Value, ours: Value, theirs: Value, owner: NodeLocation | None, path: Path) -> Value:
         """Record a conflict over one value, and return the winner's value."""
@@ -265,41 +305,17 @@ class _Merger:
             self.conflicts.append(self.entity_conflict(base.lineage_id, reason))
         else:
             assert owner is not None
-            self.conflicts.append(Conflict._at(owner, path, reason, base, ours, theirs, hidden=self.hidden))
-        return ours if self.winner is self.ours else theirs
+            self.add_conflict(reason, base, ours, theirs, owner, path)
+        return ours if self.ours_win else theirs
 
     def merge_container(self, base: Value, ours: Value, theirs: Value, owner: NodeLocation | None, path: Path) -> Value:
-        """Merge a list, tuple, set, dict or model that both sides changed, part by part."""
+        """Merge a set, dict or model that both sides changed, part by part."""
         tag = tag_of(base)
-        sources: list[Sequence[int | None]] = [(), (), ()]
-        uncertain: set[int] = set()
-        if tag in SEQUENCES:
-            our_edits, their_edits = list_edits(base, ours), list_edits(base, theirs)
-            sources = [range(len(base[1])), our_edits.sources, their_edits.sources]
-            uncertain = self.uncertain_items(base[1], our_edits, their_edits)
-            if not uncertain <= our_edits.located & their_edits.located:
-                # Settling these items one by one could lose or double an item, so the whole list is in conflict.
-                return self.settle_conflict(base, ours, theirs, owner, path)
-        base_parts = keyed_parts(base, sources[0], "base")
-        our_parts = keyed_parts(ours, sources[1], "ours")
-        their_parts = keyed_parts(theirs, sources[2], "theirs")
-        order, orders_clash = merge_order(
-            list(base_parts), list(our_parts), list(their_parts), ours_win=self.winner is self.ours
-        )
-        if orders_clash and tag in SEQUENCES and owner:
-            reason = "was reordered in two ways"
-            self.conflicts.append(Conflict._at(owner, path, reason, base, ours, theirs, hidden=self.hidden))
-        removed_by_both = [key for key in base_parts if key not in our_parts and key not in their_parts]
+        base_parts, our_parts, their_parts = keyed_parts(base), keyed_parts(ours), keyed_parts(theirs)
+        order, _ = merge_order(list(base_parts), list(our_parts), list(their_parts), ours_win=self.ours_win)
         merged = {}
-        for key in order + removed_by_both:
-            segment, _ = our_parts.get(key) or base_parts.get(key) or their_parts[key]
-            base_part, our_part, their_part = [
-                parts[key][1] if key in parts else ABSENT for parts in (base_parts, our_parts, their_parts)
-            ]
-            if key in uncertain:
-                part = self.settle_conflict(base_part, our_part, their_part, owner, (*path, segment))
-            else:
-                part = self.merge_value(base_part, our_part, their_part, owner, (*path, segment))
+        for key, segment, parts in matched_parts(order, base_parts, our_parts, their_parts):
+            part = self.merge_value(*parts, owner, (*path, segment))
             if part is not ABSENT:
                 merged[key] = part
         if tag == "model":
@@ -307,20 +323,7 @@ class _Merger:
         if tag == "dict":
             keys = {key: raw for side in (ours, theirs) for key, raw in zip(part_keys(side), side[1], strict=True)}
             return [tag, [keys[key] for key in merged], list(merged.values())]
-        if tag in SETS:
-            return [tag, sorted(merged.values(), key=canonical)]
-        return [tag, list(merged.values())]
-
-    def uncertain_items(self, items: list[Value], ours: ListEdits, theirs: ListEdits) -> set[int]:
-        """Return the positions of the base list's items that both sides may have changed in ways that cannot combine.
-
-        Two edits to an item combine only if each side is known to have kept the item itself.
-        """
-        uncertain = (ours.touched & theirs.touched) - (ours.recognised & theirs.recognised)
-        if not self.removals_agree:
-            return uncertain
-        removed_by_both = {fingerprint(items[at]) for at in uncertain.difference(ours.sources, theirs.sources)}
-        return {at for at in uncertain if fingerprint(items[at]) not in removed_by_both}
+        return [tag, sorted(merged.values(), key=canonical)]
 
     def validation_conflicts(self, roots: Forest) -> list[Conflict]:
         """Validate the entities that combine both sides' edits, children first. Return the first failure, if any."""

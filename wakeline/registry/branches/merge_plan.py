@@ -83,7 +83,7 @@ async def _attempt(view: View, plan: MergePlan, policy: ConflictPolicy, dry_run:
     refused = bool(plan.conflicts) and policy is ConflictPolicy.FAIL
     if dry_run or refused:
         view.require_open()
-        rebased = await rebase(view, plan.changesets, policy, undoing=bool(plan.cause.reverts))
+        rebased = await rebase(view, plan.changesets, policy, cause=plan.cause)
         commit_result = CommitResult(None, rebased.current, rebased.result, rebased.conflicts, Batch())
     else:
         commit_result = await commit(view, plan.changesets, plan.cause, policy, plan, attempts=1)

@@ -12,7 +12,7 @@ from wakeline.entities.values.node import Forest, Node
 from wakeline.entities.values.sharing import lineage_of, nodes_of, unshared
 from wakeline.errors import Unavailable
 from wakeline.limits import limits, require_within
-from wakeline.records.commits import Branch, Commit, CommitKind, RootChange
+from wakeline.records.commits import Branch, Commit, RootChange
 from wakeline.records.record import Record, now, size_of
 from wakeline.records.versions import MAIN, Bundle, Chunk, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.commit.changeset import Cause, Changeset
@@ -58,7 +58,6 @@ async def commit(
         if (roots := await participant.known_result(changesets)) is not None:
             return CommitResult(None, roots, roots, [], Batch())
         cause = replace(cause, turn_id=participant.turn_id)
-    undoing = cause.kind is CommitKind.REVERT
     if any(changesets):
         require_may_commit()
     async with view.locks.holding(_lock_names(view, changesets)):
@@ -70,9 +69,7 @@ async def commit(
             if attempt == 0 and attempts > 1:  # Cached heads save a read, but need a second attempt if they are stale.
                 presumed = _presumed_heads(view, changesets)
             checks = await check_reads(view, changesets[0], cause.commit_id, presumed)
-            rebased = await rebase(
-                view, changesets, policy, undoing=undoing, trust_fresh=ids_unused, heads=checks.heads
-            )
+            rebased = await rebase(view, changesets, policy, cause=cause, trust_fresh=ids_unused, heads=checks.heads)
             with collector_paused():
                 plan = _CommitPlan(view, changesets[-1], cause, rebased, keep_ids=ids_unused)
             if presumed and not plan.commit_result.commit:  # With nothing to write, nothing would check the heads.
@@ -116,7 +113,7 @@ async def commit(
 
 async def preview_commit(view: View, changeset: Changeset, cause: Cause) -> CommitResult:
     """Return the result that `commit` would store now, raising the same errors, but write nothing."""
-    rebased = await rebase(view, [changeset], ConflictPolicy.FAIL, undoing=False, trust_fresh=True)
+    rebased = await rebase(view, [changeset], ConflictPolicy.FAIL, trust_fresh=True)
     return _CommitPlan(view, changeset, cause, rebased, keep_ids=True).commit_result
 
 

@@ -14,7 +14,8 @@ from wakeline.entities.values.sharing import unshared
 from wakeline.errors import Invalid, LimitExceeded, NotFound
 from wakeline.records.text import is_well_formed
 from wakeline.records.versions import MAIN, Head
-from wakeline.registry.commit.changeset import Changeset
+from wakeline.registry.commit.changeset import Cause, Changeset
+from wakeline.registry.commit.equal_changes import merge_committed
 from wakeline.registry.read.view import View, key_of
 
 MAX_KEY_LENGTH = 1024
@@ -48,7 +49,7 @@ async def rebase(
     changesets: Sequence[Changeset],
     policy: ConflictPolicy = ConflictPolicy.FAIL,
     *,
-    undoing: bool = False,
+    cause: Cause | None = None,
     trust_fresh: bool = True,
     heads: dict[str, Head] | None = None,
 ) -> Rebased:
@@ -57,7 +58,7 @@ async def rebase(
     Raise `ConflictError` for conflicts that `policy` does not settle, and `NotFound` if a root was purged or belongs to
     someone else.
 
-    With `undoing`, an item that both sides removed is no conflict. Without `trust_fresh`, even newly made entities are
+    Equal changes can agree only if `cause` is a branch merge or an undo. Without `trust_fresh`, even new entities are
     looked for in other roots. Any given `heads` are used in place of a read, so the caller's write must check them.
     """
     root_ids = {id for changeset in changesets for id in (*changeset.base, *changeset.proposed)}
@@ -75,13 +76,17 @@ async def rebase(
     current |= others
     result = dict(current)
     conflicts: list[Conflict] = []
-    for changeset in changesets:
+    for done, changeset in enumerate(changesets):
         base = changeset.base
         untouched = all(root.is_version(result.get(id)) for id, root in base.items())
         if untouched and len(result) == len(base):
             result = dict(changeset.proposed)
             continue
-        merged, found = merge_trees(base, result, changeset.proposed, view.catalog, policy, removals_agree=undoing)
+        if cause and (cause.merges or cause.reverts):
+            stored = [current, *(earlier.proposed for earlier in changesets[:done])]
+            merged, found = await merge_committed(view, changeset, result, stored, policy, cause)
+        else:
+            merged, found = merge_trees(base, result, changeset.proposed, view.catalog, policy)
         conflicts += found
         if merged is None:
             raise ConflictError(conflicts)
