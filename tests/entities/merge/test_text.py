@@ -146,3 +146,7 @@ def test_lists_with_repeated_values_merge_as_lines_do(base, ours, theirs, expect
 )
 def test_repeats_and_moves_hide_no_conflict(base, ours, theirs):
     assert values(base, ours, theirs)[0] is None
+
+
+def test_a_policy_does_not_double_an_item_that_was_moved_out_of_a_conflict():
+    assert values([1, 0], [0, 1], [0, 1, 0], ConflictPolicy.OVERWRITE) == ([0, 1, 0], ["/value"])

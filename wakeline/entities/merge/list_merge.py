@@ -1,5 +1,6 @@
 """The merge of one list or tuple that both sides changed: first into regions, and then item by item."""
 
+from collections import Counter
 from collections.abc import Hashable
 from functools import cached_property
 from typing import Protocol
@@ -51,7 +52,20 @@ class ListMerge:
         if regions is None:
             whole = slice(0, None)
             return [self.base[0], self.merge_items(Region(whole, whole, whole))]
-        return [self.base[0], [item for region in regions for item in self.merge_region(region)]]
+        merged = [item for region in regions for item in self.merge_region(region)]
+        if self.loses_or_doubles(merged):
+            self.add_list_conflict("was changed on both sides")
+            return self.ours if self.merger.ours_win else self.theirs
+        return [self.base[0], merged]
+
+    def loses_or_doubles(self, merged: list[Value]) -> bool:
+        """Return whether an item that every version has once is not in `merged` once.
+
+        That happens if the loser moved the item into or out of a region that is in conflict.
+        """
+        versions = (self.base[1], self.ours[1], self.theirs[1], merged)
+        base, ours, theirs, result = (Counter(map(fingerprint, items)) for items in versions)
+        return any(count == ours[key] == theirs[key] == 1 != result[key] for key, count in base.items())
 
     def items(self, region: Region) -> tuple[list[Value], list[Value], list[Value]]:
         """Return the items of a region in the base, on our side and on theirs."""
