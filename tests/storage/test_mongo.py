@@ -241,15 +241,6 @@ async def test_a_long_outage_is_unavailable_and_passes(client, fragile, tenant):
     assert await fragile.get(Head, tenant, ["a"]) == {}
 
 
-async def test_a_transaction_that_a_dead_server_left_open_does_not_block_its_thread(client, fragile, mongo_url, tenant):
-    with MongoClient(mongo_url, appname="fragile") as dead, dead.start_session() as session:
-        session.start_transaction()
-        dead.wakeline.log.insert_one({"_id": f"{tenant}/t/1"}, session=session)
-        async with asyncio.timeout(20):  # MongoDB itself would end it after 60 s.
-            await fragile.write(Batch(inserts=[append(tenant, "t/1")]))
-    assert await fragile.count(Append, Query(tenant)) == 1
-
-
 async def test_appends_that_share_an_insert_fail_alone(mongo_store, tenant):
     await mongo_store.write(Batch(inserts=[append(tenant, "t7/1")]))
     writes = [mongo_store.write(Batch(inserts=[append(tenant, f"t{number}/1")])) for number in range(20)]

@@ -18,6 +18,7 @@ from wakeline.records.versions import Head, KeyClaim
 from wakeline.server.cli.maintenance import verify
 from wakeline.storage.backups import back_up, restore
 from wakeline.storage.documents import COLLECTIONS
+from wakeline.storage.mongo_stalls import mark_session
 from wakeline.storage.sharding import shard
 from wakeline.storage.store import Batch, Query, Where
 from wakeline.threads.log.thread_log import read_thread_log
@@ -139,6 +140,7 @@ async def test_order_rises_across_shards_and_routers_for_a_write_that_follows_a_
 async def test_a_transaction_that_a_dead_server_left_open_on_another_router_is_ended(store, urls, tenant, driver):
     alive = MongoStore(urls[0], driver=driver)
     with MongoClient(urls[1], appname="wakeline") as dead, dead.start_session() as session:
+        mark_session(session, "wakeline")
         session.start_transaction()
         dead.wakeline.log.insert_many([{"_id": "acme/a/1"}, {"_id": "acme/b/1"}], session=session)
         async with asyncio.timeout(20):  # MongoDB itself would end it after 60 s.

@@ -100,13 +100,6 @@ async def test_a_server_that_refuses_one_command_for_many_collections_gets_one_f
     assert await store.count(Append, Query(tenant)) == 3
 
 
-async def test_a_user_who_may_not_end_stalled_transactions_is_told_once(client, store, caplog):
-    with failing(client, "aggregate", "alwaysOn", errorCode=13):
-        for _ in range(2):
-            await store._writer._transactions.end_stalled()
-    assert len([message for message in caplog.messages if "Grant it inprog" in message]) == 1
-
-
 @contextmanager
 def unreplicated(client):
     """Majority reads and acknowledgements stand still, as they do while the secondaries lag."""

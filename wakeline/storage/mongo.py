@@ -111,8 +111,7 @@ class MongoStore:
             )
         if hello["maxWireVersion"] < _WIRE_VERSION_5:
             raise SetupError(f"MongoDB at {self._safe_url} is older than 5.0, and has no snapshot reads. Upgrade it")
-        app_name = self._options.get("appname") or database.client.options.pool_options.appname or ""
-        self._writer = Writer(database, hello, str(app_name), self._timeout)
+        self._writer = Writer(database, hello, self._timeout)
         meta = await database["meta"].find_one({"_id": "format"})
         if meta and meta["version"] > documents.FORMAT:
             raise SetupError(

@@ -39,9 +39,9 @@ Done = asyncio.Future[None]
 class Writer:
     """The writer of batches to one database. `hello` is the server's answer to that command, listing its abilities."""
 
-    def __init__(self, database: Database, hello: Document, app_name: str, timeout: float) -> None:
+    def __init__(self, database: Database, hello: Document, timeout: float) -> None:
         self._database = database
-        self._transactions = Transactions(database, app_name, timeout)
+        self._transactions = Transactions(database, timeout)
         self._in_one_command = hello["maxWireVersion"] >= _WIRE_VERSION_8
         self.sharded = "setName" not in hello
         self._queued_appends: list[tuple[Document, Done]] = []
@@ -112,7 +112,7 @@ class Writer:
         if loop.time() - oldest_began >= _SLOW_SECONDS:
             self._send_soon(_SENDERS + 8)
             if self._unblocking is None or self._unblocking.done():
-                self._unblocking = self._start(self._transactions.end_stalled())
+                self._unblocking = self._start(self._transactions.stalled.end())
 
     def _start(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         task = asyncio.create_task(work)
