@@ -22,7 +22,7 @@ from wakeline.server.http.auth import Authenticator, Unauthenticated
 from wakeline.server.settings import Settings
 
 KEY, SECRET = "k" * 16, "s" * 64
-CLAIMED = {"jwt_issuer": "https://id.example", "jwt_audience": "shop"}
+CLAIMED = {"jwt_issuer": "https://id.example", "jwt_audience": "shop", "jwt_scope_claim": "scope"}
 STREAMS = {"sse": "text/event-stream", "multipart": 'multipart/mixed;boundary="graphql";subscriptionSpec="1.0"'}
 WATCH = "subscription($id: ID!) { lineageChanged(id: $id) { key } }"
 PLAIN = Shop(authenticate=None).app
@@ -44,11 +44,19 @@ def by_hand(header, secret=None):
     return (body + b"." + urlsafe_b64encode(digest(secret, body, "sha256") if secret else b"").rstrip(b"=")).decode()
 
 
+def algorithm_of(key):
+    return "ES256" if isinstance(key, ec.EllipticCurvePrivateKey) else "RS256"
+
+
+def public_jwk(key):
+    return jwt.get_algorithm_by_name(algorithm_of(key)).to_jwk(key.public_key(), True)
+
+
 class Issuer(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked += 1
         keys = self.server.keys.items()
-        published = [jwt.algorithms.ECAlgorithm.to_jwk(key.public_key(), True) | {"kid": id} for id, key in keys]
+        published = [public_jwk(key) | {"kid": id} for id, key in keys]
         self.wfile.write(self.server.broken or b"HTTP/1.0 200 OK\r\n\r\n" + json.dumps({"keys": published}).encode())
 
 
@@ -110,6 +118,44 @@ async def test_every_transport_takes_a_good_token_and_no_other(kind, issuer, mon
             async with server.socket() as socket:
                 await socket.send(json.dumps({"type": "connection_init", "payload": stranger.headers}))
                 assert await closing_code(socket) == 4403
+
+
+async def test_the_metrics_need_a_token(server, alice):
+    for headers in ({}, {"authorization": "Bearer"}):
+        refused = await server.http.get("/metrics", headers=headers)
+        assert refused.status_code == 401 and "wakeline_" not in refused.text
+    assert "wakeline_running_turns" in (await server.http.get("/metrics", headers=alice.headers)).text
+
+
+async def test_a_request_without_a_token_is_refused_before_its_body_is_sent(server):
+    reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
+    writer.write(b"POST /graphql HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: 9999\r\n\r\n")
+    assert b" 401 " in await asyncio.wait_for(reader.readline(), WAIT_SECONDS)
+    writer.close()
+    await writer.wait_closed()
+
+
+async def test_a_socket_takes_a_large_message_only_after_its_token(server, alice):
+    large = json.dumps({"type": "ping", "payload": {"padding": "x" * 70_000}})
+    async with server.socket() as socket:
+        await socket.send(large)
+        assert await closing_code(socket) == 4403
+    async with server.socket() as socket:
+        await socket.send(json.dumps({"type": "connection_init", "payload": alice.headers}))
+        await socket.send(large)
+        assert [json.loads(await socket.recv())["type"] for _ in range(2)] == ["connection_ack", "pong"]
+
+
+async def test_only_an_api_key_can_name_the_user_local():
+    async def authenticate(token):
+        return Principal(token)
+
+    settings = Settings(api_keys=f"{KEY}:local", jwt_secret=SECRET, **CLAIMED)
+    identify = Authenticator(Shop(authenticate=authenticate).app, settings).identify
+    assert (await identify(KEY)).principal == Principal("local")
+    for token in ("local", by_secret(sub="local")):
+        with pytest.raises(Unauthenticated, match="user local"):
+            await identify(token)
 
 
 async def test_a_socket_takes_its_token_from_the_header_too(server, alice):
@@ -178,7 +224,7 @@ async def test_a_function_cannot_make_a_caller_local():
 async def test_a_jwt_gives_its_user_tenant_and_scopes():
     identify = identifier(jwt_secret=SECRET, jwt_tenant_claim="org", **CLAIMED)
     identity = await identify(by_secret(org=7, tenant="other", scope="a b", scp=["c"], permissions=["d", 1]))
-    assert identity.principal == Principal("alice", "7", set("abcd"))
+    assert identity.principal == Principal("alice", "7", set("ab"))
     with pytest.raises(Unauthenticated, match="org must name a tenant"):
         await identify(by_secret(tenant="other"))
 
@@ -227,6 +273,15 @@ async def test_a_new_key_is_fetched_and_a_withdrawn_one_stops_working(issuer, mo
         await identify(old)
 
 
+async def test_a_key_that_was_published_just_after_a_fetch_works(issuer, monkeypatch):
+    monkeypatch.setattr("wakeline.server.http.jwts.FETCH_PAUSE_SECONDS", 0.2)
+    identify = identifier(**issuer.settings)
+    assert await identify(issuer.sign())
+    issuer.keys["two"] = ec.generate_private_key(ec.SECP256R1())
+    assert all(await asyncio.gather(*(identify(issuer.sign("two")) for _ in range(5))))
+    assert issuer.asked == 2
+
+
 async def test_unknown_keys_do_not_flood_the_issuer(issuer, monkeypatch):
     monkeypatch.setattr("wakeline.server.http.jwts.FETCH_PAUSE_SECONDS", 3600)
     identify = identifier(**issuer.settings)
@@ -260,6 +315,9 @@ async def test_an_issuer_that_is_down_leaves_the_known_keys_in_force(broken, iss
         ({"jwt_secret": "short", **CLAIMED}, "32 bytes"),
         ({"jwks_url": "http://id.example/keys", **CLAIMED}, "https://"),
         (CLAIMED, "no key"),
+        ({"jwt_scope_claim": "roles"}, "no key"),
+        ({"jwt_secret": SECRET, **CLAIMED, "jwt_tenant_claim": "user_metadata.org"}, "users can set"),
+        ({"jwt_secret": SECRET, **CLAIMED, "jwt_scope_claim": "user_metadata.roles"}, "users can set"),
     ],
 )
 def test_weak_settings_are_refused_without_showing_them(settings, advice):

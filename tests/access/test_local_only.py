@@ -1,5 +1,7 @@
 """A server without authentication."""
 
+import asyncio
+
 import pytest
 from websockets import InvalidStatus
 
@@ -25,6 +27,19 @@ async def test_only_loopback_hosts_and_origins_are_answered(server):
         assert await status(host=host) == await status(origin=f"http://{host}") == 403
     assert await status(origin="null") == await status(**{"x-forwarded-for": "192.0.2.1"}) == 403
     assert (await server.http.get("/metrics", headers={"host": "other.example"})).status_code == 403
+
+
+async def test_a_request_with_a_sign_of_a_proxy_is_refused(server):
+    for name in ("Forwarded", "Via", "X-Real-IP", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Anything"):
+        response = await server.http.post("/graphql", json=QUERY, headers={name: "127.0.0.1"})
+        assert response.status_code == 403 and name.lower() in response.text
+        with pytest.raises(InvalidStatus, match="403"):
+            await server.socket(additional_headers={name: "127.0.0.1"})
+    reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
+    writer.write(b"GET /metrics HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
+    assert b" 403 " in await reader.readline()
+    writer.close()
+    await writer.wait_closed()
 
 
 async def test_a_page_elsewhere_cannot_open_a_socket(server):

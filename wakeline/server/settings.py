@@ -40,7 +40,8 @@ class Settings(BaseSettings, Limits):
     jwks_url: str | None = Field(None, description="Where the keys that sign JWTs are published.")
     jwt_issuer: str | None = Field(None, description="The iss that a JWT must have.")
     jwt_audience: str | None = Field(None, description="The aud that a JWT must have.")
-    jwt_tenant_claim: str | None = Field(None, description="A claim that every JWT must have, which names its tenant.")
+    jwt_tenant_claim: str | None = Field(None, description="The claim that names a JWT's tenant, or none.")
+    jwt_scope_claim: str | None = Field(None, description="The claim that lists a JWT's scopes.")
 
     @property
     def origins(self) -> list[str]:

@@ -1,10 +1,16 @@
 """File locks between processes. The kernel frees a lock when its process dies, so a lock is never stale."""
 
-import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+try:
+    import fcntl
+except ImportError:  # Windows. Callers check `HAS_LOCKS` first.
+    HAS_LOCKS = False
+else:
+    HAS_LOCKS = True
 
 
 @contextmanager

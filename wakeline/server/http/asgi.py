@@ -53,7 +53,8 @@ def create_asgi(runtime: Runtime, settings: Settings, authenticator: Authenticat
             return PlainTextResponse("Stopping", 503)
         return PlainTextResponse("ok")
 
-    async def metrics(_: Request) -> Response:
+    async def metrics(request: Request) -> Response:
+        await request.scope["wakeline"].sign_in(request.headers.get("authorization"))
         return PlainTextResponse(runtime.metrics.text(), media_type="text/plain; version=0.0.4")
 
     routes = [
@@ -62,7 +63,7 @@ def create_asgi(runtime: Runtime, settings: Settings, authenticator: Authenticat
         WebSocketRoute("/graphql", endpoint),
         Route("/healthz", alive),
         Route("/readyz", ready),
-        Route("/metrics", metrics),
+        Route("/metrics", metrics, middleware=[Middleware(Guard, runtime, authenticator)]),
     ]
     cors = Middleware(
         CORSMiddleware,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from wakeline.errors import SetupError, Unavailable, WakelineError, masked
-from wakeline.records.principal import Principal
+from wakeline.records.principal import LOCAL, Principal
 from wakeline.records.text import is_well_formed
 from wakeline.runtime.app_definition import AppDefinition
 from wakeline.server.settings import Settings
@@ -43,7 +43,7 @@ class Authenticator:
             from wakeline.server.http.jwts import Jwts
 
             self._jwts = Jwts(settings)
-        elif settings.jwt_issuer or settings.jwt_audience or settings.jwt_tenant_claim:
+        elif settings.jwt_issuer or settings.jwt_audience or settings.jwt_tenant_claim or settings.jwt_scope_claim:
             raise SetupError("JWT settings are given, and no key. Set --jwks-url or WAKELINE_JWT_SECRET")
         self.enabled = bool(self._keys or self._jwts or self._function)
 
@@ -57,16 +57,21 @@ class Authenticator:
             words = words[1:]
         if not words:
             raise Unauthenticated("This server needs a token. Send it in the header Authorization: Bearer TOKEN")
-        identity = await self._look_up(" ".join(words))
+        token = " ".join(words)
+        if principal := self._keys.get(_digest(token)):
+            identity = Identity(principal)
+        else:
+            identity = await self._look_up(token)
+            # Anyone might sign up under this name, whereas the operator chooses the user of an API key.
+            if (identity.principal.user, identity.principal.tenant) == (LOCAL.user, LOCAL.tenant):
+                raise Unauthenticated("The user local owns what was made without authentication. Use another name")
         if not (_is_name(identity.principal.user) and _is_name(identity.principal.tenant)):
             raise Unauthenticated(f"A token's user and tenant must be text of 1 to {_LONGEST_NAME} characters")
         return identity
 
     async def _look_up(self, token: str) -> Identity:
-        """Return the identity from the first method that accepts the token, or raise `Unauthenticated`."""
+        """Return the identity in a JWT, or else from the app's function, or raise `Unauthenticated`."""
         refusal = "This token is not valid"
-        if principal := self._keys.get(_digest(token)):
-            return Identity(principal)
         if self._jwts and token.count(".") == 2 and token.isascii():
             from jwt import PyJWTError
 

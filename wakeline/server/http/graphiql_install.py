@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wakeline.errors import SetupError
-from wakeline.storage.file_lock import open_held
+from wakeline.storage.file_lock import HAS_LOCKS, open_held
 from wakeline.storage.mongod_install import cache_dir
 
 _log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ def install() -> None:
 
 def install_in_background() -> None:
     """Start fetching GraphiQL's files in a thread, if they are missing and npm is on PATH. A process tries once."""
-    if not folder().exists() and shutil.which("npm"):
+    if HAS_LOCKS and not folder().exists() and shutil.which("npm"):
         _start_once()
 
 

@@ -17,6 +17,8 @@ from wakeline.server.http.sockets import close_reason
 
 RECHECK_SECONDS = 30
 """How often the token of an open subscription is checked again, in case it was revoked."""
+_SIGN_IN_BYTES = 64 * 2**10
+"""The largest WebSocket message that is parsed before the caller has signed in."""
 _REFUSALS = {Unauthenticated: (401, 4403), LimitExceeded: (413, 1009), Unavailable: (503, 1013)}
 """The HTTP status and the WebSocket close code for each error that refuses a connection."""
 
@@ -57,7 +59,7 @@ class ClientConnection(Caller):
 
 
 class Guard:
-    """ASGI middleware around the GraphQL endpoint, which sets up a `ClientConnection` for each request or WebSocket.
+    """ASGI middleware around an endpoint, which sets up a `ClientConnection` for each request or WebSocket.
 
     It refuses or ends a connection whose message is too large, or whose token is not valid or cannot be checked.
     """
@@ -82,7 +84,10 @@ class Guard:
                 received += len(message.get("body", b""))
                 _require_small(received)
             elif message["type"] == "websocket.receive":
-                _require_small(len(message.get("bytes") or (message.get("text") or "").encode(errors="replace")))
+                size = len(message.get("bytes") or (message.get("text") or "").encode(errors="replace"))
+                _require_small(size)
+                if size > _SIGN_IN_BYTES and self._authenticator.enabled and not connection.watching:
+                    raise Unauthenticated("Sign in first, with a connection_init message of up to 64 KiB")
             return message
 
         async def send_and_note_start(message: Message) -> None:
