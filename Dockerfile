@@ -14,7 +14,7 @@ RUN apt-get update \
 COPY . /src
 
 # Installing mongod now lets a container start with no network.
-RUN pip install --no-cache-dir -c /src/constraints.txt /src \
+RUN pip install --no-cache-dir -c /src/constraints.txt "/src[anthropic,google,mcp,otel]" \
     && python -c "from wakeline.storage.mongod_install import find_mongod; find_mongod()" \
     && useradd --uid 1000 --create-home wakeline \
     && install -d -o wakeline -g wakeline /data /app

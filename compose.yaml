@@ -18,11 +18,14 @@ x-mongo: &mongo
 x-server: &server
   build: .
   environment:
-    WAKELINE_API_KEYS: ${WAKELINE_API_KEYS:?Set it to key:user, with a long random key}
+    WAKELINE_API_KEYS: ${WAKELINE_API_KEYS:?Set it to KEY:ana:default:entities:write, with a long random KEY}
     WAKELINE_MONGO_URL: mongodb://mongo1,mongo2,mongo3/wakeline?replicaSet=rs0
     WAKELINE_LOG_FORMAT: json
     WAKELINE_MODEL:
+    WAKELINE_SECRET_KEY:
     OPENAI_API_KEY:
+    ANTHROPIC_API_KEY:
+    GOOGLE_API_KEY:
   depends_on:
     initiate: {condition: service_completed_successfully}
   restart: unless-stopped

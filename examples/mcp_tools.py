@@ -1,6 +1,6 @@
 """An agent that uses the tools of an MCP server. It plays a script, so it needs no model key.
 
-    pip install "wakeline[mcp]"
+    pip install "mcp>=2.4,<3"
     python examples/mcp_tools.py
 
 The server is this same file, started with the argument `server`.

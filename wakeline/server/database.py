@@ -1,6 +1,7 @@
 """Opens the database that the settings name: the user's own MongoDB, or the embedded MongoDB."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 from wakeline.errors import SetupError
 from wakeline.server.app_file import load_app
 from wakeline.server.settings import Settings, read_settings
+from wakeline.storage.embedded import embedded_mongod, holds_records
 from wakeline.storage.mongo import MongoStore
 
 T = TypeVar("T")
@@ -23,8 +25,6 @@ def database(settings: Settings, *, demo: bool = False) -> Iterator[MongoStore]:
     if settings.mongo_url:
         yield MongoStore(settings.mongo_url, driver=settings.mongo_driver)
     else:
-        from wakeline.storage.embedded import embedded_mongod  # Imported late, because only it needs POSIX.
-
         with embedded_mongod(settings.data_dir) as url:
             yield MongoStore(url, _suffix="_demo" if demo else "", driver=settings.mongo_driver)
 
@@ -43,9 +43,14 @@ def on_database(settings: Settings, work: Callable[[MongoStore], Awaitable[T]], 
 
 
 def on_database_of(
-    app: str | None, work: Callable[[MongoStore], Awaitable[T]], *, embedded: bool = True, **flags: Any
+    app: str | None,
+    work: Callable[[MongoStore], Awaitable[T]],
+    *,
+    demo: bool = False,
+    embedded: bool = True,
+    **flags: Any,
 ) -> T:
-    """Run `work(store)` on the database that a command's APP argument and flags select. No APP means the demo.
+    """Run `work(store)` on the database that a command's APP argument and flags select.
 
     With `embedded=False`, raise `SetupError` unless the settings name the user's own MongoDB.
     """
@@ -54,4 +59,26 @@ def on_database_of(
         raise SetupError("The embedded MongoDB has no shards. Give --mongo-url the address of a cluster's mongos")
     if app:
         load_app(app)  # Loaded only to catch a mistake, such as a backup's file name given as APP.
-    return on_database(settings, work, demo=app is None)
+    with meant_database(app, settings, demo=demo):
+        return on_database(settings, work, demo=app is None)
+
+
+@contextmanager
+def meant_database(app: str | None, settings: Settings, *, demo: bool) -> Iterator[None]:
+    """Keep a block from working on the demo's data in place of an app's, when the user has only left APP out.
+
+    Raise `SetupError` if there is neither APP nor `--demo`, and the data folder holds an app's data.
+    """
+    if app and demo:
+        raise SetupError("Give either APP or --demo, not both")
+    if app or demo or settings.mongo_url:
+        yield
+        return
+    with embedded_mongod(settings.data_dir) as url:  # The block shares this mongod.
+        if holds_records(url):
+            raise SetupError(
+                f"{settings.data_dir} holds an app's data. Name the app after the command, such as app.py, "
+                "or pass --demo for the demo's data"
+            )
+        print("No APP is given, so this works on the demo's data.", file=sys.stderr)
+        yield

@@ -26,7 +26,8 @@ from pymongo import MongoClient
 from pymongo.errors import ConnectionFailure, OperationFailure
 
 from wakeline.errors import SetupError
-from wakeline.storage.file_lock import is_held, locked, open_held, open_lock
+from wakeline.storage.documents import COLLECTIONS
+from wakeline.storage.file_lock import HAS_LOCKS, is_held, locked, open_held, open_lock
 from wakeline.storage.mongod_install import find_mongod
 
 # Relative to mongod's working directory, so the replica set's stored configuration holds wherever the folder goes.
@@ -52,6 +53,8 @@ def embedded_mongod(data_dir: Path, *, parameters: Mapping[str, str] | None = No
     Callers on one folder share a mongod, even across processes, and the last to leave stops it. `parameters` are
     `--setParameter` values, which apply only if this call starts mongod. Entering and leaving both block the thread.
     """
+    if not HAS_LOCKS:
+        raise SetupError("The embedded MongoDB needs Linux or macOS. Use WSL, or give --mongo-url your own MongoDB")
     folder = data_dir.absolute() / "mongod"
     with ExitStack() as stack:
         try:
@@ -74,6 +77,12 @@ def embedded_mongod(data_dir: Path, *, parameters: Mapping[str, str] | None = No
                 if not _becomes_writable(url, folder, running):
                     raise _start_error(folder, _logged_cause(folder))
         yield url
+
+
+def holds_records(url: str) -> bool:
+    """Return whether the database `wakeline` has any record. Unlike opening a store, this changes nothing."""
+    with MongoClient[dict[str, Any]](url) as client:
+        return any(client["wakeline"][name].find_one({}, ["_id"]) for name in COLLECTIONS.values())
 
 
 def _create(folder: Path) -> None:

@@ -121,7 +121,7 @@ async def test_a_missing_extra_names_its_install_command(monkeypatch, extra, pac
         if name.startswith((package, f"pydantic_ai.providers.{extra}", f"pydantic_ai.models.{extra}")):
             monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(ModelError, match=rf'Run: pip install "wakeline\[{extra}\]"$'):
+    with pytest.raises(ModelError, match=rf'Run: pip install "pydantic-ai-slim\[{extra}\]"$'):
         await LanguageModel(f"{extra}:any").check()
 
 

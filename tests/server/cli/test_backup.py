@@ -171,3 +171,18 @@ async def test_a_restore_that_broke_off_cannot_be_opened_until_it_is_run_again(n
         await new_store(store.name).ping()
     await restore(new_store(store.name), file)
     assert await new_store(store.name).count(KeyClaim, Query("acme")) == 2
+
+
+async def test_without_an_app_the_demo_is_not_taken_for_an_apps_data(tmp_path, file):
+    with embedded_mongod(tmp_path / ".wakeline"):
+        code, said, warning = await run_command("restore", "-i", file, cwd=tmp_path)
+        assert code == 0 and "wakeline_demo" in said and "works on the demo's data" in warning
+        assert (await run_command("restore", "tests.server.cli.workshop", "-i", file, cwd=tmp_path, env=IMPORTS))[
+            0
+        ] == 0
+        for command in (["backup", "-o", "new.gz"], ["verify"], ["restore", "-i", file]):
+            code, _, error = await run_command(*command, cwd=tmp_path)
+            assert code == 1 and "holds an app's data" in error
+        assert not (tmp_path / "new.gz").exists()
+        code, said, _ = await run_command("backup", "--demo", "-o", "new.gz", cwd=tmp_path)
+        assert code == 0 and "wakeline_demo" in said

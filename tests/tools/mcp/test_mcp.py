@@ -305,7 +305,7 @@ def test_a_mistake_in_the_options_is_raised_at_once(options, words):
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(SetupError, match=r'pip install "wakeline\[mcp\]"'):
+    with pytest.raises(SetupError, match=r'pip install "mcp>=2.4,<3"'):
         MCPTools(command="server")
 
 

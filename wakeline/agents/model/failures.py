@@ -20,7 +20,7 @@ def _setup_problem(error: Exception) -> str:
     if isinstance(error, ImportError):
         if command := re.search(r"pip install [^`]+", text):
             text = f"its provider's package is missing. Run: {command[0]}"
-        return re.sub(r"pydantic-ai-slim(?=\[(anthropic|google)\])", "wakeline", text)
+        return text
     # The library has no type or code for an unknown provider or a missing key, so only the wording tells them apart.
     if text.startswith("Unknown model"):
         problem = "its provider is unknown. Write it as `provider:name`."

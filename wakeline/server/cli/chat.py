@@ -57,8 +57,8 @@ def run_chat(app: AppDefinition, settings: Settings, agent: str | None, *, demo:
     screen = Screen()
     check_data_dir(app, settings)
     asyncio.run(check_models(app, settings))
-    for signum in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(signum) is not signal.SIG_IGN:
+    for signum in (signal.SIGTERM, getattr(signal, "SIGHUP", None)):
+        if signum and signal.getsignal(signum) is not signal.SIG_IGN:
             signal.signal(signum, _exit_on_signal)
     with (
         database(settings, demo=demo) as store,

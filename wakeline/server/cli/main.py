@@ -28,6 +28,7 @@ DataDir = Annotated[
     Path | None, typer.Option(help="Where the embedded MongoDB keeps its data.", show_default=".wakeline")
 ]
 MongoUrl = Annotated[str | None, typer.Option(help="Your own replica set or cluster, instead of the embedded MongoDB.")]
+Demo = Annotated[bool, typer.Option("--demo", help="Work on the demo's data, even beside an app's.")]
 Reload = Annotated[bool, typer.Option("--reload", help="Restart when the app's Python files or .env change.")]
 
 
@@ -141,14 +142,18 @@ def chat(
 
 
 @cli.command()
-def verify(app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None) -> None:
+def verify(app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None, demo: Demo = False) -> None:
     """Check that every head, version, commit and log is whole. Servers may go on running."""
     from wakeline.server.cli import maintenance
-    from wakeline.server.database import on_database
+    from wakeline.server.database import meant_database, on_database
 
     settings = read_settings(data_dir=data_dir, mongo_url=mongo_url)
     declaration = load_app(app or DEMO)
-    if not on_database(settings, lambda store: maintenance.verify(declaration, store, print), demo=app is None):
+    if settings.mongo_url and not (app or demo):
+        print("No APP is given, so the data is checked against the demo's classes.", file=sys.stderr)
+    with meant_database(app, settings, demo=demo):
+        whole = on_database(settings, lambda store: maintenance.verify(declaration, store, print), demo=app is None)
+    if not whole:
         raise typer.Exit(1)
 
 
@@ -218,12 +223,15 @@ def backup(
     file: Annotated[Path, typer.Option("--output", "-o", help="The compressed file to write.")],
     data_dir: DataDir = None,
     mongo_url: MongoUrl = None,
+    demo: Demo = False,
 ) -> None:
     """Write the database as it is at one moment to a file. Servers may go on running."""
     from wakeline.server.database import on_database_of
     from wakeline.storage import backups
 
-    done = on_database_of(app, lambda store: backups.back_up(store, file), data_dir=data_dir, mongo_url=mongo_url)
+    done = on_database_of(
+        app, lambda store: backups.back_up(store, file), demo=demo, data_dir=data_dir, mongo_url=mongo_url
+    )
     print(f"Wrote {done.records:,} records of the database {done.database} to {file}.")
 
 
@@ -234,12 +242,15 @@ def restore(
     file: Annotated[Path, typer.Option("--input", "-i", help="A file that wakeline backup wrote.")],
     data_dir: DataDir = None,
     mongo_url: MongoUrl = None,
+    demo: Demo = False,
 ) -> None:
     """Fill an empty database from a backup. Start servers on it afterwards."""
     from wakeline.server.database import on_database_of
     from wakeline.storage import backups
 
-    done = on_database_of(app, lambda store: backups.restore(store, file), data_dir=data_dir, mongo_url=mongo_url)
+    done = on_database_of(
+        app, lambda store: backups.restore(store, file), demo=demo, data_dir=data_dir, mongo_url=mongo_url
+    )
     print(f"Restored {done.records:,} records into the database {done.database}.")
 
 

@@ -59,7 +59,10 @@ def exporting_traces() -> Iterator[None]:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
-        raise SetupError('An OTLP endpoint is set, and sending traces needs: pip install "wakeline[otel]"') from None
+        raise SetupError(
+            "An OTLP endpoint is set, and sending traces needs: "
+            "pip install opentelemetry-sdk opentelemetry-exporter-otlp-proto-http"
+        ) from None
     os.environ.setdefault("OTEL_SERVICE_NAME", "wakeline")
     provider = TracerProvider()
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):

@@ -17,6 +17,7 @@ from contextlib import ExitStack, suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 
+from wakeline.errors import SetupError
 from wakeline.runtime.runtime import GRACE_SECONDS
 from wakeline.server.app_file import DEMO, folders_of
 from wakeline.server.cli.serve import bound_socket, stop_signals
@@ -35,6 +36,8 @@ def serve_reloading(
 
     Each child gets `environment`. That holds the flags as variables, but nothing from `.env`, which the child reads.
     """
+    if os.name != "posix":
+        raise SetupError("--reload needs Linux or macOS. Use WSL, or leave the flag out")
     folders = folders_of(target or DEMO)
     with bound_socket(settings.host, settings.port) as listener:  # With --port 0, every child must get the same port.
         port = listener.getsockname()[1]

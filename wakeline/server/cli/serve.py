@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import gc
+import os
 import signal
 import socket
 import warnings
@@ -57,7 +58,7 @@ class HttpServer(uvicorn.Server):
 def stop_signals() -> list[signal.Signals]:
     """Return the signals that stop a server. SIGHUP is left out if it is being ignored, as it is under nohup."""
     signals = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         signals.append(signal.SIGHUP)
     return signals
 
@@ -108,7 +109,8 @@ def bound_socket(host: str, port: int) -> Iterator[socket.socket]:
             f"{host!r} is not an address of this machine. Give --host an address such as 127.0.0.1"
         ) from None
     with socket.socket(family, kind, protocol) as listener:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if os.name == "posix":  # On Windows this option would let two servers share a port.
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         with _port_errors(host, port):
             listener.bind(address)
         yield listener
@@ -137,7 +139,7 @@ async def _run(
         async with runtime.running():
             stop_requests: asyncio.Queue[None] = asyncio.Queue()
             for signum in signals:
-                asyncio.get_running_loop().add_signal_handler(signum, stop_requests.put_nowait, None)
+                _on_signal(signum, lambda: stop_requests.put_nowait(None))
             with _port_errors(*listener.getsockname()[:2]):
                 listener.listen()
             serving = asyncio.create_task(server.serve([listener]))
@@ -151,6 +153,15 @@ async def _run(
             await serving
     finally:
         await runtime.store.close()
+
+
+def _on_signal(signum: signal.Signals, handle: Callable[[], None]) -> None:
+    """Have the running event loop call `handle` whenever a signal arrives."""
+    loop = asyncio.get_running_loop()
+    try:
+        loop.add_signal_handler(signum, handle)
+    except NotImplementedError:  # Windows
+        signal.signal(signum, lambda *_: loop.call_soon_threadsafe(handle))
 
 
 async def _wait_unless_stopped(task: "asyncio.Task[Any]", stop_requests: "asyncio.Queue[None]") -> None:

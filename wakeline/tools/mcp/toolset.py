@@ -53,7 +53,7 @@ class MCPTools:
         **options: Unpack[Options],
     ) -> None:
         if importlib.util.find_spec("mcp") is None:
-            raise SetupError('MCPTools needs the MCP SDK. Run: pip install "wakeline[mcp]"')
+            raise SetupError('MCPTools needs the MCP SDK. Run: pip install "mcp>=2.4,<3"')
         if isinstance(command, str):
             command = shlex.split(command)
         self.command: list[str] = [str(word) for word in command or ()]
