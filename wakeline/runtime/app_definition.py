@@ -74,7 +74,7 @@ class AppDefinition:
         self._roots = {stored_name(cls): cls for cls in listed}
 
     async def _connect(self) -> None:
-        """Ask each MCP server that has not listed its tools yet, and add those tools to the app and its agents."""
+        """Bring the tools of the MCP servers up to date, in the app and in its agents."""
         await asyncio.gather(self.tools.connect(), *(each.tools.connect() for each in self._definitions()))
 
     def _definitions(self) -> list[Definition]:

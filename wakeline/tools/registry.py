@@ -35,8 +35,8 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
         self.entities: EntityRegistry = entities or EntityRegistry(MemoryStore())
         self._tools: dict[str, Tool[..., Any]] = {}
         self._servers: list[MCPTools] = []
-        self._unlisted: list[MCPTools] = []
-        """The MCP servers whose tools `connect` has not added yet."""
+        self._listings: dict[MCPTools, list[Tool[..., Any]]] = {}
+        """The list of tools that `connect` last took from each MCP server."""
         for source in tools:
             self.add(source)
 
@@ -50,25 +50,36 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
             self.register(added.name, added)
         elif source not in self._servers:
             self._servers.append(source)
-            self._unlisted.append(source)
 
     async def connect(self) -> None:
-        """Add the tools of the MCP servers. A server that is down causes a warning, and is asked again next time."""
-        if not self._unlisted:
+        """Bring the MCP servers' tools up to date. A server that is down causes a warning, and is asked next time."""
+        if not self._servers:
             return
-        servers = list(self._unlisted)
-        listings = await asyncio.gather(*(server._list_tools() for server in servers))
-        for server, listing in zip(servers, listings, strict=True):
-            if listing is None or server not in self._unlisted:  # It is down, or a concurrent call has added its tools.
-                continue
-            for remote in listing:
+        servers = list(self._servers)
+        await asyncio.gather(*(server._list_tools() for server in servers))
+        for server in servers:
+            if server._tools is not None and server._tools is not self._listings.get(server):
+                self._take_listing(server, server._tools)
+
+    def _take_listing(self, server: MCPTools, listing: list[Tool[..., Any]]) -> None:
+        """Replace a server's tools. Only its first list can raise `DefinitionError`, and no list displaces a tool."""
+        previous = self._listings.get(server)
+        for remote in previous or ():
+            if self._tools.get(remote.name) is remote:
+                del self._tools[remote.name]
+        for remote in listing:
+            try:
                 if self._tools.get(remote.name, remote) is not remote:
                     raise DefinitionError(
                         f"Two tools are named {remote.name}, one of them from the {server!r}. "
                         "Give its MCPTools a prefix, or have agents that use one server share one MCPTools"
                     )
                 self.register(remote.name, remote)
-            self._unlisted.remove(server)
+            except DefinitionError as error:
+                if previous is None:
+                    raise
+                server._warn_of_unusable(remote.name, error)
+        self._listings[server] = listing
 
     async def close(self) -> None:
         """Disconnect from the MCP servers, and end any that Wakeline started. A later tool call connects again."""
@@ -96,7 +107,7 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
         other = copy.copy(self)
         other._tools = dict(self._tools)
         other._servers = list(self._servers)
-        other._unlisted = list(self._unlisted)
+        other._listings = dict(self._listings)
         return other
 
     def _named(self, name: str) -> Tool[..., Any]:

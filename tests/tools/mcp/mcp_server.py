@@ -4,6 +4,7 @@ With SESSIONS set, it talks as HTTP servers did before 2026. With STUBBORN, it o
 """
 
 import asyncio
+import json
 import os
 import signal
 import socket
@@ -13,6 +14,8 @@ import uvicorn
 from mcp import MCPError, types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
+from mcp.shared.subscriptions import ToolsListChanged
 from starlette.responses import Response
 
 OPEN = {"type": "object"}
@@ -27,9 +30,10 @@ TOOLS = [
     types.Tool(name="add", description="Add up.", input_schema=ADD, output_schema=SUM, annotations=READ_ONLY),
     *(
         types.Tool(name=name, input_schema=OPEN)
-        for name in ("echo", "about", "files.read", "refuse", "fail", "meet", "hang", "die")
+        for name in ("echo", "about", "files.read", "refuse", "fail", "meet", "hang", "die", "grow")
     ),
 ]
+changes = InMemorySubscriptionBus()
 meeting = asyncio.Barrier(2)
 
 
@@ -67,12 +71,17 @@ async def call_tool(context, params):
             await meeting.wait()
         case "hang":
             await asyncio.Event().wait()
+        case "grow":
+            TOOLS.append(types.Tool(name=data["name"], input_schema=OPEN))
+            await changes.publish(ToolsListChanged())
         case "die":
             os._exit(1)
-    return types.CallToolResult(content=[text("See the data.")], structured_content=data)
+    return types.CallToolResult(content=[text(json.dumps(data, indent=1))], structured_content=data)
 
 
-server = Server("test", on_list_tools=list_tools, on_call_tool=call_tool)
+server = Server(
+    "test", on_list_tools=list_tools, on_call_tool=call_tool, on_subscriptions_listen=ListenHandler(changes)
+)
 
 
 async def over_stdio():

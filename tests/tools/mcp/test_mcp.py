@@ -177,6 +177,7 @@ async def test_a_turn_goes_on_without_a_server_that_cannot_be_used(mcp, url, cap
     agent = playing([DONE], [mcp(**options, url=None if "command" in options else url)])
     assert (await agent.call("Go")).text == "Done."
     assert words in caplog.text
+    assert [message.role for message in agent.messages] == ["user", "system", "assistant"]
     assert "hunter2" not in caplog.text
 
 
@@ -247,9 +248,11 @@ async def test_calls_overlap_and_one_that_times_out_spares_the_others(mcp, url):
     assert {(await tools.execute("meet")).status, (await waiting).status} == {ToolStatus.SUCCEEDED}
 
 
-async def test_tools_are_external_unless_they_say_read_only(mcp, url):
-    tools = CallableRegistry([mcp(url=url, per_tool={"about": {"external": False}})])
-    assert [(await tools.execute(name, a=1)).external for name in ("add", "echo", "about")] == [False, True, False]
+@pytest.mark.parametrize("trusted", [False, True])
+async def test_tools_are_external_unless_a_trusted_server_says_read_only(mcp, url, trusted):
+    tools = CallableRegistry([mcp(url=url, per_tool={"about": {"external": False}}, trust_annotations=trusted)])
+    external = [(await tools.execute(name, a=1)).external for name in ("add", "echo", "about")]
+    assert (external, tools["add"].idempotent) == ([not trusted, True, False], trusted)
 
 
 async def test_tools_are_chosen_and_named_and_headers_are_sent(mcp, url):

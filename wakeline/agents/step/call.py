@@ -139,7 +139,8 @@ class CallRun:
         self._record_start(external=False)
         if self._entry and self._entry.shown_edits:
             edits = self._entry.shown_edits
-            outcome = replace(outcome, note=cut_for_model(f"Its approver changed these arguments: {compact(edits)}"))
+            note = f"Its approver changed these arguments: {compact(edits)}\n{outcome.note or ''}"
+            outcome = replace(outcome, note=cut_for_model(note.rstrip()))
         outcome = await self._turn_writer.complete(self.call.id, outcome, batch)
         self._execution = replace(self._execution, arguments=self.call.arguments, outcome=outcome, completed_at=now())
         return outcome

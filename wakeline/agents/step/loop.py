@@ -260,6 +260,7 @@ class AgentLoop:
             state = await step_state.run_hooks("before_step", await self._before_turn(state))
             if state.execution.signals:
                 return state
+            state = self._tell_of_outages(state)
             state = await self._env.definition.driver(self._env.tools, self._executor).use_tools(state)
             if not isinstance(state, AgentState) or state.current_step is None:
                 raise DefinitionError("A driver's use_tools must return the state that the executor gave it")
@@ -267,6 +268,14 @@ class AgentLoop:
         state = step_state.sync_messages(await run_calls(step_state, state))
         step_state.record_execution(state.execution)
         return await self._check_answer(state, final=False)
+
+    def _tell_of_outages(self, state: AgentState) -> AgentState:
+        """Add a message for each MCP server that is down, once in a turn, so that the model and the user both know."""
+        for server in self._env.tools._servers:
+            notice = server._outage_notice()
+            if notice and not any(each.text == notice and each.id.startswith(self._turn.id) for each in state.messages):
+                state = self._step_state.sync_messages(state.add_message(notice))
+        return state
 
     async def _after_work(self, state: AgentState, by_model: bool) -> tuple[AgentState, StepExecution]:
         """Apply the error policy to the step's failures, run the `on_error` and `after_step` hooks, and save state."""

@@ -276,7 +276,7 @@ class _Attempt:
     def success_outcome(self, roots: Forest) -> Outcome:
         """Return the outcome of a call that succeeded. Entities in the result are shown as they are in `roots`."""
         result, outputs = self.result.to_json(self.prepared.tree_encoder, roots)
-        return Outcome(ToolStatus.SUCCEEDED, result, None, self.inputs, outputs)
+        return Outcome(ToolStatus.SUCCEEDED, result, None, self.inputs, outputs, note=self.result.note)
 
     async def commit_proposal(self, proposal: Proposal) -> Outcome:
         """Commit the approved edits of an earlier run, without running the tool again."""

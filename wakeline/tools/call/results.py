@@ -21,11 +21,11 @@ from wakeline.entities.values.node import Forest, Node, Value
 from wakeline.entities.values.sharing import by_lineage, unshared
 from wakeline.errors import Invalid
 from wakeline.records.executions import Outcome, Output
-from wakeline.records.text import render_for_log, require_size
+from wakeline.records.text import cut_for_model, render_for_log, require_size
 from wakeline.registry.edit.entities import Entities
 from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.tools.call.iterators import items_of
-from wakeline.tools.define.tool import Tool
+from wakeline.tools.define.tool import Noted, Tool
 
 
 class _ResultEncoder(Encoder):
@@ -50,6 +50,10 @@ class Result:
 
     def __init__(self, tool: Tool[..., Any], value: Any) -> None:
         self._tool = tool
+        self.note: str | None = None
+        if isinstance(value, Noted):
+            self.note = cut_for_model(value.note) or None
+            value = value.result
         try:
             self._value = tool._contract.result.validate_python(value)
         except ValidationError as error:

@@ -61,6 +61,14 @@ class Contract:
     """Validates resolved arguments in place of `signature` and `arguments`, if the schema came from an MCP server."""
 
 
+@dataclass(frozen=True, slots=True)
+class Noted:
+    """A function's result, with a remark that the model is shown before it. Only MCP tools return this."""
+
+    result: Any
+    note: str
+
+
 class Tool(Generic[P, T]):
     """A function that a model may call, with its schemas and options. Calling a `Tool` runs the plain function."""
 

@@ -16,12 +16,14 @@ from typing import Any
 import anyio
 import httpx2
 from mcp import Client, StdioServerParameters, stdio_client, types
+from mcp.client import NotificationFilter
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from wakeline.errors import WakelineError
 from wakeline.limits import limits
 from wakeline.tools.mcp.address import ServerAddress
+from wakeline.tools.mcp.listing import Listing
 
 logger = logging.getLogger("wakeline")
 
@@ -64,11 +66,11 @@ class Server:
 class MCPConnection:
     """One session with an MCP server, which opens in a background task.
 
-    Once the session is open, `listed` holds the server's tools. If it cannot be opened, `problem` says why.
+    Once the session is open, `listing` holds the server's tools. If it cannot be opened, `problem` says why.
     """
 
     def __init__(self, address: ServerAddress) -> None:
-        self.listed: list[types.Tool] | None = None
+        self.listing = Listing()
         self.problem: str | None = None
         self.loop = asyncio.get_running_loop()
         self._address = address
@@ -95,12 +97,14 @@ class MCPConnection:
     def _retire(self) -> None:
         """Stop taking new calls, and close the connection as soon as no call is in flight."""
         self._retired = True
+        self.listing.end()
         if not self._calls_in_flight:
             self._scope.cancel()
 
     def stop(self) -> asyncio.Task[None]:
         """Begin to close the connection now, and return the task that ends when it is closed."""
         self._retired = True
+        self.listing.end()
         self._scope.cancel()
         return self.task
 
@@ -141,30 +145,28 @@ class MCPConnection:
             async with http_client as http:
                 with self._scope:
                     await self._hold_session(http)
-            if self.listed is None and not self._retired:
+            if self.listing.tools is None and not self._retired:
                 self.problem = f"it did not answer in {self._address.connect_timeout:g} seconds (connect_timeout)"
         except Exception as error:
             self.problem = self._explain(error)
 
     async def _hold_session(self, http: httpx2.AsyncClient | None) -> None:
-        """Open a session, list the server's tools, and then wait until the connection is cancelled."""
+        """Open a session, and keep the list of the server's tools up to date until the connection is cancelled."""
         async with AsyncExitStack() as stack:
             streams = await stack.enter_async_context(self._transport(http))
             if http is None:
                 pipe: Any = streams[0]
                 self._exited = lambda: pipe.statistics().open_send_streams == 0
-            client = await stack.enter_async_context(Client(nullcontext(streams), cache=None))
-            page = await client.list_tools()
-            listed = list(page.tools)
-            while page.next_cursor:
-                page = await client.list_tools(cursor=page.next_cursor)
-                listed += page.tools
+            middleware = [NotificationFilter(self.listing.notice)]
+            client = await stack.enter_async_context(Client(nullcontext(streams), cache=None, middleware=middleware))
+            await self.listing.read(client)
             self._client = client
-            self.listed = listed
             self._scope.deadline = math.inf  # The connect timeout no longer applies.
             self._open_or_failed.set()
             try:
-                await anyio.sleep_forever()
+                await self.listing.follow(client)
+                self._retire()
+                await anyio.sleep_forever()  # Until the calls in flight have ended.
             finally:
                 self._client = None
                 # Cancel the scope even if only the task was cancelled: the SDK limits the time that it spends on

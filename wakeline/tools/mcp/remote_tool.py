@@ -1,6 +1,7 @@
 """Wraps one tool of an MCP server as a `Tool`, which takes JSON by the server's schema and returns JSON or text."""
 
 import inspect
+import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,18 +21,19 @@ from wakeline.entities.codec.render import render
 from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, ToolError
+from wakeline.records.text import compact
 from wakeline.tools.define.conditions import Condition
-from wakeline.tools.define.tool import Contract, Options, Tool
+from wakeline.tools.define.tool import Contract, Noted, Options, Tool
 from wakeline.tools.injection import Parameter, Signature
 from wakeline.tools.mcp.connection import Server, ServerFailure
 
 
-def remote_tool(server: Server, listed: types.Tool, options: Options) -> Tool[..., Any]:
+def remote_tool(server: Server, listed: types.Tool, options: Options, *, trusted: bool) -> Tool[..., Any]:
     """Return a `Tool` that calls a tool which an MCP server listed.
 
-    The tool is idempotent if the server marks it read-only, and external if not. `options` override both.
+    The tool is idempotent if a `trusted` server marks it read-only, and external if not. `options` override both.
     """
-    read_only = bool(listed.annotations and listed.annotations.read_only_hint)
+    read_only = trusted and bool(listed.annotations and listed.annotations.read_only_hint)
     defaults: Options = {"description": listed.description or "", "external": not read_only, "idempotent": read_only}
     return _RemoteTool(_RemoteFunction(server, listed), **(defaults | options))
 
@@ -50,12 +52,43 @@ class _RemoteFunction:
             if error.code == types.INVALID_PARAMS:
                 raise Invalid(error.message) from error
             raise ServerFailure(f"The tool's MCP server failed: {error.message}") from error
-        text = "\n".join(map(_as_text, result.content))
+        data = result.structured_content
+        texts = [_as_text(block) for block in result.content]
+        if data is not None:
+            texts = _without_copies(data, texts)
+        text = "\n".join(texts)
         if result.is_error:
-            raise ToolError(text or str(result.structured_content or "The tool gave no reason."))
-        if result.structured_content is not None:
-            return result.structured_content
-        return text or None
+            reason = text if data is None else f"{text}\n{compact(data)}".strip()
+            raise ToolError(reason or "The tool gave no reason.")
+        if data is None:
+            return text or None
+        return Noted(data, text)
+
+
+def _without_copies(data: Any, texts: list[str]) -> list[str]:
+    """Return the texts of a result's blocks, without those that only repeat its structured content.
+
+    The protocol asks a server to repeat that content as text. Servers wrap a value that is not an object in `result`,
+    and then repeat the bare value, or each item of a list.
+    """
+    copies = [data]
+    if isinstance(data, dict) and list(data) == ["result"]:
+        copies.append(data["result"])
+        if isinstance(data["result"], list):
+            copies += data["result"]
+    spellings = {_spelling(copy) for copy in copies}
+
+    def is_copy(text: str) -> bool:
+        with suppress(ValueError, RecursionError):
+            if _spelling(json.loads(text)) in spellings:
+                return True
+        return _spelling(text) in spellings
+
+    return [text for text in texts if not is_copy(text)]
+
+
+def _spelling(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
 
 
 def _as_text(block: types.ContentBlock) -> str:
