@@ -212,7 +212,8 @@ async def test_a_model_reads_data_text_and_errors(mcp, url):
         '{"sum":101}',
         "Found:\n[Not shown: image/png]\nInside\n[Link to b: file:///b]",
         "Refused: Not today",
-        "Error: The tool's MCP server failed: Out of ink",
+        "Error: fail acts outside the data, and may have done so. Check before calling it again. "
+        "The tool's MCP server failed: Out of ink",
     ]
 
 
