@@ -20,7 +20,7 @@ from wakeline.storage.backups import back_up, restore
 from wakeline.storage.documents import COLLECTIONS
 from wakeline.storage.mongo_stalls import mark_session
 from wakeline.storage.sharding import shard
-from wakeline.storage.store import Batch, Query, Where
+from wakeline.storage.store import Address, Batch, Moment, Query, Update, Where
 from wakeline.threads.log.thread_log import read_thread_log
 
 globals().update({name: test for name, test in vars(test_store).items() if name.startswith("test_")})
@@ -177,4 +177,17 @@ async def test_a_reader_who_sees_one_shards_part_of_a_commit_finds_the_rest(stor
         await asyncio.sleep(0.005)
     assert list(await reader.get(KeyClaim, tenant, ["k"])) == ["k"]
     await writing
+    await reader.close()
+
+
+@pytest.mark.parametrize("at_a_moment", [False, True])
+async def test_a_snapshot_has_what_was_written_through_another_router(store, urls, tenant, at_a_moment):
+    reader = MongoStore(urls[1])
+    await store.write(Batch(inserts=[head(tenant, id) for id in "abz"]))
+    for revision in range(2, 12):
+        await store.write(Batch(updates=[Update(Address.of(head(tenant, "b")), {}, {"revision": revision})]))
+        moment = Moment() if at_a_moment else None
+        if moment:
+            await reader.get(Head, tenant, ["a"], moment)  # This read sets the moment, and is for the other shard.
+        assert (await reader.get(Head, tenant, ["b", "z"], moment))["b"].revision == revision
     await reader.close()

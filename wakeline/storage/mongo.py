@@ -179,9 +179,11 @@ class MongoStore:
 
     async def get(self, kind: type[R], tenant: str, ids: Iterable[str], moment: Moment | None = None) -> dict[str, R]:
         keys = {document_id(tenant, id) for id in ids}
-        found = await self._by_id(kind, keys, moment, snapshot=kind is Head and len(keys) > 1)
-        if len(found) < len(keys) and self._writer.sharded and moment is None:
-            # A commit across shards shows on one before another. Only a snapshot read waits for the rest of it.
+        several_heads = kind is Head and len(keys) > 1
+        found = await self._by_id(kind, keys, moment, snapshot=several_heads)
+        if (several_heads or len(found) < len(keys)) and self._writer.sharded and moment is None:
+            # A commit across shards shows on one before another. Only a snapshot read waits for the rest of it. And a
+            # router's snapshot is up to date only once it has heard from the shards, as it has by now.
             found = await self._by_id(kind, keys, None, snapshot=True)
         with collector_paused():
             return {record.id: record for record in (from_document(kind, document) for document in found)}
@@ -201,7 +203,9 @@ class MongoStore:
                 wanted = sorted_keys[start : start + _IDS_PER_READ]
                 where = {"_id": wanted[0] if len(wanted) == 1 else {"$in": wanted}}
                 if moment:
-                    found += await find_at(moment, database, collection.name, {"filter": where})
+                    found += await find_at(
+                        moment, database, collection.name, {"filter": where}, sharded=self._writer.sharded
+                    )
                 else:
                     found += await awaited(collection.find(where, batch_size=WHOLE_BATCH).to_list(None))
             return found
@@ -219,7 +223,7 @@ class MongoStore:
 
         async def read(database: Database) -> list[Document]:
             if query.moment:
-                return await find_at(query.moment, database, COLLECTIONS[kind], options)
+                return await find_at(query.moment, database, COLLECTIONS[kind], options, sharded=self._writer.sharded)
             return await awaited(database[COLLECTIONS[kind]].find(**options, batch_size=WHOLE_BATCH).to_list(None))
 
         found = await self._run(lambda database: in_one_hop(database, read))

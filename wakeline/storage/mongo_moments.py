@@ -13,7 +13,9 @@ _SNAPSHOT_TOO_OLD = 239
 _STALE_CHUNK_HISTORY = 250
 
 
-async def find_at(moment: Moment, database: Database, collection: str, options: Document) -> list[Document]:
+async def find_at(
+    moment: Moment, database: Database, collection: str, options: Document, *, sharded: bool
+) -> list[Document]:
     """Return what a `find` command with these options gives at a moment. The first read of a moment sets its time.
 
     The driver's own snapshot sessions would have to be ended, and a moment has no end. So this sends plain commands.
@@ -21,6 +23,10 @@ async def find_at(moment: Moment, database: Database, collection: str, options: 
     concern: Document = {"level": "snapshot"}
     if _TIME in moment.marks:
         concern["atClusterTime"] = moment.marks[_TIME]
+    elif sharded:
+        # A router picks the latest time that it has heard of, which may be before a write through another router. This
+        # read has no filter, so every shard answers it, and tells its time.
+        await awaited(database[collection].find_one({}, {"_id": 1}))
     command = {"find": collection, **options, "batchSize": WHOLE_BATCH, "readConcern": concern}
     session = database.client.start_session(causal_consistency=False)  # A cursor goes on only in its own session.
     try:
