@@ -2,13 +2,15 @@
 
 import asyncio
 import threading
+from datetime import timedelta
 
 import pytest
 
 from tests.tools.call.contention import Account, Booking, Pause, statuses
 from wakeline import Context, Entities, ToolError, tool
+from wakeline.records.record import now
 from wakeline.records.versions import Head
-from wakeline.storage.store import Query
+from wakeline.storage.store import Address, Batch, Query, Update
 
 
 @pytest.mark.parametrize("how", ["argument", "get", "find"])
@@ -190,3 +192,34 @@ async def test_a_sync_tool_that_is_still_running_after_its_time_limit_is_unknown
     done = await serve(slow).call("slow")
     go_on.set()
     assert done.status == "unknown" and "still running" in done.error
+
+
+async def test_a_deadlock_through_one_server_s_queue_and_another_s_lease_is_given_up(
+    serve, store, tenant, pause, monkeypatch
+):
+    """`down` holds the high root and queues behind `wait`, which waits for `up`, which waits for the high root."""
+    monkeypatch.setattr("wakeline.tools.call.ticket._OUT_OF_ORDER_SECONDS", 0.05)
+    monkeypatch.setattr("wakeline.registry.read.call_queues.LONGEST_TURN", 300)
+    holding = asyncio.Barrier(3)
+
+    async def move(first: Account, second: str | None = None, entities: Entities = Context()) -> None:
+        first.balance -= 1
+        if second:
+            await holding.wait()
+            await pause()
+            (await entities.get(Account, second)).balance += 1
+
+    one, two = serve(move), serve(move)
+    await one.open("a", "b")
+    heads = sorted(await store.find(Head, Query(tenant)), key=lambda head: head.id)
+    contended = {"contended_until": now() + timedelta(hours=1)}
+    await store.write(Batch(updates=[Update(Address.of(head), {}, contended) for head in heads]))
+    low, high = (head.key for head in heads)
+    down, up = one.call("move", first=high, second=low), two.call("move", first=low, second=high)
+    await holding.wait()
+    wait = one.call("move", first=low)
+    while len(one.registry._view.locks.calls._queues) < 2:
+        await asyncio.sleep(0.001)
+    pause.over.set()
+    async with asyncio.timeout(10):
+        assert await statuses([down, up, wait]) == {"succeeded": 2, "conflicted": 1}

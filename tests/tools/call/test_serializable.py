@@ -2,12 +2,14 @@
 
 import asyncio
 from contextlib import suppress
+from uuid import uuid4
 
 import pytest
 
 from tests.tools.call.contention import Account, Booking, Pause, statuses
 from wakeline import ConflictError, Context, DefinitionError, Entities, NotFound, Ref, ToolError, tool
 from wakeline.records.versions import SearchGuard
+from wakeline.registry.commit.rebase import rebase
 from wakeline.storage.store import MomentExpired, Query
 
 
@@ -269,3 +271,40 @@ async def test_a_nested_commit_does_not_hide_another_writer_s_change(serve):
     await server.open("a")
     done = await pause.around(server.call("outer", account="a"), server.change("a", memo="person"))
     assert done.status == "conflicted"
+
+
+async def test_an_idempotent_call_runs_again_if_its_key_is_taken_just_after_the_check(serve, monkeypatch):
+    @tool(idempotent=True)
+    async def ensure(entities: Entities = Context()) -> str:
+        try:
+            return (await entities.get(Account, "a")).memo
+        except NotFound:
+            return entities.add(Account(name="a", memo="ours")).memo
+
+    async def rival_first(*arguments, **options):
+        monkeypatch.undo()
+        await serve().registry.register(Account(name="a", memo="theirs"))
+        return await rebase(*arguments, **options)
+
+    monkeypatch.setattr("wakeline.registry.commit.commit.rebase", rival_first)
+    done = await serve(ensure).call("ensure")
+    assert (done.status, done.result) == ("succeeded", "theirs")
+
+
+async def test_a_reader_who_missed_a_key_that_looks_like_an_id_sees_no_part_of_its_commit(serve, store, monkeypatch):
+    server, key, find = serve(), str(uuid4()), store.find
+    await server.open("a")
+
+    async def transfer_afterwards(kind, query):
+        found = await find(kind, query)
+        monkeypatch.undo()
+        async with server.registry.edit() as entities:
+            (await entities.get(Account, "a")).balance -= 10
+            entities.add(Account(name=key, balance=10))
+        return found
+
+    async with server.registry.edit() as entities:
+        monkeypatch.setattr(store, "find", transfer_afterwards)
+        with pytest.raises(NotFound):
+            await entities.get(Account, key)
+        assert (await entities.get(Account, "a")).balance == 50

@@ -62,6 +62,7 @@ async def commit(
         require_may_commit()
     async with view.locks.holding(_lock_names(view, changesets)):
         ids_unused = True
+        may_check_again = bool(changesets[0].reads.missing_keys or changesets[0].reads.searches)
         for attempt in range(attempts):
             view = await view.on(view.branch_id)
             view.require_open()
@@ -69,7 +70,15 @@ async def commit(
             if attempt == 0 and attempts > 1:  # Cached heads save a read, but need a second attempt if they are stale.
                 presumed = _presumed_heads(view, changesets)
             checks = await check_reads(view, changesets[0], cause.commit_id, presumed)
-            rebased = await rebase(view, changesets, policy, cause=cause, trust_fresh=ids_unused, heads=checks.heads)
+            try:
+                rebased = await rebase(
+                    view, changesets, policy, cause=cause, trust_fresh=ids_unused, heads=checks.heads
+                )
+            except ConflictError:
+                if not may_check_again:
+                    raise
+                may_check_again = False  # A rival may have taken a key since the check, which is a changed read.
+                continue
             with collector_paused():
                 plan = _CommitPlan(view, changesets[-1], cause, rebased, keep_ids=ids_unused)
             if presumed and not plan.commit_result.commit:  # With nothing to write, nothing would check the heads.

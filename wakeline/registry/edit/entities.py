@@ -42,9 +42,12 @@ class Entities:
             text = str(key_or_id)
             entity, missing_keys = await self._by_key(names, text)
         if entity is None:
+            reads = self._unit.tracker.reads
+            missing_keys -= reads.missing_keys
+            reads.missing_keys |= missing_keys  # This comes first, since the next read may be of a later moment.
             entity = await self._by_id(text)
-        if entity is None:
-            self._unit.tracker.reads.missing_keys |= missing_keys
+            if entity is not None:  # The text was an id, so nothing depends on the key.
+                reads.missing_keys -= missing_keys
         if entity is None or entity.lineage_id in self._unit.removed:
             raise NotFound(f"There is no {cls.__name__} {short_repr(text)}")
         if not isinstance(entity, cls):

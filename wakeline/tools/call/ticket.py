@@ -17,7 +17,7 @@ from wakeline.tools.define.tool import Tool
 _MOST_ROOTS = 64
 """A call waits for no more roots than this. A call that reads more is left to the check at its commit."""
 _OUT_OF_ORDER_SECONDS = 1.0
-"""How long a call waits for a lease out of order, which may be a deadlock with another server."""
+"""How long a call waits for a contended root out of order, which may be a deadlock with another server."""
 _current: ContextVar["Ticket | None"] = ContextVar("wakeline_ticket", default=None)
 
 
@@ -104,6 +104,11 @@ class Ticket:
         patience = call_queues.LONGEST_TURN
         if not tool.external:
             patience = min(tool.timeout or call_queues.LONGEST_WAIT, call_queues.LONGEST_WAIT)
+        in_order = all(held.id < head.id for held in self._leases_in_force())
+        # The call ahead in the queue may be waiting for another server, whose call waits for a root of this call's.
+        may_deadlock = not in_order or head.lineage_id < max(self._asked)
+        if may_deadlock and is_contended(head) and self._needs_lease(head):
+            patience = min(patience, _OUT_OF_ORDER_SECONDS)
         has_turn = await self._queues.enter(self._caller, name, patience=patience, displace=not tool.external)
         changed = self._queues.was_left_since(name, read_at)
         if not self._wants(head, named=named):  # The call ahead has shown that this tool leaves such a root alone.
@@ -112,7 +117,6 @@ class Ticket:
         if changed and not self._view.branch:  # Servers may have collided during the wait.
             head = (await self._view.heads([head.lineage_id])).get(head.lineage_id, head)
         if has_turn and self._needs_lease(head):
-            in_order = all(held.id < head.id for held in self._leases_in_force())
             limit = min(patience, call_queues.LONGEST_TURN if in_order else _OUT_OF_ORDER_SECONDS)
             latest = await self._leases.take(head, limit)
             has_turn = latest is not None
