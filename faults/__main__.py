@@ -35,7 +35,7 @@ async def run(folder: Path, seed: int, turns: int, faults: int, figures: Counter
         workload = Workload(plan_for(seed, turns, faults), servers, figures)
         try:
             await workload.run(Injector(database, servers, workload.subscribers, figures, seed))
-            problems += await checks.problems(workload, servers, figures)
+            problems += await checks.problems(workload, servers, database.url, figures)
         except* WrongAnswer as errors:
             problems += [f"A server answered {error}" for error in _leaves(errors)]
         except* TimeoutError:
@@ -50,7 +50,7 @@ def _leaves(error: BaseException) -> list[BaseException]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("scripts/faults", description="Move money on 3 servers while injecting faults.")
+    parser = argparse.ArgumentParser("scripts/faults", description="Check and write on 3 servers, under faults.")
     parser.add_argument("--turns", type=int, default=2000, help="default: %(default)s")
     parser.add_argument("--faults", type=int, default=200, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=1, help="decides the messages and faults; default: %(default)s")

@@ -1,17 +1,16 @@
-"""The app that the servers run. A message is a JSON object that names a tool and its arguments."""
+"""The app that the servers run: a bank, and the club. A message is a JSON object with a tool and its arguments."""
 
 import asyncio
 import json
-import os
 import time
 from typing import Annotated
 
+from faults import club, rules
 from wakeline import Agent, App, DeterministicDriver, Entity, Key, Reply, Role, tool
 
 ACCOUNTS = [f"A{number}" for number in range(40)]
 OPENING_BALANCE = 1_000
 NEEDS_APPROVAL = 9
-RUNS_VARIABLE = "FAULTS_RUNS_FILE"
 
 
 class Account(Entity):
@@ -22,8 +21,7 @@ class Account(Entity):
 @tool(external=True, approval_when=lambda amount: amount >= NEEDS_APPROVAL)
 def wire(source: Account, target: Account, amount: int, number: int, seconds: float) -> None:
     """Move money, and leave a trace outside the database, which no rollback removes."""
-    with open(os.environ[RUNS_VARIABLE], "a") as runs:
-        runs.write(f"{number}\n")
+    club.note_run(number)
     time.sleep(seconds)
     source.balance -= amount
     target.balance += amount
@@ -47,7 +45,8 @@ def obey(state):
 async def seed(entities):
     for name in ACCOUNTS:
         entities.add(Account(name=name))
+    await rules.found_club(entities)
 
 
-teller = Agent("teller", tools=[wire, transfer], driver=DeterministicDriver.playing(obey))
-app = App(entities=[Account], agents=[teller], seed=seed)
+teller = Agent("teller", tools=[wire, transfer, *club.TOOLS], driver=DeterministicDriver.playing(obey))
+app = App(entities=[Account, *rules.TYPES.values()], tools=club.TOOLS, agents=[teller], seed=seed)

@@ -7,7 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from faults import bank
+from faults import bank, club_checks
+from faults.club import IDEMPOTENT
+from faults.members import CALL
 from faults.processes import Child
 from faults.servers import WAKELINE, Servers
 from faults.subscribers import Subscriber
@@ -17,10 +19,12 @@ _READ_SECONDS = 60
 _BALANCES = '{ lineages(type: "Account", first: 500) { nodes { head { data } } } }'
 _TURNS = """query($id: ID!, $after: String) { thread(id: $id) { lastSeq turns(first: 200, after: $after) {
   pageInfo { hasNextPage endCursor }
-  nodes { id input status error steps { nodes { toolExecutions { status } } } } } } }"""
+  nodes { id input status error steps { nodes { toolExecutions { CALL keptOn { id } } } } } } } }""".replace(
+    "CALL", CALL
+)
 
 
-async def problems(workload: Workload, servers: Servers, figures: Counter[str]) -> list[str]:
+async def problems(workload: Workload, servers: Servers, mongo_url: str, figures: Counter[str]) -> list[str]:
     """Read back what the servers have, and hold it against what the clients saw."""
     turns, found = [], []
     for id in workload.thread_ids:
@@ -29,12 +33,17 @@ async def problems(workload: Workload, servers: Servers, figures: Counter[str]) 
         found += event_problems(own, await _replay(servers, id, last_seq), workload.subscribers, id)
     accounts = [each["head"]["data"] for each in (await servers.ask(_BALANCES, seconds=_READ_SECONDS))["nodes"]]
     figures.update(f"turns {turn['status']}" for turn in turns)
-    figures.update(f"calls {status}" for turn in turns for status in _calls(turn))
+    bank_turns = [turn for turn in turns if "amount" in json.loads(turn["input"])]
+    figures.update(f"bank calls {status}" for turn in bank_turns for status in _calls(turn))
+    figures["bank calls whose edits were kept on a branch"] = sum(map(_was_set_aside, bank_turns))
+    workload.members.note([call for turn in turns for call in _executions(turn) if "amount" not in call["arguments"]])
+    runs = [*map(int, servers.runs.read_text().split())]
     figures["events delivered"] = sum(len(each.events) for each in workload.subscribers)
     return [
-        *money_problems(turns, {account["name"]: account["balance"] for account in accounts}),
+        *await club_checks.problems(workload.members, mongo_url, runs, figures),
+        *money_problems(bank_turns, {account["name"]: account["balance"] for account in accounts}),
         *turn_problems(turns, workload.acknowledged),
-        *run_problems(turns, [*map(int, servers.runs.read_text().split())]),
+        *run_problems(turns, runs),
         *found,
     ]
 
@@ -60,8 +69,17 @@ async def _replay(servers: Servers, thread_id: str, last_seq: int) -> list[dict]
     return late.events
 
 
+def _executions(turn: dict) -> list[dict]:
+    return [call for step in turn["steps"]["nodes"] for call in step["toolExecutions"]]
+
+
 def _calls(turn: dict) -> list[str]:
-    return [call["status"] for step in turn["steps"]["nodes"] for call in step["toolExecutions"]]
+    return [call["status"] for call in _executions(turn)]
+
+
+def _was_set_aside(turn: dict) -> bool:
+    """Return whether a wire had its effect, but its edits did not merge and are kept on a branch."""
+    return any(call["keptOn"] for call in _executions(turn))
 
 
 def money_problems(turns: list[dict], balances: dict[str, int]) -> Iterator[str]:
@@ -69,7 +87,9 @@ def money_problems(turns: list[dict], balances: dict[str, int]) -> Iterator[str]
     expected = dict.fromkeys(bank.ACCOUNTS, bank.OPENING_BALANCE)
     if sum(balances.values()) != sum(expected.values()):
         yield f"The accounts hold {sum(balances.values()):,}, and began with {sum(expected.values()):,}"
-    for order in (json.loads(turn["input"]) for turn in turns if "SUCCEEDED" in _calls(turn)):
+    for order in (
+        json.loads(turn["input"]) for turn in turns if "SUCCEEDED" in _calls(turn) and not _was_set_aside(turn)
+    ):
         expected[order["source"]] -= order["amount"]
         expected[order["target"]] += order["amount"]
     for name, balance in expected.items():
@@ -82,7 +102,10 @@ def turn_problems(turns: list[dict], acknowledged: dict[str, str]) -> Iterator[s
     by_message = defaultdict(list)
     for turn in turns:
         by_message[turn["input"]].append(turn["id"])
-        endings = ["SUCCEEDED", "CONFLICTED", *(["UNKNOWN"] if json.loads(turn["input"])["tool"] == "wire" else [])]
+        tool = json.loads(turn["input"])["tool"]
+        endings = ["SUCCEEDED"]
+        if tool != "transfer" and not tool.endswith(IDEMPOTENT):
+            endings += ["CONFLICTED", "UNKNOWN"]
         completed = turn["status"] == "COMPLETED" and _calls(turn) in ([each] for each in endings)
         if not completed and "given up" not in (turn["error"] or ""):
             yield f"Turn {turn['id']} is {turn['status']} with the calls {_calls(turn)} and the error {turn['error']}"

@@ -36,6 +36,7 @@ class Child:
     async def start(self, is_ready: Callable[[], Awaitable[bool]] | None = None) -> None:
         """Start it, and wait until it is ready."""
         env = {name: value for name, value in os.environ.items() if not name.startswith(("WAKELINE_", "OTEL_"))}
+        env["PYTHONPATH"] = str(Path(__file__).parent.parent)  # The app imports the harness's other modules.
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 self._command,

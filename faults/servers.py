@@ -9,7 +9,7 @@ from pathlib import Path
 
 import httpx2
 
-from faults import bank
+from faults import bank, club
 from faults.plan import LEASE_SECONDS, SERVERS
 from faults.processes import Child, reserved_port
 
@@ -34,7 +34,7 @@ class Server:
         port = stack.enter_context(reserved_port()).getsockname()[1]
         flags = ["--port", port, "--mongo-url", mongo_url, "--lease-seconds", LEASE_SECONDS]
         command = [*WAKELINE, "serve", bank.__file__, *flags]
-        self.child = stack.enter_context(Child(command, log, **{bank.RUNS_VARIABLE: str(runs)}))
+        self.child = stack.enter_context(Child(command, log, **{club.RUNS_VARIABLE: str(runs)}))
         self.address = f"127.0.0.1:{port}"
         self.http = httpx2.AsyncClient(base_url=f"http://{self.address}", trust_env=False, verify=False)
         stack.push_async_callback(self.http.aclose)

@@ -1,4 +1,4 @@
-"""Sending a plan's messages in step with its faults."""
+"""Sending a plan's messages and errands in step with its faults."""
 
 import asyncio
 import json
@@ -6,12 +6,14 @@ import uuid
 from collections import Counter, defaultdict
 
 from faults.injector import Injector
+from faults.members import Members
 from faults.plan import THREADS, Fault, Plan
 from faults.servers import Servers
 from faults.subscribers import Subscriber
 
 STALL_SECONDS = 120
 _MOST_OPEN = 40
+_MOST_ERRANDS = 12
 _CREATE = 'mutation($id: ID!) { threadCreate(agent: "teller", id: $id) { errors { code message } } }'
 _START = """mutation($id: ID!, $message: String!) {
   turnStart(threadId: $id, message: $message, idempotencyKey: $message) { turn { id } errors { code message } } }"""
@@ -19,7 +21,7 @@ _APPROVE = "mutation($id: ID!) { approvalDecide(approvalId: $id, approve: true) 
 
 
 class Workload:
-    """The clients of the bank, and what they were told."""
+    """The clients of the servers, and what they were told."""
 
     def __init__(self, plan: Plan, servers: Servers, figures: Counter[str]) -> None:
         self._plan, self._servers = plan, servers
@@ -29,6 +31,8 @@ class Workload:
         """The id of each message's turn, by the message's text."""
         self._finished: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._room = asyncio.Semaphore(_MOST_OPEN)
+        self.members = Members(servers)
+        self._errand_room = asyncio.Semaphore(_MOST_ERRANDS)
 
     async def run(self, injector: Injector) -> None:
         """Return once every turn has finished and every subscriber has heard so. Raises `TimeoutError` on a stall."""
@@ -48,19 +52,26 @@ class Workload:
         """Each fault waits for its target, then strikes just after its share of the messages has gone out."""
         orders, faults = self._plan.orders, self._plan.faults
 
-        async def send(share: list[tuple[int, dict]]) -> None:
-            for thread, order in share:
+        def share(items: list, index: int) -> list:
+            parts = max(len(faults), 1)
+            return items[index * len(items) // parts : (index + 1) * len(items) // parts]
+
+        async def send(index: int) -> None:
+            for thread, order in share(orders, index):
                 await self._room.acquire()
                 group.create_task(self._see_through(self.thread_ids[thread], json.dumps(order)))
+            for errand in share(self._plan.errands, index):
+                group.create_task(self._run_errand(errand))
 
         async def inject(index: int, fault: Fault, struck: asyncio.Event) -> None:
             async with injector.target(fault) as target:
-                await send(orders[index * len(orders) // len(faults) : (index + 1) * len(orders) // len(faults)])
+                await send(index)
                 await asyncio.sleep(fault.delay)
                 struck.set()
                 await injector.strike(fault, target)
 
-        await send([] if faults else orders)
+        if not faults:
+            await send(0)
         for index, fault in enumerate(faults):
             group.create_task(inject(index, fault, struck := asyncio.Event()))
             await struck.wait()
@@ -71,9 +82,18 @@ class Workload:
         await self._finished[turn_id].wait()
         self._room.release()
 
+    async def _run_errand(self, errand: list[dict]) -> None:
+        async with self._errand_room:
+            await self.members.run(errand)
+        self._note_progress()
+
+    def _note_progress(self) -> None:
+        if not self._stall.expired():
+            self._stall.reschedule(asyncio.get_running_loop().time() + STALL_SECONDS)
+
     def _heard(self, event: dict) -> None:
         if event["__typename"] == "ApprovalRequested":  # Both of a thread's subscribers approve, at once.
             self._background.create_task(self._servers.ask(_APPROVE, id=event["approval"]["id"]))
-        elif event["__typename"] == "TurnFinished" and not self._stall.expired():
+        elif event["__typename"] == "TurnFinished":
             self._finished[event["turnId"]].set()
-            self._stall.reschedule(asyncio.get_running_loop().time() + STALL_SECONDS)
+            self._note_progress()
