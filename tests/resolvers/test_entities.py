@@ -111,12 +111,15 @@ async def test_children_and_roots_can_be_deleted_and_keep_their_history(server):
     assert await server.one("{ lineages { totalCount nodes { id } } }") == {"totalCount": 0, "nodes": []}
 
 
-async def test_an_import_is_one_commit_that_replaces_by_key(server):
+async def test_an_import_is_one_commit_that_updates_or_replaces_by_key(server):
     id = await create(server)
     text = f"""mutation {{ entityImport(type: "Shelf", records: [{{name: "A", room: "den"}}, {{name: "B"}}]) {{
       commit {{ kind }} {ERRORS} }} }}"""
     assert await server.one(text) == {"commit": {"kind": "IMPORT"}, "errors": []}
     assert await server.one(text) == {"commit": None, "errors": []}
+    data = (await head(server, id))["data"]
+    assert data["room"] == "den" and data["books"]
+    await server.one(text.replace("records:", "replace: true, records:"))
     assert (await head(server, id))["data"] == {"name": "A", "room": "den", "books": []}
     assert await pages(server, "{ lineages(PAGE) NODES }", "key") == [["A", "B"]]
 

@@ -1,6 +1,7 @@
 """An app to import into, and short ways to move its data."""
 
 import io
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -9,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, computed_field, field_serializer
 
 from wakeline import App, Entity, EntityRegistry, Key, MemoryStore
+from wakeline.records.principal import LOCAL
 from wakeline.registry.registry import view_of
 from wakeline.transfer.exporting import export_file
 from wakeline.transfer.formats import Dialect, Format
@@ -91,8 +93,8 @@ app = App(entities=[Product, Sample, Account, Note])
 
 
 class Shop(EntityRegistry):
-    def __init__(self, store=None):
-        super().__init__(store or MemoryStore(), app._types)
+    def __init__(self, store=None, tenant="default", types=app._types):
+        super().__init__(store or MemoryStore(), types, principal=replace(LOCAL, tenant=tenant))
 
     async def load(self, content, cls=Product, *, dialect=None, name="file", **options):
         file = io.BytesIO(content.encode() if isinstance(content, str) else content)

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import re
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -10,6 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.transfer.shop import Account, Maker, Part, Product, Sample, Shop, Size
+from wakeline.registry.read.view import View
 from wakeline.transfer import exporting
 from wakeline.transfer.formats import Format
 
@@ -81,3 +83,27 @@ async def test_ordinary_values_are_written_plainly_across_pages(monkeypatch):
         "007,'=A1,,-3,,true,Oslo,,[]",
         "8,,,0,,true,,,[]",
     ]
+
+
+@pytest.mark.parametrize(
+    "last", [{"sku": "z", "name": "Total", "stock": 600}, {"sku": "Source: x"}, {"sku": "Subtotal"}]
+)
+async def test_a_last_record_that_looks_like_a_footer_comes_back_from_csv(last):
+    shop = await stored(*(Product(sku=f"p{n}", stock=n) for n in (100, 200, 300)), Product(**last))
+    assert str(await shop.load(await shop.dump(format=Format.CSV))) == "0 new, 0 changed, 4 unchanged"
+
+
+async def test_an_export_shows_all_roots_at_one_moment(store, tenant, monkeypatch):
+    monkeypatch.setattr(exporting, "PAGE", 1)
+    shop = Shop(store, tenant)
+    await shop.load("sku,stock\na,5\nb,0")
+    scan = View.scan
+
+    async def scan_during_a_move(*arguments, **options):
+        monkeypatch.setattr(View, "scan", scan)
+        async for page in scan(*arguments, **options):
+            yield page
+            await shop.load("sku,stock\na,0\nb,5")
+
+    monkeypatch.setattr(View, "scan", scan_during_a_move)
+    assert [record["stock"] for record in json.loads(await shop.dump())] == [5, 0]

@@ -9,6 +9,7 @@ from wakeline import Invalid, MemoryStore
 from wakeline.errors import Unavailable
 from wakeline.limits import LIMITS, Limits
 from wakeline.records.commits import CommitKind
+from wakeline.registry.edit.imports import read_records
 from wakeline.transfer import importing
 from wakeline.transfer.importing import CutShort
 
@@ -42,13 +43,43 @@ async def test_a_file_is_stored_in_several_commits():
     assert (last.kind, last.message) == (CommitKind.IMPORT, "Import notes.csv, records 5 to 5")
 
 
-async def test_a_record_replaces_the_data_of_the_root_with_its_key():
+async def test_a_record_replaces_the_data_of_the_root_with_its_key_on_request():
     shop = Shop()
     await shop.load("sku,name,stock,parts.0.name\na,old,5,x\nb,,0,")
     before, _ = await shop.of_type(Product)
-    assert str(await shop.load("sku,name,parts.0.name\na,new,y\nb,,\nc,,")) == "1 new, 1 changed, 1 unchanged"
+    tally = await shop.load("sku,name,parts.0.name\na,new,y\nb,,\nc,,", replace=True)
+    assert str(tally) == "1 new, 1 changed, 1 unchanged"
     after = await shop.get(before.lineage_id)
     assert (after.name, after.stock, after.parts[0].lineage_id) == ("new", 0, before.parts[0].lineage_id)
+
+
+async def test_a_dry_run_counts_the_roots_in_which_each_field_would_change():
+    shop = Shop()
+    await shop.load("sku,stock,maker.city,parts.0.name,parts.1.name\na,1,Oslo,x,y\nb,2,Rome,,\nc,3,Rome,,")
+    content = "sku,stock,maker.zip,parts.0.count,parts.1.count\na,1,01,4,4\nb,5,02,,\nc,3,,,\nd,1,03,,"
+    assert (await shop.load(content, dry_run=True)).by_field == {"stock": 1, "maker.zip": 2, "parts": 1}
+    tally = await shop.load("sku\na\nb", dry_run=True, replace=True)
+    assert tally.by_field == {"stock": 2, "maker": 2, "parts": 1}
+
+
+@pytest.mark.parametrize("read", [1, 2], ids=["check", "write"])
+async def test_a_batch_is_applied_again_if_its_roots_change_meanwhile(store, tenant, read, monkeypatch):
+    shop = Shop(store, tenant)
+    await shop.load("sku,name,stock\na,old,1")
+    reads = []
+
+    async def read_and_interfere(*arguments, **options):
+        reads.append(await read_records(*arguments, **options))
+        if len(reads) == read:
+            async with shop.edit() as entities:
+                (product,) = await entities.find(Product)
+                product.name, product.stock = "theirs", 7
+                entities.add(Product(sku="b", name="theirs"))
+        return reads[-1]
+
+    monkeypatch.setattr(importing, "read_records", read_and_interfere)
+    assert str(await shop.load("sku,stock\na,2\nb,3")) == "0 new, 2 changed, 0 unchanged"
+    assert [(each.name, each.stock) for each in await shop.of_type(Product)] == [("theirs", 2), ("theirs", 3)]
 
 
 async def test_a_dry_run_counts_and_writes_nothing():
@@ -123,8 +154,10 @@ async def test_the_commands_move_a_tenants_data_in_and_out(tmp_path, mongo_url, 
         return await run_command(command, shop_module.__file__, "Product", *arguments, *where, cwd=tmp_path)
 
     (tmp_path / "in.csv").write_bytes("SKU;Name;Added\r\n007;Café;03/04/2026\r\n".encode("cp1252"))
-    code, stdout, stderr = await wakeline("import", "in.csv", "--date-order", "dmy")
+    code, stdout, stderr = await wakeline("import", "in.csv", "--date-order", "dmy", "--encoding", "windows-1252")
     assert (code, stdout) == (0, "Product: 1 new, 0 changed, 0 unchanged. Commits: 1.\n"), stderr
-    assert "Windows-1252" in stderr
+    (tmp_path / "keys.csv").write_text("sku\n007\nTotal\n")
+    _, stdout, stderr = await wakeline("import", "keys.csv", "--dry-run", "--replace", "--footer", "1")
+    assert stdout.splitlines()[1:] == ["  added: 1 changed", "  name: 1 changed"], stderr
     assert await wakeline("export", "-o", "out.csv") == (0, "", "Product: 1 exported.\n")
     assert (tmp_path / "out.csv").read_text("utf-8").splitlines()[1] == "007,Café,,0,2026-04-03,true,,,[]"

@@ -60,15 +60,110 @@ LINES = "\n\n".join(json.dumps(record, ensure_ascii=False) for record in CLEAN)
 FILES = {"csv": CSV, "european": EUROPEAN, "american": AMERICAN, "json": SPELLED, "jsonl": LINES}
 
 
-async def as_json(content):
-    return [product.model_dump(mode="json") for product in await imported(content)]
+async def as_json(content, **dialect):
+    return [product.model_dump(mode="json") for product in await imported(content, **dialect)]
 
 
 @pytest.mark.parametrize("name", FILES)
 async def test_a_file_gives_the_clean_result_in_every_encoding_and_with_every_line_end(name):
-    for encoding in ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]:
+    for encoding in ["utf-8", "utf-8-sig", "utf-16", "utf-16le", "utf-16be", "cp1252"]:
+        named = encoding if encoding in ("utf-16le", "utf-16be", "cp1252") else None
         for end in ["\n", "\r\n", "\r"]:
-            assert await as_json(FILES[name].replace("\n", end).encode(encoding)) == CLEAN, (encoding, end)
+            in_cell = "\n" if name.startswith("json") else end
+            expected = [CLEAN[0], CLEAN[1] | {"name": f'Two{in_cell}"lines"'}]
+            assert await as_json(FILES[name].replace("\n", end).encode(encoding), encoding=named) == expected
+
+
+@pytest.mark.parametrize("encoding", ["cp1250", "utf-16le", "utf-16be", "utf-32"])
+@pytest.mark.parametrize("text", ["Łęczyca", "Kraków"])
+async def test_an_encoding_is_never_guessed(text, encoding):
+    with pytest.raises(Invalid, match="--encoding windows-1252"):
+        await imported(f"sku\n{text}\n".encode(encoding))
+
+
+@pytest.mark.parametrize(
+    ("cells", "amounts"),
+    [
+        (["$20.00", "$1,036.47", "-$5", "($1,200)", "$-0.50", "7"], ["20", "1036.47", "-5", "-1200", "-0.5", "7"]),
+        (["12,50\xa0€", "-1.036 €", "3- €", "€ 4"], ["12.5", "-1036", "-3", "4"]),
+        (["R$ 1.234,50"], ["1234.5"]),
+        (["CHF 1'234.50"], ["1234.5"]),
+        (["1 234,50 zł"], ["1234.5"]),
+    ],
+)
+async def test_amounts_in_one_currency_are_read(cells, amounts):
+    products = await imported("sku;unit_price\n" + "\n".join(f"p{at};{cell}" for at, cell in enumerate(cells)))
+    assert [each.unit_price for each in products] == list(map(Decimal, amounts))
+
+
+@pytest.mark.parametrize("row", ["1;12,50;52.520", '1,"12,50",52.520', "1;1.234,50;52.520"])
+async def test_another_column_never_turns_a_fraction_into_thousands(row):
+    content = f"id{row[1]}amount{row[1]}ratio\n{row}"
+    with pytest.raises(Invalid, match=r"Sample.ratio: .* --decimal point for 52.520"):
+        await imported(content, Sample)
+    (sample,) = await imported(content, Sample, decimal="point")
+    assert sample.ratio == 52.52 and sample.amount in (Decimal("12.5"), Decimal("1234.5"))
+
+
+async def test_each_column_has_its_own_decimal_mark():
+    first, _ = await imported("id;amount;ratio\n1;1.200;52.520\n2;12,50;13.4", Sample)
+    assert (first.amount, first.ratio) == (1200, 52.52)
+    with pytest.raises(Invalid, match="column does not fit --decimal comma"):
+        await imported("id;ratio\n1;52.520\n2;13.4", Sample, decimal="comma")
+
+
+async def test_each_column_has_its_own_date_order():
+    first, _ = await imported("id,at,maker.city\n1,03/04/2026 9:00,x\n2,04/25/2026 9:00,y", Sample)
+    assert first.at.month == 3
+    with pytest.raises(Invalid, match="--date-order"):
+        await imported("sku,added\na,03.04.2026\nb,04/25/2026\nc,25/04/2026")
+
+
+@pytest.mark.parametrize("text", ["25/04/55", "25 Apr 55"])
+async def test_a_two_digit_year_with_no_usual_century_needs_a_flag(text):
+    with pytest.raises(Invalid, match="--first-year 1930 for 1955 or --first-year 1969 for 2055"):
+        await imported(f"sku,added\na,{text}")
+    assert (await imported(f"sku,added\na,{text}", first_year=1930))[0].added == date(1955, 4, 25)
+
+
+STOCK = "sku,name,stock\na,Tea,120\nb,,35\nc,Cup,7\n"
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "Total,,162",
+        ",Total,162",
+        "all,Total stock,162",
+        "Gesamtsumme:,,1",
+        "Yhteensä,,162",
+        ",,162",
+        "Total (3 items),,162\nAverage,,54",
+        "Total,,162\n,,\nSource: Department of Veterans Affairs,,",
+        "Total,,162\nfrom,Oslo,100\nfrom,Rome,62",
+        "Source: our shop,spring,2026",
+        ",,\nProvisional,,",
+        "Prices exclude VAT,,",
+        ",Counted by hand,",
+        "* estimated,,",
+    ],
+)
+async def test_rows_below_the_data_never_become_records(footer):
+    count = sum(bool(line.strip(",")) for line in footer.splitlines())
+    with pytest.raises(Invalid, match=rf"Line [56] .* --footer {count} "):
+        await imported(STOCK + footer)
+    assert [each.sku for each in await imported(STOCK + footer, footer=count)] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    "row", ["d,,", "New York,,", "d,Total,5", "d,Total Recall,1", "d,Alien: Covenant,2", "\nd,Mug,3"]
+)
+async def test_an_unusual_last_record_is_still_a_record(row):
+    assert len(await imported(STOCK + row)) == 4
+
+
+async def test_a_record_that_looks_like_a_total_is_imported_on_request():
+    assert (await imported(STOCK + "Total,Oil,5", footer=0))[-1].name == "Oil"
 
 
 @pytest.mark.parametrize("chunk", [1, 2, 7, 64])
@@ -128,8 +223,9 @@ async def test_an_empty_cell_is_null_or_else_the_default():
 
 
 async def test_unknown_columns_are_passed_over_on_request():
-    (product,) = await imported("sku,colour,maker.city,\na,red,Oslo,x", ignore_unknown=True)
-    assert product.maker == Maker(city="Oslo")
+    for content in ["sku,colour,maker.city,\na,red,Oslo,x", '{"sku": "a", "x": 1, "maker": {"city": "Oslo", "y": 2}}']:
+        (product,) = await imported(content, ignore_unknown=True)
+        assert product.maker == Maker(city="Oslo")
 
 
 async def test_another_encoding_can_be_named():
@@ -140,6 +236,18 @@ async def test_another_encoding_can_be_named():
     ("content", "message"),
     [
         ("sku,colour\na,red", 'Line 1: there is no field for "colour".*--ignore-unknown'),
+        ("sku,Empfänger,Город\na,b,c", 'no field for "Empfänger", "Город"'),
+        (
+            '{"sku": "a", "maker": {"groß e": 1}}',
+            r'Product.maker\["groß e"\]: there is no such field.*--ignore-unknown',
+        ),
+        ("sku,stock\na,zwölf\x1b\u202e", r'got "zwölf\\u001b\\u202e"'),
+        (",sku\n0,a", 'column 1 holds "0" and has no header.*--ignore-unknown'),
+        ("sku,unit_price\na,$5\nb,€6", r'"€6" is not in \$'),
+        ("sku,unit_price\na,12€50", "Product.unit_price"),
+        ("sku,unit_price\na,12%", "Product.unit_price"),
+        ("sku,unit_price\na,1.200 €", "is ambiguous"),
+        ("sku,stock\na,1\nSubtotal,1\nb,2", "Line 3 .*row of totals.*--footer 0"),
         ("sku,Name,name\na,b,c", "are for the same field"),
         ("sku,stock\na,1\nTotal,1\n", "Line 3 looks like a row of totals"),
         ("sku,stock\na,1\nSource: our shop", "Line 3 .*stands alone"),

@@ -77,11 +77,14 @@ class EntityMutations:
 
     @mutation
     async def entity_import(
-        self, info: Info, type: str, records: list[JSON], branch_id: ID | None = None
+        self, info: Info, type: str, records: list[JSON], replace: bool = False, branch_id: ID | None = None
     ) -> CommitPayload:
-        """Stores many roots in one commit, all or nothing. A record whose key exists replaces that root's data."""
+        """Stores many roots in one commit, all or nothing.
+
+        A record whose key exists updates only the fields that it has. With replace, the others take their defaults.
+        """
         view = await view_to_write(info, branch_id)
-        make = partial(json_edits.import_records, view, _entity_class(view, type), records)
+        make = partial(json_edits.import_records, view, _entity_class(view, type), records, replace)
         commit_result = await commit_reapplying(view, make, Cause(CommitKind.IMPORT))
         return CommitPayload(commit=Commit.of(Reader(info), commit_result.commit) if commit_result.commit else None)
 

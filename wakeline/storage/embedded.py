@@ -179,7 +179,7 @@ def _logged_cause(folder: Path) -> str:
         except ValueError:
             return line[:300]
         if entry["s"] in ("E", "F"):
-            details = json.dumps(entry["attr"]) if "attr" in entry else ""
+            details = json.dumps(entry["attr"], ensure_ascii=False) if "attr" in entry else ""
             return f"{entry['msg']} {details}".strip()[:300]
     return "it ended without a message (on x86-64 it needs a processor with AVX)"
 

@@ -10,9 +10,10 @@ from pydantic import BaseModel
 
 from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.values.node import ABSENT
-from wakeline.transfer.csv_records import REST, TOTAL
 from wakeline.transfer.fields import Expected
+from wakeline.transfer.footer import SUBTOTAL
 from wakeline.transfer.spelling import Spelling
+from wakeline.transfer.table import REST
 from wakeline.transfer.values import EXACT, FORMULA, from_cell
 
 _NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
@@ -62,9 +63,20 @@ class Layout:
         first_name = next(iter(self.parts))
         if not any(cells) and not self.parts[first_name].parts:  # Empty cells alone would mean null, or no row.
             cells[0] = _exact_cell(value.get(first_name, ABSENT))
-        if self.is_root and TOTAL.fullmatch(cells[0]):  # An import would take this for a row of totals.
+        if self.is_root and SUBTOTAL.fullmatch(cells[0]):  # An import would take this for a row of totals.
             cells[0] = _exact_cell(cells[0])
         return cells
+
+    def marked_cells(self, value: Any) -> list[str]:
+        """Return a record's cells with the first one written exactly, which marks the row as a record."""
+        cells = self.cells(value)
+        layout = self
+        while layout.parts and value is not None:
+            name, layout = next(iter(layout.parts.items()))
+            value = value.get(name, ABSENT)
+        if layout.parts:  # The first cells are those of a null model, so the mark follows the last column.
+            return [*cells, EXACT]
+        return [_exact_cell(value), *cells[1:]]
 
 
 def _exported_fields(cls: type[BaseModel]) -> list[str]:

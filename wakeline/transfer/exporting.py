@@ -2,6 +2,8 @@
 
 import csv
 import json
+import pickle
+import tempfile
 from collections.abc import AsyncIterator
 from typing import TextIO
 
@@ -10,11 +12,12 @@ from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.render import render
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node
-from wakeline.errors import Invalid
+from wakeline.errors import Invalid, Unavailable
 from wakeline.registry.read.view import View
-from wakeline.storage.store import Where
+from wakeline.storage.store import MomentExpired, Where
 from wakeline.transfer.csv_rows import Layout
 from wakeline.transfer.fields import Expected
+from wakeline.transfer.footer import Footer
 from wakeline.transfer.formats import Format
 from wakeline.transfer.importing import Progress
 
@@ -38,14 +41,24 @@ async def _write_csv(roots: AsyncIterator[Node], view: View, cls: type[Entity], 
     layout = Layout(Expected([cls]))
     writer = csv.writer(out)
     writer.writerow(layout.header())
+    footer = Footer(len(list(layout.header())))
     count = 0
+    cells: list[str] = []
     async for root in roots:
+        if cells:
+            writer.writerow(cells)
+        record = render(root, view.catalog)
         try:
-            writer.writerow(layout.cells(render(root, view.catalog)))
+            cells = layout.cells(record)
         except FieldError as field_error:
             reason = root.problem or field_error.reason
             raise Invalid(f"{root.type} {root.lineage_id} does not fit CSV: {reason}. Use --format json") from None
         count += 1
+        footer.see(count, cells, set_apart=False)
+    if footer.rows:  # An import would take the last record for a note or a total.
+        cells = layout.marked_cells(record)
+    if cells:
+        writer.writerow(cells)
     return count
 
 
@@ -67,14 +80,27 @@ async def _write_json(roots: AsyncIterator[Node], view: View, out: TextIO, forma
 
 
 async def _roots(view: View, cls: type[Entity], progress: Progress) -> AsyncIterator[Node]:
-    """Yield the current version of each root of `cls`, and report progress after each page."""
-    where = [Where("type", "eq", stored_name(cls))]
-    total = await view.count(where)
-    done = 0
-    async for heads in view.scan(where, page_size=PAGE):
-        trees = await view.trees(heads)
-        for head in heads:
-            if head.lineage_id in trees:  # A root is missing if it was purged just now.
-                yield trees[head.lineage_id]
-        done += len(heads)
-        progress("Exporting", done, total)
+    """Yield the roots of `cls` as they all were at one moment, and report progress after each page.
+
+    A database soon forgets a moment, but versions stay. So the heads are all read first, into a temporary file.
+    """
+    with tempfile.TemporaryFile() as pages:
+        total = 0
+        try:
+            async for heads in view.at_one_moment().scan([Where("type", "eq", stored_name(cls))], page_size=PAGE):
+                pickle.dump([head.ecs_id for head in heads], pages)
+                total += len(heads)
+                progress("Reading", total, None)
+        except MomentExpired:
+            fix = "Raise MongoDB's minSnapshotHistoryWindowInSeconds"
+            raise Unavailable(f"The roots could not all be listed at one moment. {fix}") from None
+        pages.seek(0)
+        done = 0
+        while done < total:
+            ids = pickle.load(pages)
+            trees = await view.versions(ids)
+            for id in ids:
+                if id in trees:  # A root is missing if it was purged just now.
+                    yield trees[id]
+            done += len(ids)
+            progress("Exporting", done, total)

@@ -1,7 +1,7 @@
 """Works out from a class's annotations which kind of value belongs at each path in a record."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
@@ -24,6 +24,7 @@ from wakeline.entities.classes.catalog import special_fields
 from wakeline.entities.values.paths import Segment
 from wakeline.entities.values.pydantic_internals import (
     has_model_serialiser,
+    model_validators,
 )
 
 Kind = Literal["text", "bool", "choice", "int", "float", "decimal", "date", "time", "object", "list", "any"]
@@ -86,6 +87,8 @@ class Expected:
     serialised: bool = False
     """Whether a custom serialiser writes the value, in which case its type says little about its JSON."""
     is_key: bool = False
+    name: str = ""
+    """The dotted names of the fields that lead here."""
 
     def __post_init__(self) -> None:
         root_models = subclasses_among(self.options, RootModel)
@@ -104,6 +107,25 @@ class Expected:
         """Whether the value may have keys that no class declares, as a dict or a model with extra fields may."""
         allows_extra = any(cls.model_config.get("extra") == "allow" for cls in self.pydantic_models)
         return allows_extra or self.has_model_serialiser or len(self.models) < len(self.options)
+
+    @cached_property
+    def refuses_other_names(self) -> bool:
+        """Whether validation refuses every key that is not a field's name or alias."""
+        for cls in self.pydantic_models:
+            if cls.model_config.get("extra") == "ignore" or set(model_validators(cls).values()) - {"after"}:
+                return False
+        return bool(self.models) and not self.takes_any_name
+
+    @cached_property
+    def required(self) -> set[str]:
+        """The names of the value's Pydantic fields that have no default."""
+        return {name for cls in self.pydantic_models for name, field in cls.model_fields.items() if field.is_required()}
+
+    @cached_property
+    def exported(self) -> set[str]:
+        """The names of the value's declared fields, without the excluded ones."""
+        excluded = {name for cls in self.pydantic_models for name, field in cls.model_fields.items() if field.exclude}
+        return set(self.names) - excluded
 
     @cached_property
     def computed(self) -> set[str]:
@@ -148,6 +170,24 @@ class Expected:
                 return found
         return None
 
+    def starts_alias_path(self, name: str) -> bool:
+        """Return whether a name is the first step of an `AliasPath`, so that its value only holds a field's value."""
+        return name in self._alias_path_starts
+
+    @cached_property
+    def _alias_path_starts(self) -> set[Segment]:
+        aliases = [field.validation_alias for cls in self.pydantic_models for field in cls.model_fields.values()]
+        choices = [choice for alias in aliases for choice in getattr(alias, "choices", [alias])]
+        return {choice.path[0] for choice in choices if isinstance(choice, pydantic.AliasPath) and choice.path[1:]}
+
+    def field_along(self, path: Sequence[str]) -> str:
+        """Return the dotted name of the innermost field on a path that is not inside a list or a dict."""
+        name, *rest = path
+        inner = self.at(name)
+        if rest and rest[0] in inner.names:
+            return f"{name}.{inner.field_along(rest)}"
+        return name
+
     def at(self, segment: Segment) -> "Expected":
         """Return the types that are allowed inside this value at a field name, a dict key or a list index."""
         if segment not in self.names and not any(issubclass(class_of(each) or object, tuple) for each in self.options):
@@ -160,5 +200,6 @@ class Expected:
                 field=declaring[0].model_fields[str(segment)] if declaring else None,
                 serialised=self.serialised or any(segment in special_fields(cls).serialised for cls in declaring),
                 is_key=any(segment == special_fields(cls).key for cls in declaring),
+                name=f"{self.name}.{segment}".lstrip(".") if segment in self.names else self.name,
             )
         return self._parts[segment]

@@ -61,3 +61,8 @@ class Dialect:
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
     ignore_unknown: bool = False
+    sheet: str | None = None
+    footer: int | None = None
+    """The number of rows at the end of a table that are not records."""
+    first_year: int | None = None
+    """The earliest year that two digits can mean."""

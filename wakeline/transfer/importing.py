@@ -6,27 +6,30 @@ So a file with a bad record writes nothing, and only one batch of records is in 
 
 import asyncio
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 from wakeline.entities.classes.catalog import special_fields, stored_name
 from wakeline.entities.codec.field_errors import short_repr
-from wakeline.entities.json_input.build import from_json
 from wakeline.entities.merge.conflicts import ConflictError
-from wakeline.entities.values.entity import Entity
+from wakeline.entities.merge.diff import diff_trees
+from wakeline.entities.values.paths import parse_pointer
 from wakeline.errors import Invalid, Unavailable, WakelineError, masked
 from wakeline.limits import limits
 from wakeline.records.commits import CommitKind
 from wakeline.registry.commit.changeset import Cause, Changeset
-from wakeline.registry.commit.commit import commit, preview_commit
+from wakeline.registry.commit.commit import preview_commit
 from wakeline.registry.commit.participant import CommitResult
-from wakeline.registry.edit.prepare import prepare
-from wakeline.registry.edit.unit_of_work import UnitOfWork, stored_root
+from wakeline.registry.commit.reapply import commit_reapplying
+from wakeline.registry.edit.imports import Imported, changeset_of, read_records
 from wakeline.registry.read.view import View
 from wakeline.registry.registry import create_indexes
 from wakeline.storage.store import Where
+from wakeline.transfer.fields import Expected
 from wakeline.transfer.source import Row, Source
 
 BATCH_ROWS = 500
@@ -49,6 +52,8 @@ class Tally:
     created: int = 0
     changed: int = 0
     commits: int = 0
+    by_field: Counter[str] = field(default_factory=Counter)
+    """For a dry run, the number of stored roots in which each field would change, by its dotted name."""
 
     def add(self, records: int, commit_result: CommitResult) -> None:
         """Count a batch of records, and the roots that the batch's commit created or changed."""
@@ -58,6 +63,15 @@ class Tally:
             self.created += sum(root.before is None for root in roots)
             self.changed += sum(root.before is not None for root in roots)
             self.commits += 1
+
+    def add_fields(self, commit_result: CommitResult, expected: Expected) -> None:
+        """Count the fields that a commit changes in stored roots. A change inside a list or a dict counts for it."""
+        before = commit_result.before
+        after = [root for id, root in commit_result.after.items() if id in before]
+        changed = set()
+        for change in diff_trees(before.values(), after):
+            changed.add((change.root_id, expected.field_along(parse_pointer(change.path))))
+        self.by_field.update(name for _, name in changed)
 
     def __str__(self) -> str:
         unchanged = self.records - self.created - self.changed
@@ -69,11 +83,12 @@ async def import_file(
     source: Source,
     *,
     dry_run: bool = False,
+    replace: bool = False,
     append: bool = False,
     skip: int = 0,
     progress: Progress = lambda *_: None,
 ) -> Tally:
-    """Store a file's records as roots. A record whose key is stored already replaces that root's data.
+    """Store a file's records as roots. A record whose key exists sets the fields that it has, or with `replace` all.
 
     Raise `Invalid` if any record is bad, in which case nothing is written. Raise `CutShort` if the import is
     interrupted, or fails while it writes.
@@ -86,7 +101,7 @@ async def import_file(
                 f"{cls.__name__} has no Key, so no record can be matched with the {count:,} that are stored. "
                 "Give --append to add every record as a new one, or mark a field as Key"
             )
-    job = _Import(view, source, skip, progress)
+    job = _Import(view, source, skip, progress, dry_run=dry_run, replace=replace)
     try:
         await job.survey()
         checked = await job.check()
@@ -116,8 +131,12 @@ def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
 class _Import:
     """One import of a file, whose three passes are `survey`, `check` and `write`."""
 
-    def __init__(self, view: View, source: Source, skip: int, progress: Progress) -> None:
+    def __init__(
+        self, view: View, source: Source, skip: int, progress: Progress, *, dry_run: bool, replace: bool
+    ) -> None:
         self.view = view
+        self.dry_run = dry_run
+        self.replace = replace
         self.source = source
         self.skip = skip
         self.progress = progress
@@ -156,7 +175,7 @@ class _Import:
         with closing(sqlite3.connect("")) as seen:  # A temporary file, since the keys may not fit in memory.
             seen.execute("CREATE TABLE keys (key BLOB PRIMARY KEY, line INTEGER) WITHOUT ROWID")
             for batch in self.batches():
-                await self.preview_commit(await self.entities(batch, seen), tally)
+                await self.preview_commit(await self.records(batch, seen), tally)
                 if len(self.problems) >= MOST_PROBLEMS:
                     break
                 self.progress("Checking", batch[-1].number - self.skip, self.total)
@@ -167,19 +186,30 @@ class _Import:
             raise Invalid(f"{error}\nNothing was written.") from None
         return tally
 
-    async def preview_commit(self, entities: list[tuple[Row, Entity]], tally: Tally) -> None:
+    async def preview_commit(self, records: list[tuple[Row, Imported]], tally: Tally) -> None:
         """Add a batch's would-be commit to the tally. If it would fail, halve the batch to find the bad records."""
         try:
-            changeset = await self.changeset(entities)
-            tally.add(len(entities), await preview_commit(self.view, changeset, Cause(CommitKind.IMPORT)))
+            changeset = await changeset_of(self.view, self.cls, [record for _, record in records])
+            commit_result = await preview_commit(self.view, changeset, Cause(CommitKind.IMPORT))
         except (Invalid, ConflictError) as error:
-            if len(entities) == 1:
-                row, _ = entities[0]
-                self.note_problem(row, error)
+            if len(records) == 1:
+                await self.check_again(*records[0], error, tally)
             elif len(self.problems) < MOST_PROBLEMS:
-                middle = len(entities) // 2
-                await self.preview_commit(entities[:middle], tally)
-                await self.preview_commit(entities[middle:], tally)
+                middle = len(records) // 2
+                await self.preview_commit(records[:middle], tally)
+                await self.preview_commit(records[middle:], tally)
+            return
+        tally.add(len(records), commit_result)
+        if self.dry_run:
+            tally.add_fields(commit_result, self.source.expected)
+
+    async def check_again(self, row: Row, record: Imported, error: Exception, tally: Tally) -> None:
+        """Note a record's error as its problem, unless its root was changed or made since the record was read."""
+        again = await self.records([row])
+        if again and _version(again[0][1]) != _version(record):
+            await self.preview_commit(again, tally)
+        else:
+            self.note_problem(row, error)
 
     async def write(self) -> Tally:
         """Commit the records a batch at a time. Raise `CutShort` after any error or interrupt."""
@@ -188,13 +218,10 @@ class _Import:
         try:
             await create_indexes(self.view)
             for batch in self.batches():
-                entities = await self.entities(batch)
-                self.require_no_problems()  # The file or the data may have changed since the check.
                 message = f"Import {self.source.name}, records {batch[0].number} to {batch[-1].number}"
-                changeset = await self.changeset(entities)
                 cause = Cause(CommitKind.IMPORT, message=message)
                 # An interrupt cancels `wait` but lets the commit finish, so that its outcome can be reported.
-                committing = asyncio.ensure_future(commit(self.view, [changeset], cause))
+                committing = asyncio.ensure_future(commit_reapplying(self.view, partial(self.changeset, batch), cause))
                 await asyncio.wait([committing])
                 tally.add(len(batch), committing.result())
                 committing = None
@@ -232,56 +259,34 @@ class _Import:
             f"The rest are not. To finish, {advice}."
         )
 
-    async def entities(self, batch: list[Row], seen: sqlite3.Connection | None = None) -> list[tuple[Row, Entity]]:
-        """Return each good row with its entity, and note the problems of the other rows.
+    async def records(self, batch: list[Row], seen: sqlite3.Connection | None = None) -> list[tuple[Row, Imported]]:
+        """Return each good row with its record, and note the problems of the other rows.
 
-        A row whose key is stored becomes an edit of that root. `seen` is the table that detects repeated keys.
+        `seen` is the table that detects repeated keys.
         """
-        parsed = [(row, *self.entity_and_key(row)) for row in batch]
-        keys = [key for _, _, key in parsed if key is not None]
-        heads = await self.view.by_keys([stored_name(self.cls)], keys) if keys else []
-        trees = await self.view.trees(heads)
-        stored = {head.key: trees[head.lineage_id] for head in heads}
+        records = await read_records(self.view, self.cls, [row.data for row in batch], replace=self.replace)
         good = []
-        for row, entity, key in parsed:
-            try:
-                if row.problem:
-                    raise Invalid(row.problem)
-                if seen and key is not None:
-                    line = _earlier_line(seen, key, row.line)
-                    if line:
-                        field = f"{self.cls.__name__}.{self.key}"
-                        raise Invalid(f"{field}: {short_repr(key)} is also on line {line}. Keep one")
-                if entity is None or key in stored:
-                    entity = from_json(self.cls, row.data, self.view.catalog, stored.get(key))
-                good.append((row, entity))
-            except Invalid as error:
-                self.note_problem(row, error)
+        for row, record in zip(batch, records, strict=True):
+            if row.problem:
+                self.note_problem(row, row.problem)
+            elif seen and record.key is not None and (line := _earlier_line(seen, record.key, row.line)):
+                key = f"{self.cls.__name__}.{self.key}: {short_repr(record.key)}"
+                self.note_problem(row, f"{key} is also on line {line}. Keep one")
+            elif record.error:
+                self.note_problem(row, record.error)
+            else:
+                good.append((row, record))
         return good
 
-    def entity_and_key(self, row: Row) -> tuple[Entity | None, str | None]:
-        """Build a new entity from a row alone, and return it with its key.
+    async def changeset(self, batch: list[Row]) -> Changeset:
+        """Return the changeset that stores a batch, on the data as it is now."""
+        records = await self.records(batch)
+        self.require_no_problems()  # The file or the data may have changed since the check.
+        return await changeset_of(self.view, self.cls, [record for _, record in records])
 
-        If the row is not valid alone, return None with the key as the row gives it. Such a row may still be valid as
-        an edit of a stored root, which supplies values such as secrets.
-        """
-        with suppress(Invalid):
-            entity = from_json(self.cls, row.data, self.view.catalog)
-            key = str(getattr(entity, self.key)) if self.key else None
-            return entity, key
-        if isinstance(row.data, dict) and type(row.data.get(self.key)) in (str, int):
-            return None, str(row.data[self.key])
-        return None, None
 
-    async def changeset(self, entities: list[tuple[Row, Entity]]) -> Changeset:
-        """Return the changeset that adds a batch's new entities and updates its stored ones."""
-        unit = UnitOfWork(self.view)
-        for _, entity in entities:
-            if stored_root(entity):
-                unit.tracked.append(entity)
-            else:
-                unit.added.append(entity)
-        return (await prepare(unit)).changeset
+def _version(record: Imported) -> str | None:
+    return record.stored.ecs_id if record.stored else None
 
 
 def _earlier_line(seen: sqlite3.Connection, key: str, line: int) -> int | None:

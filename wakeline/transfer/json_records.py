@@ -20,6 +20,7 @@ def json_records(text: TextIO) -> Iterator[tuple[int, int, Any]]:
 
     The records may be the items of a JSON list, or may simply follow each other.
     """
+    text.seek(0)
     window = _Window(text)
     while window.peek():
         if not window.skip("["):

@@ -1,20 +1,25 @@
 """Opens a file in any supported format as a sequence of JSON records, which can be read several times."""
 
+import codecs
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, BinaryIO
+
+import webencodings
 
 from wakeline.entities.codec.field_errors import FieldError, too_deep
 from wakeline.entities.values.entity import Entity
 from wakeline.errors import Invalid
-from wakeline.transfer.csv_records import Table
-from wakeline.transfer.encoding import WINDOWS, encoding_of
+from wakeline.transfer.csv_records import csv_table
 from wakeline.transfer.fields import Expected
 from wakeline.transfer.formats import Dialect, Format
 from wakeline.transfer.json_records import json_records
 from wakeline.transfer.spelling import Spelling
+from wakeline.transfer.table import Table
 from wakeline.transfer.values import from_value
+from wakeline.transfer.workbook import is_workbook, workbook_table
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,32 +36,37 @@ class Row:
 class Source:
     """A seekable file that holds records for one entity class.
 
-    The constructor detects the encoding and the format, and raises `Invalid` if the file cannot be read at all.
+    The constructor finds the format and the header, and raises `Invalid` if the file cannot be read at all.
     """
 
     def __init__(self, file: BinaryIO, name: str, cls: type[Entity], dialect: Dialect) -> None:
         self.name = name
         self.cls = cls
-        self._expected = Expected([cls])
-        self._dialect = dialect
-        encoding = encoding_of(file, dialect.encoding)
-        file.seek(0)
-        self._text = io.TextIOWrapper(file, encoding)
+        self.expected = Expected([cls])
+        self._table: Table | None = None
+        self._spelling = Spelling(dialect)
+        self.notes = self._spelling.notes
+        """The assumptions made in reading the file, as sentences to show to the user."""
+        if is_workbook(file):
+            self._table = workbook_table(file, self.expected, dialect, self.notes)
+        elif dialect.sheet is not None:
+            raise Invalid(f"{name} is not a workbook, so it has no sheets. Leave out --sheet")
+        else:
+            self._text = _as_text(file, dialect.encoding or "utf-8")
+            if self._format(dialect) is Format.CSV:
+                self._table = csv_table(self._text, self.expected, dialect)
+        if self._table:
+            self._spelling.delimiter = self._table.delimiter
+
+    def _format(self, dialect: Dialect) -> Format:
+        """Return the format of a text file. Raise `Invalid` if the file is empty."""
         first_character = self._text.read(1024).lstrip("\ufeff").lstrip()[:1]
-        format = dialect.format or Format.of(name)
+        format = dialect.format or Format.of(self.name)
         if format is None:
             format = Format.JSON if first_character in ("[", "{") else Format.CSV
         if not first_character and format is not Format.JSONL and not any(line.strip() for line in self._text):
-            raise Invalid(f"{name} is empty. A file of no records has a header, or is []")
-        self._table: Table | None = None
-        self._spelling = Spelling(dialect)
-        if format is Format.CSV:
-            self._table = Table(self._text, self._expected, dialect)
-            self._spelling.delimiter = self._table.delimiter
-        self.notes = self._spelling.notes
-        """The assumptions made in reading the file, as sentences to show to the user."""
-        if encoding == WINDOWS and not dialect.encoding:
-            self.notes.add("The file is not UTF-8, and was read as Windows-1252. --encoding names another.")
+            raise Invalid(f"{self.name} is empty. A file of no records has a header, or is []")
+        return format
 
     def survey(self) -> Iterator[Row]:
         """Yield the records in a first pass, which learns the file's decimal mark and date order from its values.
@@ -69,8 +79,7 @@ class Source:
 
     def rows(self) -> Iterator[Row]:
         """Yield the records from the start of the file. Raise `Invalid` on reaching a syntax error."""
-        self._text.seek(0)
-        raw_records = self._table.rows() if self._table else json_records(self._text)
+        raw_records = self._table.rows(self._spelling.learning) if self._table else json_records(self._text)
         for number, (line, size, raw) in enumerate(raw_records, 1):
             data = problem = None
             try:
@@ -82,9 +91,29 @@ class Source:
             yield Row(number, line, size, data, problem)
 
     def _record(self, raw: Any) -> Any:
-        """Convert the cells of a CSV row, or a parsed JSON value, into the JSON that the entity class validates."""
+        """Convert the cells of a table's row, or a parsed JSON value, into the JSON that the entity class validates."""
         if self._table:
             return self._table.record(raw, self._spelling)
-        if self._dialect.ignore_unknown and isinstance(raw, dict) and not self._expected.takes_any_name:
-            raw = {name: value for name, value in raw.items() if self._expected.field_for(name)}
-        return from_value(raw, self._expected, self._spelling)
+        return from_value(raw, self.expected, self._spelling)
+
+
+def _as_text(file: BinaryIO, name: str) -> io.TextIOWrapper:
+    """Open a file as text in the named encoding, or in that of its byte order mark. Raise `Invalid` if it is not."""
+    try:
+        "".encode(name)
+    except LookupError:
+        raise Invalid(f"--encoding: there is no encoding {name!r}. Give one such as windows-1252") from None
+    file.seek(0)
+    pieces = iter(partial(file.readline, 2**16), b"")
+    line = 1
+    try:
+        texts, encoding = webencodings.iter_decode(pieces, webencodings.Encoding(name, codecs.lookup(name)), "strict")
+        for text in texts:
+            if text.count("\0") > 1 + len(text) // 10:
+                raise UnicodeError
+            line += text.count("\n")
+    except UnicodeError:
+        fix = "Name its encoding, such as --encoding windows-1252 or --encoding utf-16le, or save it as UTF-8"
+        raise Invalid(f"Line {line} is not {name} text. {fix}") from None
+    file.seek(0)
+    return io.TextIOWrapper(file, encoding.codec_info.name, newline="")

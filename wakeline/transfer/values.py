@@ -6,7 +6,9 @@ from contextlib import suppress
 from typing import Any, Self
 
 from wakeline.entities.codec.field_errors import FieldError, short_repr
+from wakeline.entities.json_input.update import DEFAULT
 from wakeline.entities.values.node import ABSENT
+from wakeline.transfer.cells import BadCell, NumberCell
 from wakeline.transfer.fields import Expected
 from wakeline.transfer.spelling import Spelling
 
@@ -16,6 +18,7 @@ FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 """Matches the start of a cell that a spreadsheet would run as a formula."""
 _BOOLEANS = dict.fromkeys(["true", "yes", "y", "1"], True) | dict.fromkeys(["false", "no", "n", "0"], False)
 _NULLS = {"", "null", "none", "n/a", "na", "#n/a", "-", "\\n"}
+_ANYTHING = Expected([Any])
 _NUMBER_KINDS = {"int", "float", "decimal"}
 _JSON_KINDS = {bool: {"bool"}, int: {"int", "float"}, float: {"float"}, dict: {"object"}, list: {"list"}}
 
@@ -69,10 +72,17 @@ def from_value(value: Any, expected: Expected, spelling: Spelling | None) -> Any
     for segment, item in items:
         if isinstance(segment, str) and spelling and not expected.takes_any_name:
             name = expected.field_for(segment)
-            if name and name not in value and name not in converted:
+            if name is None and expected.models and spelling.dialect.ignore_unknown:
+                continue
+            if name is None and expected.refuses_other_names:
+                fields = ", ".join(expected.names)
+                fix = "Rename it, or pass over it with --ignore-unknown"
+                raise FieldError(f"there is no such field. The fields are: {fields}. {fix}", [segment])
+            if name and name not in value and name not in converted and not expected.starts_alias_path(segment):
                 segment = name
         try:
-            converted[segment] = from_value(item, expected.at(segment), spelling)
+            holds_field = isinstance(segment, str) and expected.starts_alias_path(segment)
+            converted[segment] = from_value(item, _ANYTHING if holds_field else expected.at(segment), spelling)
         except FieldError as field_error:
             raise field_error.at(segment) from None
     if is_dict:
@@ -81,12 +91,17 @@ def from_value(value: Any, expected: Expected, spelling: Spelling | None) -> Any
 
 
 def from_cell(text: str, expected: Expected, spelling: Spelling) -> Any:
-    """Return the JSON value of a CSV cell's stripped text, or `ABSENT` if the field is to be left out.
+    """Return the JSON value of a CSV cell's stripped text, `DEFAULT`, or `ABSENT` to leave the field out.
 
     Raise `FieldError` if the text is ambiguous, or is not the JSON that a list or an object needs.
     """
     if not text:
         return from_blank(expected)
+    if isinstance(text, BadCell):
+        raise FieldError(text.reason)
+    if isinstance(text, NumberCell) and (number := _from_number(text, expected, spelling)) is not ABSENT:
+        return number
+    text = str(text)  # A number for a field of another kind is read as the text that it shows.
     if text == EXACT:
         return ABSENT
     if text.startswith(EXACT):
@@ -111,19 +126,37 @@ def from_cell(text: str, expected: Expected, spelling: Spelling) -> Any:
     return text
 
 
-def from_blank(expected: Expected) -> Any:
-    """Return the value of an empty cell: None if the field allows it, or else `ABSENT`, so that the default applies.
+def _from_number(cell: NumberCell, expected: Expected, spelling: Spelling) -> Any:
+    """Return a workbook's number for a field that takes numbers, or else `ABSENT`. No decimal mark is in doubt."""
+    kinds = expected.kinds
+    if abs(cell.value) >= 10**15 and kinds != {"float"}:
+        fix = "Format the column as text, and enter it again"
+        raise FieldError(f"a spreadsheet keeps 15 digits of a number, so {cell} may have lost its last ones. {fix}")
+    if kinds == {"text"}:
+        spelling.notes.add(f"{expected.name} has numbers, which were read without any leading zeros of their format.")
+    if not kinds <= _NUMBER_KINDS:
+        return ABSENT
+    if kinds == {"float"} or ("float" in kinds and "." in cell):
+        return float(cell.value)
+    if "int" in kinds and "." not in cell:
+        return int(cell)
+    return str(cell)
 
-    A text field that is required or defaults to "" gets "" instead of `ABSENT`, unless the field is the key.
+
+def from_blank(expected: Expected) -> Any:
+    """Return the value of an empty cell: None if the field allows it, or else `DEFAULT`.
+
+    A text field that is required or defaults to "" gets "", unless the field is the key. A single value that a
+    factory makes, such as an id or the time, gets `ABSENT`, so that it is made once and not at each import.
     """
     field = expected.field
     if expected.nullable or (field and "any" in expected.kinds):
         return None
-    if expected.is_key:
+    if expected.is_key or (field and field.default_factory and expected.kinds.isdisjoint(["object", "list"])):
         return ABSENT
     if str in expected.options and field and (field.is_required() or field.default == ""):
         return ""
-    return ABSENT
+    return DEFAULT
 
 
 def _from_scalar_text(text: str, expected: Expected, spelling: Spelling) -> Any:
@@ -141,12 +174,12 @@ def _from_scalar_text(text: str, expected: Expected, spelling: Spelling) -> Any:
     if kinds == {"bool"}:
         return _BOOLEANS.get(lower, text)
     if kinds == {"date"}:
-        return spelling.date_time(text)
+        return spelling.date_time(text, expected.name)
     if kinds == {"time"}:
         return spelling.time(text)
     if not kinds <= _NUMBER_KINDS:
         return text
-    number = spelling.number(text, whole=kinds == {"int"})
+    number = spelling.number(text, expected.name, whole=kinds == {"int"})
     if not number:
         return text
     if kinds != {"decimal"} and number != "-0":  # An int would lose the sign of -0.

@@ -20,4 +20,24 @@ def test_the_error_for_a_missing_key_does_not_quote_the_entity(operation):
     catalog = Catalog(open=True)
     with pytest.raises(Invalid) as caught:
         from_patch(TreeEncoder(catalog).node(japan()), [operation], catalog)
-    assert str(caught.value) == f"Operation 0 of the patch fails at \"{operation['path']}\": member 'nothing' not found"
+    at_fault = operation.get("from", operation["path"])
+    assert str(caught.value) == f"Operation 0 of the patch fails at \"{at_fault}\": member 'nothing' not found"
+
+
+@pytest.mark.parametrize("op", ["move", "copy"])
+@pytest.mark.parametrize(
+    ("source", "path", "at_fault"),
+    [
+        ("/größe", "/title", "/größe"),
+        ("/stops/9", "/stops/0", "/stops/9"),
+        ("/stops/-", "/stops/0", "/stops/-"),
+        ("/title/0", "/title", "/title/0"),
+        ("title", "/title", "title"),
+        ("/stops/0", "/stops/9", "/stops/9"),
+        ("/title", "/nothing/city", "/nothing/city"),
+    ],
+)
+def test_a_failed_move_or_copy_names_the_pointer_at_fault(op, source, path, at_fault):
+    catalog = Catalog(open=True)
+    with pytest.raises(Invalid, match=f'fails at "{at_fault}": '):
+        from_patch(TreeEncoder(catalog).node(japan()), [{"op": op, "from": source, "path": path}], catalog)

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from wakeline.entities.values.paths import Segment, python_path
+from wakeline.entities.values.paths import Segment, python_path, quoted
 from wakeline.errors import Invalid, LimitExceeded
 from wakeline.limits import limits
 
@@ -96,7 +96,7 @@ def _reason(detail: ErrorDetails) -> str:
 def short_repr(value: Any) -> str:
     """Describe a value briefly for an error message. A container's contents are left out, as they may be secret."""
     if isinstance(value, str):
-        text = json.dumps(value[:61])
+        text = quoted(value[:61])
         return text if len(text) <= 62 else text[:58] + '..."'
     if value is None or isinstance(value, bool | float) or (isinstance(value, int) and abs(value) < 10**40):
         return json.dumps(value)

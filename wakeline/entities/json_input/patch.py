@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import jsonpatch
-from jsonpointer import JsonPointer, JsonPointerException
+from jsonpointer import EndOfList, JsonPointer, JsonPointerException
 
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.field_errors import short_repr, too_deep
 from wakeline.entities.json_input.matching import MatchedJson, StoredValue
 from wakeline.entities.tracking.encoder import cloned
 from wakeline.entities.values.node import Node, map_children
-from wakeline.entities.values.paths import parse_pointer
+from wakeline.entities.values.paths import parse_pointer, quoted
 from wakeline.errors import Invalid
 
 
@@ -35,7 +35,13 @@ def patched(node: Node, patch: Any, catalog: Catalog) -> MatchedJson:
     for number, operation in enumerate(patch):
         if not (isinstance(operation, dict) and isinstance(operation.get("path"), str)):
             raise Invalid(f'Operation {number} of the patch must be an object with an "op" and a "path"', [number])
+        at_fault = operation["path"]
         try:
+            if operation.get("op") in ("move", "copy") and isinstance(operation.get("from"), str):
+                at_fault = operation["from"]
+                if isinstance(_QuietPointer(at_fault).resolve(data), EndOfList):
+                    raise ValueError("there is no item after the end of a list")
+                at_fault = operation["path"]
             # The library first tries each operation on plain JSON, so `_apply` gets only valid operations.
             data = jsonpatch.apply_patch(data, [deepcopy(operation)], in_place=True, pointer_cls=_QuietPointer)
             if operation["op"] != "test" and operation["path"] == "":
@@ -45,7 +51,7 @@ def patched(node: Node, patch: Any, catalog: Catalog) -> MatchedJson:
         except RecursionError:
             raise too_deep().within(node.type) from None
         except (jsonpatch.JsonPatchException, JsonPointerException, TypeError, LookupError, ValueError) as error:
-            where = short_repr(operation["path"])
+            where = quoted(at_fault[:300])
             raise Invalid(f"Operation {number} of the patch fails at {where}: {str(error)[:200]}", [number]) from None
     return root
 

@@ -35,6 +35,12 @@ def as_index(segment: Segment) -> int | None:
     return int(segment) if _INDEX.fullmatch(str(segment)) else None
 
 
+def quoted(value: str | int) -> str:
+    """Write a user's text as JSON for a message. Only invisible characters are escaped."""
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(character if character.isprintable() else json.dumps(character)[1:-1] for character in text)
+
+
 def python_path(start: str, path: Iterable[Segment]) -> str:
     """Write a path as Python for a message: `"Trip"` and `("stops", 2, "nights")` become `Trip.stops[2].nights`."""
     text = start
@@ -42,5 +48,5 @@ def python_path(start: str, path: Iterable[Segment]) -> str:
         if isinstance(segment, str) and segment.isidentifier():
             text += f".{segment}"
         else:
-            text += f"[{json.dumps(segment)}]"
+            text += f"[{quoted(segment)}]"
     return text

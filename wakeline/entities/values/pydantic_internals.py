@@ -1,6 +1,7 @@
 """Every use of Pydantic's private attributes and arguments, so that a new release can break only this file."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -103,6 +104,27 @@ def field_validators(cls: type[BaseModel]) -> dict[str, tuple[str, ...]]:
 def model_validators(cls: type[BaseModel]) -> dict[str, str]:
     """Return the mode ("before", "after" or "wrap") of each `@model_validator` of a model, by the method's name."""
     return {name: method.info.mode for name, method in cls.__pydantic_decorators__.model_validators.items()}
+
+
+def validated_field(cls: type[BaseModel], name: str, value: Any) -> Any:
+    """Return a value as the validators of one field convert it, without the model's other fields and validators."""
+    fields, _, _ = _field_validator(cls, name).validate_python({name: value}, by_name=True, by_alias=False)
+    return fields[name]
+
+
+@cache
+def _field_validator(cls: type[BaseModel], name: str) -> SchemaValidator:
+    schema: Any = cls.__pydantic_core_schema__
+    definitions = schema.get("definitions", [])
+    config = None
+    while schema["type"] != "model-fields":
+        config = schema.get("config", config)
+        if schema["type"] == "definition-ref":
+            (schema,) = (each for each in definitions if each["ref"] == schema["schema_ref"])
+        else:
+            schema = schema["schema"]
+    one_field = {"type": "model-fields", "fields": {name: schema["fields"][name]}}
+    return SchemaValidator({"type": "definitions", "schema": one_field, "definitions": definitions}, config)
 
 
 def validator_from_schema(schema: CoreSchema) -> SchemaValidator:

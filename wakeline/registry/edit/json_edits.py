@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from wakeline.entities.classes.annotations import field_named
-from wakeline.entities.classes.catalog import special_fields, stored_name
+from wakeline.entities.classes.catalog import special_fields
 from wakeline.entities.codec.field_errors import short_repr
 from wakeline.entities.json_input.build import from_json, from_patch
 from wakeline.entities.json_input.partial import TypedInput, from_partial
@@ -16,6 +15,7 @@ from wakeline.limits import require_within
 from wakeline.registry.commit.changeset import Changeset
 from wakeline.registry.edit.checkout import Checkout
 from wakeline.registry.edit.entities import Entities
+from wakeline.registry.edit.imports import changeset_of, read_records
 from wakeline.registry.edit.prepare import prepare
 from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.registry.read.read_set import ReadSet
@@ -30,50 +30,24 @@ async def create_from_json(view: View, cls: type[Entity], data: Any) -> Changese
         return (await prepare(unit)).changeset
 
 
-async def import_records(view: View, cls: type[Entity], records: list[Any]) -> Changeset:
-    """Return the changeset that imports JSON records as roots. A record whose key exists replaces that root's data."""
+async def import_records(view: View, cls: type[Entity], records: list[Any], replace: bool = False) -> Changeset:
+    """Return the changeset that imports JSON records as roots.
+
+    A record whose key exists sets the fields that it has, or with `replace` becomes all of that root's data.
+    """
     require_within("max_commit_roots", len(records), "This import has {} records", "Split it up", "records")
-
-    def read(number: int, replacing: Node | None = None) -> Entity:
-        try:
-            return from_json(cls, records[number], view.catalog, replacing)
-        except Invalid as error:
-            raise type(error)(f"Record {number}: {error}", ["records", number, *error.field]) from None
-
-    entities: dict[int, Entity] = {}
-    field = special_fields(cls).key
+    imported = await read_records(view, cls, records, replace=replace)
+    field = str(special_fields(cls).key)
     numbers: dict[str, int] = {}
-    keyed_records = records if field else []
-    for number, record in enumerate(keyed_records):
-        try:
-            entities[number] = read(number)
-            key = str(getattr(entities[number], str(field)))
-        except Invalid:  # The record may become valid once stored values fill it in, such as its masked secrets.
-            if type(record) is not dict:
-                raise
-            given = [record[name] for name in record if field_named(cls, name) == field]
-            if not given or type(given[0]) not in (str, int):
-                raise
-            key = str(given[0])
-        if numbers.setdefault(key, number) != number:
-            message = f"Records {numbers[key]} and {number} both have the {field} {short_repr(key)}. Keep one"
-            raise Invalid(message, ["records", number, str(field)])
-    heads = await view.by_keys([stored_name(cls)], list(numbers)) if numbers else []
-    trees = await view.trees(heads)
-    unit = UnitOfWork(view)
-    existing = {numbers[head.key or ""]: trees[head.lineage_id] for head in heads}
-    unit.tracked += [read(number, tree) for number, tree in existing.items()]
-    for number in range(len(records)):
-        if number in existing:
-            continue
-        if number not in entities:
-            entities[number] = read(number)
-        unit.added.append(entities[number])
-    changeset = _on_current_versions((await prepare(unit)).changeset)
-    changeset.reads.missing_keys = {
-        (stored_name(cls), key) for key, number in numbers.items() if number not in existing
-    }
-    return changeset
+    for number, record in enumerate(imported):
+        if record.key is not None and numbers.setdefault(record.key, number) != number:
+            both = f"Records {numbers[record.key]} and {number}"
+            raise Invalid(
+                f"{both} both have the {field} {short_repr(record.key)}. Keep one", ["records", number, field]
+            )
+        if error := record.error:
+            raise type(error)(f"Record {number}: {error}", ["records", number, *error.field])
+    return await changeset_of(view, cls, imported)
 
 
 def _on_current_versions(changeset: Changeset) -> Changeset:

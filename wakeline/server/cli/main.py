@@ -166,13 +166,17 @@ Tenant = Annotated[str | None, typer.Option(help="Whose data.", show_default="de
 def import_(
     app: NamedApp,
     type_name: TypeName,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="JSON, JSON Lines or CSV; - for standard input.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="JSON, JSON Lines, CSV or a workbook; - for stdin.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and count, and write nothing.")] = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Reset the fields that the file lacks.")] = False,
     format: Annotated[Format | None, typer.Option(help="If the file's name does not say.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Windows-1252.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="A workbook's sheet, by its name or number.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="If not UTF-8, such as windows-1252.")] = None,
     delimiter: Annotated[Delimiter | None, typer.Option(help="If the header does not show it.")] = None,
     decimal: Annotated[DecimalMark | None, typer.Option(help="The decimal mark, which settles 1,234.")] = None,
     date_order: Annotated[DateOrder | None, typer.Option(help="What settles 03/04/2026.")] = None,
+    first_year: Annotated[int | None, typer.Option(min=1000, max=9900, help="The earliest two-digit year.")] = None,
+    footer: Annotated[int | None, typer.Option(min=0, help="How many rows at the end are notes or totals.")] = None,
     ignore_unknown: Annotated[bool, typer.Option("--ignore-unknown", help="Pass over unknown columns.")] = False,
     append: Annotated[bool, typer.Option("--append", help="Add to the stored roots of a type with no key.")] = False,
     skip: Annotated[int, typer.Option(min=0, help="Leave out this many records at the start.")] = 0,
@@ -180,12 +184,12 @@ def import_(
     data_dir: DataDir = None,
     mongo_url: MongoUrl = None,
 ) -> None:
-    """Check a whole file, then store its records. One whose key exists replaces that root's data."""
+    """Check a whole file, then store its records. One whose key exists updates the fields that it has."""
     from wakeline.server.cli.transfer import Transfer
 
     transfer = Transfer(app, type_name, tenant, read_settings(data_dir=data_dir, mongo_url=mongo_url))
-    dialect = Dialect(format, encoding, delimiter, decimal, date_order, ignore_unknown)
-    transfer.load(file, dialect, dry_run=dry_run, append=append, skip=skip)
+    dialect = Dialect(format, encoding, delimiter, decimal, date_order, ignore_unknown, sheet, footer, first_year)
+    transfer.load(file, dialect, dry_run=dry_run, replace=replace, append=append, skip=skip)
 
 
 @cli.command()

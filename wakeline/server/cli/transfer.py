@@ -1,5 +1,6 @@
 """`wakeline import` and `wakeline export`: move entities between the database and a file."""
 
+import dataclasses
 import io
 import os
 import shutil
@@ -8,7 +9,6 @@ import sys
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, TextIO, TypeVar
 
@@ -41,28 +41,34 @@ class Transfer:
     def __init__(self, app: str, type_name: str, tenant: str | None, settings: Settings) -> None:
         self.app: AppDefinition = load_app(app)
         self.cls: type[Entity] = catalog_of(self.app._types).entity_type(type_name)
-        self.principal = replace(LOCAL, tenant=tenant or os.environ.get("WAKELINE_TENANT") or LOCAL.tenant)
+        self.principal = dataclasses.replace(LOCAL, tenant=tenant or os.environ.get("WAKELINE_TENANT") or LOCAL.tenant)
         self.settings = settings
         self.demo = app in (DEMO, DEMO.partition(":")[0])
 
-    def load(self, path: Path, dialect: Dialect, *, dry_run: bool, append: bool, skip: int) -> None:
+    def load(self, path: Path, dialect: Dialect, *, dry_run: bool, replace: bool, append: bool, skip: int) -> None:
         """Import a file, or standard input if the path is `-`, and print a summary."""
         with _reading(path) as file:
             name = "standard input" if str(path) == "-" else path.name
             source = Source(file, name, self.cls, dialect)
             tally = self._run(
-                lambda view, bar: import_file(view, source, dry_run=dry_run, append=append, skip=skip, progress=bar)
+                lambda view, bar: import_file(
+                    view, source, dry_run=dry_run, replace=replace, append=append, skip=skip, progress=bar
+                )
             )
         for note in sorted(source.notes):
             print(note, file=sys.stderr)
         done = f"{self.cls.__name__}: {tally}."
         if dry_run:
             print(f"{done} This was a dry run: nothing was written.")
+            for field, count in sorted(tally.by_field.items()):
+                print(f"  {field}: {count:,} changed")
         else:
             print(f"{done} Commits: {tally.commits:,}.")
 
     def save(self, path: Path | None, format: Format | None, *, bom: bool) -> None:
         """Export every root of the type to a file, or to standard output if there is no path."""
+        if path and not format and path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+            raise SetupError(f"An export cannot be a workbook. Give -o {path.with_suffix('.csv')} --bom")
         chosen = format or Format.of(path.name if path else "") or Format.JSON
         with _writing(path, "utf-8-sig" if bom else "utf-8") as out:
             count = self._run(lambda view, bar: export_file(view, self.cls, out, chosen, bar), quiet=out.isatty())
