@@ -127,3 +127,23 @@ async def test_a_customer_cannot_send_a_context_that_the_agent_does_not_declare(
     id = await thread(customer)
     assert await refusal(customer, "turnStart", threadId=id, message="Hello", context=claim) == refused
     assert calls(await run(customer, id, call("whoami")), "result") == ["alice"]
+
+
+REFRESHED = "approval { id changedSince { path before after } } turn { status } errors { code }"
+
+
+async def test_only_an_approver_refreshes_and_is_shown_the_changes_to_the_calls_inputs(waiting, clerk, alice, user):
+    id = (await alice.one('{ lineage(type: "Order", key: "A") { lineageId } }'))["lineageId"]
+    await edit(alice, id, note=PRIVATE)
+    await edit(alice, id, note="mended")
+    for client, code in (alice, "FORBIDDEN"), (user("bob"), "NOT_FOUND"):
+        assert (await refusal(client, "approvalRefresh", approvalId=waiting["approval"]))[0] == code
+    assert await read(clerk, "approval", waiting["approval"], "outdated") == {"outdated": True}
+    refreshed = await mutate(clerk, "approvalRefresh", REFRESHED, approvalId=waiting["approval"])
+    assert refreshed["approval"]["changedSince"] == [{"path": "/note", "before": "broken", "after": "mended"}]
+
+
+async def test_a_call_on_a_root_that_was_given_away_does_not_run(waiting, clerk, alice, shop):
+    await edit(alice, (await alice.one('{ lineage(type: "Order", key: "A") { lineageId } }'))["lineageId"], owner="bob")
+    assert calls(await decide(clerk, waiting))[-1] == "REFUSED" and not shop.refunds
+    assert await read(clerk, "approval", waiting["approval"], "status") == {"status": "SUPERSEDED"}

@@ -30,9 +30,11 @@ from wakeline.storage.store import Query
 
 ABOUT_THE_APP = {"entityTypes", "agents", "tools"}
 NEEDS = dict.fromkeys(["threadCreate", "threadUpdate", "threadFork", "threadDelete", "messageAdd", "branchDiscard"])
-NEEDS |= dict.fromkeys(["turnStart", "turnCancel", "approvalDecide"])
+NEEDS |= dict.fromkeys(["turnStart", "turnCancel", "approvalDecide", "approvalRefresh"])
 NEEDS |= {"threadSetState": CONFIGURE, "threadSetMode": CONFIGURE, "toolInvoke": INVOKE, "entityPurge": "admin"}
 """The scope of each mutation that does not need `entities:write`."""
+WRITE_NOTHING = "threadSetMode", "approvalRefresh"
+"""The app has no modes, and its approval is not outdated."""
 ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -150,7 +152,7 @@ async def test_every_mutation_works_for_the_owner_with_its_scope_alone(server, t
         client, before = signed_in(server, apart, "alice", NEEDS.get(operation.name, WRITE) or ""), await at_rest(apart)
         for variables in operation.variants(values, "alice"):
             errors = (await client.one(operation.text, **variables))["errors"]
-            if not errors and (operation.name == "threadSetMode" or await at_rest(apart) != before):  # It has no modes.
+            if not errors and (operation.name in WRITE_NOTHING or await at_rest(apart) != before):
                 return True
         return False
 

@@ -81,6 +81,19 @@ async def test_calls_are_approved_edited_and_rejected(server, page):
     assert "Kyoto" in await stays(server, "Japan")
 
 
+async def test_an_outdated_approval_is_refreshed_and_shows_what_changed(server, page):
+    await visit(page, server)
+    card = (await say(page, "remove Porto from Portugal")).locator(".approval")
+    await expect(button(card, "Approve")).to_be_visible()
+    await replace(server, "Portugal", "/stops/1/nights", 7)
+    await expect(card).to_contain_text("Outdated")
+    await button(card, "Refresh").click()
+    await expect(card).to_contain_text("supersedes an earlier request")
+    await expect(card.locator("ins")).to_have_text("+7")
+    await button(card, "Approve").click()
+    await expect(last_turn(page).locator(".assistant")).to_contain_text("Portugal: Lisbon (3)")
+
+
 async def test_a_turn_is_undone_and_redone_and_a_conflict_needs_a_policy(server, page):
     await visit(page, server)
     turn = await say(page, "set Kyoto in Japan to 5 nights")

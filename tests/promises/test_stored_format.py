@@ -217,6 +217,17 @@ async def test_its_waiting_turns_are_approved_and_finish(release, server, accoun
     assert (await finished(server, {"id": release.ids["queued turn"]}))["status"] == "COMPLETED"
 
 
+@pytest.mark.parametrize("name", ["plain", "delegated", "pinned"])
+async def test_its_waiting_approvals_cover_only_what_was_shown(release, server, account, name):
+    async with server.runtime.registry.edit() as entities:
+        (await entities.get(type(await account(name)), name)).memo = "Edited"
+    id = release.ids["approvals"][name]
+    assert await server.one("query($id: ID!) { approval(id: $id) { outdated } }", id=id) == {"outdated": True}
+    turn = await decide(server, {"pendingApprovals": [{"id": id}]})
+    assert (turn["status"], (await account(name)).balance) == ("WAITING", 100)
+    assert (await decide(server, turn))["reply"] == "Done"
+
+
 async def test_a_turn_whose_server_died_is_taken_over(release, server, account):
     turn = await finished(server, {"id": release.ids["turn that was cut off"]})
     assert (turn["status"], calls(turn)) == ("COMPLETED", ["SUCCEEDED", "SUCCEEDED"])

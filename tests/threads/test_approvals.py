@@ -140,7 +140,7 @@ def test_a_mistake_in_the_approval_options_is_a_definition_error(options, said):
         tool(echo, **options)
 
 
-async def test_the_values_that_were_approved_are_used_though_the_data_has_moved():
+async def test_a_call_asks_again_about_the_same_entities_and_todays_values():
     @tool(approval="call")
     def describe(task: Task, by_key: Plan, tasks: list[Task], notes: list[Any]) -> list[Any]:
         return [task.title, by_key.name, [each.title for each in tasks], notes]
@@ -151,11 +151,14 @@ async def test_the_values_that_were_approved_are_used_though_the_data_has_moved(
     await inside.attach(agent, p=await agent.entities.register(plan))
     (approval,) = await asking(agent.call("Go"))
     assert approval.resolved_arguments["notes"] == [1, "@p", 3, "@p", "dig"]
-    plan.name, plan.notes, plan.tasks = "renamed", {}, [Task(title="new"), *plan.tasks]
+    plan.name, plan.notes, plan.tasks = "renamed", plan.notes | {7: 4}, [Task(title="new"), *plan.tasks]
     await agent.entities.register(plan)
     await agent.entities.register(Plan())
+    (approval,) = await asking(agent.decide(approval, approve=True))
     await agent.decide(approval, approve=True)
-    assert agent.turns[0].tool_executions[0].result == ["pour", "renamed", ["dig", "pour"], [1, "@p", 3, "@p", "dig"]]
+    task, name, tasks, values = agent.turns[0].tool_executions[0].result
+    assert (task, name, tasks, values[:4]) == ("pour", "renamed", ["new", "dig", "pour"], [1, "@p", 4, "@p"])
+    assert values == approval.resolved_arguments["notes"]
 
 
 async def test_a_list_of_entities_from_an_old_version_is_still_that_version_once_approved():
@@ -213,10 +216,8 @@ async def test_a_secret_that_an_approver_gives_reaches_the_tool_and_not_the_mode
     assert "hunter2" not in repr([agent.turns, agent.messages])
 
 
-@pytest.mark.parametrize(("limit", "asks_again"), [(9, False), (3, True)])
-async def test_an_idempotent_tool_whose_reads_moved_runs_again_and_asks_only_if_its_diff_differs(
-    registry, limit, asks_again
-):
+@pytest.mark.parametrize("limit", [9, 3])
+async def test_a_tool_whose_reads_moved_runs_again_and_asks_even_if_its_diff_is_the_same(registry, limit):
     runs = []
 
     @tool(approval="changes", idempotent=True)
@@ -229,9 +230,8 @@ async def test_an_idempotent_tool_whose_reads_moved_runs_again_and_asks_only_if_
     agent = playing([Reply(calls=[("top_up", {"counter": "c", "limit": "limit"})]), DONE], [top_up], entities=registry)
     (approval,) = await asking(agent.call("Go"))
     await set_value(registry, limit=limit)
-    if asks_again:
-        (approval,) = await asking(agent.decide(approval, approve=True))
-        assert 3 in [each.after for each in approval.changes] and not await registry.of_type(Task)
+    (approval,) = await asking(agent.decide(approval, approve=True))
+    assert min(5, limit) in [each.after for each in approval.changes] and not await registry.of_type(Task)
     await agent.decide(approval, approve=True)
     assert (runs, (await registry.of_type(Counter))[0].value) == ([10, limit], min(5, limit))
     assert len(await registry.of_type(Task)) == 1

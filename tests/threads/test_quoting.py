@@ -188,7 +188,7 @@ async def test_a_thread_stays_readable_after_a_purge_of_what_it_quotes(mongo_sto
     async with serving(Bank().app, mongo_store, tenant) as server:
         (approval,) = (await read(server, "turn", turn["id"], TURN))["pendingApprovals"]
         assert approval["resolvedArguments"] == {"account": PURGED, "amount": 30}
-        assert calls(await decide(server, turn)) == ["CONFLICTED"]
+        assert calls(await decide(server, turn)) == ["REFUSED"]
 
 
 async def test_a_call_outside_a_thread_stores_a_long_result_in_little():

@@ -336,13 +336,23 @@ class Agent(EventRouter):
     ) -> Message:
         """Approve or reject a call, then go on with its turn and return the answer, as `call` does.
 
-        Each item of `arguments` replaces the call's argument of the same name.
+        Each item of `arguments` replaces the call's argument of the same name. If the data that the approval shows has
+        changed, approving runs nothing, and `ApprovalNeeded` has a new approval for today's data.
         """
         if not isinstance(approval, Approval):
             raise Invalid(f"decide takes one of agent.approvals, not a {type(approval).__name__}", ["approval"])
         if not isinstance(approve, bool):
             raise Invalid(f"approve must be True or False, not a {type(approve).__name__}", ["approve"])
         return await self._runner.decide(approval, approve, reason, arguments)
+
+    async def refresh_approval(self, approval: Approval) -> Approval | None:
+        """Return the approval itself if its data is unchanged, and otherwise a new approval for today's data.
+
+        Return None if the call then ended without asking, as when its tool refuses today's data.
+        """
+        if not isinstance(approval, Approval):
+            raise Invalid(f"Refresh one of agent.approvals, not a {type(approval).__name__}", ["approval"])
+        return await self._runner.refresh(approval)
 
     async def revert(
         self, done: Turn | Commit, *, on_conflict: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False

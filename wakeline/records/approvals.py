@@ -14,13 +14,17 @@ from wakeline.records.record import OrderedRecord
 
 
 class ApprovalStatus(StrEnum):
-    """What was decided. EXPIRED counts as a rejection. CANCELLED: its turn was stopped first."""
+    """What was decided. EXPIRED counts as a rejection. CANCELLED: its turn was stopped first.
+
+    SUPERSEDED: the data that it showed has changed, so the call did not go ahead on this approval.
+    """
 
     PENDING = "pending"
     APPROVED = "approved"
     REJECTED = "rejected"
     EXPIRED = "expired"
     CANCELLED = "cancelled"
+    SUPERSEDED = "superseded"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +49,8 @@ class ApprovalRequest:
     """The versions of the roots that the call had read when it asked for approval."""
     relayed: tuple[str, ToolCall] | None = None
     """If a sub-agent is asking: the id of the approval in the sub-agent's thread, and the call that needs it."""
+    reads: str | None = None
+    """The read set that must stay true, as JSON. None says that the roots in `inputs` must stay at those versions."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +71,12 @@ class Approval:
     reason: str | None = None
     approver: str | None = None
     """The scope that a user needs in order to decide. If None, the thread's creator decides."""
+    supersedes: "Approval | None" = None
+    """The call's earlier approval, which this approval replaced because the data had changed."""
+    changed_since: tuple[Change, ...] = ()
+    """The changes to the call's data since the approval in `supersedes` was requested."""
+    outdated: bool = False
+    """Whether the shown data had changed when the agent last stopped for this approval. Approving it then asks anew."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -333,7 +333,10 @@ class ApprovalRequested(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ApprovalDecided(Event):
-    """An approval was decided, expired or was cancelled. `arguments` has only those that the approver changed."""
+    """An approval was decided, expired or was cancelled. `arguments` has only those that the approver changed.
+
+    A second record ends an approved approval as superseded, if its data changed before the call could run.
+    """
 
     approval_id: str
     status: ApprovalStatus

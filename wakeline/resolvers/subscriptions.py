@@ -98,8 +98,8 @@ class Subscription:
 
     @subscription
     async def approval_changed(self, info: Info) -> AsyncGenerator[Approval, None]:
-        """The approvals that wait for the caller now, then each approval as it is requested, decided or cancelled."""
+        """The approvals that wait for the caller now, then each one as it is requested, becomes outdated or ends."""
         runtime = info.context.runtime
-        async with aclosing(approval_changes(runtime.hub, runtime.store, Reader(info).principal)) as changes:
+        async with aclosing(approval_changes(runtime.hub, Reader(info).main)) as changes:
             async for thread_log, entry in changes:
                 yield Approval.of(Reader(info), thread_log, entry)

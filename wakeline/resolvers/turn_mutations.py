@@ -3,8 +3,9 @@
 from strawberry import ID
 
 from wakeline.runtime import turns
+from wakeline.schema.approvals import Approval
 from wakeline.schema.decorators import enums, object_type
-from wakeline.schema.payloads import TurnPayload, mutation
+from wakeline.schema.payloads import ApprovalPayload, TurnPayload, mutation
 from wakeline.schema.reader import Info, Reader
 from wakeline.schema.scalars import JSON
 from wakeline.schema.turns import Turn
@@ -65,9 +66,19 @@ class TurnMutations:
         wait: bool = False,
     ) -> TurnPayload:
         """Approves or rejects a tool call. The first decision holds. For a tool that is yet to run, `arguments`
-        replace the call's arguments of the same names."""
+        replace the call's arguments of the same names. Approving an outdated approval ends it as SUPERSEDED, and the
+        turn waits for a new approval."""
         reader = Reader(info)
         turn = await turns.decide(
             reader.runtime, reader.principal, approval_id, approve, reason=reason, arguments=arguments, wait=wait
         )
         return _payload(reader, turn)
+
+    @mutation
+    async def approval_refresh(self, info: Info, approval_id: ID) -> ApprovalPayload:
+        """Replaces an outdated approval with a new approval for today's data, and decides nothing. An approval that is
+        not outdated is given back as it is."""
+        reader = Reader(info)
+        turn, entry = await turns.refresh(reader.runtime, reader.principal, approval_id)
+        approval = Approval.of(reader, turn.thread_log, entry) if entry else None
+        return ApprovalPayload(approval=approval, turn=_payload(reader, turn).turn)

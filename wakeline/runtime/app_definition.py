@@ -52,7 +52,7 @@ class AppDefinition:
         self.tools: CallableRegistry = CallableRegistry(tools)
         listed_tools = set(self.tools)
         for tool in self.tools.values():
-            tool._contract.signature.check(ALWAYS_INJECTABLE)
+            tool._contract.check_injectable(ALWAYS_INJECTABLE)
         for agent in agents:
             if not isinstance(agent, Agent):
                 raise DefinitionError(f"{agent!r} is listed among the app's agents, but is not an Agent")

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 from wakeline.agents.accessors.client_context import checked_client_context
 from wakeline.agents.agent import definition_of
 from wakeline.errors import Invalid, KeyReused, NotFound, errors_under
+from wakeline.records.approvals import ApprovalStatus
 from wakeline.records.principal import Principal
 from wakeline.records.receipts import canonical_json
 from wakeline.runtime.access import may_read_turn, require_steerable
 from wakeline.runtime.runtime import Runtime
-from wakeline.threads.approvals import decide_approval, edits_of, expire_approvals, require_may_decide
-from wakeline.threads.fold.entries import TurnEntry, thread_id_of
+from wakeline.threads.approvals import decide_approval, edits_of, expire_approvals, refresh_approval, require_may_decide
+from wakeline.threads.fold.entries import ApprovalEntry, TurnEntry, thread_id_of
 from wakeline.threads.log.thread_log import ThreadLog
+from wakeline.threads.outdated_approvals import requester_view
 from wakeline.threads.queue import BusyPolicy, cancel_turn, queue_turn
 
 _CANCEL_SECONDS = 5
@@ -95,15 +97,8 @@ async def decide(
 
     `arguments` replace the call's arguments of the same names, if the tool is yet to run. `wait` is as for `start`.
     """
-    thread_log = await _thread_log_around(runtime, principal, approval_id)
-    if thread_log is None or approval_id not in thread_log.projection.approvals:
-        with errors_under("approvalId"):
-            raise NotFound(f"There is no approval {approval_id[:100]!r}")
-    approval = thread_log.projection.approvals[approval_id]
+    thread_log, approval = await _approval_to_decide(runtime, principal, approval_id)
     turn = approval.call.step.turn
-    require_may_decide(principal, thread_log, approval)
-    if thread_log.thread.parent_call_id:
-        raise Invalid("This is a sub-agent's copy of an approval. Decide the one of its caller's turn", ["approvalId"])
     with errors_under("approvalId"):
         tools = runtime.app._agent(thread_log.thread.agent).tools
     edits = None
@@ -111,11 +106,47 @@ async def decide(
         # The tool will run as the user who started the turn, so the arguments are checked in that user's view.
         view = await runtime.view(turn.queued.principal).on(thread_log.thread.branch_id)
         edits = await edits_of(approval, arguments, tools, view, thread_log, principal)
+    requester = await requester_view(runtime.view(principal), thread_log.thread, approval)
     try:
-        await decide_approval(thread_log, approval, principal, approve, reason, edits)
+        await decide_approval(thread_log, approval, principal, approve, reason, edits, requester)
     finally:
         runtime.scheduler.wake(thread_log)  # The turn must go on too if the approval turns out to have expired.
     return await _run(runtime, thread_log, turn, wait)
+
+
+async def refresh(runtime: Runtime, principal: Principal, approval_id: str) -> tuple[ThreadTurn, ApprovalEntry | None]:
+    """Have an outdated approval's call ask again. Return the turn, and the approval that the call now waits for."""
+    thread_log, approval = await _approval_to_decide(runtime, principal, approval_id)
+    turn = approval.call.step.turn
+    with errors_under("approvalId"):
+        runtime.app._agent(thread_log.thread.agent)  # Without its agent, the turn could not ask again.
+    requester = await requester_view(runtime.view(principal), thread_log.thread, approval)
+    try:
+        await refresh_approval(thread_log, approval, principal, requester)
+    finally:
+        runtime.scheduler.wake(thread_log)
+
+    def has_answer() -> bool:
+        if approval.latest.approval.status not in (ApprovalStatus.PENDING, ApprovalStatus.SUPERSEDED):
+            return True
+        return bool(turn.end or thread_log.projection.waiting or approval.call.execution.outcome)
+
+    if not approval.pending:
+        await runtime.hub.until(thread_log, has_answer)
+    return ThreadTurn(thread_log, turn), approval.latest if approval.latest.pending else None
+
+
+async def _approval_to_decide(runtime: Runtime, principal: Principal, id: str) -> tuple[ThreadLog, ApprovalEntry]:
+    """Return an approval with its thread log. Raise unless it exists and is the caller's to decide."""
+    thread_log = await _thread_log_around(runtime, principal, id)
+    if thread_log is None or id not in thread_log.projection.approvals:
+        with errors_under("approvalId"):
+            raise NotFound(f"There is no approval {id[:100]!r}")
+    approval = thread_log.projection.approvals[id]
+    require_may_decide(principal, thread_log, approval)
+    if thread_log.thread.parent_call_id:
+        raise Invalid("This is a sub-agent's copy of an approval. Decide the one of its caller's turn", ["approvalId"])
+    return thread_log, approval
 
 
 async def _thread_log_around(runtime: Runtime, principal: Principal, id: str) -> ThreadLog | None:

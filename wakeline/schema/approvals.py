@@ -7,6 +7,7 @@ from datetime import datetime
 from strawberry import ID, Private
 
 from wakeline.records.approvals import ApprovalStatus
+from wakeline.registry.read.view import View
 from wakeline.schema import commits, links, steps
 from wakeline.schema.decorators import enums, field, object_type, plain
 from wakeline.schema.reader import Reader
@@ -14,6 +15,7 @@ from wakeline.schema.scalars import JSON
 from wakeline.threads.access import may_decide
 from wakeline.threads.fold.entries import ApprovalEntry
 from wakeline.threads.log.thread_log import ThreadLog
+from wakeline.threads.outdated_approvals import changed_since, is_outdated, requester_view
 
 enums(ApprovalStatus)
 
@@ -67,6 +69,32 @@ class Approval:
     def changes(self) -> list[links.Change]:
         """The changes to approve, as they were when approval was requested. Empty if the tool is yet to run."""
         return commits.Change.all(self.reader, self.thread_log.thread.branch_id, self.entry.approval.changes)
+
+    @field
+    async def outdated(self) -> bool:
+        """Whether the approval is pending although the data that it shows has changed. Approving it then runs nothing,
+        and the turn waits for a new approval. Use approvalRefresh to get that approval first."""
+        return self.entry.pending and await is_outdated(self.entry, await self._requester_view())
+
+    @field
+    def supersedes(self) -> Approval | None:
+        """The call's earlier approval, which this approval replaced because the data had changed."""
+        if self.entry.supersedes is None:
+            return None
+        return Approval.of(self.reader, self.thread_log, self.entry.supersedes)
+
+    @field
+    async def changed_since(self) -> list[links.Change]:
+        """The changes to the call's data since the superseded approval was requested. Empty for a first approval."""
+        if self.entry.supersedes is None:
+            return []
+        thread = self.thread_log.thread
+        approver = self.approver is not None and may_decide(self.reader.principal, thread, self.entry.approval)
+        changes = await changed_since(self.entry, await self._requester_view(), self.reader.main, approver=approver)
+        return commits.Change.all(self.reader, thread.branch_id, changes)
+
+    async def _requester_view(self) -> View | None:
+        return await requester_view(self.reader.main, self.thread_log.thread, self.entry)
 
     @field
     def can_decide(self) -> bool:

@@ -77,6 +77,7 @@ ENUM_VALUES = {
         "REJECTED": "A person refused the call.",
         "EXPIRED": "Nobody decided in time, which counts as a rejection.",
         "CANCELLED": "The turn was stopped before a decision, or the thread was deleted.",
+        "SUPERSEDED": "The data changed after it was shown, so the call did not go ahead on this approval.",
     },
     "BranchStatus": {"OPEN": "The branch can be changed and merged.", "DISCARDED": "The branch is closed for good."},
     "BusyPolicy": {

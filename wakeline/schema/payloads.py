@@ -8,6 +8,7 @@ from typing import Any
 import strawberry
 
 from wakeline.errors import WakelineError
+from wakeline.schema.approvals import Approval
 from wakeline.schema.commits import Change, Commit, Conflict
 from wakeline.schema.decorators import description_of, enums, object_type, plain
 from wakeline.schema.lineages import Lineage
@@ -97,6 +98,14 @@ class TurnPayload(Payload):
     """The result of starting or steering a turn."""
 
     turn: Turn | None = plain("The turn.", default=None)
+
+
+@object_type
+class ApprovalPayload(Payload):
+    """The result of refreshing an approval."""
+
+    approval: Approval | None = plain("The approval that the call waits for. Null if it waits no more.", default=None)
+    turn: Turn | None = plain("The turn that made the call.", default=None)
 
 
 def mutation(resolver: Callable[..., Any]) -> Any:

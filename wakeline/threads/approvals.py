@@ -1,4 +1,4 @@
-"""Deciding and expiring the approvals of tool calls, for scripts and servers alike."""
+"""Deciding, refreshing and expiring the approvals of tool calls, for scripts and servers alike."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,6 +22,7 @@ from wakeline.threads.fold.entries import ApprovalEntry
 from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.handles import Handles
 from wakeline.threads.log.thread_log import ThreadLog
+from wakeline.threads.outdated_approvals import is_outdated
 from wakeline.tools.call.approval_request import shown_arguments
 from wakeline.tools.call.arguments import bind
 from wakeline.tools.define.tool import Tool
@@ -54,7 +55,7 @@ async def edits_of(
     if not isinstance(arguments, Mapping):
         raise Invalid(f"The arguments must be a JSON object, not {short_repr(arguments)}", ["arguments"])
     resolved = entry.request.resolved_arguments
-    known_forms = resolved, entry.approval.call.arguments
+    known_forms = resolved, entry.arguments, entry.approval.call.arguments
     edits = {
         name: value
         for name, value in well_formed(dict(arguments)).items()
@@ -137,14 +138,62 @@ async def decide_approval(
     approve: bool,
     reason: str | None,
     edits: Edits | None = None,
+    requester: View | None = None,
 ) -> None:
-    """Store the decision on an approval. Repeating it changes nothing, and a different one raises `AlreadyDecided`."""
+    """Store the decision on an approval. Repeating it changes nothing, and a different one raises `AlreadyDecided`.
+
+    To approve an approval that is outdated in the `requester`'s view ends it as superseded. The call checks again when
+    it runs, so a change that this check misses does no harm.
+    """
     require_may_decide(principal, thread_log, entry)
     if reason is not None:
         require_text(reason, "reason")
     arguments, masked = edits or (None, {})
+    wanted = ApprovalStatus.APPROVED if approve else ApprovalStatus.REJECTED
+    status = wanted
+    if approve and await is_outdated(entry, requester):
+        status = ApprovalStatus.SUPERSEDED
+    await _end(thread_log, entry, status, decided_by=principal.user, reason=reason, arguments=arguments, masked=masked)
+    decided = entry.approval.status
+    if decided is ApprovalStatus.SUPERSEDED and entry.approval.decided_by is not None:
+        decided = ApprovalStatus.APPROVED
+    if decided is not wanted:
+        raise _already_decided(entry)
+    if entry.edited_arguments != arguments:
+        raise _already_decided(entry, " with other arguments")
+
+
+async def refresh_approval(
+    thread_log: ThreadLog, entry: ApprovalEntry, principal: Principal, requester: View | None
+) -> None:
+    """Supersede an approval if it is outdated, so that its turn asks again. Raise `AlreadyDecided` if it was decided.
+
+    An approval that is current, or superseded already, stays as it is.
+    """
+    require_may_decide(principal, thread_log, entry)
+    if await is_outdated(entry, requester):
+        await _end(thread_log, entry, ApprovalStatus.SUPERSEDED)
+    else:
+        await expire_approvals(thread_log)
+    is_open = entry.pending and not entry.call.step.turn.cancel_requested
+    if not is_open and entry.approval.status is not ApprovalStatus.SUPERSEDED:
+        raise _already_decided(entry)
+
+
+def superseded_record(entry: ApprovalEntry) -> log.ApprovalDecided:
+    """Return the record that ends an approved approval as superseded, keeping its approver and their reason."""
+    approval = entry.approval
+    return log.ApprovalDecided(
+        approval_id=approval.id,
+        status=ApprovalStatus.SUPERSEDED,
+        decided_by=approval.decided_by,
+        reason=approval.reason,
+    )
+
+
+async def _end(thread_log: ThreadLog, entry: ApprovalEntry, status: ApprovalStatus, **details: Any) -> None:
+    """End an approval with a status, unless it has ended, its time is up or its turn is being cancelled."""
     turn = entry.call.step.turn
-    status = ApprovalStatus.APPROVED if approve else ApprovalStatus.REJECTED
 
     def decide(projection: ThreadProjection) -> list[log.LogRecord]:
         expired = _expiry_records(projection)
@@ -152,27 +201,21 @@ async def decide_approval(
             return list(expired.values())
         if not entry.pending or turn.cancel_requested:
             return []
-        return [
-            log.ApprovalDecided(
-                turn_id=turn.id,
-                approval_id=entry.approval.id,
-                status=status,
-                decided_by=principal.user,
-                reason=reason,
-                arguments=arguments,
-                masked=masked,
-            )
-        ]
+        return [log.ApprovalDecided(turn_id=turn.id, approval_id=entry.approval.id, status=status, **details)]
 
     await thread_log.append(decide)
+
+
+def _already_decided(entry: ApprovalEntry, detail: str = "") -> AlreadyDecided:
     stored = entry.approval
-    if (stored.status, entry.edited_arguments) != (status, arguments):
-        how = "cancelled with its turn" if entry.pending else stored.status.value
-        if stored.decided_by:
-            how += f" by {stored.decided_by}"
-        if stored.status is status:
-            how += " with other arguments"
-        raise AlreadyDecided(f"This approval is already {how}. That holds, and nothing was changed")
+    if stored.status is ApprovalStatus.SUPERSEDED:
+        return AlreadyDecided(
+            "This approval is superseded, since its data changed. Nothing was changed: decide the turn's new approval"
+        )
+    how = "cancelled with its turn" if entry.pending else stored.status.value
+    if stored.decided_by:
+        how += f" by {stored.decided_by}"
+    return AlreadyDecided(f"This approval is already {how}{detail}. That holds, and nothing was changed")
 
 
 async def expire_approvals(thread_log: ThreadLog) -> None:

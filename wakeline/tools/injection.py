@@ -34,6 +34,14 @@ def Context(
     return _Marker(key, default, default_factory)
 
 
+def mentions_context(parameter: inspect.Parameter) -> bool:
+    """Return whether a parameter looks injected, without evaluating an annotation that is written as text."""
+    annotation = parameter.annotation
+    if isinstance(annotation, str) and f"{Context.__name__}(" in annotation:
+        return True
+    return any(each is Context or isinstance(each, _Marker) for each in (parameter.default, *get_args(annotation)))
+
+
 class MissingContext(KeyError):
     """A context value that a function asks for is not set."""
 
@@ -82,9 +90,12 @@ class Parameter(NamedTuple):
 
 
 class Signature:
-    """A function's parameters, split into the `given` ones, which a caller passes, and the `injected` ones."""
+    """A function's parameters, split into the `given` ones, which a caller passes, and the `injected` ones.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    A `variadic` function may also take `*args` and `**kwargs`, which are in neither group.
+    """
+
+    def __init__(self, function: Callable[..., Any], *, variadic: bool = False) -> None:
         self.function = function
         self.name: str = getattr(function, "__name__", type(function).__name__)
         self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
@@ -98,6 +109,8 @@ class Signature:
             raise UndefinedName(f"{self.name}: {error}. Define or import it at the top of the module") from None
         self.returns = hints.get("return", signature.return_annotation)
         for name, parameter in signature.parameters.items():
+            if variadic and parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                continue
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise DefinitionError(f"{self.name}({parameter}): it is called with named arguments. Name each one")
             self._add(Parameter(name, hints.get(name, parameter.annotation), parameter.default))

@@ -121,7 +121,7 @@ class CallableRegistry(Mapping[str, Tool[..., Any]]):
         await self.connect()
         called = self._named(name)
         site = CallSite(view_of(self.entities))
-        called._contract.signature.check(ALWAYS_INJECTABLE)
+        called._contract.check_injectable(ALWAYS_INJECTABLE)
         json_arguments = await arguments_to_json(models_to_fields(arguments, called), self.entities)
         return await invoke(called, json_arguments, site)
 

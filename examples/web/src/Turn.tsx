@@ -10,7 +10,14 @@ graphql(`
     error
     changes { ...Change }
     revertedBy { id }
-    pendingApprovals { id canDecide toolExecution { id tool arguments } changes { ...Change } }
+    pendingApprovals {
+      id
+      canDecide
+      toolExecution { id tool arguments }
+      changes { ...Change }
+      supersedes { id }
+      changedSince { ...Change }
+    }
   }
 
   fragment Change on Change {
@@ -60,8 +67,10 @@ export function Turn({ turn, messages }: { turn: TurnFragment; messages: Message
   return (
     <div className="turn" aria-busy={working}>
       {messages.map((message) => <Message key={message.id} message={message} />)}
-      {turn.pendingApprovals.map(({ id, canDecide, toolExecution, changes }) => (
+      {turn.pendingApprovals.map(({ id, canDecide, toolExecution, changes, supersedes, changedSince }) => (
         <div key={id} className="box approval">
+          {supersedes && <p className="quiet">The data changed before that could go ahead.</p>}
+          {changedSince.length > 0 && <Changes changes={changedSince} />}
           <p>Allow <code>{toolExecution.tool}</code>?</p>
           {changes.length ? <Changes changes={changes} /> : <p className="quiet">{shown(toolExecution.arguments)}</p>}
           <div className="row">

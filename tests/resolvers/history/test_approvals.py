@@ -12,7 +12,6 @@ from tests.resolvers.history.bank import (
     commit_count,
     decide,
     deposit,
-    edit,
     events,
     finished,
     modified,
@@ -57,24 +56,15 @@ async def test_a_call_waits_before_its_tool_runs(server, bank, a):
     assert await of_calls(server, turn) == ASKED + RAN
 
 
-async def test_changes_wait_unwritten_and_then_merge_onto_the_head_of_the_day(server, bank, a):
+async def test_changes_wait_unwritten_and_are_stored_without_another_run(server, bank, a):
     turn = await run(server, await thread(server), charge(30))
     assert turn["pendingApprovals"][0]["changes"] == [modified("/balance", 100, 70)]
     assert await commit_count(server) == 1
-    await edit(server, a, memo="mine")
     turn = await decide(server, turn)
     stored = (await head(server, a))["data"]
-    assert (stored["balance"], stored["memo"], bank.ran) == (70, "mine", ["charge 30"])
+    assert (stored["balance"], bank.ran) == (70, ["charge 30"])
     assert calls(turn, "result") == [stored]
     assert await of_calls(server, turn) == [RAN[0], *ASKED, RAN[1]]
-
-
-async def test_approved_changes_that_clash_go_back_to_the_model(server, bank, a):
-    turn = await run(server, await thread(server), charge(30))
-    await edit(server, a, balance=50)
-    turn = await decide(server, turn)
-    assert (turn["status"], calls(turn), await balances(server)) == ("COMPLETED", ["CONFLICTED"], {"A": 50})
-    assert "balance" in bank.seen[-1].text and bank.ran == ["charge 30"]
 
 
 async def test_an_entity_that_approved_changes_create_has_a_handle_that_works(server):

@@ -184,7 +184,7 @@ async def test_a_thread_outlives_the_purge_of_its_entity_and_cannot_bring_it_bac
     turn = await run(server, id, deposit(1, "@it"), charge(1, "@it"), deposit(1, "@it"))
     await mutate(server, "entityPurge", lineageId=a)
     turn = await decide(server, turn)
-    assert (calls(turn), await balances(server)) == (["SUCCEEDED", "CONFLICTED", "REFUSED"], {})
+    assert (calls(turn), await balances(server)) == (["SUCCEEDED", "REFUSED", "REFUSED"], {})
     fields = f"attachments {{ handle }} turns {{ nodes {{ {CHANGES} }} }}"
     assert await read(server, "thread", id, fields) == {"attachments": [], "turns": {"nodes": [{"changes": []}]}}
     assert await balances(server, (await fork(server, id, turn["steps"]["nodes"][0]["id"]))[1]) == {}

@@ -172,8 +172,8 @@ async def test_blame_leads_to_the_call_step_turn_prompt_approver_and_source(serv
     source = (await head(server, b, "ecsId"))["ecsId"]
     id = await thread(server, b=b)
     turn = await run(server, id, deposit(1), call("annotate", account="A", extras={"for": "@b.memo"}))
-    await edit(server, b, memo="later")
     await decide(server, turn)
+    await edit(server, b, memo="later")
     await edit(server, a, memo="mine")
     fields = """value source { path version { ecsId } }
       commit { toolExecution { tool approval { decidedBy } step { number turn { id input } } } }"""

@@ -38,6 +38,15 @@ def script(state):
 slow = Agent("slow", tools=[dawdle, set_nights, remove_stop], driver=DeterministicDriver.playing(script))
 app = App(entities=[Trip], agents=[Agent("talker"), slow], seed=seed)
 '''
+TWICE = """
+from wakeline import Agent, App, DeterministicDriver, Reply, tool
+from wakeline.demo.planner import Trip, seed, set_nights
+
+calls = [("set_nights", {"trip": "Japan", "city": "Kyoto", "nights": nights}) for nights in (8, 9)]
+driver = DeterministicDriver.playing([Reply(calls=calls), Reply("Finished.")])
+agent = Agent("twice", tools=[tool(set_nights, approval="changes", parallel=True)], driver=driver)
+app = App(entities=[Trip], agents=[agent], seed=seed)
+"""
 
 
 def piped(lines, *arguments, cwd):
@@ -79,6 +88,16 @@ async def test_piped_input_edits_approves_rejects_and_undoes_in_the_database_of_
     assert thread.title == "set Kyoto in Japan to 5 nights"
     stays = {trip.title: [(stop.city, stop.nights) for stop in trip.stops] for trip in trips}
     assert stays == {"Japan": [("Tokyo", 4), ("Kyoto", 3), (odd, 1)], "Portugal": [("Lisbon", 3)]}
+
+
+def test_an_approval_that_an_earlier_one_outdates_is_asked_once_with_what_changed(tmp_path, mongo_url):
+    (tmp_path / "my_app.py").write_text(TWICE)
+    done = piped(["go", "y", "y"], "my_app:app", "--mongo-url", mongo_url.replace("/?", "/twice?"), cwd=tmp_path)
+    _, second, end = done.stdout.split("Approve?")
+    since, asked = second.split("needs your approval")
+    first, other = (8, 9) if "nights: 8" in since else (9, 8)  # The calls ask in either order.
+    assert "The data has changed" in since and f"+ Trip Japan /stops/1/nights: {first}" in since
+    assert f"nights: {first}\n    + Trip Japan /stops/1/nights: {other}" in asked and "Finished." in end
 
 
 def test_a_retried_answer_is_marked_and_a_failed_turn_gives_exit_status_1(tmp_path, mongo_url, monkeypatch):

@@ -268,7 +268,7 @@ class AgentEnv(ABC, Generic[_EnvAgentT]):
 
         Raise `DefinitionError` if the tool asks for a type that this agent cannot inject.
         """
-        tool._contract.signature.check([*self.injectable_types, *ALWAYS_INJECTABLE])
+        tool._contract.check_injectable([*self.injectable_types, *ALWAYS_INJECTABLE])
         self.add_entity_types(tool._entity_types())
         return tool
 

@@ -13,9 +13,11 @@ from wakeline.records.record import now
 from wakeline.records.text import compact, cut_for_model
 from wakeline.storage.store import Batch
 from wakeline.threads.abort import cancel_approval_records, cancelled_outcome, close_calls, stop_child
+from wakeline.threads.approvals import superseded_record
 from wakeline.threads.fold.entries import ApprovalEntry
 from wakeline.threads.log.turn_writer import TurnWriter
 from wakeline.tools.call.call import call_tool
+from wakeline.tools.call.consent import Consent
 from wakeline.tools.call.site import CallSite
 from wakeline.tools.call.standalone import UNKNOWN_OUTCOME
 from wakeline.tools.define.tool import Tool
@@ -54,7 +56,9 @@ class CallRun:
         """The id of the call's latest approval."""
         self.edited_call: ToolCall | None = None
         """The call with its approver's arguments, if the `before_tool` hooks have yet to see those arguments."""
-        self._approved: ApprovalRequest | None = None
+        self._rewritten = False
+        self._superseded = False
+        """Whether this attempt has ended the latest approval as superseded."""
         self._waits = False
         """Whether the approval was pending when this attempt began.
 
@@ -62,10 +66,10 @@ class CallRun:
         """
         if last := self._last_approval:
             self.approval_id = last.approval.id
-            self._approved = last.request
             self._waits = bool(last.pending)
-            if last.edited_arguments and not last.request.relayed and not self._execution.started_at:
-                self.edited_call = replace(self.call, arguments=last.approval.call.arguments | last.edited_arguments)
+            started_since = self._execution.started_at and not last.after_start
+            if last.edited_arguments and not last.request.relayed and not started_since:
+                self.edited_call = replace(self.call, arguments=last.arguments | last.edited_arguments)
 
     @property
     def _last_approval(self) -> ApprovalEntry | None:
@@ -74,7 +78,7 @@ class CallRun:
     def rewrite(self, arguments: Any) -> None:
         """Replace the call's arguments with a hook's arguments. An earlier approval does not cover the new ones."""
         self.call = replace(self.call, arguments=arguments)
-        self._approved = None
+        self._rewritten = True
         self._turn_writer.add(log.CallRewritten(call_id=self.call.id, arguments=arguments))
 
     async def run(self, tool: Tool[..., Any], site: CallSite, env: AgentEnv) -> ToolExecution | None:
@@ -83,23 +87,45 @@ class CallRun:
         if self._waits:
             return None
         self._turn_writer.cache = site.view.loader.cache
-        if last and not self._approved:  # Store a hook's rewrite first, so that the result reports those arguments.
+        if last and self._rewritten:  # Store a hook's rewrite first, so that the result reports those arguments.
             await self._turn_writer.flush()
         if isinstance(tool, Delegate):
             return await self._delegate(tool, site, env, last)
-        if last and last.approval.status is not ApprovalStatus.APPROVED:
+        if last and last.approval.status not in (ApprovalStatus.APPROVED, ApprovalStatus.SUPERSEDED):
             return await self.end(_rejection(last))
         if self._execution.started_at and not tool.idempotent and not (last and last.request.proposal):
             return await self.end(
                 UNKNOWN_OUTCOME
             )  # An earlier holder started the tool, which is not safe to run twice.
         self._idempotent = tool.idempotent
-        result = await call_tool(tool, self.call, site, self, self._approved)
+        result = await call_tool(tool, self.call, site, self, self._consent(last) if last else None)
         if isinstance(result, ApprovalRequest):
+            self._supersede()
             timeout = tool.approval_timeout
             expires_at = None if timeout is None else now() + timedelta(seconds=timeout)
             return await self._request_approval(result, expires_at)
         return self._execution
+
+    def _consent(self, last: ApprovalEntry) -> Consent:
+        """Return the call's latest approval as `call_tool` takes it."""
+        stands = last.approval.status is ApprovalStatus.APPROVED
+        renewed = self.call
+        if stands and self.call.arguments == last.request.pinned_arguments | (last.edited_arguments or {}):
+            renewed = replace(self.call, arguments=last.renewed_arguments)
+
+        def record_superseded() -> None:
+            self.call = renewed
+            self._supersede()
+
+        proposal = last.request.proposal if stands else None
+        return Consent(last.request, stands, proposal, renewed, record_superseded, self._rewritten)
+
+    def _supersede(self) -> None:
+        """Log that the call does not go ahead on its latest approval, if that approval stands as approved."""
+        last = self._last_approval
+        if last and last.approval.status is ApprovalStatus.APPROVED and not self._superseded:
+            self._superseded = True
+            self._turn_writer.add(superseded_record(last))
 
     async def _delegate(
         self, tool: Delegate, site: CallSite, env: AgentEnv, last: ApprovalEntry | None

@@ -148,7 +148,7 @@ async def _run_call(
     turn_writer.running_calls += 1
     try:
         with span("tool", tool.name, {"gen_ai.tool.call.id": run.call.id}) as traced, env.scope("call", run.call.id):
-            injectables = env.injectables if tool._contract.signature.injected else Injectables()
+            injectables = env.injectables if tool._contract.injects else Injectables()
             execution = await run.run(tool, CallSite(step_state.view, step_state.handles, injectables, turn_id), env)
             traced.outcome = execution.status.value if execution else "waiting"
         return execution

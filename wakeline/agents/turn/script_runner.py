@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -27,12 +27,13 @@ from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.registry.branches.merge_plan import MergeReport
 from wakeline.registry.registry import EntityRegistry
 from wakeline.telemetry import logging_about, span
-from wakeline.threads.approvals import decide_approval, edits_of, expire_approvals
-from wakeline.threads.fold.entries import TurnEntry
+from wakeline.threads.approvals import decide_approval, edits_of, expire_approvals, refresh_approval
+from wakeline.threads.fold.entries import ApprovalEntry, TurnEntry
 from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.fold.turn import Turn
 from wakeline.threads.log.thread_log import ThreadLog, read_thread_log
 from wakeline.threads.log.turn_writer import TurnWriter
+from wakeline.threads.outdated_approvals import with_todays_data
 from wakeline.threads.queue import BusyPolicy, cancel_turn, queue_turn
 from wakeline.threads.revert import revert_commit, revert_turn
 from wakeline.tools.call.python_arguments import arguments_to_json, models_to_fields
@@ -41,6 +42,13 @@ from wakeline.tools.define.tool import Tool, tool
 logger = logging.getLogger("wakeline")
 _MAX_TURN_DEPTH = 10
 T = TypeVar("T")
+
+
+def _entry_of(thread_log: ThreadLog, approval: Approval) -> ApprovalEntry:
+    entry = thread_log.projection.approvals.get(approval.id)
+    if entry is None:
+        raise NotFound(f"This agent has no approval {approval.id}")
+    return entry
 
 
 class ScriptRunner:
@@ -52,7 +60,8 @@ class ScriptRunner:
     def __init__(self, env: EnvWithAccessors, handle: Callable[[Event], Awaitable[object]], *, lasting: bool) -> None:
         self.env = env
         self._conversation = env.conversation
-        self._dispatcher = Dispatcher(env.definition.routes, handle, lasting=lasting)
+        self._handle = handle
+        self._dispatcher = Dispatcher(env.definition.routes, self._handle_event, lasting=lasting)
         self._lasting = lasting and not env.skips_mode_handler
         self._direct_tools: Tools = {}
         """The tools that the latest `invoke` was given as functions, kept in case a call waits for approval."""
@@ -85,6 +94,14 @@ class ScriptRunner:
                 await write()
 
         await self._once("a change to another thread", None, work)
+
+    async def _handle_event(self, event: Event) -> object:
+        """Pass a built-in event to its handlers. Some of an approval's fields are not in the log, and are read now."""
+        if approval := event.data.get("approval"):
+            entry = self._conversation.projection.approvals[approval.id]
+            approval = await with_todays_data(entry, self._conversation.view)
+            event = Event(event.name, {**event.data, "approval": approval})
+        return await self._handle(event)
 
     async def _dispatch(self, projection: ThreadProjection) -> None:
         self._dispatcher.wake(projection)
@@ -171,10 +188,7 @@ class ScriptRunner:
 
         Called from inside a turn, as by an event handler, this only records the decision and returns an empty message.
         """
-        # A turn goes on with the data that it began on, which may be that of the turn whose code called this agent.
-        runner = self._latest_runner.get(".".join(approval.id.split(".")[:2]), self)
-        if runner.env.conversation.view.loader is self._conversation.view.loader:
-            runner = self
+        runner = self._runner_for(approval)
         work = partial(runner._decide, approval, approve, reason, arguments)
         if self.env.turn_context:
             return await work(Attempt())
@@ -192,9 +206,7 @@ class ScriptRunner:
         in_turn = self.env.turn_context is not None
         async with nullcontext() if in_turn else self._conversation.turn_lock:
             thread_log = await self._conversation.open()
-            entry = thread_log.projection.approvals.get(approval.id)
-            if entry is None:
-                raise NotFound(f"This agent has no approval {approval.id}")
+            entry = _entry_of(thread_log, approval)
             if attempt.key and not entry.pending:  # An earlier run of the calling handler has made this decision.
                 return await self._run_to_answer(thread_log, entry.call.step.turn, attempt)
             edits = None
@@ -205,7 +217,7 @@ class ScriptRunner:
                 as_json = await arguments_to_json(arguments, self.env.entities)
                 edits = await edits_of(entry, as_json, tools, view, thread_log)
             try:
-                await decide_approval(thread_log, entry, view.principal, approve, reason, edits)
+                await decide_approval(thread_log, entry, view.principal, approve, reason, edits, view)
             except AlreadyDecided:
                 # An expired approval counts as a rejection, and the turn goes on.
                 if entry.approval.status is not ApprovalStatus.EXPIRED:
@@ -213,6 +225,29 @@ class ScriptRunner:
             if in_turn:
                 return Message(Role.ASSISTANT)
             return await self._run_to_answer(thread_log, entry.call.step.turn, attempt)
+
+    def _runner_for(self, approval: Approval) -> "ScriptRunner":
+        """Return the runner that has the data on which an approval's turn began, which may be a calling turn's data."""
+        runner = self._latest_runner.get(".".join(approval.id.split(".")[:2]), self)
+        if runner.env.conversation.view.loader is self._conversation.view.loader:
+            return self
+        return runner
+
+    async def refresh(self, approval: Approval) -> Approval | None:
+        """Return the approval for today's data, or None if the call has ended. An outdated approval's turn goes on."""
+        if self.env.turn_context or calling_handler():
+            raise DefinitionError("A turn's own code cannot refresh an approval. Decide it, which asks anew if need be")
+        return await on_host_loop(self._runner_for(approval)._refresh(approval))
+
+    async def _refresh(self, approval: Approval) -> Approval | None:
+        view = self._conversation.view
+        async with self._conversation.turn_lock:
+            thread_log = await self._conversation.open()
+            entry = _entry_of(thread_log, approval)
+            await refresh_approval(thread_log, entry, view.principal, view)
+            with suppress(ApprovalNeeded):
+                await self._run_to_answer(thread_log, entry.call.step.turn, Attempt())
+            return entry.latest.approval if entry.latest.pending else None
 
     async def revert(self, done: Turn | Commit, policy: ConflictPolicy, dry_run: bool) -> MergeReport:
         """Undo a turn of this conversation, or any commit."""
@@ -272,6 +307,8 @@ class ScriptRunner:
         else:
             answer = await self._run_until_cancelled(thread_log, turn, attempt)
         if turn.end is None:
+            for entry in turn.pending_approvals:
+                entry.approval = await with_todays_data(entry, self._conversation.view)
             raise ApprovalNeeded([each.approval for each in turn.pending_approvals])
         if turn.end.error:
             raise TurnFailed(turn.end.error)

@@ -15,6 +15,7 @@ from wakeline.agents.turn.script_runner import ScriptRunner
 from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError, ErrorKind, Invalid, NotFound, ToolError
 from wakeline.records import log
+from wakeline.records.approvals import ApprovalStatus
 from wakeline.records.executions import Outcome, StopReason, ToolStatus
 from wakeline.records.messages import ToolCall
 from wakeline.records.record import now
@@ -22,6 +23,7 @@ from wakeline.records.text import require_text
 from wakeline.records.threads import Thread
 from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.threads.abort import child_report
+from wakeline.threads.approvals import superseded_record
 from wakeline.threads.fold.entries import ApprovalEntry, TurnEntry
 from wakeline.threads.log.thread_log import ThreadLog, catch_up
 from wakeline.threads.log.turn_writer import TurnWriter
@@ -89,6 +91,10 @@ class SubAgent(Delegate, Generic[NamedT]):
             await _relay_decision(decided, child, child.projection.approvals[decided.request.relayed[0]])
         await self._run_child(env, child, turn_writer.turn.id)
         turn_writer.add(child_report(call.id, child))
+        if decided and decided.request.relayed and decided.approval.status is ApprovalStatus.APPROVED:
+            asked = child.projection.approvals[decided.request.relayed[0]]
+            if asked.approval.status is ApprovalStatus.SUPERSEDED:  # The data changed just after the decision.
+                turn_writer.add(superseded_record(decided))
         if turn.end is None:
             return turn.pending_approvals[0]
         return self._outcome_of(turn, turn.end)

@@ -85,6 +85,27 @@ async def load_changeset(text: str, view: View) -> Changeset:
     return Changeset(base, proposed, _load_reads(roots, lookups, view.catalog), sources)
 
 
+def dump_reads(reads: ReadSet, catalog: Catalog) -> str:
+    """Encode a read set as JSON. A search whose filter cannot be stored is left out, since no check could pass it."""
+    searches = [search for search in reads.searches if _is_storable(search.filter, catalog)]
+    lookups = _dump_lookups(ReadSet(missing_keys=reads.missing_keys, searches=searches), catalog)
+    return json.dumps([reads.roots, *lookups], separators=(",", ":"))
+
+
+def load_reads(text: str, catalog: Catalog) -> ReadSet:
+    """Decode the text from `dump_reads`. Raise `ProposalOutdated` if a search no longer fits its class."""
+    roots, *lookups = json.loads(text)
+    return _load_reads(roots, lookups, catalog)
+
+
+def _is_storable(wanted: Filter, catalog: Catalog) -> bool:
+    try:
+        Encoder(catalog, _refuse_entity).value(wanted.where)
+    except FieldError:
+        return False
+    return True
+
+
 def _dump_lookups(reads: ReadSet, catalog: Catalog) -> list[Any]:
     """Return a read set's missing keys and searches as JSON, or an empty list if it has neither."""
     searches = []

@@ -9,7 +9,7 @@ import re
 import signal
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from queue import SimpleQueue
 from typing import Any
 
@@ -31,8 +31,10 @@ _OPEN = """mutation($agent: String!, $title: String!) {
 _SEND = """mutation($thread: ID!, $text: String!) {
   turnStart(threadId: $thread, message: $text) { turn { id } errors { message } } }"""
 _CANCEL = "mutation($turn: ID!) { turnCancel(turnId: $turn) { errors { message } } }"
-_DECIDE = """mutation($id: ID!, $approve: Boolean!, $reason: String) {
-  approvalDecide(approvalId: $id, approve: $approve, reason: $reason) { errors { message } } }"""
+_DECIDE = """mutation($id: ID!, $approve: Boolean!, $reason: String, $wait: Boolean!) {
+  approvalDecide(approvalId: $id, approve: $approve, reason: $reason, wait: $wait) { errors { message } } }"""
+_REFRESH = """mutation($id: ID!) { approvalRefresh(approvalId: $id) {
+  approval { id } turn { pendingApprovals { id } } errors { message } } }"""
 _UNDO = """mutation($turn: ID!) { turnRevert(turnId: $turn) {
   CHANGES conflicts { message } irreversible { tool } errors { message } } }""".replace("CHANGES", _CHANGES)
 _FOLLOW = """subscription($turn: ID!) { turnEvents(turnId: $turn) {
@@ -41,9 +43,9 @@ _FOLLOW = """subscription($turn: ID!) { turnEvents(turnId: $turn) {
   ... on ToolCallStarted { toolExecution { tool arguments } }
   ... on ToolCallCompleted { toolExecution {
     tool status result error commit { CHANGES } approval { changes { kind } } } }
-  ... on ApprovalRequested { approval { id resolvedArguments toolExecution { tool } CHANGES } }
+  ... on ApprovalRequested { approval { id resolvedArguments toolExecution { tool } CHANGES supersedes { id } SINCE } }
   ... on TurnFinished { turn { status stopReason reply error commits { id } } }
-} }""".replace("CHANGES", _CHANGES)
+} }""".replace("CHANGES", _CHANGES).replace("SINCE", _CHANGES.replace("changes", "changedSince"))
 
 
 def run_chat(app: AppDefinition, settings: Settings, agent: str | None, *, demo: bool = False) -> bool:
@@ -205,6 +207,15 @@ class _Conversation:
 
     def _decide(self, approval: dict[str, Any]) -> None:
         """Show the diff or call that needs approval, ask the user, and send their decision."""
+        others_wait = False
+        with suppress(WakelineError):  # The decision will meet the same error, and report it.
+            refreshed = self._execute(_REFRESH, id=approval["id"])
+            if refreshed["approval"] != {"id": approval["id"]}:  # It was outdated. Any new approval has its own event.
+                return
+            others_wait = len(refreshed["turn"]["pendingApprovals"]) > 1
+        if approval["supersedes"]:
+            self._screen.say("The data has changed since this call first asked, so it has not gone ahead:", "yellow")
+            self._screen.changes(approval["changedSince"], whole=True)
         self._screen.say(f"{approval['toolExecution']['tool']} needs your approval:", "bold yellow")
         if approval["changes"]:
             self._screen.changes(approval["changes"], whole=True)
@@ -218,7 +229,8 @@ class _Conversation:
         if answer.lower() not in ("y", "yes", "", "n", "no"):
             reason = answer
         try:
-            self._execute(_DECIDE, id=approval["id"], approve=approve, reason=reason)
+            # This call's edits may outdate the next approval, which should be known before the user is asked.
+            self._execute(_DECIDE, id=approval["id"], approve=approve, reason=reason, wait=others_wait)
         except WakelineError as error:  # The approval has expired, or was decided elsewhere.
             self._screen.say(str(error), "yellow")
 

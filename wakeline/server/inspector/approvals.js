@@ -8,9 +8,10 @@ import { icon } from "./icons.js";
 import { PAGE, paged } from "./loading.js";
 import { link } from "./routes.js";
 import { subscribe } from "./socket.js";
-import { button, dialog, empty, header, loaded, moreButton, when } from "./widgets.js";
+import { button, dialog, empty, header, loaded, moreButton, notice, when } from "./widgets.js";
 
 export const APPROVAL = `id resolvedArguments requestedBy canDecide createdAt expiresAt ${CHANGES}
+  outdated supersedes { id } ${CHANGES.replace("changes", "changedSince")}
   toolExecution { tool arguments step { turn { id input } } }`;
 
 const decide = (id, approve, more) =>
@@ -20,6 +21,19 @@ const decide = (id, approve, more) =>
   }`,
     { id, approve, ...more },
   );
+
+const refresh = (id) => mutate(`mutation($id: ID!) { approvalRefresh(approvalId: $id) { ${ERRORS} } }`, { id });
+
+/** What the approver must know before deciding: that the data shown is old, or how it differs from an earlier request. */
+function staleness({ outdated, supersedes, changedSince }, branchId) {
+  if (outdated) return notice("warn", "Outdated: the data has changed since this was asked, so it cannot go ahead.");
+  if (!supersedes) return null;
+  return [
+    notice("warn", "This supersedes an earlier request, which did not go ahead because the data had changed."),
+    changedSince.length > 0 && [h("strong", "Changed since then"), diff(changedSince, branchId)],
+    h("strong", "To approve now"),
+  ];
+}
 
 function editArguments({ id, toolExecution: call, resolvedArguments }) {
   const given = isContainer(call.arguments) ? call.arguments : resolvedArguments;
@@ -48,7 +62,7 @@ function reject({ id, toolExecution: call }) {
 }
 
 export function approvalCard(approval, branchId) {
-  const { id, toolExecution: call, changes, resolvedArguments, expiresAt } = approval;
+  const { id, toolExecution: call, changes, resolvedArguments, expiresAt, outdated } = approval;
   const argument = ([name, value]) => [h("dt", name), h("dd", h("code", cut(inline(value), 2000)))];
   return h(
     "section.approval",
@@ -58,13 +72,16 @@ export function approvalCard(approval, branchId) {
       icon("approval"),
       h("strong", h("code", call.tool), changes.length ? " wants to make this change" : " is waiting to run"),
     ),
+    staleness(approval, branchId),
     changes.length ? diff(changes, branchId) : h("dl.facts", Object.entries(resolvedArguments).map(argument)),
     h(
       ".row",
       approval.canDecide
         ? [
-            button("Approve", "check", () => decide(id, true), { class: "primary" }),
-            !changes.length && button("Edit arguments", "edit", () => editArguments(approval)),
+            outdated
+              ? button("Refresh", "redo", () => refresh(id), { class: "primary" })
+              : button("Approve", "check", () => decide(id, true), { class: "primary" }),
+            !changes.length && !outdated && button("Edit arguments", "edit", () => editArguments(approval)),
             button("Reject", "close", () => reject(approval)),
           ]
         : h("span.muted", "Someone else has to decide this."),

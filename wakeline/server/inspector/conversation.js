@@ -24,6 +24,7 @@ const TURN = `fragment Summary on Turn {
 const EVENTS = `subscription($id: ID!, $after: Int!) { threadEvents(threadId: $id, after: $after) {
   __typename seq turnId at ... on TextDelta { messageId offset delta }
 } }`;
+const APPROVALS = "subscription { approvalChanged { id outdated } }";
 const TURNS_AT_ONCE = 20;
 
 async function readTurns(ids) {
@@ -94,6 +95,7 @@ export function conversation(signal, id, changed) {
     if (cursor === null) {
       cursor = lastSeq;
       subscribe(following.signal, EVENTS, { variables: () => ({ id, after: cursor }), next, resumed: () => refresh() });
+      subscribe(following.signal, APPROVALS, { next: noteOutdated });
     }
   }
 
@@ -104,6 +106,11 @@ export function conversation(signal, id, changed) {
     if (event.seq <= thread.value.lastSeq) return;
     deltas.push(event);
     applyDelta(messages, event);
+  }
+
+  /** Another's commit can outdate an approval, and that is no event of the thread. */
+  function noteOutdated(approval) {
+    if (approval.outdated && approval.id.startsWith(`${id}.`)) refresh(approval.id.split(".", 2).join("."));
   }
 
   /** Read the thread again, with one turn or with all of them. */

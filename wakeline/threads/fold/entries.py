@@ -11,6 +11,7 @@ from wakeline.records.executions import Continuation, StopReason, StopSignal, To
 from wakeline.records.messages import Message, MessageStatus, Role, ToolCall, Usage
 from wakeline.records.threads import ThreadState
 from wakeline.threads.fold.history import History
+from wakeline.tools.call.approval_request import renewed_arguments
 
 
 def thread_id_of(id: str) -> str:
@@ -30,6 +31,11 @@ class ApprovalEntry:
     call: "CallEntry"
     request: ApprovalRequest
     approval: Approval
+    arguments: Any
+    """The call's arguments when approval was requested. `approval` masks the secrets that an earlier approver gave."""
+    after_start: bool = False
+    """Whether the call had started before approval was requested."""
+    supersedes: "ApprovalEntry | None" = None
     edited_arguments: Any = None
     shown_edits: dict[str, Any] = field(default_factory=dict)
     """The arguments that the approver changed, with their secrets masked."""
@@ -38,6 +44,20 @@ class ApprovalEntry:
     def pending(self) -> bool:
         """Whether the approval is yet to be decided."""
         return self.approval.status is ApprovalStatus.PENDING
+
+    @property
+    def renewed_arguments(self) -> Any:
+        """The arguments with which the call asks again if this approval is superseded, with its approver's changes."""
+        return renewed_arguments(self.arguments, self.request.pinned_arguments) | (self.edited_arguments or {})
+
+    @property
+    def latest(self) -> "ApprovalEntry":
+        """The last in the chain of approvals that superseded this approval, or else this approval."""
+        latest = self
+        for entry in self.call.approvals:
+            if entry.supersedes is latest:
+                latest = entry
+        return latest
 
 
 @dataclass(slots=True, eq=False)

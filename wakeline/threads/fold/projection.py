@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from wakeline.records import log
-from wakeline.records.approvals import Approval, ApprovalStatus
 from wakeline.records.executions import ToolExecution, TurnStatus, status_after
 from wakeline.records.messages import Message, Role, Usage
+from wakeline.threads.fold.approvals import add_approval, apply_decision
 from wakeline.threads.fold.entries import ApprovalEntry, CallEntry, OperationEntry, StepEntry, TurnEntry
 from wakeline.threads.fold.history import History
 from wakeline.threads.fold.results import result_message
@@ -299,9 +299,10 @@ class ThreadProjection:
             case log.CallRewritten(call_id=id):
                 self.calls[id].rewrite(record.arguments)
             case log.ApprovalRequested():
-                self._add_approval(step.turn, record)
+                call_id, _, _ = record.approval_id.rpartition(".")
+                self.approvals[record.approval_id] = add_approval(self.calls[call_id], record)
             case log.ApprovalDecided():
-                self._apply_decision(self.approvals[record.approval_id], record)
+                apply_decision(self.approvals[record.approval_id], record)
             case log.ToolCallStarted(call_id=id, external=external):
                 self.calls[id].execution = replace(self.calls[id].execution, started_at=record.at, external=external)
             case log.ToolCallCompleted(call_id=id, outcome=outcome):
@@ -348,41 +349,6 @@ class ThreadProjection:
         self._add_usage(call.step, record.usage - before.usage)
         call.child = record
         call.execution = replace(call.execution, external=record.external)
-
-    def _add_approval(self, turn: TurnEntry, record: log.ApprovalRequested) -> None:
-        request = record.request
-        call_id, _, _ = record.approval_id.rpartition(".")
-        call = self.calls[call_id]
-        approval = Approval(
-            id=record.approval_id,
-            call=request.relayed[1] if request.relayed else call.call,
-            resolved_arguments=request.resolved_arguments,
-            changes=request.changes,
-            requested_by=turn.queued.principal.user,
-            created_at=record.at,
-            expires_at=record.expires_at,
-            approver=request.approver,
-        )
-        entry = ApprovalEntry(call, request, approval)
-        self.approvals[approval.id] = entry
-        call.approvals += (entry,)
-
-    def _apply_decision(self, entry: ApprovalEntry, record: log.ApprovalDecided) -> None:
-        entry.approval = replace(
-            entry.approval, status=record.status, decided_by=record.decided_by, reason=record.reason
-        )
-        turn = entry.call.step.turn
-        if turn.status is TurnStatus.WAITING:
-            turn.status = TurnStatus.RUNNING
-        edits = record.arguments or {}
-        entry.edited_arguments = record.arguments
-        entry.shown_edits = edits | record.masked
-        if record.status is ApprovalStatus.APPROVED and not entry.request.relayed:
-            # The call runs with the entities and values that the approver saw, and with the approver's changes.
-            arguments = entry.request.pinned_arguments | edits
-            entry.call.call = replace(entry.call.call, arguments=arguments)
-            shown_edits = entry.call.shown_edits | entry.shown_edits
-            entry.call.shown_edits = {name: value for name, value in shown_edits.items() if name in arguments}
 
     def _add_deferred_messages(self) -> None:
         while self._deferred:

@@ -9,7 +9,7 @@ from wakeline.entities.codec.codec import Encoder
 from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.render import render
 from wakeline.entities.merge.diff import Change, ChangeKind
-from wakeline.entities.references import Reference, parse_reference
+from wakeline.entities.references import UUID, Reference, parse_reference
 from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.entities.values.node import COLLECTIONS, Node, Value, children_of, map_children
@@ -50,6 +50,17 @@ async def request_for(
         return given
 
     return ApprovalRequest(shown_arguments(tool, bound), await pin(arguments, bound.resolved))
+
+
+def renewed_arguments(given: Any, pinned: Any) -> Any:
+    """Return the arguments with which a call asks again: the same entities, and today's value of each reference."""
+    if type(given) is list and type(pinned) is list:
+        return list(map(renewed_arguments, given, pinned))
+    if type(given) is dict and type(pinned) is dict:
+        return {key: renewed_arguments(given.get(key, value), value) for key, value in pinned.items()}
+    if isinstance(pinned, str) and UUID.fullmatch(pinned.removeprefix("@")):
+        return pinned
+    return given
 
 
 def shown_arguments(tool: Tool[..., Any], bound: BoundArguments) -> dict[str, Any]:

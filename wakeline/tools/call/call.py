@@ -10,9 +10,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from wakeline.entities.classes.annotations import adapter_of
 from wakeline.entities.merge.conflicts import ConflictError
-from wakeline.entities.merge.diff import diff_trees
 from wakeline.entities.values.node import Forest
 from wakeline.errors import Invalid, NotFound, ToolError
 from wakeline.records.approvals import ApprovalRequest, Proposal
@@ -20,20 +18,20 @@ from wakeline.records.commits import CommitKind
 from wakeline.records.executions import EntityVersion, Outcome, ToolStatus
 from wakeline.records.messages import ToolCall
 from wakeline.records.principal import Principal
-from wakeline.records.text import require_size, well_formed
 from wakeline.registry.branches.branches import discard_branch
 from wakeline.registry.branches.set_aside import branch_for
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.commit.commit import commit, with_details
 from wakeline.registry.commit.participant import CommitResult, Participant
-from wakeline.registry.commit.proposals import ProposalOutdated, dump_changeset, load_changeset
+from wakeline.registry.commit.proposals import ProposalOutdated
 from wakeline.registry.edit.entities import Entities
 from wakeline.registry.edit.prepare import Prepared, prepare
 from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.registry.read.read_set import ReadsChanged, ReadSet
 from wakeline.storage.store import Batch
-from wakeline.tools.call.approval_request import request_for, same_changes
+from wakeline.tools.call.approval_gate import ApprovalGate, inputs_of
 from wakeline.tools.call.arguments import bind
+from wakeline.tools.call.consent import Consent
 from wakeline.tools.call.outcomes import busy_outcome, error_outcome, unmerged_notice
 from wakeline.tools.call.results import Result, as_committed
 from wakeline.tools.call.root_leases import note_collision
@@ -41,47 +39,44 @@ from wakeline.tools.call.run_function import run_function
 from wakeline.tools.call.site import CallSite, Recorder
 from wakeline.tools.call.ticket import Ticket
 from wakeline.tools.define.tool import Tool
+from wakeline.tools.injection import Injectables
 
 ALWAYS_INJECTABLE = (Entities, Principal, ToolCall)
 """The types that `Context()` can inject into any tool, with or without an agent."""
 _MOST_ATTEMPTS = 100
 """How many times a call starts over, while the roots that it reads keep changing, before it gives up."""
-_CHANGE_TEXT_FIELDS = ("path", "from_path", "before", "after")
-"""The fields of a `Change` that can hold a user's text."""
 
 
 async def call_tool(
-    tool: Tool[..., Any], call: ToolCall, site: CallSite, recorder: Recorder, approved: ApprovalRequest | None = None
+    tool: Tool[..., Any], call: ToolCall, site: CallSite, recorder: Recorder, consent: Consent | None = None
 ) -> Outcome | ApprovalRequest:
     """Run a call, store its outcome and return that, or return the request that a person must approve first.
 
-    Once the request is approved, call this again and pass the request as `approved`. An error in the tool becomes an
-    outcome: only a failure to store raises.
+    Once the request is approved or superseded, call this again and pass that as `consent`. An error in the tool becomes
+    an outcome: only a failure to store raises.
     """
     if tool.external and site.view.branch:
         why = f"{tool.name} acts outside the data, and this is a draft or a fork. It can only run on the main data."
         return await recorder.finish(Outcome(ToolStatus.REFUSED, error=why), Batch())
-    proposal = approved.proposal if approved else None
     async with Ticket.of(tool, site.view) as ticket:
         begun = False
         for number in range(_MOST_ATTEMPTS):
-            attempt = _Attempt(tool, call, site, recorder, approved, ticket)
+            if consent and not consent.stands:
+                call = consent.renewed_call
+            attempt = _Attempt(tool, call, site, recorder, consent, ticket)
             ended: Outcome | ApprovalRequest
             try:
-                if proposal:
-                    ended = await attempt.commit_proposal(proposal)
+                if consent and consent.proposal:
+                    ended = await attempt.commit_proposal(consent, consent.proposal)
                 else:
                     ended = await attempt.run(begun=begun)
             except _StaleArguments:  # The function has not run, so any tool can start over.
                 begun = attempt.begun
                 continue
-            except ProposalOutdated:
-                proposal = None
-                continue
             except ReadsChanged as error:
                 await attempt.note_collision(error)
-                if tool.idempotent or proposal:
-                    proposal = None
+                # An approved diff means that this run was made only to get a diff, which is safe to repeat.
+                if tool.idempotent or (consent and consent.request.proposal):
                     begun = False
                     await ticket.release()  # Taking its turns again lets it see that other servers are in the way.
                     if error.conflicts[0].root_id not in attempt.unit.tracker.heads:
@@ -98,7 +93,7 @@ async def call_tool(
 
 
 class _StaleArguments(Exception):
-    """Raised before a tool runs, if the entities in its arguments may have changed since they were read."""
+    """Raised before a tool runs, if the entities that it is to get may have changed since they were read."""
 
 
 class _Attempt:
@@ -107,6 +102,7 @@ class _Attempt:
     prepared: Prepared
     result: Result
     arguments: dict[str, Any]
+    injectables: Injectables
 
     def __init__(
         self,
@@ -114,40 +110,38 @@ class _Attempt:
         call: ToolCall,
         site: CallSite,
         recorder: Recorder,
-        approved: ApprovalRequest | None,
+        consent: Consent | None,
         ticket: Ticket,
     ) -> None:
         self.tool = tool
         self.call = call
         self.site = site
         self.recorder = recorder
-        self.approved = approved
         self.ticket = ticket
         self.unit = UnitOfWork(site.view, reusing=True, serializable=not tool.merge)
         self.begun = False
         """Whether the call's start has been recorded."""
         self.has_run = False
         """Whether the tool's function has been called."""
-        self.request: ApprovalRequest | None = None
-        """The request to show to an approver, which `bind` sets if this call needs approval."""
+        self.gate = ApprovalGate(tool, self.unit, consent)
         self.stored: Outcome | None = None
         """The outcome, once it has been stored together with a commit."""
 
     @property
     def inputs(self) -> tuple[EntityVersion, ...]:
         """The versions of the roots that the call has read so far."""
-        checkouts = (*self.unit.heads.values(), *self.unit.history.values())
-        return tuple(EntityVersion(each.node.lineage_id, each.node.ecs_id) for each in checkouts)
+        return inputs_of(self.unit)
 
     async def run(self, *, begun: bool) -> Outcome | ApprovalRequest:
         """Run the tool and commit its edits, unless an error or the need for approval stops the call first."""
         self.begun = begun
-        if ended := await self.start():
-            return ended
-        if ended := await self.catching_errors(self.execute):
+        if not await self.gate.confirm():
+            raise _StaleArguments
+        if ended := await self.start() or await self.catching_errors(self.execute):
+            self.gate.drop_approved_changes()
             return ended
         changeset = self.prepared.changeset
-        if self.request and (request := self.request_for_changes(changeset)):
+        if request := self.gate.request_for_changes(changeset, self.success_outcome):
             return request
         if not changeset:
             outcome = self.success_outcome({})
@@ -168,7 +162,7 @@ class _Attempt:
         """
         tool = self.tool
         beginning = None
-        if tool._has_entities and not (self.begun or tool.approval or tool.external or tool.idempotent):
+        if tool._has_entities and not (self.begun or self.gate.kind or tool.external or tool.idempotent):
             # This call is recorded as started whatever its arguments are, so that write can overlap with loading them.
             beginning = asyncio.create_task(self.recorder.begin(False))
             self.begun = True
@@ -178,15 +172,16 @@ class _Attempt:
         finally:
             if beginning:
                 await beginning
-        if self.request and tool.approval == "call":
-            return self.completed_request()
+        if request := self.gate.request_for_call():
+            return request
         tracker = self.unit.tracker
         if await self.ticket.wait_for_arguments(tracker.heads.values(), tracker.started_at):
             raise _StaleArguments
         tracker.gate = self.ticket
-        if tool.external and not tool.read_only:
-            if self.ticket.missed_turn:  # The call that is in the way may be making the very same payment.
-                return replace(busy_outcome(tool), inputs=self.inputs)
+        has_effect = tool.external and not tool.read_only
+        if has_effect and self.ticket.missed_turn:  # The call that is in the way may be making the very same payment.
+            return replace(busy_outcome(tool), inputs=self.inputs)
+        if has_effect or self.gate.is_approved:
             try:
                 await tracker.reads.check(self.site.view.at_one_moment())
             except ReadsChanged:
@@ -196,16 +191,12 @@ class _Attempt:
         return None
 
     async def bind(self) -> None:
-        """Set `arguments` to the tool's resolved and injected arguments, and `request` if the call needs approval."""
-        tool = self.tool
-        bound = await bind(tool, self.call.arguments, self.unit, self.site.handles)
-        injectables = self.site.injectables.including(Entities(self.unit), self.unit.view.principal, self.call)
-        self.arguments = bound.values | await tool._contract.signature.inject(injectables)
-        # Even after approval, a new run of a "changes" tool may make another diff, which needs approval again.
-        if tool.approval == "changes" or (tool.approval == "call" and not self.approved):
-            condition = tool._contract.approval_when
-            if condition is None or await condition.holds(self.arguments):
-                self.request = await request_for(tool, self.call.arguments, bound, self.unit, self.site.handles)
+        """Set `arguments` to the tool's resolved and injected arguments, and show them to the approval gate."""
+        given, handles = self.call.arguments, self.site.handles
+        bound = await bind(self.tool, given, self.unit, handles)
+        self.injectables = self.site.injectables.including(Entities(self.unit), self.unit.view.principal, self.call)
+        self.arguments = bound.values | await self.tool._contract.signature.inject(self.injectables)
+        await self.gate.look_at_arguments(given, bound, self.arguments, self.injectables, handles)
 
     async def execute(self) -> None:
         """Run the tool's function, validate its result, and turn its edits into a changeset."""
@@ -222,25 +213,8 @@ class _Attempt:
         if edited and tool.read_only:
             raise Invalid(f"{tool.name} is declared read_only, but it changed a {min(edited)}. Nothing was stored")
         tool._queued_types = (tool._queued_types or set()) | edited
-
-    def request_for_changes(self, changeset: Changeset) -> ApprovalRequest | None:
-        """Return the request to approve a changeset, or None if its diff is empty or was approved already."""
-        catalog = self.site.view.catalog
-        changes = []
-        for change in diff_trees(changeset.base.values(), changeset.proposed.values(), catalog):
-            texts = {name: getattr(change, name) for name in _CHANGE_TEXT_FIELDS}
-            changes.append(replace(change, **well_formed(texts)))
-        if not changes or (self.approved and same_changes(changes, self.approved.changes)):
-            return None
-        proposal = Proposal(dump_changeset(changeset, catalog), self.success_outcome(changeset.proposed))
-        return self.completed_request(changes=tuple(changes), proposal=proposal)
-
-    def completed_request(self, **fields: Any) -> ApprovalRequest:
-        """Return the approval request with its approver, its inputs and `fields` filled in. Raise if it is too big."""
-        assert self.request is not None
-        request = replace(self.request, approver=self.tool.approver, inputs=self.inputs, **fields)
-        require_size("What this call asks to have approved", len(adapter_of(ApprovalRequest).dump_json(request)))
-        return request
+        if changeset:
+            await self.gate.look_at_edits(self.arguments, self.injectables)
 
     async def catching_errors(self, stage: Callable[[], Awaitable[None]]) -> Outcome | None:
         """Run a stage that calls the user's code. Return None, or the call's outcome if the stage raises."""
@@ -278,13 +252,18 @@ class _Attempt:
         result, outputs = self.result.to_json(self.prepared.tree_encoder, roots)
         return Outcome(ToolStatus.SUCCEEDED, result, None, self.inputs, outputs, note=self.result.note)
 
-    async def commit_proposal(self, proposal: Proposal) -> Outcome:
-        """Commit the approved edits of an earlier run, without running the tool again."""
+    async def commit_proposal(self, consent: Consent, proposal: Proposal) -> Outcome:
+        """Commit the approved edits of an earlier run. Raise `_StaleArguments` if the tool must run again instead."""
 
         def outcome_of(stored: Forest) -> Outcome:
             return as_committed(proposal.outcome, stored, self.site.view.catalog)
 
-        return await self.commit(await load_changeset(proposal.changeset, self.site.view), outcome_of)
+        try:
+            changeset = await consent.changeset(self.site.view, merges_late=self.gate.merges_late)
+            return await self.commit(changeset, outcome_of)
+        except (ProposalOutdated, ReadsChanged):
+            consent.proposal = None
+            raise _StaleArguments from None
 
     async def commit_after_effect(self, changeset: Changeset) -> Outcome:
         """Merge the edits of an external tool, whatever it read. If they conflict, keep them on a branch.

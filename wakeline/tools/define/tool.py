@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
@@ -59,6 +59,17 @@ class Contract:
     approval_when: Condition | None
     validate: Callable[[dict[str, Any]], dict[str, Any]] | None = None
     """Validates resolved arguments in place of `signature` and `arguments`, if the schema came from an MCP server."""
+
+    @property
+    def injects(self) -> bool:
+        """Whether the tool or its `approval_when` has a `Context()` parameter."""
+        return bool(self.signature.injected or (self.approval_when and self.approval_when.signature))
+
+    def check_injectable(self, available: Collection[type]) -> None:
+        """Raise `DefinitionError` if the tool or its `approval_when` asks for a type that is not `available`."""
+        self.signature.check(available)
+        if self.approval_when and self.approval_when.signature:
+            self.approval_when.signature.check(available)
 
 
 @dataclass(frozen=True, slots=True)
@@ -251,11 +262,13 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         idempotent: The tool is safe to run again: after a crash, or when a root that it read changed before its commit.
         external: The tool acts outside the data. It is refused on a branch, and listed when its turn is reverted.
         read_only: The tool never edits entities, and an edit fails its call. Its calls never wait for other calls.
-        merge: The tool's edits do not depend on what it read. They are merged field by field with any change since.
+        merge: The tool's edits do not depend on what it read. They are merged field by field with any change since,
+            also after an approval.
         approval: `"call"` waits for a person before the tool runs. `"changes"` runs the tool, then waits for a person
-            to approve the diff.
+            to approve the diff. Such a tool must have no outside effects, since it runs again if the data changes.
         approval_when: A function that says whether a call needs approval. It takes any of the tool's arguments by
-            name, or all of them as `arguments`.
+            name, or all of them as `arguments`, and `Context()` parameters. For `"changes"` it is asked before and
+            after the run, and either answer asks.
         approver: The scope that a person needs to decide the approval. The user whose turn made the call may not.
         approval_timeout: Seconds after which an undecided approval expires, which counts as a rejection.
         parallel: The tool may run at the same time as the neighbouring calls in a step.

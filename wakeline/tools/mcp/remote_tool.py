@@ -24,7 +24,7 @@ from wakeline.errors import Invalid, ToolError
 from wakeline.records.text import compact
 from wakeline.tools.define.conditions import Condition
 from wakeline.tools.define.tool import Contract, Noted, Options, Tool
-from wakeline.tools.injection import Parameter, Signature
+from wakeline.tools.injection import Injectables, Parameter, Signature
 from wakeline.tools.mcp.connection import Server, ServerFailure
 
 
@@ -163,5 +163,5 @@ class _ConditionWithDefaults(Condition):
 
     defaults: dict[str, Any]
 
-    async def holds(self, arguments: Mapping[str, Any]) -> bool:
-        return await super().holds({**self.defaults, **arguments})
+    async def holds(self, arguments: Mapping[str, Any], injectables: Injectables) -> bool:
+        return await super().holds({**self.defaults, **arguments}, injectables)
