@@ -44,7 +44,7 @@ async def problems(members: Members, mongo_url: str, runs: list[int], figures: C
         found = await history_problems(history, stored, figures)
     except Anomaly as anomaly:
         found = [str(anomaly)]
-    return [*found, *leaked, *call_problems(calls, runs)]
+    return [*found, *leaked, *members.refusals, *call_problems(calls, runs)]
 
 
 async def history_problems(history: list[Transaction], stored: list[dict], figures: Counter[str]) -> list[str]:

@@ -1,6 +1,6 @@
 """The club's members, who call tools outside any thread and edit roots by hand."""
 
-from faults.servers import Servers
+from faults.servers import Servers, WrongAnswer
 
 CALL = "id tool arguments status result error startedAt completedAt commit { id }"
 _ERRORS = "errors { code message }"
@@ -22,14 +22,20 @@ class Members:
         self._calls: list[dict] = []
         self.edits: dict[str, dict] = {}
         """Each edit that was acknowledged, by the id of its commit."""
+        self.refusals: list[str] = []
+        """The errors that people's edits met. They do not end the run, so that its history is still checked."""
 
     async def run(self, errand: list[dict]) -> None:
         """Take the steps of one errand, one after the other."""
         for step in errand:
             if "tool" in step:
                 await self._invoke(step)
-            else:
+                continue
+            try:
                 self.edits[(await self._edit(step))["commit"]["id"]] = step
+            except WrongAnswer as error:
+                self.refusals.append(f"The edit {step['rule']} {step['number']} was refused: {error}")
+                return
 
     def note(self, calls: list[dict]) -> None:
         """Take in the club's calls that were made in turns."""
