@@ -111,6 +111,8 @@ class Invocation(Record):
     """The roots that the call read or wrote. Purging any of them erases this record, which may quote that root."""
     nonce: str = ""
     """A random token by which a caller that lost the store's answer can tell whether this record is its own."""
+    asked: str = ""
+    """If hooks rewrote the arguments of a call with an idempotency key, a hash of the arguments that were sent."""
 
 
 class StopReason(StrEnum):

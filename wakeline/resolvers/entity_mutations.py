@@ -126,5 +126,5 @@ class EntityMutations:
             tool = runtime.app.tools._named(name)
         with runtime.invoking(name, view) as injectables:
             site = CallSite(view, injectables=injectables)
-            execution = await invoke(tool, arguments, site, idempotency_key)
+            execution = await invoke(tool, arguments, site, idempotency_key, runtime.invoke_hooks(tool, view).check)
         return ToolExecutionPayload(tool_execution=ToolExecution.alone(Reader(info), execution, view.branch_id))

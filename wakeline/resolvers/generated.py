@@ -173,7 +173,7 @@ def _lookup_query(cls: type[Entity], family: ModelConverter | ChoiceConverter) -
         if key is None:
             status = await _status_of_type(reader, view, cls, lineage_id or "")
             return _head_entity(reader, view, status.node if status else None)
-        trees = await view.trees((await view.by_keys(list(view.catalog.entity_types(cls)), [key]))[:1])
+        trees = await view.trees(await view.by_keys(list(view.catalog.entity_types(cls)), [key]))
         return _head_entity(reader, view, next(iter(trees.values()), None))
 
     description = "The entity with a key or a lineageId. Null if there is no such entity."

@@ -78,7 +78,7 @@ class HistoryMutations:
         """Commits a branch's changes to its parent. The branch is then empty, and stays open."""
         with errors_under("branchId"):
             view = (await Branch.require(_reader_with_scope(info, "entities:write"), branch_id)).view
-        return await _payload(info, await merge_branch(view, on_conflict, dry_run))
+        return await _payload(info, await merge_branch(view, on_conflict, dry_run, by_client=True))
 
     @mutation
     async def branch_discard(self, info: Info, branch_id: ID) -> DeletePayload:

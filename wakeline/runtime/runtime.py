@@ -7,6 +7,7 @@ import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 from wakeline.agents.copies import bind_copy
 from wakeline.agents.env.conversation import Conversation
@@ -28,10 +29,12 @@ from wakeline.registry.read.view import View
 from wakeline.registry.registry import EntityRegistry, create_indexes, view_of
 from wakeline.runtime.app_definition import AppDefinition
 from wakeline.runtime.hub import ThreadHub
+from wakeline.runtime.invoke_hooks import InvokeHooks
 from wakeline.runtime.metrics import Metrics
 from wakeline.runtime.scheduler import Scheduler
 from wakeline.storage.store import Query, Store
 from wakeline.threads.log.turn_writer import TurnWriter
+from wakeline.tools.define.tool import Tool
 from wakeline.tools.injection import Injectables
 
 logger = logging.getLogger("wakeline")
@@ -87,6 +90,10 @@ class Runtime:
                 runner = self._bound(agent.name, Conversation.in_memory(host.guest_view(), agent.name), object())
                 host.runners.update(dict.fromkeys(runner.env.stands_for, runner))
                 yield runner.env.injectables
+
+    def invoke_hooks(self, tool: Tool[..., Any], view: View) -> InvokeHooks:
+        """Return the hooks that a tool call outside any thread has to get past."""
+        return InvokeHooks(tool, Host(view, self.model, self.app.agents.values()))
 
     def _hosting(self, view: View) -> AbstractContextManager[Host]:
         """Give one turn or tool call its own copy of any module-level agent that it uses."""

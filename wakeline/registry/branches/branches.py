@@ -16,6 +16,7 @@ from wakeline.registry.branches.as_of import receipt
 from wakeline.registry.branches.merge_plan import MergePlan, MergeReport, carry_out
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.commit.commit import next_revision
+from wakeline.registry.commit.new_owners import require_own_merged_roots
 from wakeline.registry.commit.participant import CommitResult
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Address, Batch, Stale, Store
@@ -61,9 +62,17 @@ class _BranchMerge(MergePlan):
 
 
 async def merge_branch(
-    view: View, policy: ConflictPolicy = ConflictPolicy.FAIL, dry_run: bool = False, *, author: str | None = None
+    view: View,
+    policy: ConflictPolicy = ConflictPolicy.FAIL,
+    dry_run: bool = False,
+    *,
+    author: str | None = None,
+    by_client: bool = False,
 ) -> MergeReport:
-    """Merge the view's branch into its parent, and empty the branch in the same transaction."""
+    """Merge the view's branch into its parent, and empty the branch in the same transaction.
+
+    A merge `by_client` raises `Forbidden` if it would bring a root that a client made for another owner.
+    """
 
     async def plan() -> MergePlan | None:
         current = await view.on(view.branch_id)
@@ -75,6 +84,8 @@ async def merge_branch(
             return None
         # Ownership is checked later, by the commit, against the parent's heads.
         changeset = await _changeset(current.unrestricted, overlay)
+        if by_client:
+            await require_own_merged_roots(current, changeset)
         emptying = Batch(
             deletes=[Address.of(head) for head in overlay],
             inserts=[receipt(head, current.branch) for head in overlay],

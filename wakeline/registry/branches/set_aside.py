@@ -19,6 +19,6 @@ async def branch_for(view: View, changeset: Changeset) -> View:
     heads = {id: head for id, head in (await view.heads(changeset.base)).items() if not head.purged}
     versions = {id: changeset.base[id].ecs_id for id in heads}
     for type_name, key in keys_of(changeset.proposed.values(), view).values():
-        heads = {head.lineage_id: head for head in await view.by_keys([type_name], [key])} | heads
+        heads = {head.lineage_id: head for head in await view.key_holders([type_name], [key])} | heads
     await view.store.write(Batch(inserts=[branch]) + await pins_at(view, branch, heads, versions))
     return replace(view, branch=branch)

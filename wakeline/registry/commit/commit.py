@@ -246,6 +246,7 @@ class _CommitPlan:
             self.batch.updates.append(next_revision(view.branch))
         else:
             self.claim_keys(changed, after)
+            self.pass_on_keys(rebased.heirs)
 
         lineage_ids = [*changed, *_removed_children(earlier, later)]
         if not self.early:
@@ -322,6 +323,13 @@ class _CommitPlan:
                 self.batch.deletes.append(Address(KeyClaim, tenant, key_id(MAIN, *held)))
             if id in claims and held != claims[id]:
                 self.batch.inserts.append(KeyClaim(tenant=tenant, id=key_id(MAIN, *claims[id]), lineage_id=id))
+
+    def pass_on_keys(self, heirs: list[Head]) -> None:
+        """Add the writes that give the claim on each released key to a root that still has that key."""
+        for head in heirs:
+            claim_id = key_id(MAIN, head.type, head.key or "")
+            self.batch.puts.append(KeyClaim(tenant=head.tenant, id=claim_id, lineage_id=head.lineage_id))
+            self.batch.updates.insert(0, Update(Address.of(head), {"revision": head.revision}, {}))
 
 
 def next_revision(branch: Branch, **values: Any) -> Update:

@@ -90,7 +90,7 @@ class _ReceiptWriter(Participant):
     async def of(cls, view: View, request: WriteRequest, key: str) -> "_ReceiptWriter":
         id = id_for(view, "change" if request.lineage_id else "create", key)
         text = canonical_json([request.operation, request.target, request.arguments])
-        return cls(view, id, await _digest(text, key, view.tenant + id), request.lineage_id)
+        return cls(view, id, await request_digest(text, key, view.tenant + id), request.lineage_id)
 
     async def stored(self) -> Receipt | None:
         """Return the receipt that the key has, if any."""
@@ -128,7 +128,7 @@ class _ReceiptWriter(Participant):
             raise
 
 
-async def _digest(text: bytes, key: str, salt: str) -> str:
+async def request_digest(text: bytes, key: str, salt: str) -> str:
     """Return a hash of a request from which a reader of the database cannot cheaply guess a secret in the request.
 
     The key is part of the hash and is stored nowhere. A random key suffices, and any other needs a slow hash.

@@ -31,6 +31,8 @@ class Rebased:
     """The heads that `current` was read from, and the heads of the entities that arrive from other roots."""
     conflicts: list[Conflict]
     """The conflicts that the conflict policy settled."""
+    heirs: list[Head]
+    """For each key that the result gives up and that other roots repeat, the head of a root that keeps the key."""
 
 
 def root_hint(node: Node) -> str | None:
@@ -99,7 +101,7 @@ async def rebase(
         raise ConflictError(conflicts + clashes, "merge the branch first")
     if clashes := _purged_children(result, heads):
         raise ConflictError(conflicts + clashes, "leave it out, or store a clone of it")
-    return Rebased(current, result, heads, conflicts)
+    return Rebased(current, result, heads, conflicts, await _heirs(view, current, result))
 
 
 async def _follow_moves(
@@ -197,6 +199,20 @@ def keys_of(roots: Iterable[Node], view: View) -> dict[str, tuple[str, str]]:
     return {id: (type_name, key) for id, (type_name, key) in keys.items() if key is not None}
 
 
+async def _heirs(view: View, current: Forest, result: Forest) -> list[Head]:
+    """Return a remaining holder of each key that a root gives up. Roots can repeat a key that was marked later."""
+    if view.branch:  # Only the main data has claims on keys.
+        return []
+    after = keys_of(result.values(), view)
+    leaving = {id: key for id, key in keys_of(current.values(), view).items() if after.get(id) != key}
+    heirs: dict[tuple[str, str | None], Head] = {}
+    for type_name in {type_name for type_name, _ in leaving.values()}:
+        keys = {key for key_type, key in leaving.values() if key_type == type_name}
+        holders = await view.key_holders([type_name], list(keys))
+        heirs |= {(head.type, head.key): head for head in holders if head.lineage_id not in leaving}
+    return list(heirs.values())
+
+
 async def _repeated_keys(view: View, current: Forest, result: Forest) -> list[Conflict]:
     """Return a conflict for each root that takes a key which another root of its type has.
 
@@ -211,7 +227,7 @@ async def _repeated_keys(view: View, current: Forest, result: Forest) -> list[Co
             raise LimitExceeded(f"The key of a {type_name} can have {MAX_KEY_LENGTH} characters. Use a shorter one")
         if not all(map(is_well_formed, keys)):
             raise Invalid(f"The key of a {type_name} holds a lone surrogate, which is not text. Leave it out")
-        holders = await view.by_keys([type_name], keys)
+        holders = await view.key_holders([type_name], keys)
         taken |= {(type_name, head.key or "") for head in holders if head.lineage_id not in current}
     conflicts = []
     for id, key in claimed.items():

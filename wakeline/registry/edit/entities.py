@@ -1,10 +1,11 @@
 """`Entities` is the public face of a unit of work."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, cast
 from uuid import UUID
 
 from wakeline.entities.classes.catalog import special_fields, stored_name
+from wakeline.entities.classes.keys import ambiguous_key, stored_key
 from wakeline.entities.codec.field_errors import short_repr
 from wakeline.entities.codec.validation import require_entity
 from wakeline.entities.references import UUID as UUID_SYNTAX
@@ -31,7 +32,8 @@ class Entities:
     async def get(self, cls: type[E], key_or_id: str | int | UUID | Ref[E]) -> E:
         """Return the entity with this key, lineage id or version id, as the same object on every call.
 
-        Edits to an old version are merged onto the head. Raise `NotFound` if there is no such entity of type `cls`.
+        Edits to an old version are merged onto the head. Raise `NotFound` if there is no such entity of type `cls`,
+        and `Invalid` if several roots have the key.
         """
         names = self._type_names(cls)
         entity = None
@@ -122,28 +124,39 @@ class Entities:
         return list(catalog.entity_types(cls))
 
     async def _by_key(self, names: list[str], key: str) -> tuple[Entity | None, set[tuple[str, str]]]:
-        """Return the root with one of these types and this key, or None, and the pairs that the store does not have."""
+        """Return the root with one of these types and this key, or None, and the pairs that the store does not have.
+
+        Raise `Invalid` if several roots have the key.
+        """
         unit = self._unit
         fields = {cls: field for cls in map(self._view.catalog.named, names) if (field := special_fields(cls).key)}
+        texts = {cls: stored_key(cls, key) for cls in fields}
 
-        def with_key(roots: Iterable[Entity]) -> Entity | None:
-            for root in roots:
+        def with_key() -> dict[str, Entity]:
+            found: dict[str, Entity] = {}
+            for root in unit.root_objects():
                 field = fields.get(type(root))
-                if field and str(getattr(root, field)) == key and root.lineage_id not in unit.removed:
-                    return root
-            return None
+                if field and stored_key(type(root), getattr(root, field)) == texts[type(root)]:
+                    found.setdefault(root.lineage_id, root)
+            return {id: root for id, root in found.items() if id not in unit.removed}
 
         if not fields:
             return None, set()
-        # A key may have been edited, so the unit of work's own objects are searched before the store.
-        own = with_key(unit.root_objects())
-        if own is not None:
-            return own, set()
-        heads = await unit.read(lambda view: view.by_keys(list(map(stored_name, fields)), [key]))
-        if not heads:
-            return None, {(stored_name(cls), key) for cls in fields}
-        trees = await self._view.trees(heads)
-        return with_key(unit.checkout(tree).root for tree in trees.values()), set()
+        # A key may have been edited, so the unit of work's own objects decide, once the store's holders are among them.
+        pairs = frozenset((stored_name(cls), text) for cls, text in texts.items())
+        found = with_key()
+        if not found or (pairs not in unit.keys_read and any(map(stored_root, found.values()))):
+            heads = await unit.read(lambda view: view.key_holders(list(map(stored_name, fields)), [key]))
+            if not (heads or found):
+                return None, set(pairs)
+            trees = await self._view.trees(await self._view.rivals(heads))
+            loaded = [unit.checkout(tree).root for id, tree in trees.items() if id not in found]
+            unit.keys_read.add(pairs)
+            if loaded:
+                found = with_key()
+        if len(found) > 1:
+            raise ambiguous_key(key, [(stored_name(type(root)), id) for id, root in found.items()])
+        return next(iter(found.values()), None), set()
 
     async def _by_id(self, id: str) -> Entity | None:
         """Return the entity with this lineage id or version id, even if it is not stored yet, or None."""

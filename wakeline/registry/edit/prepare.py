@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from wakeline.entities.classes.keys import refuse_empty_keys
 from wakeline.entities.codec.codec import Decoder, put_fields
 from wakeline.entities.codec.gc_pause import collector_paused
 from wakeline.entities.tracking.encoder import TreeEncoder, cloned, with_one_parent
@@ -75,6 +76,7 @@ async def prepare(unit: UnitOfWork) -> Prepared:
         tree_encoder.skips = False
         drafts = await _clone_those_held_elsewhere(unit, with_one_parent(drafts, base), base)
         changeset = replace(changeset, base=base, proposed={root.lineage_id: root for root in drafts})
+    refuse_empty_keys(changeset.base, changeset.proposed, unit.view.catalog)
     if unit.sources:
         changeset = replace(changeset, sources=unit.sources.marks(changeset.changes.new.values(), tree_encoder))
         unit.sources = Sources()  # The objects can be reused only if nothing else refers to them.

@@ -51,6 +51,8 @@ class UnitOfWork:
         self._indexed = 0
         self.history: dict[str, Checkout] = {}
         """The checkouts of earlier root versions, by version id."""
+        self.keys_read: set[frozenset[tuple[str, str]]] = set()
+        """The look-ups by key, as pairs of a type and a key, whose stored holders are all checked out."""
         self.added: list[Entity] = []
         self.added_by_lineage: dict[str, Entity] = {}
         """The roots that user code has added, by the lineage id that they had then."""

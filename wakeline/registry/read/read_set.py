@@ -60,7 +60,7 @@ class ReadSet:
         self.check_roots(await view.heads(self.roots) if heads is None else heads)
         for type_name in {type_name for type_name, _ in self.missing_keys}:
             keys = {key for each, key in self.missing_keys if each == type_name}
-            for root in await self._as_others_left(view, await view.by_keys([type_name], list(keys))):
+            for root in await self._as_others_left(view, await view.key_holders([type_name], list(keys))):
                 if (key := key_of(root, view.catalog)) in keys:
                     raise _changed(
                         root.lineage_id, type_name, f"{type_name} {key!r} has been added since it was not found"

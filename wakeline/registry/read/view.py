@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog, shape_of, special_fields
+from wakeline.entities.classes.keys import ambiguous_key, stored_key
 from wakeline.entities.values.locations import key_text
 from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, NotFound
@@ -277,12 +278,39 @@ class View:
             where = [*where, *(Where("commit_id", "ne", id) for id in lost)]
 
     async def by_keys(self, type_names: Sequence[str], keys: Sequence[str]) -> list[Head]:
-        """Return the heads of the live roots with one of these types and keys, the nearest branch's heads first."""
-        where = [Where("type", "in", type_names), Where("key", "in", [key for key in keys if is_well_formed(key)])]
+        """Return the head of the live root that each key names. Raise `Invalid` if a key names several roots."""
+        holders: dict[str, list[Head]] = {}
+        for head in await self.key_holders(type_names, keys):
+            holders.setdefault(head.key or "", []).append(head)
+        for key, heads in holders.items():
+            if len(rivals := await self.rivals(heads)) > 1:
+                raise ambiguous_key(key, [(head.type, head.lineage_id) for head in rivals])
+        return [heads[0] for heads in holders.values()]
+
+    async def key_holders(self, type_names: Sequence[str], keys: Sequence[str]) -> list[Head]:
+        """Return the heads of all live roots with one of these types and keys, the nearest branch's heads first."""
+        wanted = {(name, stored_key(self.catalog.named(name), key)) for name in type_names for key in keys}
+        texts = sorted({key for _, key in wanted if is_well_formed(key)})
+        where = [Where("type", "in", type_names), Where("key", "in", texts)]
         found = [head async for page in self.scan(where) for head in page]
         if (len(found) < len(keys) or await self.have_former_keys(found)) and await self.refresh(type_names):
             found = [head async for page in self.scan(where) for head in page]
+        found = [head for head in found if (head.type, head.key) in wanted]
         return sorted(found, key=lambda head: self.chain.index(head.branch_id))
+
+    async def rivals(self, holders: list[Head]) -> list[Head]:
+        """Return the holders of one key that the key could mean, given the nearest branch's first.
+
+        A root that has the key only on a branch hides the root to which the parent has given that key since.
+        """
+        nearest = [head for head in holders if head.branch_id == holders[0].branch_id]
+        if len(nearest) == len(holders):
+            return holders
+        ancestors = self.chain[self.chain.index(nearest[0].branch_id) + 1 :]
+        inherited = await self.current_heads([head_id(id, nearest[0].lineage_id) for id in ancestors])
+        if any(head.ecs_id and head.key == nearest[0].key for head in inherited.values()):
+            return holders
+        return nearest
 
     async def have_former_keys(self, heads: Iterable[Head]) -> bool:
         """Return whether any of these heads holds a key that today's class would no longer give its root."""

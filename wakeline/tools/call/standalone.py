@@ -1,6 +1,6 @@
 """Runs tool calls that belong to no thread, recording each as an `Invocation`."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
@@ -14,8 +14,8 @@ from wakeline.records.executions import Invocation, Outcome, ToolExecution, Tool
 from wakeline.records.messages import ToolCall
 from wakeline.records.receipts import canonical_json
 from wakeline.records.record import now
-from wakeline.records.text import require_size, well_formed
-from wakeline.registry.commit.idempotency import id_for
+from wakeline.records.text import cut_for_model, require_size, well_formed
+from wakeline.registry.commit.idempotency import id_for, request_digest
 from wakeline.registry.format.quotes import SHORTEST, restored, shortened
 from wakeline.registry.read.call_queues import LONGEST_WAIT
 from wakeline.registry.read.view import View
@@ -33,8 +33,18 @@ _GRACE_SECONDS = 60
 _DAY_SECONDS = 86_400
 
 
-async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, key: str | None = None) -> ToolExecution:
-    """Run a tool and record the call.
+class CallBlocked(Exception):
+    """Raised by a call's check to keep the call from running. The message is shown to the caller."""
+
+
+async def invoke(
+    tool: Tool[..., Any],
+    arguments: Any,
+    site: CallSite,
+    key: str | None = None,
+    check: Callable[[ToolCall], Awaitable[Any]] | None = None,
+) -> ToolExecution:
+    """Run a tool and record the call. A `check` returns the arguments to run it with, or raises `CallBlocked`.
 
     If the idempotency `key` was used before, nothing runs: return the earlier call if it has the same tool and
     arguments, and raise `KeyReused` if not.
@@ -44,7 +54,7 @@ async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, key: str 
     if key is not None:
         old_id = id_for(view, f"invoke {tool.name}", key)  # Release 0.1.0 kept each tool's keys apart.
         if old := await view.store.get(Invocation, view.tenant, [old_id]):
-            return await _first_call(view, old[old_id], execution)
+            return await _first_call(view, old[old_id], execution, key)
     record = Invocation(
         tenant=view.tenant,
         id=execution.id,
@@ -60,22 +70,44 @@ async def invoke(tool: Tool[..., Any], arguments: Any, site: CallSite, key: str 
     except Stale:
         stored = (await view.store.get(Invocation, view.tenant, [record.id]))[record.id]
         if stored.nonce != record.nonce:  # Otherwise this is the call's own insert, which the store retried.
-            return await _first_call(view, stored, execution)
+            return await _first_call(view, stored, execution, key)
 
     recorder = _InvocationRecorder(view, record, execution)
-    ended = await call_tool(tool, ToolCall(tool.name, execution.arguments, execution.id), site, recorder)
+    call = ToolCall(tool.name, execution.arguments, execution.id)
+    if check:
+        try:
+            checked = await check(call)
+        except CallBlocked as blocked:
+            await recorder.finish(Outcome(ToolStatus.BLOCKED, error=cut_for_model(str(blocked))), Batch())
+            return recorder.execution
+        if canonical_json(checked) != canonical_json(call.arguments):
+            recorder.record = replace(record, asked=await _asked(execution, key))
+            recorder.execution = replace(execution, arguments=checked)
+            call = replace(call, arguments=checked)
+    ended = await call_tool(tool, call, site, recorder)
     if isinstance(ended, ApprovalRequest):
         why = f"This call of {tool.name} needs approval, which only a turn can wait for. Make it in a thread."
         await recorder.finish(Outcome(ToolStatus.BLOCKED, error=why), Batch())
     return recorder.execution
 
 
-async def _first_call(view: View, stored: Invocation, repeat: ToolExecution) -> ToolExecution:
+async def _asked(execution: ToolExecution, key: str | None) -> str:
+    """Return a hash of a call's arguments as the caller sent them. Without an idempotency key none is needed."""
+    if key is None:
+        return ""
+    return await request_digest(canonical_json(execution.arguments), key, execution.id)
+
+
+async def _first_call(view: View, stored: Invocation, repeat: ToolExecution, key: str | None) -> ToolExecution:
     """Return the call that first used an idempotency key. Raise `KeyReused` unless `repeat` asks for the same."""
     (first,) = await _executions_of(view, [stored])
     if first.tool != repeat.tool:
         raise KeyReused("a call of another tool")
-    if canonical_json(first.arguments) != canonical_json(repeat.arguments):
+    if stored.asked:
+        is_same = stored.asked == await _asked(repeat, key)
+    else:
+        is_same = canonical_json(first.arguments) == canonical_json(repeat.arguments)
+    if not is_same:
         raise KeyReused("a call with other arguments")
     return first
 
