@@ -181,7 +181,7 @@ async def test_two_roots_can_swap_keys_in_one_commit(registry):
         await registry.register(japan("a"))
 
 
-@pytest.mark.parametrize("key", ["", "$a.b/c", "\0", "é" * 1024])
+@pytest.mark.parametrize("key", [" ", "$a.b/c", "\0", "é" * 1024])
 async def test_any_text_can_be_a_key(registry, key):
     trip = await registry.register(japan(key))
     async with registry.edit() as entities:

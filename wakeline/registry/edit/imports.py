@@ -6,6 +6,7 @@ from typing import Any
 
 from wakeline.entities.classes.annotations import field_named
 from wakeline.entities.classes.catalog import special_fields, stored_name
+from wakeline.entities.classes.keys import stored_key
 from wakeline.entities.json_input.build import from_json
 from wakeline.entities.json_input.update import as_whole, from_update
 from wakeline.entities.values.entity import Entity
@@ -100,4 +101,4 @@ def _keys(cls: type[Entity], record: Any, entity: Entity | None) -> list[str]:
     elif given:
         with suppress(Exception):  # The key's validator may need other fields. The record's own error is reported.
             keys.append(validated_field(cls, field, given[0]))
-    return [str(key) for key in keys]
+    return [stored_key(cls, key) for key in keys]
