@@ -4,8 +4,8 @@ from decimal import Decimal
 
 import pytest
 
-from tests.transfer.shop import Maker, Product, Sample, Size, imported
-from wakeline import Invalid
+from tests.transfer.shop import Maker, Product, Sample, Shop, Size, imported
+from wakeline import Entity, Invalid
 from wakeline.transfer import json_records
 
 CLEAN = [
@@ -86,6 +86,7 @@ async def test_an_encoding_is_never_guessed(text, encoding):
     [
         (["$20.00", "$1,036.47", "-$5", "($1,200)", "$-0.50", "7"], ["20", "1036.47", "-5", "-1200", "-0.5", "7"]),
         (["12,50\xa0€", "-1.036 €", "3- €", "€ 4"], ["12.5", "-1036", "-3", "4"]),
+        (["\uff11\uff12\uff0e\uff15"], ["12.5"]),
         (["R$ 1.234,50"], ["1234.5"]),
         (["CHF 1'234.50"], ["1234.5"]),
         (["1 234,50 zł"], ["1234.5"]),
@@ -112,11 +113,19 @@ async def test_each_column_has_its_own_decimal_mark():
         await imported("id;ratio\n1;52.520\n2;13.4", Sample, decimal="comma")
 
 
-async def test_each_column_has_its_own_date_order():
-    first, _ = await imported("id,at,maker.city\n1,03/04/2026 9:00,x\n2,04/25/2026 9:00,y", Sample)
-    assert first.at.month == 3
+class Stay(Entity):
+    start: date
+    end: date
+
+
+async def test_a_column_s_own_dates_settle_its_order_before_those_of_other_columns():
+    shop = Shop(types=[Stay])
+    await shop.load("start,end\n03/04/2026,03/04/2026\n04/25/2026,25/04/2026", Stay)
+    await shop.load("start,end\n04/25/2026,05/06/2026", Stay, append=True)
+    first, _, third = await shop.of_type(Stay)
+    assert (first.start, first.end, third.end) == (date(2026, 3, 4), date(2026, 4, 3), date(2026, 5, 6))
     with pytest.raises(Invalid, match="--date-order"):
-        await imported("sku,added\na,03.04.2026\nb,04/25/2026\nc,25/04/2026")
+        await shop.load("start,end\n04/25/2026,05.06.2026", Stay, append=True)
 
 
 @pytest.mark.parametrize("text", ["25/04/55", "25 Apr 55"])
@@ -266,6 +275,7 @@ async def test_another_encoding_can_be_named():
         ("[1]", "expected an object"),
         ("[" * 100_000, "nested too deeply"),
         ("sku\né\n".encode() + "è".encode("cp1252"), "Line 3 is not utf-8 text.*--encoding"),
+        (b"\x1f\x8b\x08", "compressed"),
         (b"PK\x03\x04", "workbook"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else None,

@@ -104,6 +104,9 @@ def _as_text(file: BinaryIO, name: str) -> io.TextIOWrapper:
     except LookupError:
         raise Invalid(f"--encoding: there is no encoding {name!r}. Give one such as windows-1252") from None
     file.seek(0)
+    if file.read(2) == b"\x1f\x8b":
+        raise Invalid("This file is compressed. Unpack it first")
+    file.seek(0)
     pieces = iter(partial(file.readline, 2**16), b"")
     line = 1
     try:

@@ -18,6 +18,7 @@ FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 """Matches the start of a cell that a spreadsheet would run as a formula."""
 _BOOLEANS = dict.fromkeys(["true", "yes", "y", "1"], True) | dict.fromkeys(["false", "no", "n", "0"], False)
 _NULLS = {"", "null", "none", "n/a", "na", "#n/a", "-", "\\n"}
+_FULL_WIDTH = {code + 0xFEE0: code for code in b"0123456789+-.,/:"}  # As East Asian keyboards type them.
 _ANYTHING = Expected([Any])
 _NUMBER_KINDS = {"int", "float", "decimal"}
 _JSON_KINDS = {bool: {"bool"}, int: {"int", "float"}, float: {"float"}, dict: {"object"}, list: {"list"}}
@@ -171,6 +172,8 @@ def _from_scalar_text(text: str, expected: Expected, spelling: Spelling) -> Any:
             return matches[0]
     if expected.nullable and lower in _NULLS:
         return None
+    if kinds != {"choice"} and not text.isascii():
+        text = text.translate(_FULL_WIDTH)
     if kinds == {"bool"}:
         return _BOOLEANS.get(lower, text)
     if kinds == {"date"}:
