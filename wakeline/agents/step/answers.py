@@ -9,6 +9,7 @@ from wakeline.agents.define.output import as_json, parse_answer
 from wakeline.agents.define.state import AgentState
 from wakeline.agents.env.env import AgentEnv
 from wakeline.entities.classes.catalog import Catalog, stored_name
+from wakeline.entities.classes.owned_parts import owned_type_around
 from wakeline.entities.merge.conflicts import ConflictError
 from wakeline.entities.tree import EntityTree
 from wakeline.entities.values.entity import Entity, identity_of
@@ -21,7 +22,6 @@ from wakeline.records.messages import Message, Role
 from wakeline.registry.registry import register_all, registry_on
 from wakeline.threads.fold.entries import StepEntry
 from wakeline.threads.log.turn_writer import TurnWriter
-from wakeline.tools.call.results import _owned_type_around
 
 
 async def check_answer(env: AgentEnv, turn_writer: TurnWriter, state: AgentState, *, final: bool) -> None:
@@ -71,7 +71,7 @@ async def store_output(env: AgentEnv, value: Any) -> None:
 
 def _require_may_be_root(entity: Entity, catalog: Catalog) -> None:
     """Raise `DefinitionError` for a new part of an owned type, which every user could read as a root."""
-    if identity_of(entity).node is None and (owned_type := _owned_type_around(type(entity), catalog)):
+    if identity_of(entity).node is None and (owned_type := owned_type_around(type(entity), catalog)):
         raise DefinitionError(
             f"The output has a new {type(entity).__name__}, which is otherwise a part of an owned {owned_type}. Stored "
             "as a root, it would be open to every user. Ask for its parent, or for a plain model"

@@ -1,7 +1,7 @@
 """This module works out which version of a root a branch saw at an earlier point in the store's order.
 
-Commits give most of the answer. But a merge deletes the branch's heads, so it leaves a receipt for each: a head on no
-real branch, whose order says when the branch went back to reading that root from its parent.
+Commits give most of the answer. But a merge deletes the branch's heads, so it leaves a *merged head* for each: a head on
+no real branch, whose order says when the branch went back to reading that root from its parent.
 """
 
 from collections import defaultdict
@@ -23,17 +23,17 @@ class _Event(NamedTuple):
     merged: bool = False
 
 
-def _receipts_branch(branch_id: str) -> str:
-    """Return the made-up branch id under which a branch's receipts are stored."""
+def _merged_branch(branch_id: str) -> str:
+    """Return the made-up branch id under which a branch's merged heads are stored."""
     return f"{branch_id}/merged"
 
 
-def receipt(head: Head, branch: Branch) -> Head:
+def merged_head(head: Head, branch: Branch) -> Head:
     """Build the record that a merge leaves for a head which it deletes. It names the version, but holds no values."""
     return Head(
         tenant=head.tenant,
-        id=head_id(f"{_receipts_branch(branch.id)}/{branch.revision}", head.lineage_id),
-        branch_id=_receipts_branch(branch.id),
+        id=head_id(f"{_merged_branch(branch.id)}/{branch.revision}", head.lineage_id),
+        branch_id=_merged_branch(branch.id),
         lineage_id=head.lineage_id,
         type=head.type,
         root_id=head.root_id,
@@ -84,11 +84,11 @@ async def _events(view: View, root_ids: list[str], order: int) -> dict[tuple[str
     for commit in await view.store.find(Commit, Query(view.tenant, [Where("lineage_ids", "in", root_ids), where])):
         for root in commit.roots:
             events[commit.branch_id, root.lineage_id].append(_Event(commit.order, root.before, root.after))
-    if branch_ids := {_receipts_branch(id): id for id in view.chain[:-1]}:
+    if branch_ids := {_merged_branch(id): id for id in view.chain[:-1]}:
         query = Query(view.tenant, [Where("lineage_id", "in", root_ids), Where("branch_id", "in", list(branch_ids))])
         for head in await view.store.find(Head, query):
             own = events[branch_ids[head.branch_id], head.lineage_id]
-            # The receipt of an entity that was only ever a child on the branch is no event.
+            # The merged head of an entity that was only ever a child on the branch is no event.
             if head.root_id == head.lineage_id or any(event.order < head.order for event in own):
                 own.append(_Event(head.order, head.base_ecs_id, merged=True))
     for own in events.values():

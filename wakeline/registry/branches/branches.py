@@ -12,7 +12,7 @@ from wakeline.entities.values.node import ABSENT, Forest
 from wakeline.errors import LimitExceeded
 from wakeline.records.commits import Branch, BranchStatus, CommitKind
 from wakeline.records.versions import Head
-from wakeline.registry.branches.as_of import receipt
+from wakeline.registry.branches.as_of import merged_head
 from wakeline.registry.branches.merge_plan import MergePlan, MergeReport, carry_out
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.commit.commit import next_revision
@@ -58,7 +58,7 @@ class _BranchMerge(MergePlan):
     store: Store
 
     async def write(self, result: CommitResult) -> None:
-        await self.store.write(self.bookkeeping + result.batch)  # Receipts must get a lower order than the commit.
+        await self.store.write(self.bookkeeping + result.batch)  # Merged heads must be ordered before the commit.
 
 
 async def merge_branch(
@@ -88,7 +88,7 @@ async def merge_branch(
             await require_own_merged_roots(current, changeset)
         emptying = Batch(
             deletes=[Address.of(head) for head in overlay],
-            inserts=[receipt(head, current.branch) for head in overlay],
+            inserts=[merged_head(head, current.branch) for head in overlay],
             updates=[next_revision(current.branch)],
         )
         twice = _held_twice(changeset.base, view) or _held_twice(changeset.proposed, view)

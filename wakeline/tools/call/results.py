@@ -10,8 +10,8 @@ from typing import Any
 import pydantic_core
 from pydantic import ValidationError
 
-from wakeline.entities.classes.annotations import classes_within
-from wakeline.entities.classes.catalog import Catalog, special_fields
+from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.classes.owned_parts import owned_type_around
 from wakeline.entities.codec.codec import Encoder
 from wakeline.entities.codec.field_errors import FieldError, field_error_of
 from wakeline.entities.tracking.encoder import TreeEncoder
@@ -106,7 +106,7 @@ class Result:
         A part of an owned type may not, because every user could read it as a root. Return False if the tool removed
         such a part from its parent, and raise `Invalid` if the part is new.
         """
-        owned_type = _owned_type_around(type(entity), catalog)
+        owned_type = owned_type_around(type(entity), catalog)
         if owned_type and identity_of(entity).node is None:
             raise Invalid(
                 f"{self._tool.name} returns a new {type(entity).__name__}, which is otherwise a part of an owned "
@@ -187,20 +187,6 @@ class Result:
                 as_loaded = id(node) in as_loaded_nodes
                 outputs.append(Output(node.lineage_id, version.ecs_id, node.type, path, as_loaded=as_loaded))
         return data, tuple(outputs)
-
-
-def _owned_type_around(cls: type[Entity], catalog: Catalog) -> str | None:
-    """Return the name of an entity type that has an `Owner` field and can hold a `cls`.
-
-    Return None if there is no such type, or if `cls` has an owner or a key of its own and so is meant to be a root.
-    """
-    if special_fields(cls).owners or special_fields(cls).key:
-        return None
-    for name in catalog.owned_types():
-        parts = classes_within(catalog.entity_type(name), into_entities=True)[1:]
-        if any(issubclass(cls, part) for part in parts if issubclass(part, Entity) and part is not Entity):
-            return name
-    return None
 
 
 def _data_as_text(node: Node) -> str:
