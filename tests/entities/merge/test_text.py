@@ -150,3 +150,20 @@ def test_repeats_and_moves_hide_no_conflict(base, ours, theirs):
 
 def test_a_policy_does_not_double_an_item_that_was_moved_out_of_a_conflict():
     assert values([1, 0], [0, 1], [0, 1, 0], ConflictPolicy.OVERWRITE) == ([0, 1, 0], ["/value"])
+
+
+@pytest.mark.parametrize(
+    ("base", "ours", "theirs", "conflicts"),
+    [
+        ([{"n": 5}, {"n": 4}], [{"n": 4}, {"n": 5}], [{"n": 4}, {"n": 5}], True),
+        ([[5.5], [4.5]], [[4.5], [5.5]], [[4.5], [5.5]], True),
+        ([5, 4], [4, 5], [4, 5, 7], True),
+        ([5, 4], [4, 5, 7], [4, 5], True),
+        ([("a", 5), ("b", 4)], [("b", 4), ("a", 5)], [("b", 4), ("a", 5)], False),
+        ([5, 4], [5, 4, 9], [5, 4, 8], False),
+    ],
+)
+def test_two_equal_transfers_are_not_taken_for_one_reordering(base, ours, theirs, conflicts):
+    box = Box(value=base)
+    sides = [box.model_copy(update={"value": value}) for value in (ours, theirs)]
+    assert bool(merge(box, *sides).conflicts) == conflicts

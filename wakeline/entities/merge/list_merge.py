@@ -108,7 +108,7 @@ class ListMerge:
         if self.agreement:
             inserted = equal_insertions(base_parts, our_parts, their_parts, self.separators)
         located = uncertain <= our_edits.located & their_edits.located
-        if inserted is None or not located or _swap_numbers_alike(base, ours, theirs, our_edits):
+        if inserted is None or not located or _swap_amounts_alike(base, ours, theirs, our_edits, their_edits):
             # Settling these items one by one could lose or double an item, so the whole region is in conflict.
             self.add_list_conflict("was changed on both sides")
             return ours if self.merger.ours_win else theirs
@@ -168,12 +168,30 @@ class ListMerge:
             self.merger.add_conflict(reason, self.base, self.ours, self.theirs, self.owner, self.path)
 
 
-def _swap_numbers_alike(base: list[Value], ours: list[Value], theirs: list[Value], our_edits: ListEdits) -> bool:
-    """Return whether both sides seem to have moved a number alike: [5, 4] also becomes [4, 5] by a transfer of 1."""
-    if not len(base) == len(ours) == len(theirs):
+def _swap_amounts_alike(
+    base: list[Value], ours: list[Value], theirs: list[Value], our_edits: ListEdits, their_edits: ListEdits
+) -> bool:
+    """Return whether both sides seem to have moved an amount alike: [5, 4] also becomes [4, 5] by a transfer of 1.
+
+    The numbers may be inside the items, and either side may have appended further items.
+    """
+    length = len(base)
+    beyond = (*our_edits.sources[length:], *their_edits.sources[length:])
+    if min(len(ours), len(theirs)) < length or any(source is not None for source in beyond):
         return False
     moved = (at for at, source in enumerate(our_edits.sources) if source not in (at, None))
-    return any(is_number(base[at]) and base[at] != ours[at] == theirs[at] for at in moved)
+    return any(base[at] != ours[at] == theirs[at] and _same_but_for_numbers(base[at], ours[at]) for at in moved)
+
+
+def _same_but_for_numbers(one: Value, other: Value) -> bool:
+    """Return whether two encoded values would be equal if all their numbers were."""
+    if is_number(one) and is_number(other):
+        return True
+    if type(one) is type(other) is list:
+        return len(one) == len(other) and all(map(_same_but_for_numbers, one, other))
+    if type(one) is type(other) is dict:
+        return one.keys() == other.keys() and all(_same_but_for_numbers(one[name], other[name]) for name in one)
+    return bool(one == other)
 
 
 def _only_adds(shorter: list[str], longer: list[str], base: list[str]) -> bool:

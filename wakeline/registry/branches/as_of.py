@@ -1,7 +1,7 @@
 """This module works out which version of a root a branch saw at an earlier point in the store's order.
 
-Commits give most of the answer. But a merge deletes the branch's heads, so it leaves a *merged head* for each: a head on
-no real branch, whose order says when the branch went back to reading that root from its parent.
+Commits give most of the answer. But a merge deletes the branch's heads, so it leaves a *merged head* for each: a head
+on no real branch, whose order says when the branch went back to reading that root from its parent.
 """
 
 from collections import defaultdict
