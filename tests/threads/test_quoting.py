@@ -231,3 +231,25 @@ def test_a_delta_spells_its_text_whatever_the_edits(seed):
         at = random.randint(0, len(text))
         text = text[:at] + "z" * random.choice([0, 1, 700]) + text[at + random.choice([0, 1, 700]) :]
     assert text_of(delta_of(text, sources), sources) == text
+
+
+@pytest.mark.parametrize("purged", ["template", "page"])
+async def test_a_purge_erases_the_quotes_of_its_own_root_and_not_those_of_a_look_alike(purged):
+    @tool(approval="changes")
+    def extend(template: Page, page: Page) -> Page:
+        page.text += "More."
+        return page
+
+    store, text = MemoryStore(), prose(8_000)
+    registry = EntityRegistry(store, [Page])
+    ids = {name: (await registry.register(Page(text=text))).lineage_id for name in ("template", "page")}
+    driver = DeterministicDriver.playing([Reply(calls=[("extend", ids)]), Reply("Done")])
+    agent = Agent(tools=[extend], driver=driver, entities=registry)
+    await agent.decide(await ask(agent), approve=True)
+    await registry.purge(ids[purged])
+
+    (entry,) = (await read_thread_log(store, "default", agent.thread_id)).projection.approvals.values()
+    (change,), arguments = entry.approval.changes, entry.approval.resolved_arguments
+    of_page = [change.before, change.after, arguments["page"], entry.call.execution.result]
+    assert [each == PURGED for each in of_page] == [purged == "page"] * 4
+    assert (arguments["template"] == PURGED) == (purged == "template")

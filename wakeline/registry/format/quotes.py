@@ -8,11 +8,12 @@ after a class has changed, and whoever may read the record needs no right to rea
 """
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from wakeline.entities.values.node import Node
 from wakeline.entities.values.paths import Path
+from wakeline.records.executions import Outcome
 from wakeline.records.versions import Version
 from wakeline.registry.format.chunks import data_in, from_bytes, to_bytes
 from wakeline.registry.format.deltas import delta_of, sources_of, text_of
@@ -28,31 +29,40 @@ _PROPOSAL = "changeset"
 """The name of the one value that is text with encoded data in it. All others are JSON as clients see it."""
 
 
-def shortened(record: bytes, paths: Iterable[Path], roots: Iterable[Node]) -> bytes:
-    """Return a record's JSON with the long values at `paths` as deltas from the versions in the stored `roots`."""
-    versions = list(_in_chunks(roots))
-    if len(versions) > _MOST_SOURCES:
-        named = {word.removeprefix(b"@") for word in record.split(b'"')}
-        versions.sort(key=lambda version: version[0].lineage_id.encode() not in named)
-    if not versions:
+def shortened(record: bytes, subjects: Mapping[Path, Set[str] | None], roots: Collection[Node]) -> bytes:
+    """Return a record's JSON with its long values as deltas from the versions in the stored `roots`.
+
+    `subjects` has each value's path, and the lineage or version ids that the value is about, or None if those are not
+    known. A value quotes only the roots of its subjects, or a purge of a look-alike would erase the value too.
+    """
+    versions = {root.ecs_id: list(_in_chunks([root])) for root in roots}
+    if not any(versions.values()):
         return record
-    sources = _Sources({node.ecs_id: data for node, data in versions[:_MOST_SOURCES]})
     fields = json.loads(record)
+    sources_by_roots: dict[tuple[str, ...], _Sources] = {}
     quotes = []
-    for path in paths:
+    for path, ids in subjects.items():
         holder = _holder(fields, path)
         is_proposal = path[-1] == _PROPOSAL and path[-2:-1] == ("proposal",)
         value = holder.get(path[-1])
         text = value if is_proposal else _compact(value)
         if len(text) < SHORTEST:
             continue
-        delta = delta_of(text, sources.texts(encoded=is_proposal))
+        own = tuple(root.ecs_id for root in roots if ids is None or _holds_any(root, ids))
+        if own not in sources_by_roots:
+            sources_by_roots[own] = _likeliest_sources([each for id in own for each in versions[id]], record)
+        delta = delta_of(text, sources_by_roots[own].texts(encoded=is_proposal))
         if len(_compact(delta)) + SHORTEST < len(text):
             holder[path[-1]] = None
             quotes.append([path, is_proposal, delta])
     if not quotes:
         return record
     return to_bytes(fields) + b"\t" + to_bytes(quotes)
+
+
+def subjects_of_result(outcome: Outcome) -> set[str] | None:
+    """Return the lineages of the entities in a call's result, or None if the result has no entities."""
+    return {output.lineage_id for output in outcome.outputs} or None
 
 
 def is_shortened(record: bytes) -> bool:
@@ -80,6 +90,19 @@ async def restored(store: Store, tenant: str, records: Sequence[bytes]) -> list[
             _holder(fields, path)[path[-1]] = value
         whole[at] = to_bytes(fields)
     return whole
+
+
+def _holds_any(node: Node, ids: Set[str]) -> bool:
+    """Return whether a tree has an entity with one of these lineage or version ids."""
+    return node.lineage_id in ids or node.ecs_id in ids or any(_holds_any(child, ids) for child in node.children)
+
+
+def _likeliest_sources(versions: list[tuple[Node, bytes]], record: bytes) -> "_Sources":
+    """Return these versions as sources. If there are too many, those that the record names come first."""
+    if len(versions) > _MOST_SOURCES:
+        named = {word.removeprefix(b"@") for word in record.split(b'"')}
+        versions.sort(key=lambda version: version[0].lineage_id.encode() not in named)
+    return _Sources({node.ecs_id: data for node, data in versions[:_MOST_SOURCES]})
 
 
 def _in_chunks(nodes: Iterable[Node]) -> Iterator[tuple[Node, bytes]]:

@@ -3,17 +3,18 @@
 A projection always holds whole records, so nothing above the thread log knows of this.
 """
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 
+from wakeline.entities.references import UUID
 from wakeline.entities.values.node import Node
 from wakeline.entities.values.paths import Path
 from wakeline.records import log
-from wakeline.records.approvals import ApprovalRequest
 from wakeline.records.threads import Append
 from wakeline.registry.format.cache import VersionCache
 from wakeline.registry.format.chunks import has_long_values
-from wakeline.registry.format.quotes import SHORTEST, is_shortened, restored, shortened
+from wakeline.registry.format.quotes import SHORTEST, is_shortened, restored, shortened, subjects_of_result
 from wakeline.storage.store import Store
 from wakeline.threads.log.compression import plain
 
@@ -38,20 +39,26 @@ def stored_line(record: log.LogRecord, line: bytes, tenant: str, cache: VersionC
     """Return a record's encoded `line` for storing, with deltas from the versions that its call has just read."""
     if len(line) < 2 * SHORTEST or not (roots := _roots_read(record, tenant, cache)):
         return line
-    paths: list[Path] = [("outcome", "result")]
-    if isinstance(record, log.ApprovalRequested):
-        paths = _quoting_paths(record.request)
     name, _, fields = line.partition(b" ")
-    return name + b" " + shortened(fields, paths, roots)
+    return name + b" " + shortened(fields, _subjects(record), roots)
 
 
-def _quoting_paths(request: ApprovalRequest) -> list[Path]:
-    """Return the paths, in an `ApprovalRequested` record, of the values that may quote an entity."""
-    paths: list[Path] = [("resolved_arguments", name) for name in request.resolved_arguments]
-    paths += [("changes", at, side) for at in range(len(request.changes)) for side in ("before", "after")]
+def _subjects(record: log.LogRecord) -> dict[Path, set[str] | None]:
+    """Return the path of each value in a record that may quote entities, with the ids of those entities if known."""
+    if isinstance(record, log.ToolCallCompleted):
+        return {("outcome", "result"): subjects_of_result(record.outcome)}
+    assert isinstance(record, log.ApprovalRequested)
+    request = record.request
+    subjects: dict[Path, set[str] | None] = {}
+    for name in request.resolved_arguments:
+        pinned = json.dumps((request.pinned_arguments or {}).get(name))
+        subjects["resolved_arguments", name] = set(UUID.findall(pinned)) or None
+    for at, change in enumerate(request.changes):
+        subjects["changes", at, "before"] = subjects["changes", at, "after"] = {change.root_id, change.lineage_id}
     if request.proposal:
-        paths += [("proposal", "changeset"), ("proposal", "outcome", "result")]
-    return [("request", *path) for path in paths]
+        subjects["proposal", "changeset"] = None  # A proposal is outdated by the purge of any root that it read.
+        subjects["proposal", "outcome", "result"] = subjects_of_result(request.proposal.outcome)
+    return {("request", *path): ids for path, ids in subjects.items()}
 
 
 async def whole_appends(store: Store, appends: Sequence[Append]) -> list[Append]:

@@ -16,7 +16,7 @@ from wakeline.records.receipts import canonical_json
 from wakeline.records.record import now
 from wakeline.records.text import cut_for_model, require_size, well_formed
 from wakeline.registry.commit.idempotency import id_for, request_digest
-from wakeline.registry.format.quotes import SHORTEST, restored, shortened
+from wakeline.registry.format.quotes import SHORTEST, restored, shortened, subjects_of_result
 from wakeline.registry.read.call_queues import LONGEST_WAIT
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch, Stale
@@ -132,7 +132,7 @@ class _InvocationRecorder:
         execution = adapter_of(ToolExecution).dump_json(self.execution)
         if outcome.commit_id and len(execution) > 2 * SHORTEST:
             roots = self.view.loader.cache.find(self.view.tenant, [version.ecs_id for version in outcome.inputs])
-            execution = shortened(execution, [("outcome", "result")], roots.values())
+            execution = shortened(execution, {("outcome", "result"): subjects_of_result(outcome)}, roots.values())
         record = replace(self.record, execution=execution, root_ids=list(root_ids))
         await self.view.store.write(batch + Batch(puts=[record]))
         return outcome
