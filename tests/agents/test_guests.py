@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.agents.chats import Trap, gated, obeying, on_server
+from tests.agents.chats import Trap, gated, in_script, obeying, on_server
 from tests.agents.scripts import Counter, bump, playing
 from tests.agents.threads import obedient, texts
 from wakeline import Agent, App, ApprovalNeeded, Context, Entities, EntityRegistry, MemoryStore, Principal, tool
@@ -179,3 +179,65 @@ async def test_in_an_isolated_tool_an_agent_can_talk_but_fails_the_call_if_it_re
 
         assert "cannot reach the app's entities" in (await invoke("!bump"))["error"]
         assert await invoke("Hi") == {"result": "Re: Hi 1", "error": None}
+
+
+@tool(external=True)
+def pay(counter: Counter) -> str:
+    counter.value += 1
+    return "card 4242"
+
+
+@pytest.mark.parametrize("caller", ["tool", "failing tool", "hook", "nested", "sub-agent"])
+async def test_a_guests_tokens_count_and_an_undo_lists_its_external_calls(chat, caller):
+    clerk = playing(obeying, [pay], name="clerk")
+
+    async def ask(prompt: str) -> None:
+        await clerk.call("!pay")
+        assert caller != "failing tool"
+
+    middle = playing(obeying, [ask], name="middle")
+
+    async def ask_middle(prompt: str) -> None:
+        await middle.call(prompt)
+
+    tools = {"nested": ask_middle, "sub-agent": middle.as_tool()}
+    agent = playing(obeying, [tool(tools.get(caller, ask), name="ask")])
+    if caller == "hook":
+
+        @agent.hook("before_turn")
+        async def before(state):
+            await clerk.call("!pay")
+
+    await chat.start(agent)
+    turn = await chat.say("Hi" if caller == "hook" else "!ask !ask go")
+    assert turn.tokens == {"hook": 3, "nested": 6, "sub-agent": 6}.get(caller, 4)
+    if hasattr(chat, "server"):
+        revert = "mutation($id: ID!) { turnRevert(turnId: $id) { irreversible { tool status } } }"
+        listed = [tuple(each.values()) for each in (await chat.server.one(revert, id=chat.turn_id))["irreversible"]]
+    else:
+        listed = [(each.tool, each.status.name) for each in (await agent.revert(agent.turns[-1])).irreversible]
+    assert listed == [("ask" if caller == "sub-agent" else "pay", "SUCCEEDED")]
+
+
+@in_script
+async def test_a_guests_tokens_count_towards_the_limit(chat):
+    async def ask(prompt: str) -> None:
+        await new_clerk().call("!bump")
+
+    await chat.start(playing(obeying, [ask], max_tokens=2))
+    assert (await chat.say("!ask go")).reason == "TOKEN_LIMIT"
+
+
+@in_script
+async def test_undoing_a_guests_commit_lists_its_external_call_and_names_the_calling_tool(chat):
+    async def ask(prompt: str) -> None:
+        await playing(obeying, [pay]).call("!pay")
+
+    agent = playing(obeying, [ask])
+    await chat.start(agent)
+    await chat.say("!ask go")
+    (counter,) = await agent.entities.of_type(Counter)
+    commit = (await agent.entities.blame(counter.lineage_id, "/value")).commit
+    (listed,) = (await agent.revert(commit)).irreversible
+    assert (listed.tool, listed.arguments, listed.result) == ("pay", None, None)
+    assert (await chat.texts())[-1].endswith('- ask {"prompt":"go"}')

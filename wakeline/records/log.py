@@ -11,7 +11,7 @@ from typing import Any, cast
 from wakeline.entities.classes.annotations import adapter_of
 from wakeline.errors import SetupError
 from wakeline.records.approvals import ApprovalRequest, ApprovalStatus
-from wakeline.records.executions import Continuation, Outcome, Output, StepKind, StopReason, StopSignal
+from wakeline.records.executions import Continuation, Outcome, Output, StepKind, StopReason, StopSignal, ToolExecution
 from wakeline.records.messages import Message, ToolCall, Usage
 from wakeline.records.principal import Principal
 from wakeline.records.record import now
@@ -286,6 +286,18 @@ class ChildReported(LogRecord):
     read_roots: tuple[str, ...] = ()
     usage: Usage = Usage()
     external: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class GuestReported(LogRecord):
+    """A report of the work that an agent did for one request of the turn's own code. Its log is not the turn's."""
+
+    call_id: str | None = None
+    """The tool call that made the request, or None if a hook or handler made it."""
+    usage: Usage = Usage()
+    commit_ids: tuple[str, ...] = ()
+    external: tuple[ToolExecution, ...] = ()
+    """The agent's calls of external tools, without their arguments and results."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,12 +26,16 @@ async def _payload(info: Info, report: MergeReport) -> MergePayload:
         clashes = "; ".join(conflict.message for conflict in report.conflicts[:5])
         refusal = f"{clashes}. Nothing was changed. Edit these, or choose onConflict: KEEP_CURRENT or OVERWRITE"
         errors.append(UserError(code=ErrorCode.CONFLICT, message=refusal, field=None))
-    external = [await ToolExecution.load(reader, each.id) for each in report.irreversible]
+    # The thread of an agent that the turn's own code called is not stored, so its calls cannot be loaded.
+    external = [
+        await ToolExecution.load(reader, each.id) or ToolExecution.alone(reader, each, report.branch_id)
+        for each in report.irreversible
+    ]
     return MergePayload(
         commit=Commit.of(reader, report.commit) if report.commit else None,
         changes=Change.all(reader, report.branch_id, report.changes),
         conflicts=Conflict.all(reader, report.branch_id, report.conflicts),
-        irreversible=[execution for execution in external if execution],
+        irreversible=external,
         errors=errors,
     )
 

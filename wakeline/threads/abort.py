@@ -103,5 +103,5 @@ def child_report(call_id: str, child: ThreadLog) -> log.ChildReported:
         commit_ids=tuple(projection.commit_ids),
         read_roots=tuple(sorted(projection.read_roots)),
         usage=projection.usage,
-        external=any(call.execution.external for call in projection.calls.values()),
+        external=any(turn.external_calls for turn in projection.turns.values()),
     )

@@ -63,8 +63,7 @@ async def _revert_turn(
 
     note = _NoteToThreads(view, same_thread_log)
     report = await revert(view, turn.commit_ids, policy, dry_run, author=author, participant=note)
-    external = [call.execution for step in turn.steps for call in step.calls if call.execution.external]
-    return replace(report, irreversible=external)
+    return replace(report, irreversible=turn.external_calls)
 
 
 async def revert_commit(
@@ -83,6 +82,10 @@ async def revert_commit(
         execution = await _find_execution(view, open_thread_log, commit.tool_execution_id)
         if execution and execution.external:
             irreversible.append(execution)
+    if commit.turn_id and (thread_log := await open_thread_log(thread_id_of(commit.turn_id))):
+        turn = thread_log.projection.turns.get(commit.turn_id)
+        for guest in turn.guest_reports if turn else ():
+            irreversible += [each for each in guest.external if each.outcome and each.outcome.commit_id == commit.id]
     return replace(report, irreversible=irreversible)
 
 
@@ -140,7 +143,14 @@ class _NoteToThreads(Participant):
 def _note(turns: list[TurnEntry], commit_ids: set[str], undone: bool, in_part: bool) -> str:
     """Return the text that tells the model which tool calls of these turns had their edits undone or restored."""
     steps = [step for turn in turns for step in turn.steps]
-    calls = [call.execution for step in steps for call in step.calls if commit_ids.intersection(call.commit_ids)]
+    reports = [report for turn in turns for report in turn.guest_reports]
+    through_guests = {report.call_id for report in reports if commit_ids.intersection(report.commit_ids)}
+    calls = [
+        call.execution
+        for step in steps
+        for call in step.calls
+        if commit_ids.intersection(call.commit_ids) or call.call.id in through_guests
+    ]
     lines = [_UNDONE if undone else _REDONE]
     lines += [f"- {call.tool} {compact(call.arguments)[:200]}" for call in calls]
     if not calls:

@@ -74,6 +74,9 @@ class RunningTurn(ThreadWriter, Protocol):
     async def adopt(self, commit_id: str, batch: Batch) -> None:
         """Store the commit of an agent that this turn's code has called, as a commit of this turn."""
 
+    def add_guest_report(self, report: log.GuestReported) -> None:
+        """Add the report of an agent that this turn's code has called."""
+
     def parameters_of(self, mode: log.ModeEntered) -> dict[str, Any]:
         """Return this turn's own copy of a mode's parameters."""
 

@@ -220,6 +220,9 @@ class AgentLoop:
             self.state = replace(self.state, execution=self._step_state.execution)
             raise
         state, execution = await self._after_work(state, by_model)
+        if self._turn.guest_reports:  # The tokens of guests count for this turn, and only the log has them.
+            await self._turn_writer.flush()
+            state = replace(state, usage=self._turn.usage)
         continuation = self._evaluate(state, by_model)
         if not continuation.should_continue and by_model:
             state = await self._guarded_hooks("on_stop", state)

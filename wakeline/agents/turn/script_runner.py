@@ -15,6 +15,7 @@ from wakeline.agents.env.env import turn_contexts
 from wakeline.agents.env.host import on_host_loop
 from wakeline.agents.step.answers import answer_of
 from wakeline.agents.turn.dispatch import Dispatcher
+from wakeline.agents.turn.guest_reports import reporting_to_host
 from wakeline.agents.turn.operations import entities_in
 from wakeline.agents.turn.side_work import Attempt
 from wakeline.agents.turn.turn_run import TurnRun, calling_handler
@@ -305,7 +306,8 @@ class ScriptRunner:
             self._dispatcher.begin(thread_log.projection)
             answer = await self._recorded_answer(turn)
         else:
-            answer = await self._run_until_cancelled(thread_log, turn, attempt)
+            async with reporting_to_host(self._conversation):
+                answer = await self._run_until_cancelled(thread_log, turn, attempt)
         if turn.end is None:
             for entry in turn.pending_approvals:
                 entry.approval = await with_todays_data(entry, self._conversation.view)

@@ -278,6 +278,11 @@ class TurnRun:
         await self._env.conversation.open()  # The thread's forks are stored before the data that they read changes.
         await self._writer.flush(decide, batch)
 
+    def add_guest_report(self, report: log.GuestReported) -> None:
+        """Add the report of an agent that this turn's code has called, naming the tool call that is running."""
+        call_ids = self._env.scoped("call")
+        self._writer.add(replace(report, call_id=call_ids[-1] if call_ids else None))
+
     def parameters_of(self, mode: log.ModeEntered) -> dict[str, Any]:
         """Return this turn's own copy of a mode's parameters."""
         if id(mode) not in self._mode_parameters:

@@ -189,6 +189,7 @@ class TurnEntry:
     steps: list[StepEntry] = field(default_factory=list)
     usage: Usage = Usage()
     commit_ids: list[str] = field(default_factory=list)
+    guest_reports: list[log.GuestReported] = field(default_factory=list)
     answer: Message | None = None
     end: log.TurnFinished | None = None
     last_seq: int | None = None
@@ -214,6 +215,12 @@ class TurnEntry:
         if step is None:
             return []
         return [approval for call in step.calls for approval in call.approvals if approval.pending]
+
+    @property
+    def external_calls(self) -> list[ToolExecution]:
+        """The calls of external tools that have begun to run: the turn's own, and then those of its guests."""
+        own = [call.execution for step in self.steps for call in step.calls if call.execution.external]
+        return own + [execution for report in self.guest_reports for execution in report.external]
 
     @property
     def stop_reason(self) -> StopReason | None:

@@ -245,6 +245,12 @@ class ThreadProjection:
                 turn.operations[record.position].end = record
             case log.Committed(commit_id=id):
                 self._add_commits(turn, [id])
+            case log.GuestReported(usage=usage):
+                turn.guest_reports.append(record)
+                turn.usage += usage
+                self.usage += usage
+                if turn.open_step:
+                    turn.open_step.usage += usage
             case log.Answered():
                 turn.output = record
                 if turn.open_step:
