@@ -18,8 +18,10 @@ from pydantic import SecretStr
 
 from tests.entities.models import Budget, Colour, Stop
 from wakeline import Entity, EntityRegistry, MemoryStore, Ref
+from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Decoder
 from wakeline.entities.codec.render import render
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.json_input.build import from_json, from_patch
 from wakeline.entities.references import follow, parse_reference
 from wakeline.entities.values.entity import identity_of
@@ -95,7 +97,7 @@ def test_any_reference_is_followed_or_refused(sample, path):
         if reference := parse_reference(text, {"it"}):
             assert parse_reference(str(reference), {"it"}) == reference
             with suppress(WakelineError):
-                follow(reference, node, node, node)
+                follow(reference, node, node, Visibility.of_code(Catalog()), node)
 
 
 @many
@@ -103,7 +105,7 @@ def test_any_reference_is_followed_or_refused(sample, path):
 def test_any_pointer_is_followed_or_refused(sample, text):
     with suppress(WakelineError):
         assert pointer(parse_pointer(text)) == text
-        attribution_at(identity_of(sample).node, text)
+        attribution_at(identity_of(sample).node, text, Visibility.of_code(Catalog()))
 
 
 @many
@@ -111,7 +113,7 @@ def test_any_pointer_is_followed_or_refused(sample, text):
 def test_any_patch_is_applied_or_refused(registry, sample, op, path, source, value):
     for patch in (value, [{"op": op, "path": path, "from": source, "value": value}]):
         with suppress(WakelineError):
-            from_patch(identity_of(sample).node, patch, view_of(registry).catalog)
+            from_patch(identity_of(sample).node, patch, view_of(registry).visibility)
 
 
 places = joined(" ", "9" * 19, "9" * 19 + " a", "1 ")
@@ -146,9 +148,9 @@ async def test_any_filter_runs_on_mongodb_or_is_refused(mongo_store, sample, pat
 async def test_any_value_is_stored_and_decoded_or_is_refused(registry, field, value):
     catalog = view_of(registry).catalog
     try:
-        entity = await registry.register(from_json(Sample, {field: value}, catalog))
+        entity = await registry.register(from_json(Sample, {field: value}, Visibility.of_code(catalog)))
     except WakelineError:
         return
     (node,) = (await view_of(EntityRegistry(view_of(registry).store, [Sample])).versions([entity.ecs_id])).values()
-    assert render(node, catalog) == render(identity_of(entity).node, catalog)
+    assert render(node, Visibility.of_code(catalog)) == render(identity_of(entity).node, Visibility.of_code(catalog))
     assert isinstance(Decoder(catalog).entity(node), Sample)

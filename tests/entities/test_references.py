@@ -4,6 +4,7 @@ from tests.entities.models import Box, Stop, Wrapper, copy, japan
 from wakeline import NotFound
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.render import render
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.references import Reference, follow, parse_reference, unescaped
 from wakeline.entities.tracking.encoder import TreeEncoder
 
@@ -56,9 +57,12 @@ def test_a_doubled_at_sign_escapes_only_a_real_reference():
 
 
 def followed(text, now, seen=None):
-    tree_encoder = TreeEncoder(Catalog(open=True))
+    catalog = Catalog(open=True)
+    tree_encoder = TreeEncoder(catalog)
     root = tree_encoder.node(now)
-    return follow(parse_reference(text, {"it"}), root, root, seen and tree_encoder.node(seen))
+    return follow(
+        parse_reference(text, {"it"}), root, root, Visibility.of_code(catalog), seen and tree_encoder.node(seen)
+    )
 
 
 def test_a_path_walks_fields_indexes_and_keys():
@@ -94,7 +98,11 @@ def test_an_index_means_the_entity_that_was_seen_there():
     now.best = now.stops.pop(0)
     now.best.nights = 5
     now.stops = [now.stops[1], Stop(city="Kobe"), Stop(city="Gifu"), Stop(city="Ise")]
-    assert render(followed("@it.stops[0]", now, seen).value) == {"city": "Tokyo", "nights": 5, "tags": []}
+    assert render(followed("@it.stops[0]", now, seen).value, Visibility.of_code(Catalog())) == {
+        "city": "Tokyo",
+        "nights": 5,
+        "tags": [],
+    }
     assert [followed(f"@it.stops[{at}].city", now, seen).value for at in (2, -1, 3)] == ["Nara", "Nara", "Ise"]
     with pytest.raises(NotFound, match=r"@it.stops\[1\] is no longer there: it was removed since you last saw it"):
         followed("@it.stops[1].city", now, seen)

@@ -65,10 +65,7 @@ async def test_neither_a_client_nor_the_model_is_shown_it():
         own = await wakeline.execute(f'{{ resolve(reference: "@{ana.remarks[0].lineage_id}.text") }}')
 
     assert "Ana" in requests[-1] and "private" not in f"{requests}{answers}"
-    assert {each["path"]: each["after"] for each in approval["changes"]} == {
-        "/remarks/0/text": MASK,
-        "/remarks/1": MASK,
-    }
+    assert {each["path"]: each["after"] for each in approval["changes"]} == {"/remarks": MASK}
     head = read["lineage"]["head"]
     assert [head["child"]["value"], head["value"]["value"], read["child"], read["value"]] == [MASK] * 4
     assert {"name": "remarks"} not in read["typed"]["fields"]

@@ -5,6 +5,7 @@ from typing import Generic, NamedTuple, cast
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Decoder
 from wakeline.entities.codec.validation import require_entity
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.merge.conflicts import Conflict, ConflictPolicy
 from wakeline.entities.merge.diff import Change, diff_trees
 from wakeline.entities.merge.three_way import merge_trees
@@ -44,7 +45,7 @@ def diff(before: Entity, after: Entity) -> list[Change]:
     """
     catalog = Catalog(open=True)
     old = _forest(before, catalog, {})
-    return diff_trees(old.values(), _forest(after, catalog, old).values(), catalog)
+    return diff_trees(old.values(), _forest(after, catalog, old).values(), Visibility.of_code(catalog))
 
 
 def merge(base: E, ours: E, theirs: E, on_conflict: ConflictPolicy = ConflictPolicy.FAIL) -> MergeResult[E]:
@@ -54,7 +55,7 @@ def merge(base: E, ours: E, theirs: E, on_conflict: ConflictPolicy = ConflictPol
     current, incoming = _forest(ours, catalog, start), _forest(theirs, catalog, start)
     if not base.lineage_id == ours.lineage_id == theirs.lineage_id:
         raise Invalid("merge takes three versions of one entity: make the edits on base.model_copy(deep=True)")
-    roots, conflicts = merge_trees(start, current, incoming, catalog, ConflictPolicy(on_conflict))
+    roots, conflicts = merge_trees(start, current, incoming, Visibility.of_code(catalog), ConflictPolicy(on_conflict))
     if not roots:
         return MergeResult(None, conflicts)
     merged = _DraftDecoder(catalog).entity(roots[base.lineage_id])

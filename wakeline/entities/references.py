@@ -6,6 +6,9 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from wakeline.entities.codec.declared import Declared
+from wakeline.entities.codec.render import HiddenEntities
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.values.locations import entries, entry
 from wakeline.entities.values.node import ABSENT, COLLECTIONS, Node, Value, tag_of
 from wakeline.entities.values.paths import Path, Segment, as_index, python_path
@@ -83,19 +86,35 @@ class Found(NamedTuple):
             return Found(value, value)
         return Found(value, self.holder, (*self.path, segment))
 
+    def as_declared(self, visibility: Visibility) -> Value:
+        """Return the value with each plain model in it cut down to the class that is declared at its position."""
+        declared = Declared.of(self.holder, visibility)
+        for segment in self.path:
+            declared = declared.part(segment) or Declared.of(entry(declared.stored, segment), visibility)
+        return declared.shown()
 
-def follow(reference: Reference, start: Node, root: Node, seen: Node | None = None) -> Found:
+
+class HiddenField(NotFound):
+    """Raised when a reference leads to a field that its entity's JSON leaves out, or into such a field."""
+
+
+def follow(reference: Reference, start: Node, root: Node, visibility: Visibility, seen: Node | None = None) -> Found:
     """Return the value at a reference's path from `start`, an entity in the tree of `root`. Raise `NotFound` if none.
 
     `seen` is the version of `start` that the writer of the reference was shown. An index means the position in that
-    version, so it names the same item after the list has changed.
+    version, so it names the same item after the list has changed. Other users' entities are not counted.
     """
+    start, root = visibility.pruned(start), visibility.pruned(root)
+    seen = seen and visibility.pruned(seen)
+    hidden = HiddenEntities(visibility)
     # The path is walked in both versions at once. `shown` becomes None where the two no longer correspond.
     current = Found(start, start)
     shown = Found(seen, seen) if seen else None
     for count, segment in enumerate(reference.path):
         walked = python_path(f"@{reference.start}", reference.path[:count])
         follows_shown = shown is not None and (shown is current or tag_of(shown.value) in COLLECTIONS)
+        if hidden.left_out_after(current.holder, (*current.path, segment)):
+            raise HiddenField(f"{python_path(walked, [segment])} is a hidden field, which a reference cannot read")
         if shown:
             shown = shown.step(_from_start(shown.value, segment))
         if follows_shown and shown:
@@ -114,7 +133,8 @@ def follow(reference: Reference, start: Node, root: Node, seen: Node | None = No
             if shown and (type(shown.value) is not type(current.value) or shown.holder != current.holder):
                 shown = None
         else:
-            raise NotFound(f"{python_path(walked, [segment])} names nothing: {walked} {_describe_parts(current.value)}")
+            parts = _describe_parts(current, hidden)
+            raise NotFound(f"{python_path(walked, [segment])} names nothing: {walked} {parts}")
     return current
 
 
@@ -127,12 +147,13 @@ def _from_start(value: Value, segment: Segment) -> Segment:
     return segment
 
 
-def _describe_parts(value: Value) -> str:
+def _describe_parts(found: Found, hidden: HiddenEntities) -> str:
     """Say which parts a value has, to end the error message for a path that names none of them."""
-    if type(value) is Node:
-        value = value.data
+    value = found.value.data if type(found.value) is Node else found.value
     tag = tag_of(value)
     names = [str(segment) for segment, _ in entries(value)]
+    if tag == "model":
+        names = [name for name in names if not hidden.left_out_after(found.holder, (*found.path, name))]
     if tag in COLLECTIONS:
         return f"has {len(names)} items, counted from 0"
     if tag not in ("model", "dict"):

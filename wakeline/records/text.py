@@ -4,8 +4,8 @@ import json
 import math
 from typing import Any
 
-from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.render import render
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.values.node import Value
 from wakeline.entities.values.paths import python_path
 from wakeline.errors import Invalid, LimitExceeded
@@ -59,9 +59,9 @@ def is_well_formed(text: str) -> bool:
     return text.isascii() or well_formed(text) == text
 
 
-def render_for_log(value: Value, catalog: Catalog) -> Any:
+def render_for_log(value: Value, visibility: Visibility) -> Any:
     """Return an encoded value as well-formed JSON. An entity may hold NaN or a lone surrogate, and a log may not."""
-    return well_formed(render(value, catalog))
+    return well_formed(render(value, visibility))
 
 
 def cut_for_model(text: str) -> str:

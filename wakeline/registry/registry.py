@@ -8,7 +8,6 @@ from weakref import WeakValueDictionary
 
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.classes.markers import indexed_paths
-from wakeline.entities.codec.render import render_at
 from wakeline.entities.codec.validation import require_entity
 from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.entities.merge.diff import Change
@@ -16,7 +15,6 @@ from wakeline.entities.tracking.refresh import LiveDecoder
 from wakeline.entities.tree import EntityTree
 from wakeline.entities.values.entity import E, Entity, Ref, root_of
 from wakeline.entities.values.node import Node
-from wakeline.entities.values.paths import parse_pointer
 from wakeline.errors import DefinitionError, Invalid, NotFound
 from wakeline.records.commits import Commit
 from wakeline.records.principal import LOCAL, Principal
@@ -131,16 +129,15 @@ class EntityRegistry:
         that version, and a lineage id gives the head. Raise `NotFound` if there is no such version.
         """
         _, node = await self._find(entity.ecs_id if isinstance(entity, Entity) else entity)
-        found = attribution_at(node, path)
+        found = attribution_at(node, path, self._view.visibility)
         if found is None:
             return None
-        value = render_at(node, parse_pointer(path), found.value, self._view.catalog)
-        lines = found.lines(value)
+        lines = found.lines()
         commits = await self._view.commits({found.commit_id, *(each.commit_id for each in lines)})
         if found.commit_id not in commits:
             return None
         ranges = [BlameRange(first, last, commits[id]) for first, last, id in lines if id in commits]
-        return Blame(path, value, commits[found.commit_id], found.source, ranges)
+        return Blame(path, found.shown, commits[found.commit_id], found.source, ranges)
 
     async def commits(
         self, lineage_id: str | Ref[Entity] | Entity | None = None, *, author: str | None = None, limit: int | None = 50
@@ -155,7 +152,7 @@ class EntityRegistry:
         """Return the combined changes of some commits, which are given oldest first."""
         found = await commits_by_id(self._view, list(map(_id_of, commits)))
         versions = await self._view.versions(version_ids_of(found))
-        return net_changes([changeset_of(each, versions) for each in found], self._view.catalog)
+        return net_changes([changeset_of(each, versions) for each in found], self._view.visibility)
 
     async def revert(
         self,

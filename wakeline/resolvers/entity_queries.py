@@ -8,7 +8,7 @@ from strawberry import ID
 
 from wakeline.entities.codec.field_errors import short_repr
 from wakeline.entities.codec.render import HiddenEntities, render_at
-from wakeline.entities.references import Reference, parse_reference
+from wakeline.entities.references import HiddenField, Reference, parse_reference
 from wakeline.entities.values.locations import locations_by_lineage
 from wakeline.entities.values.scalars import MASK
 from wakeline.errors import Invalid, NotFound
@@ -145,13 +145,16 @@ class EntityQueries:
         if parsed.start not in handles and await unit.by_id(parsed.start) is None:
             return None
         _, start = await resolve(unit, Reference(parsed.start), handles)
-        _, found = await resolve(unit, parsed, handles)
+        try:
+            _, found = await resolve(unit, parsed, handles)
+        except HiddenField:
+            return JSON(MASK)
         # The path may lead into a child that the data of the starting entity leaves out.
         if found.holder != start.holder and locations_by_lineage([start.holder])[
             found.holder.lineage_id
-        ] in HiddenEntities(reader.catalog):
+        ] in HiddenEntities(reader.visibility):
             return JSON(MASK)
-        return JSON(render_at(found.holder, found.path, found.value, reader.catalog))
+        return JSON(render_at(found.holder, found.path, found.value, reader.visibility))
 
     @field
     async def commit(self, info: Info, id: ID) -> Commit | None:

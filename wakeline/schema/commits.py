@@ -133,7 +133,7 @@ class Commit:
     @field
     async def changes(self) -> list[Change]:
         """The changes that the commit made."""
-        found = net_changes(await self.reader.changesets([self.record]), self.reader.catalog)
+        found = net_changes(await self.reader.changesets([self.record]), self.reader.visibility)
         return Change.all(self.reader, await self.reader.readable_branch(self.record.branch_id), found)
 
     @field

@@ -11,12 +11,13 @@ from typing import Any, Self, cast
 import strawberry
 from strawberry import ID, Parent, Private
 
-from wakeline.entities.codec.render import HiddenEntities, render, render_at
+from wakeline.entities.codec.declared import shown_fields
+from wakeline.entities.codec.render import HiddenEntities, render
 from wakeline.entities.merge.diff import diff_trees
 from wakeline.entities.tree import ContainerKind, container_of
 from wakeline.entities.values.locations import NodeLocation, entries
 from wakeline.entities.values.node import Node, Stamp, Value
-from wakeline.entities.values.paths import parse_pointer, pointer
+from wakeline.entities.values.paths import pointer
 from wakeline.errors import Invalid
 from wakeline.records import versions as records
 from wakeline.registry.read.blame import Attribution, attribution_at
@@ -145,7 +146,7 @@ class Version:
             assert parent_stamp is not None
             stamp = replace(parent_stamp, previous_ecs_id=None, marks=parent_stamp.commit_id)
             node = replace(node, stamp=stamp)
-        return cls(reader=reader, branch_id=branch_id, node=node, stamp=stamp)
+        return cls(reader=reader, branch_id=branch_id, node=reader.visibility.pruned(node), stamp=stamp)
 
     @classmethod
     def at_head(cls, reader: Reader, branch_id: str, node: Node) -> Version:
@@ -189,9 +190,9 @@ class Version:
     @field
     def data(self) -> JSON:
         """The version's whole tree as model_dump(mode='json') gives it, with bytes as base64 and floats that are not
-        finite as strings. Data that no longer fits its class is given as it was stored.
+        finite as strings. Data that no longer fits its class is given as it was stored, but for hidden values.
         """
-        return JSON(render(self.node, self.reader.catalog))
+        return JSON(render(self.node, self.reader.visibility))
 
     @field
     def entity(self) -> Entity | None:
@@ -221,7 +222,7 @@ class Version:
 
     def changes_since(self, earlier: Version | None) -> list[links.Change]:
         """Return the changes that lead from an earlier version, or from nothing, to this version."""
-        changes = diff_trees([earlier.node] if earlier else [], [self.node], self.reader.catalog)
+        changes = diff_trees([earlier.node] if earlier else [], [self.node], self.reader.visibility)
         # The diff takes each version for a root, though a version may be a child.
         root_ids = {version.node.lineage_id: version.stamp.root_id for version in (earlier, self) if version}
         changes = [replace(change, root_id=root_ids[change.root_id]) for change in changes]
@@ -235,7 +236,7 @@ class Version:
             child = self.child(location.node)
             return EntityEdge(path=pointer(location.step), container=container_of(location), child=child)
 
-        hidden = HiddenEntities(self.reader.catalog)
+        hidden = HiddenEntities(self.reader.visibility)
         shown = [location for location in NodeLocation(self.node).children() if location not in hidden]
         return connections.of_list(shown, lambda location: location.node.lineage_id, edge, first, after)
 
@@ -244,7 +245,7 @@ class Version:
         """Who set the value at a JSON Pointer into `data`. Null if there is no such value, or if the value was set in
         someone else's root."""
         path = data_pointer(self.node, path)
-        found = attribution_at(self.node, path)
+        found = attribution_at(self.node, path, self.reader.visibility)
         if found is None:
             return None
         commit = await commits.Commit.load(self.reader, found.commit_id)
@@ -253,7 +254,7 @@ class Version:
         source = None
         if found.source and (version := await Version.load(self.reader, self.branch_id, found.source.ecs_id)):
             source = Source(version=version, path=found.source.path)
-        value = JSON(render_at(self.node, parse_pointer(path), found.value, self.reader.catalog))
+        value = JSON(found.shown)
         return Blame(reader=self.reader, attribution=found, path=path, value=value, commit=commit, source=source)
 
 
@@ -298,7 +299,7 @@ class Blame:
     async def ranges(self) -> list[BlameRange]:
         """For a text, the commit behind each range of its lines, without the lines that were set in someone else's
         root. Empty for any other value, and for a masked value."""
-        lines = self.attribution.lines(self.value)
+        lines = self.attribution.lines()
         records = await self.reader.commits.load_many([each.commit_id for each in lines])
         return [
             BlameRange(first_line=first, last_line=last, commit=commits.Commit.of(self.reader, record))
@@ -328,14 +329,16 @@ class StoredModel:
         """Return the model's stored fields. Raise `Invalid` if the version no longer fits its class."""
         if self.version.node.problem:
             raise Invalid(self.version.node.problem)
-        return self.value.data if type(self.value) is Node else dict(entries(self.value))
+        if issubclass(self.cls, dict):  # The field that holds a typed dict has cut its models down.
+            return dict(entries(self.value))
+        return shown_fields(self.value, self.cls, self.version.reader.visibility)
 
     @cached_property
     def dumped(self) -> dict[str, Any]:
         """Return the model's fields as the class's own serialisers show them. Raise `Invalid` as `fields` does."""
         if self.version.node.problem:
             raise Invalid(self.version.node.problem)
-        data = render(self.value, self.version.reader.catalog)
+        data = render(self.value, self.version.reader.visibility)
         return data if isinstance(data, dict) else {}
 
 

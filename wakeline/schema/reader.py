@@ -67,6 +67,7 @@ class Reader:
         self.principal = info.context.principal
         self.main = self.runtime.view(self.principal)
         self.catalog = self.main.catalog
+        self.visibility = self.main.visibility
 
     async def view(self, branch_id: str | None) -> View:
         """Return the caller's view of a branch, or of the main data if there is no id. Raise `NotFound`."""

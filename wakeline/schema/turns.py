@@ -125,7 +125,7 @@ class Turn:
     @field
     async def changes(self) -> list[links.Change]:
         """The net effect of the turn's commits."""
-        found = net_changes(await self.reader.changesets(await self._commit_records()), self.reader.catalog)
+        found = net_changes(await self.reader.changesets(await self._commit_records()), self.reader.visibility)
         return commits.Change.all(self.reader, self.thread_log.thread.branch_id, found)
 
     @field

@@ -85,7 +85,7 @@ async def edits_of(
         finally:  # Checked after an error too, whose message can quote the value that a reference stood for.
             if may_see_less:
                 await _require_readable(unit, entry, approver_view)
-    shown = shown_arguments(tool, bound)
+    shown = shown_arguments(bound, view.visibility)
     return Edits(edits, {name: shown[name] for name in edits if _hides_secret(shown[name], edits[name])})
 
 

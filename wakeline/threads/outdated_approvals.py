@@ -8,11 +8,12 @@ from dataclasses import replace
 
 from jsonpointer import resolve_pointer
 
-from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.render import render
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.merge.diff import Change, diff_trees
 from wakeline.entities.values.node import ABSENT, Node
 from wakeline.entities.values.scalars import MASK
+from wakeline.entities.values.sharing import lineage_of, nodes_of
 from wakeline.errors import NotFound
 from wakeline.records.approvals import Approval
 from wakeline.records.commits import BranchStatus, Commit
@@ -71,15 +72,19 @@ async def changed_since(entry: ApprovalEntry, requester: View | None, viewer: Vi
 
     for id in before.keys() - new.keys():
         after |= await _today(before[id], requester, viewer)
-    changes = diff_trees(before.values(), after.values(), viewer.catalog)
-    return _without_hidden_paths(changes, [*before.values(), *after.values()], viewer.catalog)
+    visibility = viewer.visibility
+    if approver and requester:  # The call showed its approver the children that its requester can see.
+        lineage_ids = set(map(lineage_of, nodes_of(shown.values())))
+        visibility = visibility.granting(lineage_ids - requester.visibility.hidden_lineages(shown.values()))
+    changes = diff_trees(before.values(), after.values(), visibility)
+    return _without_hidden_paths(changes, [*before.values(), *after.values()], visibility)
 
 
-def _without_hidden_paths(changes: list[Change], roots: list[Node], catalog: Catalog) -> list[Change]:
+def _without_hidden_paths(changes: list[Change], roots: list[Node], visibility: Visibility) -> list[Change]:
     """Leave out the masked changes at paths that no root's JSON has, since a path can quote a hidden dict's key."""
     masked = [change for change in changes if MASK in (change.before, change.after)]
     root_ids = {change.root_id for change in masked}
-    shown = [(root.lineage_id, render(root, catalog)) for root in roots if root.lineage_id in root_ids]
+    shown = [(root.lineage_id, render(root, visibility)) for root in roots if root.lineage_id in root_ids]
 
     def is_shown(root_id: str, path: str) -> bool:
         return any(id == root_id and resolve_pointer(data, path, ABSENT) is not ABSENT for id, data in shown)

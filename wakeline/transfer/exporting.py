@@ -47,7 +47,7 @@ async def _write_csv(roots: AsyncIterator[Node], view: View, cls: type[Entity], 
     async for root in roots:
         if cells:
             writer.writerow(cells)
-        record = render(root, view.catalog)
+        record = render(root, view.visibility)
         try:
             cells = layout.cells(record)
         except FieldError as field_error:
@@ -65,7 +65,7 @@ async def _write_csv(roots: AsyncIterator[Node], view: View, cls: type[Entity], 
 async def _write_json(roots: AsyncIterator[Node], view: View, out: TextIO, format: Format) -> int:
     count = 0
     async for root in roots:
-        text = json.dumps(render(root, view.catalog), ensure_ascii=False)
+        text = json.dumps(render(root, view.visibility), ensure_ascii=False)
         text = text.encode(errors="backslashreplace").decode()  # UTF-8 has no lone surrogates, but JSON does.
         if format is Format.JSONL:
             out.write(f"{text}\n")

@@ -64,12 +64,12 @@ class Tally:
             self.changed += sum(root.before is not None for root in roots)
             self.commits += 1
 
-    def add_fields(self, commit_result: CommitResult, expected: Expected) -> None:
+    def add_fields(self, commit_result: CommitResult, expected: Expected, view: View) -> None:
         """Count the fields that a commit changes in stored roots. A change inside a list or a dict counts for it."""
         before = commit_result.before
         after = [root for id, root in commit_result.after.items() if id in before]
         changed = set()
-        for change in diff_trees(before.values(), after):
+        for change in diff_trees(before.values(), after, view.visibility):
             changed.add((change.root_id, expected.field_along(parse_pointer(change.path))))
         self.by_field.update(name for _, name in changed)
 
@@ -201,7 +201,7 @@ class _Import:
             return
         tally.add(len(records), commit_result)
         if self.dry_run:
-            tally.add_fields(commit_result, self.source.expected)
+            tally.add_fields(commit_result, self.source.expected, self.view)
 
     async def check_again(self, row: Row, record: Imported, error: Exception, tally: Tally) -> None:
         """Note a record's error as its problem, unless its root was changed or made since the record was read."""

@@ -10,6 +10,7 @@ from typing_extensions import TypeAliasType, TypedDict
 from wakeline import App, DefinitionError, Entity, EntityRegistry, MemoryStore, Ref
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.render import render
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.json_input.build import from_json
 from wakeline.entities.values.entity import identity_of
 
@@ -44,12 +45,14 @@ async def test_an_alias_that_is_another_field_s_name_does_not_take_its_value(val
     grown = doc(list[type(value)], note=(str | None, None))
     for each in (cls, grown):
         assert (await EntityRegistry(store, [each]).get(stored.lineage_id)).model_dump(exclude_none=True) == data
-    assert from_json(cls, data, Catalog([cls])).model_dump() == data
+    assert from_json(cls, data, Visibility.of_code(Catalog([cls]))).model_dump() == data
 
 
 def test_json_can_still_go_by_such_aliases():
     cls = doc((Ids, Field(alias="ids")))
-    assert from_json(cls, {"ids": {"uuid": "new", "id": "old"}}, Catalog([cls])).value == Ids(uuid="new", id="old")
+    assert from_json(cls, {"ids": {"uuid": "new", "id": "old"}}, Visibility.of_code(Catalog([cls]))).value == Ids(
+        uuid="new", id="old"
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,7 +68,7 @@ async def test_addresses_and_zones_come_back_as_they_were(annotation, text):
 async def test_a_serialiser_inside_an_alias_applies():
     cls = doc(Masked)
     stored = await EntityRegistry(MemoryStore(), [cls]).register(cls(value="4111"))
-    assert render(identity_of(stored).node, Catalog([cls])) == {"value": "****"}
+    assert render(identity_of(stored).node, Visibility.of_code(Catalog([cls]))) == {"value": "****"}
 
 
 def test_what_would_hide_a_field_outside_a_model_is_refused():

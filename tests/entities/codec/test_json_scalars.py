@@ -8,6 +8,7 @@ from pydantic import Base64Bytes, BaseModel, Field
 from tests.agents.scripts import DONE, playing
 from wakeline import Entity, Reply
 from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.json_input.build import from_json
 
 
@@ -55,6 +56,6 @@ async def test_json_gives_the_value_to_an_entity_and_to_a_tool(annotation, data,
     def take(held: annotation) -> None:
         taken.append(held)
 
-    taken = [from_json(Holder, {"held": data}, Catalog([Holder])).held]
+    taken = [from_json(Holder, {"held": data}, Visibility.of_code(Catalog([Holder]))).held]
     await playing([Reply(calls=[("take", {"held": data})]), DONE], [take]).call("Go")
     assert taken == [value, value]

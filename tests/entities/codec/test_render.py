@@ -23,12 +23,13 @@ from tests.entities.models import Box, Colour, Stop, japan
 from wakeline import Entity
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.render import render
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.tracking.encoder import TreeEncoder
 
 
 def rendered(entity):
     catalog = Catalog(open=True)
-    return render(TreeEncoder(catalog, validate=False).node(entity), catalog)
+    return render(TreeEncoder(catalog, validate=False).node(entity), Visibility.of_code(catalog))
 
 
 @dataclass

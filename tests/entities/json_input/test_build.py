@@ -11,6 +11,7 @@ from tests.entities.strategies import boxes, exact
 from wakeline import Entity, Invalid, LimitExceeded, diff
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.render import render
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.json_input.build import from_json
 from wakeline.entities.tracking.encoder import TreeEncoder
 
@@ -18,9 +19,9 @@ from wakeline.entities.tracking.encoder import TreeEncoder
 def replaced(entity, edit, cls=None):
     catalog = Catalog(open=True)
     node = TreeEncoder(catalog).node(entity)
-    data = render(node, catalog)
+    data = render(node, Visibility.of_code(catalog))
     edit(data)
-    return from_json(cls or type(entity), data, catalog, node)
+    return from_json(cls or type(entity), data, Visibility.of_code(catalog), node)
 
 
 def origins(new, old):
@@ -112,9 +113,9 @@ def test_another_member_of_a_union_is_another_entity():
 
 
 def test_bytes_are_base64():
-    assert from_json(Pet, {"photo": "/wA="}, Catalog([Pet])).photo == b"\xff\0"
+    assert from_json(Pet, {"photo": "/wA="}, Visibility.of_code(Catalog([Pet]))).photo == b"\xff\0"
     with pytest.raises(Invalid, match=r'Pet\.photo: expected bytes as base64, got "!"'):
-        from_json(Pet, {"photo": "!"}, Catalog([Pet]))
+        from_json(Pet, {"photo": "!"}, Visibility.of_code(Catalog([Pet])))
 
 
 @pytest.mark.parametrize("replacing", [False, True])
@@ -137,7 +138,7 @@ def test_bytes_are_base64():
 def test_json_that_does_not_fit_is_refused_with_its_path(data, message, replacing):
     catalog = Catalog([Trip])
     with pytest.raises(Invalid) as raised:
-        from_json(Trip, data, catalog, TreeEncoder(catalog).node(japan()) if replacing else None)
+        from_json(Trip, data, Visibility.of_code(catalog), TreeEncoder(catalog).node(japan()) if replacing else None)
     assert str(raised.value) == message
 
 
@@ -152,4 +153,4 @@ def test_json_that_is_too_deep_is_refused(depth):
 
 def test_the_mask_of_a_secret_is_not_taken_for_a_new_secret():
     with pytest.raises(Invalid, match=r"Trip\.code: this is the mask that hides a secret"):
-        from_json(Trip, {"title": "Japan", "code": "**********"}, Catalog([Trip]))
+        from_json(Trip, {"title": "Japan", "code": "**********"}, Visibility.of_code(Catalog([Trip])))

@@ -3,6 +3,7 @@ import pytest
 from tests.entities.models import japan
 from wakeline import Invalid
 from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.json_input.build import from_patch
 from wakeline.entities.tracking.encoder import TreeEncoder
 
@@ -19,7 +20,7 @@ from wakeline.entities.tracking.encoder import TreeEncoder
 def test_the_error_for_a_missing_key_does_not_quote_the_entity(operation):
     catalog = Catalog(open=True)
     with pytest.raises(Invalid) as caught:
-        from_patch(TreeEncoder(catalog).node(japan()), [operation], catalog)
+        from_patch(TreeEncoder(catalog).node(japan()), [operation], Visibility.of_code(catalog))
     at_fault = operation.get("from", operation["path"])
     assert str(caught.value) == f"Operation 0 of the patch fails at \"{at_fault}\": member 'nothing' not found"
 
@@ -40,4 +41,6 @@ def test_the_error_for_a_missing_key_does_not_quote_the_entity(operation):
 def test_a_failed_move_or_copy_names_the_pointer_at_fault(op, source, path, at_fault):
     catalog = Catalog(open=True)
     with pytest.raises(Invalid, match=f'fails at "{at_fault}": '):
-        from_patch(TreeEncoder(catalog).node(japan()), [{"op": op, "from": source, "path": path}], catalog)
+        from_patch(
+            TreeEncoder(catalog).node(japan()), [{"op": op, "from": source, "path": path}], Visibility.of_code(catalog)
+        )

@@ -20,6 +20,7 @@ from pydantic import (
 from wakeline import Entity, Invalid, Key, LimitExceeded
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.render import render
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.json_input.build import from_json, from_patch
 from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.scalars import MASK
@@ -125,15 +126,17 @@ def operations(*steps):
 
 def patch(entity, *steps):
     catalog = Catalog(open=True)
-    return from_patch(TreeEncoder(catalog, validate=False).node(entity), operations(*steps), catalog)
+    return from_patch(
+        TreeEncoder(catalog, validate=False).node(entity), operations(*steps), Visibility.of_code(catalog)
+    )
 
 
 def imported(entity, edit):
     catalog = Catalog(open=True)
     node = TreeEncoder(catalog, validate=False).node(entity)
-    data = render(node, catalog)
+    data = render(node, Visibility.of_code(catalog))
     edit(data)
-    return from_json(type(entity), data, catalog, node)
+    return from_json(type(entity), data, Visibility.of_code(catalog), node)
 
 
 def revealed(secrets):
@@ -146,7 +149,7 @@ async def test_a_patch_and_an_import_store_only_what_they_change(cold):
     await commit(view, [await apply_patch(view, old.lineage_id, operations(("replace", "/note", "a")), None)], Cause())
     new = await cold(Vault).get(old.lineage_id)
     assert new == old.model_copy(update={"note": "a"})
-    record = render(TreeEncoder(view.catalog).node(new), view.catalog) | {"note": "b"}
+    record = render(TreeEncoder(view.catalog).node(new), view.visibility) | {"note": "b"}
     record["pw"] = record.pop("password")
     await commit(view, [await import_records(view, Vault, [record])], Cause())
     assert await cold(Vault).get(old.lineage_id) == old.model_copy(update={"note": "b"})

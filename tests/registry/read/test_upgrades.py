@@ -1,3 +1,4 @@
+from dataclasses import replace
 from enum import Enum
 from typing import Annotated
 
@@ -34,6 +35,11 @@ class Order(Entity):
 @pytest.fixture
 async def order(cold):
     return await cold(Order).register(Order(lines=[Line(sku="tea")]))
+
+
+def as_admin(view):
+    """Only an admin is shown the stored fields that a class has lost."""
+    return replace(view, principal=replace(view.principal, scopes={"admin"}))
 
 
 def renamed(with_upgrade=True):
@@ -76,7 +82,7 @@ async def test_without_an_upgrade_the_error_names_type_field_and_fix_and_json_st
         async with registry.edit() as entities:
             await entities.get(cls, "A1")
     (node,) = (await view_of(registry).roots([order.lineage_id])).values()
-    assert render(node, view_of(registry).catalog) == order.model_dump(serialize_as_any=True)
+    assert render(node, as_admin(view_of(registry)).visibility) == order.model_dump()
 
 
 async def test_filters_work_once_a_missing_upgrade_is_supplied(cold, order):
@@ -172,7 +178,7 @@ async def test_data_from_newer_code_or_of_an_unlisted_type_is_refused(cold, orde
 
 async def test_a_root_that_no_longer_fits_can_be_mended_by_a_patch(cold, order):
     cls = renamed(with_upgrade=False)
-    view = view_of(cold(cls))
+    view = as_admin(view_of(cold(cls)))
     patch = [{"op": "move", "from": "/client", "path": "/customer"}, {"op": "add", "path": "/currency", "value": "EUR"}]
     patch.append({"op": "replace", "path": "/size", "value": {}})
     await commit(view, [await apply_patch(view, order.lineage_id, patch, None)], Cause())

@@ -57,7 +57,7 @@ async def request_reply(
     instructions = "\n\n".join(filter(None, [await env.instructions(), format_instructions, extra_instructions]))
     specs: list[ToolSpec] = list(tools)
     if handles:
-        instructions = with_entities(instructions, await handles.attached(view), view.catalog)
+        instructions = with_entities(instructions, await handles.attached(view), view.visibility)
         specs = [
             _SpecWithReferences(spec.name, spec.description, allow_references(spec.input_schema)) for spec in specs
         ]

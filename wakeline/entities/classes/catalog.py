@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from types import GenericAlias
 from typing import Any
 
@@ -217,6 +218,11 @@ class Catalog:
         """The classes whose values may be stored as Pydantic's JSON, such as URLs and paths."""
         for cls in types:
             self.add(cls)
+
+    @cached_property
+    def open_copy(self) -> "Catalog":
+        """An open catalog that starts with these classes, under the same names."""
+        return Catalog(self.classes(), open=True)
 
     def add(self, cls: type) -> None:
         """Add a class and the classes that its fields mention. Subclasses are added later, when they are needed.

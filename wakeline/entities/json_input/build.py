@@ -17,7 +17,9 @@ from wakeline.entities.codec.codec import Decoder, put_fields, values_of
 from wakeline.entities.codec.field_errors import FieldError, short_repr, too_deep
 from wakeline.entities.codec.json_scalars import as_input, options_at
 from wakeline.entities.codec.past_dates import allow_any_date
+from wakeline.entities.codec.unfit_errors import without_hidden_values
 from wakeline.entities.codec.validation import validated
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.json_input.matching import MatchedJson, StoredValue
 from wakeline.entities.json_input.patch import patched
 from wakeline.entities.values.entity import Entity, Identity, with_identity
@@ -25,27 +27,29 @@ from wakeline.entities.values.locations import entries
 from wakeline.entities.values.node import Node, Value, tag_of
 from wakeline.entities.values.paths import Segment
 from wakeline.entities.values.pydantic_internals import model_validators
-from wakeline.entities.values.scalars import BY_TAG, SECRETS
+from wakeline.entities.values.scalars import BY_TAG, MASK, SECRETS
 from wakeline.limits import limits
 
 
-def from_json(cls: type[Entity], data: Any, catalog: Catalog, replacing: Node | None = None) -> Entity:
+def from_json(cls: type[Entity], data: Any, visibility: Visibility, replacing: Node | None = None) -> Entity:
     """Build a validated entity from JSON, either as a new entity or as an edit of the stored node `replacing`.
 
     Stored children are matched by dict key, or in a list by equal data and then by position. Raise `Invalid` if the
     JSON does not fit the class, or has a field that the class lacks.
     """
+    catalog = visibility.catalog
     if replacing is None:
         return from_matched(cls, MatchedJson(data), catalog, None)
     stored_class = catalog.named(replacing.type)
     if stored_class and issubclass(stored_class, cls):
         cls = stored_class
-    return from_matched(cls, MatchedJson(data, StoredValue.of(replacing, catalog)), catalog, replacing)
+    return from_matched(cls, MatchedJson(data, StoredValue.of(replacing, visibility)), catalog, replacing)
 
 
-def from_patch(node: Node, patch: Any, catalog: Catalog) -> Entity:
+def from_patch(node: Node, patch: Any, visibility: Visibility) -> Entity:
     """Apply an RFC 6902 patch to a stored entity's JSON, and return the validated entity or raise `Invalid`."""
-    return from_matched(catalog.entity_type(node.type), patched(node, patch, catalog), catalog, node)
+    catalog = visibility.catalog
+    return from_matched(catalog.entity_type(node.type), patched(node, patch, visibility), catalog, node)
 
 
 def from_matched(cls: type[Entity], matched: MatchedJson, catalog: Catalog, replacing: Node | None) -> Entity:
@@ -57,6 +61,8 @@ def from_matched(cls: type[Entity], matched: MatchedJson, catalog: Catalog, repl
             raise FieldError(f"expected an object, got {short_repr(matched.data)}")
         entity: Entity = _validated_model(cls, builder.fields(matched, parts, [cls], 0))
     except FieldError as field_error:
+        if replacing and replacing.problem:  # The value at fault may be a stored one.
+            field_error = without_hidden_values(field_error, cls, catalog)
         raise field_error.within(cls.__name__) from None
     except RecursionError:
         raise too_deep().within(cls.__name__) from None
@@ -92,11 +98,16 @@ class _InputBuilder:
         unchanged = matched.unchanged()
         if unchanged and (self._tree_fits or _still_fits(unchanged, options)):
             return _Kept(self._decoder.value(unchanged.value))
+        if unchanged and unchanged.shown == MASK:  # The field has become a secret since this value was stored.
+            return self._decoder.value(unchanged.value)
         parts = matched.parts()
         if parts is None:
             return as_input(matched.data, options)
         if isinstance(parts, list):
-            return [self._part(at, part, options, depth) for at, part in enumerate(parts)]
+            items = [self._part(at, part, options, depth) for at, part in enumerate(parts)]
+            for at, part in matched.hidden_items(parts):
+                items.insert(at, self._part(at, part, options, depth))
+            return items
         fields = self.fields(matched, parts, options, depth)
         old: Value = matched.stored.content.value if matched.stored else None
         if tag_of(old) == "dict":  # JSON keys are text, so the stored keys are put back with their own types.

@@ -7,16 +7,17 @@ exactly one stored value can be meant.
 
 import json
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel, RootModel
 
-from wakeline.entities.classes.catalog import Catalog, special_fields
+from wakeline.entities.classes.catalog import special_fields
 from wakeline.entities.codec.field_errors import FieldError
-from wakeline.entities.codec.render import render
+from wakeline.entities.codec.render import render, render_plain
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.values.locations import entries
 from wakeline.entities.values.node import COLLECTIONS, CONTAINERS, SETS, Node, Value, fields_of, tag_of
 from wakeline.entities.values.pydantic_internals import has_model_serialiser
@@ -37,7 +38,7 @@ def _unmasked(value: Value) -> Any:
         return {segment: _unmasked(item) for segment, item in entries(value)}
     if tag in SECRETS:
         return value
-    return render(value)
+    return render_plain(value)
 
 
 @dataclass(eq=False)
@@ -46,16 +47,24 @@ class StoredValue:
 
     value: Value
     shown: Any
-    catalog: Catalog
+    visibility: Visibility
     serialised: bool = False
     """Whether `shown` went through a serialiser of a model that contains the value."""
     hidden: bool = False
     """Whether the parent's JSON leaves the value out. `shown` is then the JSON that the value has on its own."""
+    is_anothers: bool = False
+    """Whether the value is another user's entity. Input can only leave it as it is, and never reaches its fields."""
 
     @classmethod
-    def of(cls, value: Value, catalog: Catalog, *, hidden: bool = False) -> "StoredValue":
+    def of(cls, value: Value, visibility: Visibility, *, hidden: bool = False) -> "StoredValue":
         """Pair an encoded value with the JSON that it has on its own, outside any parent's serialiser."""
-        return cls(value, render(value, catalog), catalog, hidden=hidden)
+        return cls(value, render(value, visibility), visibility, hidden=hidden)
+
+    def _part(self, value: Value) -> "StoredValue":
+        """Pair a part that this value's JSON does not show with the JSON that it has on its own."""
+        if self.visibility.hides(value):
+            return StoredValue(value, None, self.visibility, hidden=True, is_anothers=True)
+        return StoredValue.of(value, self.visibility, hidden=isinstance(self.shown, dict))
 
     @cached_property
     def text(self) -> str:
@@ -63,18 +72,25 @@ class StoredValue:
         return _text(self.shown)
 
     @property
-    def is_changed_by_serialiser(self) -> bool:
-        """Whether a parent's serialiser changes this value's JSON, so that moving the value would reveal more."""
-        return self.serialised and self.text != _text(render(self.value, self.catalog))
+    def is_hidden_by_place(self) -> bool:
+        """Whether a parent's serialiser, `exclude` or annotation changes this value's JSON, which a move would undo."""
+        return self.hidden or self.text != _text(render(self.value, self.visibility))
 
     @cached_property
     def cls(self) -> Any:
         """The app's class for this value if the value is an entity or a model, and otherwise None."""
+        if self.is_anothers:
+            return None
         if type(self.value) is Node:
-            return self.catalog.named(self.value.type)
+            return self.visibility.catalog.named(self.value.type)
         if tag_of(self.value) == "model":
-            return self.catalog.named(self.value[1])
+            return self.visibility.catalog.named(self.value[1])
         return None
+
+    def is_shown_as(self, base: type) -> bool:
+        """Return whether this is a plain model of a subclass of `base`, whose JSON hides what that subclass adds."""
+        cls = self.content.cls
+        return tag_of(self.value) == "model" and bool(cls) and issubclass(cls, base) and self.is_hidden_by_place
 
     def _serialises(self, name: str) -> bool:
         """Return whether a field of this value goes through a serialiser, of this value's class or of a parent."""
@@ -87,7 +103,7 @@ class StoredValue:
         """The value that a `RootModel` wraps, if this value is a `RootModel`, and otherwise this value itself."""
         if self.cls and issubclass(self.cls, RootModel) and "root" in fields_of(self.value):
             return StoredValue(
-                fields_of(self.value)["root"], self.shown, self.catalog, self._serialises("root")
+                fields_of(self.value)["root"], self.shown, self.visibility, self._serialises("root")
             ).content
         return self
 
@@ -96,16 +112,18 @@ class StoredValue:
         """The entries of a stored dict, model or entity, by key or field name. Other values have no entries."""
         if self.content is not self:
             return self.content.fields
+        if self.is_anothers:
+            return {}
         value = self.value.data if type(self.value) is Node else self.value
         is_shown_as_object = isinstance(self.shown, dict)
         fields = {}
         for name, item in entries(value):
             if not isinstance(name, str):
                 continue
-            if is_shown_as_object and name in self.shown:
-                fields[name] = StoredValue(item, self.shown[name], self.catalog, self._serialises(name))
+            if is_shown_as_object and name in self.shown and not self.visibility.hides(item):
+                fields[name] = StoredValue(item, self.shown[name], self.visibility, self._serialises(name))
             else:
-                fields[name] = StoredValue.of(item, self.catalog, hidden=is_shown_as_object)
+                fields[name] = self._part(item)
         return fields
 
     @cached_property
@@ -120,17 +138,24 @@ class StoredValue:
             return []
         values = [item for _, item in entries(self.value)]
         if not isinstance(self.shown, list):
-            return [StoredValue.of(value, self.catalog) for value in values]
+            return [self._part(value) for value in values if not self.visibility.hides(value)]
+        if len(values) != len(self.shown):
+            values = [value for value in values if not self.visibility.hides(value)]
         if len(values) != len(self.shown):
             return None
         if self.serialised:  # The serialiser may have sorted the items.
-            own_texts = [_text(render(value, self.catalog)) for value in values]
+            own_texts = [_text(render(value, self.visibility)) for value in values]
             found = _match_equal_texts(list(map(_text, self.shown)), own_texts)
             rest = deque(sorted(set(range(len(values))).difference(found)))
             if len(rest) > 1 and tag_of(self.value) in SETS:
                 return None
             values = [values[rest.popleft() if at is None else at] for at in found]
-        return [StoredValue(*pair, self.catalog, self.serialised) for pair in zip(values, self.shown, strict=True)]
+        return [
+            self._part(value)
+            if self.visibility.hides(value)
+            else StoredValue(value, shown, self.visibility, self.serialised)
+            for value, shown in zip(values, self.shown, strict=True)
+        ]
 
 
 class Candidates:
@@ -228,6 +253,23 @@ class MatchedJson:
         if candidates and len(candidates.by_text.get(None, ())) > 1:
             raise _ambiguous().at(name)
         return MatchedJson(self.stored.fields[name].shown, self.stored.fields[name])
+
+    def hidden_items(self, parts: list["MatchedJson"]) -> Iterator[tuple[int, "MatchedJson"]]:
+        """Yield input that keeps each of other users' entities in a stored list, with the position to insert it at.
+
+        Each stays after the item that it followed, or after an earlier one if the new `parts` lack that item.
+        """
+        stored = self.stored.content if self.stored else None
+        if stored is None or stored.visibility.user is None or tag_of(stored.value) not in COLLECTIONS:
+            return
+        positions = {id(part.stored.value): at for at, part in enumerate(parts) if part.stored}
+        after = inserted = 0
+        for value in stored.value[1]:
+            if id(value) in positions:
+                after = max(after, positions[id(value)] + 1)
+            elif stored.visibility.hides(value):
+                yield after + inserted, MatchedJson(None, stored._part(value))
+                inserted += 1
 
     def _candidates_for(self, name: str | None) -> Candidates | None:
         return self.candidates.inside(name) if self.candidates else None

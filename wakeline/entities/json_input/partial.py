@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from wakeline.entities.classes.catalog import Catalog, stored_name
+from wakeline.entities.classes.catalog import stored_name
 from wakeline.entities.codec.field_errors import FieldError, short_repr, too_deep
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.json_input.build import from_matched
 from wakeline.entities.json_input.matching import MatchedJson, StoredValue
 from wakeline.entities.values.entity import Entity
@@ -27,7 +28,7 @@ class TypedInput(dict[str, Any]):
         """The values of the fields that can have only one value, so that a client need not give them."""
 
 
-def from_partial(given: TypedInput, node: Node | None, catalog: Catalog) -> Entity:
+def from_partial(given: TypedInput, node: Node | None, visibility: Visibility) -> Entity:
     """Return the stored entity `node` with the given fields replaced, or a new entity if `node` is None.
 
     Raise `Invalid` if the result does not pass validation.
@@ -36,13 +37,13 @@ def from_partial(given: TypedInput, node: Node | None, catalog: Catalog) -> Enti
         if node and given.lineage_id not in (None, node.lineage_id):
             raise FieldError("this is not the entity that is being updated. Leave it out", ["lineage_id"])
         lineage_id = node.lineage_id if node else None
-        matched = _Matcher(node, catalog).model(MatchedJson(given), given, lineage_id, certain=True)
+        matched = _Matcher(node, visibility).model(MatchedJson(given), given, lineage_id, certain=True)
     except FieldError as field_error:
         raise field_error.within(given.cls.__name__) from None
     except RecursionError:
         raise too_deep().within(given.cls.__name__) from None
     assert matched.cls is not None
-    return from_matched(matched.cls, matched, catalog, node)
+    return from_matched(matched.cls, matched, visibility.catalog, node)
 
 
 def as_plain_json(data: Any) -> Any:
@@ -72,26 +73,29 @@ class _Matcher:
     A match is `certain` unless its path goes through a list. In a list, only a lineage id says which item is meant.
     """
 
-    def __init__(self, node: Node | None, catalog: Catalog) -> None:
+    def __init__(self, node: Node | None, visibility: Visibility) -> None:
         self._node = node
-        self._catalog = catalog
+        self._visibility = visibility
 
     @cached_property
     def _nodes(self) -> dict[str, Node]:
         if self._node is None:
             return {}
-        return {node.lineage_id: node for node in self._node.walk()}
+        hidden = self._visibility.hidden_lineages([self._node])
+        return {node.lineage_id: node for node in self._node.walk() if node.lineage_id not in hidden}
 
     def model(self, matched: MatchedJson, given: TypedInput, lineage_id: str | None, *, certain: bool) -> MatchedJson:
         """Match one typed object. If the match is certain, fields that are left out keep their stored values."""
         cls = None if issubclass(given.cls, dict) else given.cls  # A typed dict is stored without a class.
+        if cls and matched.stored and matched.stored.is_shown_as(cls):
+            cls = matched.stored.content.cls  # The client cannot know of the subclass, whose fields must survive.
         if lineage_id is not None:
             node = self._nodes.get(lineage_id)
-            cls = self._catalog.named(node.type) if node else None
+            cls = self._visibility.catalog.named(node.type) if node else None
             if cls is None or not issubclass(cls, given.cls):
                 missing = f"there is no {stored_name(given.cls)} {short_repr(lineage_id)} in the entity being updated"
                 raise FieldError(f"{missing}. Leave the id out to add a new one", ["lineage_id"])
-            matched = MatchedJson(given, StoredValue.of(node, self._catalog))
+            matched = MatchedJson(given, StoredValue.of(node, self._visibility))
             certain = True
         elif (matched.stored and matched.stored.content.cls is not cls) or (
             issubclass(given.cls, Entity) and not certain

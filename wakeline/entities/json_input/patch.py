@@ -7,8 +7,8 @@ from typing import Any
 import jsonpatch
 from jsonpointer import EndOfList, JsonPointer, JsonPointerException
 
-from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.field_errors import short_repr, too_deep
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.json_input.matching import MatchedJson, StoredValue
 from wakeline.entities.tracking.encoder import cloned
 from wakeline.entities.values.node import Node, map_children
@@ -25,11 +25,11 @@ class _QuietPointer(JsonPointer):
         return super().walk(doc, part)
 
 
-def patched(node: Node, patch: Any, catalog: Catalog) -> MatchedJson:
+def patched(node: Node, patch: Any, visibility: Visibility) -> MatchedJson:
     """Apply a patch to a stored entity's JSON, and return the matched result. Raise `Invalid` if the patch fails."""
     if not isinstance(patch, list):
         raise Invalid('A patch is a list of operations, like [{"op": "replace", "path": "/title", "value": "Japan"}]')
-    stored = StoredValue.of(node, catalog)
+    stored = StoredValue.of(node, visibility)
     root = MatchedJson(stored.shown, stored)
     data = deepcopy(stored.shown)
     for number, operation in enumerate(patch):
@@ -68,7 +68,7 @@ def _apply(root: MatchedJson, operation: dict[str, Any]) -> None:
         target, parts, key = _locate(root, path)
         # Within one list or dict the same serialiser applies. Anywhere else, the data that it masks would be shown.
         same_serialiser = source is target and not (source.stored and source.stored.content.cls)
-        if not same_serialiser and part.stored and part.stored.is_changed_by_serialiser:
+        if not same_serialiser and part.stored and part.stored.is_hidden_by_place:
             raise ValueError(f"{short_repr(operation['from'])} is not shown as it is stored. Give the value itself")
     else:
         _, parts, key = _locate(root, path)
@@ -113,8 +113,12 @@ def _open(container: MatchedJson, segment: str) -> tuple[Any, str | int]:
 
 
 def _copy(part: MatchedJson) -> MatchedJson:
-    """Return a copy of matched JSON in which the stored entities are clones with new lineages."""
-    stored = part.stored and replace(part.stored, value=map_children(part.stored.value, cloned))
+    """Return a copy of matched JSON in which the stored entities are clones, without other users' entities."""
+    stored = part.stored
+    if stored and stored.is_anothers:
+        stored = None
+    elif stored:
+        stored = replace(stored, value=map_children(stored.visibility.pruned(stored.value), cloned))
     copy = MatchedJson(part.data, stored, part.candidates)
     if isinstance(part.opened, dict):
         copy.opened = {name: _copy(inner) for name, inner in part.opened.items()}

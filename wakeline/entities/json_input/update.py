@@ -11,9 +11,10 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from wakeline.entities.classes.annotations import class_of, declared_fields, field_named, inside
-from wakeline.entities.classes.catalog import Catalog, special_fields
+from wakeline.entities.classes.catalog import special_fields
 from wakeline.entities.codec.aliases import by_name, has_ambiguous_names
 from wakeline.entities.codec.field_errors import FieldError, too_deep
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.json_input.build import from_matched
 from wakeline.entities.json_input.matching import MatchedJson, StoredValue
 from wakeline.entities.values.entity import Entity
@@ -45,15 +46,15 @@ def as_whole(data: Any) -> Any:
     return values
 
 
-def from_update(cls: type[Entity], data: Any, catalog: Catalog, node: Node) -> Entity:
+def from_update(cls: type[Entity], data: Any, visibility: Visibility, node: Node) -> Entity:
     """Return the stored entity `node` with a record's fields set. Raise `Invalid` if the result is not valid."""
     try:
-        matched = _updated(MatchedJson(data, StoredValue.of(node, catalog)), [cls])
+        matched = _updated(MatchedJson(data, StoredValue.of(node, visibility)), [cls])
     except FieldError as field_error:
         raise field_error.within(cls.__name__) from None
     except RecursionError:
         raise too_deep().within(cls.__name__) from None
-    return from_matched(cls, matched, catalog, node)
+    return from_matched(cls, matched, visibility.catalog, node)
 
 
 def _has_positions(cells: Cells) -> bool:

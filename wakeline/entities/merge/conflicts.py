@@ -6,9 +6,10 @@ from enum import StrEnum
 from typing import Any, NoReturn
 
 from wakeline.entities.codec.render import HiddenEntities, render_at
-from wakeline.entities.values.locations import NodeLocation
-from wakeline.entities.values.node import ABSENT, Value
-from wakeline.entities.values.paths import Path, pointer, python_path
+from wakeline.entities.codec.visibility import pruned_segment
+from wakeline.entities.values.locations import NodeLocation, entry
+from wakeline.entities.values.node import ABSENT, Node, Value
+from wakeline.entities.values.paths import Path, Segment, pointer, python_path
 from wakeline.entities.values.scalars import MASK
 from wakeline.errors import Invalid, WakelineError
 
@@ -42,22 +43,50 @@ class Conflict:
     incoming: Any
 
     @classmethod
-    def _at(
-        cls, location: NodeLocation, path: Path, reason: str, *values: Value, hidden: HiddenEntities | None = None
-    ) -> "Conflict":
+    def _at(cls, location: NodeLocation, path: Path, reason: str, *values: Value, hidden: HiddenEntities) -> "Conflict":
         """Return a conflict over the value at `path` in the entity at `location`.
 
-        `values` are the encoded base, current and incoming values. They are masked if the entity is `hidden`.
+        `values` are the encoded base, current and incoming values. A conflict inside something that the reader may not
+        see is reported at the field that holds it, with masks.
         """
-        node, root = location.node, location.root
-        is_hidden = hidden is not None and location in hidden
-        catalog = hidden.catalog if hidden else None
-        shown = [
-            MASK if is_hidden and value is not ABSENT else render_at(node, path, value, catalog) for value in values
-        ]
-        from_root = (*location.path, *path)
+        visibility = hidden.visibility
+        root = visibility.pruned(location.root)
+        whole_path = (*location.path, *path)
+        from_root, node, own_path = _as_seen(root, whole_path, hidden)
+        if path and not own_path and len(from_root) == len(whole_path):  # The value is a child of the entity.
+            node, own_path = visibility.pruned(location.node), from_root[-len(path) :]
+        if len(from_root) < len(whole_path) or location in hidden:
+            shown = [None if value is ABSENT else MASK for value in values]
+        else:
+            if whole_path:  # A child may have gone to another owner on one side.
+                values = tuple(None if visibility.hides(value) else value for value in values)
+            shown = [render_at(node, own_path, value, visibility) for value in values]
         message = f"{python_path(root.type, from_root)} {reason}"
         return cls(node.lineage_id, node.type, root.lineage_id, pointer(from_root), message, *shown)
+
+
+def _as_seen(root: Node, path: Path, hidden: HiddenEntities) -> tuple[Path, Node, Path]:
+    """Follow a stored path through a pruned root, as far as a reader can.
+
+    Return the path as the reader counts it, the last entity on that path, and the rest of the path from that entity.
+    """
+    seen: list[Segment] = []
+    holders = {0: root}
+    pruned: Value = root
+    whole: Value = root.whole or root
+    for at, segment in enumerate(path):
+        part = entry(whole, segment)
+        if hidden.visibility.hides(part):
+            break
+        seen.append(pruned_segment(pruned, whole, segment))
+        pruned, whole = entry(pruned, seen[-1]), part
+        if type(pruned) is Node:
+            holders[at + 1] = pruned
+    length = hidden.left_out_after(root, seen)
+    if length is not None:
+        del seen[length:]
+    start = max(at for at in holders if length is None or at < length)
+    return tuple(seen), holders[start], tuple(seen[start:])
 
 
 class ConflictError(WakelineError):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.render import HiddenEntities, render, render_at
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.merge.align import pairs, same_kind
 from wakeline.entities.merge.hunks import TextHunk, hunks_between
 from wakeline.entities.values.locations import NodeLocation
@@ -78,9 +78,21 @@ def unshared_locations(before: Iterable[Node], after: Iterable[Node]) -> tuple[L
     return old, new
 
 
-def diff_trees(before: Iterable[Node], after: Iterable[Node], catalog: Catalog | None = None) -> list[Change]:
-    """Return the changes that turn the roots `before` into the roots `after`, matching entities by lineage."""
-    return list(_Diff(*unshared_locations(before, after), catalog).changes())
+def diff_trees(before: Iterable[Node], after: Iterable[Node], visibility: Visibility) -> list[Change]:
+    """Return the changes that a reader sees from the roots `before` to the roots `after`, matching entities by lineage.
+
+    All that changed inside a hidden field is one change of that field, with masks for its values.
+    """
+    old, new = unshared_locations(map(visibility.pruned, before), map(visibility.pruned, after))
+    changes = []
+    masked = set()
+    for change in _Diff(old, new, visibility).changes():
+        if change.kind is ChangeKind.MODIFIED and change.before == change.after == MASK:
+            if (change.lineage_id, change.path) in masked:
+                continue
+            masked.add((change.lineage_id, change.path))
+        changes.append(change)
+    return changes
 
 
 class _Side(NamedTuple):
@@ -90,25 +102,34 @@ class _Side(NamedTuple):
     path: Path
     value: Value
 
-    def as_json(self, catalog: Catalog | None, hidden: HiddenEntities) -> Any:
+    def as_json(self, hidden: HiddenEntities) -> Any:
         """Return the value as JSON for a reader, or a mask if the value is in a hidden entity or is one."""
         location, value = self.location, self.value
         if type(value) is Node:
             if value is not location.node:
                 location = NodeLocation(value, location)
-            return MASK if location in hidden else render(value, catalog)
+            return MASK if location in hidden else render(value, hidden.visibility)
         if location in hidden:
             return MASK
-        return render_at(location.node, self.path[len(location.path) :], value, catalog)
+        return render_at(location.node, self.path[len(location.path) :], value, hidden.visibility)
+
+    def at_hidden_field(self, hidden: HiddenEntities) -> "_Side | None":
+        """Return a mask at the field that holds this value and that the root's JSON leaves out, or None."""
+        length = hidden.left_out_after(self.location.root, self.path)
+        if length is None:
+            return None
+        location = self.location
+        while location.parent and len(location.path) >= length:
+            location = location.parent
+        return _Side(location, self.path[:length], MASK)
 
 
 class _Diff:
     """A comparison of two sets of trees, given the locations of the entities that may differ."""
 
-    def __init__(self, old: Locations, new: Locations, catalog: Catalog | None) -> None:
+    def __init__(self, old: Locations, new: Locations, visibility: Visibility) -> None:
         self.old, self.new = old, new
-        self.catalog = catalog
-        self.hidden = HiddenEntities(catalog)
+        self.hidden = HiddenEntities(visibility)
 
     def changes(self) -> Iterator[Change]:
         """Yield every change: first the removed roots, then the changes in each entity of the new trees."""
@@ -124,13 +145,18 @@ class _Diff:
 
     def change(self, kind: ChangeKind, old: _Side | None, new: _Side | None) -> Change:
         """Build a change from the value before it and the value after it, of which one may be missing."""
+        before = old and old.as_json(self.hidden)
+        after = new and new.as_json(self.hidden)
+        old_field = old.at_hidden_field(self.hidden) if old and before == MASK else None
+        new_field = new.at_hidden_field(self.hidden) if new and after == MASK else None
+        if bool(old_field) == bool(old) and bool(new_field) == bool(new):
+            kind, before, after = ChangeKind.MODIFIED, MASK, MASK
+        old, new = old_field or old, new_field or new
         sides = [side for side in (new, old) if side]
         location, path, _ = sides[0]
         entities = [side.value for side in sides if type(side.value) is Node]
         subject = entities[0] if entities else location.node
         from_path = pointer(old.path) if old and kind is ChangeKind.MOVED else None
-        before = old and old.as_json(self.catalog, self.hidden)
-        after = new and new.as_json(self.catalog, self.hidden)
         root_id = location.root.lineage_id
         return Change(kind, subject.lineage_id, subject.type, root_id, pointer(path), from_path, before, after)
 

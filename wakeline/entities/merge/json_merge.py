@@ -5,6 +5,7 @@ from typing import Any
 from wakeline.entities.classes.catalog import Catalog, stored_name
 from wakeline.entities.codec.codec import Decoder, Encoder
 from wakeline.entities.codec.field_errors import FieldError
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.entities.merge.three_way import merge_trees
 from wakeline.entities.values.entity import Entity
@@ -31,7 +32,7 @@ def merge_json(base: Any, current: Any, incoming: Any) -> Any:
         sides = forest(base), forest(current), forest(incoming)
     except FieldError:  # The JSON is nested more deeply than today's limit allows, so it counts as one value.
         return current
-    roots = merge_trees(*sides, catalog, ConflictPolicy.KEEP_CURRENT).roots
+    roots = merge_trees(*sides, Visibility.of_code(catalog), ConflictPolicy.KEEP_CURRENT).roots
     assert roots is not None  # The holder takes any value, so the policy settles every conflict.
     return Decoder(catalog).value(roots[""].data["value"])
 

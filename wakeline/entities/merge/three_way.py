@@ -7,11 +7,12 @@ the two are called `ours` and `theirs`. The winner is the side whose value is ke
 from dataclasses import replace
 from typing import NamedTuple
 
-from wakeline.entities.classes.catalog import Catalog, special_fields
+from wakeline.entities.classes.catalog import special_fields
 from wakeline.entities.codec.codec import Decoder
 from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.render import HiddenEntities
 from wakeline.entities.codec.validation import revalidated
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.merge.agreement import ANY_VALUE, Agreement, EqualChange, Place, equal_change
 from wakeline.entities.merge.align import part_keys, same_kind
 from wakeline.entities.merge.conflicts import Conflict, ConflictPolicy
@@ -44,7 +45,7 @@ def merge_trees(
     base: Forest,
     current: Forest,
     incoming: Forest,
-    catalog: Catalog,
+    visibility: Visibility,
     policy: ConflictPolicy = ConflictPolicy.FAIL,
     agreement: Agreement | None = None,
 ) -> Merged:
@@ -52,8 +53,9 @@ def merge_trees(
 
     Without an `agreement` the sides are concurrent edits, whose equal changes conflict: two buyers must not both get
     the last ticket. A branch merge or an undo passes an agreement, since its sides may have made one change twice.
+    The `visibility` affects only how conflicts are shown.
     """
-    merger = _Merger(_Side(base), _Side(current), _Side(incoming), catalog, policy, agreement)
+    merger = _Merger(_Side(base), _Side(current), _Side(incoming), visibility, policy, agreement)
     conflicts = merger.move_conflicts()
     pinned = {conflict.lineage_id for conflict in conflicts}
     roots = merger.run(pinned)
@@ -110,14 +112,14 @@ class _Merger:
         base: _Side,
         ours: _Side,
         theirs: _Side,
-        catalog: Catalog,
+        visibility: Visibility,
         policy: ConflictPolicy,
         agreement: Agreement | None,
     ) -> None:
         self.base, self.ours, self.theirs = base, ours, theirs
         self.winner, self.loser = (theirs, ours) if policy is ConflictPolicy.OVERWRITE else (ours, theirs)
-        self.catalog = catalog
-        self.hidden = HiddenEntities(catalog)
+        self.catalog = visibility.catalog
+        self.hidden = HiddenEntities(visibility)
         self.ours_win = self.winner is ours
         self.agreement = agreement
         self.conflicts: list[Conflict] = []

@@ -7,6 +7,7 @@ from typing import Any
 from wakeline.entities.classes.catalog import Catalog, upgrades_from
 from wakeline.entities.codec.codec import Decoder
 from wakeline.entities.codec.field_errors import FieldError
+from wakeline.entities.codec.unfit_errors import without_hidden_values
 from wakeline.entities.merge.blame import blame_after_upgrade
 from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.upgrades.fit import CHANGES_ON_EACH_READ, StoredModel, fit_to_class
@@ -34,7 +35,8 @@ def upgraded(node: Node, stored_version: int, catalog: Catalog) -> Node:
     try:
         return _converted(node, cls, stored_version, catalog)
     except FieldError as field_error:
-        fault = f"{python_path(node.type, field_error.path)}: {field_error.reason}"
+        shown = without_hidden_values(field_error, cls, catalog)
+        fault = f"{python_path(node.type, shown.path)}: {shown.reason}"
     except Invalid as error:
         fault = str(error)
     for child in node.children:

@@ -98,6 +98,8 @@ class Node:
     """For an unstored edit, the stored version that it was edited from."""
     problem: str | None = None
     """The reason why this version, or a version below it, does not fit today's classes. None if all of them fit."""
+    whole: "Node | None" = None
+    """For a node that lacks the entities which a reader may not see, the node that has them."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Node) and self.lineage_id == other.lineage_id

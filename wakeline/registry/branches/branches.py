@@ -48,7 +48,7 @@ async def _changeset(view: View, overlay: list[Head]) -> Changeset:
 async def branch_changes(view: View) -> list[Change]:
     """Return the changes that the view's branch has made to each root since it took that root over."""
     changeset = await _changeset(view, await view.overlay())
-    return diff_trees(changeset.base.values(), changeset.proposed.values(), view.catalog)
+    return diff_trees(changeset.base.values(), changeset.proposed.values(), view.visibility)
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def _held_twice(roots: Forest, view: View) -> list[Conflict]:
     That happens when a fork of a branch has pinned one root before a move between the two, and the other after it.
     """
     reason = "is in two roots on this branch"
-    hidden = HiddenEntities(view.catalog)
+    hidden = HiddenEntities(view.visibility)
     seen: set[str] = set()
     conflicts = []
     for root in roots.values():

@@ -89,7 +89,7 @@ async def _attempt(view: View, plan: MergePlan, policy: ConflictPolicy, dry_run:
         commit_result = await commit(view, plan.changesets, plan.cause, policy, plan, attempts=1)
     changes = []
     if not refused:
-        changes = diff_trees(commit_result.before.values(), commit_result.after.values(), view.catalog)
+        changes = diff_trees(commit_result.before.values(), commit_result.after.values(), view.visibility)
     return MergeReport(
         ok=not refused,
         commit=commit_result.commit,

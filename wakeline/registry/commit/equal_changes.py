@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.merge.agreement import Agreement, EqualChange, Place
 from wakeline.entities.merge.blame import blame_of_part, commit_of
 from wakeline.entities.merge.conflicts import ConflictPolicy
@@ -22,7 +23,13 @@ from wakeline.storage.store import Query, Where
 
 
 async def merge_committed(
-    view: View, changeset: Changeset, current: Forest, stored: Sequence[Forest], policy: ConflictPolicy, cause: Cause
+    view: View,
+    changeset: Changeset,
+    current: Forest,
+    stored: Sequence[Forest],
+    policy: ConflictPolicy,
+    cause: Cause,
+    visibility: Visibility,
 ) -> Merged:
     """Merge a branch's changes, or the inverse of one commit, onto the roots `current`.
 
@@ -30,7 +37,7 @@ async def merge_committed(
     """
     base, incoming = changeset.base, changeset.proposed
     agreement = Agreement()
-    merged = merge_trees(base, current, incoming, view.catalog, policy, agreement)
+    merged = merge_trees(base, current, incoming, visibility, policy, agreement)
     if not agreement.met:
         return merged
     history = _History(view, base)
@@ -44,7 +51,7 @@ async def merge_committed(
             refused.add(change)
     if not refused:
         return merged
-    return merge_trees(base, current, incoming, view.catalog, policy, Agreement(refused))
+    return merge_trees(base, current, incoming, visibility, policy, Agreement(refused))
 
 
 class _History:
@@ -124,7 +131,9 @@ class _Other:
             root_ids = {*commit.base, *commit.proposed}
             roots = {id: self._roots[id] for id in root_ids if id in self._roots}
             agreement = Agreement(skipped=skipped)
-            merged, _ = merge_trees(commit.base, roots, commit.proposed, self._catalog, agreement=agreement)
+            merged, _ = merge_trees(
+                commit.base, roots, commit.proposed, Visibility.of_code(self._catalog), agreement=agreement
+            )
             unchanged = merged is not None and _same_versions(merged, roots) and root_ids <= self._root_ids
             self._trials[key] = _Trial(merged is None, not unchanged, agreement.met)
         return self._trials[key]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.entities.merge.diff import Change, diff_trees
 from wakeline.entities.merge.three_way import merge_trees
@@ -23,7 +23,7 @@ def changeset_of(commit: Commit, versions: Mapping[str, Node]) -> Changeset:
     return Changeset({root.lineage_id: root for root in before}, {root.lineage_id: root for root in after})
 
 
-def net_changes(changesets: Sequence[Changeset], catalog: Catalog) -> list[Change]:
+def net_changes(changesets: Sequence[Changeset], visibility: Visibility) -> list[Change]:
     """Return the combined changes of some changesets, given oldest first, without others' edits in between."""
     last: dict[str, Node] = {}
     known: set[str] = set()
@@ -36,6 +36,6 @@ def net_changes(changesets: Sequence[Changeset], catalog: Catalog) -> list[Chang
         after, before = changeset.proposed, changeset.base
         merged = None
         if not all(root.is_version(without.get(id)) for id, root in after.items()):
-            merged = merge_trees(after, without, before, catalog, ConflictPolicy.OVERWRITE).roots
+            merged = merge_trees(after, without, before, visibility, ConflictPolicy.OVERWRITE).roots
         without = merged or {**{id: root for id, root in without.items() if id not in after}, **before}
-    return diff_trees(without.values(), last.values(), catalog)
+    return diff_trees(without.values(), last.values(), visibility)

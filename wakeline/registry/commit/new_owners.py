@@ -6,13 +6,14 @@ An app's own code, such as a tool, may create a root for anyone.
 from collections.abc import Iterator
 
 from wakeline.entities.classes.catalog import special_fields
+from wakeline.entities.codec.visibility import owners_of
 from wakeline.entities.values.node import Node
 from wakeline.entities.values.paths import pointer
 from wakeline.errors import Forbidden
 from wakeline.records.commits import Commit, CommitKind
 from wakeline.registry.commit.changeset import Changeset
 from wakeline.registry.read.blame import attribution_at
-from wakeline.registry.read.policy import READ_ALL, owners_of
+from wakeline.registry.read.policy import READ_ALL
 from wakeline.registry.read.view import View
 
 
@@ -25,7 +26,7 @@ def require_own_roots(view: View, changeset: Changeset) -> None:
 async def require_own_merged_roots(view: View, changeset: Changeset) -> None:
     """Raise `Forbidden` if a client's merge brings a new root that is another's, unless the app's code made it so."""
     for root in _created_for_others(view, changeset):
-        attributions = [attribution_at(root, pointer([field])) for field in _owner_fields(view, root)]
+        attributions = [attribution_at(root, pointer([field]), view.visibility) for field in _owner_fields(view, root)]
         commits = await view.store.get(Commit, view.tenant, {each.commit_id for each in attributions if each})
         if not commits or not all(map(_is_by_the_app, commits.values())):
             raise _refusal(view, root)

@@ -72,6 +72,8 @@ async def rebase(
     # From here on, the checks must also cover the roots that are hidden from the caller.
     caller = view
     view = caller.unrestricted
+    visibility = caller.visibility
+    hidden = HiddenEntities(visibility)
     others = await _follow_moves(view, changesets, current, heads, trust_fresh)
     if others and caller is not view and any(head.purged for head in (await caller.heads(others)).values()):
         raise NotFound("An entity that this touches has moved to a root that is not yours. Nothing was changed")
@@ -86,20 +88,20 @@ async def rebase(
             continue
         if cause and (cause.merges or cause.reverts):
             stored = [current, *(earlier.proposed for earlier in changesets[:done])]
-            merged, found = await merge_committed(view, changeset, result, stored, policy, cause)
+            merged, found = await merge_committed(view, changeset, result, stored, policy, cause, visibility)
         else:
-            merged, found = merge_trees(base, result, changeset.proposed, view.catalog, policy)
+            merged, found = merge_trees(base, result, changeset.proposed, visibility, policy)
         conflicts += found
         if merged is None:
             raise ConflictError(conflicts)
         result = merged
     if crossing := _crossing(current, result) - heads.keys():
         heads |= await view.heads(crossing)
-    if clashes := await _repeated_keys(view, current, result):
+    if clashes := await _repeated_keys(view, current, result, hidden):
         raise ConflictError(conflicts + clashes, "use another key, or edit the entity that has this one")
-    if clashes := await _held_twice(view, current, result, heads):
+    if clashes := await _held_twice(view, current, result, heads, hidden):
         raise ConflictError(conflicts + clashes, "merge the branch first")
-    if clashes := _purged_children(result, heads):
+    if clashes := _purged_children(result, heads, hidden):
         raise ConflictError(conflicts + clashes, "leave it out, or store a clone of it")
     return Rebased(current, result, heads, conflicts, await _heirs(view, current, result))
 
@@ -140,7 +142,9 @@ async def _follow_moves(
     return {id: root for id, root in trees.items() if any(node.lineage_id in touched for node in root.walk())}
 
 
-async def _held_twice(view: View, current: Forest, result: Forest, heads: dict[str, Head]) -> list[Conflict]:
+async def _held_twice(
+    view: View, current: Forest, result: Forest, heads: dict[str, Head], hidden: HiddenEntities
+) -> list[Conflict]:
     """Return a conflict for each entity that the commit would put into two roots of one branch.
 
     That happens when the branch takes over a root into which its parent branch has moved an entity, while another root
@@ -157,19 +161,18 @@ async def _held_twice(view: View, current: Forest, result: Forest, heads: dict[s
     ids = [id for head in others for id in (head.ecs_id, head.base_ecs_id) if id]
     held = {node.lineage_id for root in (await view.loader.load(view.tenant, ids)).values() for node in root.walk()}
     reason = "was moved here from a root that this branch has changed"
-    hidden = HiddenEntities(view.catalog)
     twice = [location for id, location in locations_by_lineage(taken).items() if id in held]
     return [Conflict._at(location, (), reason, ABSENT, location.node, ABSENT, hidden=hidden) for location in twice]
 
 
-def _purged_children(result: Forest, heads: dict[str, Head]) -> list[Conflict]:
+def _purged_children(result: Forest, heads: dict[str, Head], hidden: HiddenEntities) -> list[Conflict]:
     """Return a conflict for each purged root that the result would bring back as a child of another root."""
     purged = {id for id, head in heads.items() if head.purged}
     if not purged:
         return []
     reason = "was purged, and cannot be brought back"
     found = [location for id, location in locations_by_lineage(result.values()).items() if id in purged]
-    return [Conflict._at(location, (), reason, ABSENT, ABSENT, ABSENT) for location in found]
+    return [Conflict._at(location, (), reason, ABSENT, ABSENT, ABSENT, hidden=hidden) for location in found]
 
 
 def _crossing(current: Forest, result: Forest) -> set[str]:
@@ -213,7 +216,7 @@ async def _heirs(view: View, current: Forest, result: Forest) -> list[Head]:
     return list(heirs.values())
 
 
-async def _repeated_keys(view: View, current: Forest, result: Forest) -> list[Conflict]:
+async def _repeated_keys(view: View, current: Forest, result: Forest, hidden: HiddenEntities) -> list[Conflict]:
     """Return a conflict for each root that takes a key which another root of its type has.
 
     Raise `LimitExceeded` if a new key is too long, and `Invalid` if it is not valid text.
@@ -237,6 +240,8 @@ async def _repeated_keys(view: View, current: Forest, result: Forest) -> list[Co
             field = str(special_fields(view.catalog.entity_type(type_name)).key)
             now = current[id].data[field] if id in current else ABSENT
             reason = f"must be unique, and another {type_name} has {text!r}"
-            conflicts.append(Conflict._at(NodeLocation(root), (field,), reason, now, now, root.data[field]))
+            conflicts.append(
+                Conflict._at(NodeLocation(root), (field,), reason, now, now, root.data[field], hidden=hidden)
+            )
         taken.add(key)
     return conflicts

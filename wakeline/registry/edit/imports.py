@@ -69,7 +69,7 @@ async def changeset_of(view: View, cls: type[Entity], records: list[Imported]) -
 
 def _as_new(view: View, cls: type[Entity], record: Any) -> Imported:
     try:
-        return Imported(from_json(cls, as_whole(record), view.catalog))
+        return Imported(from_json(cls, as_whole(record), view.visibility))
     except Invalid as error:
         return Imported(error=error.with_traceback(None))
 
@@ -77,8 +77,8 @@ def _as_new(view: View, cls: type[Entity], record: Any) -> Imported:
 def _as_edit(view: View, cls: type[Entity], record: Any, root: Node, replace: bool) -> Imported:
     try:
         if replace:
-            return Imported(from_json(cls, as_whole(record), view.catalog, root), stored=root)
-        return Imported(from_update(cls, record, view.catalog, root), stored=root)
+            return Imported(from_json(cls, as_whole(record), view.visibility, root), stored=root)
+        return Imported(from_update(cls, record, view.visibility, root), stored=root)
     except Invalid as error:
         if root.problem and not replace:
             advice = "The stored root no longer fits its class. Give the fields at fault, or import with replace"

@@ -26,7 +26,7 @@ async def create_from_json(view: View, cls: type[Entity], data: Any) -> Changese
     """Return the changeset that creates a root from JSON data."""
     unit = UnitOfWork(view)
     with errors_under("data"):
-        Entities(unit).add(from_json(cls, data, view.catalog))
+        Entities(unit).add(from_json(cls, data, view.visibility))
         return (await prepare(unit)).changeset
 
 
@@ -57,20 +57,24 @@ def _on_current_versions(changeset: Changeset) -> Changeset:
 
 async def apply_patch(view: View, lineage_id: str, patch: Any, base_version: str | None) -> Changeset:
     """Return the changeset that applies an RFC 6902 patch to an entity, at `base_version` or else at its head."""
-    return await _editing(view, lineage_id, base_version, "patch", lambda node: from_patch(node, patch, view.catalog))
+    return await _editing(
+        view, lineage_id, base_version, "patch", lambda node: from_patch(node, patch, view.visibility)
+    )
 
 
 async def create_from_input(view: View, given: TypedInput) -> Changeset:
     """Return the changeset that creates a root from typed input."""
     unit = UnitOfWork(view)
     with errors_under("input"):
-        Entities(unit).add(from_partial(given, None, view.catalog))
+        Entities(unit).add(from_partial(given, None, view.visibility))
         return (await prepare(unit)).changeset
 
 
 async def update_from_input(view: View, lineage_id: str, given: TypedInput, base_version: str | None) -> Changeset:
     """Return the changeset that sets the given fields of an entity, at `base_version` or else at its head."""
-    return await _editing(view, lineage_id, base_version, "input", lambda node: from_partial(given, node, view.catalog))
+    return await _editing(
+        view, lineage_id, base_version, "input", lambda node: from_partial(given, node, view.visibility)
+    )
 
 
 async def _editing(

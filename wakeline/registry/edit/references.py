@@ -37,7 +37,7 @@ async def resolve(unit: UnitOfWork, reference: Reference, handles: Mapping[str, 
     seen = None
     if handle and handle.seen and handle.seen != start.ecs_id and reference.path:
         seen = (await unit.view.loader.load(unit.view.tenant, [handle.seen])).get(handle.seen)
-    return checkout, follow(reference, start, checkout.node, seen)
+    return checkout, follow(reference, start, checkout.node, unit.view.visibility, seen)
 
 
 async def resolve_value(unit: UnitOfWork, reference: Reference, handles: Mapping[str, Handle]) -> Any:
@@ -56,4 +56,5 @@ async def resolve_value(unit: UnitOfWork, reference: Reference, handles: Mapping
             return checkout.object(node.lineage_id)
 
     source = Source(found.holder.ecs_id, pointer(found.path))
-    return unit.sources.hand_out(reference, found.value, source, CheckoutDecoder(unit.view.catalog))
+    value = found.as_declared(unit.view.visibility)
+    return unit.sources.hand_out(reference, value, source, CheckoutDecoder(unit.view.catalog))

@@ -53,6 +53,8 @@ class UnitOfWork:
         """The checkouts of earlier root versions, by version id."""
         self.keys_read: set[frozenset[tuple[str, str]]] = set()
         """The look-ups by key, as pairs of a type and a key, whose stored holders are all checked out."""
+        self._hidden: dict[str, set[str]] = {}
+        """The lineages that the caller may not see in each root version, by its id."""
         self.added: list[Entity] = []
         self.added_by_lineage: dict[str, Entity] = {}
         """The roots that user code has added, by the lineage id that they had then."""
@@ -92,6 +94,16 @@ class UnitOfWork:
         """Return the root objects that were built at their heads, tracked or added. Earlier versions are left out."""
         return [*(each.root for each in self.heads.values() if each.objects), *self.tracked, *self.added]
 
+    def hidden_lineages(self) -> set[str]:
+        """Return the lineage ids of the entities that the caller may not see in the trees that were read."""
+        return set().union(*map(self._hidden_in, (*self.heads.values(), *self.history.values())))
+
+    def _hidden_in(self, checkout: Checkout) -> set[str]:
+        root = checkout.node
+        if root.ecs_id not in self._hidden:
+            self._hidden[root.ecs_id] = self.view.visibility.hidden_lineages([root])
+        return self._hidden[root.ecs_id]
+
     async def at_head(self, lineage_id: str) -> Checkout | None:
         """Return the checkout of the root that now holds a lineage, loading it if needed, or None if no root does."""
         if lineage_id in self.heads:
@@ -117,11 +129,16 @@ class UnitOfWork:
         return self.heads.setdefault(root.lineage_id, copy)
 
     async def by_id(self, id: str) -> tuple[Checkout, Node] | None:
-        """Return the checkout and node for a lineage id or a version id, or None. A lineage id gives the head."""
+        """Return the checkout and node for a lineage id or a version id, or None. A lineage id gives the head.
+
+        Another user's child counts as missing, although the checkout of its root holds it.
+        """
         if not UUID_SYNTAX.fullmatch(id):
             return None
         id = id.lower()
         if checkout := await self.at_head(id):
+            if id != checkout.node.lineage_id and id in self._hidden_in(checkout):
+                return None
             return checkout, cast(Node, checkout.holds(id))
         found = await self.view.version(id)
         if found is None:

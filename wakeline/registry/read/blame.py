@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from wakeline.entities.codec.render import HiddenEntities, render_at
+from wakeline.entities.codec.visibility import Visibility, stored_segment
 from wakeline.entities.merge.blame import BlameMark, Source, blame_of_part, commit_of, runs_of, source_of
 from wakeline.entities.values.locations import entry
 from wakeline.entities.values.node import ABSENT, Node, Value
@@ -46,16 +48,18 @@ class Attribution(NamedTuple):
     """An encoded value, with the id of the commit that last changed it and the source that it was copied from."""
 
     value: Value
+    shown: Any
+    """The value as the JSON that the caller is shown."""
     commit_id: str
     source: Source | None
     mark: BlameMark
 
-    def lines(self, shown: Any) -> list[LineAttribution]:
-        """Return the ranges of a text's lines, given the value as the caller is shown it.
+    def lines(self) -> list[LineAttribution]:
+        """Return the ranges of a text's lines.
 
         There are none unless the caller sees the stored text, since they would tell the shape of a hidden one.
         """
-        if type(self.value) is not str or shown != self.value:
+        if type(self.value) is not str or self.shown != self.value:
             return []
         ranges = []
         done = 0
@@ -65,18 +69,26 @@ class Attribution(NamedTuple):
         return ranges
 
 
-def attribution_at(node: Node, path: str) -> Attribution | None:
-    """Return the attribution of the value at a JSON Pointer in a stored version, or None if no value is there.
+def attribution_at(node: Node, path: str, visibility: Visibility) -> Attribution | None:
+    """Return the attribution of the value at a JSON Pointer in a reader's JSON of a stored version, or None.
 
-    Raise `Invalid` if `path` is not a JSON Pointer.
+    A path into a hidden field counts as the path of that field. Raise `Invalid` if `path` is not a JSON Pointer.
     """
     assert node.stamp is not None
-    value: Value = node
     mark = node.stamp.marks
-    for segment in parse_pointer(path):
-        value = entry(value, segment)
-        if value is ABSENT:
+    node = visibility.pruned(node)
+    segments = parse_pointer(path)
+    segments = segments[: HiddenEntities(visibility).left_out_after(node, segments)]
+    value: Value = node
+    whole: Value = node.whole or node
+    for segment in segments:
+        part = entry(value, segment)
+        if part is ABSENT:
+            return None
+        position = stored_segment(value, whole, segment)
+        value, whole = part, entry(whole, position)
+        if visibility.hides(whole):
             return None
         # A child entity carries its own blame marks.
-        mark = value.stamp.marks if type(value) is Node and value.stamp else blame_of_part(mark, segment)
-    return Attribution(value, commit_of(mark), source_of(mark), mark)
+        mark = value.stamp.marks if type(value) is Node and value.stamp else blame_of_part(mark, str(position))
+    return Attribution(value, render_at(node, segments, value, visibility), commit_of(mark), source_of(mark), mark)

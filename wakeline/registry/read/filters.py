@@ -21,6 +21,7 @@ from pydantic import BaseModel, PydanticUserError, SecretBytes, SecretStr, TypeA
 
 from wakeline.entities.classes.annotations import alternatives, class_of, declared_fields, inside, subclasses_among
 from wakeline.entities.codec.codec import values_of
+from wakeline.entities.codec.declared import holds_hidden, is_excluded
 from wakeline.entities.codec.field_errors import field_error_of, short_repr
 from wakeline.entities.values.entity import Entity, Ref
 from wakeline.entities.values.node import ABSENT, COLLECTIONS, Fields, Value, tag_of
@@ -160,6 +161,8 @@ class _Test:
     def matches(self, value: Any) -> bool:
         for name in self.path:
             if not isinstance(value, Mapping):
+                if is_excluded(type(value), name):  # A subclass excludes it, or the annotation names no class.
+                    return False
                 value = values_of(value)
             value = value.get(name, ABSENT)
         return value is not ABSENT and any(self._holds(value, operand) for operand in self._operands)
@@ -244,9 +247,13 @@ def _tests(cls: type[Entity], dotted: str, wanted: Any) -> Iterator[_Test]:
             if known:
                 raise refused(f"there is no {name!r}. The fields there are: {', '.join(known)}")
             raise refused(f"there is no {name!r}. The value before it has no fields")
+        if any(is_excluded(model, name) for model in models):
+            raise refused("filters leave out excluded fields")
         options = inside(options, name)
         if any(map(_is_left_out, options)):
             raise refused("filters leave out child entities and secrets")
+    if holds_hidden(*options) and wanted not in (None, {"eq": None}):
+        raise refused("it holds a secret or an excluded field. Filter on its other fields")
     if not (isinstance(wanted, Mapping) and wanted and wanted.keys() <= _TESTS.keys()):
         wanted = {"eq": wanted}
     for op, operand in wanted.items():

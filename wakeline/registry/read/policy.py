@@ -1,10 +1,10 @@
-"""These rules decide which roots a caller may see. They read nothing from the store.
+"""These rules decide which roots a caller may see, and what inside them. They read nothing from the store.
 
 `view.py` applies them, and holds the two rules that do read: `hidden_roots` and `visible_commits`.
 """
 
 from wakeline.entities.classes.catalog import Catalog, special_fields
-from wakeline.entities.values.locations import entries
+from wakeline.entities.codec.visibility import Visibility, owners_of
 from wakeline.entities.values.node import Node
 from wakeline.records.principal import Principal
 from wakeline.records.text import is_well_formed
@@ -12,19 +12,19 @@ from wakeline.records.versions import Head
 from wakeline.storage.store import AnyOf, Condition, Where
 
 READ_ALL = "entities:read_all"
-"""The scope that lets a caller see every root, whoever owns it."""
+"""The scope that lets a caller see every entity, whoever owns it."""
 
 
-def owners_of(root: Node, catalog: Catalog) -> list[str] | None:
+def visibility_of(principal: Principal, catalog: Catalog) -> Visibility:
+    """Return the rules for what the principal may see inside a root."""
+    user = None if principal.may(READ_ALL) else principal.user
+    return Visibility(catalog, user, sees_unknown_fields=principal.may("admin"))
+
+
+def head_owners(root: Node, catalog: Catalog) -> list[str] | None:
     """Return the users named in a root's `Owner` fields, sorted, or None if its class has no such field."""
-    cls = catalog.named(root.type)
-    if not cls or not special_fields(cls).owners:
-        return None
-    values = []
-    for field in special_fields(cls).owners:
-        value = root.data.get(field)
-        values += [value, *dict(entries(value)).values()]  # A field holds one user or a collection of users.
-    return sorted({value for value in values if isinstance(value, str) and is_well_formed(value)})
+    owners = owners_of(root, catalog)
+    return None if owners is None else sorted(filter(is_well_formed, owners))
 
 
 def hides(principal: Principal, catalog: Catalog, head: Head) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog, shape_of, special_fields
 from wakeline.entities.classes.keys import ambiguous_key, stored_key
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.values.locations import key_text
 from wakeline.entities.values.node import Node
 from wakeline.errors import Invalid, NotFound
@@ -17,7 +18,7 @@ from wakeline.records.versions import ERASED, MAIN, Head, KeyClaim, Version, hea
 from wakeline.registry.format.loader import Loader
 from wakeline.registry.read.filters import head_values, without_bulk
 from wakeline.registry.read.locks import RootLocks
-from wakeline.registry.read.policy import READ_ALL, belongs_to_others, hides, owners_of, seen_heads
+from wakeline.registry.read.policy import READ_ALL, belongs_to_others, head_owners, hides, seen_heads, visibility_of
 from wakeline.storage.store import Address, AnyOf, Batch, Condition, Moment, Query, Sort, Stale, Store, Update, Where
 
 LIVE = Where("ecs_id", "ne", None)
@@ -41,7 +42,7 @@ def searchable(node: Node, catalog: Catalog) -> dict[str, Any]:
     if node.stamp and node.stamp.packed:
         derived["values"] = without_bulk(derived["values"])
     if cls := catalog.named(node.type):
-        derived |= {"shape": shape_of(cls), "owners": owners_of(node, catalog)}
+        derived |= {"shape": shape_of(cls), "owners": head_owners(node, catalog)}
     return derived
 
 
@@ -83,6 +84,11 @@ class View:
         if self.branch:
             return [self.branch.id, *self.branch.ancestors]
         return [MAIN]
+
+    @property
+    def visibility(self) -> Visibility:
+        """What the caller may see inside a tree. Trees are read whole, and pruned when they are shown."""
+        return visibility_of(self.principal, self.catalog)
 
     @property
     def unrestricted(self) -> "View":

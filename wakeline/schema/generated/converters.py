@@ -14,10 +14,11 @@ from pydantic_core import to_jsonable_python
 from strawberry import ID
 
 from wakeline.entities.codec.codec import Decoder
+from wakeline.entities.codec.declared import shown_fields
 from wakeline.entities.codec.field_errors import short_repr
-from wakeline.entities.codec.render import render
+from wakeline.entities.codec.render import render, render_plain
 from wakeline.entities.values.locations import entries
-from wakeline.entities.values.node import Value, fields_of
+from wakeline.entities.values.node import Value
 from wakeline.entities.values.paths import Segment
 from wakeline.errors import Invalid
 from wakeline.schema.generated import scalars
@@ -87,7 +88,7 @@ class Converter:
 
     def to_graphql(self, value: Value, version: Version) -> Any:
         """Convert a stored value inside `version` into the result of a resolver."""
-        return render(value, version.reader.catalog)
+        return render(value, version.reader.visibility)
 
     def from_graphql(self, given: Any, path: InputPath) -> Any:
         """Convert a client's input into JSON, with a `TypedInput` in place of each model."""
@@ -187,7 +188,8 @@ class RootModelConverter(Converter):
         return self.inner.input(updating)
 
     def to_graphql(self, value: Value, version: Version) -> Any:
-        return to_graphql(self.inner, fields_of(value)["root"], version)
+        fields = shown_fields(value, version.reader.catalog.named(value[1]), version.reader.visibility)
+        return to_graphql(self.inner, fields["root"], version)
 
     def from_graphql(self, given: Any, path: InputPath) -> Any:
         return self.inner.from_graphql(given, path)
@@ -222,7 +224,7 @@ class RefConverter(Converter):
         return ID
 
     async def to_graphql(self, value: Value, version: Version) -> StoredModel | None:
-        status = await version.reader.lineage_statuses.load((version.branch_id, render(value), None))
+        status = await version.reader.lineage_statuses.load((version.branch_id, render_plain(value), None))
         if status is None or status.node is None:
             return None
         target = StoredModel.entity(Version.at_head(version.reader, version.branch_id, status.node))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from wakeline.entities.classes.annotations import adapter_of
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.merge.diff import Change, diff_trees
 from wakeline.entities.values.node import Forest
 from wakeline.errors import Invalid
@@ -121,9 +122,12 @@ class ApprovalGate:
         if consent and consent.stands and same_changes(changes, consent.request.changes):
             return None
         self.drop_approved_changes()
-        if not changes:
+        catalog = self._unit.view.catalog
+        if not (
+            changes or diff_trees(changeset.base.values(), changeset.proposed.values(), Visibility.of_code(catalog))
+        ):
             return None
-        proposal = Proposal(dump_changeset(changeset, self._unit.view.catalog), outcome_of(changeset.proposed))
+        proposal = Proposal(dump_changeset(changeset, catalog), outcome_of(changeset.proposed))
         return self._completed_request(changes=tuple(changes), proposal=proposal)
 
     def drop_approved_changes(self) -> None:
@@ -132,8 +136,14 @@ class ApprovalGate:
             self._consent.supersede()
 
     def _diff(self, changeset: Changeset) -> list[Change]:
+        """Return the changes that the caller can see, and the entities that the call writes for other users."""
+        unit = self._unit
+        hidden = unit.hidden_lineages()
+        drafts = (node for node in changeset.changes.new.values() if not node.stamp)
+        written = (node.lineage_id for node in drafts if (node.source or node).lineage_id not in hidden)
+        visibility = unit.view.visibility.granting(written)
         changes = []
-        for change in diff_trees(changeset.base.values(), changeset.proposed.values(), self._unit.view.catalog):
+        for change in diff_trees(changeset.base.values(), changeset.proposed.values(), visibility):
             texts = {name: getattr(change, name) for name in _CHANGE_TEXT_FIELDS}
             changes.append(replace(change, **well_formed(texts)))
         return changes

@@ -7,7 +7,8 @@ import pydantic_core
 
 from wakeline.entities.codec.codec import Encoder
 from wakeline.entities.codec.field_errors import FieldError
-from wakeline.entities.codec.render import render
+from wakeline.entities.codec.render import render_plain
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.merge.diff import Change, ChangeKind
 from wakeline.entities.references import UUID, Reference, parse_reference
 from wakeline.entities.tracking.encoder import TreeEncoder
@@ -41,7 +42,7 @@ async def request_for(
             # A collection of current entities goes on naming their heads. Any other value is pinned to its version.
             is_current = all(each is not checkout for each in unit.history.values())
             if is_current and children_of(found.value) and _holds_only_entities(found.value):
-                return render(map_children(found.value, lambda child: f"@{child.lineage_id}"))
+                return render_plain(map_children(found.value, lambda child: f"@{child.lineage_id}"))
             return str(Reference(found.holder.ecs_id, found.path))
         if type(given) is list:
             return [await pin(*pair) for pair in zip(given, resolved, strict=True)]
@@ -49,7 +50,7 @@ async def request_for(
             return {key: await pin(given[key], resolved[key]) for key in given}
         return given
 
-    return ApprovalRequest(shown_arguments(tool, bound), await pin(arguments, bound.resolved))
+    return ApprovalRequest(shown_arguments(bound, unit.view.visibility), await pin(arguments, bound.resolved))
 
 
 def renewed_arguments(given: Any, pinned: Any) -> Any:
@@ -63,19 +64,20 @@ def renewed_arguments(given: Any, pinned: Any) -> Any:
     return given
 
 
-def shown_arguments(tool: Tool[..., Any], bound: BoundArguments) -> dict[str, Any]:
+def shown_arguments(bound: BoundArguments, visibility: Visibility) -> dict[str, Any]:
     """Return a call's arguments as JSON for an approver to read, with secrets masked.
 
     An entity is shown with its data. A stored entity that is too large to show appears as a reference to its version.
     """
-    catalog = tool._catalog
+    visibility = visibility.with_any_class()
+    catalog = visibility.catalog
 
     def node_of(entity: Entity) -> Node:
         catalog.name_of(type(entity))  # This adds the class to the catalog, where `render` looks for it.
         return identity_of(entity).node or TreeEncoder(catalog, validate=False).node(entity)
 
     def reference_if_large(node: Node) -> Any:
-        size = len(pydantic_core.to_json(render_for_log(node, catalog)))
+        size = len(pydantic_core.to_json(render_for_log(node, visibility)))
         if size > limits().max_model_bytes and node.stamp:
             return f"@{node.ecs_id}"
         return node
@@ -84,7 +86,8 @@ def shown_arguments(tool: Tool[..., Any], bound: BoundArguments) -> dict[str, An
         encoded = map_children(Encoder(catalog, node_of).fields(bound.values), reference_if_large)
     except FieldError as field_error:
         raise field_error.within("arguments") from None
-    return {name: render_for_log(value, catalog) for name, value in encoded.items()}
+    visibility = visibility.granting(node.lineage_id for node in children_of(encoded))  # The caller has read these.
+    return {name: render_for_log(value, visibility) for name, value in encoded.items()}
 
 
 def _holds_only_entities(value: Value) -> bool:

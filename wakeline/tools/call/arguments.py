@@ -54,7 +54,7 @@ async def bind(tool: Tool[..., Any], arguments: Any, unit: UnitOfWork, handles: 
         for name, value in arguments.items():
             resolved[name] = await resolver.part(name, value, options_of(annotations[name]))
         if contract.validate:
-            return BoundArguments(contract.validate(resolved), resolved)
+            return BoundArguments(contract.validate(resolved, unit.view.visibility), resolved)
         try:
             values = _validate(tool, resolved)
         except ValidationError as error:

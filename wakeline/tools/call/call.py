@@ -205,7 +205,9 @@ class _Attempt:
         tracker.read_only = tool.name if tool.read_only else None
         self.has_run = True
         with tracker.enclosing():
-            self.result = Result(tool, await run_function(tool, self.arguments, self.site.view, self.ticket))
+            self.result = Result(
+                tool, await run_function(tool, self.arguments, self.site.view, self.ticket), self.site.view.catalog
+            )
         self.result.adopt_entities(self.unit)
         self.prepared = await prepare(self.unit)
         changeset = self.prepared.changeset
@@ -249,14 +251,14 @@ class _Attempt:
 
     def success_outcome(self, roots: Forest) -> Outcome:
         """Return the outcome of a call that succeeded. Entities in the result are shown as they are in `roots`."""
-        result, outputs = self.result.to_json(self.prepared.tree_encoder, roots)
+        result, outputs = self.result.to_json(self.prepared, roots)
         return Outcome(ToolStatus.SUCCEEDED, result, None, self.inputs, outputs, note=self.result.note)
 
     async def commit_proposal(self, consent: Consent, proposal: Proposal) -> Outcome:
         """Commit the approved edits of an earlier run. Raise `_StaleArguments` if the tool must run again instead."""
 
         def outcome_of(stored: Forest) -> Outcome:
-            return as_committed(proposal.outcome, stored, self.site.view.catalog)
+            return as_committed(proposal.outcome, stored, self.site.view.visibility)
 
         try:
             changeset = await consent.changeset(self.site.view, merges_late=self.gate.merges_late)

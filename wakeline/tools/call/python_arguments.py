@@ -13,6 +13,7 @@ from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Encoder, values_of
 from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.render import render
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node, map_children
 from wakeline.entities.values.paths import Segment
@@ -44,7 +45,7 @@ async def arguments_to_json(arguments: Mapping[str, Any], registry: EntityRegist
     for entity in entities.values():
         await registry.register(entity)
     with_references = map_children(encoded, lambda node: f"@{entities[node.lineage_id].ecs_id}")
-    return well_formed({name: render(value, catalog) for name, value in with_references.items()})
+    return well_formed({name: render(value, Visibility.of_code(catalog)) for name, value in with_references.items()})
 
 
 def models_to_fields(arguments: Mapping[str, Any], tool: Tool[..., Any] | None) -> dict[str, Any]:

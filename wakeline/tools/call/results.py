@@ -13,16 +13,19 @@ from pydantic import ValidationError
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.classes.owned_parts import owned_type_around
 from wakeline.entities.codec.codec import Encoder
+from wakeline.entities.codec.declared import Declared
 from wakeline.entities.codec.field_errors import FieldError, field_error_of
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.entities.values.locations import child_paths
-from wakeline.entities.values.node import Forest, Node, Value
+from wakeline.entities.values.node import ABSENT, Forest, Node, Value, children_of, map_children
 from wakeline.entities.values.sharing import by_lineage, unshared
 from wakeline.errors import Invalid
 from wakeline.records.executions import Outcome, Output
 from wakeline.records.text import cut_for_model, render_for_log, require_size
 from wakeline.registry.edit.entities import Entities
+from wakeline.registry.edit.prepare import Prepared
 from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.tools.call.iterators import items_of
 from wakeline.tools.define.tool import Noted, Tool
@@ -48,7 +51,7 @@ class _ResultEncoder(Encoder):
 class Result:
     """A tool's return value. The constructor raises `Invalid` if the value does not fit the return annotation."""
 
-    def __init__(self, tool: Tool[..., Any], value: Any) -> None:
+    def __init__(self, tool: Tool[..., Any], value: Any, catalog: Catalog) -> None:
         self._tool = tool
         self.note: str | None = None
         if isinstance(value, Noted):
@@ -63,17 +66,17 @@ class Result:
         self._iterator_items: dict[Iterator[Any], list[Any]] = {}
         self._as_loaded: set[int] = set()
         """The `id()` of each returned copy that shows an entity as it was before the tool's edits."""
-        self._encode(self._collect)
+        self._encode(self._collect, catalog.open_copy)
 
     def _collect(self, entity: Entity) -> Node:
         """Note an entity that the encoder met in the return value, and return an empty node in its place."""
         self._entities.append(entity)
         return Node(type(entity).__name__, entity.lineage_id, {})
 
-    def _encode(self, child: Callable[[Entity], Node]) -> Value:
+    def _encode(self, child: Callable[[Entity], Node], catalog: Catalog) -> Value:
         """Encode the return value, calling `child` to get the node of each entity in it."""
         try:
-            return _ResultEncoder(self._tool._catalog, child, self._iterator_items).value(self._value)
+            return _ResultEncoder(catalog, child, self._iterator_items).value(self._value)
         except FieldError as field_error:
             raise field_error.within(f"The result of {self._tool.name}") from None
 
@@ -161,12 +164,15 @@ class Result:
             )
         original.__dict__.update(copy.__dict__)
 
-    def to_json(self, tree_encoder: TreeEncoder, roots: Forest) -> tuple[Any, tuple[Output, ...]]:
+    def to_json(self, prepared: Prepared, roots: Forest) -> tuple[Any, tuple[Output, ...]]:
         """Return the result as JSON, and an `Output` that locates each stored or soon stored entity in that JSON.
 
-        An entity that is in `roots`, which need not be committed yet, is shown with the data that it has there.
+        An entity that is in `roots`, which need not be committed yet, is shown with the data that it has there. One
+        that the caller may not see is left out, as it is in its parent's JSON.
         """
-        catalog = self._tool._catalog
+        tree_encoder, unit = prepared.tree_encoder, prepared.unit
+        visibility = unit.view.visibility.with_any_class()
+        catalog = visibility.catalog
         nodes = by_lineage(roots) if self._entities else {}
         as_loaded_nodes = {id(tree_encoder.node(each)) for each in self._entities if id(each) in self._as_loaded}
 
@@ -176,8 +182,14 @@ class Result:
                 return tree_encoder.node(entity)
             return nodes.get(entity.lineage_id) or tree_encoder.node(entity)
 
-        encoded = self._tool._narrower(self._encode(node_of))
-        data = render_for_log(encoded, catalog)
+        encoded = Declared.of(
+            self._encode(node_of, catalog), visibility, self._tool._contract.signature.returns
+        ).shown()
+        if self._entities:
+            if hidden := unit.hidden_lineages() | visibility.hidden_lineages(roots.values()):
+                encoded = map_children(encoded, lambda node: ABSENT if node.lineage_id in hidden else node)
+            visibility = visibility.granting(node.lineage_id for node in children_of(encoded))
+        data = render_for_log(encoded, visibility)
         require_size(f"The result of {self._tool.name}", len(pydantic_core.to_json(data)))
         found = [((), encoded)] if type(encoded) is Node else child_paths(encoded)
         outputs = []
@@ -209,13 +221,13 @@ def replace_outputs(result: Any, outputs: tuple[Output, ...], change: Callable[[
     return box[0]
 
 
-def as_committed(outcome: Outcome, stored: Forest, catalog: Catalog) -> Outcome:
+def as_committed(outcome: Outcome, stored: Forest, visibility: Visibility) -> Outcome:
     """Update an outcome that was built before its commit, so that it shows its entities as they were `stored`."""
     nodes = by_lineage(stored) if outcome.outputs else {}
     committed = tuple(each for each in outcome.outputs if each.lineage_id in nodes and not each.as_loaded)
 
     def stored_json(output: Output, _: Any) -> Any:
-        return render_for_log(nodes[output.lineage_id], catalog)
+        return render_for_log(nodes[output.lineage_id], visibility)
 
     outputs = []
     for output in outcome.outputs:

@@ -11,13 +11,13 @@ from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack,
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from wakeline.entities.classes.annotations import classes_in, classes_within
-from wakeline.entities.classes.catalog import Catalog, refuse_serialisers
+from wakeline.entities.classes.catalog import refuse_serialisers
 from wakeline.entities.codec.aliases import has_ambiguous_names
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError
 from wakeline.tools.define import schemas
 from wakeline.tools.define.conditions import Condition
-from wakeline.tools.define.narrowing import Narrower
 from wakeline.tools.injection import Parameter, Signature, UndefinedName
 from wakeline.tools.isolation.isolated import Isolated
 
@@ -57,7 +57,7 @@ class Contract:
     input_schema: dict[str, Any]
     output_schema: dict[str, Any]
     approval_when: Condition | None
-    validate: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    validate: Callable[[dict[str, Any], Visibility], dict[str, Any]] | None = None
     """Validates resolved arguments in place of `signature` and `arguments`, if the schema came from an MCP server."""
 
     @property
@@ -104,8 +104,6 @@ class Tool(Generic[P, T]):
         self.approval_timeout: float | None = options.get("approval_timeout")
         self.parallel: bool = options.get("parallel", False)
         self.timeout: float | None = options.get("timeout", 60)
-        self._catalog = Catalog(open=True)
-        """The classes met so far in this tool's results and shown arguments, which the app need not have listed."""
         self.isolation: Isolation | None = options.get("isolation")
         self._isolated: Isolated | None = None
         memory_mb = options.get("memory_mb")
@@ -232,10 +230,6 @@ class Tool(Generic[P, T]):
     def _accepts_field_names(self) -> bool:
         """Whether arguments may use a field's name as well as its alias: true unless an alias names another field."""
         return not any(map(has_ambiguous_names, self._argument_classes))
-
-    @cached_property
-    def _narrower(self) -> Narrower:
-        return Narrower(self._contract.signature.returns, self._catalog)
 
 
 def _docstring_of(function: Callable[..., Any]) -> str | None:

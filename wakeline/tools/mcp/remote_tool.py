@@ -18,8 +18,9 @@ from referencing.exceptions import Unresolvable
 
 from wakeline.entities.codec.codec import Encoder
 from wakeline.entities.codec.render import render
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.values.entity import Entity, identity_of
-from wakeline.entities.values.node import Node
+from wakeline.entities.values.node import Node, children_of
 from wakeline.errors import Invalid, ToolError
 from wakeline.records.text import compact
 from wakeline.tools.define.conditions import Condition
@@ -133,15 +134,15 @@ class _RemoteTool(Tool[..., Any]):
             cls.check_schema(self.input_schema)
             return cls(self.input_schema, registry=Registry())  # The registry is empty, so that no `$ref` is fetched.
 
-    def _validate(self, given: dict[str, Any]) -> dict[str, Any]:
+    def _validate(self, given: dict[str, Any], visibility: Visibility) -> dict[str, Any]:
         """Return resolved arguments as JSON. Raise `Invalid` if they do not fit the server's input schema."""
 
         def stored_node(entity: Entity) -> Node:
-            self._catalog.name_of(type(entity))  # This adds the class to the catalog, where `render` looks for it.
             return cast(Node, identity_of(entity).node)
 
-        encoded = Encoder(self._catalog, stored_node).fields(given)
-        arguments = {name: render(value, self._catalog) for name, value in encoded.items()}
+        encoded = Encoder(visibility.catalog, stored_node).fields(given)
+        visibility = visibility.granting(node.lineage_id for node in children_of(encoded))  # The caller has read these.
+        arguments = {name: render(value, visibility) for name, value in encoded.items()}
         if self._validator is None:
             return arguments
         with suppress(Unresolvable, re.error):  # A `$ref` or a pattern that cannot be used here is left to the server.
