@@ -50,7 +50,7 @@ def test_names_that_are_taken_give_way():
     assert {"messageEntity", "messageEntityList", "diff", "diffEntity", "merge"} <= types["Query"].fields.keys()
     assert str(types["Mutation"].fields["mergeCreate"].type) == "MergePayload_!"
     assert "lineageId" in types["NodeEdge"].fields and "cursor" in types["NodeEdge_"].fields
-    assert list(types["NodeKind"].values) == ["a_b", "a_b_"]
+    assert list(types["NodeKind"].values) == ["a_SPACE_b", "a_MINUS_b"]
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,8 @@ class RootTypes:
         builder = self._builder
         edge = builder.output(builder.claim(f"{name}Edge"), description_of(connections.Edge))
         page = builder.output(builder.claim(f"{name}Connection"), description_of(connections.Connection))
-        kinds = {"node": node, "nodes": list_of(node), "edges": list_of(edge)}
+        # A value that cannot be served, such as NaN, then makes its own root null, and not the whole list.
+        kinds = {"node": optional(node), "nodes": list_of(optional(node)), "edges": list_of(edge)}
         for made, generic in ((edge, connections.Edge), (page, connections.Connection)):
             for field in definition_of(generic).fields:
                 key = field.python_name

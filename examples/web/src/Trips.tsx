@@ -49,7 +49,7 @@ export function Trips() {
   return (
     <section className="trips" aria-label="Trips">
       <Problem text={error?.message} />
-      {data?.tripList.nodes.map((trip) => <Trip key={trip._id} {...trip} />)}
+      {data?.tripList.nodes.map((trip) => trip && <Trip key={trip._id} {...trip} />)}
       {data?.tripList.nodes.length === 0 && <p className="quiet">No trips yet. Ask the planner for one.</p>}
     </section>
   );

@@ -44,8 +44,21 @@ _VALUE_CLASSES: dict[Any, tuple[type, ...]] = {
 
 
 def stored_name(cls: type) -> str:
-    """Return the name under which the values of a class are stored."""
-    return cls.__entity_name__ if issubclass(cls, Entity) else cls.__name__
+    """Return the name under which the values of a class are stored. A nested enum's is like `Order.Status`."""
+    if issubclass(cls, Entity):
+        return cls.__entity_name__
+    if issubclass(cls, Enum) and cls.__qualname__.endswith(f".{cls.__name__}"):
+        return cls.__qualname__.rpartition("<locals>.")[2]
+    return cls.__name__
+
+
+def own_name(enum_name: str) -> str:
+    """Return an enum's stored name without the classes that the enum is nested in."""
+    return enum_name.rpartition(".")[2]
+
+
+def _is_nested_enum(cls: type) -> bool:
+    return issubclass(cls, Enum) and stored_name(cls) != cls.__name__
 
 
 @per_class
@@ -171,8 +184,29 @@ def shape_of(cls: type[Entity]) -> str:
 
     Data that was stored under the same digest is read without validation.
     """
+    shape, nested_enums = _shape_and_nested_enums(cls)
+    if nested_enums:
+        return f"{shape}.{hashlib.sha256(repr(nested_enums).encode()).hexdigest()[:6]}"
+    return shape
+
+
+def differs_only_in_enum_names(cls: type[Entity], stored_shape: str) -> bool:
+    """Return whether the class that had a shape is today's class, except for the stored names of its enums."""
+    return stored_shape.partition(".")[0] == shape_of(cls).partition(".")[0]
+
+
+def _shape_and_nested_enums(cls: type[Entity]) -> tuple[str, list[str]]:
+    """Return the digest of an entity class, and the stored names of the nested enums that its values can hold."""
     # The upgrades' code counts, because fixing an upgrade changes how old versions read, and so how heads are indexed.
     upgrades = [list(map(_source_code, upgrades_from(cls, version))) for version in range(1, cls.__entity_version__)]
+    classes = value_classes(cls)
+    texts = {class_text(each) for each in classes if issubclass(each, Enum) or declared_fields(each) is not None}
+    shape = hashlib.sha256(repr([upgrades, sorted(texts)]).encode()).hexdigest()[:10]
+    return shape, sorted(map(stored_name, filter(_is_nested_enum, classes)))
+
+
+def value_classes(cls: type) -> list[type]:
+    """Return a class and the classes that its values can hold at any depth, leaving out its child entities."""
     classes: list[type] = [cls]
     for outer in classes:  # The loop appends to `classes`.
         for inner in _field_classes(outer):
@@ -181,8 +215,7 @@ def shape_of(cls: type[Entity]) -> str:
             classes.append(inner)
             if is_named(inner):
                 classes += [subclass for subclass in _with_subclasses(inner)[1:] if subclass not in classes]
-    texts = {class_text(each) for each in classes if issubclass(each, Enum) or declared_fields(each) is not None}
-    return hashlib.sha256(repr([upgrades, sorted(texts)]).encode()).hexdigest()[:10]
+    return classes
 
 
 def _source_code(upgrade: Upgrade) -> str:
@@ -278,6 +311,12 @@ class Catalog:
         if name not in self._classes:
             self._add_subclasses()
         return self._classes.get(name)
+
+    def enums_called(self, name: str) -> list[Any]:
+        """Return the enum with this stored name, or else the enums of that name that are nested in any class."""
+        if cls := self.named(name):
+            return [cls]
+        return [cls for cls in self._classes.values() if issubclass(cls, Enum) and cls.__name__ == own_name(name)]
 
     def classes(self) -> list[type]:
         """Return every class of the app that has a stored name."""

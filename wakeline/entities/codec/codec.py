@@ -41,6 +41,8 @@ class Encoder:
         self._child = child
         self.known: Mapping[int, Node] = {}
         """The nodes of entities that are known to be unchanged, by the `id` of the object. These skip `child`."""
+        self.inexact = 0
+        """How many values so far were encoded without their class, such as a deque or a path."""
 
     def fields(self, values: Mapping[str, Any], depth: int = 0) -> Fields:
         """Encode the fields of one model. Raise `FieldError` if a value cannot be stored."""
@@ -67,6 +69,8 @@ class Encoder:
             if isinstance(value, Enum):
                 return ["enum", self.name_of(cls), self.value(value.value, depth + 1)]
             return ["model", self.name_of(cls), self.fields(values_of(value), depth + 1)]
+        if cls is not dict and cls not in _COLLECTIONS.values():
+            self.inexact += 1
         if isinstance(value, list | tuple | deque):
             tag = "tuple" if isinstance(value, tuple) else "list"
             return [tag, self._items(value, depth)]
@@ -183,7 +187,13 @@ class Decoder:
 
     def member(self, name: str, value: Any) -> Any:
         """Return the member that has this value in the enum with this stored name."""
-        return self.catalog.named(name)(value)
+        members = []
+        for cls in self.catalog.enums_called(name):
+            with suppress(ValueError, TypeError):
+                members.append(cls(value))
+        if len(members) != 1:
+            raise Invalid(f"A member of {name} is stored that no one enum of the app has. Name it in the annotation")
+        return members[0]
 
     def model(self, name: str, values: dict[str, Any]) -> Any:
         """Build the plain model, dataclass or named tuple with this stored name from its decoded fields."""

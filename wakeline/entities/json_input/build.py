@@ -15,7 +15,8 @@ from wakeline.entities.classes.annotations import class_of, declared_fields, fie
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Decoder, put_fields, values_of
 from wakeline.entities.codec.field_errors import FieldError, short_repr, too_deep
-from wakeline.entities.codec.json_scalars import as_input, options_at
+from wakeline.entities.codec.json_keys import with_typed_keys
+from wakeline.entities.codec.json_scalars import as_input, choice_shown_as, options_at
 from wakeline.entities.codec.past_dates import allow_any_date
 from wakeline.entities.codec.unfit_errors import without_hidden_values
 from wakeline.entities.codec.validation import validated
@@ -103,6 +104,8 @@ class _InputBuilder:
         parts = matched.parts()
         if parts is None:
             return as_input(matched.data, options)
+        if matched.opened is None and (choice := choice_shown_as(matched.data, options)) is not None:
+            return choice
         if isinstance(parts, list):
             items = [self._part(at, part, options, depth) for at, part in enumerate(parts)]
             for at, part in matched.hidden_items(parts):
@@ -112,10 +115,10 @@ class _InputBuilder:
         old: Value = matched.stored.content.value if matched.stored else None
         if tag_of(old) == "dict":  # JSON keys are text, so the stored keys are put back with their own types.
             keys = {text: self._decoder.value(key) for (text, _), key in zip(entries(old), old[1], strict=True)}
-            return {keys.get(key, key): item for key, item in fields.items()}
+            return with_typed_keys({keys.get(key, key): item for key, item in fields.items()}, options)
         cls = _matching_class(matched, fields)
         if cls is None:
-            return fields
+            return with_typed_keys(fields, options)
         try:
             model = _validated_model(cls, fields)
         except FieldError:

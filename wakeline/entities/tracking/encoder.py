@@ -8,6 +8,7 @@ from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Encoder
+from wakeline.entities.codec.exactness import refuse_inexact
 from wakeline.entities.codec.field_errors import FieldError, too_deep
 from wakeline.entities.codec.past_dates import allow_any_date
 from wakeline.entities.codec.validation import revalidated
@@ -109,7 +110,10 @@ class TreeEncoder:
     def _draft(self, entity: Entity, identity: Identity) -> Node:
         """Encode one object. Return the version that it was loaded from if nothing changed, or else a new node."""
         name = self._encoder.name_of(type(entity))
+        inexact_before = self._encoder.inexact
         data = self._encoder.fields(model_values(entity))
+        if self._validate and self._encoder.inexact > inexact_before:
+            refuse_inexact(entity)
         children = children_of(data)
         base = identity.node
         if base and base.holds(data, children):

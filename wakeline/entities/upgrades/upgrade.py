@@ -4,13 +4,15 @@ import uuid
 from dataclasses import replace
 from typing import Any
 
-from wakeline.entities.classes.catalog import Catalog, upgrades_from
+from wakeline.entities.classes.catalog import Catalog, differs_only_in_enum_names, upgrades_from
 from wakeline.entities.codec.codec import Decoder
 from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.unfit_errors import without_hidden_values
 from wakeline.entities.merge.blame import blame_after_upgrade
 from wakeline.entities.tracking.encoder import TreeEncoder
+from wakeline.entities.upgrades.enum_names import with_enum_names
 from wakeline.entities.upgrades.fit import CHANGES_ON_EACH_READ, StoredModel, fit_to_class
+from wakeline.entities.upgrades.sets import StoredSet, with_sets
 from wakeline.entities.values.entity import Entity, Identity, with_identity
 from wakeline.entities.values.locations import NodeLocation, entries
 from wakeline.entities.values.node import ABSENT, Node, Value
@@ -18,7 +20,7 @@ from wakeline.entities.values.paths import Path, pointer, python_path
 from wakeline.errors import Invalid
 
 
-def upgraded(node: Node, stored_version: int, catalog: Catalog) -> Node:
+def upgraded(node: Node, stored_version: int, stored_shape: str, catalog: Catalog) -> Node:
     """Return a stored node with its data upgraded from `stored_version` and validated against today's class.
 
     If that fails, return the node with its old data, and with a `problem` that says why and how to fix the class.
@@ -32,6 +34,9 @@ def upgraded(node: Node, stored_version: int, catalog: Catalog) -> Node:
         return replace(
             node, problem=f"{node.type} is stored at version {stored_version}, but this code has {version}. Update it"
         )
+    node = replace(node, data=with_enum_names(node.data, cls, catalog))
+    if differs_only_in_enum_names(cls, stored_shape):  # The data is valid, so no validator may run or refuse it.
+        return replace(node, problem=next((child.problem for child in node.children if child.problem), None))
     try:
         return _converted(node, cls, stored_version, catalog)
     except FieldError as field_error:
@@ -69,9 +74,10 @@ class _UpgradeDecoder(Decoder):
         return child
 
     def value(self, value: Any, root: Entity | None = None) -> Any:
-        # Validation turns the list into a set again, after the plain models in it have stopped being dicts.
         if type(value) is list and value[0] in ("set", "frozenset"):
-            return [self.value(item) for item in value[1]]
+            members = StoredSet(map(self.value, value[1]))
+            members.kind = set if value[0] == "set" else frozenset
+            return members
         return super().value(value, root)
 
     def member(self, name: str, value: Any) -> Any:
@@ -100,7 +106,9 @@ def _converted(node: Node, cls: type[Entity], stored_version: int, catalog: Cata
             except Exception as error:
                 raise FieldError(f"the upgrade from version {version} failed with {error!r}") from error
         try:
-            entity = with_identity(fit_to_class(cls, data, catalog), Identity(node.lineage_id, node.ecs_id))
+            entity = with_identity(
+                fit_to_class(cls, with_sets(data, [cls], catalog), catalog), Identity(node.lineage_id, node.ecs_id)
+            )
         except (FieldError, Invalid):
             raise
         except Exception as error:  # Pydantic wraps only a validator's ValueError and AssertionError.

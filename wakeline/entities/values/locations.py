@@ -1,12 +1,15 @@
 """Walking a tree of nodes by path: the entries of an encoded container, and the location of each node."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from wakeline.entities.values.node import ABSENT, COLLECTIONS, Node, Value, fields_of, tag_of
 from wakeline.entities.values.paths import Path, Segment, as_index
 from wakeline.entities.values.scalars import BY_TAG
+
+_KEY_PART = re.compile(r',(?:("(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u[0-9a-f]{4})*")(?=,|\Z)|([^,]*))')
 
 
 class NodeLocation(NamedTuple):
@@ -63,9 +66,9 @@ def key_text(key: Value) -> str:
     if tag == "enum":
         return key_text(key[2])
     if tag in COLLECTIONS:
-        return ",".join(map(key_text, key[1]))
+        return _joined(key[1])
     if tag == "model":
-        return ",".join(map(key_text, key[2].values()))
+        return _joined(key[2].values())
     shown = key
     if tag:
         scalar = BY_TAG[tag]
@@ -73,6 +76,22 @@ def key_text(key: Value) -> str:
     if isinstance(shown, bool):
         return json.dumps(shown)
     return str(shown)
+
+
+def _joined(parts: Iterable[Value]) -> str:
+    """Join the parts of a key with commas. A part that could not be told from the others is quoted as in JSON."""
+    texts = list(map(key_text, parts))
+    if texts == [""]:
+        return '""'
+    quoted = [json.dumps(text, ensure_ascii=False) if "," in text or text.startswith('"') else text for text in texts]
+    return ",".join(quoted)
+
+
+def key_parts(text: str) -> list[str]:
+    """Return the texts of the parts of a key such as a tuple, given the key's own text."""
+    if not text:
+        return []
+    return [json.loads(quoted) if quoted else plain for quoted, plain in _KEY_PART.findall(f",{text}")]
 
 
 def entries(value: Value) -> Iterable[tuple[Segment, Value]]:

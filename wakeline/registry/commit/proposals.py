@@ -74,7 +74,7 @@ async def load_changeset(text: str, view: View) -> Changeset:
         type, lineage_id, data, ecs_id, fresh, source, base = fields["draft"]
         draft = Node(type, lineage_id, data, children_of(data), ecs_id, None, fresh, source, base)
         if shape_of(classes[type]) != shapes[type]:
-            draft = upgraded(draft, classes[type].__entity_version__, view.catalog)
+            draft = upgraded(draft, classes[type].__entity_version__, shapes[type], view.catalog)
         if draft.problem:
             raise ProposalOutdated
         return draft

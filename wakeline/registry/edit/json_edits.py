@@ -15,6 +15,7 @@ from wakeline.limits import require_within
 from wakeline.registry.commit.changeset import Changeset
 from wakeline.registry.edit.checkout import Checkout
 from wakeline.registry.edit.entities import Entities
+from wakeline.registry.edit.finite_floats import require_finite_floats
 from wakeline.registry.edit.imports import changeset_of, read_records
 from wakeline.registry.edit.prepare import prepare
 from wakeline.registry.edit.unit_of_work import UnitOfWork
@@ -27,7 +28,7 @@ async def create_from_json(view: View, cls: type[Entity], data: Any) -> Changese
     unit = UnitOfWork(view)
     with errors_under("data"):
         Entities(unit).add(from_json(cls, data, view.visibility))
-        return (await prepare(unit)).changeset
+        return await _changeset(unit)
 
 
 async def import_records(view: View, cls: type[Entity], records: list[Any], replace: bool = False) -> Changeset:
@@ -47,7 +48,16 @@ async def import_records(view: View, cls: type[Entity], records: list[Any], repl
             )
         if error := record.error:
             raise type(error)(f"Record {number}: {error}", ["records", number, *error.field])
-    return await changeset_of(view, cls, imported)
+    changeset = await changeset_of(view, cls, imported)
+    require_finite_floats(changeset, view.catalog)
+    return changeset
+
+
+async def _changeset(unit: UnitOfWork) -> Changeset:
+    """End a unit of work that holds a client's edit, and return its changeset."""
+    changeset = (await prepare(unit)).changeset
+    require_finite_floats(changeset, unit.view.catalog)
+    return changeset
 
 
 def _on_current_versions(changeset: Changeset) -> Changeset:
@@ -67,7 +77,7 @@ async def create_from_input(view: View, given: TypedInput) -> Changeset:
     unit = UnitOfWork(view)
     with errors_under("input"):
         Entities(unit).add(from_partial(given, None, view.visibility))
-        return (await prepare(unit)).changeset
+        return await _changeset(unit)
 
 
 async def update_from_input(view: View, lineage_id: str, given: TypedInput, base_version: str | None) -> Changeset:
@@ -90,7 +100,7 @@ async def _editing(
             unit.tracked.append(edited)
         else:  # A child is overwritten in place, so that its parent holds the edit.
             checkout.object(node.lineage_id).__setstate__(edited.__getstate__())
-        changeset = (await prepare(unit)).changeset
+        changeset = await _changeset(unit)
     return changeset if base_version else _on_current_versions(changeset)
 
 

@@ -144,7 +144,7 @@ class _Load:
                 stamp = stamps.get(size) or stamps.setdefault(size, _stamp(bundle, None, None, size))
             node = Node(bundle.type, lineage_id, data, (), id, stamp)
             if not fits:
-                node = upgraded(node, bundle.type_version, self.catalog)
+                node = upgraded(node, bundle.type_version, bundle.shape, self.catalog)
             self.nodes[id] = node
         return others
 
@@ -160,7 +160,7 @@ class _Load:
             stamp = _stamp(version, version.previous_id, marks, len(data))
             node = Node(version.type, version.lineage_id, from_bytes(data), (), version.id, stamp)
             if not self.fits(version):
-                node = upgraded(node, version.type_version, self.catalog)
+                node = upgraded(node, version.type_version, version.shape, self.catalog)
             self.nodes[version.id] = node
 
     async def read_chunks(self, parents: dict[str, _Parent]) -> None:
@@ -193,7 +193,7 @@ class _Load:
         stamp = _stamp(written, parent.previous_id, parent.marks, size, parent.packed)
         node = Node(written.type, parent.lineage_id, unpack(parent.data, children), children, ecs_id, stamp)
         if not self.fits(written):
-            node = upgraded(node, written.type_version, self.catalog)
+            node = upgraded(node, written.type_version, written.shape, self.catalog)
         elif problems := list(filter(None, map(attrgetter("problem"), children))):
             node = replace(node, problem=problems[0])
         nodes[ecs_id] = node

@@ -1,6 +1,7 @@
 """Choosing a converter, and so a GraphQL type, for every annotation in an app's classes."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime
@@ -76,8 +77,12 @@ class AppTypes:
     def _claim_class_names(self, clashes: Callable[[str, type], bool]) -> dict[type, str]:
         """Give each class its GraphQL name, before a derived name such as `OrderInput` can take that name."""
         classes: dict[str, type] = {}
-        for cls in self._classes:
-            name = graphql_name(re.sub(r"[^\w]+(\w?)", lambda match: match[1].upper(), stored_name(cls)))
+        short_names = {cls: cls.__name__ if issubclass(cls, Enum) else stored_name(cls) for cls in self._classes}
+        uses = Counter(short_names.values())
+        for cls, short_name in short_names.items():
+            # Only where it needs to does a nested enum take the name of its class too, as in `OrderStatus`.
+            text = short_name if uses[short_name] == 1 else stored_name(cls)
+            name = graphql_name(re.sub(r"[^\w]+(\w?)", lambda match: match[1].upper(), text))
             if clashes(name, cls):
                 name += "Entity"
             other = classes.setdefault(name, cls)

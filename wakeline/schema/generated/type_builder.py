@@ -10,7 +10,7 @@ from strawberry.types.field import StrawberryField
 from strawberry.utils.str_converters import to_camel_case
 
 from wakeline.errors import DefinitionError
-from wakeline.schema.names import graphql_name
+from wakeline.schema.generated.enum_names import member_names
 
 
 def definition_of(cls: Any) -> StrawberryObjectDefinition:
@@ -91,9 +91,9 @@ class TypeBuilder:
         """
         numbered: Any = Enum(name, {f"V{at}": at for at in range(len(values))})  # type: ignore[misc]
         cls: Any = strawberry.enum(numbered, name=name, description=description)
-        names = TypeBuilder(["true", "false", "null"])  # GraphQL forbids these as the names of members.
+        names = member_names(values)
         for value, (key, text) in zip(cls.__strawberry_definition__.values, values.items(), strict=True):
-            value.name, value.description = names.claim(graphql_name(key)), text
+            value.name, value.description = names[key], text
         return cls
 
     def finish(self) -> None:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from wakeline.entities.classes.annotations import alternatives, class_of, subclasses_among
 from wakeline.entities.codec.field_errors import FieldError, field_error_of, short_repr
+from wakeline.entities.codec.json_keys import with_typed_keys
 from wakeline.entities.codec.json_scalars import as_input, options_at, options_of
 from wakeline.entities.references import Reference, parse_reference, unescaped
 from wakeline.entities.values.entity import Entity, Ref
@@ -150,9 +151,10 @@ class _Resolver:
             if entity_types and not others:
                 expected = entity_types[0].__name__
                 raise FieldError(f"expected the key, id or @reference of a stored {expected}, got an object")
-            return {
+            fields = {
                 key: await self.part(key, item, options_at(others, key), stored=stored) for key, item in value.items()
             }
+            return fields if stored else with_typed_keys(fields, others)
         ref_types = [option for option in others if class_of(option) is Ref]
         targets = [target for ref_type in ref_types for target in get_args(ref_type)]
         entity_types += subclasses_among(alternatives(*targets), Entity)
