@@ -15,6 +15,7 @@ from pydantic import BaseModel, RootModel, create_model
 from wakeline import CallableRegistry, Entity, Invalid, Ref
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.render import render
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.json_input.build import from_json, from_patch
 from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.locations import key_parts, key_text
@@ -39,7 +40,7 @@ class Point(BaseModel, frozen=True):
 
 def holder_of(annotation):
     cls = create_model("Holder", __base__=Entity, value=(annotation, ...))
-    return cls, Catalog([cls])
+    return cls, Visibility.of_code(Catalog([cls]))
 
 
 KEYS = [
@@ -82,10 +83,10 @@ VALUES = [
 
 @pytest.mark.parametrize(("annotation", "value"), VALUES, ids=repr)
 def test_an_entitys_json_is_accepted_back(annotation, value):
-    cls, catalog = holder_of(annotation)
-    node = TreeEncoder(catalog).node(cls(value=value))
-    sent = json.loads(json.dumps(render(node, catalog)))
-    assert TreeEncoder(catalog).node(from_json(cls, sent, catalog)).data == node.data
+    cls, visibility = holder_of(annotation)
+    node = TreeEncoder(visibility.catalog).node(cls(value=value))
+    sent = json.loads(json.dumps(render(node, visibility)))
+    assert TreeEncoder(visibility.catalog).node(from_json(cls, sent, visibility)).data == node.data
 
 
 @given(st.lists(st.text('a,"\\\n\0é')))
@@ -94,9 +95,9 @@ def test_the_parts_of_a_tuple_key_can_be_told_apart(parts):
 
 
 def test_a_patch_adds_a_key_beside_the_stored_ones():
-    cls, catalog = holder_of(dict[tuple[Day, int], str])
-    node = TreeEncoder(catalog).node(cls(value={(Day.MONDAY, 9): "Kim"}))
-    patched = from_patch(node, [{"op": "add", "path": "/value/2,10", "value": "Lee"}], catalog)
+    cls, visibility = holder_of(dict[tuple[Day, int], str])
+    node = TreeEncoder(visibility.catalog).node(cls(value={(Day.MONDAY, 9): "Kim"}))
+    patched = from_patch(node, [{"op": "add", "path": "/value/2,10", "value": "Lee"}], visibility)
     assert patched.value == {(Day.MONDAY, 9): "Kim", (Day.TUESDAY, 10): "Lee"}
 
 
@@ -112,12 +113,12 @@ async def test_a_tool_takes_such_keys_and_refuses_true_for_a_number():
 
 @pytest.mark.parametrize("annotation", [int, float | None, int | str, Day, Literal[1], RootModel[int], timedelta])
 def test_true_is_not_a_number(annotation):
-    cls, catalog = holder_of(list[annotation])
+    cls, visibility = holder_of(list[annotation])
     with pytest.raises(Invalid, match=r"Holder\.value\[0\]: got true, which is not a number"):
-        from_json(cls, {"value": [True]}, catalog)
+        from_json(cls, {"value": [True]}, visibility)
 
 
 @pytest.mark.parametrize("annotation", [bool, int | bool, Any, Literal[True, 2], RootModel[bool]])
 def test_true_is_accepted_where_a_boolean_is_allowed(annotation):
-    cls, catalog = holder_of(annotation)
-    assert from_json(cls, {"value": True}, catalog).model_dump()["value"] is True
+    cls, visibility = holder_of(annotation)
+    assert from_json(cls, {"value": True}, visibility).model_dump()["value"] is True

@@ -24,6 +24,7 @@ from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Encoder
 from wakeline.entities.codec.field_errors import FieldError, short_repr
 from wakeline.entities.codec.render import render
+from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.values.node import Value
 from wakeline.entities.values.paths import Segment
 from wakeline.entities.values.scalars import MASK
@@ -129,7 +130,7 @@ def _choices_by_json(option: Any) -> dict[str, Any]:
     for choice in choices_in([option]):
         value = choice.value if isinstance(choice, Enum) else choice
         if value is not None and type(value) not in (str, int, bool, float):
-            found[json.dumps(render(encoded_choice(choice)))] = choice
+            found[json.dumps(render(encoded_choice(choice), Visibility.of_code(Catalog(open=True))))] = choice
     return found
 
 
