@@ -1,7 +1,6 @@
 """`AgentEnv`: an agent's definition, overlaid with its thread's settings and the scopes of the running task."""
 
 import asyncio
-import itertools
 import os
 from abc import ABC, abstractmethod
 from collections import ChainMap
@@ -14,20 +13,16 @@ from typing import Any, Generic, Protocol
 from typing_extensions import TypeVar
 
 from wakeline.agents.define.instructions import render_instructions
-from wakeline.agents.define.settings import model_settings
-from wakeline.agents.define.state import require_usage
 from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.env.definition import Definition
 from wakeline.agents.env.lost_values import LostModel
 from wakeline.agents.env.scopes import Kind, Layer, Scope, layered, layers_of, values_of
 from wakeline.agents.env.thread_writer import RunningTurn, ThreadWriter
-from wakeline.agents.model.language_model import LanguageModel, ToolSpec
-from wakeline.errors import DefinitionError, ModelError
+from wakeline.agents.model.language_model import LanguageModel
+from wakeline.errors import DefinitionError
 from wakeline.records import log
-from wakeline.records.messages import Message, Reply
 from wakeline.records.text import plain_copy
 from wakeline.registry.registry import EntityRegistry
-from wakeline.telemetry import span
 from wakeline.tools.call.call import ALWAYS_INJECTABLE
 from wakeline.tools.define.tool import Tool
 from wakeline.tools.injection import Injectables, Lazy
@@ -235,33 +230,6 @@ class AgentEnv(ABC, Generic[_EnvAgentT]):
         if not from_scope and self.conversation.projection.settings.config.instructions is not None:
             return text  # A client may have written the thread's instructions, so they are never run as a template.
         return await render_instructions(text, self.context)
-
-    async def ask(
-        self,
-        instructions: str,
-        messages: Sequence[Message],
-        tools: Sequence[ToolSpec] = (),
-        start_text: Callable[[], Callable[[str], None]] | None = None,
-    ) -> Reply:
-        """Send a request to the model and return its reply, retrying as the agent's error policy allows.
-
-        `start_text` is called before each attempt, and returns the function that receives that attempt's streamed text.
-        """
-        settings = model_settings(self.config)
-        retries = itertools.count()
-        while True:
-            try:
-                model = self.model
-                on_text = start_text() if start_text else None
-                provider, name = model._names
-                with span("model", name, {"gen_ai.provider.name": provider}) as traced:
-                    reply = await model.request(instructions, messages, tools, on_text=on_text, settings=settings)
-                    require_usage(reply.usage)
-                    traced.attributes["gen_ai.usage.input_tokens"] = reply.usage.input_tokens
-                    traced.attributes["gen_ai.usage.output_tokens"] = reply.usage.output_tokens
-                return reply
-            except ModelError as error:
-                await asyncio.sleep(self.definition.policy._retry_delay(error, next(retries)))
 
     def prepare_tool(self, tool: Tool[..., Any]) -> Tool[..., Any]:
         """Add a tool's entity classes to the catalog, and return the tool.

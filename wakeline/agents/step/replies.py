@@ -9,6 +9,7 @@ from wakeline.agents.define.output import answer_format
 from wakeline.agents.define.state import AgentState, Step
 from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.model.language_model import ToolSpec
+from wakeline.agents.step.model_request import ask
 from wakeline.agents.step.step_state import StepState
 from wakeline.agents.step.window import window
 from wakeline.errors import DefinitionError, LimitExceeded
@@ -64,7 +65,7 @@ async def request_reply(
     if messages is None:
         messages = state.messages
     if not stream:
-        reply = await env.ask(instructions, list(messages), specs)
+        reply = await ask(env, instructions, list(messages), specs)
         step_state.streamed_text = None
         return reply
     pieces: list[str] = []
@@ -79,7 +80,7 @@ async def request_reply(
 
         return on_text
 
-    reply = await env.ask(instructions, list(messages), specs, start_attempt)
+    reply = await ask(env, instructions, list(messages), specs, start_attempt)
     step_state.streamed_text = "".join(pieces)
     return reply
 

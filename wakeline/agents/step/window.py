@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from wakeline.agents.env.env import AgentEnv
+from wakeline.agents.step.model_request import ask
 from wakeline.records import log
 from wakeline.records.messages import Message, Role, Usage
 from wakeline.records.text import compact, cut_for_model
@@ -194,7 +195,7 @@ async def _summarise(env: AgentEnv, messages: list[Message]) -> tuple[str, Usage
         while lines and size < 4 * _TOKENS_PER_SUMMARY_REQUEST:
             part.append(lines.pop(0))
             size += len(part[-1])
-        reply = await env.ask(_SUMMARISE, [Message(Role.USER, "\n".join(part))])
+        reply = await ask(env, _SUMMARISE, [Message(Role.USER, "\n".join(part))])
         text = cut_for_model(reply.text)
         usage += reply.usage
     return text, usage
