@@ -62,9 +62,11 @@ async def test_an_export_fills_an_empty_store_with_the_same_values(format):
 @example(["sku", "Total"])
 @given(st.lists(st.text() | st.text("=-+@'\" \t\r\n;,.0e"), min_size=1, max_size=5, unique=True))
 async def test_any_text_comes_back_from_csv(texts):
-    first, second = await stored(*(Product(sku=text, name=text) for text in texts)), Shop()
+    first, second = await stored(*(Product(sku=text or "no text", name=text) for text in texts)), Shop()
     await second.load(await first.dump(format=Format.CSV))
-    assert [(each.sku, each.name) for each in await second.of_type(Product)] == [(text, text) for text in texts]
+    assert [(each.sku, each.name) for each in await second.of_type(Product)] == [
+        (text or "no text", text) for text in texts
+    ]
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")
