@@ -162,6 +162,7 @@ def test_only_new_values_are_hashed():
         ("replace", "/password", "y"),
         ("add", "/earlier/0", "a"),
         ("add", "/by_user/bo", "b"),
+        ("add", "/codes/-", "d"),
         ("replace", "/cards/1/label", "work"),
     )
     assert [text[text.index("(") :] for text in (new.password, new.earlier[0], new.by_user["bo"])] == [
@@ -170,6 +171,7 @@ def test_only_new_values_are_hashed():
         "(b)",
     ]
     assert (new.earlier[1:], new.by_user["ana"]) == (old.earlier, old.by_user["ana"])
+    assert [text[text.index("(") :] for text in new.codes - old.codes] == ["(d)"] and old.codes < new.codes
     assert new.cards == [old.cards[0], old.cards[1].model_copy(update={"label": "work"})]
 
 
@@ -247,7 +249,6 @@ async def test_a_copied_child_is_a_clone_and_the_original_keeps_its_lineage(cold
         (("copy", "/number", "/note"), '"/number" is not shown as it is stored'),
         (("copy", "/keys/0", "/note"), "Vault.note: expected a string, got a SecretStr"),
         (("add", "/log/-", "x"), "this list is not shown as it is stored"),
-        (("add", "/codes/-", "x"), "Vault.codes: its validator would also change the items that stay"),
         (("copy", "", "/main"), "Operation 0 of the patch fails"),
         (("copy", "/title/0", "/note"), "Operation 0 of the patch fails"),
         (("remove", "/keys/2"), "Operation 0 of the patch fails"),

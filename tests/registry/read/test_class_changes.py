@@ -141,7 +141,7 @@ async def test_a_value_that_an_upgrade_moves_is_not_hashed_again():
     new = doc(2, login=model(password=Hashed, user=Annotated[str, AfterValidator(str.lower)]))
     new.upgrade(from_version=1)(lambda data: {"login": {"password": data["pw"], "user": "ANN"}})
     loaded = await read_as(doc(pw=Hashed)(pw="x"), new)
-    assert loaded.model_dump() == {"login": {"password": "hash(x)", "user": "ann"}}
+    assert loaded.model_dump() == {"login": {"password": "hash(x)", "user": "ANN"}}
 
 
 @pytest.mark.parametrize("name", ["Part", "Child"])
@@ -151,11 +151,11 @@ async def test_a_value_that_becomes_a_child_is_not_hashed_again(name):
     assert (await read_as(old, doc(parts=list[child]))).model_dump() == {"parts": [{"secret": "hash(x)"}]}
 
 
-async def test_a_new_type_or_a_conversion_that_settles_applies_to_stored_values():
+async def test_a_stored_value_is_converted_only_if_its_type_shows_that_it_never_was():
     old = doc(price=str, name=str, cents=str)(price="1.50", name="ANN", cents="2")
     cents = Annotated[int, AfterValidator(lambda euros: euros * 100)]
     new = await read_as(old, doc(price=Decimal, name=Annotated[str, AfterValidator(str.lower)], cents=cents))
-    assert new.model_dump() == {"price": Decimal("1.50"), "name": "ann", "cents": 200}
+    assert new.model_dump() == {"price": Decimal("1.50"), "name": "ANN", "cents": 200}
 
 
 async def test_a_validator_that_crashes_on_stored_data_is_named():

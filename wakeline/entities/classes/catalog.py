@@ -16,7 +16,7 @@ from types import GenericAlias
 from typing import Any
 
 import pydantic
-from pydantic import BaseModel, ConfigDict, PlainSerializer, PydanticUserError, TypeAdapter, WrapSerializer
+from pydantic import BaseModel, ConfigDict, EncodedStr, PlainSerializer, PydanticUserError, TypeAdapter, WrapSerializer
 from pydantic.fields import FieldInfo
 
 from wakeline.entities.classes.annotations import annotated_fields, classes_in, declared_fields, parts_of, per_class
@@ -105,7 +105,7 @@ def rebuilders(cls: type) -> dict[str, TypeAdapter[Any]]:
 
 
 def _has_serialiser(annotation: Any) -> bool:
-    return any(isinstance(part, PlainSerializer | WrapSerializer) for part in parts_of(annotation))
+    return any(isinstance(part, PlainSerializer | WrapSerializer | EncodedStr) for part in parts_of(annotation))
 
 
 def refuse_serialisers(cls: type) -> None:

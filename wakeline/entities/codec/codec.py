@@ -15,10 +15,20 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from wakeline.entities.classes.annotations import declared_fields, per_class
 from wakeline.entities.classes.catalog import Catalog, is_named, rebuilders
 from wakeline.entities.codec.field_errors import FieldError, too_deep
+from wakeline.entities.conversion.notes import NO_NOTES, set_notes
+from wakeline.entities.conversion.rules import Rules
+from wakeline.entities.conversion.runs import Origin, running
+from wakeline.entities.conversion.schemas import guarded_schema
 from wakeline.entities.values.entity import Entity, Identity, with_identity
 from wakeline.entities.values.locations import key_text
 from wakeline.entities.values.node import Children, Fields, Node, Value, canonical, children_of, none_positions
-from wakeline.entities.values.pydantic_internals import field_infos, fill_model, has_post_init, model_values
+from wakeline.entities.values.pydantic_internals import (
+    field_infos,
+    fill_model,
+    has_post_init,
+    model_values,
+    validator_from_schema,
+)
 from wakeline.entities.values.scalars import BY_CLASS, BY_TAG, scalar_of
 from wakeline.errors import Invalid
 from wakeline.limits import limits
@@ -185,6 +195,10 @@ class Decoder:
         """Decode the items of an encoded container."""
         return [item if type(item) is str else self.value(item, root) for item in values]
 
+    def fields(self, cls: type, fields: Fields) -> dict[str, Any]:
+        """Decode some fields of a class."""
+        return _rebuilt(cls, {name: self.value(value) for name, value in fields.items()})
+
     def member(self, name: str, value: Any) -> Any:
         """Return the member that has this value in the enum with this stored name."""
         members = []
@@ -204,6 +218,7 @@ class Decoder:
         if dataclasses.is_dataclass(cls):
             for field, value in _rebuilt(type(model), values).items():
                 object.__setattr__(model, field, value)
+            set_notes(model, NO_NOTES)  # The values are stored, not new.
         else:
             self._fill(model, values)
         return model
@@ -240,12 +255,25 @@ def put_fields(model: BaseModel, values: dict[str, Any]) -> None:
             extra[name] = value
 
 
+@per_class
+def _guarded_rebuilders(cls: type) -> dict[str, Any]:
+    """Return the validators that rebuild a class's fields, changed so that they convert no stored value again."""
+    validators: dict[str, Any] = {}
+    for name, adapter in rebuilders(cls).items():
+        rules = Rules(tuple, adapter.core_schema)
+        validators[name] = adapter
+        if rules.needs_guards:
+            validators[name] = validator_from_schema(guarded_schema(rules))
+    return validators
+
+
 def _rebuilt(cls: type, values: dict[str, Any]) -> dict[str, Any]:
     """Turn the fields that are stored as JSON, such as URLs, into objects again. `values` is changed and returned."""
-    for name, adapter in rebuilders(cls).items():
+    for name, validator in _guarded_rebuilders(cls).items():
         if name in values:
             try:
-                values[name] = adapter.validate_python((values[name],))[0]
+                with running(Origin.OLD_CLASS, None, foreign=(object,)):
+                    values[name] = validator.validate_python((values[name],))[0]
             except ValidationError as error:
                 cause = error.errors()[0]["msg"]
                 raise Invalid(f"{cls.__name__}.{name} cannot be loaded from its JSON: {cause}", [name]) from None

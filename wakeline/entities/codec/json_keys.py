@@ -15,7 +15,8 @@ from wakeline.entities.classes.annotations import (
 )
 from wakeline.entities.codec.field_errors import FieldError, short_repr
 from wakeline.entities.codec.json_scalars import as_input, choices_in, encoded_choice, unwrapped
-from wakeline.entities.codec.validation import validated
+from wakeline.entities.codec.validation import Validation
+from wakeline.entities.conversion.runs import Origin
 from wakeline.entities.values.locations import key_parts, key_text
 
 
@@ -80,4 +81,4 @@ def _compound_key(texts: list[str], cls: type, options: list[Any]) -> Any:
     if len(texts) != len(names):
         raise FieldError(f"expected a key with the parts {','.join(names)}")
     values = {name: _key(text, inside(options, name)) for name, text in zip(names, texts, strict=True)}
-    return validated(cls, values, strict=False)
+    return Validation(Origin.JSON).build(cls, values, {})

@@ -3,12 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pydantic_core import SchemaValidator
-
-from wakeline.entities.classes.annotations import adapter_of, per_class
 from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.entities.values.node import canonical
-from wakeline.entities.values.pydantic_internals import validator_from_schema
 from wakeline.entities.values.scalars import scalar_of
 
 PAST_DATE_ERRORS = frozenset({"date_future", "datetime_future"})
@@ -50,19 +46,13 @@ def _dates_in(value: Any) -> Iterator[str]:
             yield from _dates_in(item)
 
 
-@per_class
-def past_date_validator(cls: type) -> SchemaValidator:
-    """Return a validator that applies every rule of a class except that dates must be in the future."""
-    return validator_from_schema(_without_future_rule(adapter_of(cls).core_schema))
-
-
-def _without_future_rule(schema: Any) -> Any:
+def without_future_rule(schema: Any) -> Any:
     """Return a copy of a Pydantic core schema in which no date or datetime has to be in the future."""
     if type(schema) is list:
-        return [_without_future_rule(item) for item in schema]
+        return [without_future_rule(item) for item in schema]
     if type(schema) is not dict:
         return schema
     if schema.get("type") in ("date", "datetime") and schema.get("now_op") == "future":
         return {key: item for key, item in schema.items() if key != "now_op"}
     # A default is the user's data, even if it looks like a schema.
-    return {key: item if key == "default" else _without_future_rule(item) for key, item in schema.items()}
+    return {key: item if key == "default" else without_future_rule(item) for key, item in schema.items()}

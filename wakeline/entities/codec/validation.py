@@ -1,66 +1,223 @@
 """Running a class's validators over data, and rewording Pydantic's errors to name the field and the fault."""
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass, field
 from enum import Enum
+from functools import partial
+from itertools import repeat
 from typing import Any, get_args
 
-from pydantic import RootModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 
-from wakeline.entities.classes.annotations import adapter_of, alternatives, declared_fields, inside, subclasses_among
+from wakeline.entities.classes.annotations import (
+    adapter_of,
+    alternatives,
+    declared_fields,
+    field_named,
+    inside,
+    per_class,
+    subclasses_among,
+)
+from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.aliases import by_name, has_ambiguous_names
-from wakeline.entities.codec.codec import values_of
+from wakeline.entities.codec.baselines import Baseline, field_baselines, stored_baselines
+from wakeline.entities.codec.codec import Decoder, put_fields
 from wakeline.entities.codec.field_errors import FieldError, field_error_of, short_repr
 from wakeline.entities.codec.past_dates import (
     PAST_DATE_ERRORS,
     AllowPastDate,
     allow_dates_stored_in,
-    past_date_validator,
+    without_future_rule,
 )
+from wakeline.entities.conversion.guard import is_derived
+from wakeline.entities.conversion.notes import NO_NOTES, set_notes
+from wakeline.entities.conversion.rules import rules_of
+from wakeline.entities.conversion.runs import Origin, running
+from wakeline.entities.conversion.schemas import guarded_schema
+from wakeline.entities.conversion.values import Mark, fields_in, holds_entity, part_baselines, part_of, same
 from wakeline.entities.values.entity import Entity
-from wakeline.entities.values.pydantic_internals import config_of
+from wakeline.entities.values.node import Node
+from wakeline.entities.values.pydantic_internals import config_of, validator_from_schema
 from wakeline.errors import Invalid
 
 
-def validated(
-    cls: type, values: Mapping[str, Any], *, strict: bool | None = None, allow_past_date: AllowPastDate | None = None
-) -> Any:
-    """Validate field values and return a new instance of a model class. Raise `FieldError` if they are invalid.
+@per_class
+def _validator(cls: type, guarded: bool, past_dates: bool, whole_models: bool) -> Any:
+    """Return a class's validator, with or without guards, the rule against past dates, and model validators."""
+    if not (guarded or past_dates):
+        return adapter_of(cls)
+    schema = guarded_schema(rules_of(cls), whole_models=whole_models) if guarded else adapter_of(cls).core_schema
+    return validator_from_schema(without_future_rule(schema) if past_dates else schema)
 
-    `allow_past_date` decides about each date that should be in the future but has passed. By default none is accepted.
-    """
-    data = values.get("root") if issubclass(cls, RootModel) else dict(values)
-    by_alias = None
-    if has_ambiguous_names(cls):
-        data = by_name(data, [cls])
-        by_alias = False
-    try:
-        return adapter_of(cls).validate_python(data, by_name=True, by_alias=by_alias, strict=strict)
-    except ValidationError as error:
-        past_dates = [detail["input"] for detail in error.errors() if detail["type"] in PAST_DATE_ERRORS]
-        if not (past_dates and allow_past_date and all(map(allow_past_date, past_dates))):
+
+@dataclass(frozen=True, slots=True)
+class Validation:
+    """A way to validate models so that their validators convert each new value once, and no settled value."""
+
+    origin: Origin
+    allow_past_date: AllowPastDate | None = None
+    """The judge of each date that should be in the future but has passed. By default none is accepted."""
+    foreign: tuple[type, ...] = ()
+    converted_children: Mapping[int, Entity] = field(default_factory=dict)
+    """Validated copies of child entities, by the `id` of the original, which the parent's validators are to see."""
+    has_outputs: bool = False
+    """Whether JSON input has stored values in it, even if there are no baselines."""
+    children_changed: bool = True
+    """Whether a child entity may differ from what it was when the baselines were settled."""
+
+    def build(self, cls: type, values: Mapping[str, Any], baselines: Mapping[str, Any]) -> Any:
+        """Validate field values and return a new instance of a class. Raise `FieldError` if they are invalid."""
+        model = self.run(cls, values, baselines)
+        if baselines and self.origin is not Origin.MERGE and rules_of(cls).has_whole_model_code:
+            self._undo_conversions(model, values, baselines)
+        return model
+
+    def run(self, cls: type, values: Mapping[str, Any], baselines: Mapping[str, Any], whole_models: bool = True) -> Any:
+        """Validate as `build` does, but keep whatever a model validator does to a settled field."""
+        rules = rules_of(cls)
+        is_all_input = self.origin is Origin.JSON and not (baselines or self.has_outputs or rules.reads_json_text)
+        guarded = rules.needs_guards and not is_all_input
+        data = values.get("root") if issubclass(cls, RootModel) else dict(values)
+        by_alias = None
+        if has_ambiguous_names(cls):
+            data = by_name(data, [cls])
+            by_alias = False
+        strict = False if self.origin in (Origin.JSON, Origin.OLD_CLASS) else None
+
+        def attempt(*, past_dates: bool) -> Any:
+            validate = _validator(cls, guarded, past_dates, whole_models).validate_python
+            if not guarded:
+                return validate(data, by_name=True, by_alias=by_alias, strict=strict)
+            with running(self.origin, baselines, foreign=self.foreign):
+                return validate(data, by_name=True, by_alias=by_alias, strict=strict)
+
+        try:
+            return attempt(past_dates=False)
+        except ValidationError as error:
+            past_dates = [detail["input"] for detail in error.errors() if detail["type"] in PAST_DATE_ERRORS]
+            if not (past_dates and self.allow_past_date and all(map(self.allow_past_date, past_dates))):
+                raise field_error_of(error, data) from None
+        try:
+            return attempt(past_dates=True)
+        except ValidationError as error:
             raise field_error_of(error, data) from None
-    try:
-        return past_date_validator(cls).validate_python(data, by_name=True, by_alias=by_alias, strict=strict)
-    except ValidationError as error:
-        raise field_error_of(error, data) from None
 
-
-def revalidated(model: Any, allow_past_date: AllowPastDate | None = None) -> Any:
-    """Validate an existing model again and return the validated copy. Raise `FieldError` if the model is invalid.
-
-    The plain models inside it are validated too, which Pydantic would skip. Child entities are not. By default a
-    `FutureDate` that has passed is accepted only if the entity was loaded or cloned with that date.
-    """
-    allow_past_date = allow_past_date or allow_dates_stored_in(model)
-    cls = type(model)
-    values = _revalidated_items(values_of(model).items(), allow_past_date)
-    if config_of(cls).get("use_enum_values"):
-        fields = declared_fields(cls) or {}
-        values = {
-            name: _with_enum_members(value, alternatives(fields.get(name, Any))) for name, value in values.items()
+    def _undo_conversions(self, model: Any, values: Mapping[str, Any], baselines: Mapping[str, Any]) -> None:
+        """Put back each settled field that a model validator has converted again. A field that it derives stays."""
+        cls = type(model)
+        results = fields_in(model) or {}
+        given = {field_named(cls, key) or key: value for key, value in values.items()}
+        untouched = {name: value for name, value in given.items() if same(value, baselines.get(name, Mark.NONE))}
+        settled = given if self.origin is Origin.WORKER else untouched
+        changed = {
+            name: results[name]
+            for name, value in settled.items()
+            if name in results and type(results[name]) is type(value) and not same(results[name], value)
         }
-    return validated(cls, values, allow_past_date=allow_past_date)
+        if not changed:
+            return
+        earlier: Mapping[str, Any] = {}
+        before = {**baselines, **untouched}
+        if not (self.children_changed and holds_entity(dict(values))):
+            with suppress(Exception):
+                earlier = fields_in(self.run(cls, before, before)) or {}
+
+        def again(name: str) -> Any:
+            return (fields_in(self.run(cls, {**values, **changed}, {**baselines, **changed})) or {})[name]
+
+        restored = {}
+        for name, result in changed.items():
+            known = [earlier[name]] if name in earlier and name in untouched else None
+            if not is_derived(settled[name], result, known, partial(again, name)):
+                restored[name] = settled[name]
+        set_fields(model, restored)
+
+    def revalidated(self, model: Any, baseline: Baseline) -> Any:
+        """Validate an existing model again and return the validated copy. Raise `FieldError` if it is invalid.
+
+        The plain models inside it are validated too, which Pydantic would skip. Child entities are not.
+        """
+        cls = type(model)
+        values = dict(fields_in(model) or {})
+        baselines: dict[str, Baseline] = {}
+        if self.origin is not Origin.PYTHON:
+            baselines = {name: baseline.of(part_of(baseline.value, name)) for name in values}
+        elif rules_of(cls).needs_guards:
+            baselines = field_baselines(model, baseline)
+        values = self._items(values.items(), [baselines.get(name, _NO_BASELINE) for name in values])
+        if config_of(cls).get("use_enum_values"):
+            fields = declared_fields(cls) or {}
+            values = {
+                name: _with_enum_members(value, alternatives(fields.get(name, Any))) for name, value in values.items()
+            }
+        return self.build(cls, values, {name: each.value for name, each in baselines.items()})
+
+    def _items(self, items: Iterable[tuple[Any, Any]], baselines: Iterable[Baseline]) -> dict[Any, Any]:
+        """Return `(segment, value)` pairs as a dict, with the plain models in each value validated again."""
+        checked = {}
+        for (segment, item), baseline in zip(items, baselines, strict=False):
+            try:
+                checked[segment] = self._value(item, baseline)
+            except FieldError as field_error:
+                raise field_error.at(segment if isinstance(segment, int) else str(segment)) from None
+        return checked
+
+    def _value(self, value: Any, baseline: Baseline) -> Any:
+        """Return a value with each plain model in it replaced by a validated copy."""
+        cls = type(value)
+        if cls is str or cls is int:
+            return value
+        if Entity in cls.__mro__:
+            return self.converted_children.get(id(value), value)
+        if cls not in (dict, list, tuple, set, frozenset, deque):
+            if declared_fields(cls) is None:
+                return value
+            if isinstance(value, tuple):  # Pydantic validates a named tuple again, as a part of its holder.
+                return cls(**self._named(value, baseline))
+            return self.revalidated(value, baseline)
+        items = value.values() if cls is dict else value
+        kinds = set(map(type, items))
+        if all(kind is str or kind is int or Entity in kind.__mro__ for kind in kinds):  # It is copied in bulk.
+            if not self.converted_children:
+                return copy(value)
+            checked = list(map(self.converted_children.get, map(id, items), items))
+        else:
+            baselines: Iterable[Baseline] = repeat(_NO_BASELINE)
+            if baseline.value is not Mark.NONE:
+                baselines = map(baseline.of, part_baselines(value, baseline.value))
+            checked = list(self._items(value.items() if cls is dict else enumerate(value), baselines).values())
+        if cls is dict:
+            return dict(zip(value, checked, strict=True))
+        return deque(checked, value.maxlen) if cls is deque else cls(checked)
+
+    def _named(self, value: Any, baseline: Baseline) -> dict[str, Any]:
+        fields = value._asdict()
+        return self._items(fields.items(), [baseline.of(part_of(baseline.value, name)) for name in fields])
+
+
+_NO_BASELINE = Baseline()
+
+
+def check_merged(node: Node, ours: Any, catalog: Catalog) -> None:
+    """Raise `FieldError` if a merged entity is invalid. `ours` is one side's node of it, if that side has one."""
+    entity = Decoder(catalog).entity(node)
+    baseline = _NO_BASELINE
+    if type(ours) is Node and rules_of(type(entity)).converted_fields:
+        baseline = Baseline(stored_baselines(entity, ours, catalog, node.data), is_stored=True)
+    Validation(Origin.MERGE, allow_dates_stored_in(entity)).revalidated(entity, baseline)
+
+
+def set_fields(model: Any, values: dict[str, Any]) -> None:
+    """Set some fields of a model or dataclass that was just validated to settled values, even if it is frozen."""
+    if isinstance(model, BaseModel):
+        put_fields(model, values)
+        return
+    for name, value in values.items():
+        object.__setattr__(model, name, value)
+    set_notes(model, NO_NOTES)
 
 
 def _with_enum_members(value: Any, options: list[Any]) -> Any:
@@ -84,36 +241,6 @@ def _with_enum_members(value: Any, options: list[Any]) -> Any:
     if cls in (list, tuple, set, frozenset):
         return cls(_with_enum_members(item, inside(options, at)) for at, item in enumerate(value))
     return value
-
-
-def _revalidated_items(items: Any, allow_past_date: AllowPastDate) -> dict[Any, Any]:
-    """Return `(segment, value)` pairs as a dict, with the plain models in each value validated again."""
-    checked = {}
-    for segment, item in items:
-        try:
-            checked[segment] = _revalidated_value(item, allow_past_date)
-        except FieldError as field_error:
-            raise field_error.at(segment if isinstance(segment, int) else str(segment)) from None
-    return checked
-
-
-def _revalidated_value(value: Any, allow_past_date: AllowPastDate) -> Any:
-    """Return a value with each plain model in it replaced by a validated copy. Entities are left as they are."""
-    cls = type(value)
-    if cls is str or cls is int or Entity in cls.__mro__:
-        return value
-    if cls in (dict, list, tuple) and len(value) > 8:  # A long container with no plain models is copied in bulk.
-        items = value.values() if cls is dict else value
-        kinds = set(map(type, items))
-        if all(kind is str or kind is int or Entity in kind.__mro__ for kind in kinds):
-            return cls(value)
-    if cls is dict:
-        return _revalidated_items(value.items(), allow_past_date)
-    if cls is list or cls is tuple:
-        return cls(_revalidated_items(enumerate(value), allow_past_date).values())
-    if declared_fields(cls) is None:
-        return value
-    return revalidated(value, allow_past_date)
 
 
 def require_entity(value: object) -> None:

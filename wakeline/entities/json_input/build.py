@@ -5,7 +5,6 @@ taken from the stored tree. Such a *kept* value is exact, even if its JSON is ma
 """
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,21 +12,27 @@ from pydantic import BaseModel, RootModel
 
 from wakeline.entities.classes.annotations import class_of, declared_fields, field_named, subclasses_among
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import Decoder, put_fields, values_of
+from wakeline.entities.codec.baselines import BaselineDecoder
+from wakeline.entities.codec.codec import Decoder
 from wakeline.entities.codec.field_errors import FieldError, short_repr, too_deep
 from wakeline.entities.codec.json_keys import with_typed_keys
 from wakeline.entities.codec.json_scalars import as_input, choice_shown_as, options_at
-from wakeline.entities.codec.past_dates import allow_any_date
 from wakeline.entities.codec.unfit_errors import without_hidden_values
-from wakeline.entities.codec.validation import validated
+from wakeline.entities.codec.validation import Validation
 from wakeline.entities.codec.visibility import Visibility
+from wakeline.entities.conversion.notes import mark_settled
+from wakeline.entities.conversion.outputs import note_outputs
+from wakeline.entities.conversion.rules import rules_of
+from wakeline.entities.conversion.runs import Origin
+from wakeline.entities.conversion.values import fields_in, same
 from wakeline.entities.json_input.matching import MatchedJson, StoredValue
 from wakeline.entities.json_input.patch import patched
+from wakeline.entities.tracking.frozen import frozen_fields
 from wakeline.entities.values.entity import Entity, Identity, with_identity
 from wakeline.entities.values.locations import entries
-from wakeline.entities.values.node import Node, Value, tag_of
+from wakeline.entities.values.node import Node, Value, fields_of, tag_of
 from wakeline.entities.values.paths import Segment
-from wakeline.entities.values.pydantic_internals import model_validators
+from wakeline.entities.values.pydantic_internals import config_of, model_validators
 from wakeline.entities.values.scalars import BY_TAG, MASK, SECRETS
 from wakeline.limits import limits
 
@@ -60,7 +65,7 @@ def from_matched(cls: type[Entity], matched: MatchedJson, catalog: Catalog, repl
         parts = matched.parts()
         if not isinstance(parts, dict):
             raise FieldError(f"expected an object, got {short_repr(matched.data)}")
-        entity: Entity = _validated_model(cls, builder.fields(matched, parts, [cls], 0))
+        entity: Entity = builder.model(cls, builder.fields(matched, parts, [cls], 0), matched)
     except FieldError as field_error:
         if replacing and replacing.problem:  # The value at fault may be a stored one.
             field_error = without_hidden_values(field_error, cls, catalog)
@@ -91,6 +96,8 @@ class _InputBuilder:
         self._tree_fits = tree_fits
         """Whether the stored tree fits today's classes, so that any of its values can be kept."""
         self._decoder = Decoder(catalog)
+        self._baseline_decoder = BaselineDecoder(catalog)
+        self._has_outputs = False
 
     def value(self, matched: MatchedJson, options: list[Any], depth: int) -> Any:
         """Return the input for one JSON value. Each part that the JSON leaves unchanged becomes the stored value."""
@@ -98,9 +105,9 @@ class _InputBuilder:
             raise too_deep()
         unchanged = matched.unchanged()
         if unchanged and (self._tree_fits or _still_fits(unchanged, options)):
-            return _Kept(self._decoder.value(unchanged.value))
+            return _Kept(self._stored(unchanged))
         if unchanged and unchanged.shown == MASK:  # The field has become a secret since this value was stored.
-            return self._decoder.value(unchanged.value)
+            return self._stored(unchanged)
         parts = matched.parts()
         if parts is None:
             return as_input(matched.data, options)
@@ -120,7 +127,7 @@ class _InputBuilder:
         if cls is None:
             return with_typed_keys(fields, options)
         try:
-            model = _validated_model(cls, fields)
+            model = self.model(cls, fields, matched)
         except FieldError:
             # Another member of the union may fit, so the parent's validation decides. That is unsafe for a subclass
             # which the annotation does not name, because its base class would drop the subclass's fields.
@@ -129,6 +136,7 @@ class _InputBuilder:
             raise
         if type(old) is Node:
             return _as_edit_of(old, model)
+        self._refuse_frozen_edits(model, matched)
         return model
 
     def fields(
@@ -146,6 +154,54 @@ class _InputBuilder:
         if matched.stored:
             computed.difference_update(matched.stored.fields)
         return {key: self._part(key, part, options, depth) for key, part in parts.items() if key not in computed}
+
+    def _stored(self, stored: StoredValue) -> Any:
+        """Decode a stored value, so that its validators know it even where a patch has moved it."""
+        value = self._decoder.value(stored.value)
+        if stored.place and stored.place.converts:
+            note_outputs(value, stored.place)
+            self._has_outputs = True
+        return value
+
+    def model(self, cls: type, fields: dict[str, Any], matched: MatchedJson) -> Any:
+        """Validate input as a model, converting only the values that differ from those of the stored model."""
+        baselines = {}
+        if rules_of(cls).needs_guards:
+            baselines = self._stored_fields(cls, matched, fields)
+        # If a date that has passed is new and not a kept value, the commit refuses it later.
+        validation = Validation(Origin.JSON, lambda _: _has_kept_value(fields), has_outputs=self._has_outputs)
+        model = validation.build(cls, _unwrapped(fields), baselines)
+        if isinstance(model, Entity):
+            mark_settled(model)  # The commit would otherwise take all that differs from the stored version as new.
+        return model
+
+    def _stored_fields(self, cls: type, matched: MatchedJson, fields: dict[str, Any]) -> dict[str, Any]:
+        """Return the values of the stored model that the JSON stands for. Children appear only by their lineages."""
+        stored = matched.stored and matched.stored.content
+        if not stored or stored.cls is not cls:
+            return {}
+        data = stored.value.data if type(stored.value) is Node else fields_of(stored.value)
+        if not self._tree_fits:
+            data = {name: value for name, value in data.items() if type(fields.get(name)) is _Kept}
+        return self._baseline_decoder.fields(cls, data)
+
+    def _refuse_frozen_edits(self, model: Any, matched: MatchedJson) -> None:
+        """Raise `FieldError` for an edit inside a stored plain model that Python would refuse as an assignment.
+
+        A plain model is a value, so a whole new one may take its place. Typed input has no other way to give one.
+        """
+        if matched.opened is None or matched.stored is None or not self._tree_fits:
+            return
+        cls = type(model)
+        names = frozen_fields(cls)
+        if matched.data is matched.stored.shown and config_of(cls).get("frozen"):
+            names = tuple(declared_fields(cls) or ())
+        if not names:
+            return
+        values = fields_in(model) or {}
+        for name, old in self._stored_fields(cls, matched, {}).items():
+            if name in names and not same(values.get(name), old):
+                raise FieldError(f"this field is frozen. Replace the whole {cls.__name__} instead", [name])
 
     def _part(self, segment: Segment, matched: MatchedJson, options: list[Any], depth: int) -> Any:
         """Return the input for one field or item of a container whose type is one of `options`."""
@@ -211,42 +267,6 @@ def _undo_serialisers(matched: MatchedJson, parts: dict[str, MatchedJson]) -> di
     return parts | {name: matched.hidden_field(name) for name in hidden if name not in names.values()}
 
 
-def _validated_model(cls: type, fields: dict[str, Any]) -> Any:
-    """Validate input as a model, without converting the kept values a second time: a stored hash is not hashed again.
-
-    As at a commit, a conversion does count if validating again changes nothing more, because a validator may derive one
-    field from another.
-    """
-    given = _unwrapped(fields)
-    # If a date that has passed is new and not a kept value, the commit refuses it later.
-    model = validated(cls, given, strict=False, allow_past_date=lambda _: _has_kept_value(fields))
-    once = values_of(model)
-    keys = {field_named(cls, key) or key: key for key in fields}
-    converted = [
-        name for name, key in keys.items() if _has_kept_value(fields[key]) and once.get(name, given[key]) != given[key]
-    ]
-    if not converted:
-        return model
-    twice: dict[str, Any] = {}
-    with suppress(FieldError):
-        twice = values_of(validated(cls, once, strict=False, allow_past_date=allow_any_date))
-    restored = {}
-    for name in converted:
-        if name not in twice or twice[name] != once[name]:
-            try:
-                restored[name] = _with_kept_values(once[name], fields[keys[name]])
-            except FieldError as field_error:
-                raise field_error.at(name) from None
-    if isinstance(model, BaseModel):
-        put_fields(model, restored)
-    elif isinstance(model, tuple):
-        return cls(**once | restored)
-    else:
-        for name, value in restored.items():
-            object.__setattr__(model, name, value)
-    return model
-
-
 def _unwrapped(given: Any) -> Any:
     """Return input with each `_Kept` wrapper replaced by the stored value inside it."""
     if type(given) is dict:
@@ -265,27 +285,6 @@ def _has_kept_value(given: Any) -> bool:
     if type(given) is list:
         return any(map(_has_kept_value, given))
     return type(given) is _Kept
-
-
-def _with_kept_values(result: Any, given: Any) -> Any:
-    """Return the result of validating `given`, with each kept value put back as it was stored.
-
-    Raise `FieldError` if a validator has reshaped a list so that its kept items cannot be found.
-    """
-    if type(given) is _Kept:
-        return given.value
-    if not _has_kept_value(given):
-        return result
-    if isinstance(result, RootModel):
-        return result.model_construct(_with_kept_values(result.root, given))
-    if isinstance(given, dict) and isinstance(result, dict):
-        return {key: _with_kept_values(item, given.get(key)) for key, item in result.items()}
-    if isinstance(given, list) and isinstance(result, list | tuple) and len(given) == len(result):
-        build = getattr(result, "_make", type(result))  # A named tuple is built with `_make`.
-        return build(map(_with_kept_values, result, given))
-    if isinstance(given, dict):  # The input became another member of a union, for which the values are new.
-        return result
-    raise FieldError("its validator would also change the items that stay. Replace all of them")
 
 
 def _accepts_key(cls: type, key: str) -> bool:

@@ -14,10 +14,12 @@ from typing import Any
 
 from pydantic import BaseModel, RootModel
 
+from wakeline.entities.classes.annotations import declared_fields
 from wakeline.entities.classes.catalog import special_fields
 from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.render import render, render_plain
 from wakeline.entities.codec.visibility import Visibility
+from wakeline.entities.conversion.rules import Place, rules_of
 from wakeline.entities.values.locations import entries
 from wakeline.entities.values.node import COLLECTIONS, CONTAINERS, SETS, Node, Value, fields_of, tag_of
 from wakeline.entities.values.pydantic_internals import has_model_serialiser
@@ -54,6 +56,18 @@ class StoredValue:
     """Whether the parent's JSON leaves the value out. `shown` is then the JSON that the value has on its own."""
     is_anothers: bool = False
     """Whether the value is another user's entity. Input can only leave it as it is, and never reaches its fields."""
+    holder: "tuple[StoredValue, Any] | None" = field(default=None, repr=False)
+    """The stored value that this value is a part of, with the segment that leads here."""
+
+    @cached_property
+    def place(self) -> Place | None:
+        """The place in its model's class where the value is stored, which says what has converted the value."""
+        if self.holder is None:
+            return None
+        holder, segment = self.holder
+        if holder.cls and declared_fields(holder.cls):
+            return rules_of(holder.cls).top.part(segment)
+        return holder.place and holder.place.part(segment)
 
     @classmethod
     def of(cls, value: Value, visibility: Visibility, *, hidden: bool = False) -> "StoredValue":
@@ -103,7 +117,11 @@ class StoredValue:
         """The value that a `RootModel` wraps, if this value is a `RootModel`, and otherwise this value itself."""
         if self.cls and issubclass(self.cls, RootModel) and "root" in fields_of(self.value):
             return StoredValue(
-                fields_of(self.value)["root"], self.shown, self.visibility, self._serialises("root")
+                fields_of(self.value)["root"],
+                self.shown,
+                self.visibility,
+                self._serialises("root"),
+                holder=(self, "root"),
             ).content
         return self
 
@@ -124,6 +142,7 @@ class StoredValue:
                 fields[name] = StoredValue(item, self.shown[name], self.visibility, self._serialises(name))
             else:
                 fields[name] = self._part(item)
+            fields[name].holder = self, name
         return fields
 
     @cached_property
@@ -134,6 +153,13 @@ class StoredValue:
         """
         if self.content is not self:
             return self.content.items
+        items = self._shown_items()
+        names = getattr(self.cls, "_fields", None)
+        for at, item in enumerate(items or ()):
+            item.holder = self, names[at] if names else at
+        return items
+
+    def _shown_items(self) -> list["StoredValue"] | None:
         if tag_of(self.value) not in COLLECTIONS and not (self.cls and issubclass(self.cls, tuple)):
             return []
         values = [item for _, item in entries(self.value)]

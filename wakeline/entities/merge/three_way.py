@@ -8,10 +8,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from wakeline.entities.classes.catalog import special_fields
-from wakeline.entities.codec.codec import Decoder
 from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.render import HiddenEntities
-from wakeline.entities.codec.validation import revalidated
+from wakeline.entities.codec.validation import check_merged
 from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.merge.agreement import ANY_VALUE, Agreement, EqualChange, Place, equal_change
 from wakeline.entities.merge.align import part_keys, same_kind
@@ -333,7 +332,7 @@ class _Merger:
             node = location.node
             if node.lineage_id in self.combined:
                 try:
-                    revalidated(Decoder(self.catalog).entity(node))
+                    check_merged(node, self.ours.node(node.lineage_id), self.catalog)
                 except FieldError as error:
                     reason = f"would be invalid with both edits ({python_path(node.type, error.path)}: {error.reason})"
                     return [self.entity_conflict(node.lineage_id, reason)]

@@ -4,6 +4,7 @@ from typing import cast
 
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Decoder, Encoder
+from wakeline.entities.conversion.notes import copy_notes
 from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.entity import Entity, Identity, T, new_id, with_identity
 
@@ -17,7 +18,9 @@ def clone(value: T) -> T:
     """
     catalog = Catalog(open=True)
     encoded = Encoder(catalog, TreeEncoder(catalog, validate=False).node).value(value)
-    return cast(T, _CloneDecoder(catalog).value(encoded))
+    copy = _CloneDecoder(catalog).value(encoded)
+    copy_notes(value, copy)  # A value that waits to be converted in the original waits in the clone too.
+    return cast(T, copy)
 
 
 class _CloneDecoder(Decoder):

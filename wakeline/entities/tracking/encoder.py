@@ -1,19 +1,24 @@
 """Turning a tree of entity objects into the nodes that a commit would store."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from operator import is_
 from typing import Any
 
 from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.codec.baselines import Baseline, stored_baselines
 from wakeline.entities.codec.codec import Encoder
 from wakeline.entities.codec.exactness import refuse_inexact
 from wakeline.entities.codec.field_errors import FieldError, too_deep
-from wakeline.entities.codec.past_dates import allow_any_date
-from wakeline.entities.codec.validation import revalidated
+from wakeline.entities.codec.past_dates import allow_dates_stored_in
+from wakeline.entities.codec.validation import Validation
+from wakeline.entities.conversion.notes import notes_of, stored_version
+from wakeline.entities.conversion.rules import rules_of
+from wakeline.entities.conversion.runs import Origin
+from wakeline.entities.tracking.frozen import refuse_frozen_edits
 from wakeline.entities.tracking.snapshot import Snapshot, snapshot_of
-from wakeline.entities.values.entity import Entity, Identity, identity_of, new_id
+from wakeline.entities.values.entity import Entity, Identity, identity_of, new_id, with_identity
 from wakeline.entities.values.locations import NodeLocation, locations_by_lineage
 from wakeline.entities.values.node import Children, Fields, Forest, Node, Value, children_of
 from wakeline.entities.values.paths import Path
@@ -32,6 +37,7 @@ class TreeEncoder:
     def __init__(self, catalog: Catalog, *, validate: bool = True, skips: bool = False) -> None:
         self._validate = validate
         self.skips = skips
+        self._catalog = catalog
         self._encoder = Encoder(catalog, self._node)
         self._root_and_snapshot: tuple[Entity, Snapshot] | None = None
         """The root that is being encoded, if its snapshot is in use."""
@@ -43,6 +49,10 @@ class TreeEncoder:
         self._encoded: dict[int, tuple[Entity, Node]] = {}
         self.unvalidated_fields: dict[int, Fields] = {}
         """The encoded fields of each changed object before validation converted any of them, by the object's `id`."""
+        self._converted: dict[int, Entity] = {}
+        """The validated copy of each object that validation has changed, by the `id` of the object."""
+        self._originals: dict[int, Entity] = {}
+        """The objects of those copies, by the `id` of the copy."""
         self.child_objects: dict[int, list[Entity]] = {}
         """The direct children of each encoded object, except for skipped children, by the parent object's `id`."""
 
@@ -64,6 +74,15 @@ class TreeEncoder:
             self._root_and_snapshot = None
             self._encoder.known = {}
 
+    def converted(self, entity: Entity) -> Entity:
+        """Return an entity as validation leaves it: itself, or else a copy that may hold copies of its children."""
+        self.node(entity)
+        return self._converted.get(id(entity), entity)
+
+    def original_of(self, entity: Entity) -> Entity:
+        """Return the object that a converted copy stands for. Any other object stands for itself."""
+        return self._originals.get(id(entity), entity)
+
     def has_duplicate_lineages(self) -> bool:
         """Return whether two different objects among those encoded or skipped have the same lineage."""
         if self._skipped_count > len(self.skipped):
@@ -76,6 +95,8 @@ class TreeEncoder:
     def clear(self) -> None:
         """Drop the references to all entity objects now, instead of waiting for the garbage collector."""
         self._encoded = {}
+        self._converted = {}
+        self._originals = {}
         self.child_objects = {}
         self.unvalidated_fields = {}
         self.skipped = {}
@@ -89,6 +110,8 @@ class TreeEncoder:
 
     def _node(self, entity: Entity) -> Node:
         """Return an object's node, encoding each object only once. Raise `FieldError` for a cycle or a deep tree."""
+        if self._originals:
+            entity = self.original_of(entity)
         address = id(entity)
         if self._in_progress:
             siblings = next(reversed(self._in_progress.values()))  # The last entry belongs to the parent.
@@ -124,7 +147,9 @@ class TreeEncoder:
             return base
         self.unvalidated_fields[id(entity)] = data
         if self._validate:
-            validated = self._validated_fields(entity, data)
+            validated = self._validated_fields(entity, data, children)
+            if base and not base.problem:
+                refuse_frozen_edits(type(entity), base.data, data, validated)
             if validated is not data:
                 data = validated
                 children = children_of(validated)
@@ -137,40 +162,66 @@ class TreeEncoder:
             return replace(edited, problem=None)
         return edited
 
-    def _validated_fields(self, entity: Entity, data: Fields) -> Fields:
-        """Validate an entity and return the encoded fields to store, which are `data` itself if nothing was converted.
-
-        A validator's conversion is kept only if validating the result again changes nothing more. Every commit
-        validates, so a validator that hashes or increments a value would otherwise be applied again and again.
-        """
-        validated = revalidated(entity)
+    def _validated_fields(self, entity: Entity, data: Fields, children: tuple[Node, ...]) -> Fields:
+        """Validate an entity and return the encoded fields to store, which are `data` itself if nothing changed."""
+        has_converted_child = not self._converted.keys().isdisjoint(map(id, self._in_progress[id(entity)]))
+        converted = self._converted if has_converted_child else {}
+        validated = validated_copy(entity, data, children, self._catalog, converted)
         given = model_values(entity)
         values = model_values(validated)
         reused = {
             name: data[name]
             for name in data.keys() & values.keys()
-            if _same_children(data[name], given[name], values[name])
+            if _same_children(data[name], given[name], values[name], converted)
         }
         # None holds each reused field's position in the dict, and costs nothing to encode.
-        first_run = self._encoder.fields(values | dict.fromkeys(reused)) | reused
-        if first_run == data:
-            return data
-        second_run = self._encoder.fields(model_values(revalidated(validated, allow_any_date)))
-        for name, value in first_run.items():
-            if value != second_run.get(name) and name in data:
-                first_run[name] = data[name]
-        return first_run
+        fields = self._encoder.fields(values | dict.fromkeys(reused)) | reused
+        if fields == data:
+            fields = data
+        if fields is not data or has_converted_child:
+            self._converted[id(entity)] = with_identity(validated, identity_of(entity))
+            self._originals[id(validated)] = entity
+        return fields
 
 
-def _same_children(encoded: Value, given: Any, validated: Any) -> bool:
+def validated_copy(
+    entity: Entity, data: Fields, children: tuple[Node, ...], catalog: Catalog, converted: Mapping[int, Entity]
+) -> Entity:
+    """Return a copy of an entity with its new values converted. Raise `FieldError` if the entity is invalid.
+
+    `data` and `children` are the entity's encoded form. `converted` has such copies of its children, by their `id`.
+    """
+    rules = rules_of(type(entity))
+    baseline = Baseline()
+    children_changed = True
+    if rules.needs_guards and (stored := stored_version(entity)):
+        if rules.converted_fields:
+            baseline = Baseline(stored_baselines(entity, stored, catalog, data), is_stored=True)
+        if rules.has_whole_model_code and len(children) == len(stored.children):
+            children_changed = not stored.holds(stored.data, children)
+    validation = Validation(
+        Origin.WORKER if notes_of(entity).foreign else Origin.PYTHON,
+        allow_dates_stored_in(entity),
+        converted_children=converted,
+        children_changed=children_changed,
+    )
+    copy: Entity = validation.revalidated(entity, baseline)
+    return copy
+
+
+def _same_children(encoded: Value, given: Any, validated: Any, converted: Mapping[int, Entity]) -> bool:
     """Return whether validation left a long list or dict of entities unchanged, so its encoding can be reused."""
     if type(encoded) is not list or type(encoded[-1]) is not Children or type(given) is not type(validated):
         return False
     if type(given) not in (list, tuple, dict) or given is validated or len(given) != len(validated):
         return False
-    if not all(map(is_, given, validated)):
-        return False
-    return type(given) is not dict or all(map(is_, given.values(), validated.values()))
+    if type(given) is dict:
+        if not all(map(is_, given, validated)):
+            return False
+        given, validated = given.values(), validated.values()
+    if converted:
+        given = map(converted.get, map(id, given), given)
+    return all(map(is_, given, validated))
 
 
 def cloned(node: Node) -> Node:

@@ -5,6 +5,7 @@ from itertools import compress
 
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Decoder, put_fields
+from wakeline.entities.conversion.notes import NO_NOTES, set_notes
 from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.tracking.snapshot import Snapshot, snapshot_of
 from wakeline.entities.values.entity import Entity, Identity, identity_of, with_identity
@@ -133,6 +134,7 @@ class _Refresher(Decoder):
         if root is None and node.children:
             identity.snapshot = old.snapshot or Snapshot()
         with_identity(entity, identity)
+        set_notes(entity, NO_NOTES)
         if identity.live_id and live is not None:
             live[identity.live_id] = entity
 

@@ -1,7 +1,6 @@
 """Validating old stored values as today's class, without losing a value or converting a value a second time."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from datetime import date
 from typing import Any
 
@@ -9,11 +8,13 @@ from pydantic import BaseModel, RootModel
 
 from wakeline.entities.classes.annotations import declared_fields, field_named, inside, subclasses_among
 from wakeline.entities.classes.catalog import Catalog
-from wakeline.entities.codec.codec import put_fields, values_of
+from wakeline.entities.codec.codec import values_of
 from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.past_dates import allow_any_date
-from wakeline.entities.codec.validation import revalidated, validated
-from wakeline.entities.values.entity import Entity
+from wakeline.entities.codec.validation import Validation, set_fields
+from wakeline.entities.conversion.rules import rules_of
+from wakeline.entities.conversion.runs import Origin
+from wakeline.entities.conversion.values import same
 
 CHANGES_ON_EACH_READ = "would get another value on each read. Give old versions a fixed one"
 
@@ -36,7 +37,7 @@ class StoredModel(dict[str, Any]):
 def fit_to_class(cls: type, stored: Mapping[str, Any], catalog: Catalog) -> Any:
     """Validate old field values as an instance of `cls`. Raise `FieldError` if a value is invalid or would be lost."""
     values = _parts_with_models(dict(stored), cls, catalog)
-    return _checked_result(values, validated(cls, values, strict=False, allow_past_date=allow_any_date), catalog)
+    return _checked_result(values, _fitted(cls, values, catalog))
 
 
 def _with_models(value: Any, catalog: Catalog) -> Any:
@@ -59,10 +60,10 @@ def _with_models(value: Any, catalog: Catalog) -> Any:
     if not cls or declared_fields(cls) is None:
         return values
     try:
-        model = validated(cls, values, strict=False, allow_past_date=allow_any_date)
+        model = _fitted(cls, values, catalog)
     except FieldError:
         return values
-    return _checked_result(values, model, catalog)
+    return _checked_result(values, model)
 
 
 def _parts_with_models(value: Any, cls: type | None, catalog: Catalog) -> dict[Any, Any]:
@@ -80,18 +81,34 @@ def _parts_with_models(value: Any, cls: type | None, catalog: Catalog) -> dict[A
     return parts
 
 
-def _checked_result(values: dict[str, Any], model: Any, catalog: Catalog) -> Any:
-    """Return the model that validation made of `values`, with any conversion undone that would repeat on each run.
+def _fitted(cls: type, values: dict[str, Any], catalog: Catalog) -> Any:
+    """Validate stored values as a class. Model validators check them and fill in new fields, but change none."""
+    validation = Validation(Origin.OLD_CLASS, allow_any_date, catalog.foreign)
+    model = validation.run(cls, values, {})
+    if not rules_of(cls).has_any_whole_model_code:
+        return model
+    try:
+        untouched = values_of(validation.run(cls, values, {}, whole_models=False))
+    except FieldError:  # A model validator has to reshape the stored values.
+        return model
+    results = values_of(model)
+    names = {field_named(cls, key) or key for key in values} & untouched.keys()
+    restored = {
+        name: untouched[name]
+        for name in names
+        if type(results[name]) is type(untouched[name]) and not same(results[name], untouched[name])
+    }
+    if isinstance(model, tuple):
+        return cls(**results | restored)
+    set_fields(model, restored)
+    return model
 
-    Raise `FieldError` if validation has lost a stored value.
-    """
-    once = values_of(model)
-    if values == once:
-        return model
-    _refuse_loss(values, model, [])
-    if all(once.get(name, value) == value for name, value in _parts_by_result_key(values, model)):
-        return model
-    return _with_stable_conversions(values, model, revalidated(model, allow_any_date), catalog)
+
+def _checked_result(values: dict[str, Any], model: Any) -> Any:
+    """Return the model that validation made of `values`. Raise `FieldError` if validation has lost a stored value."""
+    if values != values_of(model):
+        _refuse_loss(values, model, [])
+    return model
 
 
 def _is_model(value: Any) -> bool:
@@ -153,49 +170,3 @@ def _refuse_loss(given: Any, result: Any, options: list[Any]) -> None:
                 _refuse_loss(part, parts[key], inside(options, key))
             except FieldError as field_error:
                 raise field_error.at(_segment(key)) from None
-
-
-def _with_stable_conversions(given: Any, once: Any, twice: Any, catalog: Catalog) -> Any:
-    """Choose, part by part, between a stored value and the result of validating it `once`.
-
-    As at a commit, a conversion counts only if validating `twice` gives the same result. So a stored hash is not hashed
-    again.
-    """
-    if given is once:
-        return once
-    if once is twice and isinstance(once, Entity):  # A child that was made from a dict just now.
-        twice = revalidated(once, allow_any_date)
-    given_parts = dict(_parts_by_result_key(given, once))
-    once_parts = _parts(once)
-    twice_parts = _parts(twice)
-    if given_parts and (_is_model(once) or given_parts.keys() == once_parts.keys() == twice_parts.keys()):
-        common = given_parts.keys() & once_parts.keys() & twice_parts.keys()
-        chosen = {
-            key: _with_stable_conversions(given_parts[key], once_parts[key], twice_parts[key], catalog)
-            for key in common
-        }
-        return _with_parts(once, chosen)
-    if once == twice:
-        return once
-    if isinstance(once, set | frozenset) and type(given) is list:
-        with suppress(TypeError):
-            return type(once)(given)
-    if type(given) is type(once) or isinstance(once, catalog.foreign):
-        return given
-    # A stored value of another type cannot have come from this validator, so this conversion is its first.
-    return once
-
-
-def _with_parts(value: Any, parts: dict[Any, Any]) -> Any:
-    """Return a container or model with some parts replaced. A model or dataclass is changed in place."""
-    if isinstance(value, dict):
-        return value | parts
-    if isinstance(value, list | tuple):
-        build = getattr(value, "_make", type(value))  # A named tuple is built with `_make`.
-        return build({**_parts(value), **parts}.values())
-    if isinstance(value, BaseModel):
-        put_fields(value, {name: part for name, part in parts.items() if part is not values_of(value)[name]})
-    else:
-        for name, part in parts.items():
-            object.__setattr__(value, name, part)
-    return value

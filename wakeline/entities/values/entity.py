@@ -139,6 +139,7 @@ class Entity(BaseModel):
     __entity_name__: ClassVar[str] = "Entity"
     __entity_version__: ClassVar[int] = 1
     __entity_upgrades__: ClassVar[dict[int, Upgrade]] = {}
+    __entity_defined__: ClassVar[type | None] = None
 
     def __init_subclass__(cls, *, version: int | None = None, name: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -173,6 +174,13 @@ class Entity(BaseModel):
                 field.default_factory = partial(_clone, field.default)
                 field.default = PydanticUndefined
             cls.model_rebuild(force=True, raise_errors=False)
+        cls.__entity_defined__ = cls
+        _hook_function(cls)
+
+    @classmethod
+    def __pydantic_on_complete__(cls) -> None:
+        if cls.__entity_defined__ is cls:  # The class named another class, which has been defined since.
+            _hook_function(cls)
 
     @classmethod
     def upgrade(cls, *, from_version: int) -> Callable[[Upgrade], Upgrade]:
@@ -323,12 +331,14 @@ def _holds_entity(value: Any) -> bool:
 
 
 _clone_function: Callable[[Any], Any]
+_hook_function: Callable[[type], None]
 
 
-def set_clone_function(function: Callable[[Any], Any]) -> None:
-    """Supply the function behind `Entity.clone()`. The `entities` package calls this once, when it is imported."""
-    global _clone_function
-    _clone_function = function
+def set_functions(clone: Callable[[Any], Any], hook: Callable[[type], None]) -> None:
+    """Supply the functions that clone an entity and hook a class. The `entities` package calls this on import."""
+    global _clone_function, _hook_function
+    _clone_function = clone
+    _hook_function = hook
 
 
 def _clone(value: T) -> T:

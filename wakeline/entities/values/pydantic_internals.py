@@ -1,5 +1,6 @@
 """Every use of Pydantic's private attributes and arguments, so that a new release can break only this file."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from pydantic_core import CoreSchema, SchemaValidator
 # Calling the slots' setters directly is faster than `object.__setattr__`, and also works on a frozen model.
 _set_dict = vars(BaseModel)["__dict__"].__set__
 _set_fields_set = vars(BaseModel)["__pydantic_fields_set__"].__set__
+_get_fields_set = vars(BaseModel)["__pydantic_fields_set__"].__get__
 _set_extra = vars(BaseModel)["__pydantic_extra__"].__set__
 _set_private = vars(BaseModel)["__pydantic_private__"].__set__
 
@@ -125,6 +127,37 @@ def _field_validator(cls: type[BaseModel], name: str) -> SchemaValidator:
             schema = schema["schema"]
     one_field = {"type": "model-fields", "fields": {name: schema["fields"][name]}}
     return SchemaValidator({"type": "definitions", "schema": one_field, "definitions": definitions}, config)
+
+
+def whole_model_functions(cls: type) -> list[Callable[..., Any]]:
+    """Return the `@model_validator` methods and the app's own post-init methods of a model or dataclass."""
+    decorators = getattr(cls, "__pydantic_decorators__", None)
+    functions = [method.func for method in decorators.model_validators.values()] if decorators else []
+    for base in cls.__mro__:
+        for name in vars(base).keys() & {"model_post_init", "__post_init__"}:
+            function = inspect.unwrap(vars(base)[name])
+            if not function.__module__.startswith("pydantic."):
+                functions.append(function)
+    return functions
+
+
+def fields_set_of(model: BaseModel) -> set[str]:
+    """Return the set behind `model_fields_set`, or an empty set for an object that is not filled yet."""
+    try:
+        names: set[str] = _get_fields_set(model)
+    except AttributeError:
+        return set()
+    return names
+
+
+def replace_fields_set(model: BaseModel, names: set[str]) -> None:
+    """Replace the set behind `model_fields_set`, even if the model is frozen."""
+    _set_fields_set(model, names)
+
+
+def set_assignment_handler(cls: type[BaseModel], name: str, handler: Callable[[Any, str, Any], None]) -> None:
+    """Have `handler` do each assignment to one field, in place of Pydantic. Subclasses do not inherit it."""
+    cls.__pydantic_setattr_handlers__[name] = handler
 
 
 def validator_from_schema(schema: CoreSchema) -> SchemaValidator:

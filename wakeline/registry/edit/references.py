@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Decoder
+from wakeline.entities.conversion.outputs import note_outputs
+from wakeline.entities.conversion.rules import Place, rules_of
 from wakeline.entities.merge.blame import Source
 from wakeline.entities.references import Found, Reference, follow
 from wakeline.entities.values.entity import Entity
-from wakeline.entities.values.node import Node
+from wakeline.entities.values.locations import entry
+from wakeline.entities.values.node import Node, tag_of
 from wakeline.entities.values.paths import pointer
 from wakeline.errors import Invalid, NotFound
 from wakeline.registry.edit.checkout import Checkout
@@ -57,4 +61,18 @@ async def resolve_value(unit: UnitOfWork, reference: Reference, handles: Mapping
 
     source = Source(found.holder.ecs_id, pointer(found.path))
     value = found.as_declared(unit.view.visibility)
-    return unit.sources.hand_out(reference, value, source, CheckoutDecoder(unit.view.catalog))
+    value = unit.sources.hand_out(reference, value, source, CheckoutDecoder(unit.view.catalog))
+    note_outputs(value, _place_of(found, unit.view.catalog))
+    return value
+
+
+def _place_of(found: Found, catalog: Catalog) -> Place:
+    """Return the place in its class where a referenced value is stored, which says what has converted the value."""
+    place = rules_of(catalog.entity_type(found.holder.type)).top
+    value: Any = found.holder.data
+    for segment in found.path:
+        if type(value) is list and tag_of(value) == "model":  # It may be a subclass of the declared class.
+            place = rules_of(catalog.named(value[1])).top
+        place = place.part(segment)
+        value = entry(value, segment)
+    return place

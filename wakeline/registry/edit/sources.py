@@ -8,11 +8,11 @@ only if the tool's code assigns the parameter to that field.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any, NamedTuple
 
 from wakeline.entities.classes.catalog import is_named
 from wakeline.entities.codec.codec import Decoder, values_of
+from wakeline.entities.conversion.outputs import is_shared
 from wakeline.entities.merge.blame import BlameMark, Source
 from wakeline.entities.merge.copies import marks_of_copies
 from wakeline.entities.references import Reference
@@ -86,7 +86,7 @@ class Sources:
         return marks_of_copies((each.lineage_id, each.path, each.referenced.source) for each in search.results())
 
     def _remember(self, referenced: _Referenced) -> None:
-        if not _is_shared(referenced.object):
+        if not is_shared(referenced.object):
             self._by_identity[id(referenced.object)] = referenced
         for segment, part, value in _parts(referenced.object, referenced.value):
             self._remember(_Referenced(part, value, referenced.source.of_part(segment), referenced))
@@ -204,14 +204,3 @@ def _unshared(value: Value) -> Value:
     if type(value) is dict:
         return {name: _unshared(item) for name, item in value.items()}
     return value
-
-
-def _is_shared(found: Any) -> bool:
-    """Return whether Python may give this very object to code that makes an equal value by itself."""
-    if found is None or isinstance(found, bool | Enum):
-        return True
-    if type(found) is int:
-        return found + 1 - 1 is found
-    if isinstance(found, str | bytes):
-        return len(found) < 2
-    return type(found) in (tuple, frozenset) and not found

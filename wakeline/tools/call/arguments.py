@@ -10,6 +10,8 @@ from wakeline.entities.classes.annotations import alternatives, class_of, subcla
 from wakeline.entities.codec.field_errors import FieldError, field_error_of, short_repr
 from wakeline.entities.codec.json_keys import with_typed_keys
 from wakeline.entities.codec.json_scalars import as_input, options_at, options_of
+from wakeline.entities.conversion.outputs import note_outputs
+from wakeline.entities.conversion.schemas import validate_input
 from wakeline.entities.references import Reference, parse_reference, unescaped
 from wakeline.entities.values.entity import Entity, Ref
 from wakeline.entities.values.paths import Segment, python_path
@@ -62,6 +64,10 @@ async def bind(tool: Tool[..., Any], arguments: Any, unit: UnitOfWork, handles: 
             raise field_error_of(error, resolved) from None
         if Iterable in tool._argument_classes or Generator in tool._argument_classes:
             values = with_lists(values)
+        if contract.argument_rules.needs_guards:  # A field with the same validator takes these as they are.
+            for name, field in contract.arguments.model_fields.items():
+                if field.alias in resolved:
+                    note_outputs(values[str(field.alias)], contract.argument_rules.top.part(name))
         references = {name: parse_reference(text, handles) for name, text in arguments.items() if isinstance(text, str)}
         unit.sources.passed_to(tool.function, values, references)
         return BoundArguments(values, resolved)
@@ -75,7 +81,7 @@ def _validate(tool: Tool[..., Any], given: dict[str, Any]) -> dict[str, Any]:
     model = tool._contract.arguments
     by_name = tool._accepts_field_names or None  # None leaves the choice to each model's own config.
     try:
-        return _values_of(model.model_validate(given, by_name=by_name))
+        return _values_of(_validated(tool, given, by_name))
     except ValidationError as error:
         faults = _faults(error)
         try:
@@ -94,6 +100,15 @@ def _validate(tool: Tool[..., Any], given: dict[str, Any]) -> dict[str, Any]:
     others_model = arguments_model(tool.name, [each for each in parameters if each.name not in failed], {})
     values = _values_of(failed_model.model_validate_json(json.dumps(failed), by_name=by_name))
     return values | _values_of(others_model.model_validate(others, by_name=by_name))
+
+
+def _validated(tool: Tool[..., Any], given: dict[str, Any], by_name: bool | None) -> BaseModel:
+    """Validate arguments without converting again the entities and the referenced values among them."""
+    contract = tool._contract
+    if not contract.argument_rules.needs_guards:
+        return contract.arguments.model_validate(given, by_name=by_name)
+    arguments: BaseModel = validate_input(contract.argument_rules, given, by_name=by_name)
+    return arguments
 
 
 def _values_of(arguments: BaseModel) -> dict[str, Any]:

@@ -16,6 +16,8 @@ from wakeline.entities.codec.codec import Encoder
 from wakeline.entities.codec.declared import Declared
 from wakeline.entities.codec.field_errors import FieldError, field_error_of
 from wakeline.entities.codec.visibility import Visibility
+from wakeline.entities.conversion.notes import notes_of, set_notes
+from wakeline.entities.conversion.schemas import validate_input
 from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.entities.values.locations import child_paths
@@ -58,7 +60,10 @@ class Result:
             self.note = cut_for_model(value.note) or None
             value = value.result
         try:
-            self._value = tool._contract.result.validate_python(value)
+            if tool._contract.result_rules.has_any_whole_model_code:  # Pydantic would run it on the entity itself.
+                self._value = validate_input(tool._contract.result_rules, value)
+            else:
+                self._value = tool._contract.result.validate_python(value)
         except ValidationError as error:
             raise field_error_of(error, value).within(f"The result of {tool.name}") from None
         self._entities: list[Entity] = []
@@ -163,6 +168,7 @@ class Result:
                 "edited it in another way too. Edit only one, or return entity.clone() or entity.model_dump()"
             )
         original.__dict__.update(copy.__dict__)
+        set_notes(original, notes_of(copy))
 
     def to_json(self, prepared: Prepared, roots: Forest) -> tuple[Any, tuple[Output, ...]]:
         """Return the result as JSON, and an `Output` that locates each stored or soon stored entity in that JSON.

@@ -14,6 +14,7 @@ from wakeline.entities.classes.annotations import classes_in, classes_within
 from wakeline.entities.classes.catalog import refuse_serialisers
 from wakeline.entities.codec.aliases import has_ambiguous_names
 from wakeline.entities.codec.visibility import Visibility
+from wakeline.entities.conversion.rules import Rules
 from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError
 from wakeline.tools.define import schemas
@@ -70,6 +71,16 @@ class Contract:
         self.signature.check(available)
         if self.approval_when and self.approval_when.signature:
             self.approval_when.signature.check(available)
+
+    @cached_property
+    def argument_rules(self) -> Rules:
+        """The validators in the annotations of the parameters."""
+        return Rules(self.arguments, TypeAdapter(self.arguments).core_schema)
+
+    @cached_property
+    def result_rules(self) -> Rules:
+        """The validators in the return annotation."""
+        return Rules(object, self.result.core_schema)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """Repeats on the server's objects the edits that a tool made in a worker.
 
 A worker may be hostile. It can change only the entities that it was given, name only the app's classes, and keep only
-ids that nothing else has. The edited entities are then validated like those of any other tool.
+ids that nothing else has. The worker converts the new values, and the commit checks them all again.
 """
 
 import copy
@@ -11,6 +11,8 @@ from typing import Any
 from wakeline.entities.classes.annotations import declared_fields
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Decoder, put_fields
+from wakeline.entities.conversion.notes import Notes, set_notes
+from wakeline.entities.conversion.rules import rules_of
 from wakeline.entities.values.entity import Entity, Identity, identity_of, new_id, with_identity
 from wakeline.entities.values.node import Value
 from wakeline.errors import Invalid, LimitExceeded
@@ -100,6 +102,8 @@ class _ReplyDecoder(Decoder):
         else:
             source = self._sent_nodes.get(state.cloned_from or "")
             entity = with_identity(self.model(state.type, fields), Identity(*self._granted[ids], source=source))
+        if rules_of(type(entity)).converted_fields:
+            set_notes(entity, Notes(foreign=True))
         self._decoded[state.number] = entity
         self._tree_sizes[state.number] = self._current_size
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from wakeline.entities.conversion.outputs import converters_of, note_output, portable_name, scalars_in
 from wakeline.entities.values.entity import Entity, Identity, identity_of, root_of, with_identity
 from wakeline.errors import WakelineError
 
@@ -83,7 +84,9 @@ def dump_call(name: str, qualname: str, classes: list[type], arguments: Mapping[
             ) from None
     call = Call(qualname, classes, dict(arguments), entities)
     root_ids = [(root.lineage_id, root.ecs_id) for root in map(root_of, entities)]
-    pickler.dump((call, root_ids))
+    outputs = enumerate(map(converters_of, scalars_in(call.arguments)))
+    converters = {number: list(map(portable_name, each)) for number, each in outputs if each}
+    pickler.dump((call, root_ids, converters))
     return message.getvalue(), call
 
 
@@ -94,7 +97,10 @@ def load_call(message: bytes) -> Call:
     while stream.tell() < len(message):  # The last pickle holds the call, and refers to objects in the earlier ones.
         last = unpickler.load()
     call: Call = last[0]
-    root_ids = last[1]
+    root_ids, converters = last[1:]
+    for number, scalar in enumerate(scalars_in(call.arguments) if converters else ()):
+        if number in converters:
+            note_output(scalar, converters[number])
     roots = {(each.lineage_id, each.ecs_id): each for each in call.entities}
     for entity, ids in zip(call.entities, root_ids, strict=True):
         if ids not in roots:  # A tool that is given a child learns nothing of its root but the ids.

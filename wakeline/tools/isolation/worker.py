@@ -17,6 +17,8 @@ from typing import Any, BinaryIO
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Encoder
 from wakeline.entities.codec.field_errors import FieldError, too_deep
+from wakeline.entities.conversion.rules import rules_of
+from wakeline.entities.tracking.encoder import TreeEncoder
 from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.entities.values.node import Node
 from wakeline.entities.values.pydantic_internals import model_values
@@ -139,10 +141,11 @@ def _result_reply(call: Call, result: Any) -> Reply:
     numbers = {id(entity): number for number, entity in enumerate(call.entities)}
     states: dict[int, EntityState] = {}
     ancestors: list[int] = []
-    kept_alive = []  # An `id()` is unique only while its object lives.
+    kept_alive: list[Entity] = []  # An `id()` is unique only while its object lives.
 
     def record_state(entity: Entity) -> Node:
         """Add an entity to `states`, and return a placeholder node that carries the entity's number."""
+        entity = converter.original_of(entity)
         number = numbers.setdefault(id(entity), len(numbers))
         if number in ancestors:
             raise FieldError(f"this {type(entity).__name__} holds itself. Link to it with a Ref field instead")
@@ -152,7 +155,10 @@ def _result_reply(call: Call, result: Any) -> Reply:
             kept_alive.append(entity)
             ancestors.append(number)
             name = encoder.name_of(type(entity))
-            fields = encoder.fields(model_values(entity))
+            converted = entity
+            if rules_of(type(entity)).converted_fields:  # Only this process knows which of the values are new.
+                converted = converter.converted(entity)
+            fields = encoder.fields(model_values(converted))
             ancestors.pop()
             source = identity_of(entity).source
             cloned_from = source.origin.ecs_id if source and source.origin else None
@@ -165,7 +171,9 @@ def _result_reply(call: Call, result: Any) -> Reply:
         except FieldError as field_error:
             raise field_error.within(label) from None
 
-    encoder = Encoder(Catalog(call.classes, open=True), record_state)
+    catalog = Catalog(call.classes, open=True)
+    converter = TreeEncoder(catalog)
+    encoder = Encoder(catalog, record_state)
     for entity in call.entities:
         encode(entity, type(entity).__name__)
     encoded = encode(result, "The result")

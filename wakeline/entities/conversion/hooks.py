@@ -1,0 +1,247 @@
+"""Making the objects of a class note each field's baseline before code first reads or sets that field.
+
+Only the fields that validation can convert are hooked. Pydantic runs as usual, and no class is rebuilt.
+"""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial, wraps
+from types import FrameType
+from typing import Any
+
+from pydantic import BaseModel, PydanticUserError, RootModel
+
+from wakeline.entities.classes.annotations import alternatives, classes_within, declared_fields, field_named
+from wakeline.entities.conversion.notes import add_notes, mark_settled, notes_of, stored_version
+from wakeline.entities.conversion.outputs import note_outputs
+from wakeline.entities.conversion.rules import rules_of
+from wakeline.entities.conversion.runs import Origin, running
+from wakeline.entities.conversion.schemas import guarded_validator
+from wakeline.entities.conversion.values import Mark, frozen_copy
+from wakeline.entities.values.entity import Entity
+from wakeline.entities.values.pydantic_internals import (
+    config_of,
+    field_infos,
+    fields_set_of,
+    is_fully_defined,
+    set_assignment_handler,
+)
+
+Baselines = Callable[[Any], Mapping[str, Any]]
+_HOOKED = "__wakeline_hooked__"
+_MISSING: Any = object()
+
+
+def hook_classes(cls: type, baselines_of: Baselines) -> None:
+    """Hook a class, the plain models and dataclasses inside it, and their subclasses, present and to come."""
+    pending = [cls]
+    for each in pending:  # The loop appends to `pending`.
+        is_model = issubclass(each, BaseModel)
+        if _HOOKED in vars(each) or each in (BaseModel, RootModel) or not (is_model or _is_dataclass(each)):
+            continue
+        # A class that names something undefined is hooked when Pydantic completes it, or is refused by the catalog.
+        with suppress(NameError, PydanticUserError):
+            if is_model and not issubclass(each, Entity):
+                _hook_later_subclasses(each, baselines_of)
+                pending += each.__subclasses__()
+            if issubclass(each, BaseModel) and not is_fully_defined(each):
+                continue
+            inside = classes_within(*(declared_fields(each) or {}).values())
+            _hook(each, baselines_of)
+            pending += [inner for inner in inside if not issubclass(inner, Entity)]
+            if not is_model:
+                pending += each.__subclasses__()
+
+
+def _is_dataclass(cls: type) -> bool:
+    return dataclasses.is_dataclass(cls)
+
+
+def _replace_method(cls: type, name: str, make: Callable[[Any], Any], *, of_class: bool = False) -> None:
+    """Replace a class's method with `make(method)`, unless the method that it has is such a replacement."""
+    method = getattr(cls, name)
+    method = getattr(method, "__func__", method)
+    if not hasattr(method, _HOOKED):
+        replacement = wraps(method)(make(method))
+        setattr(replacement, _HOOKED, True)
+        setattr(cls, name, classmethod(replacement) if of_class else replacement)
+
+
+def _hook_later_subclasses(cls: type, baselines_of: Baselines) -> None:
+    def make(on_complete: Any) -> Any:
+        def hooking(subclass: type) -> None:
+            on_complete(subclass)
+            hook_classes(subclass, baselines_of)
+
+        return hooking
+
+    _replace_method(cls, "__pydantic_on_complete__", make, of_class=True)
+
+
+def _hook(cls: type, baselines_of: Baselines) -> None:
+    names = rules_of(cls).converted_fields
+    setattr(cls, _HOOKED, True)
+    if not names:
+        return
+    if _is_dataclass(cls) and hasattr(cls, "__slots__"):  # Its objects have no room for notes.
+        if field_infos(cls):
+            _replace_method(cls, "__init__", _noting_init)
+        return
+    for name in names:
+        setattr(cls, name, _NotedField(name, vars(cls).get(name, _MISSING)))
+    validates = config_of(cls).get("validate_assignment")
+    if not issubclass(cls, BaseModel):
+        if validates and field_infos(cls):
+            _replace_method(cls, "__setattr__", partial(_validating_setattr, baselines_of))
+        return
+    _replace_method(cls, "model_copy", _noting_copy)
+    _replace_method(cls, "model_construct", _noting_construct, of_class=True)
+    for name, field in cls.model_fields.items():
+        if field.frozen or cls.model_config.get("frozen"):
+            continue
+        if validates:
+            set_assignment_handler(cls, name, partial(_assign_validated, baselines_of))
+        elif name in names:
+            set_assignment_handler(cls, name, _assign)
+
+
+class _NotedField:
+    """A descriptor that keeps a field in the object's `__dict__`, as usual, and takes a note at its first use."""
+
+    def __init__(self, name: str, former: Any) -> None:
+        self._name = name
+        self._former = former
+        """What the class had under the name: a dataclass's default, or Pydantic's warning of a deprecated field."""
+
+    def __get__(self, model: Any, cls: type | None = None) -> Any:
+        name = self._name
+        if model is not None and name not in notes_of(model).baselines:
+            _touch(model, name, reading=True)
+        if hasattr(type(self._former), "__set__"):
+            return self._former.__get__(model, cls)
+        value = self._former if model is None else model.__dict__.get(name, self._former)
+        if value is _MISSING:
+            raise AttributeError(name)
+        return value
+
+    def __set__(self, model: Any, value: Any) -> None:
+        name = self._name
+        # A dataclass's constructor runs no field validator. Anything else that fills an object has validated it.
+        is_input = not isinstance(model, BaseModel) and rules_of(type(model)).top.part(name).converts
+        if name in model.__dict__ or is_input:
+            _put(model, name, value)
+        else:
+            model.__dict__[name] = value
+
+    def __delete__(self, model: Any) -> None:
+        _touch(model, self._name)
+        del model.__dict__[self._name]
+
+
+def _touch(model: Any, name: str, *, reading: bool = False) -> None:
+    """Note a field's present value as its baseline, unless the field has a note or is being validated."""
+    if name in notes_of(model).baselines:
+        return
+    rules = rules_of(type(model))
+    if name not in rules.converted_fields:
+        return
+    value = model.__dict__.get(name, Mark.NONE)
+    place = rules.top.part(name)
+    if reading and type(value) in (str, int, float, bool) and not place.converts:
+        return  # Reading cannot change it.
+    if rules.has_whole_model_code and _is_being_validated(model):
+        return
+    field = field_infos(type(model)).get(name)
+    if value is not Mark.NONE and not (field and value is field.default):
+        note_outputs(value, place)
+    if stored_version(model):
+        baseline = Mark.STORED
+    elif is_default_of_other_type(model, name):
+        baseline = Mark.NONE
+    else:
+        baseline = frozen_copy(value)
+    add_notes(model, {name: baseline})
+
+
+def is_default_of_other_type(model: Any, name: str) -> bool:
+    """Return whether a field holds a default that is still input, as `0` is for a `Decimal`."""
+    if not isinstance(model, BaseModel) or name in fields_set_of(model):
+        return False
+    field = field_infos(type(model))[name]
+    value = model.__dict__.get(name)
+    if value is not field.default or type(value) not in (str, int, float):
+        return False
+    return all(isinstance(option, type) and not isinstance(value, option) for option in alternatives(field.annotation))
+
+
+def _is_being_validated(model: Any) -> bool:
+    """Return whether one of an object's own model validators is running. What that assigns is converted already."""
+    code = rules_of(type(model)).whole_model_code
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if frame.f_code in code and any(each is model for each in frame.f_locals.values()):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _put(model: Any, name: str, value: Any) -> None:
+    _touch(model, name)
+    model.__dict__[name] = value
+
+
+def _assign(model: BaseModel, name: str, value: Any) -> None:
+    _put(model, name, value)
+    fields_set_of(model).add(name)
+
+
+def _assign_validated(baselines_of: Baselines, model: Any, name: str, value: Any) -> None:
+    """Assign as `validate_assignment` does, but convert only the parts of the value that are new."""
+    _touch(model, name)
+    before = dict(model.__dict__)
+    with running(Origin.PYTHON, baselines_of(model), assigned_to=model):
+        guarded_validator(type(model)).validate_assignment(model, name, value)
+    changed = [each for each, held in model.__dict__.items() if each == name or held is not before.get(each)]
+    mark_settled(model, changed)
+    note_outputs(model.__dict__[name], rules_of(type(model)).top.part(name))
+
+
+def _validating_setattr(baselines_of: Baselines, original: Any) -> Any:
+    def assign(model: Any, name: str, value: Any) -> None:
+        if name in field_infos(type(model)):
+            _assign_validated(baselines_of, model, name, value)
+        else:
+            original(model, name, value)
+
+    return assign
+
+
+def _noting_init(init: Any) -> Any:
+    def noting(model: Any, *arguments: Any, **values: Any) -> None:
+        init(model, *arguments, **values)
+        note_outputs(model, rules_of(type(model)).top)
+
+    return noting
+
+
+def _noting_copy(model_copy: Any) -> Any:
+    def noting(model: BaseModel, *, update: Mapping[str, Any] | None = None, **settings: Any) -> BaseModel:
+        for name in rules_of(type(model)).converted_fields:  # A shallow copy shares its containers with the original.
+            _touch(model, name, reading=name not in (update or ()))
+        copy: BaseModel = model_copy(model, update=update, **settings)
+        return copy
+
+    return noting
+
+
+def _noting_construct(model_construct: Any) -> Any:
+    def noting(cls: type[BaseModel], *arguments: Any, **values: Any) -> BaseModel:
+        model: BaseModel = model_construct(cls, *arguments, **values)
+        given = {field_named(cls, key) for key in values} | fields_set_of(model)
+        names = rules_of(cls).converted_fields.intersection(given, model.__dict__)
+        add_notes(model, dict.fromkeys(names, Mark.NONE))
+        return model
+
+    return noting

@@ -1,0 +1,113 @@
+"""The baselines of an object's fields, which are kept on that object so that its copies have them too.
+
+A field without a note has not been touched since the object was validated or loaded, and so is settled.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from wakeline.entities.conversion.rules import rules_of
+from wakeline.entities.conversion.values import Mark, fields_in, frozen_copy, is_entity, parts_in
+from wakeline.entities.values.entity import Entity, identity_of
+from wakeline.entities.values.node import Node
+from wakeline.entities.values.pydantic_internals import fields_set_of, replace_fields_set
+
+_KEY = "__wakeline_notes__"
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What is known about the fields of one object. Notes are replaced and never changed, so copies can share them."""
+
+    baselines: Mapping[str, Any] = field(default_factory=dict)
+    foreign: bool = False
+    """Whether another process converted the object's new values, so that they still have to be checked."""
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Notes, ({name: each for name, each in self.baselines.items() if each is not Mark.STORED},)
+
+
+NO_NOTES = Notes()
+
+
+class _NotedSet(set[str]):
+    """A model's `model_fields_set` that carries the notes. Pydantic copies and pickles it, and never dumps it."""
+
+    notes = NO_NOTES
+
+    def __repr__(self) -> str:
+        return repr(set(self))
+
+
+def notes_of(model: Any) -> Notes:
+    """Return the notes of a model or dataclass."""
+    notes: Notes
+    if BaseModel in type(model).__mro__:
+        notes = getattr(fields_set_of(model), "notes", NO_NOTES)
+    else:
+        notes = getattr(model, "__dict__", {}).get(_KEY, NO_NOTES)
+    return notes
+
+
+def set_notes(model: Any, notes: Notes) -> None:
+    """Replace the notes of a model or dataclass. An object that has no `__dict__` takes no notes."""
+    if notes is notes_of(model):
+        return
+    if isinstance(model, BaseModel):
+        noted = _NotedSet(fields_set_of(model))
+        noted.notes = notes
+        replace_fields_set(model, noted)
+    elif notes is NO_NOTES:
+        del vars(model)[_KEY]
+    elif hasattr(model, "__dict__"):
+        vars(model)[_KEY] = notes
+
+
+def add_notes(model: Any, baselines: Mapping[str, Any]) -> None:
+    """Set the baselines of some fields."""
+    notes = notes_of(model)
+    set_notes(model, Notes({**notes.baselines, **baselines}, notes.foreign))
+
+
+def mark_settled(model: Any, names: Iterable[str] | None = None) -> None:
+    """Note that some fields of a model, or else all of them, hold converted values now."""
+    values = fields_in(model) or {}
+    converted = rules_of(type(model)).converted_fields.intersection(values if names is None else names)
+    if converted:
+        add_notes(model, {name: frozen_copy(values[name]) for name in converted})
+
+
+def stored_version(model: Any) -> Node | None:
+    """Return the version that an entity was loaded from, or that the entity which it is a clone of was loaded from."""
+    if Entity not in type(model).__mro__:
+        return None
+    identity = identity_of(model)
+    node = identity.source
+    while node and not node.origin:
+        node = node.source
+    return identity.node or (node and node.origin)
+
+
+def copy_notes(original: Any, copy: Any) -> None:
+    """Give each object in a copied value the notes of its original."""
+    fields = fields_in(original)
+    if fields is not None:
+        set_notes(copy, notes_of(original))
+        copied = fields_in(copy) or {}
+        parts = [(part, copied.get(name)) for name, part in fields.items()]
+    elif isinstance(original, set | frozenset):
+        by_origin = {
+            source.lineage_id: each for each in copy if is_entity(each) and (source := identity_of(each).source)
+        }
+        parts = [(each, by_origin.get(each.lineage_id)) for each in original if is_entity(each)]
+    else:
+        parts = [(part, other) for (_, part), (_, other) in zip(parts_in(original), parts_in(copy), strict=False)]
+    for part, other in parts:
+        if type(part) is type(other) and type(part) not in (str, int, float):
+            copy_notes(part, other)

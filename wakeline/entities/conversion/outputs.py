@@ -1,0 +1,126 @@
+"""Recognising a settled value that was copied to another place, so that the same validator does not convert it again.
+
+An equal value proves nothing, so a value is known by its identity, for as long as anything else refers to it.
+"""
+
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum
+from typing import Any
+
+from pydantic import SecretBytes, SecretStr
+
+from wakeline.entities.conversion.rules import KEYS, Place
+from wakeline.entities.conversion.values import COLLECTIONS, fields_in, is_entity, parts_in
+
+_COUNT_OF_ONE = sum(map(sys.getrefcount, [object()]))
+_FIRST_SWEEP = 256
+
+
+class _Outputs:
+    """A table of scalars with the validators that each has been through. Python has no weak references to scalars."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()  # Tools run in threads.
+        self._values: dict[int, Any] = {}
+        self.converters: dict[int, frozenset[Any]] = {}
+        self._sweep_at = _FIRST_SWEEP
+
+    def add(self, value: Any, converters: Iterable[Any]) -> None:
+        with self._lock:
+            self._values[id(value)] = value
+            self.converters[id(value)] = self.converters.get(id(value), frozenset()).union(converters)
+            if len(self._values) >= self._sweep_at:
+                self._sweep()
+
+    def _sweep(self) -> None:
+        """Drop the scalars that nothing else refers to."""
+        counts = list(map(sys.getrefcount, self._values.values()))
+        for address, count in zip(list(self._values), counts, strict=True):
+            if count <= _COUNT_OF_ONE:
+                del self.converters[address], self._values[address]
+        self._sweep_at = max(_FIRST_SWEEP, 2 * len(self._values))
+
+
+_OUTPUTS = _Outputs()
+
+
+def is_shared(value: Any) -> bool:
+    """Return whether Python may give this very object to code that makes an equal value by itself."""
+    if value is None or isinstance(value, bool | Enum):
+        return True
+    if type(value) is int:
+        return value + 1 - 1 is value
+    if isinstance(value, str | bytes):
+        return len(value) < 2
+    return type(value) in (tuple, frozenset) and not value
+
+
+def _bare(value: Any) -> Any:
+    """Return the text inside a secret, which outlives its wrappers, or else the value itself."""
+    if isinstance(value, SecretStr | SecretBytes):
+        return value.get_secret_value()
+    return value
+
+
+def note_output(value: Any, converters: Iterable[Any]) -> None:
+    """Record that a scalar has been through these validators."""
+    _OUTPUTS.add(_bare(value), converters)
+
+
+def note_outputs(value: Any, place: Place) -> None:
+    """Record the scalars in a settled value that stands in `place`."""
+    for scalar, converters in _scalars(value, place, frozenset()):
+        note_output(scalar, converters)
+
+
+def _scalars(value: Any, place: Place, outer: frozenset[Any]) -> Iterator[tuple[Any, frozenset[Any]]]:
+    """Yield each scalar in a value with its validators, which include those of the containers around it."""
+    if is_entity(value) or not (outer or place.converts):
+        return
+    converters = outer | place.converters
+    if isinstance(value, Mapping):
+        for key in value:
+            yield from _scalars(key, place.part(KEYS), frozenset())
+    elif fields_in(value) is not None:
+        if hasattr(value, "__dict__"):  # The model takes notes of its own.
+            return
+    elif not isinstance(value, COLLECTIONS):
+        if converters and not is_shared(_bare(value)):
+            yield value, converters
+        return
+    for segment, part in parts_in(value):
+        if is_entity(part) and type(value) is list:
+            return
+        yield from _scalars(part, place.part(segment), converters)
+
+
+def scalars_in(value: Any) -> Iterator[Any]:
+    """Yield the scalars in a value, with the keys of its dicts, leaving out entities."""
+    if isinstance(value, Mapping):
+        yield from scalars_in(list(value))
+    elif not (is_entity(value) or isinstance(value, COLLECTIONS) or fields_in(value) is not None):
+        yield value
+    for _, part in parts_in(value):
+        if is_entity(part) and type(value) is list:  # A long list of children is not worth searching.
+            return
+        yield from scalars_in(part)
+
+
+def converters_of(value: Any) -> frozenset[Any]:
+    """Return the validators that this very scalar is known to have been through."""
+    return _OUTPUTS.converters.get(id(_bare(value)), frozenset())
+
+
+def portable_name(converter: Any) -> str:
+    """Return a name for a validator that is the same in a worker process."""
+    function = getattr(converter, "func", converter)
+    line = getattr(getattr(function, "__code__", None), "co_firstlineno", 0)
+    return f"{getattr(function, '__qualname__', type(function).__qualname__)}:{line}"
+
+
+def is_output(value: Any, converter: Any) -> bool:
+    """Return whether this very value came out of a validator."""
+    converters = converters_of(value)
+    return bool(converters) and not converters.isdisjoint((converter, portable_name(converter)))
