@@ -359,12 +359,23 @@ class ApprovalDecided(Event):
     """The changed arguments that hold a secret, in the masked form in which they are shown."""
 
 
+@dataclass(frozen=True, slots=True)
+class Wording:
+    """How a call's outcome was put to the model: `lead` before the result, and `ending` after `kept` characters."""
+
+    lead: str = ""
+    kept: int | None = None
+    ending: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ToolCallCompleted(Event):
     """A tool call ended. This record is stored in one transaction with the call's commit."""
 
     call_id: str
     outcome: Outcome
+    wording: Wording | None = None
+    """None in format 1."""
 
 
 @dataclass(frozen=True, kw_only=True)

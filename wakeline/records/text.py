@@ -66,13 +66,23 @@ def render_for_log(value: Value, visibility: Visibility) -> Any:
 
 def cut_for_model(text: str) -> str:
     """Return a text well formed, and cut to the `--max-model-bytes` that a model is shown, with a note if it is cut."""
+    return cut_to(text, limits().max_model_bytes)
+
+
+def cut_to(text: str, size: int) -> str:
+    """Return a text well formed, and cut to `size` bytes, with a note if it is cut."""
     text = str(well_formed(text))
+    kept, note = cut_point(text, size)
+    return text[:kept] + note
+
+
+def cut_point(text: str, size: int) -> tuple[int | None, str]:
+    """Return how many characters of a text fit in `size` bytes beside a note, and that note. None means all fit."""
     data = text.encode()
-    limit = limits().max_model_bytes
-    if len(data) <= limit:
-        return text
+    if len(data) <= size:
+        return None, ""
     note = f"\n[Cut: the whole takes {len(data):,} bytes.]"
-    return data[: limit - len(note)].decode(errors="ignore") + note
+    return len(data[: max(size - len(note), 0)].decode(errors="ignore")), note
 
 
 def plain_json(value: Any, what: str) -> Any:

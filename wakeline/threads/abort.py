@@ -9,6 +9,7 @@ from wakeline.records.executions import Continuation, Outcome, StepKind, StopRea
 from wakeline.records.messages import MessageStatus
 from wakeline.threads.fold.entries import CallEntry
 from wakeline.threads.fold.projection import ThreadProjection
+from wakeline.threads.fold.results import completion_record
 from wakeline.threads.log.thread_log import ThreadLog, read_thread_log
 from wakeline.threads.log.turn_writer import TurnWriter
 
@@ -44,7 +45,7 @@ async def close_calls(turn_writer: TurnWriter, calls: Sequence[CallEntry], outco
                 call_outcome = outcome
                 if entry.child:
                     call_outcome = replace(outcome, error="The sub-agent was stopped. What it had changed stays.")
-                yield log.ToolCallCompleted(turn_id=turn_id, call_id=entry.call.id, outcome=call_outcome)
+                yield completion_record(turn_id, entry.call.id, call_outcome)
 
     await turn_writer.flush(lambda _: list(closing_records()))
 

@@ -12,7 +12,7 @@ from wakeline.threads.fold.turn import turn_of
 
 BUILT_IN = frozenset(cls.__name__ for cls in log.Event.__subclasses__())
 """The names of the events that Wakeline itself writes to a thread log."""
-_INTERNAL = {"holder", "request", "shown", "outcome", "calls", "plain", "failed", "external", "masked"}
+_INTERNAL = {"holder", "request", "shown", "outcome", "wording", "calls", "plain", "failed", "external", "masked"}
 """The fields of log records that handlers are not given."""
 
 

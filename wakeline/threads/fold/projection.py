@@ -319,7 +319,7 @@ class ThreadProjection:
                 for output in outcome.outputs:
                     self._set_handle(output.handle or "", output.lineage_id)
                     self.unseen[output.lineage_id] = output.ecs_id
-                self._add_message(result_message(id, outcome), record)
+                self._add_message(result_message(record), record)
             case log.ContinuationEvaluated():
                 step.continuation = record.continuation
             case log.StepCompleted():

@@ -21,7 +21,7 @@ from wakeline.storage.store import Batch
 from wakeline.threads.fold.entries import TurnEntry, message_id
 from wakeline.threads.fold.history import History, rewrite_records
 from wakeline.threads.fold.projection import ThreadProjection
-from wakeline.threads.fold.results import result_message, with_handles
+from wakeline.threads.fold.results import completion_record, result_message, with_handles
 from wakeline.threads.log.thread_log import Decide, ThreadLog, catch_up
 
 LINGER = 0.05
@@ -169,15 +169,17 @@ class TurnWriter:
         the batch. Otherwise the record is buffered.
         """
         deferred: list[Message] = []
+        completed: log.ToolCallCompleted | None = None
 
         def records(projection: ThreadProjection) -> list[log.LogRecord]:
-            nonlocal outcome, deferred
+            nonlocal outcome, deferred, completed
             if call_id in projection.calls and projection.calls[call_id].execution.outcome:
                 raise Interrupted  # The call's step was aborted, which gave the call a result already.
             outcome = with_handles(outcome, projection.handle_of, projection.handles)
             deferred = list(self._deferred)
             added = (log.MessageAdded(turn_id=self.turn.id, message=message) for message in deferred)
-            return [log.ToolCallCompleted(turn_id=self.turn.id, call_id=call_id, outcome=outcome), *added]
+            completed = completion_record(self.turn.id, call_id, outcome)
+            return [completed, *added]
 
         def decide(projection: ThreadProjection) -> list[log.LogRecord]:
             self.check()  # No commit may follow a cancel that has been acknowledged.
@@ -189,7 +191,8 @@ class TurnWriter:
             else:
                 for record in records(self.thread_log.projection):
                     self.add(record)
-            for message in (result_message(call_id, outcome), *deferred):
+            assert completed is not None
+            for message in (result_message(completed), *deferred):
                 self._versions.append(self.history.add(message))
             del self._deferred[: len(deferred)]
         return outcome
