@@ -96,7 +96,8 @@ async def _require_readable(unit: UnitOfWork, entry: ApprovalEntry, approver: Vi
     loaded = {checkout.node.ecs_id for id, checkout in unit.heads.items() if id not in shown_lineages}
     loaded |= unit.history.keys() - shown_versions
     readable = await approver.versions(loaded)
-    if loaded - readable.keys():
+    closed_children = approver.visibility.hidden_lineages(readable.values()) - unit.hidden_lineages()
+    if loaded - readable.keys() or closed_children:
         raise Forbidden("The arguments name an entity that you cannot read. Leave it out, or reject the call")
 
 

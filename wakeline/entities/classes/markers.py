@@ -60,7 +60,7 @@ def _faults(cls: type) -> Iterator[tuple[str, str]]:
     if not issubclass(cls, Entity):
         for marker, names in ((Key, keys), (Owner, owners)):
             for name in names:
-                yield name, f": {marker.__name__} counts only on a root's own field. Mark it there"
+                yield name, f": {marker.__name__} counts only on an entity's own field. Mark it there"
     for name in keys:
         if alternatives(fields[name]) not in ([str], [int], [UUID]):
             yield name, " is a Key, so its type must be str, int or UUID"

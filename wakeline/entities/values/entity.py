@@ -41,9 +41,9 @@ class Indexed:
 
 
 class Owner:
-    """`Annotated[str, Owner]`, or a list of them, names the users who may see a root.
+    """`Annotated[str, Owner]`, or a list of them, names the users who may see an entity, as a root or as a child.
 
-    For any other caller the root does not exist, unless that caller has the scope `entities:read_all`.
+    For any other caller the entity does not exist, unless that caller has the scope `entities:read_all`.
     """
 
 

@@ -57,7 +57,7 @@ async def load_changeset(text: str, view: View) -> Changeset:
     # Format 1 lists the stored versions in the header, and writes each as the dict that `decode_node` takes.
     ids = {*ids, *child_ids(body.encode())}
     body = replace_children(body.encode(), rb'{"stored":true,"id":"\1"}').decode()
-    versions = await view.versions(ids)
+    versions = await view.versions_in_seen_roots(ids)
     classes = {name: view.catalog.named(name) for name in shapes}
     if len(versions) < len(ids):
         raise ProposalOutdated

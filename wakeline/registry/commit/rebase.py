@@ -16,6 +16,7 @@ from wakeline.records.text import is_well_formed
 from wakeline.records.versions import MAIN, Head
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.commit.equal_changes import merge_committed
+from wakeline.registry.commit.owned_children import require_none_restored, require_others_kept
 from wakeline.registry.read.view import View, key_of
 
 MAX_KEY_LENGTH = 1024
@@ -58,7 +59,7 @@ async def rebase(
     """Merge changesets onto the current heads, one after the other, and write nothing.
 
     Raise `ConflictError` for conflicts that `policy` does not settle, and `NotFound` if a root was purged or belongs to
-    someone else.
+    someone else, or if the changesets touch someone else's child.
 
     Equal changes can agree only if `cause` is a branch merge or an undo. Without `trust_fresh`, even new entities are
     looked for in other roots. Any given `heads` are used in place of a read, so the caller's write must check them.
@@ -82,6 +83,9 @@ async def rebase(
     conflicts: list[Conflict] = []
     for done, changeset in enumerate(changesets):
         base = changeset.base
+        require_others_kept(visibility, base, changeset.proposed)
+        if cause and cause.reverts:
+            require_none_restored(visibility, base, changeset.proposed)
         untouched = all(root.is_version(result.get(id)) for id, root in base.items())
         if untouched and len(result) == len(base):
             result = dict(changeset.proposed)
@@ -94,6 +98,7 @@ async def rebase(
         conflicts += found
         if merged is None:
             raise ConflictError(conflicts)
+        require_others_kept(visibility, result, merged)
         result = merged
     if crossing := _crossing(current, result) - heads.keys():
         heads |= await view.heads(crossing)

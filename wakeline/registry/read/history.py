@@ -127,6 +127,8 @@ async def version_at(view: View, lineage_id: str, root_id: str, time: datetime) 
         for root in trees.values():
             for node in root.walk():
                 if node.lineage_id == lineage_id:
+                    if node is not root and lineage_id in view.visibility.hidden_lineages([root]):
+                        return None
                     return root, node
         return None
 

@@ -31,6 +31,7 @@ async def lineage_statuses(view: View, hints: Mapping[str, str | None]) -> dict[
     root_ids = {heads[id].root_id for id in hints if id in heads}
     roots = await view.trees(heads[id] for id in root_ids if id in heads)
     children: dict[str, dict[str, Node]] = {}
+    hidden: set[str] = set()
     found = {}
     for id in hints:
         head = heads.get(id)
@@ -40,8 +41,10 @@ async def lineage_statuses(view: View, hints: Mapping[str, str | None]) -> dict[
         if node and id != head.root_id:
             if head.root_id not in children:
                 children[head.root_id] = by_lineage({head.root_id: node})
+                hidden |= view.visibility.hidden_lineages([node])
             node = children[head.root_id].get(id)
         type_name = node.type if node else head.type
         key = head.key if id == head.root_id else None
         found[id] = LineageStatus(id, type_name, head.root_id, key, node)
-    return found
+    hidden |= await view.were_hidden([id for id, each in found.items() if each.node is None and id != each.root_id])
+    return {id: status for id, status in found.items() if id not in hidden}

@@ -16,6 +16,7 @@ from wakeline.records.principal import Principal
 from wakeline.records.text import is_well_formed
 from wakeline.records.versions import ERASED, MAIN, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.format.loader import Loader
+from wakeline.registry.read.child_versions import holding_version, versions_shown_in
 from wakeline.registry.read.filters import head_values, without_bulk
 from wakeline.registry.read.locks import RootLocks
 from wakeline.registry.read.policy import READ_ALL, belongs_to_others, head_owners, hides, seen_heads, visibility_of
@@ -198,10 +199,16 @@ class View:
         return await self.trees((await self.heads(lineage_ids)).values())
 
     async def versions(self, ecs_ids: Iterable[str]) -> dict[str, Node]:
-        """Load the trees of versions, by version id, leaving out those in purged roots or in other users' roots.
+        """Load the trees of versions, by version id, leaving out those that are purged or that the caller may not see.
 
         The ids must come from a head, a commit or a thread log. For an id that a client sent, use `version`.
         """
+        nodes = await self.versions_in_seen_roots(ecs_ids)
+        hidden = await _hidden_child_versions(self, nodes.values())
+        return {ecs_id: node for ecs_id, node in nodes.items() if ecs_id not in hidden}
+
+    async def versions_in_seen_roots(self, ecs_ids: Iterable[str]) -> dict[str, Node]:
+        """Load versions as `versions` does, but with other users' children. Use them only to build a root again."""
         nodes = await self.loader.load(self.tenant, ecs_ids)
         roots = {ecs_id: (node.stamp.root_id, node.stamp.branch_id) for ecs_id, node in nodes.items() if node.stamp}
         unseen = await hidden_roots(self, roots.values())
@@ -267,6 +274,17 @@ class View:
                 if head := doubtful.get(node.lineage_id):
                     corrected[head.lineage_id] = replace(head, root_id=root_id)
         return corrected
+
+    async def were_hidden(self, lineage_ids: Collection[str]) -> set[str]:
+        """Return those of some deleted children whose last version the caller may not see."""
+        if not lineage_ids or self.principal.may(READ_ALL) or not self.catalog.owned_types():
+            return set()
+        last: dict[str, str] = {}
+        for branch_id in self.chain:
+            if unknown := [id for id in lineage_ids if id not in last]:
+                last |= {each.lineage_id: each.id for each in reversed(await self._latest(unknown, branch_id))}
+        seen = await self.versions(last.values())
+        return {id for id, ecs_id in last.items() if ecs_id not in seen}
 
     async def _latest(self, lineage_ids: list[str], branch_id: str) -> list[Version]:
         """Return committed versions of these lineages on a branch, newest first, with at least each one's latest."""
@@ -417,6 +435,24 @@ class View:
         if refreshed and self.moment:
             self.moment.forget()  # The heads of that moment have the wrong keys and values.
         return refreshed
+
+
+async def _hidden_child_versions(view: View, nodes: Iterable[Node]) -> set[str]:
+    """Return the ids of the versions that are other users' children, or that lie inside such children.
+
+    A version is seen if its root showed it to the caller when it was written, or shows it now.
+    """
+    stamps = {node.ecs_id: (node, node.stamp) for node in nodes if node.stamp and node.stamp.root_id != node.lineage_id}
+    if not stamps or view.principal.may(READ_ALL) or not view.catalog.owned_types():
+        return set()
+    commits = await view.store.get(Commit, view.tenant, {stamp.commit_id for _, stamp in stamps.values()})
+    holders = {holding_version(node, commits) for node, _ in stamps.values()}
+    then = await view.loader.load(view.tenant, filter(None, holders))
+    hidden = stamps.keys() - versions_shown_in(then.values(), view.visibility)
+    if hidden:
+        now = await view.roots(stamps[id][1].root_id for id in hidden)
+        hidden -= versions_shown_in(now.values(), view.visibility)
+    return hidden
 
 
 async def hidden_roots(view: View, roots: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:

@@ -35,6 +35,7 @@ from wakeline.schema.generated.model_converters import (
     ChoiceConverter,
     ModelConverter,
     class_description,
+    has_owners,
     tuple_converter,
 )
 from wakeline.schema.generated.model_fields import ModelField
@@ -160,7 +161,7 @@ class AppTypes:
         if issubclass(cls, Enum):
             return self._for_enum(cls)
         if cls is Entity:
-            return AnyModelConverter(lineages.Entity)
+            return AnyModelConverter(lineages.Entity, may_be_hidden=any(map(has_owners, self._classes)))
         if issubclass(cls, RootModel):
             root = cls.model_fields["root"].rebuild_annotation()
             if any(_has_serialisers(each) for each in self._classes if cls in each.__mro__):
@@ -197,7 +198,7 @@ class AppTypes:
         if not value.holds_models:
             return ANY_JSON
         fields = {"key": (SCALAR_CONVERTERS[str], "The key, as text."), "value": (value, "The value.")}
-        entry = tuple_converter(self._builder, f"{name}Entry", "One entry of a dict.", fields)
+        entry = tuple_converter(self._builder, f"{name}Entry", "One entry of a dict.", fields, is_entry=True)
         return converters.DictConverter(entry)
 
     def _for_union(self, options: Sequence[Any], name: str) -> Converter:

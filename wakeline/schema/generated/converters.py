@@ -81,6 +81,8 @@ class Converter:
     output: Any
     """The value's type in answers."""
     holds_models = False
+    may_be_hidden = False
+    """Whether the value can be an entity with owners, which is null in a field for every other reader."""
 
     def input(self, updating: bool) -> Any:
         """Return the value's type in the input of a create mutation, or of an update mutation if `updating`."""
@@ -182,6 +184,7 @@ class RootModelConverter(Converter):
     def __init__(self, inner: Converter) -> None:
         self.inner = inner
         self.output = inner.output
+        self.may_be_hidden = inner.may_be_hidden
         self.holds_models = inner.holds_models
 
     def input(self, updating: bool) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 from strawberry import ID, Parent
 
 from wakeline.entities.classes.annotations import alternatives
+from wakeline.entities.classes.catalog import special_fields
 from wakeline.entities.classes.markers import has_marker
 from wakeline.entities.json_input.partial import TypedInput
 from wakeline.entities.values.entity import BigInt, Entity
@@ -41,6 +42,11 @@ def class_description(cls: type) -> str:
     return text
 
 
+def has_owners(cls: type) -> bool:
+    """Return whether a class is an entity with an `Owner` field."""
+    return issubclass(cls, Entity) and bool(special_fields(cls).owners)
+
+
 def _suffix(updating: bool) -> str:
     return "UpdateInput" if updating else "Input"
 
@@ -50,8 +56,9 @@ class AnyModelConverter(Converter):
 
     holds_models = True
 
-    def __init__(self, output: Any) -> None:
+    def __init__(self, output: Any, *, may_be_hidden: bool) -> None:
         self.output = output
+        self.may_be_hidden = may_be_hidden
 
     def input(self, updating: bool) -> Any:
         return JSON
@@ -70,7 +77,7 @@ class ModelConverter(AnyModelConverter):
         self.name = name
         self.is_entity = issubclass(cls, Entity)
         base = lineages.Entity if self.is_entity else object
-        super().__init__(builder.output(name, class_description(cls), base=base))
+        super().__init__(builder.output(name, class_description(cls), base=base), may_be_hidden=has_owners(cls))
         definition_of(self.output).is_type_of = lambda value, info: value.cls is cls
         self.fields = {field.name: field for field in model_fields_of(cls)}
         self.converters: dict[str, Converter] = {}
@@ -94,7 +101,8 @@ class ModelConverter(AnyModelConverter):
                 resolver = _dumped_resolver(name)
             else:
                 kind = self.converters[name].output
-                if issubclass(self.cls, dict) and not field.required:  # A typed dict can lack the key.
+                may_lack_key = issubclass(self.cls, dict) and not field.required
+                if may_lack_key or self.converters[name].may_be_hidden:
                     kind = optional(kind)
                 resolver = _stored_resolver(name, self.converters[name])
             self.output_types[name] = kind
@@ -161,7 +169,7 @@ class ChoiceConverter(AnyModelConverter):
     """A converter for one of several classes. The output is a union or an interface, and the input is `@oneOf`."""
 
     def __init__(self, builder: TypeBuilder, name: str, output: Any, models: Sequence[ModelConverter]) -> None:
-        super().__init__(output)
+        super().__init__(output, may_be_hidden=any(model.may_be_hidden for model in models))
         keys = TypeBuilder([])
         self.name = name
         self.models = {keys.claim(uncapitalised(model.name)): model for model in models}
@@ -182,16 +190,23 @@ class ChoiceConverter(AnyModelConverter):
 
 
 def tuple_converter(
-    builder: TypeBuilder, name: str, description: str, items: Mapping[str, tuple[Converter, str]]
+    builder: TypeBuilder,
+    name: str,
+    description: str,
+    items: Mapping[str, tuple[Converter, str]],
+    *,
+    is_entry: bool = False,
 ) -> TupleConverter:
     """Make the converter for a tuple that is shown as an object.
 
-    `items` maps the name of each field, in the tuple's order, to the field's converter and description.
+    `items` maps the name of each field, in the tuple's order, to the field's converter and description. A dict's entry
+    is left out if its value is hidden, whereas a tuple's item becomes null.
     """
     name = builder.claim(name)
     output = builder.output(name, description)
     for at, (key, (converter, text)) in enumerate(items.items()):
-        add_field(output, key, resolved_field(_item_resolver(at, converter), converter.output, text))
+        kind = optional(converter.output) if converter.may_be_hidden and not is_entry else converter.output
+        add_field(output, key, resolved_field(_item_resolver(at, converter), kind, text))
     inputs: dict[bool, Any] = {}
 
     def input_type(updating: bool) -> Any:

@@ -14,6 +14,7 @@ from wakeline.records.approvals import ApprovalRequest, Proposal
 from wakeline.records.executions import EntityVersion, Outcome
 from wakeline.records.text import require_size, well_formed
 from wakeline.registry.commit.changeset import Changeset
+from wakeline.registry.commit.owned_children import require_others_kept
 from wakeline.registry.commit.proposals import dump_changeset
 from wakeline.registry.edit.references import Handle
 from wakeline.registry.edit.unit_of_work import UnitOfWork
@@ -116,6 +117,7 @@ class ApprovalGate:
         """Return the request to approve a run's edits, or None if they may be committed."""
         if not self._asks:
             return None
+        require_others_kept(self._unit.view.visibility, changeset.base, changeset.proposed)
         changes = self._diff(changeset)
         consent = self._consent
         # The approved edits could not be used as they were stored, but nothing that was shown has changed.
