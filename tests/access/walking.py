@@ -12,7 +12,7 @@ SPOKEN = "whispered"
 """Planted in Alice's threads and on her branch."""
 LEFT_OUT = {"first", "after", "last", "before", "where", "orderBy", "idempotencyKey", "onConflict", "dryRun"}
 LEFT_OUT |= {"context", "detach", "version", "mode", "parameters", "role", "whenBusy", "reason", "draft"}
-LEFT_OUT |= {"includeLatest"}
+LEFT_OUT |= {"includeLatest", "replace"}
 """Optional arguments that name nothing of anyone's."""
 _DEPTH = 3
 _codes = (f"new-{number}" for number in itertools.count())
