@@ -261,3 +261,16 @@ async def test_a_failed_repair_does_not_quote_the_stored_value():
             return (await wakeline.execute(text, variables, principal=GUEST)).data["entityPatch"]
 
         assert await patch(ask, id) == [{"message": "Person.ssn: expected an integer"}]
+
+
+async def test_a_patch_cannot_rename_a_masked_key_of_a_dict_that_has_become_a_model():
+    class Loose(Entity, name="Person"):
+        bank: dict[str, str] = {"old": "HIDDEN"}
+
+    person = await EntityRegistry(store := MemoryStore(), [Loose]).register(Loose())
+    text = """mutation($id: ID!) {
+      entityPatch(lineageId: $id, patch: [{op: "move", from: "/bank/old", path: "/bank/city"}]) { errors { message } } }"""
+    cls = create_model("Person", __base__=Entity, bank=(Bank, ...))
+    async with App(entities=[cls]).open(store=store) as wakeline:
+        result = await wakeline.execute(text, {"id": person.lineage_id}, principal=GUEST)
+    assert "is not shown as it is stored" in result.data["entityPatch"]["errors"][0]["message"]

@@ -138,11 +138,13 @@ async def test_no_marker_reaches_a_client_the_model_the_logs_or_an_export(mongo_
         ]
         probes = [each for path in paths for each in call("anything", value=f"@it.{path}")]
         turn = await run(alice, values["threadId"], call("parts", order="@it") + probes)
-        values |= {"turnEvents.turnId": turn["id"]}
+        values |= {"turnEvents.turnId": turn["id"], "records": [{"code": "A-1", "note": "imported"}]}
         assert turn["reply"] == "Done"
 
         assert not found_in(await first_events(alice, walk["subscription"], values))
-        for operation in walk["query"] + sorted(walk["mutation"], key=lambda each: "Delete" in each.name):
+        for operation in walk["query"] + sorted(
+            walk["mutation"], key=lambda each: each.name.endswith(("Delete", "Discard"))
+        ):
             for variables in operation.variants(values, "alice"):
                 answer = await alice.raw(operation.text, **variables)
                 assert not found_in(answer) and "INTERNAL" not in str(answer), (operation.name, variables)

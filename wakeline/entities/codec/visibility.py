@@ -13,6 +13,8 @@ from wakeline.entities.values.paths import Segment, as_index
 from wakeline.entities.values.sharing import lineage_of, nodes_of
 
 _type_of = attrgetter("type")
+_MANY = 50
+"""The number of children from which it is quicker to look through the app's classes than through the tree."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +60,8 @@ class Visibility:
         if self.user is None:
             return False
         children = value.children if type(value) is Node else children_of(value)
+        if len(children) > _MANY and not self.catalog.owned_types():
+            return False
         return any(_owner_fields(name, self.catalog) for name in set(map(_type_of, nodes_of(children))))
 
     def pruned(self, value: Value) -> Value:

@@ -68,6 +68,8 @@ def _apply(root: MatchedJson, operation: dict[str, Any]) -> None:
         target, parts, key = _locate(root, path)
         # Within one list or dict the same serialiser applies. Anywhere else, the data that it masks would be shown.
         same_serialiser = source is target and not (source.stored and source.stored.content.cls)
+        if isinstance(parts, dict) and root.stored and root.stored.value.problem:
+            same_serialiser = False  # In data that no longer fits, each key is masked or shown by its name.
         if not same_serialiser and part.stored and part.stored.is_hidden_by_place:
             raise ValueError(f"{short_repr(operation['from'])} is not shown as it is stored. Give the value itself")
     else:
