@@ -269,7 +269,8 @@ async def test_a_patch_cannot_rename_a_masked_key_of_a_dict_that_has_become_a_mo
 
     person = await EntityRegistry(store := MemoryStore(), [Loose]).register(Loose())
     text = """mutation($id: ID!) {
-      entityPatch(lineageId: $id, patch: [{op: "move", from: "/bank/old", path: "/bank/city"}]) { errors { message } } }"""
+      entityPatch(lineageId: $id, patch: [{op: "move", from: "/bank/old", path: "/bank/city"}])
+      { errors { message } } }"""
     cls = create_model("Person", __base__=Entity, bank=(Bank, ...))
     async with App(entities=[cls]).open(store=store) as wakeline:
         result = await wakeline.execute(text, {"id": person.lineage_id}, principal=GUEST)
