@@ -46,6 +46,7 @@ def no_settings_from_the_shell():
                 ("WAKELINE_CACHE", "WAKELINE_TEST")
             ):
                 patch.delenv(name)
+        patch.setenv("WAKELINE_SECRET_KEY", "the key of the database that the tests share")
         yield
 
 

@@ -4,6 +4,7 @@ Their messages are written to be shown as they are. Any other exception is maske
 """
 
 import logging
+import traceback
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -126,8 +127,19 @@ def errors_under(argument: str) -> Iterator[None]:
         raise
 
 
-def masked(error: BaseException, where: str) -> str:
+def without_secrets(text: str, secrets: Sequence[str]) -> str:
+    """Return a text with a mask in place of each of these secrets."""
+    for secret in secrets:
+        text = text.replace(secret, "**********")
+    return text
+
+
+def masked(error: BaseException, where: str, secrets: Sequence[str] = ()) -> str:
     """Log an unexpected exception in full, and return a text that is safe to show to a model or a client."""
     error_id = uuid.uuid4().hex[:12]
-    logger.error("Error %s in %s", error_id, where, exc_info=error)
+    report = "".join(traceback.format_exception(error)) if secrets else ""
+    if any(secret in report for secret in secrets):
+        logger.error("Error %s in %s\n%s", error_id, where, without_secrets(report, secrets))
+    else:
+        logger.error("Error %s in %s", error_id, where, exc_info=error)
     return f"{type(error).__name__} in {where} (error id {error_id} in the server's log)"

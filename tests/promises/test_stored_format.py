@@ -19,13 +19,14 @@ from tests.serving import serving
 from tests.storage.test_mongo import in_database
 from wakeline import ApprovalStatus, CommitKind, MongoStore
 from wakeline.entities.values.node import CONTAINERS
-from wakeline.entities.values.scalars import BY_TAG
+from wakeline.entities.values.scalars import BY_TAG, MASK
 from wakeline.records import log
 from wakeline.records.commits import BranchStatus
 from wakeline.records.executions import ToolExecution
 from wakeline.server.cli.maintenance import verify
 from wakeline.storage.backups import restore
-from wakeline.storage.documents import COLLECTIONS, from_document, to_document
+from wakeline.storage.cipher import ENCRYPTED_FIELDS, is_encrypted, place_of
+from wakeline.storage.documents import COLLECTIONS, from_document, split_document_id, to_document
 
 ONLY_IN_SCRIPTS = {"TurnQueued.calls", "TurnQueued.plain"}
 """Fields that no server stores."""
@@ -72,6 +73,10 @@ async def assert_whole(release, store):
     assert await verify(release.module.app, store, said.append), said
 
 
+def assert_no_secrets(database):
+    assert not re.search(r'sesame|\["secret\w*","[^"]|"pin":"\d', repr(documents_in(database)))
+
+
 async def get(server, cls, key):
     async with server.runtime.registry.edit() as entities:
         return await entities.get(cls, key)
@@ -90,6 +95,30 @@ def holds(new, old):
     if isinstance(old, list):
         return isinstance(new, list) and len(new) == len(old) and all(map(holds, new, old))
     return new == old
+
+
+def masked_pins(answer):
+    """An answer as it is today, when a secret argument is masked. Release 0.1.0 showed the PIN that the model gave."""
+    if isinstance(answer, list):
+        return list(map(masked_pins, answer))
+    if not isinstance(answer, dict):
+        return answer
+    if answer.get("tool") == "set_pin":
+        shown = [name for name in ("arguments", "finalArguments") if name in answer]
+        answer = answer | {name: answer[name] | {"pin": MASK} for name in shown}
+    return {name: masked_pins(value) for name, value in answer.items()}
+
+
+async def decrypted(store, documents):
+    """The documents of a database, by collection, with their bytes as they are before encryption."""
+    keys = await store.keyring.keys()
+    for kind, names in ENCRYPTED_FIELDS.items():
+        for document in documents[COLLECTIONS[kind]]:
+            for name in names:
+                if is_encrypted(document.get(name, b"")):
+                    place = place_of(kind, *split_document_id(document["_id"]), name)
+                    document[name] = keys.decrypt(document[name], place)
+    return documents
 
 
 def layout_of(annotation):
@@ -158,9 +187,10 @@ async def test_it_is_whole_and_gives_the_answers_that_it_gave(release, old_store
         ask = partial(results_of, wakeline, release)
         for each in release.answers:
             results = await ask(each["query"], each["tenant"], each["variables"], len(each["results"]))
-            assert results == each["results"], (each["query"], each["variables"])
+            assert results == masked_pins(each["results"]), (each["query"], each["variables"])
     assert database["commits"].count_documents({}) == len(release.documents["commits"])
     assert database["log"].count_documents({}) == len(release.documents["log"])
+    assert_no_secrets(database)
 
 
 async def test_values_load_exactly_and_old_roots_are_found_and_edited(release, server, account):
@@ -250,5 +280,8 @@ async def test_its_backup_restores_the_same_documents(release, old_store, databa
     for name in release.documents:
         database[name].delete_many({})
     await restore(old_store, release.backup)
-    assert documents_in(database).items() >= release.documents.items()
+    assert_no_secrets(database)
+    restored, released = await decrypted(old_store, documents_in(database)), release.documents
+    assert all(document in restored["meta"] for document in released.pop("meta"))
+    assert restored.items() >= released.items()
     await assert_whole(release, old_store)

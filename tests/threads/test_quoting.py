@@ -43,6 +43,7 @@ from wakeline import (
 )
 from wakeline.registry.format.deltas import delta_of, text_of
 from wakeline.registry.format.quotes import PURGED, restored
+from wakeline.storage.encrypted import encrypting
 from wakeline.threads.log.thread_log import read_thread_log
 
 TEXT = prose(100_000, letters='abcdé"日本') + " teh " + prose(60_000, seed=1)
@@ -209,7 +210,7 @@ async def test_a_call_outside_a_thread_stores_a_long_result_in_little():
 
 async def test_stored_deltas_keep_their_meaning():
     """Stored logs count characters in this very text, so it can never change."""
-    store = MemoryStore()
+    store = encrypting(MemoryStore())
     when = datetime(2030, 1, 2, tzinfo=UTC)
     items = [1, 1.5, True, None, Decimal("1.50"), date(2030, 1, 2), when, {1: ("é",)}, {2}, SecretStr("x")]
     page = await EntityRegistry(store, [Page]).register(Page(items=items, inner=Page(), notes="n" * 4000))

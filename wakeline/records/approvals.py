@@ -33,6 +33,8 @@ class Proposal:
 
     changeset: str
     outcome: Outcome
+    secret: bool = False
+    """Whether the changeset holds a secret, and so must be stored encrypted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,8 @@ class ApprovalRequest:
     """If a sub-agent is asking: the id of the approval in the sub-agent's thread, and the call that needs it."""
     reads: str | None = None
     """The read set that must stay true, as JSON. None says that the roots in `inputs` must stay at those versions."""
+    secret_parameters: tuple[str, ...] = ()
+    """The tool's parameters that can hold a secret, so that an approver's edits are masked without the tool."""
 
 
 @dataclass(frozen=True, slots=True)

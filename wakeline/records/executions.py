@@ -72,7 +72,7 @@ class ToolExecution:
     id: str
     tool: str
     arguments: Any
-    """The arguments as they were given, with `@` references unresolved."""
+    """The arguments as they were given, with `@` references unresolved and secrets masked."""
     outcome: Outcome | None = None
     started_at: datetime | None = None
     completed_at: datetime | None = None
@@ -112,7 +112,7 @@ class Invocation(Record):
     nonce: str = ""
     """A random token by which a caller that lost the store's answer can tell whether this record is its own."""
     asked: str = ""
-    """If hooks rewrote the arguments of a call with an idempotency key, a hash of the arguments that were sent."""
+    """For a call with an idempotency key, a hash of the arguments as sent, if they were rewritten or are masked."""
 
 
 class StopReason(StrEnum):

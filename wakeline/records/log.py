@@ -199,7 +199,10 @@ class Assigned(LogRecord):
     config: bool = False
     deleted: bool = False
     lost: bool = False
-    """Whether the value could not be stored, so that later holders of the turn do not have it."""
+    """Whether the value could not be stored, so that later holders of the turn do not have it.
+
+    For `extra_headers`, which are never stored, `value` is then a token under which their server remembers them.
+    """
     edited: bool = False
     """Whether the value was edited in place. `value` is then tagged JSON, as an entity's values are."""
 
@@ -245,6 +248,8 @@ class Replied(LogRecord):
     streamed: bool = False
     direct: bool = False
     """Whether a tool, hook or handler made the message's calls itself. Such a message is not the step's reply."""
+    unmasked: dict[str, Any] = field(default_factory=dict)
+    """The arguments that each call with secrets runs with, by the call's id. The message has masks in their place."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -324,6 +329,8 @@ class CallRewritten(LogRecord):
 
     call_id: str
     arguments: Any
+    masked: Any = None
+    """The arguments as they are shown, if they hold a secret."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,6 +24,10 @@ class OrderedRecord(Record):
     """
 
 
+class Confidential(bytes):
+    """The content of a record that holds a secret, or a piece of such content. It is stored encrypted."""
+
+
 def size_of(record: Record) -> int:
     """Return a record's approximate size: the bytes of its encoded content, since its other fields are small."""
     return sum(len(getattr(record, name, b"")) for name in ("data", "records", "execution"))

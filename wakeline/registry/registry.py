@@ -37,6 +37,8 @@ from wakeline.registry.read.history import commits_query, version_at, version_id
 from wakeline.registry.read.locks import RootLocks
 from wakeline.registry.read.read_set import ReadsChanged
 from wakeline.registry.read.view import View
+from wakeline.registry.secret_places import secrets_of_types
+from wakeline.storage.encrypted import encrypting
 from wakeline.storage.store import Batch, Store
 
 
@@ -58,6 +60,8 @@ class EntityRegistry:
         if isinstance(store, type) or not hasattr(store, "write"):
             raise DefinitionError(f"{store!r} is not a store. Write EntityRegistry(MemoryStore(), [YourEntity])")
         catalog = catalog_of(types)
+        store = encrypting(store)
+        store.keyring.declare(secrets_of_types(catalog))
         self._open(View(store, catalog, Loader(store, catalog), RootLocks(), principal))
 
     def _open(self, view: View, new_participant: Callable[[], Participant] | None = None) -> None:

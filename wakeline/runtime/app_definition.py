@@ -14,7 +14,10 @@ from wakeline.errors import DefinitionError, NotFound
 from wakeline.records.principal import Principal
 from wakeline.registry.edit.entities import Entities
 from wakeline.registry.registry import catalog_of, view_of
+from wakeline.registry.secret_places import secrets_of_types
+from wakeline.storage.keyring import SecretPlace
 from wakeline.tools.call.call import ALWAYS_INJECTABLE
+from wakeline.tools.call.secret_arguments import secrets_of_tools
 from wakeline.tools.define.tool import Tool
 from wakeline.tools.injection import Signature
 from wakeline.tools.registry import CallableRegistry, ToolSource
@@ -80,6 +83,16 @@ class AppDefinition:
     def _definitions(self) -> list[Definition]:
         """Return the definitions of the app's agents and of all their sub-agents."""
         return [definition_of(agent) for agent in with_sub_agents(self.agents.values())]
+
+    def _secrets(self) -> set[SecretPlace]:
+        """Return the secrets that the app's classes, tools and agents declare."""
+        places = {*secrets_of_types(catalog_of(self._types)), *secrets_of_tools(self.tools.values())}
+        return places.union(*(definition.secrets() for definition in self._definitions()))
+
+    def _tools_named(self, name: str) -> list[Tool[..., Any]]:
+        """Return the tools of this name that the app, its agents and their sub-agents have."""
+        registries = [self.tools, *(definition.tools for definition in self._definitions())]
+        return [tools[name] for tools in registries if name in tools]
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[None]:

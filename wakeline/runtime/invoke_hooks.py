@@ -118,7 +118,7 @@ async def _run_hooks(env: AgentEnv[Any], call: ToolCall) -> Any:
         context = (await hooks.run("before_tool", state, env.injectables.including(call))).hook_context
         if context.blocked is not None:
             raise CallBlocked(str(context.blocked))
-        return await json_arguments(env, (context.call or call).arguments)
+        return await json_arguments(env, replace(call, arguments=(context.call or call).arguments), {})
     except (CallBlocked, Unavailable):
         raise
     except Exception as error:

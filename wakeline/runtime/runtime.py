@@ -32,6 +32,7 @@ from wakeline.runtime.hub import ThreadHub
 from wakeline.runtime.invoke_hooks import InvokeHooks
 from wakeline.runtime.metrics import Metrics
 from wakeline.runtime.scheduler import Scheduler
+from wakeline.storage.encrypted import encrypting
 from wakeline.storage.store import Query, Store
 from wakeline.threads.log.turn_writer import TurnWriter
 from wakeline.tools.define.tool import Tool
@@ -60,6 +61,8 @@ class Runtime:
         limits: Limits | None = None,
         thread_cache_mb: int = THREAD_CACHE_MB,
     ) -> None:
+        store = encrypting(store)
+        store.keyring.declare(app._secrets())
         self.app = app
         self.store = store
         self.model = model
@@ -113,6 +116,12 @@ class Runtime:
         Without `sweeping`, only the threads that were woken in this process are looked after.
         """
         await self.store.ping()
+        types = view_of(self.registry).catalog.entity_types()
+        async with self.store.keyring.serving(types), self._working(sweeping):
+            yield
+
+    @asynccontextmanager
+    async def _working(self, sweeping: bool) -> AsyncIterator[None]:
         await create_indexes(view_of(self.registry))
         context = contextvars.Context()
         context.run(LIMITS.set, self.limits)

@@ -16,6 +16,7 @@ from wakeline.schema.values import Continuation, Usage
 from wakeline.threads.access import may_decide
 from wakeline.threads.fold.entries import ApprovalEntry, CallEntry, StepEntry, thread_id_of
 from wakeline.threads.log.thread_log import ThreadLog
+from wakeline.tools.call.secret_arguments import masked_arguments
 
 enums(StepKind, ToolStatus)
 
@@ -112,6 +113,8 @@ class ToolExecution:
         """Build the GraphQL object for a call outside any thread."""
         names = ("id", "tool", "arguments", "status", "result", "error", "started_at", "completed_at")
         copied = {name: getattr(record, name) for name in names}
+        # The call may have been recorded before its argument was declared as a secret.
+        copied["arguments"] = masked_arguments(record.arguments, reader.runtime.app._tools_named(record.tool))
         return cls(reader=reader, branch_id=branch_id, record=record, **copied)
 
     @classmethod
@@ -155,10 +158,8 @@ class ToolExecution:
     def final_arguments(self) -> JSON | None:
         """The arguments that the call ran with, which a hook or an approver may have changed."""
         if self.entry is None:
-            return JSON(self.record.arguments)
-        if self.entry.shown_edits:
-            return JSON(self.entry.call.arguments | self.entry.shown_edits)
-        return JSON(self.entry.call.arguments)
+            return self.arguments
+        return JSON(masked_arguments(self.entry.shown, self.reader.runtime.app._tools_named(self.tool)))
 
     @field
     async def inputs(self) -> list[links.Version]:

@@ -11,6 +11,7 @@ from wakeline.server.app_file import load_app
 from wakeline.server.settings import Settings, read_settings
 from wakeline.storage.embedded import embedded_mongod, holds_records
 from wakeline.storage.mongo import MongoStore
+from wakeline.storage.secret_key import KeySource
 
 T = TypeVar("T")
 
@@ -22,11 +23,16 @@ def database(settings: Settings, *, demo: bool = False) -> Iterator[MongoStore]:
     The caller must close the store, in the event loop that used it. In the embedded MongoDB the `demo` gets a separate
     database, since a newcomer runs both the demo and their own app in one folder.
     """
+    key = settings.secret_key.get_secret_value() if settings.secret_key else None
     if settings.mongo_url:
-        yield MongoStore(settings.mongo_url, driver=settings.mongo_driver)
+        store = MongoStore(settings.mongo_url, driver=settings.mongo_driver)
+        store.keyring.source = KeySource(key)
+        yield store
     else:
         with embedded_mongod(settings.data_dir) as url:
-            yield MongoStore(url, _suffix="_demo" if demo else "", driver=settings.mongo_driver)
+            store = MongoStore(url, _suffix="_demo" if demo else "", driver=settings.mongo_driver)
+            store.keyring.source = KeySource(key, settings.data_dir.absolute(), "demo" if demo else "secret")
+            yield store
 
 
 def on_database(settings: Settings, work: Callable[[MongoStore], Awaitable[T]], *, demo: bool = False) -> T:
@@ -57,10 +63,14 @@ def on_database_of(
     settings = read_settings(**flags)
     if not (embedded or settings.mongo_url):
         raise SetupError("The embedded MongoDB has no shards. Give --mongo-url the address of a cluster's mongos")
-    if app:
-        load_app(app)  # Loaded only to catch a mistake, such as a backup's file name given as APP.
+    secrets = load_app(app)._secrets() if app else set()
+
+    async def with_secrets(store: MongoStore) -> T:
+        store.keyring.declare(secrets)
+        return await work(store)
+
     with meant_database(app, settings, demo=demo):
-        return on_database(settings, work, demo=app is None)
+        return on_database(settings, with_secrets, demo=app is None)
 
 
 @contextmanager

@@ -37,6 +37,7 @@ class Settings(BaseSettings, Limits):
     reload: bool = False
     api_keys: SecretStr | None = None
     jwt_secret: SecretStr | None = None
+    secret_key: SecretStr | None = None
     jwks_url: str | None = Field(None, description="Where the keys that sign JWTs are published.")
     jwt_issuer: str | None = Field(None, description="The iss that a JWT must have.")
     jwt_audience: str | None = Field(None, description="The aud that a JWT must have.")

@@ -12,14 +12,17 @@ from pymongo import errors
 
 from wakeline.errors import SetupError
 from wakeline.storage import backup_file
-from wakeline.storage.documents import COLLECTIONS
+from wakeline.storage.documents import COLLECTIONS, Document
 from wakeline.storage.mongo import MongoStore
 from wakeline.storage.mongo_driver import Database, awaited
 from wakeline.storage.mongo_errors import refusal_of
+from wakeline.storage.mongo_keyring import KEYS, PLAIN, SECRETS
 from wakeline.storage.store import Stale
 
 _SNAPSHOT_TOO_OLD = 239
 _MOST_SECONDS_BEHIND = 10
+_ENCRYPTION = {"_id": {"$in": [KEYS, SECRETS, PLAIN]}}
+"""The documents of `meta` that go into a backup's header."""
 _OTHER_WRITER = "Something else is writing to this database. Stop it, and restore again"
 
 
@@ -28,6 +31,8 @@ class Copied(NamedTuple):
 
     database: str
     records: int
+    encrypted: bool = False
+    """Whether the records cannot all be read without the secret key."""
 
 
 async def back_up(store: MongoStore, path: Path) -> Copied:
@@ -38,7 +43,9 @@ async def back_up(store: MongoStore, path: Path) -> Copied:
         async with await awaited(database.client.start_session(snapshot=True)) as session:
             meta = await database["meta"].find_one({"_id": "format"}, session=session)  # This read picks the moment.
             assert meta is not None
-            with backup_file.writing(path, {"format": meta["version"], "time": session.operation_time}) as write:
+            header = {"format": meta["version"], "time": session.operation_time}
+            header["meta"] = [each async for each in database["meta"].find(_ENCRYPTION, session=session)]
+            with backup_file.writing(path, header) as write:
                 try:
                     for name in COLLECTIONS.values():
                         async for batch in cast(AsyncIterator[bytes], database[name].find_raw_batches(session=session)):
@@ -53,17 +60,25 @@ async def back_up(store: MongoStore, path: Path) -> Copied:
                     ) from None
                 if not count:  # An empty backup could overwrite a good one.
                     raise SetupError(f"The database {database.name} is empty. Check APP, --data-dir and --mongo-url")
-        return Copied(database.name, count)
+        return Copied(database.name, count, _locked_keys(header) is not None)
 
+    await store.keyring.upgrade()
     return await store._run(copy)
 
 
 async def restore(store: MongoStore, path: Path) -> Copied:
-    """Fill a database from a backup. Raise `SetupError` unless it is empty or an earlier restore left it unfinished."""
+    """Fill a database from a backup, and encrypt any secrets that the backup has unencrypted.
+
+    Raise `SetupError` without the backup's key, or unless the database is empty or a restore left it unfinished.
+    """
     frames = backup_file.frames(path)
     header = next(frames)
     for _ in frames:  # A bad file is refused before anything is written.
         pass
+    if locked := _locked_keys(header):
+        store.keyring.source.unlock(locked, str(path))
+    elif store.keyring.declared:
+        store.keyring.source.first_key()
 
     async def copy(database: Database) -> Copied:
         await _wait_for_clock(database, header["time"])
@@ -73,6 +88,9 @@ async def restore(store: MongoStore, path: Path) -> Copied:
             if documents := _documents(frame.get("documents", b"")):
                 await database[frame["collection"]].insert_many(documents, ordered=False)
                 count += len(documents)
+        await database["meta"].delete_many(_ENCRYPTION)
+        for document in header.get("meta", [{"_id": PLAIN}]):
+            await database["meta"].insert_one(document)
         done = {"$unset": {"restoring": ""}, "$set": {"version": header["format"]}}
         result = await database["meta"].update_one({"_id": "format", "restoring": mark}, done)
         if not result.matched_count:  # Another restore has replaced the mark.
@@ -81,11 +99,19 @@ async def restore(store: MongoStore, path: Path) -> Copied:
 
     await store._open(to_restore=True)
     try:
-        return await store._run(copy)
+        copied = await store._run(copy)
+        store.keyring.forget()
+        await store.keyring.upgrade()
+        return copied
     except Stale:
         raise SetupError(_OTHER_WRITER) from None
     except errors.OperationFailure as error:
         raise SetupError(f"The restore broke off: {refusal_of(error)}. Run it again once that is mended") from None
+
+
+def _locked_keys(header: Document) -> bytes | None:
+    """Return the encrypted data keys in a backup's header, or None if nothing in the backup is encrypted."""
+    return next((each["locked"] for each in header.get("meta", ()) if each["_id"] == KEYS), None)
 
 
 def _documents(batch: bytes) -> list[RawBSONDocument]:

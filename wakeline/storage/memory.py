@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakSet
 
 from wakeline.records.record import OrderedRecord, Record
+from wakeline.storage.keyring import Keyring
 from wakeline.storage.store import (
     WATCHED,
     Address,
@@ -37,6 +38,7 @@ class MemoryStore:
     """A store that keeps its records in memory, so they are lost when the process ends."""
 
     def __init__(self) -> None:
+        self.keyring = Keyring()
         self._tables: dict[type[Record], Table] = defaultdict(dict)
         self._moments: WeakSet[Moment] = WeakSet()
         """The moments that are still in use. Each is marked with the records that were replaced since."""

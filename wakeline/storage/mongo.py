@@ -23,6 +23,7 @@ from wakeline.storage.documents import COLLECTIONS, Document, document_id, from_
 from wakeline.storage.mongo_changes import Pace, changes
 from wakeline.storage.mongo_driver import Client, Database, MongoDriver, awaited, close_client, in_one_hop, new_client
 from wakeline.storage.mongo_errors import DRIVER_ERRORS, cause_of, is_outage, translated, without_secrets
+from wakeline.storage.mongo_keyring import PLAIN, MongoKeyring
 from wakeline.storage.mongo_moments import WHOLE_BATCH, find_at
 from wakeline.storage.mongo_writes import Writer
 from wakeline.storage.store import OUTAGE_TIMEOUT, Address, Batch, Moment, Query, R, Urgent, always
@@ -47,7 +48,7 @@ class MongoStore:
     """A store on a MongoDB replica set or sharded cluster. It uses the URL's database, or else `wakeline`.
 
     It connects on first use. `timeout` is how many seconds of an outage to ride out before raising `Unavailable`.
-    `driver` is `"motor"` or `"pymongo"`.
+    `driver` is `"motor"` or `"pymongo"`. Secrets are encrypted with the key in `WAKELINE_SECRET_KEY`.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class MongoStore:
         self._database: Database | None = None
         self._opening = asyncio.Lock()
         self._warned_at = 0.0
+        self.keyring = MongoKeyring(self._run)
 
     async def open(self) -> None:
         """Connect, check the server and the stored format, and create the indexes. Raise `SetupError` on failure."""
@@ -132,6 +134,8 @@ class MongoStore:
                 await database.command("create", COLLECTIONS[kind], allowable_errors=[_NAMESPACE_EXISTS])
 
         await asyncio.gather(*map(create, COLLECTIONS))
+        if meta and meta["version"] == 1:
+            await database["meta"].replace_one({"_id": PLAIN}, {}, upsert=True)
         if not is_current:  # Each format reads the earlier ones as they are. The number keeps older servers out.
             await database["meta"].update_one({"_id": "format"}, {"$max": {"version": documents.FORMAT}}, upsert=True)
 

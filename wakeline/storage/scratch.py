@@ -19,6 +19,7 @@ class ScratchStore(MemoryStore):
     def __init__(self, below: Store, *records: Record) -> None:
         super().__init__()
         self._below = below
+        self.keyring = below.keyring
         if isinstance(below, ScratchStore):
             self._orders = below._orders
         else:

@@ -10,6 +10,7 @@ from wakeline.records.approvals import PendingApproval
 from wakeline.records.commits import Commit
 from wakeline.records.record import Record
 from wakeline.records.threads import Append
+from wakeline.storage.keyring import Keyring
 
 R = TypeVar("R", bound=Record)
 WATCHED: tuple[type[Record], ...] = (Append, Commit, PendingApproval)
@@ -169,6 +170,10 @@ class Batch:
 
 class Store(Protocol):
     """A database of records. Reads see only durable writes, and any call may raise `Unavailable`."""
+
+    @property
+    def keyring(self) -> Keyring:
+        """The keys with which an `EncryptingStore` around this store encrypts records."""
 
     async def write(self, batch: Batch) -> None:
         """Apply a batch durably and atomically. Raise `Stale` if an insert exists or an update does not match."""

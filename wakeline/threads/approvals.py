@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import pydantic_core
 
-from wakeline.entities.codec.field_errors import short_repr
 from wakeline.entities.values.scalars import MASK
 from wakeline.errors import AlreadyDecided, Forbidden, Invalid, errors_under
 from wakeline.records import log
@@ -23,8 +22,8 @@ from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.handles import Handles
 from wakeline.threads.log.thread_log import ThreadLog
 from wakeline.threads.outdated_approvals import is_outdated
-from wakeline.tools.call.approval_request import shown_arguments
 from wakeline.tools.call.arguments import bind
+from wakeline.tools.call.secret_arguments import masked_arguments
 from wakeline.tools.define.tool import Tool
 
 
@@ -53,9 +52,9 @@ async def edits_of(
     `approver` has not been shown and cannot read.
     """
     if not isinstance(arguments, Mapping):
-        raise Invalid(f"The arguments must be a JSON object, not {short_repr(arguments)}", ["arguments"])
+        raise Invalid(f"The arguments must be a JSON object, not a {type(arguments).__name__}", ["arguments"])
     resolved = entry.request.resolved_arguments
-    known_forms = resolved, entry.arguments, entry.approval.call.arguments
+    known_forms = resolved, entry.approval.call.arguments
     edits = {
         name: value
         for name, value in well_formed(dict(arguments)).items()
@@ -77,16 +76,18 @@ async def edits_of(
         # be checked here either, so only an approver who may read every root may change them.
         if entry.pending and may_see_less and view.catalog.owned_types():
             approver_view.principal.require(READ_ALL)
-        return Edits(edits, {name: MASK for name in edits if _hides_secret(resolved.get(name), edits[name])})
+        masked = [name for name in edits if _hides_secret(resolved.get(name), edits[name])]
+        return Edits(edits, dict.fromkeys([*masked, *edits.keys() & set(entry.request.secret_parameters)], MASK))
     unit = UnitOfWork(view)
     with errors_under("arguments"):
         try:
-            bound = await bind(tool, entry.request.pinned_arguments | edits, unit, Handles(thread_log.projection))
+            await bind(tool, entry.request.pinned_arguments | edits, unit, Handles(thread_log.projection))
         finally:  # Checked after an error too, whose message can quote the value that a reference stood for.
             if may_see_less:
                 await _require_readable(unit, entry, approver_view)
-    shown = shown_arguments(bound, view.visibility)
-    return Edits(edits, {name: shown[name] for name in edits if _hides_secret(shown[name], edits[name])})
+    return Edits(
+        edits, {name: shown for name, shown in masked_arguments(edits, [tool]).items() if shown != edits[name]}
+    )
 
 
 async def _require_readable(unit: UnitOfWork, entry: ApprovalEntry, approver: View) -> None:

@@ -53,7 +53,7 @@ async def create_thread(
         created_at=now(),
         branch_id=branch.id if branch else view.branch_id,
         attached=list(set(attach.values())),
-        request_digest=sha256(canonical_json([title, dict(attach), draft, dict(context)])).hexdigest(),
+        request_digest=sha256(canonical_json([title, dict(attach), draft, sorted(context)])).hexdigest(),
     )
     batch = ThreadLog(view.store, thread).creation_batch(records)
     if branch:
@@ -66,6 +66,11 @@ async def create_thread(
             raise Invalid("Another thread has this id. Make a new random one", ["id"]) from None
         # A thread of release 0.1.0 has no digest, and neither has a fork.
         same_arguments = existing.request_digest in (None, thread.request_digest) and not existing.ancestors
+        if same_arguments and existing.request_digest and context:
+            # The digest leaves out the context's values, or a secret among them could be guessed from it.
+            first = ThreadLog(view.store, existing)
+            await first.read_until(1)
+            same_arguments = canonical_json(first.projection.settings.context) == canonical_json(dict(context))
         if existing.agent != agent or not same_arguments:
             raise KeyReused("a thread with other arguments", "id") from None
         return existing

@@ -3,11 +3,13 @@
 import inspect
 import typing
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from wakeline.entities.classes.annotations import alternatives
+from wakeline.entities.classes.secret_fields import holds_secrets
 from wakeline.errors import DefinitionError
 from wakeline.records.text import plain_copy
 from wakeline.registry.edit.entities import Entities
@@ -133,6 +135,16 @@ class Signature:
         options = [option for option in alternatives(annotation) if option is not type(None)]
         wanted = options[0] if len(options) == 1 else annotation
         self.injected[name] = wanted, marker
+
+    @cached_property
+    def secret_keys(self) -> dict[str, Any]:
+        """The type of each context value that the function asks for as a secret, or as a value that holds one."""
+        found = {}
+        for wanted, marker in self.injected.values():
+            with suppress(NameError):  # Any object can be injected, even if its class's annotations do not resolve.
+                if marker.key and holds_secrets(wanted):
+                    found[marker.key] = wanted
+        return found
 
     def wants(self, cls: type) -> str | None:
         """Return the name of the first parameter that asks to have `cls` injected by type, or None."""

@@ -204,7 +204,7 @@ async def test_fields_that_were_not_set_stay_unset():
 @pytest.mark.parametrize(
     ("annotation", "value", "why"),
     [
-        (SecretStr, SecretStr("hunter2"), "value: a secret cannot be an argument"),
+        (str, SecretStr("hunter2"), "value: a secret cannot be an argument"),
         (Any, [Login(password="hunter2")], r"value\[0\].password: a secret cannot be an argument"),
         (Patch, Patch(note="hunter2"), "value.note: is excluded from JSON"),
         (Salted, Salted(text="hunter2"), "the validators of Salted would change it"),

@@ -7,6 +7,7 @@ import pydantic_core
 from pydantic import BaseModel, ValidationError
 
 from wakeline.agents.env.definition import Definition
+from wakeline.agents.env.mode_parameters import parameter_values
 from wakeline.entities.codec.field_errors import field_error_of, short_repr
 from wakeline.errors import Invalid
 from wakeline.records.text import plain_json, require_size
@@ -35,7 +36,7 @@ def checked_client_context(
         client_values(model, {**(earlier or {}), **stored})
     except ValidationError as error:
         if earlier is not None:
-            field_error = field_error_of(error, given)
+            field_error = field_error_of(error, given, model)
             raise _invalid([field, *field_error.path], field_error.reason) from None
         for fault in error.errors():
             is_missing_field = fault["type"] == "missing" and len(fault["loc"]) <= 1
@@ -63,6 +64,7 @@ def require_mode_parameters(definition: Definition, mode: str, parameters: Mappi
                 ["parameters", key],
             )
     checked_client_context(definition.client_context, others, field="parameters")
+    parameter_values(definition, mode, dict(parameters))
 
 
 def client_values(model: type[BaseModel] | None, stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import pydantic_core
 
 from wakeline.agents.env.env import AgentEnv
+from wakeline.agents.env.mode_parameters import parameter_values, stored_parameters
 from wakeline.entities.codec.field_errors import short_repr
 from wakeline.errors import DefinitionError, Invalid, NotFound
 from wakeline.records import log
@@ -68,7 +69,11 @@ class Modes:
             raise NotFound(f"There is no mode {short_repr(name)}. The modes are: {', '.join(self._handlers) or 'none'}")
         if not isinstance(parameters, dict):
             raise Invalid(f"The parameters must be a JSON object, not {short_repr(parameters)}")
-        stored: dict[str, Any] = plain_json(parameters, "parameters")
+        definition = self._env.definition
+        stored: dict[str, Any] = plain_json(stored_parameters(definition, name, parameters), "parameters")
+        if name is not None:
+            parameter_values(definition, name, stored)
+            self._env.conversation.view.store.keyring.declare(definition.secrets())
         require_size("The parameters", len(pydantic_core.to_json(stored)))
         return stored
 

@@ -61,4 +61,6 @@ def _require_positive(name: str, value: Any) -> None:
 def model_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that are sent with a model request, under the model library's names for them."""
     given = {name: value for name, value in config.items() if name not in _OWN and value is not None}
+    if "extra_headers" in given:
+        given["extra_headers"] = dict(given["extra_headers"])  # Headers that were lost raise here.
     return {_LIBRARY_NAMES.get(name, name): value for name, value in given.items()}

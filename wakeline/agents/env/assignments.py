@@ -1,5 +1,6 @@
 """Assignments to `agent.context` and `agent.config` during a turn, which are logged for the turn's later holders."""
 
+import secrets
 from collections.abc import Iterable, Set
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +11,7 @@ import pydantic_core
 
 from wakeline.agents.env.context_values import decode_value, update_in_place
 from wakeline.agents.env.env import AgentEnv
-from wakeline.agents.env.lost_values import LostModel, lost_error, lost_value
+from wakeline.agents.env.lost_values import LostHeaders, LostModel, lost_error, lost_value
 from wakeline.agents.env.scopes import Kind, layers_of
 from wakeline.errors import Invalid, LimitExceeded
 from wakeline.records import log
@@ -25,6 +26,11 @@ def record(env: AgentEnv[Any], name: str, value: Any = None, *, config: bool = F
     if config and isinstance(value, Set):
         value = list(value)
     assigned = log.Assigned(name=well_formed(str(name)), config=config, deleted=deleted)
+    if config and name == "extra_headers" and value:  # Headers tend to be credentials, so only this process keeps them.
+        token = secrets.token_hex(8)
+        run.turn.unstored[token] = value
+        env.on_loop(partial(run.note, "assignment", replace(assigned, value=token, lost=True)))
+        return
     try:
         stored = plain_json(value, "value")
         require_size("The value", len(pydantic_core.to_json(stored)))
@@ -60,6 +66,8 @@ def restore(env: AgentEnv[Any], assignments: Iterable[log.Assigned]) -> None:
             layer[assigned.name] = lost_value(assigned)
         elif assigned.name == "model":
             layer["model"] = LostModel(None)
+        elif assigned.name == "extra_headers" and env.run:
+            layer["extra_headers"] = env.run.turn.unstored.get(assigned.value, LostHeaders())
         elif env.run and not env.run.turn.cancel_requested:
             raise lost_error(assigned, "Give it to Agent(...), or set it with a scope in a mode's handler")
 

@@ -1,6 +1,6 @@
 """`Definition`: the parts of an agent that do not depend on any conversation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -12,7 +12,10 @@ from wakeline.agents.define.events import Route
 from wakeline.agents.define.hooks import Hooks
 from wakeline.agents.env.context_values import private_copy
 from wakeline.agents.model.language_model import LanguageModel
+from wakeline.entities.classes.secret_fields import holds_secrets
 from wakeline.errors import DefinitionError
+from wakeline.storage.keyring import SecretPlace
+from wakeline.tools.call.secret_arguments import secrets_of_tools
 from wakeline.tools.injection import Signature
 from wakeline.tools.registry import CallableRegistry
 
@@ -58,6 +61,17 @@ class Definition:
                 raise DefinitionError(
                     f"{name}: {component!r} is no component. Give an instance of an AgentComponent subclass"
                 )
+
+    def secrets(self) -> Iterator[SecretPlace]:
+        """Yield the secrets that the agent's tools take, and those that a client can give to it or to its modes."""
+        yield from secrets_of_tools(self.tools.values())
+        if self.client_context:
+            for name, each in self.client_context.model_fields.items():
+                if holds_secrets(each.annotation):
+                    yield SecretPlace(f"{self.client_context.__name__}.{name}")
+        for mode, handler in self.modes.items():
+            for key in handler.secret_keys.keys() - self.context.keys() - self.providers.keys():
+                yield SecretPlace(f"mode {mode}({key})")
 
     def copy(self) -> "Definition":
         """Return a copy whose settings, context, tools and handlers can be changed without affecting this one."""

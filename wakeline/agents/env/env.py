@@ -16,12 +16,12 @@ from wakeline.agents.define.instructions import render_instructions
 from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.env.definition import Definition
 from wakeline.agents.env.lost_values import LostModel
+from wakeline.agents.env.mode_parameters import parameter_values
 from wakeline.agents.env.scopes import Kind, Layer, Scope, layered, layers_of, values_of
 from wakeline.agents.env.thread_writer import RunningTurn, ThreadWriter
 from wakeline.agents.model.language_model import LanguageModel
 from wakeline.errors import DefinitionError
 from wakeline.records import log
-from wakeline.records.text import plain_copy
 from wakeline.registry.registry import EntityRegistry
 from wakeline.tools.call.call import ALWAYS_INJECTABLE
 from wakeline.tools.define.tool import Tool
@@ -179,7 +179,8 @@ class AgentEnv(ABC, Generic[_EnvAgentT]):
             parameters = [run.parameters_of(mode) for mode in (*run.modes, *run.turn.modes)]
             turn_values, client_defaults = run.context, run.context_defaults
         else:
-            parameters = [plain_copy(mode.parameters) for mode in self.conversation.projection.settings.modes]
+            modes = self.conversation.projection.settings.modes
+            parameters = [parameter_values(self.definition, mode.mode, mode.parameters) for mode in modes]
             turn_values, client_defaults = {}, {}
         providers = self.definition.providers
         return ChainMap(

@@ -1,5 +1,6 @@
 """Stand-ins for values that were assigned during a turn but could not be stored, so that a later holder lacks them."""
 
+from collections.abc import Iterator, Mapping
 from typing import NoReturn
 
 from wakeline.agents.model.language_model import LanguageModel
@@ -20,6 +21,25 @@ class LostModel(LanguageModel):
 
     async def _open(self) -> NoReturn:
         raise lost_error(log.Assigned(name="model", config=True), "Assign its name, or assign it in each before_step")
+
+
+class LostHeaders(Mapping[str, str]):
+    """A stand-in for the `extra_headers` that another process assigned. It raises on use, as `LostModel` does."""
+
+    def _refuse(self) -> NoReturn:
+        raise DefinitionError(
+            "agent.config.extra_headers is never stored, so it was lost when the turn moved to another server or "
+            "waited through a restart. Assign it in a before_model hook, which runs before each request"
+        )
+
+    def __getitem__(self, name: str) -> str:
+        self._refuse()
+
+    def __iter__(self) -> Iterator[str]:
+        self._refuse()
+
+    def __len__(self) -> int:
+        self._refuse()
 
 
 def lost_value(assigned: log.Assigned) -> LostValue:

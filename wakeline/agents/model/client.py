@@ -68,7 +68,7 @@ class Client:
             ) as stream:
                 return await read_reply(stream, on_text)
         except (AgentRunError, UserError, FallbackExceptionGroup) as error:
-            raise request_failure(self._model, error) from error
+            raise request_failure(self._model, error, settings.get("extra_headers") or {}) from error
 
 
 async def _hold_open(model: Model) -> AsyncGenerator[None, None]:

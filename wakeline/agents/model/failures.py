@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 
 from pydantic_ai import exceptions
 from pydantic_ai.models import Model
@@ -34,7 +35,7 @@ def _setup_problem(error: Exception) -> str:
     return f"{masked(error, 'setting up its client')}. Check the provider's environment variables."
 
 
-def request_failure(model: Model, error: Exception) -> ModelError:
+def request_failure(model: Model, error: Exception, headers: Mapping[str, str]) -> ModelError:
     """Return an error that says why a request failed. The error policy decides by its kind whether to retry."""
     while isinstance(error, ExceptionGroup):  # Every fallback model failed, so report the last model's error.
         error = error.exceptions[-1]
@@ -65,7 +66,8 @@ def request_failure(model: Model, error: Exception) -> ModelError:
         kind = ErrorKind.TIMEOUT
         problem = "the provider gave no whole answer. Try again later."
     # Redact before shortening, which could leave half of a key behind.
-    detail = _redacted(detail, getattr(model.provider and model.provider.client, "api_key", None))[:500]
+    header_words = [word for value in headers.values() for word in str(value).split()]
+    detail = _redacted(detail, getattr(model.provider and model.provider.client, "api_key", None), *header_words)[:500]
     message = _redacted(f"The request to {model.model_name!r} failed: {problem}")
     causes = []
     if status:
@@ -101,10 +103,10 @@ def _retry_after(error: Exception) -> float | None:
     return getattr(error, "retry_after", None)
 
 
-def _redacted(text: str, api_key: object = None) -> str:
-    """Return the text without the API key, the environment's secrets, or the credentials and query of any URL."""
+def _redacted(text: str, *credentials: object) -> str:
+    """Return the text without the credentials, the environment's secrets, or the login and query of any URL."""
     secrets = [value for name, value in os.environ.items() if name.endswith(("_KEY", "_TOKEN", "_SECRET"))]
-    for secret in (api_key, *secrets):
+    for secret in (*credentials, *secrets):
         # A short value is a stand-in such as "none", and would match ordinary words.
         if isinstance(secret, str) and len(secret.strip()) >= 8:
             text = text.replace(secret.strip(), "***")

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from wakeline.agents.env.env import AgentEnv
+from wakeline.entities.classes.secret_fields import masked_like
 from wakeline.records import log
 from wakeline.records.approvals import ApprovalRequest, ApprovalStatus
 from wakeline.records.executions import Outcome, ToolExecution, ToolStatus
@@ -51,7 +52,13 @@ class CallRun:
         """Whether the call was handed to a sub-agent."""
         self.before_tool_ran = bool(self._approvals or self._execution.started_at)
         """Whether an earlier holder has already run the `before_tool` hooks for this call."""
-        self.call = entry.call if entry and self.before_tool_ran else call
+        self.call = call
+        """The call as it runs, with its secrets. A reply that has any is flushed at once."""
+        self._shown = call.arguments
+        if entry and self.before_tool_ran:
+            self.call, self._shown = entry.call, entry.shown
+        elif entry:
+            self.call = replace(call, arguments=entry.given)
         self.approval_id: str | None = None
         """The id of the call's latest approval."""
         self.edited_call: ToolCall | None = None
@@ -75,11 +82,13 @@ class CallRun:
     def _last_approval(self) -> ApprovalEntry | None:
         return self._approvals[-1] if self._approvals else None
 
-    def rewrite(self, arguments: Any) -> None:
+    def rewrite(self, arguments: Any, shown: Any) -> None:
         """Replace the call's arguments with a hook's arguments. An earlier approval does not cover the new ones."""
         self.call = replace(self.call, arguments=arguments)
         self._rewritten = True
-        self._turn_writer.add(log.CallRewritten(call_id=self.call.id, arguments=arguments))
+        self._shown = shown
+        masked = None if shown == arguments else shown
+        self._turn_writer.add(log.CallRewritten(call_id=self.call.id, arguments=arguments, masked=masked))
 
     async def run(self, tool: Tool[..., Any], site: CallSite, env: AgentEnv) -> ToolExecution | None:
         """Run the call and return its execution, or return None if the call must wait for `approval_id`."""
@@ -115,6 +124,7 @@ class CallRun:
 
         def record_superseded() -> None:
             self.call = renewed
+            self._shown = masked_like(renewed.arguments, self._shown)
             self._supersede()
 
         proposal = last.request.proposal if stands else None
@@ -168,7 +178,7 @@ class CallRun:
             note = f"Its approver changed these arguments: {compact(edits)}\n{outcome.note or ''}"
             outcome = replace(outcome, note=cut_for_model(note.rstrip()))
         outcome = await self._turn_writer.complete(self.call.id, outcome, batch)
-        self._execution = replace(self._execution, arguments=self.call.arguments, outcome=outcome, completed_at=now())
+        self._execution = replace(self._execution, arguments=self._shown, outcome=outcome, completed_at=now())
         return outcome
 
     def _record_start(self, *, external: bool) -> None:

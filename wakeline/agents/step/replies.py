@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from wakeline.agents.accessors.tools import Tools
 from wakeline.agents.define.instructions import with_entities
 from wakeline.agents.define.output import answer_format
 from wakeline.agents.define.state import AgentState, Step
@@ -18,7 +19,9 @@ from wakeline.records.messages import Message, Reply, Role, ToolCall, Usage
 from wakeline.records.storable import require_storable
 from wakeline.records.text import require_size, well_formed
 from wakeline.tools.call.python_arguments import arguments_to_json
+from wakeline.tools.call.secret_arguments import masked_arguments, secrets_of_tools, with_secrets_as_json
 from wakeline.tools.define.schemas import allow_references
+from wakeline.tools.define.tool import Tool
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,18 +89,28 @@ async def request_reply(
 
 
 async def record_reply(
-    step_state: StepState, state: AgentState, reply: Reply, summary_usage: Usage = Usage()
+    step_state: StepState,
+    state: AgentState,
+    reply: Reply,
+    summary_usage: Usage = Usage(),
+    extra_tools: Tools | None = None,
 ) -> AgentState:
     """Log a reply as an assistant message of the current step, and return the state with that message and its usage.
 
-    `summary_usage` counts the tokens that were spent on summarising the history before the request.
+    `summary_usage` counts the tokens that were spent on summarising the history before the request. The calls may
+    name `extra_tools` as well as the agent's own tools.
     """
     if not isinstance(reply, Reply):
         raise DefinitionError(f"A driver's reply must be a Reply, not a {type(reply).__name__}")
     turn_writer = step_state.turn_writer
     step = current_step(state)
-    message = await _message_of(step_state.env, state, reply)
-    require_size("The model's reply", len(require_storable(message, "The Reply")))
+    env = step_state.env
+    extra_tools = extra_tools or {}
+    whole = await _message_of(env, state, reply, extra_tools)
+    require_size("The model's reply", len(require_storable(whole, "The Reply")))
+    calls = [replace(call, arguments=masked_call_arguments(env, call, extra_tools)) for call in whole.calls]
+    unmasked = {call.id: call.arguments for call, shown in zip(whole.calls, calls, strict=True) if call != shown}
+    message = replace(whole, calls=tuple(calls)) if unmasked else whole
     record = log.Replied(
         turn_id=turn_writer.turn.id,
         message=replace(message, text=""),  # The text is stored once, in the streamed deltas.
@@ -105,6 +118,7 @@ async def record_reply(
         cut_off=reply.cut_off,
         streamed=bool(message.text),
         direct=step_state.nested,
+        unmasked=unmasked,
     )
     require_storable(record, "The Reply")
     state = step_state.sync_messages(state)
@@ -112,18 +126,21 @@ async def record_reply(
         turn_writer.stream(message.id)(message.text)
     step_state.streamed_text = None
     step_state.messages = turn_writer.add_message(message, record)
+    if unmasked:  # The calls get their secrets from the projection.
+        await turn_writer.flush()
     step = replace(step, replies=(*step.replies, message), usage=step.usage + reply.usage, cut_off=reply.cut_off)
     usage = state.usage + summary_usage + reply.usage
     return replace(state, messages=step_state.messages, usage=usage, current_step=step)
 
 
-async def _message_of(env: AgentEnv, state: AgentState, reply: Reply) -> Message:
+async def _message_of(env: AgentEnv, state: AgentState, reply: Reply, extra_tools: Tools) -> Message:
     """Return a reply as an assistant message, with ids that follow from the step's id and so survive a take-over."""
     step = current_step(state)
     text = well_formed(reply.text)
     calls = []
     for index, call in enumerate(reply._tool_calls, len(step.calls)):
-        calls.append(ToolCall(well_formed(call.tool), await json_arguments(env, call.arguments), f"{step.id}.{index}"))
+        arguments = await json_arguments(env, call, extra_tools)
+        calls.append(ToolCall(well_formed(call.tool), arguments, f"{step.id}.{index}"))
     return Message(
         Role.ASSISTANT,
         text,
@@ -134,8 +151,23 @@ async def _message_of(env: AgentEnv, state: AgentState, reply: Reply) -> Message
     )
 
 
-async def json_arguments(env: AgentEnv, arguments: Any) -> Any:
+def masked_call_arguments(env: AgentEnv, call: ToolCall, extra_tools: Tools) -> Any:
+    """Return a call's JSON arguments with their secrets masked. A call of no known tool may be meant for any tool."""
+    tool = _tool_of(env, call, extra_tools)
+    tools = [tool] if tool else [*env.tools.values(), *env.definition.tools.values()]
+    env.conversation.view.store.keyring.declare(secrets_of_tools(tools))
+    return masked_arguments(call.arguments, tools)
+
+
+def _tool_of(env: AgentEnv, call: ToolCall, extra_tools: Tools) -> Tool[..., Any] | None:
+    if not isinstance(call.tool, str):  # A driver's mistake, which is reported when the reply is recorded.
+        return None
+    return extra_tools.get(call.tool) or env.tools.get(call.tool)
+
+
+async def json_arguments(env: AgentEnv, call: ToolCall, extra_tools: Tools) -> Any:
     """Return a call's arguments as JSON for the thread log. A driver or hook may have given any Python values."""
+    arguments = with_secrets_as_json(call.arguments, _tool_of(env, call, extra_tools))
     try:
         if isinstance(arguments, dict) and not all(type(value) in (str, int, bool) for value in arguments.values()):
             return await arguments_to_json(arguments, env.entities)

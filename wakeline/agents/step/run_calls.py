@@ -11,7 +11,7 @@ from wakeline.agents.accessors.tools import Tools
 from wakeline.agents.define.state import AgentState, HookContext
 from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.step.call import CallRun
-from wakeline.agents.step.replies import current_step, json_arguments, record_reply
+from wakeline.agents.step.replies import current_step, json_arguments, masked_call_arguments, record_reply
 from wakeline.agents.step.step_state import StepState
 from wakeline.errors import NotFound
 from wakeline.records.executions import Outcome, ToolExecution, ToolStatus
@@ -52,7 +52,7 @@ async def run_direct_calls(
     if current_step(state).replies:  # An earlier holder of the turn has recorded the calls.
         state = await run_missed_hooks(step_state, state, by_model=False)
     else:
-        state = await record_reply(step_state, state, Reply(calls=calls))
+        state = await record_reply(step_state, state, Reply(calls=calls), extra_tools=extra_tools)
     return await _run_group(step_state, state, _without_results(state, current_step(state).calls), extra_tools)
 
 
@@ -93,7 +93,7 @@ async def _run_group(step_state: StepState, state: AgentState, calls: list[ToolC
     runs = [CallRun(turn_writer, call, may_wait=not step_state.nested) for call in calls]
     planned = []
     for run in runs:
-        state, blocked = await _before_tool(step_state, state, run)
+        state, blocked = await _before_tool(step_state, state, run, extra_tools)
         planned.append((run, blocked))
     executions = await _gather([_run_call(step_state, run, blocked, extra_tools) for run, blocked in planned])
     state = replace(state, current_tool_executions=(*state.current_tool_executions, *filter(None, executions)))
@@ -114,7 +114,9 @@ async def _run_group(step_state: StepState, state: AgentState, calls: list[ToolC
     return step_state.sync_messages(state)
 
 
-async def _before_tool(step_state: StepState, state: AgentState, run: CallRun) -> tuple[AgentState, Outcome | None]:
+async def _before_tool(
+    step_state: StepState, state: AgentState, run: CallRun, extra_tools: Tools
+) -> tuple[AgentState, Outcome | None]:
     """Let the `before_tool` hooks rewrite or block a call. Return their state, and an outcome if they blocked it."""
     if (run.before_tool_ran and not run.edited_call) or not step_state.env.definition.hooks.has("before_tool"):
         return step_state.sync_messages(state), None
@@ -126,9 +128,10 @@ async def _before_tool(step_state: StepState, state: AgentState, run: CallRun) -
     if context.blocked is not None:
         return state, Outcome(ToolStatus.BLOCKED, error=cut_for_model(str(context.blocked)))
     if context.call and context.call.arguments != call.arguments:
-        arguments = await json_arguments(step_state.env, context.call.arguments)
+        arguments = await json_arguments(step_state.env, replace(call, arguments=context.call.arguments), extra_tools)
         if arguments != call.arguments:
-            run.rewrite(arguments)
+            rewritten = replace(call, arguments=arguments)
+            run.rewrite(arguments, masked_call_arguments(step_state.env, rewritten, extra_tools))
     return state, None
 
 

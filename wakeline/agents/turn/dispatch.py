@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from wakeline.agents.define.events import Event, Route
+from wakeline.agents.env.definition import Definition
+from wakeline.agents.env.mode_parameters import masked_parameters
 from wakeline.records import log
 from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.fold.turn import turn_of
@@ -68,9 +70,21 @@ _handling = contextvars.ContextVar("wakeline_handling", default=frozenset[Dispat
 """The dispatchers whose handlers the running task is part of."""
 
 
+def masked_event(event: Event, definition: Definition) -> Event:
+    """Return a built-in event with the secrets masked in a client's context or in a mode's parameters."""
+    data = dict(event.data)
+    if event.name == "TurnQueued":
+        data["context"] = masked_parameters(definition, None, data["context"])
+    elif event.name == "ModeEntered":
+        data["parameters"] = masked_parameters(definition, data["mode"], data["parameters"])
+    return Event(event.name, data)
+
+
 def event_data(projection: ThreadProjection, record: log.Event, seq: int) -> dict[str, Any]:
     """Return the data that handlers get for a built-in event: its public fields, and the objects that its ids name."""
     data = {name: value for name, value in vars(record).items() if name not in _INTERNAL}
+    if isinstance(record, log.ApprovalDecided) and record.masked:
+        data["arguments"] = record.arguments | record.masked
     if "call_id" in data:
         data["tool_execution"] = projection.calls[data["call_id"]].execution
     if "approval_id" in data:

@@ -14,7 +14,7 @@ from wakeline.agents.define.events import Event
 from wakeline.agents.env.env import turn_contexts
 from wakeline.agents.env.host import on_host_loop
 from wakeline.agents.step.answers import answer_of
-from wakeline.agents.turn.dispatch import Dispatcher
+from wakeline.agents.turn.dispatch import Dispatcher, masked_event
 from wakeline.agents.turn.guest_reports import reporting_to_host
 from wakeline.agents.turn.operations import entities_in
 from wakeline.agents.turn.side_work import Attempt
@@ -27,6 +27,7 @@ from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.registry.branches.merge_plan import MergeReport
 from wakeline.registry.registry import EntityRegistry
+from wakeline.registry.secret_places import secrets_of_types
 from wakeline.telemetry import logging_about, span
 from wakeline.threads.approvals import decide_approval, edits_of, expire_approvals, refresh_approval
 from wakeline.threads.fold.entries import ApprovalEntry, TurnEntry
@@ -38,6 +39,7 @@ from wakeline.threads.outdated_approvals import with_todays_data
 from wakeline.threads.queue import BusyPolicy, cancel_turn, queue_turn
 from wakeline.threads.revert import revert_commit, revert_turn
 from wakeline.tools.call.python_arguments import arguments_to_json, models_to_fields
+from wakeline.tools.call.secret_arguments import secrets_of_tools
 from wakeline.tools.define.tool import Tool, tool
 
 logger = logging.getLogger("wakeline")
@@ -102,7 +104,7 @@ class ScriptRunner:
             entry = self._conversation.projection.approvals[approval.id]
             approval = await with_todays_data(entry, self._conversation.view)
             event = Event(event.name, {**event.data, "approval": approval})
-        return await self._handle(event)
+        return await self._handle(masked_event(event, self.env.definition))
 
     async def _dispatch(self, projection: ThreadProjection) -> None:
         self._dispatcher.wake(projection)
@@ -281,6 +283,9 @@ class ScriptRunner:
                 f"Turns are nested {_MAX_TURN_DEPTH} deep. Does a hook or handler call a fork that has it?"
             )
         conversation = self._conversation
+        keyring = conversation.view.store.keyring
+        keyring.declare([*secrets_of_types(conversation.view.catalog), *self.env.definition.secrets()])
+        keyring.declare(secrets_of_tools([*self.env.tools.values(), *tools.values()]))
         async with conversation.turn_lock:
             if attempt.key and (turn := conversation.projection.turns_by_key.get(attempt.key)):
                 self._direct_tools = tools

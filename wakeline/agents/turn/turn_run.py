@@ -18,6 +18,7 @@ from wakeline.agents.env import assignments
 from wakeline.agents.env.context_watch import ContextWatch
 from wakeline.agents.env.env import turn_contexts
 from wakeline.agents.env.host import host_of_turn, hosting, with_origin
+from wakeline.agents.env.mode_parameters import parameter_values
 from wakeline.agents.step.answers import answer_of
 from wakeline.agents.step.continuation import strongest_stop
 from wakeline.agents.step.loop import CANCELLED, failure_of
@@ -31,7 +32,6 @@ from wakeline.records import log
 from wakeline.records.executions import Continuation, StopReason, ToolExecution
 from wakeline.records.messages import Message, ToolCall
 from wakeline.records.record import now
-from wakeline.records.text import plain_copy
 from wakeline.records.threads import ThreadState
 from wakeline.registry.registry import EntityRegistry, registry_on
 from wakeline.storage.store import Batch
@@ -286,7 +286,7 @@ class TurnRun:
     def parameters_of(self, mode: log.ModeEntered) -> dict[str, Any]:
         """Return this turn's own copy of a mode's parameters."""
         if id(mode) not in self._mode_parameters:
-            self._mode_parameters[id(mode)] = plain_copy(mode.parameters)
+            self._mode_parameters[id(mode)] = parameter_values(self._env.definition, mode.mode, mode.parameters)
         return self._mode_parameters[id(mode)]
 
     def note_context_edits(self) -> None:

@@ -3,12 +3,16 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
+from wakeline.entities.classes.annotations import alternatives
+from wakeline.entities.classes.secret_fields import holds_secrets, options_within
 from wakeline.entities.values.paths import Segment, python_path, quoted
+from wakeline.entities.values.scalars import MASK
 from wakeline.errors import Invalid, LimitExceeded
 from wakeline.limits import limits
 
@@ -43,12 +47,16 @@ def too_deep() -> FieldError:
     )
 
 
-def field_error_of(error: ValidationError, data: Any) -> FieldError:
-    """Convert Pydantic's error about `data` to a field error for the first invalid value, naming up to four more."""
+def field_error_of(error: ValidationError, data: Any, annotation: Any = Any) -> FieldError:
+    """Convert Pydantic's error about `data` to a field error for the first invalid value, naming up to four more.
+
+    `annotation` is the type that the data was validated as. No value that it declares as a secret is quoted.
+    """
     faults: dict[tuple[Segment, ...], list[str]] = {}
     for detail in error.errors(include_url=False)[:50]:
-        reasons = faults.setdefault(_error_path(detail, data), [])
-        reason = _reason(detail)
+        path = _error_path(detail, data)
+        reasons = faults.setdefault(path, [])
+        reason = _reason(detail, secret=holds_secrets(*reduce(options_within, path, alternatives(annotation))))
         if reason not in reasons:
             reasons.append(reason)
     (path, reasons), *others = faults.items()
@@ -74,13 +82,18 @@ def _has_segment(data: Any, segment: Segment) -> bool:
     return isinstance(data, Mapping) and segment in data
 
 
-def _reason(detail: ErrorDetails) -> str:
+def _reason(detail: ErrorDetails, *, secret: bool) -> str:
     """Reword one Pydantic error to follow a field's path, as in `expected an integer, got "two"`."""
     kind = detail["type"]
     message = detail["msg"]
     if kind.startswith("missing"):
         return "is required"
     if kind in ("value_error", "assertion_error"):
+        given = detail["input"]
+        if isinstance(given, SecretStr):
+            given = given.get_secret_value()
+        if secret and isinstance(given, str) and given:  # A validator's own message may quote the value.
+            message = re.sub(rf"(?<!\w){re.escape(given)}(?!\w)", MASK, message)
         return re.sub(r"^(Value error|Assertion failed), ", "", message)
     subject, _, fault = kind.partition("_")
     if subject in _PLAIN_WORDS and fault in ("type", "parsing", "from_float"):
@@ -90,6 +103,8 @@ def _reason(detail: ErrorDetails) -> str:
     message = re.sub(r"^Input should be ", "expected ", message)
     if not message[:2].isupper():  # An acronym such as "URL" keeps its capitals.
         message = message[0].lower() + message[1:]
+    if secret:
+        return message
     return f"{message}, got {short_repr(detail['input'])}"
 
 

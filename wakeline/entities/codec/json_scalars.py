@@ -63,6 +63,8 @@ def as_input(value: Any, options: list[Any]) -> Any:
     try:
         return base64.b64decode(value.replace("-", "+").replace("_", "/"), validate=True)
     except (binascii.Error, ValueError):
+        if SecretBytes in options:
+            raise FieldError("expected bytes as base64") from None
         raise FieldError(f"expected bytes as base64, got {short_repr(value)}") from None
 
 

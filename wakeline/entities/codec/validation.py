@@ -99,11 +99,11 @@ class Validation:
         except ValidationError as error:
             past_dates = [detail["input"] for detail in error.errors() if detail["type"] in PAST_DATE_ERRORS]
             if not (past_dates and self.allow_past_date and all(map(self.allow_past_date, past_dates))):
-                raise field_error_of(error, data) from None
+                raise field_error_of(error, data, cls) from None
         try:
             return attempt(past_dates=True)
         except ValidationError as error:
-            raise field_error_of(error, data) from None
+            raise field_error_of(error, data, cls) from None
 
     def _undo_conversions(self, model: Any, values: Mapping[str, Any], baselines: Mapping[str, Any]) -> None:
         """Put back each settled field that a model validator has converted again. A field that it derives stays."""

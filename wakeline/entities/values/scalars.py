@@ -6,7 +6,7 @@ encoded values tells 1, 1.0 and True apart, and finds NaN equal to itself. The t
 
 import base64
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -18,6 +18,7 @@ from pydantic import SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
 from wakeline.entities.values.entity import Ref
+from wakeline.entities.values.node import CONTAINERS, Children, Value, fields_of, tag_of
 
 MASK = "**********"
 SECRETS = frozenset({"secret", "secret_bytes"})
@@ -108,3 +109,17 @@ def scalar_of(cls: type) -> Scalar | None:
         if base in BY_CLASS:
             return BY_CLASS[base]
     return None
+
+
+def secrets_in(value: Value) -> Iterator[Value]:
+    """Yield the encoded secrets in an encoded value, but no empty one, and none of its child entities."""
+    tag = tag_of(value)
+    if tag in SECRETS and value[1]:
+        yield value
+    elif tag in CONTAINERS:
+        groups = [fields_of(value).values()] if tag == "model" else value[1:]
+        for items in groups:
+            if type(items) is not Children:
+                for item in items:
+                    if type(item) is list:
+                        yield from secrets_in(item)

@@ -8,11 +8,12 @@ from wakeline.entities.classes.catalog import Catalog, shape_of
 from wakeline.entities.merge.blame import NO_VALUE, BlameBuilder, BlamedValue, Source
 from wakeline.entities.values.entity import new_id
 from wakeline.entities.values.node import Node, Packed, Stamp, Value, map_children, with_children
+from wakeline.entities.values.scalars import secrets_in
 from wakeline.entities.values.sharing import Unshared, by_lineage, lineage_of
 from wakeline.errors import Invalid, LimitExceeded
 from wakeline.limits import limits
 from wakeline.records.commits import CommitKind
-from wakeline.records.record import Record
+from wakeline.records.record import Confidential, Record
 from wakeline.records.versions import Chunk, Version
 from wakeline.registry.commit.changeset import Cause, Changeset
 from wakeline.registry.format.chunks import CHILD_BYTES, new_chunks, pack, repack, to_bytes
@@ -181,9 +182,11 @@ class VersionBuilder:
         )
         cls = self._catalog.entity_type(node.type)
         self.nodes.append(node)
+        may_hold_secret = packed.levels or b'["secret' in packed.data
+        content = Confidential if may_hold_secret and any(secrets_in(node.data)) else bytes
         if packed.levels:
             for id, piece in new_chunks(packed, stored_chunks):
-                self.records.append(Chunk(tenant=self._tenant, id=id, root_id=root_id, data=piece))
+                self.records.append(Chunk(tenant=self._tenant, id=id, root_id=root_id, data=content(piece)))
         self.records.append(
             Version(
                 tenant=self._tenant,
@@ -196,7 +199,7 @@ class VersionBuilder:
                 type=node.type,
                 type_version=cls.__entity_version__,
                 shape=shape_of(cls),
-                data=packed.data,
+                data=content(packed.data),
                 marks=marks_data.removesuffix(packed.more_marks),
                 depth=len(packed.levels),
             )

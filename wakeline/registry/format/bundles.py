@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from wakeline.records.record import Record
+from wakeline.records.record import Confidential, Record
 from wakeline.records.versions import Bundle, Version
 from wakeline.registry.format.chunks import MARKS_KEPT, child_ids, from_bytes, to_bytes
 from wakeline.storage.store import AnyOf, Query, Store, Where
@@ -45,8 +45,9 @@ def with_bundles(records: list[Record]) -> list[Record]:
         name = secrets.token_hex(12)
         named |= {version.id: replace(version, bundle=name, bundled=len(versions)) for version in versions}
         shared = {field: getattr(versions[0], field) for field in _SHARED_FIELDS}
+        content = Confidential if any(type(version.data) is Confidential for version in versions) else bytes
         for number, data in enumerate(_bundle_data(versions)):
-            bundles.append(Bundle(id=f"{name}/{number}", data=data, **shared))
+            bundles.append(Bundle(id=f"{name}/{number}", data=content(data), **shared))
     return [named.get(record.id, record) for record in records] + bundles
 
 

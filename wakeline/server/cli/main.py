@@ -230,6 +230,7 @@ def backup(
     demo: Demo = False,
 ) -> None:
     """Write the database as it is at one moment to a file. Servers may go on running."""
+    from wakeline.server.cli.rekey import KEY_NEEDED
     from wakeline.server.database import on_database_of
     from wakeline.storage import backups
 
@@ -237,6 +238,8 @@ def backup(
         app, lambda store: backups.back_up(store, file), demo=demo, data_dir=data_dir, mongo_url=mongo_url
     )
     print(f"Wrote {done.records:,} records of the database {done.database} to {file}.")
+    if done.encrypted:
+        print(KEY_NEEDED)
 
 
 @cli.command()
@@ -256,6 +259,15 @@ def restore(
         app, lambda store: backups.restore(store, file), demo=demo, data_dir=data_dir, mongo_url=mongo_url
     )
     print(f"Restored {done.records:,} records into the database {done.database}.")
+
+
+@cli.command()
+def rekey(app: AppArgument = None, data_dir: DataDir = None, mongo_url: MongoUrl = None, demo: Demo = False) -> None:
+    """Encrypt the secrets with a new key: the one in WAKELINE_NEW_SECRET_KEY, or a new key file. Stop servers first."""
+    from wakeline.server.cli.rekey import rotate_key
+    from wakeline.server.database import on_database_of
+
+    print(on_database_of(app, rotate_key, demo=demo, data_dir=data_dir, mongo_url=mongo_url))
 
 
 def main() -> None:

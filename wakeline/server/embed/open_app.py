@@ -21,6 +21,7 @@ from wakeline.runtime.runtime import Runtime
 from wakeline.server.database import database
 from wakeline.server.preflight import check_data_dir
 from wakeline.server.settings import Settings
+from wakeline.storage.mongo import MongoStore
 from wakeline.storage.store import Store
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ async def running(
             store = await asyncio.to_thread(opened.__enter__)
             stack.push_async_callback(asyncio.to_thread, opened.__exit__, None, None, None)
             stack.push_async_callback(store.close)
+        elif isinstance(store, MongoStore) and settings.secret_key:
+            store.keyring.source.given = settings.secret_key.get_secret_value()
         runtime = Runtime(
             app,
             store,

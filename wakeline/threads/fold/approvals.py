@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from wakeline.entities.classes.secret_fields import masked_like
 from wakeline.records import log
 from wakeline.records.approvals import Approval, ApprovalStatus
 from wakeline.records.executions import TurnStatus
@@ -13,8 +14,8 @@ def add_approval(call: CallEntry, record: log.ApprovalRequested) -> ApprovalEntr
     request = record.request
     asking = request.relayed[1] if request.relayed else call.call
     arguments = asking.arguments
-    if call.shown_edits:
-        asking = replace(asking, arguments=arguments | call.shown_edits)
+    if not request.relayed:
+        asking = replace(asking, arguments=call.shown)
     superseded = None
     if call.approvals:
         last = call.approvals[-1]
@@ -61,3 +62,4 @@ def apply_decision(entry: ApprovalEntry, record: log.ApprovalDecided) -> None:
     call.call = replace(call.call, arguments=arguments)
     shown_edits = call.shown_edits | entry.shown_edits
     call.shown_edits = {name: value for name, value in shown_edits.items() if name in arguments}
+    call.shown = masked_like(arguments, call.shown) | call.shown_edits

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+from wakeline.entities.classes.secret_fields import masked_like
 from wakeline.records import log
 from wakeline.records.approvals import Approval, ApprovalRequest, ApprovalStatus
 from wakeline.records.executions import Continuation, StopReason, StopSignal, ToolExecution, TurnStatus
@@ -32,7 +33,7 @@ class ApprovalEntry:
     request: ApprovalRequest
     approval: Approval
     arguments: Any
-    """The call's arguments when approval was requested. `approval` masks the secrets that an earlier approver gave."""
+    """The call's arguments when approval was requested, with the secrets that `approval` masks."""
     after_start: bool = False
     """Whether the call had started before approval was requested."""
     supersedes: "ApprovalEntry | None" = None
@@ -68,15 +69,20 @@ class CallEntry:
     call: ToolCall
     """The call with the arguments that it runs with, after any changes by hooks or an approver."""
     execution: ToolExecution
+    given: Any
+    """The arguments as they were given, with the secrets that `execution` masks."""
+    shown: Any
+    """The arguments of `call`, with their secrets masked."""
     approvals: tuple[ApprovalEntry, ...] = ()
     """The call's approvals, oldest first. There are several if the tool was run again and asked again."""
     child: log.ChildReported | None = None
     shown_edits: dict[str, Any] = field(default_factory=dict)
     """The call's arguments that an approver changed, with their secrets masked."""
 
-    def rewrite(self, arguments: Any) -> None:
+    def rewrite(self, arguments: Any, masked: Any) -> None:
         """Replace the call's arguments with those from a hook. An argument that was shown masked stays masked."""
-        rewritten = arguments if isinstance(arguments, dict) else {}
+        self.shown = masked_like(arguments, self.shown) if masked is None else masked
+        rewritten = self.shown if isinstance(self.shown, dict) else {}
         shown_edits = {}
         for name, shown in self.shown_edits.items():
             if name in rewritten:
@@ -84,6 +90,8 @@ class CallEntry:
                 shown_edits[name] = shown if was_masked else rewritten[name]
         self.shown_edits = shown_edits
         self.call = replace(self.call, arguments=arguments)
+        if shown_edits:
+            self.shown = self.shown | shown_edits
 
     @property
     def commit_ids(self) -> tuple[str, ...]:
@@ -172,6 +180,8 @@ class TurnEntry:
     """The stop signals that have been raised since the last step ended."""
     continuation_requested: bool = False
     metadata: dict[str, Any] = field(default_factory=dict)
+    unstored: dict[str, Any] = field(default_factory=dict)
+    """The headers that were assigned in this process, by the token in their record. No log has them."""
     take_overs: int = 0
     cancel_requested: bool = False
     rollback_by: str | None = None

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from wakeline.records import log
 from wakeline.records.executions import ToolExecution, TurnStatus, status_after
-from wakeline.records.messages import Message, Role, Usage
+from wakeline.records.messages import Message, Role, ToolCall, Usage
 from wakeline.threads.fold.approvals import add_approval, apply_decision
 from wakeline.threads.fold.entries import ApprovalEntry, CallEntry, OperationEntry, StepEntry, TurnEntry
 from wakeline.threads.fold.history import History
@@ -54,6 +54,8 @@ class ThreadProjection:
         """By lineage, the id of the version that the model had been shown when the latest step began."""
         self.unseen: dict[str, str] = {}
         """By lineage, the ids of the versions that tools have returned since the latest step began."""
+        self.has_secret_arguments = False
+        """Whether any call of the conversation was given a secret."""
         self.read_roots: set[str] = set()
         self.commit_ids: list[str] = []
         self._deferred: list[Message] = []
@@ -269,6 +271,7 @@ class ThreadProjection:
                 turn.status = status_after(record.stop_reason)
                 turn.holder = None
                 turn.end = record
+                turn.unstored.clear()
                 turn.last_seq = self.last_seq
                 self.open_turns.remove(turn)
             case _:
@@ -289,8 +292,11 @@ class ThreadProjection:
                     step.cut_off = record.cut_off
                     step.replies.append(message)
                 self._add_usage(step, record.usage)
+                self.has_secret_arguments |= bool(record.unmasked)
                 for call in message.calls:
-                    entry = CallEntry(step, call, ToolExecution(call.id, call.tool, call.arguments))
+                    given = record.unmasked.get(call.id, call.arguments)
+                    execution = ToolExecution(call.id, call.tool, call.arguments)
+                    entry = CallEntry(step, ToolCall(call.tool, given, call.id), execution, given, call.arguments)
                     self.calls[call.id] = entry
                     step.calls.append(entry)
                 self._add_message(message, record)
@@ -303,12 +309,14 @@ class ThreadProjection:
             case log.ChildReported():
                 self._apply_child_report(self.calls[record.call_id], record)
             case log.CallRewritten(call_id=id):
-                self.calls[id].rewrite(record.arguments)
+                self.calls[id].rewrite(record.arguments, record.masked)
+                self.has_secret_arguments |= bool(record.masked)
             case log.ApprovalRequested():
                 call_id, _, _ = record.approval_id.rpartition(".")
                 self.approvals[record.approval_id] = add_approval(self.calls[call_id], record)
             case log.ApprovalDecided():
                 apply_decision(self.approvals[record.approval_id], record)
+                self.has_secret_arguments |= bool(record.masked)
             case log.ToolCallStarted(call_id=id, external=external):
                 self.calls[id].execution = replace(self.calls[id].execution, started_at=record.at, external=external)
             case log.ToolCallCompleted(call_id=id, outcome=outcome):

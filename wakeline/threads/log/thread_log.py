@@ -15,9 +15,10 @@ from wakeline.errors import LimitExceeded, NotFound, Unavailable
 from wakeline.records import log
 from wakeline.records.threads import Append, Thread, append_id, split_append_id
 from wakeline.registry.format.cache import VersionCache
-from wakeline.storage.store import AnyOf, Batch, Query, Stale, Store, Where
+from wakeline.storage.store import AnyOf, Batch, Query, Stale, Store, Update, Where
 from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.log.compression import compressed
+from wakeline.threads.log.confidential import confidential, encryption_of, has_secret_arguments, must_encrypt
 from wakeline.threads.log.indexes import index_writes
 from wakeline.threads.log.quoting import edits_long_values, stored_line, whole_appends
 from wakeline.threads.log.setting_edits import resolved
@@ -84,6 +85,9 @@ class ThreadLog:
                 if records[0].turn_id == self._compressed_turn:
                     appends = list(map(compressed, appends))
                 other_writes = index_writes(self.thread, self.projection, records, self._lease) + (batch or Batch())
+                if must_encrypt(records, self.projection, self.store):
+                    appends = list(map(confidential, appends))
+                    other_writes.updates += await self._encryption_of_turn(records, first_seq)
                 try:
                     await self.store.write(Batch(inserts=list(appends)) + other_writes)
                 except Stale:
@@ -104,10 +108,24 @@ class ThreadLog:
                         self._fold(await whole_appends(self.store, appends))
                     return
 
+    async def _encryption_of_turn(self, records: Sequence[log.LogRecord], first_seq: int) -> list[Update]:
+        """Return the writes that encrypt the running turn's earlier appends, if these records have its first secret."""
+        turn = self.projection.next_turn
+        if turn is None or self.projection.has_secret_arguments or not any(map(has_secret_arguments, records)):
+            return []
+        tenant, id = self.thread.tenant, self.thread.id
+        # The turn's first record need not be the first of its append.
+        start = Query(tenant, log_range(id, 1, turn.first_seq), descending=True, limit=1)
+        rest = Query(tenant, log_range(id, turn.first_seq + 1, first_seq - 1))
+        return [encryption_of(append) for query in (start, rest) for append in await self.store.find(Append, query)]
+
     def creation_batch(self, records: Sequence[log.LogRecord]) -> Batch:
         """Return the batch that stores this thread for the first time, together with its first log records."""
         lines = [line for line, _ in map(log.round_trip, records)]
-        return Batch(inserts=[self.thread, *self._pack(lines, first_seq=1, nonce="")])
+        appends = self._pack(lines, first_seq=1, nonce="")
+        if must_encrypt(records, self.projection, self.store):
+            appends = list(map(confidential, appends))
+        return Batch(inserts=[self.thread, *appends])
 
     async def read_until(self, last_seq: int) -> None:
         """Fold in the stored records up to and including `last_seq`, which must be the last record of an append."""
@@ -247,6 +265,8 @@ async def append_together(store: Store, records: Mapping[ThreadLog, Sequence[log
                     raise NotFound(f"Thread {thread.id} was deleted")
                 lines = [line for line, _ in map(log.round_trip, records[thread_log])]
                 appends[thread_log] = thread_log._pack(lines, projection.last_seq + 1, thread_log._new_nonce())
+                if must_encrypt(records[thread_log], projection, store):
+                    appends[thread_log] = list(map(confidential, appends[thread_log]))
                 writes += Batch(inserts=list(appends[thread_log]))
                 writes += index_writes(thread, projection, records[thread_log], thread_log._lease)
             try:

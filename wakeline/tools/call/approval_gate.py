@@ -9,6 +9,7 @@ from wakeline.entities.classes.annotations import adapter_of
 from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.merge.diff import Change, diff_trees
 from wakeline.entities.values.node import Forest
+from wakeline.entities.values.scalars import secrets_in
 from wakeline.errors import Invalid
 from wakeline.records.approvals import ApprovalRequest, Proposal
 from wakeline.records.executions import EntityVersion, Outcome
@@ -129,7 +130,10 @@ class ApprovalGate:
             changes or diff_trees(changeset.base.values(), changeset.proposed.values(), Visibility.of_code(catalog))
         ):
             return None
-        proposal = Proposal(dump_changeset(changeset, catalog), outcome_of(changeset.proposed))
+        nodes = list(changeset.changes.new.values())
+        nodes += [node.source for node in nodes if node.source]  # A proposal spells out an edited clone's source too.
+        secret = any(any(secrets_in(node.data)) for node in nodes)
+        proposal = Proposal(dump_changeset(changeset, catalog), outcome_of(changeset.proposed), secret)
         return self._completed_request(changes=tuple(changes), proposal=proposal)
 
     def drop_approved_changes(self) -> None:

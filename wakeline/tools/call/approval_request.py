@@ -50,7 +50,10 @@ async def request_for(
             return {key: await pin(given[key], resolved[key]) for key in given}
         return given
 
-    return ApprovalRequest(shown_arguments(bound, unit.view.visibility), await pin(arguments, bound.resolved))
+    pinned = await pin(arguments, bound.resolved)
+    return ApprovalRequest(
+        shown_arguments(bound, unit.view.visibility), pinned, secret_parameters=tuple(tool._secret_parameters)
+    )
 
 
 def renewed_arguments(given: Any, pinned: Any) -> Any:

@@ -15,6 +15,7 @@ from wakeline.entities.conversion.schemas import validate_input
 from wakeline.entities.references import Reference, parse_reference, unescaped
 from wakeline.entities.values.entity import Entity, Ref
 from wakeline.entities.values.paths import Segment, python_path
+from wakeline.entities.values.scalars import MASK
 from wakeline.errors import Invalid, NotFound
 from wakeline.registry.edit.entities import Entities
 from wakeline.registry.edit.references import Handle, resolve_value
@@ -42,7 +43,7 @@ async def bind(tool: Tool[..., Any], arguments: Any, unit: UnitOfWork, handles: 
     annotations = {parameter.name: parameter.annotation for parameter in contract.signature.given}
     usage = f"{tool.name} takes {', '.join(annotations) or 'no arguments'}"
     if not isinstance(arguments, dict):
-        got = short_repr(arguments)
+        got = MASK if tool._secret_parameters else short_repr(arguments)
         if isinstance(arguments, str):
             got = f"text that is not valid JSON: {got}"
         raise Invalid(f"The arguments must be a JSON object, but are {got}. {usage}")
@@ -61,7 +62,7 @@ async def bind(tool: Tool[..., Any], arguments: Any, unit: UnitOfWork, handles: 
         try:
             values = _validate(tool, resolved)
         except ValidationError as error:
-            raise field_error_of(error, resolved) from None
+            raise field_error_of(error, resolved, contract.arguments) from None
         if Iterable in tool._argument_classes or Generator in tool._argument_classes:
             values = with_lists(values)
         if contract.argument_rules.needs_guards:  # A field with the same validator takes these as they are.

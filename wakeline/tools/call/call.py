@@ -36,6 +36,7 @@ from wakeline.tools.call.outcomes import busy_outcome, error_outcome, unmerged_n
 from wakeline.tools.call.results import Result, as_committed
 from wakeline.tools.call.root_leases import note_collision
 from wakeline.tools.call.run_function import run_function
+from wakeline.tools.call.secret_arguments import secret_texts
 from wakeline.tools.call.site import CallSite, Recorder
 from wakeline.tools.call.ticket import Ticket
 from wakeline.tools.define.tool import Tool
@@ -233,7 +234,11 @@ class _Attempt:
 
     def error_outcome(self, error: BaseException) -> Outcome:
         """Return the outcome of this call if it raised `error`."""
-        return replace(error_outcome(self.tool, error, has_run=self.has_run), inputs=self.inputs)
+        roots = [each.node for each in (*self.unit.heads.values(), *self.unit.history.values())]
+        if not self.site.view.store.keyring.declared:  # An app without secrets is spared a walk over large trees.
+            roots = []
+        secrets = secret_texts(self.tool, self.call.arguments, getattr(self, "arguments", {}), roots)
+        return replace(error_outcome(self.tool, error, has_run=self.has_run, secrets=secrets), inputs=self.inputs)
 
     async def note_collision(self, error: ReadsChanged) -> None:
         """Have later calls take turns at the root that changed under this call."""

@@ -1,9 +1,10 @@
 """The outcomes of calls that did not succeed, in words that tell a model what to do next."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from wakeline.entities.merge.conflicts import ConflictError
-from wakeline.errors import ErrorKind, Invalid, ToolError, WakelineError, masked
+from wakeline.errors import ErrorKind, Invalid, ToolError, WakelineError, masked, without_secrets
 from wakeline.records.executions import Outcome, ToolStatus
 from wakeline.records.text import cut_for_model
 from wakeline.tools.call.run_function import TimedOut
@@ -16,14 +17,14 @@ def failed_outcome(error: str, kind: ErrorKind = ErrorKind.VALIDATION) -> Outcom
     return Outcome(ToolStatus.FAILED, error=cut_for_model(error), error_kind=kind)
 
 
-def error_outcome(tool: Tool[..., Any], error: BaseException, *, has_run: bool) -> Outcome:
+def error_outcome(tool: Tool[..., Any], error: BaseException, *, has_run: bool, secrets: Sequence[str] = ()) -> Outcome:
     """Return the outcome of a call that raised `error`. An unexpected error is logged, and its message hidden.
 
-    `has_run` says whether the tool's function had begun.
+    `has_run` says whether the tool's function had begun. `secrets` are masked in the outcome and in the log.
     """
     status = ToolStatus.FAILED
     kind = None
-    text = str(error)
+    text = without_secrets(str(error), secrets)
     match error:
         case ToolError():
             return Outcome(ToolStatus.REFUSED, error=cut_for_model(text))
@@ -44,7 +45,7 @@ def error_outcome(tool: Tool[..., Any], error: BaseException, *, has_run: bool) 
             kind = ErrorKind.TOOL
         case _:
             kind = ErrorKind.TOOL
-            text = masked(error, f"the tool {tool.name}")
+            text = masked(error, f"the tool {tool.name}", secrets)
     text = cut_for_model(text)
     if tool.external and has_run:
         text = cut_for_model(

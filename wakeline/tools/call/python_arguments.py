@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 
 from wakeline.entities.classes.annotations import adapter_of, alternatives, class_of, declared_fields, inside
 from wakeline.entities.classes.catalog import Catalog
+from wakeline.entities.classes.secret_fields import is_secret
 from wakeline.entities.codec.codec import Encoder, values_of
 from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.render import render
@@ -21,6 +22,7 @@ from wakeline.entities.values.pydantic_internals import generic_origin
 from wakeline.limits import limits
 from wakeline.records.text import plain_copy, well_formed
 from wakeline.registry.registry import EntityRegistry
+from wakeline.tools.call.secret_arguments import secret_as_json
 from wakeline.tools.define.tool import Tool
 
 
@@ -82,9 +84,9 @@ def _convert(value: Any, options: list[Any], depth: int) -> Any:
         return _convert_part(segment, item, inside(options, segment), depth + 1)
 
     if isinstance(value, SecretStr | SecretBytes):
-        raise FieldError(
-            'a secret cannot be an argument, since arguments are recorded. Give it with Context("key") or in an entity'
-        )
+        if is_secret(options):
+            return secret_as_json(value)
+        raise FieldError(f"a secret cannot be an argument of another type. Annotate it as {type(value).__name__}")
     if isinstance(value, Entity) or depth > limits().max_nesting:  # The encoder refuses a value that is too deep.
         return value
     if isinstance(value, Mapping):

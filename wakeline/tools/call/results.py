@@ -65,7 +65,9 @@ class Result:
             else:
                 self._value = tool._contract.result.validate_python(value)
         except ValidationError as error:
-            raise field_error_of(error, value).within(f"The result of {tool.name}") from None
+            raise field_error_of(error, value, tool._contract.signature.returns).within(
+                f"The result of {tool.name}"
+            ) from None
         self._entities: list[Entity] = []
         """The outermost entities in the return value."""
         self._iterator_items: dict[Iterator[Any], list[Any]] = {}

@@ -21,6 +21,7 @@ from wakeline.registry.read.call_queues import LONGEST_WAIT
 from wakeline.registry.read.view import View
 from wakeline.storage.store import Batch, Stale
 from wakeline.tools.call.call import call_tool
+from wakeline.tools.call.secret_arguments import masked_arguments, secrets_of_tools
 from wakeline.tools.call.site import CallSite
 from wakeline.tools.define.tool import Tool
 
@@ -50,30 +51,35 @@ async def invoke(
     arguments, and raise `KeyReused` if not.
     """
     view = site.view
-    execution = ToolExecution(id_for(view, "invoke", key), tool.name, well_formed(arguments), started_at=now())
+    view.store.keyring.declare(secrets_of_tools([tool]))
+    arguments = well_formed(arguments)
+    shown = masked_arguments(arguments, [tool])
+    execution = ToolExecution(id_for(view, "invoke", key), tool.name, shown, started_at=now())
+    as_sent = replace(execution, arguments=arguments)
     if key is not None:
         old_id = id_for(view, f"invoke {tool.name}", key)  # Release 0.1.0 kept each tool's keys apart.
         if old := await view.store.get(Invocation, view.tenant, [old_id]):
-            return await _first_call(view, old[old_id], execution, key)
+            return await _first_call(view, old[old_id], as_sent, tool, key)
     record = Invocation(
         tenant=view.tenant,
         id=execution.id,
         user=view.principal.user,
         branch_id=view.branch_id,
         execution=adapter_of(ToolExecution).dump_json(execution),
+        asked="" if shown == arguments else await _asked(as_sent, key),
         nonce=new_id(),
         deadline=now() + timedelta(seconds=(tool.timeout or _DAY_SECONDS) + LONGEST_WAIT + _GRACE_SECONDS),
     )
-    require_size("The call", len(record.execution), "arguments")
+    require_size("The call", len(record.execution if shown == arguments else canonical_json(arguments)), "arguments")
     try:
         await view.store.write(Batch(inserts=[record]))
     except Stale:
         stored = (await view.store.get(Invocation, view.tenant, [record.id]))[record.id]
         if stored.nonce != record.nonce:  # Otherwise this is the call's own insert, which the store retried.
-            return await _first_call(view, stored, execution, key)
+            return await _first_call(view, stored, as_sent, tool, key)
 
     recorder = _InvocationRecorder(view, record, execution)
-    call = ToolCall(tool.name, execution.arguments, execution.id)
+    call = ToolCall(tool.name, arguments, execution.id)
     if check:
         try:
             checked = await check(call)
@@ -81,8 +87,8 @@ async def invoke(
             await recorder.finish(Outcome(ToolStatus.BLOCKED, error=cut_for_model(str(blocked))), Batch())
             return recorder.execution
         if canonical_json(checked) != canonical_json(call.arguments):
-            recorder.record = replace(record, asked=await _asked(execution, key))
-            recorder.execution = replace(execution, arguments=checked)
+            recorder.record = replace(record, asked=await _asked(as_sent, key))
+            recorder.execution = replace(execution, arguments=masked_arguments(checked, [tool]))
             call = replace(call, arguments=checked)
     ended = await call_tool(tool, call, site, recorder)
     if isinstance(ended, ApprovalRequest):
@@ -98,10 +104,12 @@ async def _asked(execution: ToolExecution, key: str | None) -> str:
     return await request_digest(canonical_json(execution.arguments), key, execution.id)
 
 
-async def _first_call(view: View, stored: Invocation, repeat: ToolExecution, key: str | None) -> ToolExecution:
+async def _first_call(
+    view: View, stored: Invocation, repeat: ToolExecution, tool: Tool[..., Any], key: str | None
+) -> ToolExecution:
     """Return the call that first used an idempotency key. Raise `KeyReused` unless `repeat` asks for the same."""
     (first,) = await _executions_of(view, [stored])
-    if first.tool != repeat.tool:
+    if first.tool != tool.name:
         raise KeyReused("a call of another tool")
     if stored.asked:
         is_same = stored.asked == await _asked(repeat, key)
@@ -109,7 +117,7 @@ async def _first_call(view: View, stored: Invocation, repeat: ToolExecution, key
         is_same = canonical_json(first.arguments) == canonical_json(repeat.arguments)
     if not is_same:
         raise KeyReused("a call with other arguments")
-    return first
+    return replace(first, arguments=masked_arguments(first.arguments, [tool]))
 
 
 @dataclass(slots=True)

@@ -12,6 +12,7 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from wakeline.entities.classes.annotations import classes_in, classes_within
 from wakeline.entities.classes.catalog import refuse_serialisers
+from wakeline.entities.classes.secret_fields import holds_secrets
 from wakeline.entities.codec.aliases import has_ambiguous_names
 from wakeline.entities.codec.visibility import Visibility
 from wakeline.entities.conversion.rules import Rules
@@ -236,6 +237,11 @@ class Tool(Generic[P, T]):
     def _argument_classes(self) -> list[type]:
         """The classes in the annotations of the tool's arguments, including classes nested in models."""
         return classes_within(*(each.annotation for each in self._contract.signature.given))
+
+    @cached_property
+    def _secret_parameters(self) -> list[str]:
+        """The names of the arguments that are secrets, or can hold one outside any entity."""
+        return [each.name for each in self._contract.signature.given if holds_secrets(each.annotation)]
 
     @cached_property
     def _accepts_field_names(self) -> bool:
