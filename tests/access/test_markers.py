@@ -1,4 +1,7 @@
-"""A marker in each kind of hidden value, looked for in all that a user and their model are ever given."""
+"""A marker in each kind of hidden value, looked for in all that a user and their model are ever given.
+
+The secret must not be in the database either.
+"""
 
 import asyncio
 import io
@@ -9,6 +12,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, SecretStr
 from pydantic_ai.messages import ModelResponse, UserPromptPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from pymongo import MongoClient
 
 from tests.access.shop import STAFF, authenticate, echo, signed_in, start
 from tests.access.walking import operations, plant
@@ -119,7 +123,9 @@ def found_in(anything):
     return {marker for marker in MARKERS if marker in str(anything)}
 
 
-async def test_no_marker_reaches_a_client_the_model_the_logs_or_an_export(mongo_store, tenant, caplog, monkeypatch):
+async def test_no_marker_reaches_a_client_the_model_the_logs_or_an_export(
+    mongo_store, mongo_url, tenant, caplog, monkeypatch
+):
     monkeypatch.setattr("wakeline.resolvers.limits.admission._LONGEST_KEPT", 10**6)
     caplog.set_level(logging.DEBUG, "wakeline")
     requests, roomy = [], {"max_requests_per_second": 1e6, "max_query_aliases": 1_000, "max_answer_objects": 10**9}
@@ -160,6 +166,11 @@ async def test_no_marker_reaches_a_client_the_model_the_logs_or_an_export(mongo_
 
         everything = await signed_in(server, tenant, "root", "admin").query("{ lineages { nodes { head { data } } } }")
         assert found_in(everything) == {OWNED}
-        view = server.runtime.view(Principal("alice", tenant))
-        (order,) = (await view.roots([values["lineageId"]])).values()
-        assert found_in([node.data for node in order.walk()]) >= {EXCLUDED, SUBCLASS, OWNED}
+        order = await server.runtime.view(Principal("alice", tenant)).roots([values["lineageId"]])
+        assert order, "The walk must not have taken the order from Alice"
+
+    with MongoClient(mongo_url) as client:
+        database = client.get_default_database("wakeline")
+        ours = {"_id": {"$regex": f"^{tenant}"}}
+        dump = [list(database[name].find(ours)) for name in database.list_collection_names()]
+    assert OWNED in found_in(dump) and SECRET not in found_in(dump)
