@@ -178,7 +178,7 @@ async def by_replacing_import(registry, root, path, value):
 WRITES = [by_register, by_unit_of_work, by_tool, by_copy, by_patch, by_typed_update, by_import, by_replacing_import]
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", [*range(25), 125, 297])
 async def test_each_write_path_converts_new_input_once(seed):
     generator = Generator(seed)
     shapes = {name: generator.shape(3) for name in "abc"}

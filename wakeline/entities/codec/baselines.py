@@ -11,7 +11,7 @@ from wakeline.entities.conversion.notes import notes_of, stored_version
 from wakeline.entities.conversion.rules import rules_of
 from wakeline.entities.conversion.values import Child, Mark, fields_in, part_of, same
 from wakeline.entities.values.entity import Entity
-from wakeline.entities.values.node import Fields, Node, Value, children_of, only_nodes, tag_of
+from wakeline.entities.values.node import Fields, Node, Value, only_nodes, tag_of
 from wakeline.errors import Invalid
 
 
@@ -83,7 +83,7 @@ def baselines_for_assignment(model: Any) -> Mapping[str, Any]:
     if stored := stored_version(model):
         noted = notes_of(model).baselines
         touched = [name for name in noted if noted[name] is Mark.STORED and name in stored.data]
-        old = {name: stored.data[name] for name in touched if not children_of(stored.data[name])}
+        old = {name: stored.data[name] for name in touched if not _is_children(stored.data[name])}
         decoded = BaselineDecoder(_catalog_of(type(model))).fields(type(model), old)
         outer = Baseline({**(fields_in(model) or {}), **decoded}, is_stored=True)
     return {name: each.value for name, each in field_baselines(model, outer).items()}
