@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pymongo import MongoClient
 
-from benchmarks import memory, rig, steps, subscribers, trees
+from benchmarks import memory, rig, steps, subscribers, trees, window
 from benchmarks.chart import chart
 from wakeline.storage.embedded import embedded_mongod
 
@@ -18,13 +18,15 @@ BESIDE_THE_PEER = {
     "edits": ("The same, each step editing one of 1,000 children", {"steps": 500, "editing": True}),
     "threads": ("200 threads at once, 10 steps each", {"steps": 10, "threads": 200, "rounds": 3}),
 }
-NAMES = [*BESIDE_THE_PEER, "flatness", "trees", "subscribers", "latency", "memory"]
+NAMES = [*BESIDE_THE_PEER, "flatness", "window", "trees", "subscribers", "latency", "memory"]
 
 
 async def measure(name, url, mongo):
     """One benchmark, on servers that are started for it."""
     if name == "trees":
         return await asyncio.to_thread(trees.measure, url)
+    if name == "window":
+        return await window.measure(url)
     async with rig.wakeline(url) as server:
         if name in BESIDE_THE_PEER:
             async with rig.peer(url) as peer:

@@ -117,6 +117,18 @@ class ModelError(WakelineError):
         self.retry_after: float | None = retry_after
 
 
+class ContextOverflow(ModelError):
+    """Raised when a request is longer than its model can read. `window` is in tokens, if the provider named it."""
+
+    def __init__(self, message: str, window: int | None = None) -> None:
+        super().__init__(message)
+        self.window = window
+
+
+class ModelInaccessible(ModelError):
+    """Raised when the provider refuses the key, the account's credit or the model's name, whatever the request."""
+
+
 @contextmanager
 def errors_under(argument: str) -> Iterator[None]:
     """Put an argument's name in front of the `field` path of any `Invalid` or `NotFound` that the block raises."""

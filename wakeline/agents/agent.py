@@ -1,7 +1,7 @@
 """`Agent`: the public class. Its methods check their arguments, and pass the work to its env or its runner."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -74,6 +74,7 @@ class Agent(EventRouter):
         instructions: A sandboxed Jinja template that is filled in from the agent's context.
         examples: Messages that GraphiQL and other clients suggest to a new user.
         model: A pydantic-ai model or its name, such as `"openai:gpt-6.1-terra"`. The default is `WAKELINE_MODEL`.
+            Of a list of models, the next is asked when one is down.
         driver: Makes the driver from the tools and the executor: `ReActDriver`, or `DeterministicDriver.playing(...)`.
         context: Values for the instructions, and for parameters that are marked `Context("key")`.
         client_context: A model whose fields are the only context values that a client can set.
@@ -93,7 +94,7 @@ class Agent(EventRouter):
         tools: Iterable[ToolSource] = (),
         description: str | None = None,
         examples: Iterable[str] = (),
-        model: "str | Model | None" = None,
+        model: "str | Model | Sequence[str | Model] | None" = None,
         driver: DriverFactory = ToolCallingDriver,
         components: Iterable[AgentComponent] = (),
         context: Mapping[str, Any] | None = None,

@@ -275,6 +275,32 @@ class Summarised(LogRecord):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Shortened(LogRecord):
+    """A request was shortened to fit its model, and later requests are shortened in the same way.
+
+    They carry only the start of the messages whose ids are in `cut`, and `summary` for all up to the id `through`.
+    """
+
+    cut: tuple[str, ...] = ()
+    through: str | None = None
+    summary: str = ""
+    usage: Usage = Usage()
+    hiding: str | None = None
+    """As in `Summarised`."""
+    limit: int | None = None
+    """The estimated size that requests to `model` are kept under, since its provider refused a longer request."""
+    model: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryShortened(Event):
+    """A step's request was shortened to fit its model."""
+
+    cut_messages: int = 0
+    summarized_messages: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Committed(LogRecord):
     """The turn changed entities outside any tool call. This record is stored in one transaction with the commit."""
 

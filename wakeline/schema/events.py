@@ -104,6 +104,14 @@ class ContinuationEvaluated(ThreadEvent):
 
 
 @object_type
+class HistoryShortened(ThreadEvent):
+    """A step's request was shortened to fit the model's context window. The thread's messages stay whole."""
+
+    cut_messages: int = plain("The number of further messages, mostly tool results, of which only the start was sent.")
+    summarized_messages: int = plain("The number of further messages that were summarised or left out.")
+
+
+@object_type
 class StateUpdated(ThreadEvent):
     """A turn's totals after a step."""
 
@@ -198,6 +206,8 @@ def _own_fields(reader: Reader, thread_log: ThreadLog, record: log.Event) -> dic
             if reader.principal.owns(thread_log.thread.owner):  # An approver may see the turn, but not the thread.
                 state = ThreadState.of(projection.settings.state)
             return {"step_count": record.step_count, "usage": Usage.of(record.usage), "state": state}
+        case log.HistoryShortened():
+            return {"cut_messages": record.cut_messages, "summarized_messages": record.summarized_messages}
         case log.ModeEntered() | log.ModeExited():
             return {"mode": record.mode}
         case log.CustomEvent():

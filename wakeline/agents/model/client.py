@@ -44,6 +44,11 @@ class Client:
         await anext(client._lifetime)
         return client
 
+    @property
+    def context_window(self) -> int | None:
+        """The most tokens of a request and its reply, if the model's profile or `genai-prices` has the figure."""
+        return self._model.context_window
+
     async def close(self) -> None:
         """Close the connections that this client owns."""
         await self._lifetime.aclose()

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pydantic_ai import exceptions
 from pydantic_ai.models import Model
 
-from wakeline.errors import ErrorKind, ModelError, masked
+from wakeline.agents.model.overflow import is_overflow, stated_window
+from wakeline.errors import ContextOverflow, ErrorKind, ModelError, ModelInaccessible, masked
 from wakeline.records.text import well_formed
 
 
@@ -41,17 +42,21 @@ def request_failure(model: Model, error: Exception, headers: Mapping[str, str]) 
         error = error.exceptions[-1]
     status = getattr(error, "status_code", None)
     kind = ErrorKind.MODEL
+    error_class = ModelError
     detail = _detail(error)
     if isinstance(error, exceptions.ModelQuotaExceededError) or status == 402:
+        error_class = ModelInaccessible
         problem = "the account is out of credit or quota. Check its billing with the provider."
     elif isinstance(error, exceptions.ModelAuthenticationError) or status == 401:
+        error_class = ModelInaccessible
         variables = model.provider.credential_env_vars if model.provider else ()
         problem = f"the provider refused the API key or its access. Check {variables[0] if variables else 'the key'}."
         detail = ""  # Providers quote part of the key here.
     elif isinstance(error, exceptions.ModelNotFoundError) or status == 404:
+        error_class = ModelInaccessible
         problem = "the provider knows no such model. Check the model's name and the base URL."
-    elif isinstance(error, exceptions.ModelContextWindowExceededError):
-        problem = "the conversation is too long for it. Limit the history or start a new thread."
+    elif is_overflow(error):
+        problem = "the conversation is too long for it."
     elif isinstance(error, exceptions.ModelRateLimitError) or status == 429:
         kind = ErrorKind.RATE_LIMIT
         problem = "the provider's rate limit was reached. Try again later."
@@ -76,7 +81,9 @@ def request_failure(model: Model, error: Exception, headers: Mapping[str, str]) 
         causes.append(detail)
     if causes:
         message += f" ({': '.join(causes)})"
-    return ModelError(message, kind, _retry_after(error))
+    if is_overflow(error):
+        return ContextOverflow(message, stated_window(error))
+    return error_class(message, kind, _retry_after(error))
 
 
 def _detail(error: Exception) -> str:

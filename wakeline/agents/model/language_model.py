@@ -4,9 +4,11 @@ import asyncio
 import copy
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from wakeline.agents.define.component import AgentComponent
+from wakeline.agents.model.fallback import checked_models, first_whole_stream
 from wakeline.errors import ModelError
 from wakeline.records.messages import Message, Reply
 
@@ -43,6 +45,10 @@ class ToolSpec(Protocol):
 class ModelClient(Protocol):
     """An open connection to one model. `client.Client` implements it, in a module that is slow to import."""
 
+    @property
+    def context_window(self) -> int | None:
+        """The most tokens of a request and its reply, if that is known."""
+
     async def request(
         self,
         instructions: str,
@@ -58,19 +64,24 @@ class ModelClient(Protocol):
 
 
 class LanguageModel(AgentComponent):
-    """A component that sends requests to a model, given as a pydantic-ai name (`provider:name`) or instance."""
+    """A component that sends requests to a model, given as a pydantic-ai name (`provider:name`) or instance.
 
-    def __init__(self, model: "str | Model | None") -> None:
-        self.model: str | Model | None = model
+    Given a list of models, it goes on to the next when one is down.
+    """
+
+    def __init__(self, model: "str | Model | Sequence[str | Model] | None") -> None:
+        self.model: str | Model | tuple[str | Model, ...] | None = checked_models(model)
         self._client: ModelClient | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._lock = asyncio.Lock()
-        self._variants: dict[str | int, Self] = {}
-        """The copies that `_using` made for other models, by model name or by the `id` of a model instance."""
+        self._variants: dict[object, Self] = {}
+        """The copies that `_using` made for other models, by the models' names or the `id`s of their instances."""
 
     @property
     def _names(self) -> tuple[str, str]:
         """The provider's name, as OpenTelemetry's conventions spell it, and the model's name."""
+        if isinstance(self.model, tuple):
+            return self._chain[0]._names
         if self.model is None or isinstance(self.model, str):
             provider, _, name = (self.model or "").partition(":")
             name = name or provider
@@ -80,12 +91,30 @@ class LanguageModel(AgentComponent):
             name = getattr(self.model, "model_name", "")
         return _TRACED_AS.get(provider, provider), name
 
-    def _using(self, model: "str | Model") -> Self:
+    @property
+    def _chain(self) -> list[Self]:
+        """A component for each of the models, in the order in which they are tried."""
+        if isinstance(self.model, tuple):
+            return [self._using(each) for each in self.model]
+        return [self]
+
+    async def _context_window(self) -> int | None:
+        """Return the smallest known context window of the models, since any of them may have to answer."""
+        windows = []
+        for each in self._chain:
+            with suppress(ModelError):  # The request reports that, unless a subclass answers it without a client.
+                if each.model and (window := (await each._open()).context_window):
+                    windows.append(window)
+        return min(windows, default=None)
+
+    def _using(self, given: "str | Model | Sequence[str | Model]") -> Self:
         """Return a copy of this component that asks another model, or this component itself for its own model.
 
         The copy is cached for later requests, and is closed when this component is closed.
         """
-        key = model if isinstance(model, str) else id(model)
+        model = checked_models(given)
+        models = model if isinstance(model, tuple) else (model,)
+        key = tuple(each if isinstance(each, str) else id(each) for each in models)
         if model != self.model and key not in self._variants:
             if len(self._variants) == _MAX_VARIANTS:
                 oldest = next(iter(self._variants))
@@ -109,12 +138,20 @@ class LanguageModel(AgentComponent):
         `on_text` is called with each piece of the answer's text as it arrives. `settings` are pydantic-ai's model
         settings, such as `temperature`, `max_tokens` and `timeout`.
         """
+        if isinstance(self.model, tuple):
+            sent = list(messages)
+            return await first_whole_stream(
+                self._chain,
+                lambda each, take: each.request(instructions, sent, tools, on_text=take, settings=settings),
+                on_text,
+            )
         client = await self._open()
         return await client.request(instructions, messages, tools, on_text, settings or {})
 
     async def check(self) -> None:
         """Raise `ModelError` if the model's name, package or API key is missing. Nothing is sent."""
-        await self._open()
+        for each in self._chain:
+            await each._open()
 
     async def close(self) -> None:
         """Close the connections made for a model given by name. The next request opens new connections."""

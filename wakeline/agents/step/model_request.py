@@ -9,8 +9,9 @@ from typing import Any
 from wakeline.agents.define.settings import model_settings
 from wakeline.agents.define.state import require_usage
 from wakeline.agents.env.env import AgentEnv
+from wakeline.agents.model.fallback import first_answer
 from wakeline.agents.model.language_model import LanguageModel, ToolSpec
-from wakeline.errors import ModelError
+from wakeline.errors import ContextOverflow, ModelError
 from wakeline.records.messages import Message, Reply
 from wakeline.telemetry import span
 
@@ -40,7 +41,9 @@ async def ask(
     retries = itertools.count()
     while True:
         try:
-            return await attempt(env, env.model, request, start_text)
+            return await first_answer(env.model._chain, lambda model: attempt(env, model, request, start_text))
+        except ContextOverflow:  # Only a shorter request can mend this, whatever the error policy says.
+            raise
         except ModelError as error:
             await asyncio.sleep(env.definition.policy._retry_delay(error, next(retries)))
 

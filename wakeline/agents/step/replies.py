@@ -10,6 +10,7 @@ from wakeline.agents.define.output import answer_format
 from wakeline.agents.define.state import AgentState, Step
 from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.model.language_model import ToolSpec
+from wakeline.agents.step.context_window import ContextWindow, require_fit
 from wakeline.agents.step.model_request import ask
 from wakeline.agents.step.step_state import StepState
 from wakeline.agents.step.window import window
@@ -40,8 +41,9 @@ async def get_reply(
     state = await step_state.run_hooks("before_model", state)
     messages, summary_usage = await window(state.messages, step_state.env, step_state.turn_writer)
     step_state.streamed_text = None
-    request_state = state if messages is state.messages else replace(state, messages=messages)
-    state = await record_reply(step_state, state, await produce(request_state), summary_usage)
+    fitted = ContextWindow(step_state.env, step_state.turn_writer, messages)
+    reply = await fitted.reply(lambda sent: produce(state if sent is state.messages else replace(state, messages=sent)))
+    state = await record_reply(step_state, state, reply, summary_usage + fitted.usage)
     return await step_state.run_hooks("after_model", state, about=current_step(state).replies[-1].id)
 
 
@@ -65,8 +67,8 @@ async def request_reply(
         specs = [
             _SpecWithReferences(spec.name, spec.description, allow_references(spec.input_schema)) for spec in specs
         ]
-    if messages is None:
-        messages = state.messages
+    messages = list(state.messages if messages is None else messages)
+    await require_fit(step_state.turn_writer, instructions, messages, specs)
     if not stream:
         reply = await ask(env, instructions, list(messages), specs)
         step_state.streamed_text = None

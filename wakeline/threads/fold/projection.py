@@ -16,6 +16,7 @@ from wakeline.threads.fold.entries import ApprovalEntry, CallEntry, OperationEnt
 from wakeline.threads.fold.history import History
 from wakeline.threads.fold.results import result_message
 from wakeline.threads.fold.settings import SettingWrite, ThreadSettings
+from wakeline.threads.fold.shortenings import Shortenings
 
 _COMMON_STEP_RECORDS: set[type] = {
     log.TextDelta,
@@ -42,6 +43,7 @@ class ThreadProjection:
         self.summary: log.Summarised | None = None
         self.scoped_summary: log.Summarised | None = None
         """The latest summary that was made while a scope hid some messages."""
+        self.shortenings = Shortenings()
         self.origins: dict[str, log.LogRecord] = {}
         """By message id, the log record that added the message, which gives the message's turn and time."""
         self.attachments: dict[str, str] = {}
@@ -305,6 +307,9 @@ class ThreadProjection:
                     self.scoped_summary = record
                 else:
                     self.summary = record
+                self._add_usage(step, record.usage)
+            case log.Shortened():
+                self.shortenings.apply(record)
                 self._add_usage(step, record.usage)
             case log.ChildReported():
                 self._apply_child_report(self.calls[record.call_id], record)
