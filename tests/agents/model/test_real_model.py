@@ -33,14 +33,14 @@ async def seed(entities):
 
 
 @asynccontextmanager
-async def serving_model(url, store, tenant):
+async def serving_model(url, store, tenant, tools=(add_stop,)):
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
     provider = OpenAIProvider(base_url=url, api_key="none")
     name, settings = os.environ.get("WAKELINE_TEST_MODEL", "smol"), {"temperature": 0, "max_tokens": 100}
     model = OpenAIChatModel(name, provider=provider, settings=settings)
-    agent = Agent("planner", instructions="Use the tool.", tools=[add_stop], model=model, max_steps=3)
+    agent = Agent("planner", instructions="Use the tool.", tools=tools, model=model, max_steps=3)
     async with provider.client, serving(App(entities=[Route], agents=[agent], seed=seed), store, tenant) as server:
         yield server
 
@@ -61,3 +61,17 @@ async def test_a_real_model_changes_an_entity_with_a_tool_call(mongo_store, tena
     assert turn["commits"] == [{"toolExecution": {"tool": "add_stop", "arguments": {"city": "London"}}}], turn
     assert turn["status"] == "COMPLETED" and turn["usage"]["outputTokens"] > 0
     assert routes["nodes"] == [{"head": {"data": {"cities": ["Paris", "Rome", "London"]}}}]
+
+
+async def test_a_thread_overflows_a_real_window_and_goes_on(mongo_store, tenant):
+    """This needs a window of at most 4,096 tokens, which the server does not announce."""
+    diary = " ".join(f"On day {day} we walked to the next village and slept there." for day in range(80))
+    async with serving_model(URL, mongo_store, tenant, tools=[]) as server:
+        thread = await new_thread(server, "planner")
+        messages = [*[f"{diary} Say OK."] * 4, diary * 10, "Say hello."]
+        turns = [await send(server, thread, message, "status error") for message in messages]
+        query = "subscription($thread: ID!) { threadEvents(threadId: $thread) { __typename } }"
+        async with server.subscribe(query, thread=thread) as events:
+            await events.through("HistoryShortened")
+    assert [turn["status"] == "FAILED" for turn in turns] == [False, False, False, False, True, False], turns
+    assert "too long for the model" in turns[4]["error"]
