@@ -83,7 +83,7 @@ def masked_event(event: Event, definition: Definition) -> Event:
 def event_data(projection: ThreadProjection, record: log.Event, seq: int) -> dict[str, Any]:
     """Return the data that handlers get for a built-in event: its public fields, and the objects that its ids name."""
     data = {name: value for name, value in vars(record).items() if name not in _INTERNAL}
-    if isinstance(record, log.ApprovalDecided) and record.masked:
+    if isinstance(record, log.ApprovalDecided) and isinstance(record.arguments, dict):
         data["arguments"] = record.arguments | record.masked
     if "call_id" in data:
         data["tool_execution"] = projection.calls[data["call_id"]].execution
