@@ -111,7 +111,7 @@ def masked_pins(answer):
 
 async def decrypted(store, documents):
     """The documents of a database, by collection, with their bytes as they are before encryption."""
-    keys = await store.keyring.keys()
+    keys = await store._keyring.keys()
     for kind, names in ENCRYPTED_FIELDS.items():
         for document in documents[COLLECTIONS[kind]]:
             for name in names:

@@ -44,7 +44,7 @@ class Database:
 
     def store(self, key=OLD, folder=None):
         self.stores.append(store := MongoStore(self.url))
-        store.keyring.source = KeySource(key, folder)
+        store._keyring.source = KeySource(key, folder)
         return store
 
     def dump(self):
@@ -148,7 +148,7 @@ async def test_those_who_start_at_once_get_one_key_file_and_one_data_key(databas
         assert len(set(pool.map(key_in, [tmp_path / "secret.key"] * 8))) == 1
     assert stat.S_IMODE((tmp_path / "secret.key").stat().st_mode) == 0o600
     assert {each.name for each in tmp_path.iterdir()} == {"secret.key", ".gitignore"}
-    keys = await asyncio.gather(*(database.store(None, tmp_path).keyring.keys() for _ in range(4)))
+    keys = await asyncio.gather(*(database.store(None, tmp_path)._keyring.keys() for _ in range(4)))
     assert {each.decrypt(keys[0].encrypt(b"a", "here"), "here") for each in keys} == {b"a"}
 
 
@@ -215,7 +215,7 @@ async def test_a_backup_has_no_secret_and_is_restored_only_with_its_key(database
 
 async def test_rekey_waits_for_servers_goes_on_after_a_kill_and_keeps_a_late_write(database, monkeypatch):
     await fill(script := database.store())
-    old_keys = await script.keyring.keys()
+    old_keys = await script._keyring.keys()
     async with app.open(store=database.store()):
         with pytest.raises(SetupError, match="Stop every server"):
             await rekey(database.store(), NEW)

@@ -61,7 +61,7 @@ class EntityRegistry:
             raise DefinitionError(f"{store!r} is not a store. Write EntityRegistry(MemoryStore(), [YourEntity])")
         catalog = catalog_of(types)
         store = encrypting(store)
-        store.keyring.declare(secrets_of_types(catalog))
+        store._keyring.declare(secrets_of_types(catalog))
         self._open(View(store, catalog, Loader(store, catalog), RootLocks(), principal))
 
     def _open(self, view: View, new_participant: Callable[[], Participant] | None = None) -> None:

@@ -62,7 +62,7 @@ class Runtime:
         thread_cache_mb: int = THREAD_CACHE_MB,
     ) -> None:
         store = encrypting(store)
-        store.keyring.declare(app._secrets())
+        store._keyring.declare(app._secrets())
         self.app = app
         self.store = store
         self.model = model
@@ -117,7 +117,7 @@ class Runtime:
         """
         await self.store.ping()
         types = view_of(self.registry).catalog.entity_types()
-        async with self.store.keyring.serving(types), self._working(sweeping):
+        async with self.store._keyring.serving(types), self._working(sweeping):
             yield
 
     @asynccontextmanager

@@ -26,12 +26,12 @@ def database(settings: Settings, *, demo: bool = False) -> Iterator[MongoStore]:
     key = settings.secret_key.get_secret_value() if settings.secret_key else None
     if settings.mongo_url:
         store = MongoStore(settings.mongo_url, driver=settings.mongo_driver)
-        store.keyring.source = KeySource(key)
+        store._keyring.source = KeySource(key)
         yield store
     else:
         with embedded_mongod(settings.data_dir) as url:
             store = MongoStore(url, _suffix="_demo" if demo else "", driver=settings.mongo_driver)
-            store.keyring.source = KeySource(key, settings.data_dir.absolute(), "demo" if demo else "secret")
+            store._keyring.source = KeySource(key, settings.data_dir.absolute(), "demo" if demo else "secret")
             yield store
 
 
@@ -66,7 +66,7 @@ def on_database_of(
     secrets = load_app(app)._secrets() if app else set()
 
     async def with_secrets(store: MongoStore) -> T:
-        store.keyring.declare(secrets)
+        store._keyring.declare(secrets)
         return await work(store)
 
     with meant_database(app, settings, demo=demo):

@@ -62,7 +62,7 @@ async def back_up(store: MongoStore, path: Path) -> Copied:
                     raise SetupError(f"The database {database.name} is empty. Check APP, --data-dir and --mongo-url")
         return Copied(database.name, count, _locked_keys(header) is not None)
 
-    await store.keyring.upgrade()
+    await store._keyring.upgrade()
     return await store._run(copy)
 
 
@@ -76,9 +76,9 @@ async def restore(store: MongoStore, path: Path) -> Copied:
     for _ in frames:  # A bad file is refused before anything is written.
         pass
     if locked := _locked_keys(header):
-        store.keyring.source.unlock(locked, str(path))
-    elif store.keyring.declared:
-        store.keyring.source.first_key()
+        store._keyring.source.unlock(locked, str(path))
+    elif store._keyring.declared:
+        store._keyring.source.first_key()
 
     async def copy(database: Database) -> Copied:
         await _wait_for_clock(database, header["time"])
@@ -100,8 +100,8 @@ async def restore(store: MongoStore, path: Path) -> Copied:
     await store._open(to_restore=True)
     try:
         copied = await store._run(copy)
-        store.keyring.forget()
-        await store.keyring.upgrade()
+        store._keyring.forget()
+        await store._keyring.upgrade()
         return copied
     except Stale:
         raise SetupError(_OTHER_WRITER) from None

@@ -12,7 +12,7 @@ class DeferredStore:
     def __init__(self, store: Store, ready: Callable[[], Awaitable[object]]) -> None:
         self._store = store
         self._ready = ready
-        self.keyring = store.keyring
+        self._keyring = store._keyring
 
     async def write(self, batch: Batch) -> None:
         await self._ready()

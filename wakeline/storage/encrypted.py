@@ -23,12 +23,12 @@ class EncryptingStore(DeferredStore):
     """A store that encrypts the records and updates that have `Confidential` bytes, and decrypts what it reads."""
 
     def __init__(self, store: Store) -> None:
-        super().__init__(store, store.keyring.prepare)
+        super().__init__(store, store._keyring.prepare)
 
     async def write(self, batch: Batch) -> None:
         await self._ready()
         if any(map(_is_confidential, batch.inserts + batch.puts)) or any(map(_sets_confidential, batch.updates)):
-            keys = await self.keyring.keys()
+            keys = await self._keyring.keys()
             batch = Batch(
                 batch.deletes,
                 [_encrypted(record, keys) for record in batch.inserts],
@@ -55,7 +55,7 @@ class EncryptingStore(DeferredStore):
         found = {at: record for at, record in records if is_encrypted(getattr(record, fields[0]))}
         if not found:
             return {}
-        keys = await self.keyring.keys(getattr(record, fields[0]) for record in found.values())
+        keys = await self._keyring.keys(getattr(record, fields[0]) for record in found.values())
         for at, record in found.items():
             values: dict[str, Any] = {}
             for field in fields:

@@ -38,7 +38,7 @@ class MemoryStore:
     """A store that keeps its records in memory, so they are lost when the process ends."""
 
     def __init__(self) -> None:
-        self.keyring = Keyring()
+        self._keyring = Keyring()
         self._tables: dict[type[Record], Table] = defaultdict(dict)
         self._moments: WeakSet[Moment] = WeakSet()
         """The moments that are still in use. Each is marked with the records that were replaced since."""

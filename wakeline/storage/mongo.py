@@ -65,7 +65,7 @@ class MongoStore:
         self._database: Database | None = None
         self._opening = asyncio.Lock()
         self._warned_at = 0.0
-        self.keyring = MongoKeyring(self._run)
+        self._keyring = MongoKeyring(self._run)
 
     async def open(self) -> None:
         """Connect, check the server and the stored format, and create the indexes. Raise `SetupError` on failure."""

@@ -34,7 +34,7 @@ async def rekey(store: MongoStore, given: str | None) -> Rekeyed:
 
     Raise `SetupError` if a key is missing or wrong, or if a server is using the present key.
     """
-    source = store.keyring.source
+    source = store._keyring.source
     if not given and (source.setting or not source.folder):
         raise SetupError(f"Set {NEW_VARIABLE} to the new key, and leave the present one in {VARIABLE}. {HOW_TO_MAKE}")
     keys = await store._run(partial(_swap_key, source, checked_key(given, NEW_VARIABLE) if given else None))
@@ -48,7 +48,7 @@ async def rekey(store: MongoStore, given: str | None) -> Rekeyed:
         return database.name, sum([await rewrite(database, kind, {}, encrypt_again) for kind in ENCRYPTED_FIELDS])
 
     name, count = await store._run(rewrite_all)
-    store.keyring.forget()
+    store._keyring.forget()
     if given:
         return Rekeyed(name, count, None, None)
     return Rekeyed(name, count, source.file(), source.adopt_new_file())

@@ -19,7 +19,7 @@ class ScratchStore(MemoryStore):
     def __init__(self, below: Store, *records: Record) -> None:
         super().__init__()
         self._below = below
-        self.keyring = below.keyring
+        self._keyring = below._keyring
         if isinstance(below, ScratchStore):
             self._orders = below._orders
         else:

@@ -172,7 +172,7 @@ class Store(Protocol):
     """A database of records. Reads see only durable writes, and any call may raise `Unavailable`."""
 
     @property
-    def keyring(self) -> Keyring:
+    def _keyring(self) -> Keyring:
         """The keys with which an `EncryptingStore` around this store encrypts records."""
 
     async def write(self, batch: Batch) -> None:

@@ -186,7 +186,7 @@ class Overtaken:
 
     def __init__(self, store, *writes):
         self._store, self.writes = store, list(writes)
-        self.keyring = store.keyring
+        self._keyring = store._keyring
 
     def __getattr__(self, method):
         async def read(kind, *arguments):

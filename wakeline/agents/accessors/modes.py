@@ -73,7 +73,7 @@ class Modes:
         stored: dict[str, Any] = plain_json(stored_parameters(definition, name, parameters), "parameters")
         if name is not None:
             parameter_values(definition, name, stored)
-            self._env.conversation.view.store.keyring.declare(definition.secrets())
+            self._env.conversation.view.store._keyring.declare(definition.secrets())
         require_size("The parameters", len(pydantic_core.to_json(stored)))
         return stored
 

@@ -157,7 +157,7 @@ def masked_call_arguments(env: AgentEnv, call: ToolCall, extra_tools: Tools) -> 
     """Return a call's JSON arguments with their secrets masked. A call of no known tool may be meant for any tool."""
     tool = _tool_of(env, call, extra_tools)
     tools = [tool] if tool else [*env.tools.values(), *env.definition.tools.values()]
-    env.conversation.view.store.keyring.declare(secrets_of_tools(tools))
+    env.conversation.view.store._keyring.declare(secrets_of_tools(tools))
     return masked_arguments(call.arguments, tools)
 
 

@@ -283,7 +283,7 @@ class ScriptRunner:
                 f"Turns are nested {_MAX_TURN_DEPTH} deep. Does a hook or handler call a fork that has it?"
             )
         conversation = self._conversation
-        keyring = conversation.view.store.keyring
+        keyring = conversation.view.store._keyring
         keyring.declare([*secrets_of_types(conversation.view.catalog), *self.env.definition.secrets()])
         keyring.declare(secrets_of_tools([*self.env.tools.values(), *tools.values()]))
         async with conversation.turn_lock:

@@ -47,7 +47,7 @@ async def running(
             stack.push_async_callback(asyncio.to_thread, opened.__exit__, None, None, None)
             stack.push_async_callback(store.close)
         elif isinstance(store, MongoStore) and settings.secret_key:
-            store.keyring.source.given = settings.secret_key.get_secret_value()
+            store._keyring.source.given = settings.secret_key.get_secret_value()
         runtime = Runtime(
             app,
             store,

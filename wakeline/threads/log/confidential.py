@@ -26,7 +26,7 @@ def must_encrypt(records: Sequence[log.LogRecord], projection: ThreadProjection,
     for record in records:
         if isinstance(record, log.ApprovalRequested) and record.request.proposal and record.request.proposal.secret:
             return True
-    if not store.keyring.declared:
+    if not store._keyring.declared:
         return False
     return projection.has_secret_arguments or any(map(_may_hold_secret, records))
 

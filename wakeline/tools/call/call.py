@@ -235,7 +235,7 @@ class _Attempt:
     def error_outcome(self, error: BaseException) -> Outcome:
         """Return the outcome of this call if it raised `error`."""
         roots = [each.node for each in (*self.unit.heads.values(), *self.unit.history.values())]
-        if not self.site.view.store.keyring.declared:  # An app without secrets is spared a walk over large trees.
+        if not self.site.view.store._keyring.declared:  # An app without secrets is spared a walk over large trees.
             roots = []
         secrets = secret_texts(self.tool, self.call.arguments, getattr(self, "arguments", {}), roots)
         return replace(error_outcome(self.tool, error, has_run=self.has_run, secrets=secrets), inputs=self.inputs)

@@ -51,7 +51,7 @@ async def invoke(
     arguments, and raise `KeyReused` if not.
     """
     view = site.view
-    view.store.keyring.declare(secrets_of_tools([tool]))
+    view.store._keyring.declare(secrets_of_tools([tool]))
     arguments = well_formed(arguments)
     shown = masked_arguments(arguments, [tool])
     execution = ToolExecution(id_for(view, "invoke", key), tool.name, shown, started_at=now())
