@@ -1,10 +1,11 @@
-"""Handlers that make a `Provider` speak OpenAI's Responses API or Anthropic's Messages API."""
+"""Handlers that make a `Provider` speak OpenAI's Responses API, Anthropic's Messages API or Gemini's API."""
 
+import itertools
 import json
 import socket
 import struct
 
-from tests.provider import Handler
+from tests.provider import Answer, Failure, Handler
 
 
 class _Typed(Handler):
@@ -16,7 +17,7 @@ class _Typed(Handler):
 
     def _stream(self, answer):
         for number, (kind, fields) in enumerate(self.events(answer)):
-            if answer.cut and kind == self.last:
+            if answer.cut and kind in self.last:
                 return
             self._send(kind, sequence_number=number, **fields)
             if answer.breaks and self.is_in_call(kind, fields):
@@ -35,13 +36,15 @@ class _Typed(Handler):
 
 
 def _halves(arguments):
-    text = json.dumps(arguments)
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
     return text[: len(text) // 2], text[len(text) // 2 :]
 
 
 class Responses(_Typed):
     model, route = "openai:gpt-6.1-terra", "/v1/responses"
-    last, error = "response.completed", {"code": "server_error", "message": "Overloaded", "param": None}
+    last = ("response.completed", "response.incomplete")
+    reasons = {"length": "max_output_tokens"}
+    error = {"code": "server_error", "message": "Overloaded", "param": None}
 
     @staticmethod
     def why_refused(request):
@@ -51,6 +54,10 @@ class Responses(_Typed):
         )
         if calls != results or len(set(calls)) < len(calls):
             return "calls and results do not pair up"
+        for item, following in itertools.pairwise([*request["input"], {}]):
+            follows = following.get("type") in ("reasoning", "message", "function_call") and following.get("id")
+            if item.get("type") == "reasoning" and not follows:
+                return f"Item '{item['id']}' of type 'reasoning' was provided without its required following item."
         return None
 
     def is_in_call(self, kind, fields):
@@ -67,6 +74,8 @@ class Responses(_Typed):
             {"type": "function_call", "id": f"fc_{at}", "call_id": f"c{at}", "name": tool, "arguments": arguments}
             for at, (tool, arguments) in enumerate(answer.calls)
         ]
+        if answer.afterthought:
+            items.append({"type": "reasoning", "id": "rs_2", "summary": [], "encrypted_content": "signed"})
         for index, item in enumerate(items):
             at = {"output_index": index, "item_id": item["id"]}
             yield "response.output_item.added", {**at, "item": item | {"arguments": ""}}
@@ -76,15 +85,24 @@ class Responses(_Typed):
             elif item["type"] == "function_call":
                 for half in _halves(item["arguments"]):
                     yield "response.function_call_arguments.delta", {**at, "delta": half}
-                item["arguments"] = json.dumps(item["arguments"])
+                item["arguments"] = "".join(_halves(item["arguments"]))
             yield "response.output_item.done", {**at, "item": item}
         usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
-        yield "response.completed", {"response": response | {"status": "completed", "output": items, "usage": usage}}
+        if answer.refusal:
+            at = {"output_index": len(items), "item_id": "msg_2", "content_index": 0}
+            yield "response.refusal.done", {**at, "refusal": answer.refusal}
+        response = response | {"status": "completed", "output": items, "usage": usage}
+        if answer.finish:
+            reason = self.reasons.get(answer.finish, answer.finish)
+            response |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+        yield f"response.{response['status']}", {"response": response}
 
 
 class Messages(_Typed):
     model, route = "anthropic:claude-sonnet-5-5", "/v1/messages"
-    last, error = "message_delta", {"error": {"type": "overloaded_error", "message": "Overloaded"}}
+    last = ("message_delta",)
+    reasons = {"length": "max_tokens", "content_filter": "refusal"}
+    error = {"error": {"type": "overloaded_error", "message": "Overloaded"}}
 
     @staticmethod
     def why_refused(request):
@@ -93,6 +111,14 @@ class Messages(_Typed):
             blocks = message["content"]
             if message["role"] not in ("user", "assistant"):
                 return f"unexpected role {message['role']}"
+            if not blocks or any(block["type"] == "text" and not block["text"].strip() for block in blocks):
+                return "text content blocks must contain non-whitespace text"
+            if blocks[-1]["type"] == "thinking":
+                return "The final block in an assistant message cannot be `thinking`."
+            if any(block["type"] == "thinking" and not block["signature"] for block in blocks):
+                return "Invalid `signature` in `thinking` block"
+            if any(block["type"] == "tool_use" and not isinstance(block["input"], dict) for block in blocks):
+                return "tool_use.input: Input should be a valid dictionary"
             if [block.get("tool_use_id") for block in blocks[: len(waiting)]] != waiting:
                 return "results must come first after their calls"
             waiting = [block["id"] for block in blocks if block["type"] == "tool_use"]
@@ -116,11 +142,103 @@ class Messages(_Typed):
         for at, (tool, arguments) in enumerate(answer.calls):
             deltas = [("input_json_delta", "partial_json", half) for half in _halves(arguments)]
             blocks.append(({"type": "tool_use", "id": f"toolu_{at}", "name": tool, "input": {}}, deltas))
+        if answer.afterthought:
+            deltas = [("thinking_delta", "thinking", answer.afterthought), ("signature_delta", "signature", "signed")]
+            blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, deltas))
         for index, (block, deltas) in enumerate(blocks):
             yield "content_block_start", {"index": index, "content_block": block}
             for kind, key, piece in deltas:
                 yield "content_block_delta", {"index": index, "delta": {"type": kind, key: piece}}
             yield "content_block_stop", {"index": index}
         reason = "tool_use" if answer.calls else "end_turn"
-        yield "message_delta", {"delta": {"stop_reason": reason}, "usage": {"output_tokens": 5}}
+        ending = {"stop_reason": self.reasons.get(answer.finish, answer.finish) or reason}
+        if answer.refusal:
+            ending = {"stop_reason": "refusal", "stop_details": {"type": "refusal", "explanation": answer.refusal}}
+        yield "message_delta", {"delta": ending, "usage": {"output_tokens": 5}}
         yield "message_stop", {}
+
+
+def _whole(arguments):
+    """Gemini sends arguments as an object, so it has no way to send a part of them."""
+    return {} if isinstance(arguments, str) else arguments
+
+
+class Gemini(Handler):
+    model = "google:gemini-3-flash-preview"
+    reasons = {"length": "MAX_TOKENS", "content_filter": "SAFETY", "abort": "OTHER"}
+
+    @staticmethod
+    def why_refused(request):
+        waiting = []
+        previous = None
+        for content in request["contents"]:
+            parts = content["parts"]
+            if not parts:
+                return "contents.parts must not be empty"
+            if previous != "user" and any("functionCall" in part for part in parts):
+                return "a function call turn must come after a user turn or a function response turn"
+            previous = content["role"]
+            if [part["functionResponse"]["name"] for part in parts if "functionResponse" in part] != waiting:
+                return "calls and responses do not pair up"
+            calls = [part for part in parts if "functionCall" in part]
+            if calls and not calls[0].get("thoughtSignature"):
+                return "a call lacks its signature"
+            waiting = [part["functionCall"]["name"] for part in calls]
+        return "unanswered call" if waiting else None
+
+    def do_POST(self):
+        answer = self.server.provider._answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        if not isinstance(answer, Failure):
+            self._begin(200, {"Content-Type": "text/event-stream"})
+            self._stream(Answer(answer) if isinstance(answer, str) else answer)
+            return
+        # This API says in the body what others say with a status or a header.
+        kind = "type.googleapis.com/google.rpc."
+        details = [{"@type": f"{kind}RetryInfo", "retryDelay": delay} for delay in answer.headers.values()]
+        details += [{"@type": f"{kind}ErrorInfo", "reason": answer.code}] if answer.code else []
+        status = {400: "INVALID_ARGUMENT", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}.get(
+            answer.status, "UNAVAILABLE"
+        )
+        error = {"code": answer.status, "message": answer.message, "status": status, "details": details}
+        self._begin(answer.status, {"Content-Type": "application/json"})
+        self.wfile.write(json.dumps({"error": error}).encode())
+
+    def _stream(self, answer):
+        if answer.refusal:
+            feedback = {"blockReason": "SAFETY", "blockReasonMessage": answer.refusal}
+            self.wfile.write(f"data: {json.dumps({'promptFeedback': feedback})}\r\n\r\n".encode())
+            return
+        parts = [{"text": answer.reasoning, "thought": True}] * bool(answer.reasoning)
+        parts += [{"text": answer.text}] * bool(answer.text)
+        parts += [
+            {"functionCall": {"name": tool, "args": _whole(arguments)}, "thoughtSignature": "c2lnbmVk"}
+            for tool, arguments in answer.calls
+        ]
+        parts += [{"text": answer.afterthought, "thought": True}] * bool(answer.afterthought)
+        for part in parts:
+            self._chunk({"content": {"role": "model", "parts": [part]}})
+        if not answer.cut:
+            usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15}
+            self._chunk({"finishReason": self.reasons.get(answer.finish, answer.finish) or "STOP"}, usageMetadata=usage)
+
+    def _chunk(self, candidate, **fields):
+        chunk = {"candidates": [candidate], "modelVersion": "gemini-3-flash-preview", **fields}
+        self.wfile.write(f"data: {json.dumps(chunk)}\r\n\r\n".encode())
+
+
+class Template(Handler):
+    """Chat Completions in front of an open model, whose chat template is as strict as Mistral's and Qwen's together."""
+
+    model = "openai-chat:open-model"
+
+    @staticmethod
+    def why_refused(request):
+        messages = request["messages"]
+        if any(message["role"] == "system" for message in messages[1:]):
+            return "System message must be at the beginning."
+        spoken = [
+            each["role"] for each in messages if each["role"] in ("user", "assistant") and "tool_calls" not in each
+        ]
+        if any(role != ("user", "assistant")[index % 2] for index, role in enumerate(spoken)):
+            return "Conversation roles must alternate user/assistant/user/assistant/..."
+        return Handler.why_refused(request)

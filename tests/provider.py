@@ -29,7 +29,12 @@ class Answer:
     """Each is `(tool, arguments)` or `(tool, arguments, id)`. Arguments given as a string are sent as they are."""
     reasoning: str = ""
     finish: str | None = None
-    """A finish reason in place of the usual one, such as "length"."""
+    """A finish reason in place of the usual one, such as "length". `tests.dialects` puts it in each API's words."""
+    afterthought: str = ""
+    """Reasoning that comes after the text and the calls."""
+    refusal: str = ""
+    chunks: Sequence[dict] = ()
+    """In Chat Completions, choices that are sent as they are, after the text."""
     cut: bool = False
     """End the stream before its finish chunk."""
     breaks: str | None = None
@@ -74,6 +79,8 @@ class Provider:
             "OPENAI_API_KEY": "scripted-api-key",
             "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{self._server.server_port}",
             "ANTHROPIC_API_KEY": "scripted-api-key",
+            "GOOGLE_GEMINI_BASE_URL": f"http://127.0.0.1:{self._server.server_port}",
+            "GOOGLE_API_KEY": "scripted-api-key",
             "WAKELINE_MODEL": self._handler.model,
         }
         threading.Thread(target=self._server.serve_forever, args=[POLL_SECONDS], daemon=True).start()
@@ -152,6 +159,12 @@ class Handler(BaseHTTPRequestHandler):
             self._delta(tool_calls=[{"index": index, **opening}])
             for half in (text[: len(text) // 2], text[len(text) // 2 :]):
                 self._delta(tool_calls=[{"index": index, "function": {"arguments": half}}])
+        if answer.afterthought:
+            self._delta(reasoning_content=answer.afterthought)
+        if answer.refusal:
+            self._delta(refusal=answer.refusal)
+        for choice in answer.chunks:
+            self._event(choices=[{"index": 0, **choice}])
         if not answer.cut:
             self._delta(finish=answer.finish or ("tool_calls" if answer.calls else "stop"))
             self._event(choices=[], usage={"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15})

@@ -249,8 +249,7 @@ async def test_every_call_is_followed_by_exactly_one_result(serve, model):
         ("tool", "result of a"),
         ("tool", "This call has no result."),
         ("tool", "result of c"),
-        ("system", "Note"),
-        ("user", "Go on"),
+        ("user", "<system>Note</system>\n\nGo on"),
     ]
 
 

@@ -7,6 +7,14 @@ from typing import Any, NamedTuple
 
 _OPENING = re.compile(r'\{\s*["}]|\[\s*(?:[]["{\d-]|true|false|null)')
 """The start of a JSON object or array. It does not match brackets in prose, such as `{this}` or `[sic]`."""
+_TAGS = "think|thinking|thought|reasoning"
+_OPENING_TAG = re.compile(rf"\s*(<({_TAGS})>|\[THINK\])")
+_CLOSING_TAG = re.compile(rf"</({_TAGS})>|\[/THINK\]")
+_TAG_OR_OPENING = re.compile(rf"(?P<closing>{_CLOSING_TAG.pattern})|\{{(?=\s*\")|\[(?=\s*\")")
+"""The end of reasoning, or the start of JSON whose strings may hold such a tag."""
+_CITATION = re.compile(r"\[[\d\s,-]*\]")
+"""A mark such as `[1]`, `[2, 3]`, `[4-6]` or the `[ ]` of a check list."""
+_NEARBY = 200
 
 
 class FoundJson(NamedTuple):
@@ -42,3 +50,60 @@ def find_json(text: str, *, start: int | None = None) -> Iterator[FoundJson]:
 def _next_opening(text: str, position: int) -> int | None:
     opening = _OPENING.search(text, position)
     return opening.start() if opening else None
+
+
+def without_reasoning(text: str) -> str:
+    """Return a model's text without the reasoning that it wrote between tags. The opening tag is often missing."""
+    if not _CLOSING_TAG.search(text):
+        return "" if _OPENING_TAG.match(text) else text
+    if _is_json(text):  # The tag is a part of a string.
+        return text
+    position = answer_start = 0
+    while mark := _TAG_OR_OPENING.search(text, position):
+        position = mark.end()
+        if mark["closing"]:
+            answer_start = position
+        elif found := next(find_json(text, start=mark.start()), None):
+            position = mark.start() + found.length
+    answer = text[answer_start:]
+    return "" if _OPENING_TAG.match(answer) else answer
+
+
+def stated_values(text: str) -> list[FoundJson]:
+    """Return the JSON values that a model's text may be giving as its answer, which leaves out drafts and citations.
+
+    A text that has a broken value gives nothing, since the broken value may have been the answer.
+    """
+    text = without_reasoning(text)
+    if _is_json(text):
+        return list(find_json(text))
+    values = []
+    start = _next_opening(text, 0)
+    while start is not None:
+        mark = _CITATION.match(text, start)
+        if mark and not _is_set_apart(text, start, mark.end()):
+            start = _next_opening(text, mark.end())
+            continue
+        found = next(find_json(text, start=start), None)
+        if found is None:
+            return []
+        values.append(found)
+        start = _next_opening(text, start + found.length)
+    return values
+
+
+def _is_set_apart(text: str, start: int, end: int) -> bool:
+    """Return whether a list of numbers has a line to itself, or has several and ends the text after a colon."""
+    before = text[max(0, start - _NEARBY) : start].rpartition("\n")[2].strip("` \t")
+    after = text[end : end + _NEARBY]
+    if before in ("", "json"):
+        return not after.partition("\n")[0].strip("` \t\r")
+    return before.endswith(":") and "," in text[start:end] and not after.strip("`. \r\n")
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True

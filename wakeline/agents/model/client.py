@@ -11,10 +11,13 @@ from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
+from wakeline.agents.model.answer_schema import answer_schema
+from wakeline.agents.model.chat_templates import fitted
 from wakeline.agents.model.failures import request_failure, setup_failure
 from wakeline.agents.model.history import to_history
 from wakeline.agents.model.language_model import ToolSpec
 from wakeline.agents.model.reply import read_reply
+from wakeline.agents.model.structured_output import refuses_schema, with_schema
 from wakeline.errors import ModelError
 from wakeline.records.messages import Message, Reply
 
@@ -24,6 +27,9 @@ class Client:
 
     def __init__(self, model: Model) -> None:
         self._model = model
+        self._fitted = fitted(model)
+        self._refused_schemas: set[str] = set()
+        """The schemas, as text, for which the server has refused structured output."""
         self._lifetime = _hold_open(model)
 
     @classmethod
@@ -65,13 +71,32 @@ class Client:
         parameters = ModelRequestParameters(function_tools=[_definition(tool) for tool in tools])
         if "max_retries" not in self._model.unsupported_settings:
             settings = {**settings, "max_retries": 0}  # The agent's error policy does the retrying.
-        try:
+        history = to_history(instructions, messages)
+
+        async def send(parameters: ModelRequestParameters) -> Reply:
             # The direct API skips this step, which recasts late system messages for providers that refuse them.
-            history = self._model.prepare_messages(to_history(instructions, messages), parameters)
+            prepared = self._fitted.prepare_messages(history, parameters)
             async with model_request_stream(
-                self._model, history, model_settings=cast(ModelSettings, settings), model_request_parameters=parameters
+                self._fitted,
+                prepared,
+                model_settings=cast(ModelSettings, settings),
+                model_request_parameters=parameters,
             ) as stream:
                 return await read_reply(stream, on_text)
+
+        try:
+            schema = answer_schema(instructions)
+            structured = with_schema(self._model, parameters, schema) if schema else None
+            if structured is None or str(schema) in self._refused_schemas:
+                return await send(parameters)
+            try:
+                return await send(structured)
+            except (AgentRunError, UserError) as error:
+                if not refuses_schema(error):
+                    raise
+            reply = await send(parameters)  # The instructions still ask for the schema.
+            self._refused_schemas.add(str(schema))
+            return reply
         except (AgentRunError, UserError, FallbackExceptionGroup) as error:
             raise request_failure(self._model, error, settings.get("extra_headers") or {}) from error
 

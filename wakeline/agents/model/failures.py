@@ -104,7 +104,10 @@ def _detail(error: Exception) -> str:
 def _retry_after(error: Exception) -> float | None:
     """Return the seconds that the provider asked us to wait before a retry, or None if it did not say."""
     # The library reads whole seconds and dates, but not the fractions that some servers send.
-    header = (getattr(error, "headers", None) or {}).get("retry-after", "")
+    headers = getattr(error, "headers", None) or {}
+    if re.fullmatch(r"\d{1,12}(\.\d+)?", headers.get("retry-after-ms", "")):  # OpenAI and Azure send this.
+        return float(headers["retry-after-ms"]) / 1000
+    header = headers.get("retry-after", "")
     if re.fullmatch(r"\d{1,9}\.\d+", header):
         return float(header)
     return getattr(error, "retry_after", None)

@@ -57,10 +57,13 @@ def to_response(message: Message, calls: list[ToolCallPart]) -> ModelResponse:
             text = text[size:]
         elif kind == "tool-call" and calls:
             parts.append(replace(calls.pop(0), **marks))
-    if text:
-        parts.insert(_index_of_first_call(parts), TextPart(text))
     # Some providers refuse a block of text that is all white space.
     parts = [part for part in parts if not isinstance(part, TextPart) or part.content.strip()]
+    # OpenAI and Anthropic refuse reasoning that led to nothing, as when the token limit fell in it.
+    while parts and isinstance(parts[-1], ThinkingPart) and not calls:
+        parts.pop()
+    if text.strip():
+        parts.insert(_index_of_first_call(parts), TextPart(text))
     return ModelResponse([*parts, *calls], **data["origin"])
 
 

@@ -2,39 +2,62 @@
 
 import codecs
 import json
-import sys
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from pydantic_ai.messages import PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta, ThinkingPart
+from pydantic import ValidationError
+from pydantic_ai.messages import (
+    ModelResponse,
+    ModelResponseStreamEvent,
+    PartDeltaEvent,
+    PartStartEvent,
+    TextPart,
+    TextPartDelta,
+    ThinkingPart,
+)
 from pydantic_ai.models import StreamedResponse
 
+from wakeline.agents.define.json_in_prose import without_reasoning
+from wakeline.agents.model.finish import as_chat_stream, ending_of, keep_bare_finish_reasons, provider_reason
 from wakeline.agents.model.provider_data import REASONING_SEPARATOR, to_provider_data
+from wakeline.agents.model.streamed_calls import StreamedCalls
+from wakeline.agents.model.unusable_reply import EmptyReply, UnusableReply
 from wakeline.agents.model.wire import provider_json
-from wakeline.errors import ErrorKind, ModelError
 from wakeline.records.messages import Reply, ToolCall, Usage
 from wakeline.records.text import well_formed
 
 
 async def read_reply(stream: StreamedResponse, on_text: Callable[[str], None] | None) -> Reply:
-    """Read a stream into a reply. Raise `ModelError` if the stream ends before the provider says it has finished."""
+    """Read a stream into a reply. Raise `UnusableReply` if the provider did not finish the reply, or it is empty."""
     pieces = []
-    async for piece in _text(stream):
+
+    def add_text(piece: str) -> None:
         if piece:
             pieces.append(piece)
             if on_text is not None:
                 on_text(piece)
-    response = stream.get()
-    cut_off = response.finish_reason if response.finish_reason in ("length", "content_filter") else None
-    finished = response.state == "complete" and not _lacks_finish_chunk(stream)
-    if not cut_off and (not finished or response.finish_reason == "error"):
-        raise ModelError("The model's answer broke off before its end. Try again.", ErrorKind.TIMEOUT)
+
+    keep_bare_finish_reasons(stream)
+    calls = StreamedCalls()
+    async for piece in _text(stream, calls):
+        add_text(piece)
+    response = calls.mended(stream.get())
+    usage = _usage(response)
+    ending = ending_of(stream, response)
+    cut_off = ending if ending in ("length", "content_filter") else None
+    if not cut_off and (ending == "broken" or _lacks_finish_chunk(stream)):
+        reason = well_formed(provider_reason(response)[:100]) or "none"
+        raise UnusableReply(f"The model's answer broke off before its end (finish reason: {reason}). Try again.", usage)
+    if refusal := _refusal(response):
+        add_text(f"\n\n{refusal}" if pieces else refusal)
+    if not (cut_off or response.tool_calls or without_reasoning("".join(pieces)).strip()):
+        raise EmptyReply("The model's reply had no answer and no tool call. Try again.", usage)
     thoughts = [part.content for part in response.parts if isinstance(part, ThinkingPart) and part.content]
     return Reply(
         text="".join(pieces),
         calls=tuple(ToolCall(well_formed(call.tool_name), _arguments(call.args)) for call in response.tool_calls),
         reasoning=well_formed(REASONING_SEPARATOR.join(thoughts)),
-        usage=Usage(response.usage.input_tokens, response.usage.output_tokens),
+        usage=usage,
         cut_off=cut_off,
         provider_data=to_provider_data(response),
     )
@@ -43,24 +66,45 @@ async def read_reply(stream: StreamedResponse, on_text: Callable[[str], None] | 
 def _lacks_finish_chunk(stream: StreamedResponse) -> bool:
     """Return whether a Chat Completions stream just ended, which the library reports as an ordinary "stop"."""
     # Only a private flag tells the two apart. It is read with no default, so that a library release without the flag
-    # fails every request instead of passing cut-off answers as whole. The public ways fall short: the profile key
-    # `openai_chat_streaming_requires_finish_reason` cannot be set on a model that the app has made, and
-    # `provider_details` misses the finish reason of a chunk with no delta, which Azure sends.
-    openai = sys.modules.get("pydantic_ai.models.openai")  # Importing it would slow the start of other providers.
-    return openai is not None and isinstance(stream, openai.OpenAIStreamedResponse) and not stream._has_finish_reason
+    # fails every request instead of passing cut-off answers as whole. The public way falls short: the profile key
+    # `openai_chat_streaming_requires_finish_reason` cannot be set on a model that the app has made.
+    chat = as_chat_stream(stream)
+    return chat is not None and not chat._has_finish_reason
 
 
-async def _text(stream: StreamedResponse) -> AsyncIterator[str]:
-    """Yield the pieces of the answer's text as they arrive, with any lone surrogate replaced."""
+def _refusal(response: ModelResponse) -> str:
+    """Return the words with which the model or its provider refused, which arrive apart from the answer's text."""
+    details = response.provider_details or {}
+    return str(well_formed(details.get("refusal") or details.get("block_reason_message") or ""))
+
+
+async def _text(stream: StreamedResponse, calls: StreamedCalls) -> AsyncIterator[str]:
+    """Yield the pieces of the answer's text as they arrive, with any lone surrogate replaced. Feed `calls` too."""
     # A chunk can end between the halves of a surrogate pair: the decoder holds the first half back.
     decoder = codecs.getincrementaldecoder("utf-16-le")("replace")
-    async for event in stream:
+    async for event in _events(stream):
+        calls.add(event)
         match event:
             case (
                 PartStartEvent(part=TextPart(content=piece)) | PartDeltaEvent(delta=TextPartDelta(content_delta=piece))
             ):
                 yield decoder.decode(piece.encode("utf-16-le", "surrogatepass"))
     yield decoder.decode(b"", final=True)
+
+
+async def _events(stream: StreamedResponse) -> AsyncIterator[ModelResponseStreamEvent]:
+    """Yield a stream's events. The library lets some providers' lost connections and odd chunks through unmapped."""
+    unmapped: tuple[type[BaseException], ...] = (ValidationError, *stream.get_stream_cancel_errors())
+    try:
+        async for event in stream:
+            yield event
+    except unmapped as error:
+        message = f"The model's answer broke off before its end ({type(error).__name__}). Try again."
+        raise UnusableReply(message, _usage(stream.get())) from error
+
+
+def _usage(response: ModelResponse) -> Usage:
+    return Usage(response.usage.input_tokens, response.usage.output_tokens)
 
 
 def _arguments(given: str | dict[str, Any] | None) -> Any:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from wakeline.agents.define.nested import entities_within, map_entities
-from wakeline.agents.define.output import as_json, parse_answer
+from wakeline.agents.define.output import as_json, parse_accepted_answer, parse_answer
 from wakeline.agents.define.state import AgentState
 from wakeline.agents.env.env import AgentEnv
 from wakeline.entities.classes.catalog import Catalog, stored_name
@@ -97,6 +97,6 @@ async def answer_of(env: AgentEnv, step: StepEntry) -> Message:
     registry = env.entities
     if step.output.ecs_id:
         return replace(answer, output=await registry.get(step.output.ecs_id))
-    value = parse_answer(output_type, answer.text)
+    value = parse_accepted_answer(output_type, answer.text)
     stored = iter([await registry.get(output.ecs_id) for output in step.output.outputs])
     return replace(answer, output=map_entities(value, lambda parsed: next(stored, parsed)))

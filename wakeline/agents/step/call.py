@@ -48,6 +48,8 @@ class CallRun:
         self._execution = entry.execution if entry else ToolExecution(call.id, call.tool, call.arguments)
         self._idempotent = False
         self._may_wait = may_wait
+        self.cut_off = entry.cut_off if entry and not entry.execution.started_at else None
+        """Why the provider ended the reply with this call early, if it did. Such a call must not start."""
         self.delegated = False
         """Whether the call was handed to a sub-agent."""
         self.before_tool_ran = bool(self._approvals or self._execution.started_at)

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from wakeline.agents.define.settings import model_settings
@@ -11,12 +11,14 @@ from wakeline.agents.define.state import require_usage
 from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.model.fallback import first_answer
 from wakeline.agents.model.language_model import LanguageModel, ToolSpec
+from wakeline.agents.model.unusable_reply import EmptyReply, UnusableReply
 from wakeline.errors import ContextOverflow, ModelError
-from wakeline.records.messages import Message, Reply
+from wakeline.records.messages import Message, Reply, Role, Usage
 from wakeline.telemetry import span
 
 StartText = Callable[[], Callable[[str], None]]
 """A function that is called before each attempt, and returns the function that receives that attempt's text."""
+_ASK_AGAIN = Message(Role.USER, "Your last reply was empty. Give your answer, or call a tool.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +41,22 @@ async def ask(
     """Send a request to the agent's model and return its reply, retrying as the agent's error policy allows."""
     request = ModelRequest(instructions, messages, tools, model_settings(env.config))
     retries = itertools.count()
+    wasted = Usage()
+
+    async def send(model: LanguageModel) -> Reply:
+        nonlocal request, wasted
+        try:
+            return await attempt(env, model, request, start_text)
+        except UnusableReply as error:
+            wasted += error.usage
+            if isinstance(error, EmptyReply):  # The same request would most likely get the same silence.
+                request = replace(request, messages=[*messages, _ASK_AGAIN])
+            raise
+
     while True:
         try:
-            return await first_answer(env.model._chain, lambda model: attempt(env, model, request, start_text))
+            reply = await first_answer(env.model._chain, send)
+            return replace(reply, usage=wasted + reply.usage)
         except ContextOverflow:  # Only a shorter request can mend this, whatever the error policy says.
             raise
         except ModelError as error:

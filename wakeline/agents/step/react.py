@@ -6,13 +6,14 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from wakeline.agents.define.json_in_prose import find_json
+from wakeline.agents.define.json_in_prose import find_json, stated_values, without_reasoning
 from wakeline.agents.define.state import AgentState
 from wakeline.agents.step.executor import Executor
 from wakeline.entities.codec.field_errors import field_error_of
 from wakeline.errors import Invalid, ModelError
 from wakeline.records.messages import Message, Reply, Role, ToolCall, Usage
 from wakeline.records.text import compact, well_formed
+from wakeline.tools.call.habits import as_meant
 from wakeline.tools.registry import CallableRegistry
 
 RETRIES = 2
@@ -21,6 +22,9 @@ _FORMAT = """Reply with one JSON object and nothing else. To use a tool:
 {"thought": "why", "action": "the tool's name", "arguments": {...}}
 Its result comes back as an observation. To give your final answer:
 {"thought": "why", "answer": "your answer"}"""
+
+_HABITS = {"properties": {"thought": {"type": "string"}, "arguments": {"type": "object"}}}
+"""The part of a decision's schema by which a null thought, or arguments that are JSON text, are understood."""
 
 
 class _Decision(BaseModel):
@@ -56,7 +60,11 @@ class ReActDriver:
         for _ in range(1 + RETRIES):
             answer = await self._executor.ask_model(state, messages=messages, instructions=instructions, stream=False)
             usage += answer.usage
+            if answer.cut_off == "content_filter":
+                return Reply(answer.text, usage=usage, cut_off=answer.cut_off)
             try:
+                if answer.cut_off:
+                    raise Invalid("it was cut off at the limit on output tokens (max_output_tokens), so be briefer")
                 return replace(self._parse(answer.text), usage=usage)
             except Invalid as error:
                 fault = str(error)
@@ -81,16 +89,23 @@ class ReActDriver:
 
 def _read_decision(text: str) -> _Decision:
     """Return the decision that starts at the first brace in the model's text. Raise `Invalid` if there is none."""
+    text = without_reasoning(text)
     found = next(find_json(text, start=max(text.find("{"), 0)), None)
     if found is None:
         raise Invalid(_NOT_AN_OBJECT)
+    if any(_is_decision(other.value) and other.value != found.value for other in stated_values(text)):
+        raise Invalid("it has several decisions, and must have only one")
     try:
-        data = well_formed(found.value)
+        data = well_formed(as_meant(found.value, _HABITS))
         return _Decision.model_validate(data)
     except ValidationError as error:
         raise field_error_of(error, data).within("decision") from None
     except (ValueError, RecursionError):  # The JSON is nested too deeply.
         raise Invalid(_NOT_AN_OBJECT) from None
+
+
+def _is_decision(value: Any) -> bool:
+    return isinstance(value, dict) and ("action" in value or "answer" in value)
 
 
 def _as_text(messages: Iterable[Message]) -> Iterator[Message]:

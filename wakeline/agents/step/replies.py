@@ -9,6 +9,7 @@ from wakeline.agents.define.instructions import with_entities
 from wakeline.agents.define.output import answer_format
 from wakeline.agents.define.state import AgentState, Step
 from wakeline.agents.env.env import AgentEnv
+from wakeline.agents.model.answer_schema import asking_for
 from wakeline.agents.model.language_model import ToolSpec
 from wakeline.agents.step.context_window import ContextWindow, require_fit
 from wakeline.agents.step.model_request import ask
@@ -19,6 +20,7 @@ from wakeline.records import log
 from wakeline.records.messages import Message, Reply, Role, ToolCall, Usage
 from wakeline.records.storable import require_storable
 from wakeline.records.text import require_size, well_formed
+from wakeline.tools.call.habits import as_meant
 from wakeline.tools.call.python_arguments import arguments_to_json
 from wakeline.tools.call.secret_arguments import masked_arguments, secrets_of_tools, with_secrets_as_json
 from wakeline.tools.define.schemas import allow_references
@@ -43,8 +45,21 @@ async def get_reply(
     step_state.streamed_text = None
     fitted = ContextWindow(step_state.env, step_state.turn_writer, messages)
     reply = await fitted.reply(lambda sent: produce(state if sent is state.messages else replace(state, messages=sent)))
+    reply = _with_meant_arguments(step_state.env, reply)
     state = await record_reply(step_state, state, reply, summary_usage + fitted.usage)
     return await step_state.run_hooks("after_model", state, about=current_step(state).replies[-1].id)
+
+
+def _with_meant_arguments(env: AgentEnv, reply: Reply) -> Reply:
+    """Return a reply with the model's habits taken out of its calls, so that hooks and approvers see what will run."""
+    if not isinstance(reply, Reply) or not reply.calls:
+        return reply
+    tools = env.tools
+    calls = []
+    for call in reply._tool_calls:
+        schema = tools[call.tool].input_schema if call.tool in tools else {}
+        calls.append(replace(call, arguments=as_meant(call.arguments, schema)))
+    return replace(reply, calls=calls)
 
 
 async def request_reply(
@@ -59,7 +74,10 @@ async def request_reply(
     """Build the full instructions, send the model a request, and return its reply without recording it."""
     env, handles, view = step_state.env, step_state.handles, step_state.view
     output_type = env.config.get("output_type")
-    format_instructions = "" if output_type is None else answer_format(output_type).instructions
+    wanted = None if output_type is None else answer_format(output_type)
+    format_instructions = wanted.instructions if wanted else ""
+    if extra_instructions:  # The driver may be asking for a format of its own.
+        wanted = None
     instructions = "\n\n".join(filter(None, [await env.instructions(), format_instructions, extra_instructions]))
     specs: list[ToolSpec] = list(tools)
     if handles:
@@ -70,7 +88,8 @@ async def request_reply(
     messages = list(state.messages if messages is None else messages)
     await require_fit(step_state.turn_writer, instructions, messages, specs)
     if not stream:
-        reply = await ask(env, instructions, list(messages), specs)
+        with asking_for(wanted):
+            reply = await ask(env, instructions, list(messages), specs)
         step_state.streamed_text = None
         return reply
     pieces: list[str] = []
@@ -85,7 +104,8 @@ async def request_reply(
 
         return on_text
 
-    reply = await ask(env, instructions, list(messages), specs, start_attempt)
+    with asking_for(wanted):
+        reply = await ask(env, instructions, list(messages), specs, start_attempt)
     step_state.streamed_text = "".join(pieces)
     return reply
 
@@ -128,7 +148,8 @@ async def record_reply(
         turn_writer.stream(message.id)(message.text)
     step_state.streamed_text = None
     step_state.messages = turn_writer.add_message(message, record)
-    if unmasked:  # The calls get their secrets from the projection.
+    # The calls learn their secrets from the projection, and also that they were cut off and must not run.
+    if unmasked or (reply.cut_off and message.calls):
         await turn_writer.flush()
     step = replace(step, replies=(*step.replies, message), usage=step.usage + reply.usage, cut_off=reply.cut_off)
     usage = state.usage + summary_usage + reply.usage

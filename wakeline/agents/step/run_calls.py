@@ -19,7 +19,7 @@ from wakeline.records.messages import Reply, ToolCall
 from wakeline.records.text import cut_for_model
 from wakeline.telemetry import span
 from wakeline.threads.log.turn_writer import Waiting
-from wakeline.tools.call.outcomes import failed_outcome
+from wakeline.tools.call.outcomes import cut_off_outcome, failed_outcome
 from wakeline.tools.call.site import CallSite
 from wakeline.tools.injection import Injectables
 
@@ -118,6 +118,8 @@ async def _before_tool(
     step_state: StepState, state: AgentState, run: CallRun, extra_tools: Tools
 ) -> tuple[AgentState, Outcome | None]:
     """Let the `before_tool` hooks rewrite or block a call. Return their state, and an outcome if they blocked it."""
+    if run.cut_off:
+        return step_state.sync_messages(state), cut_off_outcome(run.cut_off)
     if (run.before_tool_ran and not run.edited_call) or not step_state.env.definition.hooks.has("before_tool"):
         return step_state.sync_messages(state), None
     call = run.edited_call or run.call

@@ -78,6 +78,8 @@ class CallEntry:
     child: log.ChildReported | None = None
     shown_edits: dict[str, Any] = field(default_factory=dict)
     """The call's arguments that an approver changed, with their secrets masked."""
+    cut_off: str | None = None
+    """Why the provider ended the reply with this call early, if it did."""
 
     def rewrite(self, arguments: Any, masked: Any) -> None:
         """Replace the call's arguments with those from a hook. An argument that was shown masked stays masked."""

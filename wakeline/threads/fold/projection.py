@@ -299,6 +299,7 @@ class ThreadProjection:
                     given = record.unmasked.get(call.id, call.arguments)
                     execution = ToolExecution(call.id, call.tool, call.arguments)
                     entry = CallEntry(step, ToolCall(call.tool, given, call.id), execution, given, call.arguments)
+                    entry.cut_off = record.cut_off
                     self.calls[call.id] = entry
                     step.calls.append(entry)
                 self._add_message(message, record)

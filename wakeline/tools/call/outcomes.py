@@ -17,6 +17,16 @@ def failed_outcome(error: str, kind: ErrorKind = ErrorKind.VALIDATION) -> Outcom
     return Outcome(ToolStatus.FAILED, error=cut_for_model(error), error_kind=kind)
 
 
+def cut_off_outcome(reason: str) -> Outcome:
+    """Return the outcome of a call in a reply that the provider ended early, for the reason in `Reply.cut_off`."""
+    if reason == "length":
+        return failed_outcome(
+            "This call did not run, because the reply was cut off at the limit on output tokens (max_output_tokens). "
+            "Make fewer or shorter calls."
+        )
+    return failed_outcome(f"This call did not run, because the provider's filter cut the reply off ({reason}).")
+
+
 def error_outcome(tool: Tool[..., Any], error: BaseException, *, has_run: bool, secrets: Sequence[str] = ()) -> Outcome:
     """Return the outcome of a call that raised `error`. An unexpected error is logged, and its message hidden.
 
