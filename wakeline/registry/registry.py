@@ -32,10 +32,11 @@ from wakeline.registry.edit.prepare import prepare
 from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.registry.format.loader import Loader
 from wakeline.registry.read.blame import Blame, BlameRange, attribution_at
+from wakeline.registry.read.enclosing_calls import note_nested_reads
 from wakeline.registry.read.filters import value_key
 from wakeline.registry.read.history import commits_query, version_at, version_ids
 from wakeline.registry.read.locks import RootLocks
-from wakeline.registry.read.read_set import ReadsChanged
+from wakeline.registry.read.read_set import ReadsChanged, ReadSet
 from wakeline.registry.read.view import View
 from wakeline.registry.secret_places import secrets_of_types
 from wakeline.storage.encrypted import encrypting
@@ -98,6 +99,8 @@ class EntityRegistry:
         Raise `NotFound` if no entity or version has the id.
         """
         checkout, node = await self._find(_lineage_id(id))
+        if _lineage_id(id).lower() != node.ecs_id:  # A version never changes.
+            note_nested_reads(self._view, ReadSet({checkout.node.lineage_id: checkout.node.ecs_id}))
         return checkout.object(node.lineage_id)
 
     async def history(self, lineage_id: str | Ref[Entity] | Entity) -> list[Entity]:
@@ -113,7 +116,10 @@ class EntityRegistry:
 
     async def of_type(self, cls: type[E]) -> list[E]:
         """Return a copy of every root of a type, oldest first."""
-        return await Entities(UnitOfWork(self._view, self._live, serializable=True)).find(cls)
+        unit = UnitOfWork(self._view, self._live, serializable=True)
+        roots = await Entities(unit).find(cls)
+        note_nested_reads(self._view, unit.tracker.reads)
+        return roots
 
     async def at(self, lineage_id: str | Ref[Entity] | Entity, time: datetime) -> Entity | None:
         """Return a copy of an entity as it was at a time, or None if the entity did not exist then."""
@@ -203,6 +209,8 @@ class EntityRegistry:
 
     async def _commit(self, unit: UnitOfWork, cause: Cause) -> None:
         prepared = await prepare(unit)
+        if unit.serializable and not prepared.changeset:
+            note_nested_reads(unit.view, unit.tracker.reads)
         participant = None
         if self._new_participant:  # Even an empty edit is an operation of a mode's handler.
             participant = self._new_participant()

@@ -63,3 +63,10 @@ class Pause:
 
 async def statuses(calls):
     return Counter(each.status.value for each in await asyncio.gather(*calls))
+
+
+async def until_queued(server, count, call):
+    """Wait until this many calls are waiting in a server's queues, or until `call` has ended."""
+    queues = server.registry._view.locks.calls._queues
+    while sum(len(queue.waiting) for queue in queues.values()) < count and not call.done():
+        await asyncio.sleep(0.001)

@@ -6,8 +6,10 @@ from datetime import timedelta
 
 import pytest
 
-from tests.tools.call.contention import Account, Booking, Pause, statuses
-from wakeline import Context, Entities, ToolError, tool
+from tests.agents import inside
+from tests.agents.scripts import DONE, playing
+from tests.tools.call.contention import Account, Booking, Pause, statuses, until_queued
+from wakeline import Agent, Context, Entities, NotFound, Reply, ToolError, tool
 from wakeline.records.record import now
 from wakeline.records.versions import Head
 from wakeline.storage.store import Address, Batch, Query, Update
@@ -223,3 +225,53 @@ async def test_a_deadlock_through_one_server_s_queue_and_another_s_lease_is_give
     pause.over.set()
     async with asyncio.timeout(10):
         assert await statuses([down, up, wait]) == {"succeeded": 2, "conflicted": 1}
+
+
+async def test_calls_that_miss_one_key_take_turns_at_it(serve):
+    async def deposit(key: str, entities: Entities = Context()) -> None:
+        try:
+            account = await entities.get(Account, key)
+        except NotFound:
+            account = entities.add(Account(name=key, balance=0))
+        account.balance += 1
+
+    server = serve(deposit)
+    await server.call("deposit", key="first")
+    assert await statuses([server.call("deposit", key="a") for _ in range(10)]) == {"succeeded": 10}
+    assert (await server.account("a")).balance == 10
+
+
+async def test_a_function_that_was_seen_to_read_stays_a_reader_in_each_new_tool(serve):
+    together = asyncio.Barrier(2)
+
+    async def look(account: Account, wait: bool = True) -> int:
+        if wait:
+            await together.wait()
+        return account.balance
+
+    server = serve()
+    await server.open("a")
+    await Agent(entities=server.registry).invoke(look, account="a", wait=False)
+    async with asyncio.timeout(10):
+        calls = [Agent(entities=server.registry).invoke(look, account="a") for _ in range(2)]
+        assert await statuses(calls) == {"succeeded": 2}
+
+
+async def test_a_call_that_was_only_waiting_still_runs_after_a_take_over(serve, pause):
+    async def hold(account: Account) -> None:
+        await pause()
+
+    def add(account: Account) -> None:
+        account.balance += 1
+
+    server = serve(hold)
+    await server.open("a")
+    holding = server.call("hold", account="a")
+    await pause.reached.wait()
+    agent = playing([Reply(calls=[("add", {"account": "a"})]), DONE], [add], entities=server.registry)
+    lost = asyncio.create_task(agent.call("Go"))
+    await until_queued(server, 1, lost)
+    taking_over = asyncio.create_task(inside.take_over(agent))
+    await pause.around(holding, until_queued(server, 2, taking_over))
+    await asyncio.gather(lost, taking_over, return_exceptions=True)
+    assert (await server.account("a")).balance == 51

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.tools.call.contention import Account, Booking, statuses
+from tests.tools.call.contention import Account, Booking, statuses, until_queued
 from wakeline import (
     Agent,
     App,
@@ -12,6 +12,7 @@ from wakeline import (
     Context,
     DeterministicDriver,
     Entities,
+    NotFound,
     Principal,
     Reply,
     ToolError,
@@ -151,3 +152,77 @@ async def test_the_model_and_the_turn_are_told_that_the_effect_happened(store, t
         assert any("Do not call it again" in (each["text"] or "") for each in turn["messages"]["nodes"])
         text = "mutation($id: ID!) { turnRevert(turnId: $id) { irreversible { tool } errors { code } } }"
         assert await ask(text, id=turn["id"]) == {"irreversible": [{"tool": "pay"}], "errors": []}
+
+
+@pytest.mark.parametrize("how", ["merge", "many arguments", "get", "find", "missing key", "empty find"])
+async def test_a_second_call_sees_the_payment_however_it_checks(serve, paid, pause, how):
+    names = [str(number) for number in range(70 if how in ("many arguments", "find") else 1)]
+
+    @tool(external=True, merge=how == "merge")
+    async def pay(accounts: list[Account], due: bool = True, entities: Entities = Context()) -> None:
+        if not due:
+            return
+        if how == "get":
+            accounts = [await entities.get(Account, "0")]
+        elif how == "find":
+            accounts = await entities.find(Account)
+        elif how == "empty find":
+            accounts = await entities.find(Account, {"name": "new"}) or [entities.add(Account(name="new"))]
+        elif how == "missing key":
+            try:
+                accounts = [await entities.get(Account, "new")]
+            except NotFound:
+                accounts = [entities.add(Account(name="new"))]
+        if accounts[0].memo != "paid":
+            paid.append(accounts[0].name)
+            if len(paid) == 1:
+                await pause()
+            accounts[0].memo = "paid"
+
+    server = serve(pay)
+    async with server.registry.edit() as entities:
+        for name in names:
+            entities.add(Account(name=name))
+    await server.call(
+        "pay", accounts=[], due=False
+    )  # A call that edits nothing must not pass the tool off as a reader.
+    given = names if how in ("merge", "many arguments") else []
+    first = server.call("pay", accounts=given)
+    await pause.reached.wait()
+    second = server.call("pay", accounts=given)
+    await pause.around(first, until_queued(server, 1, second))
+    assert await statuses([first, second]) == {"succeeded": 2} and len(paid) == 1
+
+
+async def test_a_root_that_another_call_keeps_is_not_handed_to_the_function(serve, paid, pause, monkeypatch):
+    @tool(external=True)
+    async def pay(key: str, entities: Entities = Context()) -> None:
+        account = await entities.get(Account, key)
+        paid.append(account.name)
+        if len(paid) == 1:
+            await pause()
+        account.memo = "paid"
+
+    async def second_call():
+        monkeypatch.setattr("wakeline.registry.read.call_queues.LONGEST_WAIT", 0.05)
+        assert (await server.call("pay", key="a")).status == "conflicted"
+
+    server = serve(pay)
+    await server.open("a")
+    await pause.around(server.call("pay", key="a"), second_call())
+    assert paid == ["a"]
+
+
+async def test_it_reads_todays_data_after_an_earlier_read_has_changed(serve, pause):
+    @tool(external=True)
+    async def pay(settings: Account, entities: Entities = Context()) -> str:
+        await pause()
+        return (await entities.get(Account, "a")).memo
+
+    async def pay_by_hand():
+        await server.change("settings", balance=1)
+        await server.change("a", memo="paid")
+
+    server = serve(pay)
+    await server.open("settings", "a")
+    assert (await pause.around(server.call("pay", settings="settings"), pay_by_hand())).result == "paid"

@@ -9,12 +9,14 @@ from wakeline.errors import Invalid, NotFound
 from wakeline.records.executions import Invocation
 from wakeline.records.receipts import Receipt
 from wakeline.records.versions import ERASED, MAIN, Bundle, Chunk, Head, KeyClaim, Version, head_id, key_id
+from wakeline.registry.read.enclosing_calls import require_may_commit
 from wakeline.registry.read.view import View, hidden_roots
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
 
 async def purge(view: View, lineage_id: str) -> None:
     """Write a root's tombstone, then erase the root on every branch. Purging again finishes an interrupted purge."""
+    require_may_commit(MAIN)
     store, tenant = view.store, view.tenant
     while batch := await _tombstone(await view.on(MAIN), lineage_id):
         with suppress(Stale):

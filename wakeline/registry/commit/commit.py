@@ -22,8 +22,8 @@ from wakeline.registry.commit.rebase import Rebased, keys_of, rebase
 from wakeline.registry.commit.versions import VersionBuilder
 from wakeline.registry.format.bundles import with_bundles
 from wakeline.registry.format.loader import VERSION_OVERHEAD
+from wakeline.registry.read.enclosing_calls import note_nested_commit, require_may_commit
 from wakeline.registry.read.read_set import ReadsChanged
-from wakeline.registry.read.read_tracker import note_nested_commit, require_may_commit
 from wakeline.registry.read.view import View, searchable
 from wakeline.storage.store import Address, Batch, Query, Stale, Update, Where
 
@@ -59,7 +59,7 @@ async def commit(
             return CommitResult(None, roots, roots, [], Batch())
         cause = replace(cause, turn_id=participant.turn_id)
     if any(changesets):
-        require_may_commit()
+        require_may_commit(view.branch_id)
     async with view.locks.holding(_lock_names(view, changesets)):
         ids_unused = True
         may_check_again = bool(changesets[0].reads.missing_keys or changesets[0].reads.searches)

@@ -16,6 +16,7 @@ from wakeline.registry.edit.added_copies import note_unit, root_to_add
 from wakeline.registry.edit.search import RootSearch
 from wakeline.registry.edit.unit_of_work import UnitOfWork, stored_root
 from wakeline.registry.read.filters import Filter
+from wakeline.registry.read.read_tracker import Lookup
 
 
 class Entities:
@@ -146,7 +147,8 @@ class Entities:
         pairs = frozenset((stored_name(cls), text) for cls, text in texts.items())
         found = with_key()
         if not found or (pairs not in unit.keys_read and any(map(stored_root, found.values()))):
-            heads = await unit.read(lambda view: view.key_holders(list(map(stored_name, fields)), [key]))
+            types = list(map(stored_name, fields))
+            heads = await unit.read(lambda view: view.key_holders(types, [key]), Lookup(types, min(texts.values())))
             if not (heads or found):
                 return None, set(pairs)
             trees = await self._view.trees(await self._view.rivals(heads))

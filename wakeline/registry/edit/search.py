@@ -6,6 +6,7 @@ from wakeline.registry.edit.checkout import Checkout
 from wakeline.registry.edit.unit_of_work import UnitOfWork
 from wakeline.registry.read.filters import Filter
 from wakeline.registry.read.read_set import Search
+from wakeline.registry.read.read_tracker import Lookup
 from wakeline.registry.read.view import View
 from wakeline.storage.store import AnyOf, Where
 
@@ -29,7 +30,8 @@ class RootSearch:
         unit = self._unit
         if self._limit == 0:
             return []
-        heads = await unit.read(self._matching_heads)
+        lookup = Lookup(unit.view.catalog.entity_types(self._cls), repr(self._wanted.where))
+        heads = await unit.read(self._matching_heads, lookup)
         found: dict[str, Entity] = {}
         for id in (head.lineage_id for head in heads):
             found[id] = self._own[id] if id in self._own else unit.heads.setdefault(id, self._copies[id]).root

@@ -12,7 +12,7 @@ from wakeline.entities.values.node import Node
 from wakeline.records.versions import Head
 from wakeline.registry.edit.checkout import Checkout
 from wakeline.registry.edit.sources import Sources
-from wakeline.registry.read.read_tracker import ReadTracker
+from wakeline.registry.read.read_tracker import Lookup, ReadTracker
 from wakeline.registry.read.view import View
 
 
@@ -68,10 +68,10 @@ class UnitOfWork:
         self.sources = Sources()
         self.ended = False
 
-    async def read(self, fetch: Callable[[View], Awaitable[list[Head]]]) -> list[Head]:
+    async def read(self, fetch: Callable[[View], Awaitable[list[Head]]], lookup: Lookup | None = None) -> list[Head]:
         """Return the heads of the roots that `fetch` finds. Every read of the current data goes through here."""
         if self.serializable:
-            return await self.tracker.read(fetch)
+            return await self.tracker.read(fetch, lookup)
         return await fetch(self.view)
 
     def checkout(self, root: Node) -> Checkout:

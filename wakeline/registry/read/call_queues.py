@@ -57,6 +57,8 @@ class CallQueues:
 
     def __init__(self) -> None:
         self._queues: dict[_Key, _Queue] = {}
+        self.callers: set[Caller] = set()
+        """The calls that are under way, whether or not they are in a queue."""
         self._left_at: LRUCache[str, float] = LRUCache(10_000)
 
     def was_left_since(self, name: str, moment: float) -> bool:

@@ -15,6 +15,8 @@ from wakeline.registry.read.view import View, key_of
 from wakeline.storage.store import Where
 
 _PAGE = 500
+_NO_VERSION = ""
+"""Stands for a root that was read in two versions. No head has it, so every check fails."""
 
 
 class ReadsChanged(ConflictError):
@@ -46,6 +48,14 @@ class ReadSet:
 
     def __bool__(self) -> bool:
         return bool(self.roots or self.missing_keys or self.searches)
+
+    def include(self, other: "ReadSet") -> None:
+        """Add the reads of another read set to this one."""
+        for id, ecs_id in other.roots.items():
+            if self.roots.setdefault(id, ecs_id) != ecs_id:
+                self.roots[id] = _NO_VERSION
+        self.missing_keys |= other.missing_keys
+        self.searches += other.searches
 
     def accept(self, commit: Commit) -> None:
         """Take in a commit that the reader made itself, so that it does not count as a change to what was read."""

@@ -2,13 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Collection
+from typing import NamedTuple, Protocol
 
 from wakeline.entities.merge.conflicts import Conflict
-from wakeline.errors import Invalid
 from wakeline.records.commits import Commit
 from wakeline.records.versions import Head
 from wakeline.registry.read.read_set import ReadsChanged, ReadSet
@@ -19,7 +16,13 @@ _FEW_READS = 32
 """A read set of this size is checked before every further read. A search counts as a quarter of it."""
 _CHECK_SECONDS = 0.25
 """A larger read set is checked at most this often, and for at most a tenth of the time."""
-_enclosing: ContextVar[tuple["ReadTracker", ...]] = ContextVar("wakeline_enclosing_calls", default=())
+
+
+class Lookup(NamedTuple):
+    """The stored names of the types that a read looks among, and its key or filter as text."""
+
+    types: Collection[str]
+    text: str
 
 
 class Gate(Protocol):
@@ -27,6 +30,9 @@ class Gate(Protocol):
 
     async def wait_for(self, heads: list[Head], read_at: float) -> bool:
         """Wait for these roots, which were read at a `time.monotonic()`. Return whether to read them again."""
+
+    async def wait_for_missing(self, lookup: Lookup, read_at: float) -> bool:
+        """Wait for other calls that found nothing there, and may add it. Return whether to look again."""
 
 
 class ReadTracker:
@@ -41,8 +47,8 @@ class ReadTracker:
         self.heads: dict[str, Head] = {}
         """The head of each root that was read, by lineage id."""
         self.gate: Gate | None = None
-        self.read_only: str | None = None
-        """The name of the tool, if it is declared as one that never edits."""
+        self.reads_latest = False
+        """Whether each read is of the present, even after a change. No commit can then rest on these reads."""
         self.started_at = time.monotonic()
         self._view = view
         self._at_moment = view.at_one_moment()
@@ -51,7 +57,7 @@ class ReadTracker:
         self._outdated = False
         self._reading = asyncio.Lock()
 
-    async def read(self, fetch: Callable[[View], Awaitable[list[Head]]]) -> list[Head]:
+    async def read(self, fetch: Callable[[View], Awaitable[list[Head]]], lookup: Lookup | None = None) -> list[Head]:
         """Return the heads that `fetch` finds in a view, and record their roots as read. `fetch` may be repeated."""
         async with self._reading:
             while True:
@@ -63,7 +69,7 @@ class ReadTracker:
                         message = "What was read minutes ago has changed, and the data of that time is gone"
                         raise ReadsChanged([Conflict("", "Entity", "", "", message, None, None, None)]) from None
                 else:
-                    if self._outdated or not (self.gate and await self.gate.wait_for(heads, self._moment_at)):
+                    if self._outdated or not await self._wait_at_gate(heads, lookup):
                         break
                 self._next_check = 0
             for head in heads:
@@ -71,9 +77,20 @@ class ReadTracker:
                 self.heads.setdefault(head.lineage_id, head)
             return heads
 
+    async def _wait_at_gate(self, heads: list[Head], lookup: Lookup | None) -> bool:
+        """Wait for the call's turn at the result of a read. Return whether to read again."""
+        if self.gate is None:
+            return False
+        if lookup and not heads:
+            return await self.gate.wait_for_missing(lookup, self._moment_at)
+        return await self.gate.wait_for(heads, self._moment_at)
+
     async def _move_forward(self) -> None:
         """Go on from the present moment if the reads so far are still true."""
         reads = self.reads
+        if self.reads_latest:
+            reads = ReadSet()
+            self._outdated = False
         size = len(reads.roots) + len(reads.missing_keys) + _FEW_READS // 4 * len(reads.searches)
         began = time.monotonic()
         if self._outdated or (size > _FEW_READS and began < self._next_check):
@@ -90,28 +107,7 @@ class ReadTracker:
         ended = time.monotonic()
         self._next_check = ended + max(_CHECK_SECONDS, 10 * (ended - began))
 
-    @contextmanager
-    def enclosing(self) -> Iterator[None]:
-        """Count the commits that a block makes, in this task and in those that it starts, as the reader's own."""
-        before = _enclosing.get()
-        _enclosing.set((*before, self))
-        try:
-            yield
-        finally:
-            _enclosing.set(before)
-            self.read_only = None  # A task that outlives the call is no longer part of it.
-
-
-def require_may_commit() -> None:
-    """Raise `Invalid` if this task is part of a call of a tool that is declared as one that never edits."""
-    for tracker in _enclosing.get():
-        if tracker.read_only:
-            raise Invalid(f"{tracker.read_only} is declared read_only, so it cannot change entities. Drop that option")
-
-
-def note_nested_commit(commit: Commit) -> None:
-    """Tell the tool calls that this task is part of about a commit that the task has made."""
-    for tracker in _enclosing.get():
-        if (commit.tenant, commit.branch_id) == (tracker._view.tenant, tracker._view.branch_id):
-            tracker.reads.accept(commit)
-            tracker._next_check = 0  # The call's next read is to see the commit.
+    def accept(self, commit: Commit) -> None:
+        """Take in a commit that the reader made itself, and have the next read see it."""
+        self.reads.accept(commit)
+        self._next_check = 0

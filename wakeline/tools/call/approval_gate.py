@@ -19,6 +19,7 @@ from wakeline.registry.commit.owned_children import require_others_kept
 from wakeline.registry.commit.proposals import dump_changeset
 from wakeline.registry.edit.references import Handle
 from wakeline.registry.edit.unit_of_work import UnitOfWork
+from wakeline.registry.read.enclosing_calls import EnclosingCall
 from wakeline.registry.read.read_set import ReadSet
 from wakeline.tools.call.approval_request import request_for, same_changes
 from wakeline.tools.call.arguments import BoundArguments
@@ -46,7 +47,7 @@ class ApprovalGate:
         self.kind: ApprovalKind | None = tool.approval
         if consent and not self.kind:  # The tool has lost its option since a person was asked.
             self.kind = "changes" if consent.request.proposal and not tool.external else "call"
-        self.merges_late = tool.merge and not tool.external
+        self.merges_late = tool._merges
         """Whether an approval lasts when the data changes. An effect outside the data cannot be merged."""
         self._asks = False
         self._request: ApprovalRequest | Invalid | None = None
@@ -107,9 +108,8 @@ class ApprovalGate:
             return
         given = {parameter.name for parameter in self._tool._contract.signature.given}
         copies = deepcopy({name: arguments[name] for name in given & condition.names})
-        tracker = self._unit.tracker
-        tracker.read_only = f"The approval_when of {self._tool.name}"
-        with tracker.enclosing():
+        why = f"The approval_when of {self._tool.name} only answers a question, so it cannot change anything"
+        with EnclosingCall(self._unit.view, self._unit.tracker, why, no_effects=True).running():
             self._asks = await condition.holds({**arguments, **copies}, injectables)
 
     def request_for_changes(
@@ -169,6 +169,5 @@ class ApprovalGate:
         if self.merges_late:
             return ReadSet()
         reads = self._unit.tracker.reads
-        # The unit of work of an external tool with merge=True does not track its roots.
         roots = {id: checkout.node.ecs_id for id, checkout in self._unit.heads.items()}
         return ReadSet({**roots, **reads.roots}, reads.missing_keys, reads.searches)

@@ -27,6 +27,7 @@ from wakeline.registry.commit.proposals import ProposalOutdated
 from wakeline.registry.edit.entities import Entities
 from wakeline.registry.edit.prepare import Prepared, prepare
 from wakeline.registry.edit.unit_of_work import UnitOfWork
+from wakeline.registry.read.enclosing_calls import EnclosingCall, note_nested_reads, refusal_of_effects
 from wakeline.registry.read.read_set import ReadsChanged, ReadSet
 from wakeline.storage.store import Batch
 from wakeline.tools.call.approval_gate import ApprovalGate, inputs_of
@@ -59,6 +60,8 @@ async def call_tool(
     if tool.external and site.view.branch:
         why = f"{tool.name} acts outside the data, and this is a draft or a fork. It can only run on the main data."
         return await recorder.finish(Outcome(ToolStatus.REFUSED, error=why), Batch())
+    if tool._has_effect and (refusal := refusal_of_effects()):
+        return await recorder.finish(Outcome(ToolStatus.REFUSED, error=refusal), Batch())
     async with Ticket.of(tool, site.view) as ticket:
         begun = False
         for number in range(_MOST_ATTEMPTS):
@@ -89,6 +92,8 @@ async def call_tool(
                 ended = attempt.error_outcome(error)
             if isinstance(ended, ApprovalRequest):
                 return ended
+            if not attempt.stored and ended.status in (ToolStatus.SUCCEEDED, ToolStatus.REFUSED):
+                note_nested_reads(site.view, attempt.unit.tracker.reads)
             return attempt.stored or await recorder.finish(ended, Batch())
         return await recorder.finish(busy_outcome(tool), Batch())
 
@@ -119,7 +124,7 @@ class _Attempt:
         self.site = site
         self.recorder = recorder
         self.ticket = ticket
-        self.unit = UnitOfWork(site.view, reusing=True, serializable=not tool.merge)
+        self.unit = UnitOfWork(site.view, reusing=True, serializable=not tool._merges)
         self.begun = False
         """Whether the call's start has been recorded."""
         self.has_run = False
@@ -163,7 +168,9 @@ class _Attempt:
         """
         tool = self.tool
         beginning = None
-        if tool._has_entities and not (self.begun or self.gate.kind or tool.external or tool.idempotent):
+        # A call that may have to wait is not recorded as started yet, so that it can still run after a take-over.
+        starts_anyway = self.ticket.is_alone and not (self.gate.kind or tool.external or tool.idempotent)
+        if tool._has_entities and starts_anyway and not self.begun:
             # This call is recorded as started whatever its arguments are, so that write can overlap with loading them.
             beginning = asyncio.create_task(self.recorder.begin(False))
             self.begun = True
@@ -179,7 +186,7 @@ class _Attempt:
         if await self.ticket.wait_for_arguments(tracker.heads.values(), tracker.started_at):
             raise _StaleArguments
         tracker.gate = self.ticket
-        has_effect = tool.external and not tool.read_only
+        has_effect = tool._has_effect
         if has_effect and self.ticket.missed_turn:  # The call that is in the way may be making the very same payment.
             return replace(busy_outcome(tool), inputs=self.inputs)
         if has_effect or self.gate.is_approved:
@@ -187,6 +194,7 @@ class _Attempt:
                 await tracker.reads.check(self.site.view.at_one_moment())
             except ReadsChanged:
                 raise _StaleArguments from None
+        tracker.reads_latest = has_effect  # An earlier moment could hide that the payment has been made.
         if not self.begun:
             await self.recorder.begin(tool.external)
         return None
@@ -202,10 +210,17 @@ class _Attempt:
     async def execute(self) -> None:
         """Run the tool's function, validate its result, and turn its edits into a changeset."""
         tool = self.tool
-        tracker = self.unit.tracker
-        tracker.read_only = tool.name if tool.read_only else None
+        enclosing = EnclosingCall(self.site.view, self.unit.tracker)
+        if tool.read_only:
+            enclosing.no_commits = f"{tool.name} is declared read_only, so it cannot change entities. Drop that option"
+        elif self.gate.kind == "changes":
+            enclosing.no_commits = (
+                f'{tool.name} has approval="changes", so it cannot commit or call an external tool before its diff is '
+                'approved. Edit through its arguments or `Entities`, or use approval="call"'
+            )
+            enclosing.no_effects = True
         self.has_run = True
-        with tracker.enclosing():
+        with enclosing.running():
             self.result = Result(
                 tool, await run_function(tool, self.arguments, self.site.view, self.ticket), self.site.view.catalog
             )
@@ -215,7 +230,7 @@ class _Attempt:
         edited = {root.type for root in (*changeset.base.values(), *changeset.proposed.values())}
         if edited and tool.read_only:
             raise Invalid(f"{tool.name} is declared read_only, but it changed a {min(edited)}. Nothing was stored")
-        tool._queued_types = (tool._queued_types or set()) | edited
+        tool._record.add(edited)
         if changeset:
             await self.gate.look_at_edits(self.arguments, self.injectables)
 
@@ -244,7 +259,7 @@ class _Attempt:
         """Have later calls take turns at the root that changed under this call."""
         for conflict in error.conflicts:
             if conflict.root_id in self.unit.tracker.heads:
-                self.tool._queued_types = (self.tool._queued_types or set()) | {conflict.type}
+                self.tool._record.add({conflict.type})
                 await note_collision(self.site.view, conflict.root_id)
 
     async def conflict_outcome(self, error: ReadsChanged) -> Outcome:

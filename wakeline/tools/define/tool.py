@@ -20,6 +20,7 @@ from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError
 from wakeline.tools.define import schemas
 from wakeline.tools.define.conditions import Condition
+from wakeline.tools.define.track_record import track_record_of
 from wakeline.tools.injection import Parameter, Signature, UndefinedName
 from wakeline.tools.isolation.isolated import Isolated
 
@@ -107,8 +108,7 @@ class Tool(Generic[P, T]):
         self.idempotent: bool = options.get("idempotent", False)
         self.read_only: bool = bool(options.get("read_only", False))
         self.merge: bool = bool(options.get("merge", False))
-        self._queued_types: set[str] | None = None
-        """The root types that its calls have edited or collided on. None until a call has run to its end."""
+        self._record = track_record_of(function)
         self.external: bool = bool(options.get("external", False))
         self.approval_when: Callable[..., Any] | None = options.get("approval_when")
         self.approval: ApprovalKind | None = options.get("approval", "call" if self.approval_when else None)
@@ -222,6 +222,16 @@ class Tool(Generic[P, T]):
     def output_schema(self) -> dict[str, Any]:
         """The JSON Schema of the tool's result."""
         return self._contract.output_schema
+
+    @property
+    def _has_effect(self) -> bool:
+        """Whether a call may do something outside the data that its edits are to record, such as a payment."""
+        return self.external and not self.read_only
+
+    @property
+    def _merges(self) -> bool:
+        """Whether `merge=True` is in force. An external tool's edits merge anyway, and its checks must still hold."""
+        return self.merge and not self.external
 
     @cached_property
     def _has_entities(self) -> bool:
