@@ -117,8 +117,10 @@ async def test_a_conversation_goes_on_after_its_store_was_away_during_a_turn():
     ("idempotent", "status", "runs", "total"), [(False, ToolStatus.UNKNOWN, 1, 2), (True, ToolStatus.SUCCEEDED, 2, 12)]
 )
 async def test_a_new_holder_resumes_from_the_log_and_the_old_one_can_commit_nothing(
-    registry, idempotent, status, runs, total
+    registry, monkeypatch, idempotent, status, runs, total
 ):
+    # The frozen holder shares this process's queues, where it keeps its turn at the counter.
+    monkeypatch.setattr("wakeline.registry.read.call_queues.LONGEST_TURN", 0.05)
     gate, asked = Gate(), []
 
     def script(state):
