@@ -82,6 +82,7 @@ class Agent(EventRouter):
         state_saving: How thread state is saved. The default is the app's, or `"explicit"`.
         entities: The registry that the tools work on. The default is the data of the turn that calls the agent, and
             outside any turn a new registry in memory.
+        version: The `agent_version` of its turns. By default, a digest of the instructions, model, settings and tools.
         config: Other settings: `output_type`, `history_limit`, `history_tokens`, `summarize`, and the model's settings,
             such as `temperature`.
     """
@@ -103,6 +104,7 @@ class Agent(EventRouter):
         error_policy: ErrorPolicy | None = None,
         state_saving: StateSaving | None = None,
         entities: EntityRegistry | None = None,
+        version: str | None = None,
         **config: Any,
     ) -> None:
         if not (isinstance(name, str) and name):
@@ -130,6 +132,8 @@ class Agent(EventRouter):
             policy=error_policy or ErrorPolicy(),
             state_saving=state_saving,
             given_entities=entities is not None,
+            version=version,
+            made_in_turn=host_in_force() is not None,
         )
         definition.check(name)
         for cls in classes_within(config.get("output_type")):

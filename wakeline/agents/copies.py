@@ -166,6 +166,7 @@ def copy_agent(original: CopyT, conversation: Conversation, **env_fields: Any) -
     source = runner_in_force(original).env
     agent = copy.copy(original)
     definition = source.definition.copy()
+    definition.made_in_turn |= host_in_force() is not None
     agent._bind(EnvWithAccessors(agent, definition, conversation, default_model=source.default_model, **env_fields))
     return agent
 

@@ -15,6 +15,7 @@ from wakeline.records.executions import Continuation, Outcome, Output, StepKind,
 from wakeline.records.messages import Message, ToolCall, Usage
 from wakeline.records.principal import Principal
 from wakeline.records.record import now
+from wakeline.records.requests import StoredRequest
 from wakeline.records.threads import ThreadConfig, ThreadState
 
 
@@ -137,6 +138,13 @@ class TurnStarted(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AgentVersioned(LogRecord):
+    """A turn began to run under this version of its agent."""
+
+    version: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class TurnPaused(LogRecord):
     """A turn's holder let go of it. The fields carry the state that the next holder cannot read from the steps."""
 
@@ -227,6 +235,24 @@ class StepStarted(Event):
 
     step_number: int
     shown: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Requested(LogRecord):
+    """A step sent a request to a model. A step with a reply and no such record sent the thread's latest request."""
+
+    digest: str
+    attachments: dict[str, str] = field(default_factory=dict)
+    """The id of the version that was shown for each handle, or "" for a deleted entity."""
+    request: StoredRequest | None = None
+    """None if an earlier record with this digest has the request."""
+    texts: dict[str, str] = field(default_factory=dict)
+    """The request's texts, by digest, that are neither the agent's own nor in an earlier record."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NothingRequested(LogRecord):
+    """A step's reply came from the app's own code, in a thread that has sent requests to a model before."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -484,7 +510,15 @@ def decode_record(line: bytes) -> LogRecord:
     return cast(LogRecord, adapter_of(_CLASS_BY_NAME[name]).validator.validate_json(fields))
 
 
-_UNCHANGED_BY_JSON = {TurnStarted, TextDelta, ToolCallStarted, ContinuationEvaluated, StateUpdated, StepCompleted}
+_UNCHANGED_BY_JSON = {
+    AgentVersioned,
+    TurnStarted,
+    TextDelta,
+    ToolCallStarted,
+    ContinuationEvaluated,
+    StateUpdated,
+    StepCompleted,
+}
 """The record types that need no decoding after a write: JSON alters none of their values, and none is mutable."""
 
 

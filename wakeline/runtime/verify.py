@@ -17,6 +17,7 @@ from wakeline.registry.read.view import View
 from wakeline.storage.store import Query, R, Where
 from wakeline.threads.fold.entries import thread_id_of
 from wakeline.threads.log.thread_log import ThreadLog, catch_up, log_range, read_thread_log
+from wakeline.threads.request_texts import read_request
 
 _PAGE = 200
 
@@ -218,6 +219,11 @@ class Verifier:
             yield f"the commit {id} was made in it, and its log does not say so"
         for id in await self._absent(Commit, projection.commit_ids):
             yield f"its log names the commit {id}, which is missing"
+        for digest in list(projection.requests.stored):
+            try:
+                await read_request(thread_log, digest)
+            except NotFound:
+                yield f"a text of its request {digest} is missing"
         results = Counter(event.call_id for _, event in projection.events if isinstance(event, log.ToolCallCompleted))
         for id, call in projection.calls.items():
             if results[id] > 1 or (call.step.turn.end and not results[id]):

@@ -23,6 +23,7 @@ from wakeline.runtime.access import may_read_turn, require_owned, require_steera
 from wakeline.runtime.runtime import Runtime
 from wakeline.threads.fold.entries import thread_id_of
 from wakeline.threads.log.thread_log import ThreadLog
+from wakeline.threads.request_texts import WholeRequest, read_request
 from wakeline.tools.call.standalone import load_invocations
 
 K = TypeVar("K", bound=Hashable)
@@ -134,6 +135,15 @@ class Reader:
     @cached_property
     def _thread_logs(self) -> DataLoader[str, ThreadLog | None]:
         return _loader(lambda ids: self.runtime.hub.thread_logs(self.main.tenant, ids))
+
+    @cached_property
+    def requests(self) -> DataLoader[tuple[ThreadLog, str], WholeRequest]:
+        """Return the loader of a thread's requests by their digests. Steps that sent one request share one read."""
+
+        async def load(keys: list[tuple[ThreadLog, str]]) -> list[WholeRequest]:
+            return [await read_request(thread_log, digest) for thread_log, digest in keys]
+
+        return DataLoader(load)
 
     @cached_property
     def invocations(self) -> DataLoader[str, tuple[ToolExecution, str] | None]:

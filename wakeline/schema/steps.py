@@ -6,11 +6,13 @@ from datetime import datetime
 
 from strawberry import ID, Private
 
+from wakeline.errors import Forbidden
 from wakeline.records import executions as records
 from wakeline.records.executions import StepKind, ToolStatus
 from wakeline.schema import approvals, commits, lineages, links, threads, turns
 from wakeline.schema.decorators import enums, field, object_type, plain
 from wakeline.schema.reader import Reader
+from wakeline.schema.requests import ModelRequest
 from wakeline.schema.scalars import JSON
 from wakeline.schema.values import Continuation, Usage
 from wakeline.threads.access import may_decide
@@ -28,6 +30,15 @@ class StepExecution:
     reader: Private[Reader]
     thread_log: Private[ThreadLog]
     entry: Private[StepEntry]
+
+    async def _requests(self) -> list[ModelRequest]:
+        """Return the step's requests. Raise `Forbidden` unless the caller may read them."""
+        self.reader.principal.require("threads:configure")
+        if await self.reader.find_thread_log(self.thread_log.thread.id) is None:
+            raise Forbidden("A step's requests are only for those who may read its whole thread")
+        return [
+            ModelRequest(reader=self.reader, thread_log=self.thread_log, record=each) for each in self.entry.requests
+        ]
 
     @field
     def id(self) -> ID:
@@ -58,6 +69,17 @@ class StepExecution:
     def reasoning(self) -> str | None:
         """The model's reasoning in this step, if its provider shows that."""
         return "".join(message.reasoning for message in self.entry.replies) or None
+
+    @field
+    async def request(self) -> ModelRequest | None:
+        """The step's last request to a model, or null if it has none. Needs the thread and threads:configure."""
+        requests = await self._requests()
+        return requests[-1] if requests else None
+
+    @field
+    async def requests(self) -> list[ModelRequest] | None:
+        """All the step's requests in order, with failed ones and summaries. Needs the thread and threads:configure."""
+        return await self._requests()
 
     @field
     def tool_executions(self) -> list[ToolExecution]:

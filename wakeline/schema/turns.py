@@ -60,6 +60,11 @@ class Turn:
         return threads.Thread.of(self.reader, self.thread_log.thread, self.thread_log)
 
     @field
+    def agent_version(self) -> str | None:
+        """The agent's version when the turn began: a given name, or a digest of its definition. Null until then."""
+        return self.entry.agent_version
+
+    @field
     def status(self) -> TurnStatus:
         """How the turn ended, or how far it has got."""
         return self.entry.status

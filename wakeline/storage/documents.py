@@ -15,6 +15,7 @@ from wakeline.records.commits import Branch, Commit
 from wakeline.records.executions import Invocation
 from wakeline.records.receipts import Receipt
 from wakeline.records.record import Record
+from wakeline.records.requests import AgentText
 from wakeline.records.threads import Append, Lease, Thread
 from wakeline.records.versions import Bundle, Chunk, Head, KeyClaim, SearchGuard, Version
 from wakeline.storage.store import AnyOf, Condition, Query, R
@@ -36,6 +37,7 @@ COLLECTIONS: dict[type[Record], str] = {
     Receipt: "receipts",
     Thread: "threads",
     Append: "log",
+    AgentText: "texts",
     Lease: "leases",
     PendingApproval: "approvals",
 }

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from wakeline.records.record import Record
+from wakeline.records.requests import AgentText
 from wakeline.records.threads import Append, Thread
 from wakeline.storage.deferred import DeferredStore
 from wakeline.storage.scratch import LATER_THAN_ANY
@@ -24,6 +25,8 @@ class PrivateThreadsStore(DeferredStore):
         self._write_shared = write_shared
 
     async def _is_private(self, kind: type[Record], tenant: str, id: str) -> bool:
+        if kind is AgentText:  # Only the private threads' requests name these texts.
+            return True
         if kind not in (Thread, Append):
             return False
         return bool(await self._threads.get(Thread, tenant, [id.partition("/")[0]]))
@@ -43,6 +46,8 @@ class PrivateThreadsStore(DeferredStore):
         await self._threads.write(private)
 
     async def get(self, kind: type[R], tenant: str, ids: Iterable[str], moment: Moment | None = None) -> dict[str, R]:
+        if kind is AgentText:
+            return await self._threads.get(kind, tenant, ids)
         if kind is not Thread:
             return await self._store.get(kind, tenant, ids, moment)
         ids = list(ids)

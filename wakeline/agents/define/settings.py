@@ -19,7 +19,7 @@ _FOR_THE_MODEL = (
 SETTINGS = _OWN + _FOR_THE_MODEL
 _LIBRARY_NAMES = {"max_output_tokens": "max_tokens", "idle_timeout": "timeout"}
 """The model library's name for each setting that Wakeline names differently."""
-_FIXED = ("driver", "components", "client_context", "error_policy", "state_saving", "entities")
+_FIXED = ("driver", "components", "client_context", "error_policy", "state_saving", "entities", "version")
 """The arguments of `Agent(...)` that look like settings but cannot be changed later."""
 PROVIDER_PREFIXES = ("openai_", "anthropic_", "google_", "groq_", "bedrock_", "mistral_", "openrouter_", "xai_")
 """The prefixes of providers' own settings, which are passed on unchecked."""
@@ -64,3 +64,9 @@ def model_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     if "extra_headers" in given:
         given["extra_headers"] = dict(given["extra_headers"])  # Headers that were lost raise here.
     return {_LIBRARY_NAMES.get(name, name): value for name, value in given.items()}
+
+
+def named_as_config(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a request's settings under the names that they have in an agent's config."""
+    own_names = {theirs: ours for ours, theirs in _LIBRARY_NAMES.items()}
+    return {own_names.get(name, name): value for name, value in settings.items()}

@@ -38,6 +38,10 @@ class Definition:
     state_saving: StateSaving | None
     given_entities: bool
     """Whether the user passed `entities=`. Such a registry is shared between requests, and the default one is not."""
+    version: str | None = None
+    """The name that the user gave to this version of the agent."""
+    made_in_turn: bool = False
+    """Whether the code of a turn or request made the agent, whose texts may then hold a thread's data."""
     imposes_driver: bool = False
     """Whether the agent's sub-agents, at any depth, use this driver in place of their own."""
     hooks: Hooks = field(default_factory=Hooks)
@@ -53,6 +57,9 @@ class Definition:
             raise DefinitionError(f'{name}: error_policy must be like ErrorPolicy(tool="stop"), not {self.policy!r}')
         if self.state_saving not in (None, "explicit", "implicit"):
             raise DefinitionError(f'{name}: state_saving must be "explicit" or "implicit", not {self.state_saving!r}')
+        version = self.version
+        if version is not None and not (isinstance(version, str) and version.isprintable() and 0 < len(version) <= 100):
+            raise DefinitionError(f'{name}: version must be a line of 1 to 100 characters, as in Agent(version="2.1")')
         model = self.client_context
         if model is not None and not (isinstance(model, type) and issubclass(model, BaseModel)):
             raise DefinitionError(f"{name}: client_context must be a Pydantic model class, not {model!r}")

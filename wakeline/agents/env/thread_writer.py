@@ -1,10 +1,11 @@
 """The protocols through which an agent reads and changes its thread, both within a turn and between turns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from wakeline.agents.define.tasks import Tasks
 from wakeline.agents.env.context_watch import ContextWatch
+from wakeline.agents.model.language_model import LanguageModel, ToolSpec
 from wakeline.records import log
 from wakeline.records.executions import ToolExecution
 from wakeline.records.messages import Message, ToolCall
@@ -76,6 +77,11 @@ class RunningTurn(ThreadWriter, Protocol):
 
     def add_guest_report(self, report: log.GuestReported) -> None:
         """Add the report of an agent that this turn's code has called."""
+
+    async def record_request(
+        self, model: LanguageModel, instructions: str, tools: Sequence[ToolSpec], settings: Mapping[str, Any]
+    ) -> None:
+        """Put a request that is about to be sent on record, as part of the open step."""
 
     def parameters_of(self, mode: log.ModeEntered) -> dict[str, Any]:
         """Return this turn's own copy of a mode's parameters."""

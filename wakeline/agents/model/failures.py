@@ -1,6 +1,5 @@
 """Turning the model library's exceptions into `ModelError`s that are safe to show to a client."""
 
-import os
 import re
 from collections.abc import Mapping
 
@@ -10,11 +9,12 @@ from pydantic_ai.models import Model
 from wakeline.agents.model.overflow import is_overflow, stated_window
 from wakeline.errors import ContextOverflow, ErrorKind, ModelError, ModelInaccessible, masked
 from wakeline.records.text import well_formed
+from wakeline.agents.model.redaction import redacted
 
 
 def setup_failure(name: str, error: Exception) -> ModelError:
     """Return an error that says why the named model could not be set up, and how to mend that."""
-    return ModelError(_redacted(f"The model {name!r} cannot be used: {_setup_problem(error)}"))
+    return ModelError(redacted(f"The model {name!r} cannot be used: {_setup_problem(error)}"))
 
 
 def _setup_problem(error: Exception) -> str:
@@ -72,8 +72,8 @@ def request_failure(model: Model, error: Exception, headers: Mapping[str, str]) 
         problem = "the provider gave no whole answer. Try again later."
     # Redact before shortening, which could leave half of a key behind.
     header_words = [word for value in headers.values() for word in str(value).split()]
-    detail = _redacted(detail, getattr(model.provider and model.provider.client, "api_key", None), *header_words)[:500]
-    message = _redacted(f"The request to {model.model_name!r} failed: {problem}")
+    detail = redacted(detail, getattr(model.provider and model.provider.client, "api_key", None), *header_words)[:500]
+    message = redacted(f"The request to {model.model_name!r} failed: {problem}")
     causes = []
     if status:
         causes.append(f"HTTP {status}")
@@ -111,14 +111,3 @@ def _retry_after(error: Exception) -> float | None:
     if re.fullmatch(r"\d{1,9}\.\d+", header):
         return float(header)
     return getattr(error, "retry_after", None)
-
-
-def _redacted(text: str, *credentials: object) -> str:
-    """Return the text without the credentials, the environment's secrets, or the login and query of any URL."""
-    secrets = [value for name, value in os.environ.items() if name.endswith(("_KEY", "_TOKEN", "_SECRET"))]
-    for secret in (*credentials, *secrets):
-        # A short value is a stand-in such as "none", and would match ordinary words.
-        if isinstance(secret, str) and len(secret.strip()) >= 8:
-            text = text.replace(secret.strip(), "***")
-    text = re.sub(r"(?<=://)[^\s/]*@", "", text)
-    return str(well_formed(re.sub(r"(://[^\s?]*)\?\S+", r"\1", text)))

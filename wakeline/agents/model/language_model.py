@@ -92,6 +92,11 @@ class LanguageModel(AgentComponent):
         return _TRACED_AS.get(provider, provider), name
 
     @property
+    def _own_settings(self) -> Mapping[str, Any]:
+        """The settings that a model instance was made with, which a request's settings override."""
+        return getattr(self.model, "settings", None) or {}
+
+    @property
     def _chain(self) -> list[Self]:
         """A component for each of the models, in the order in which they are tried."""
         if isinstance(self.model, tuple):

@@ -65,6 +65,8 @@ async def ask(
 
 async def attempt(env: AgentEnv, model: LanguageModel, request: ModelRequest, start_text: StartText | None) -> Reply:
     """Send a request to one model, once. No other code calls `LanguageModel.request` for an agent."""
+    if run := env.run:
+        await run.record_request(model, request.instructions, request.tools, request.settings)
     on_text = start_text() if start_text else None
     provider, name = model._names
     with span("model", name, {"gen_ai.provider.name": provider}) as traced:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from wakeline.agents.define.json_in_prose import find_json, stated_values, without_reasoning
 from wakeline.agents.define.state import AgentState
 from wakeline.agents.step.executor import Executor
+from wakeline.agents.step.tool_texts import tool_text
 from wakeline.entities.codec.field_errors import field_error_of
 from wakeline.errors import Invalid, ModelError
 from wakeline.records.messages import Message, Reply, Role, ToolCall, Usage
@@ -50,10 +51,7 @@ class ReActDriver:
 
     async def _decide(self, state: AgentState) -> Reply:
         """Ask the model until it gives a valid decision, and return that as a reply with the usage of every try."""
-        tool_lines = [
-            compact({"name": tool.name, "description": tool.description, "arguments": tool.input_schema})
-            for tool in self._tools.values()
-        ]
+        tool_lines = [tool_text(tool).text for tool in self._tools.values()]
         instructions = "\n".join([_FORMAT, "The tools:", *tool_lines])
         messages = list(_as_text(state.messages))
         usage = Usage()

@@ -1,7 +1,7 @@
 """The first half of a step: getting a reply into the thread log."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from wakeline.agents.accessors.tools import Tools
@@ -14,6 +14,7 @@ from wakeline.agents.model.language_model import ToolSpec
 from wakeline.agents.step.context_window import ContextWindow, require_fit
 from wakeline.agents.step.model_request import ask
 from wakeline.agents.step.step_state import StepState
+from wakeline.agents.step.tool_texts import SpecWithReferences
 from wakeline.agents.step.window import window
 from wakeline.errors import DefinitionError, LimitExceeded
 from wakeline.records import log
@@ -23,17 +24,7 @@ from wakeline.records.text import require_size, well_formed
 from wakeline.tools.call.habits import as_meant
 from wakeline.tools.call.python_arguments import arguments_to_json
 from wakeline.tools.call.secret_arguments import masked_arguments, secrets_of_tools, with_secrets_as_json
-from wakeline.tools.define.schemas import allow_references
 from wakeline.tools.define.tool import Tool
-
-
-@dataclass(frozen=True, slots=True)
-class _SpecWithReferences:
-    """A tool's spec whose schema also accepts `@handle` references as arguments."""
-
-    name: str
-    description: str | None
-    input_schema: dict[str, Any]
 
 
 async def get_reply(
@@ -82,9 +73,7 @@ async def request_reply(
     specs: list[ToolSpec] = list(tools)
     if handles:
         instructions = with_entities(instructions, await handles.attached(view), view.visibility)
-        specs = [
-            _SpecWithReferences(spec.name, spec.description, allow_references(spec.input_schema)) for spec in specs
-        ]
+        specs = [SpecWithReferences(spec) for spec in specs]
     messages = list(state.messages if messages is None else messages)
     await require_fit(step_state.turn_writer, instructions, messages, specs)
     if not stream:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,9 +19,12 @@ from wakeline.agents.env.context_watch import ContextWatch
 from wakeline.agents.env.env import turn_contexts
 from wakeline.agents.env.host import host_of_turn, hosting, with_origin
 from wakeline.agents.env.mode_parameters import parameter_values
+from wakeline.agents.model.language_model import LanguageModel, ToolSpec
 from wakeline.agents.step.answers import answer_of
 from wakeline.agents.step.continuation import strongest_stop
 from wakeline.agents.step.loop import CANCELLED, failure_of
+from wakeline.agents.step.request_recorder import RequestRecorder
+from wakeline.agents.turn.agent_version import agent_version
 from wakeline.agents.turn.dispatch import Dispatcher
 from wakeline.agents.turn.mode_replay import CANCEL_SECONDS, HandlerStopped, ModeRun
 from wakeline.agents.turn.side_work import SideWork
@@ -73,6 +76,7 @@ class TurnRun:
         self._env = env
         self._writer = turn_writer
         self._dispatcher = dispatcher
+        self._recorder = RequestRecorder(env, turn_writer)
         self._steps = TurnSteps(env, self, turn_writer, hand_over)
         self._mode = ModeRun(env, self, turn_writer, self._steps)
         self.side_work = SideWork(env, self, turn_writer, self._mode)
@@ -113,6 +117,8 @@ class TurnRun:
         """Do the work that the turn was queued for. A cancel or an error is not raised, but becomes its ending."""
         turn, steps = self.turn, self._steps
         try:
+            if not (turn.agent_version or turn.steps or turn.operations):
+                self._writer.add(log.AgentVersioned(version=agent_version(self._env)))
             self._read_client_context()
             assignments.restore(self._env, turn.assigned)
             self.context_watch.start(self.unkept_context())
@@ -282,6 +288,12 @@ class TurnRun:
         """Add the report of an agent that this turn's code has called, naming the tool call that is running."""
         call_ids = self._env.scoped("call")
         self._writer.add(replace(report, call_id=call_ids[-1] if call_ids else None))
+
+    async def record_request(
+        self, model: LanguageModel, instructions: str, tools: Sequence[ToolSpec], settings: Mapping[str, Any]
+    ) -> None:
+        """Put a request that is about to be sent on record, as part of the open step."""
+        await self._recorder.record(model, instructions, tools, settings)
 
     def parameters_of(self, mode: log.ModeEntered) -> dict[str, Any]:
         """Return this turn's own copy of a mode's parameters."""

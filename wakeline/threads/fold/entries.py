@@ -125,6 +125,19 @@ class StepEntry:
     output: log.Answered | None = None
     end: log.StepCompleted | None = None
     last_seq: int | None = None
+    logged_requests: list[log.Requested] | None = None
+    """The step's requests, or None if the log says nothing of them."""
+    previous_request: log.Requested | None = None
+    """The thread's latest request when the step began."""
+
+    @property
+    def requests(self) -> list[log.Requested]:
+        """The requests that the step sent to a model, oldest first."""
+        if self.logged_requests is not None:
+            return self.logged_requests
+        if self.previous_request and (self.replies or self.streaming):
+            return [self.previous_request]
+        return []
 
     @property
     def id(self) -> str:
@@ -168,6 +181,7 @@ class TurnEntry:
     queued: log.TurnQueued
     first_seq: int
     status: TurnStatus = TurnStatus.QUEUED
+    agent_version: str | None = None
     holder: str | None = None
     """The name of the one runner that may write the turn's steps, or None while nobody runs the turn."""
     held_seq: int | None = None

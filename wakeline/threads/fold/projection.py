@@ -14,6 +14,7 @@ from wakeline.records.messages import Message, Role, ToolCall, Usage
 from wakeline.threads.fold.approvals import add_approval, apply_decision
 from wakeline.threads.fold.entries import ApprovalEntry, CallEntry, OperationEntry, StepEntry, TurnEntry
 from wakeline.threads.fold.history import History
+from wakeline.threads.fold.requests import ThreadRequests
 from wakeline.threads.fold.results import result_message
 from wakeline.threads.fold.settings import SettingWrite, ThreadSettings
 from wakeline.threads.fold.shortenings import Shortenings
@@ -36,6 +37,7 @@ class ThreadProjection:
     def __init__(self) -> None:
         self.deleted = False
         self.settings = ThreadSettings()
+        self.requests = ThreadRequests()
         self.versions = [History()]
         """Every version of the conversation's history, oldest first. Each change to the history adds a version."""
         self.messages_by_id: dict[str, Message] = {}
@@ -212,6 +214,10 @@ class ThreadProjection:
                     self.settings.scheduled = None
                 if turn.input:
                     self._add_message(turn.input, record)
+            case log.AgentVersioned():
+                turn.agent_version = record.version
+            case log.Requested() | log.NothingRequested():
+                self.requests.apply(turn.steps[-1], record)
             case log.TurnPaused():
                 self.handled_seq = self.last_seq
                 turn.holder = None
@@ -260,7 +266,7 @@ class ThreadProjection:
                 if turn.open_step:
                     turn.open_step.output = record
             case log.StepStarted():
-                turn.steps.append(StepEntry(turn, record.step_number, record.at))
+                turn.steps.append(StepEntry(turn, record.step_number, record.at, previous_request=self.requests.latest))
                 if turn.current_operation:
                     turn.current_operation.steps.append(turn.steps[-1])
                 self.seen |= record.shown

@@ -21,6 +21,8 @@ class Turn:
     tool_executions: tuple[ToolExecution, ...]
     commit_ids: tuple[str, ...]
     usage: Usage
+    agent_version: str | None = None
+    """The version of the agent when the turn began. None until then, and for the turns of release 0.1.0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,7 @@ def turn_of(entry: TurnEntry) -> Turn:
         tool_executions=tuple(call.execution for step in entry.steps for call in step.calls),
         commit_ids=tuple(entry.commit_ids),
         usage=entry.usage,
+        agent_version=entry.agent_version,
     )
 
 

@@ -35,6 +35,8 @@ def _may_hold_secret(record: log.LogRecord) -> bool:
     match record:
         case log.ContextSet() | log.OperationStarted() | log.OperationFinished():  # A digest can confirm a guess.
             return True
+        case log.Requested():  # A template can unwrap a secret of the context.
+            return record.request is not None
         case log.TurnQueued():
             return bool(record.context or record.calls)
         case log.ModeEntered() | log.ModeScheduled():

@@ -22,6 +22,7 @@ from wakeline.threads.fold.entries import TurnEntry, message_id
 from wakeline.threads.fold.history import History, rewrite_records
 from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.fold.results import completion_record, result_message, with_handles
+from wakeline.threads.log.request_writer import RequestWriter
 from wakeline.threads.log.thread_log import Decide, ThreadLog, catch_up
 
 LINGER = 0.05
@@ -60,6 +61,7 @@ class TurnWriter:
         self.resync()
         self.taken_over = thread_log.projection.handled_seq == turn.held_seq
         """Whether the turn was taken over from a holder that never let go of it."""
+        self.requests = RequestWriter(thread_log.projection.requests, turn)
         self.running_calls = 0
         self.last_records: Callable[[], Sequence[log.LogRecord]] = tuple
         """Returns further records, which are buffered just before each write."""
@@ -136,7 +138,7 @@ class TurnWriter:
         self._buffer_text()
         if not record.turn_id:
             record = replace(record, turn_id=self.turn.id)
-        self._pending.append(record)
+        self._pending += [*self.requests.records_before(record), record]
         self._flush_soon()
 
     def add_message(self, message: Message, record: log.LogRecord) -> History:
