@@ -67,7 +67,6 @@ class Scripted(LanguageModel):
 class Note(Entity):
     owner: Annotated[str, Owner]
     text: str = ""
-    pin: SecretStr = SecretStr("")
 
 
 class Client:
@@ -105,7 +104,7 @@ class Client:
     async def stored(self):
         texts = [each.data for each in await self.store.find(AgentText, Query(self.tenant))]
         appends = [plain(each).records for each in await self.store.find(Append, Query(self.tenant))]
-        return b"\n".join(texts + appends).decode()
+        return b"\n".join(texts + appends).decode(errors="replace")
 
 
 @pytest.fixture
@@ -166,7 +165,8 @@ async def test_texts_that_a_turns_code_makes_go_with_the_thread(start):
         return "Over"
 
     client = await start(model, agent=agent)
-    thread = await client.thread('mode: "work"')
+    thread = await client.thread()
+    await client.change(f'threadSetMode(threadId: "{thread}", mode: "work")')
     turn = await client.turn(thread)
     assert await client.requests(turn) == [[model.sent[0]], [model.sent[2]]]
     step, _ = await client.steps(turn, "toolExecutions { childThread { turns { nodes { id } } } }")
@@ -183,6 +183,13 @@ async def test_failed_and_repeated_requests_are_all_on_record(start):
     turn = await client.turn()
     assert await client.requests(turn) == [model.sent[:1], model.sent[1:3], model.sent[3:]]
     assert len(model.sent) == 4
+
+
+async def test_each_fallback_model_that_was_asked_is_on_record(start):
+    client = await start(Scripted(ModelError("Down", ErrorKind.TIMEOUT), ECHO, name=("test:one", "test:two")))
+    steps = await client.steps(await client.turn(), "request { model } requests { model }")
+    one, two = {"model": "test:one"}, {"model": "test:two"}
+    assert steps == [{"request": two, "requests": [one, two]}, {"request": one, "requests": [one]}]
 
 
 async def test_a_step_whose_driver_asks_no_model_has_no_request(start):
@@ -229,6 +236,15 @@ async def test_no_credential_is_stored(start, monkeypatch):
     assert "planted" not in await client.stored()
 
 
+async def test_a_secret_that_a_template_unwraps_is_stored_encrypted(start):
+    class Visitor(BaseModel):
+        pin: SecretStr
+
+    client = await start(model := Scripted(), client_context=Visitor, instructions="Use {{ pin.get_secret_value() }}")
+    await client.turn(more='context: {pin: "planted"}')
+    assert model.sent[0]["instructions"] == "Use planted" and "planted" not in await client.stored()
+
+
 async def test_a_model_instance_is_on_record_with_its_own_settings(start):
     model = TestModel(call_tools=[], settings={"top_p": 0.5, "seed": 1, "extra_headers": {"X-Team": "planted"}})
     client = await start(None, agent=Agent(model=model, seed=2))
@@ -238,7 +254,7 @@ async def test_a_model_instance_is_on_record_with_its_own_settings(start):
 
 async def test_attachments_are_kept_as_versions_and_shown_by_the_readers_rights(start):
     client = await start(model := Scripted())
-    create = 'entityCreate(type: "Note", data: {owner: "ana", text: "planted", pin: "planted"})'
+    create = 'entityCreate(type: "Note", data: {owner: "ana", text: "planted"})'
     id = (await client.change(create, "lineage { lineageId }"))["lineage"]["lineageId"]
     thread = await client.thread(f'attach: [{{handle: "note", lineageId: "{id}"}}]')
 

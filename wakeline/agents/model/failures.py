@@ -7,9 +7,8 @@ from pydantic_ai import exceptions
 from pydantic_ai.models import Model
 
 from wakeline.agents.model.overflow import is_overflow, stated_window
-from wakeline.errors import ContextOverflow, ErrorKind, ModelError, ModelInaccessible, masked
-from wakeline.records.text import well_formed
 from wakeline.agents.model.redaction import redacted
+from wakeline.errors import ContextOverflow, ErrorKind, ModelError, ModelInaccessible, masked
 
 
 def setup_failure(name: str, error: Exception) -> ModelError:
