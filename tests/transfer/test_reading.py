@@ -7,6 +7,7 @@ import pytest
 from tests.transfer.shop import Maker, Product, Sample, Shop, Size, imported
 from wakeline import Entity, Invalid
 from wakeline.transfer import json_records
+from wakeline.transfer.formats import Format
 
 CLEAN = [
     {
@@ -155,6 +156,10 @@ STOCK = "sku,name,stock\na,Tea,120\nb,,35\nc,Cup,7\n"
         "Prices exclude VAT,,",
         ",Counted by hand,",
         "* estimated,,",
+        "Confidential,,",
+        "New York,,",
+        "DRAFT,,\nInternal,,",
+        "Count,,3",
     ],
 )
 async def test_rows_below_the_data_never_become_records(footer):
@@ -165,10 +170,47 @@ async def test_rows_below_the_data_never_become_records(footer):
 
 
 @pytest.mark.parametrize(
-    "row", ["d,,", "New York,,", "d,Total,5", "d,Total Recall,1", "d,Alien: Covenant,2", "\nd,Mug,3"]
+    "row", ["d,,", "Max,Mug,3", "d,Total,5", "d,Total Recall,1", "d,Alien: Covenant,2", "\nd,Mug,3"]
 )
 async def test_an_unusual_last_record_is_still_a_record(row):
     assert len(await imported(STOCK + row)) == 4
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "sku,stock\nA-1,5\nA-2,6\nConfidential,",
+        "sku,stock\nA-1,5\nA-2,6\nInternal Use Only,",
+        "sku,name,stock\nA-1,Tea,5\nA-2,Cup,6\nPrepared by,J. Smith,",
+        "sku\nA-1\nA-2\n\nConfidential",
+        "sku\nA-1\nA-2\nSource: our shop",
+    ],
+)
+async def test_a_last_row_that_is_unlike_the_codes_above_it_needs_the_flag(content):
+    with pytest.raises(Invalid, match=r"like a note.* --footer 1 "):
+        await imported(content)
+    assert len(await imported(content, footer=0)) == 3
+
+
+async def test_a_last_code_with_no_other_cell_is_a_record():
+    assert len(await imported("sku,stock\nA-1,5\nB-22,6\nA-3,")) == 3
+
+
+@pytest.mark.parametrize("cells", ["#N/A,5", "Tea,#N/A", "#REF!,5"])
+async def test_a_spreadsheets_error_in_csv_changes_nothing(cells):
+    shop = Shop()
+    await shop.load("sku,name,unit_price\na,Tea,5")
+    with pytest.raises(Invalid, match="the cell shows the error #"):
+        await shop.load(f"sku,name,unit_price\na,{cells}")
+    assert [(each.name, each.unit_price) for each in await shop.of_type(Product)] == [("Tea", 5)]
+
+
+async def test_text_that_looks_like_an_error_or_a_note_survives_an_export():
+    shop = Shop()
+    await shop.register(Product(sku="a", name="#N/A"))
+    await shop.register(Product(sku="Source: us"))
+    again = await imported(await shop.dump(format=Format.CSV))
+    assert [(each.sku, each.name) for each in again] == [("a", "#N/A"), ("Source: us", "")]
 
 
 async def test_a_record_that_looks_like_a_total_is_imported_on_request():

@@ -7,6 +7,7 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from string import ascii_lowercase, ascii_uppercase, digits
 
 from wakeline.entities.codec.field_errors import short_repr
 from wakeline.errors import Invalid
@@ -30,6 +31,9 @@ _NOTE_START = re.compile(
     r"|(generated|exported|printed|last updated)( on| at| by|:| \d)|\(?\d+ (rows?|records?)\b|end of (report|file)",
     re.IGNORECASE,
 )
+_STATISTIC = re.compile(r"(count|min|max|minimum|maximum|median|avg|anzahl):?", re.IGNORECASE)
+_SHAPES = str.maketrans(ascii_lowercase + ascii_uppercase + digits, "a" * 26 + "A" * 26 + "9" * 10)
+_MOST_SHAPES = 100
 _AMOUNT = re.compile(r"\D{0,5}\d[\d\W]{0,40}\D{0,4}")
 _TOTALS = "looks like a row of totals"
 _NOTE = "stands alone, like a note"
@@ -45,15 +49,24 @@ class _Column:
     addends: int = 0
     sums: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     """The sum of the numbers, with each decimal mark."""
+    shapes: set[str] = field(default_factory=set)
+    """The first patterns of letters and digits in the cells, such as `AA-999`."""
 
     def add(self, cell: str, numbers: dict[str, float]) -> None:
         self.filled += 1
+        if len(self.shapes) < _MOST_SHAPES:
+            self.shapes.add(_shape(cell))
         self.addends += any(numbers.values())
         for mark, number in numbers.items():
             self.sums[mark] += number
         if not numbers:
             self.most_words = max(self.most_words, cell.count(" ") + 1)
             self.has_note_start = self.has_note_start or bool(_NOTE_START.match(cell))
+
+    def has_codes_like(self, cell: str) -> bool:
+        """Return whether a cell is plainly one more of the column's codes, as `AB-103` is after `AB-102`."""
+        shape = _shape(cell)
+        return shape in self.shapes and ("9" in shape or len(self.shapes) == 1)
 
     def adds_up_to(self, numbers: dict[str, float]) -> bool:
         return any(number and math.isclose(self.sums[mark], number, rel_tol=1e-6) for mark, number in numbers.items())
@@ -114,6 +127,8 @@ class Footer:
         amounts = {position: each for position, each in numbers.items() if any(each.values())}
         sums = [position for position, each in amounts.items() if self._columns[position].adds_up_to(each)]
         has_gap = any(each.filled == self._records for at, each in self._columns.items() if at not in filled)
+        if len(labels) == 1 and _STATISTIC.fullmatch(labels[0]) and amounts and len(filled) < self._width:
+            return True
         if any(map(_MENTIONS_TOTAL.search, labels)):
             return bool(sums) or has_gap
         if not sums or len(sums) < len(amounts):
@@ -124,26 +139,31 @@ class Footer:
         return addends >= 2 and (has_gap or (addends >= 3 and largest > 100))
 
     def _is_note(self, filled: dict[int, str], numbers: dict[int, dict[str, float]], set_apart: bool) -> bool:
-        """Return whether a row starts like a note, or is a single cell that is unlike the records above it."""
-        if self._width == 1:
-            return set_apart and bool(_NOTE_START.match(next(iter(filled.values()))))
+        """Return whether a row starts like a note, or has fewer cells than the records above it and is unlike them."""
         position, text = next(iter(filled.items()))
         column = self._columns[position]
         if _NOTE_START.match(text) and not column.has_note_start:
             return True
+        if self._width == 1:
+            return set_apart and not column.has_codes_like(text)
+        words = text.split()
+        is_sparse = len(filled) < self._fewest_cells
         if len(filled) > 1:
-            is_sparse = len(filled) < self._fewest_cells
+            if is_sparse and len(filled) == 2 and not numbers[position] and len(words) > max(column.most_words, 1):
+                return True
             return is_sparse and (set_apart or self.rows > 0) and not any(numbers.values())
         if set_apart or self.rows or not column.filled:
             return True
-        words = text.split()
-        if len(words) == 1:
+        if column.has_codes_like(text):
             return False
-        if self._fewest_cells >= 3:
-            return True
+        if is_sparse or len(words) == 1:
+            return is_sparse
         is_name = len(words) <= 3 and all(word.isalpha() and (word[0].isupper() or len(word) <= 3) for word in words)
-        is_sentence = ": " in text or text.endswith(".")
-        return (len(words) > column.most_words and not is_name) or (is_sentence and self._fewest_cells > 1)
+        return len(words) > column.most_words and not is_name
+
+
+def _shape(cell: str) -> str:
+    return cell[:60].translate(_SHAPES)
 
 
 def _numbers(cell: str) -> dict[str, float]:

@@ -17,7 +17,11 @@ EXACT = "json:"
 FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 """Matches the start of a cell that a spreadsheet would run as a formula."""
 _BOOLEANS = dict.fromkeys(["true", "yes", "y", "1"], True) | dict.fromkeys(["false", "no", "n", "0"], False)
-_NULLS = {"", "null", "none", "n/a", "na", "#n/a", "-", "\\n"}
+_NULLS = {"", "null", "none", "n/a", "na", "-", "\\n"}
+_ERRORS = re.compile(
+    r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!|NV|WERT!|BEZUG!|ZAHL!|VALEUR!|NOM\?|N/D|N/B)"
+)
+"""Matches what a spreadsheet writes to CSV for a formula that has failed."""
 _FULL_WIDTH = {code + 0xFEE0: code for code in b"0123456789+-.,/:"}  # As East Asian keyboards type them.
 _ANYTHING = Expected([Any])
 _NUMBER_KINDS = {"int", "float", "decimal"}
@@ -103,6 +107,9 @@ def from_cell(text: str, expected: Expected, spelling: Spelling) -> Any:
     if isinstance(text, NumberCell) and (number := _from_number(text, expected, spelling)) is not ABSENT:
         return number
     text = str(text)  # A number for a field of another kind is read as the text that it shows.
+    if _ERRORS.fullmatch(text) and text not in expected.choices:
+        fix = f'Mend it, empty it to clear the field, or write {EXACT}"{text}" for this text'
+        raise FieldError(f"the cell shows the error {text}. {fix}")
     if text == EXACT:
         return ABSENT
     if text.startswith(EXACT):
