@@ -126,3 +126,37 @@ async def test_a_rewrite_has_to_suit_every_agent(order):
     async with invoking(*[guarded("ten", at_most(10)), guarded("twenty", at_most(20))][::order]) as invoke:
         assert (await invoke(15))["result"] == 10
         assert "want different arguments" in (await invoke(25))["error"]
+
+
+def stop(state):
+    return state.add_signal(StopSignal(message="We are closed"))
+
+
+@pytest.mark.parametrize("name", ["before_turn", "before_step"])
+@pytest.mark.parametrize("tools", [lambda: [refund], lambda: [Agent("clerk", tools=[refund]).as_tool()]])
+async def test_an_agent_with_no_before_tool_hook_can_block_the_call(name, tools):
+    agent = Agent("shop", tools=tools())
+    agent.hook(name)(stop)
+    async with invoking(agent, tools=[refund]) as invoke:
+        assert (await invoke(1))["error"] == "We are closed"
+
+
+@pytest.mark.parametrize(("barred", "status"), [("clerk", "BLOCKED"), ("porter", "SUCCEEDED")])
+async def test_an_agent_that_bars_a_sub_agent_bars_its_tools(barred, status):
+    def bar(state):
+        return state.with_(blocked="Staff only") if state.hook_context.call.tool == barred else None
+
+    staff = [Agent("clerk", tools=[refund]).as_tool(), Agent("porter").as_tool()]
+    async with invoking(guarded("boss", bar, staff), tools=[refund]) as invoke:
+        assert (await invoke(1))["status"] == status
+
+
+async def test_a_hook_that_takes_the_tool_away_blocks_the_call():
+    agent = Agent("shop", tools=[refund])
+
+    @agent.hook("before_turn")
+    def offer_nothing(state):
+        agent.config["enabled_tools"] = []
+
+    async with invoking(agent) as invoke:
+        assert (await invoke(1))["error"] == "A hook of shop takes refund away"

@@ -1,19 +1,20 @@
-"""Running agents' `before_tool` hooks on a call that `toolInvoke` makes outside any turn.
+"""Running agents' hooks on a call that `toolInvoke` makes outside any turn.
 
 The call names no agent, so it has to get past every agent and sub-agent that has the tool. Each sees it as the only
-call in the first step of an empty conversation.
+call in the first step of an empty conversation. An agent above such a sub-agent sees a call of that sub-agent.
 """
 
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from wakeline.agents.accessors.client_context import client_values
 from wakeline.agents.agent import Agent, definition_of, with_sub_agents
 from wakeline.agents.copies import bind_copy
+from wakeline.agents.define.hooks import HookName
 from wakeline.agents.define.state import AgentState, HookContext, Step
 from wakeline.agents.env.context_values import private_copy
 from wakeline.agents.env.conversation import Conversation
@@ -30,6 +31,15 @@ from wakeline.tools.call.standalone import CallBlocked
 from wakeline.tools.define.tool import Tool
 
 _ADVICE = "Make the call in a thread"
+_GUARDING: tuple[HookName, ...] = ("before_turn", "before_step", "before_tool")
+
+
+class _Guard(NamedTuple):
+    """An agent whose hooks judge a call, with its name for the tool or for the sub-agent that leads to the tool."""
+
+    env: AgentEnv[Any]
+    name: str
+    delegates: bool
 
 
 @dataclass(frozen=True)
@@ -44,7 +54,13 @@ class InvokeHooks:
 
         If hooks rewrite the arguments, the other agents' hooks must let the rewritten ones pass unchanged.
         """
-        guards = [guard for agent in self.host.agents for guard in self._guards(agent, {}, ())]
+        guards = []
+        for agent in self.host.agents:
+            for env, name, delegates in self._guards(agent, {}, ()):
+                if delegates:
+                    await self._judge(env, ToolCall(name, {"prompt": f"Call {self.tool.name}."}, call.id))
+                else:
+                    guards.append((env, name))
         results = [await self._judge(env, replace(call, tool=name)) for env, name in guards]
         arguments = next((each for each in results if not _same(each, call.arguments)), call.arguments)
         for (env, name), result in zip(guards, results, strict=True):
@@ -59,11 +75,9 @@ class InvokeHooks:
         with hosting(replace(self.host, runners=dict.fromkeys(env.stands_for, env.agent._own_runner))):
             return await _run_hooks(env, call)
 
-    def _guards(
-        self, agent: Agent, inherited: dict[str, Any], callers: tuple[Agent, ...]
-    ) -> Iterator[tuple[AgentEnv[Any], str]]:
-        """Yield the env of this agent and of each sub-agent whose hooks see the tool, with its name for the tool."""
-        if agent in callers or not any(map(self._guarded_names, with_sub_agents([agent]))):
+    def _guards(self, agent: Agent, inherited: dict[str, Any], callers: tuple[Agent, ...]) -> Iterator[_Guard]:
+        """Yield the guards on the way from this agent to the tool, outermost first."""
+        if agent in callers or not self._leads_to_tool(agent) or not any(map(_has_guards, with_sub_agents([agent]))):
             return
         conversation = Conversation.in_memory(self.host.guest_view(), agent.name)
         env = bind_copy(agent, conversation, self.host.default_model, object()).env
@@ -73,21 +87,28 @@ class InvokeHooks:
             key: each for key, each in inherited.items() if key not in definition.providers
         }
         definition.context = private_copy(below) | definition.context
-        for name in self._guarded_names(agent):
-            yield env, name
-        for tool in list(definition.tools.values()):
-            if isinstance(tool, SubAgent):
+        if _has_guards(agent):
+            yield from (_Guard(env, name, delegates=False) for name in self._names(agent))
+        for name, tool in list(definition.tools.items()):
+            if isinstance(tool, SubAgent) and self._leads_to_tool(tool.agent):
+                if _has_guards(agent):
+                    yield _Guard(env, name, delegates=True)
                 yield from self._guards(tool.agent, dict(env.context.items()), (*callers, agent))
 
-    def _guarded_names(self, agent: Agent) -> list[str]:
-        """Return the names under which an agent's `before_tool` hooks would see a call of the tool."""
+    def _leads_to_tool(self, agent: Agent) -> bool:
+        return any(map(self._names, with_sub_agents([agent])))
+
+    def _names(self, agent: Agent) -> list[str]:
+        """Return the names under which an agent's hooks would see a call of the tool."""
         definition = definition_of(agent)
-        if not definition.hooks.has("before_tool"):
-            return []
         names = [name for name, tool in definition.tools.items() if tool.function == self.tool.function]
         if self.tool.name in names or (agent in self.host.agents and self.tool.name in definition.tools):
             return [self.tool.name]
         return names
+
+
+def _has_guards(agent: Agent) -> bool:
+    return any(map(definition_of(agent).hooks.has, _GUARDING))
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -107,12 +128,15 @@ async def _run_hooks(env: AgentEnv[Any], call: ToolCall) -> Any:
     hooks = env.definition.hooks
     call = replace(call, arguments=deepcopy(call.arguments))  # A hook may edit them in place.
     step = Step(call.id, 1, now())
+    was_offered = call.tool in env.tools
     try:
-        # These two may set the metadata or the context values by which `before_tool` decides.
+        # These two may stop the turn, or set the metadata or the context values by which `before_tool` decides.
         state = await hooks.run("before_turn", AgentState(current_step=step), env.injectables)
         state = await hooks.run("before_step", state, env.injectables)
         for signal in state.execution.signals:
             raise CallBlocked(signal.message or f"The hook {signal.source} stops the turn before any call")
+        if was_offered and call.tool not in env.tools:
+            raise CallBlocked(f"A hook of {env.agent.name} takes {call.tool} away")
         step = replace(step, replies=(Message(Role.ASSISTANT, calls=(call,)),))
         state = replace(state, current_step=step, hook_context=HookContext(call))
         context = (await hooks.run("before_tool", state, env.injectables.including(call))).hook_context
