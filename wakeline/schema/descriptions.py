@@ -54,6 +54,7 @@ ARGUMENTS = {
     "reason": "The reason for the decision.",
     "records": "The fields of each root, by their Python names.",
     "reference": "@, then an id or a handle, then a path such as .stops[0].city.",
+    "replace": "True to reset the fields that a record lacks, if its key exists. By default they keep their values.",
     "role": "Who the message is from.",
     "stepExecutionId": "The last step to keep.",
     "text": "The message's text.",
@@ -85,6 +86,11 @@ ENUM_VALUES = {
         "REJECT": "Fail with BUSY.",
         "INTERRUPT": "Stop the running turn, and keep its commits.",
         "ROLLBACK": "Stop the running turn, and revert its commits.",
+    },
+    "TextHunkLineKind": {
+        "CONTEXT": "The line is in both texts.",
+        "REMOVED": "The line is only in the earlier text.",
+        "ADDED": "The line is only in the later text.",
     },
     "ChangeKind": {
         "ADDED": "The value was not there before.",
