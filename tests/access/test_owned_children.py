@@ -38,7 +38,7 @@ class Slip(Entity):
 
 class Team(Entity):
     name: str
-    slips: list[Slip] = []
+    slips: list[Slip] = Field([], max_length=2)
 
 
 class Payroll(Entity):
@@ -94,6 +94,11 @@ def repeat_first(payroll: Payroll) -> None:
     payroll.slips.append(payroll.slips[0].clone())
 
 
+@tool(approval="call", approver="audits")
+def dispute(slip: Slip, amount: int) -> int:
+    return amount
+
+
 async def look_up(id: str, entities: Entities = Context()) -> str:
     return type(await entities.get(Entity, id)).__name__
 
@@ -101,7 +106,7 @@ async def look_up(id: str, entities: Entities = Context()) -> str:
 @pytest.fixture
 async def office(store, tenant):
     script = Shop()
-    tools = [total, slips, cents, tamper, award, repeat_first, look_up]
+    tools = [total, slips, cents, tamper, award, repeat_first, dispute, look_up]
     agent = Agent("teller", tools=tools, driver=DeterministicDriver.playing(script._obey))
     app = App(entities=[Payroll], agents=[agent], authenticate=authenticate)
     async with serving(app, store, tenant, max_requests_per_second=1e6) as server:
@@ -126,6 +131,7 @@ async def office(store, tenant):
             stored=lambda: registry("root", "admin").get(payroll.lineage_id),
             ann=signed_in(server, tenant, "ann", *STAFF),
             ben=signed_in(server, tenant, "ben", *STAFF),
+            clerk=signed_in(server, tenant, "dora", "audits"),
             auditor=signed_in(server, tenant, "carol", READ_ALL),
         )
 
@@ -333,3 +339,46 @@ async def test_an_approval_shows_what_the_call_writes_for_others_and_nothing_tha
     decided = await mutate(office.ben, "approvalDecide", fields, approvalId=approval["id"], approve=True, wait=True)
     assert decided["turn"]["commits"][0]["toolExecution"]["status"] == "SUCCEEDED" and not shows_hers(decided)
     assert len((await office.stored()).slips) == 5
+
+
+@pytest.fixture
+async def disputed(office):
+    """The id of the approval of Ann's call, which shows the clerk the first of her slips."""
+    thread = (await mutate(office.ann, "threadCreate", "thread { id }", agent="teller"))["thread"]["id"]
+    turn = await run(office.ann, thread, call("dispute", slip=office.payroll.slips[0].lineage_id, amount=1))
+    return turn["pendingApprovals"][0]["id"]
+
+
+async def test_an_approvers_edits_reach_no_child_that_they_were_not_shown(office, disputed):
+    other = office.payroll.slips[2].lineage_id
+    for arguments in ({"slip": other}, {"amount": f"@{other}.lines[0].text"}, {"amount": f"@{office.id}.best.cents"}):
+        answer = await mutate(office.clerk, "approvalDecide", approvalId=disputed, approve=True, arguments=arguments)
+        assert [each["code"] for each in answer["errors"]] == ["FORBIDDEN"] and not shows_hers(answer)
+    answer = await mutate(office.clerk, "approvalDecide", approvalId=disputed, approve=True, arguments={"amount": 2})
+    assert not answer["errors"]
+
+
+async def test_changed_since_has_only_the_children_that_the_approver_was_shown(office, disputed):
+    await patch(office.ann, office.id, ("replace", "/slips/0/cents", 5), ("replace", "/slips/1/cents", 6))
+    fields = "turn { pendingApprovals { changedSince { before after } } }"
+    answer = await mutate(office.clerk, "approvalDecide", fields, approvalId=disputed, approve=True, wait=True)
+    assert answer["turn"]["pendingApprovals"] == [{"changedSince": [{"before": 777, "after": 5}]}]
+
+
+async def test_a_parents_error_does_not_count_hidden_children(office):
+    mine = {"employee": "ben"}
+    (error,) = (await patch(office.ben, office.id, ("replace", "/teams/0/slips", [mine, mine])))["errors"]
+    assert "at most 2 items" in error["message"] and "3" not in error["message"]
+    (error,) = (await patch(office.ben, office.id, ("add", "/slips/-", mine | {"cents": "x"})))["errors"]
+    assert error["message"].startswith("Payroll.slips[2].cents")
+
+
+async def test_the_message_of_a_commit_is_for_those_who_see_a_change_of_it(office):
+    payroll = await office.stored()
+    payroll.slips.append(anns())
+    await office.registry("root", "admin").register(payroll, message="A bonus for Ann")
+    for user, message in (("ann", "A bonus for Ann"), ("ben", None)):
+        newest = await getattr(office, user).one("{ commits(first: 1) { nodes { message } } }")
+        assert newest["nodes"] == [{"message": message}]
+        assert (await office.registry(user).commits())[0].message == message
+        assert (await office.registry(user).blame(office.id, "/slips")).commit.message == message

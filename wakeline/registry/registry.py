@@ -24,6 +24,7 @@ from wakeline.registry.branches.purge import purge
 from wakeline.registry.branches.revert import commits_by_id, revert
 from wakeline.registry.commit.changeset import Cause
 from wakeline.registry.commit.commit import commit, with_details
+from wakeline.registry.commit.messages import as_shown
 from wakeline.registry.commit.net_effect import changeset_of, net_changes, version_ids_of
 from wakeline.registry.commit.participant import Participant
 from wakeline.registry.edit.checkout import Checkout
@@ -146,6 +147,7 @@ class EntityRegistry:
         commits = await self._view.commits({found.commit_id, *(each.commit_id for each in lines)})
         if found.commit_id not in commits:
             return None
+        commits = {each.id: each for each in await as_shown(self._view, list(commits.values()))}
         ranges = [BlameRange(first, last, commits[id]) for first, last, id in lines if id in commits]
         return Blame(path, found.shown, commits[found.commit_id], found.source, ranges)
 
@@ -156,7 +158,7 @@ class EntityRegistry:
         if lineage_id is not None:
             lineage_id = _lineage_id(lineage_id)
         query = await commits_query(self._view, lineage_id, author)
-        return await self._view.store.find(Commit, replace(query, limit=limit))
+        return await as_shown(self._view, await self._view.store.find(Commit, replace(query, limit=limit)))
 
     async def changes_of(self, *commits: Commit | str) -> list[Change]:
         """Return the combined changes of some commits, which are given oldest first."""

@@ -14,6 +14,7 @@ from wakeline.errors import NotFound
 from wakeline.records import commits as records
 from wakeline.records.commits import BranchStatus, CommitKind
 from wakeline.registry.branches.branches import branch_changes
+from wakeline.registry.commit.messages import changes_only_others, may_hide_messages
 from wakeline.registry.commit.net_effect import net_changes
 from wakeline.registry.read.view import View
 from wakeline.schema import lineages, links, steps, turns
@@ -96,13 +97,12 @@ class Commit:
     id: ID = plain("The commit's id.")
     kind: CommitKind = plain("The kind of operation that made the commit.")
     author: str = plain("The user who made the commit, or on whose behalf a tool made it.")
-    message: str | None = plain("The reason for the commit, if its author gave one.")
     created_at: datetime = plain("When the commit was made.")
 
     @classmethod
     def of(cls, reader: Reader, record: records.Commit) -> Commit:
         """Build the GraphQL object for a stored commit."""
-        shown = {name: getattr(record, name) for name in ("id", "kind", "author", "message", "created_at")}
+        shown = {name: getattr(record, name) for name in ("id", "kind", "author", "created_at")}
         return cls(reader=reader, record=record, **shown)
 
     @classmethod
@@ -119,6 +119,15 @@ class Commit:
         if found := await cls.load(reader, id):
             return found
         raise NotFound(f"There is no commit {id[:100]!r}")
+
+    @field
+    async def message(self) -> str | None:
+        """The reason for the commit, if its author gave one. Null if it changed only other users' children."""
+        if self.record.message and may_hide_messages(self.reader.visibility):
+            (changeset,) = await self.reader.changesets([self.record])
+            if changes_only_others(changeset, self.reader.visibility):
+                return None
+        return self.record.message
 
     @field
     async def tool_execution(self) -> links.ToolExecution | None:

@@ -1,13 +1,14 @@
 """Deciding, refreshing and expiring the approvals of tool calls, for scripts and servers alike."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pydantic_core
 
 from wakeline.entities.values.scalars import MASK
-from wakeline.errors import AlreadyDecided, Forbidden, Invalid, errors_under
+from wakeline.errors import AlreadyDecided, Forbidden, Invalid, NotFound, errors_under
 from wakeline.records import log
 from wakeline.records.approvals import ApprovalStatus
 from wakeline.records.principal import Principal
@@ -22,6 +23,7 @@ from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.handles import Handles
 from wakeline.threads.log.thread_log import ThreadLog
 from wakeline.threads.outdated_approvals import is_outdated
+from wakeline.threads.shown_children import shown_in_arguments
 from wakeline.tools.call.arguments import bind
 from wakeline.tools.call.secret_arguments import masked_arguments
 from wakeline.tools.define.tool import Tool
@@ -78,28 +80,33 @@ async def edits_of(
             approver_view.principal.require(READ_ALL)
         masked = [name for name in edits if _hides_secret(resolved.get(name), edits[name])]
         return Edits(edits, dict.fromkeys([*masked, *edits.keys() & set(entry.request.secret_parameters)], MASK))
-    unit = UnitOfWork(view)
+    edited = entry.request.pinned_arguments | edits
+    handles = Handles(thread_log.projection)
     with errors_under("arguments"):
-        try:
-            await bind(tool, entry.request.pinned_arguments | edits, unit, Handles(thread_log.projection))
-        finally:  # Checked after an error too, whose message can quote the value that a reference stood for.
-            if may_see_less:
-                await _require_readable(unit, entry, approver_view)
+        if may_see_less:  # This comes first, since an error's message can quote the value that a reference stood for.
+            unit = UnitOfWork(view)
+            with suppress(Invalid, NotFound):
+                await bind(tool, {name: edits[name] for name in edited if name in edits}, unit, handles)
+            await _require_readable(unit, entry, approver_view)
+        await bind(tool, edited, UnitOfWork(view), handles)
     return Edits(
         edits, {name: shown for name, shown in masked_arguments(edits, [tool]).items() if shown != edits[name]}
     )
 
 
 async def _require_readable(unit: UnitOfWork, entry: ApprovalEntry, approver: View) -> None:
-    """Raise `Forbidden` if the unit of work loaded a version that the approver was not shown and cannot read."""
+    """Raise `Forbidden` if the unit of work loaded a root or child that the approver was not shown and cannot read."""
     shown_lineages = {version.lineage_id for version in entry.request.inputs}
     shown_versions = {version.ecs_id for version in entry.request.inputs}
     loaded = {checkout.node.ecs_id for id, checkout in unit.heads.items() if id not in shown_lineages}
     loaded |= unit.history.keys() - shown_versions
     readable = await approver.versions(loaded)
-    closed_children = approver.visibility.hidden_lineages(readable.values()) - unit.hidden_lineages()
+    roots = [checkout.node for checkout in (*unit.heads.values(), *unit.history.values())]
+    closed_children = approver.visibility.hidden_lineages(roots) - unit.hidden_lineages()
+    shown_roots = [root for root in roots if root.ecs_id in shown_versions]
+    closed_children -= shown_in_arguments(entry.request, shown_roots, unit.view.visibility)
     if loaded - readable.keys() or closed_children:
-        raise Forbidden("The arguments name an entity that you cannot read. Leave it out, or reject the call")
+        raise Forbidden("The arguments name an entity that you cannot read in full. Leave it out, or reject the call")
 
 
 def _hides_secret(shown: Any, given: Any) -> bool:

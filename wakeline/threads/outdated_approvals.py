@@ -3,7 +3,7 @@
 Both answers are derived from version ids whenever they are asked for, so the log holds no copy of them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from jsonpointer import resolve_pointer
@@ -23,6 +23,7 @@ from wakeline.registry.commit.proposals import ProposalOutdated
 from wakeline.registry.read.read_set import ReadsChanged
 from wakeline.registry.read.view import View
 from wakeline.threads.fold.entries import ApprovalEntry
+from wakeline.threads.shown_children import shown_in_arguments
 from wakeline.tools.call.consent import shown_reads, shown_versions
 
 
@@ -70,14 +71,21 @@ async def changed_since(entry: ApprovalEntry, requester: View | None, viewer: Vi
     recent = {id for id, commit in commits.items() if commit.created_at >= earlier.approval.created_at}
     after = {id: root for id, root in after.items() if id in old or (root.stamp and root.stamp.commit_id in recent)}
 
-    for id in before.keys() - new.keys():
-        after |= await _today(before[id], requester, viewer)
+    no_longer_read = [root for id, root in before.items() if id not in new]
     visibility = viewer.visibility
-    if approver and requester:  # The call showed its approver the children that its requester can see.
-        lineage_ids = set(map(lineage_of, nodes_of(shown.values())))
-        visibility = visibility.granting(lineage_ids - requester.visibility.hidden_lineages(shown.values()))
+    if approver and requester:  # Only a child that both approvals show may be compared.
+        first = shown_in_arguments(earlier.request, before.values(), requester.visibility)
+        second = shown_in_arguments(entry.request, after.values(), requester.visibility)
+        unshown = _lineages(before.values()) - first | _lineages(after.values()) - second
+        visibility = visibility.granting((first | second) - unshown - _lineages(no_longer_read))
+    for root in no_longer_read:
+        after |= await _today(root, requester, viewer)
     changes = diff_trees(before.values(), after.values(), visibility)
     return _without_hidden_paths(changes, [*before.values(), *after.values()], visibility)
+
+
+def _lineages(roots: Iterable[Node]) -> set[str]:
+    return set(map(lineage_of, nodes_of(roots)))
 
 
 def _without_hidden_paths(changes: list[Change], roots: list[Node], visibility: Visibility) -> list[Change]:

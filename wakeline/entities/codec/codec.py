@@ -53,6 +53,8 @@ class Encoder:
         """The nodes of entities that are known to be unchanged, by the `id` of the object. These skip `child`."""
         self.inexact = 0
         """How many values so far were encoded without their class, such as a deque or a path."""
+        self.has_typed_keys = False
+        """Whether any dict so far has had a key that is not text."""
 
     def fields(self, values: Mapping[str, Any], depth: int = 0) -> Fields:
         """Encode the fields of one model. Raise `FieldError` if a value cannot be stored."""
@@ -90,6 +92,7 @@ class Encoder:
         if isinstance(value, Mapping):
             keys = list(value)
             if countOf(map(type, keys), str) < len(keys):
+                self.has_typed_keys = True
                 keys = [self.value(key, depth + 1) for key in keys]
                 if children_of(["list", keys]):
                     raise FieldError("an entity cannot be a dict key. Use entity.ref() or its key")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import reduce
 from typing import Any
 
@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 
 from wakeline.entities.classes.annotations import alternatives
 from wakeline.entities.classes.secret_fields import holds_secrets, options_within
+from wakeline.entities.conversion.values import holds_entity
 from wakeline.entities.values.paths import Segment, python_path, quoted
 from wakeline.entities.values.scalars import MASK
 from wakeline.errors import Invalid, LimitExceeded
@@ -47,14 +48,15 @@ def too_deep() -> FieldError:
     )
 
 
-def field_error_of(error: ValidationError, data: Any, annotation: Any = Any) -> FieldError:
+def field_error_of(error: ValidationError, data: Any, annotation: Any = Any, hidden: Container[int] = ()) -> FieldError:
     """Convert Pydantic's error about `data` to a field error for the first invalid value, naming up to four more.
 
     `annotation` is the type that the data was validated as. No value that it declares as a secret is quoted.
+    Positions in a list do not count the items whose `id` is in `hidden`.
     """
     faults: dict[tuple[Segment, ...], list[str]] = {}
     for detail in error.errors(include_url=False)[:50]:
-        path = _error_path(detail, data)
+        path = _error_path(detail, data, hidden)
         reasons = faults.setdefault(path, [])
         reason = _reason(detail, secret=holds_secrets(*reduce(options_within, path, alternatives(annotation))))
         if reason not in reasons:
@@ -64,13 +66,16 @@ def field_error_of(error: ValidationError, data: Any, annotation: Any = Any) -> 
     return FieldError(", or ".join(reasons[:3]) + more, path)
 
 
-def _error_path(detail: ErrorDetails, data: Any) -> tuple[Segment, ...]:
+def _error_path(detail: ErrorDetails, data: Any, hidden: Container[int]) -> tuple[Segment, ...]:
     """Return the path in `data` of a Pydantic error, without the labels that Pydantic adds for union members."""
     path: list[Segment] = []
     for position, segment in enumerate(detail["loc"], 1):
         if _has_segment(data, segment):
+            if isinstance(data, list) and isinstance(segment, int):
+                path.append(sum(id(item) not in hidden for item in data[:segment]) if hidden else segment)
+            else:
+                path.append(segment)
             data = data[segment]
-            path.append(segment)
         elif detail["type"].startswith("missing") and position == len(detail["loc"]):
             path.append(segment)
     return tuple(path)
@@ -100,6 +105,8 @@ def _reason(detail: ErrorDetails, *, secret: bool) -> str:
         message = f"expected {_PLAIN_WORDS[subject]}"
     elif kind == "model_type":
         message = f"expected an object with the fields of {detail['ctx']['class_name']}"
+    elif kind in ("too_long", "too_short") and holds_entity(detail["input"]):
+        message = message.partition(" after validation")[0]  # The count may include other users' children.
     message = re.sub(r"^Input should be ", "expected ", message)
     if not message[:2].isupper():  # An acronym such as "URL" keeps its capitals.
         message = message[0].lower() + message[1:]

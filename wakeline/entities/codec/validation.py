@@ -1,7 +1,7 @@
 """Running a class's validators over data, and rewording Pydantic's errors to name the field and the fault."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
@@ -32,6 +32,7 @@ from wakeline.entities.codec.past_dates import (
     allow_dates_stored_in,
     without_future_rule,
 )
+from wakeline.entities.codec.repeated_keys import refuse_repeated_keys
 from wakeline.entities.conversion.guard import is_derived
 from wakeline.entities.conversion.notes import NO_NOTES, set_notes
 from wakeline.entities.conversion.rules import rules_of
@@ -67,6 +68,8 @@ class Validation:
     """Whether JSON input has stored values in it, even if there are no baselines."""
     children_changed: bool = True
     """Whether a child entity may differ from what it was when the baselines were settled."""
+    hidden: Container[int] = ()
+    """The `id` of each child in the input that the caller may not see, and that an error's path does not count."""
 
     def build(self, cls: type, values: Mapping[str, Any], baselines: Mapping[str, Any]) -> Any:
         """Validate field values and return a new instance of a class. Raise `FieldError` if they are invalid."""
@@ -99,11 +102,11 @@ class Validation:
         except ValidationError as error:
             past_dates = [detail["input"] for detail in error.errors() if detail["type"] in PAST_DATE_ERRORS]
             if not (past_dates and self.allow_past_date and all(map(self.allow_past_date, past_dates))):
-                raise field_error_of(error, data, cls) from None
+                raise field_error_of(error, data, cls, self.hidden) from None
         try:
             return attempt(past_dates=True)
         except ValidationError as error:
-            raise field_error_of(error, data, cls) from None
+            raise field_error_of(error, data, cls, self.hidden) from None
 
     def _undo_conversions(self, model: Any, values: Mapping[str, Any], baselines: Mapping[str, Any]) -> None:
         """Put back each settled field that a model validator has converted again. A field that it derives stays."""
@@ -203,6 +206,7 @@ _NO_BASELINE = Baseline()
 
 def check_merged(node: Node, ours: Any, catalog: Catalog) -> None:
     """Raise `FieldError` if a merged entity is invalid. `ours` is one side's node of it, if that side has one."""
+    refuse_repeated_keys(node.data, ours.data if type(ours) is Node else {})
     entity = Decoder(catalog).entity(node)
     baseline = _NO_BASELINE
     if type(ours) is Node and rules_of(type(entity)).converted_fields:

@@ -98,6 +98,8 @@ class _InputBuilder:
         self._decoder = Decoder(catalog)
         self._baseline_decoder = BaselineDecoder(catalog)
         self._has_outputs = False
+        self._hidden: dict[int, Entity] = {}
+        """The other users' children that were put back into lists, by their `id`."""
 
     def value(self, matched: MatchedJson, options: list[Any], depth: int) -> Any:
         """Return the input for one JSON value. Each part that the JSON leaves unchanged becomes the stored value."""
@@ -117,6 +119,8 @@ class _InputBuilder:
             items = [self._part(at, part, options, depth) for at, part in enumerate(parts)]
             for at, part in matched.hidden_items(parts):
                 items.insert(at, self._part(at, part, options, depth))
+                child = _unwrapped(items[at])
+                self._hidden[id(child)] = child
             return items
         fields = self.fields(matched, parts, options, depth)
         old: Value = matched.stored.content.value if matched.stored else None
@@ -169,7 +173,9 @@ class _InputBuilder:
         if rules_of(cls).needs_guards:
             baselines = self._stored_fields(cls, matched, fields)
         # If a date that has passed is new and not a kept value, the commit refuses it later.
-        validation = Validation(Origin.JSON, lambda _: _has_kept_value(fields), has_outputs=self._has_outputs)
+        validation = Validation(
+            Origin.JSON, lambda _: _has_kept_value(fields), has_outputs=self._has_outputs, hidden=self._hidden
+        )
         model = validation.build(cls, _unwrapped(fields), baselines)
         if isinstance(model, Entity):
             mark_settled(model)  # The commit would otherwise take all that differs from the stored version as new.

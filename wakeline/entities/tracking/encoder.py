@@ -12,6 +12,7 @@ from wakeline.entities.codec.codec import Encoder
 from wakeline.entities.codec.exactness import refuse_inexact
 from wakeline.entities.codec.field_errors import FieldError, too_deep
 from wakeline.entities.codec.past_dates import allow_dates_stored_in
+from wakeline.entities.codec.repeated_keys import refuse_repeated_keys
 from wakeline.entities.codec.validation import Validation
 from wakeline.entities.conversion.notes import notes_of, stored_version
 from wakeline.entities.conversion.rules import rules_of
@@ -150,6 +151,8 @@ class TreeEncoder:
             validated = self._validated_fields(entity, data, children)
             if base and not base.problem:
                 refuse_frozen_edits(type(entity), base.data, data, validated)
+            if self._encoder.has_typed_keys:
+                refuse_repeated_keys(validated, base.data if base else {})
             if validated is not data:
                 data = validated
                 children = children_of(validated)
