@@ -249,7 +249,8 @@ async def test_every_call_is_followed_by_exactly_one_result(serve, model):
         ("tool", "result of a"),
         ("tool", "This call has no result."),
         ("tool", "result of c"),
-        ("user", "<system>Note</system>\n\nGo on"),
+        ("user", "<system>Note</system>"),
+        ("user", "Go on"),
     ]
 
 
@@ -309,6 +310,20 @@ async def test_signed_reasoning_goes_back_in_its_place(text):
     assert [type(part) for part in parts] == [ThinkingPart, TextPart, ThinkingPart, ThinkingPart, ToolCallPart]
     assert [part.content for part in parts[:4]] == ["First.", text, "", "Second."]
     assert [parts[index].signature for index in (0, 2, 3)] == ["one", "hidden", "two"]
+
+
+async def test_signed_reasoning_goes_back_unchanged_after_redacted_reasoning():
+    seen = []
+
+    async def stream(messages, info):
+        seen.append(messages)
+        for index, content in enumerate(["", "\n\nOne", "Two"]):
+            yield {index: DeltaThinkingPart(content=content, signature="signed")}
+        yield "Hi"
+
+    model = LanguageModel(FunctionModel(stream_function=stream))
+    await model.request("", [*HELLO, stored(await model.request("", HELLO))])
+    assert [part.content for part in seen[1][1].parts] == ["", "\n\nOne", "Two", "Hi"]
 
 
 async def test_a_model_instance_answers():

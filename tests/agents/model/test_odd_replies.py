@@ -152,7 +152,7 @@ async def test_turns_go_on_after_an_undo_and_notes_wherever_they_fall(served, ap
     assert (await agent.revert(agent.turns[0])).ok
     note = agent.messages[-1].text
     assert [(await agent.call(prompt)).text for prompt in ("And now?", "Hello?")] == ["One.", "Two."]
-    assert provider.refusals == []
+    assert len(provider.refusals) == (api is Template)
     assert json.dumps(note[:20])[1:-1] in json.dumps(provider.requests[-1])
 
 
@@ -172,7 +172,8 @@ async def test_the_history_is_fitted_for_each_model_of_a_fallback_chain(served):
         agent.config.model = chain
         await agent.call("Go")
         agent.append("A note")
-        assert ((await agent.call("Go on")).text, provider.refusals) == ("Two.", [])
+        assert (await agent.call("Go on")).text == "Two."
+    assert [message["role"] for message in provider.requests[-1]["messages"]] == ["system", "user", "assistant", "user"]
 
 
 async def test_a_model_of_openai_gets_a_note_as_a_system_message(served):
@@ -216,6 +217,12 @@ async def test_a_pause_in_milliseconds_is_respected(served):
     with pytest.raises(ModelError) as raised:
         await agent[LanguageModel].request("", [])
     assert raised.value.retry_after == 2.5
+
+
+async def test_a_refusal_is_not_taken_for_a_summary(served):
+    agent, provider = served(["A", Answer(refusal="I cannot."), "B"], history_limit=2, summarize=True)
+    assert [(await agent.call(prompt)).text for prompt in ("One", "Two")] == ["A", "B"]
+    assert "I cannot." not in json.dumps(provider.requests[-1])
 
 
 async def test_the_tokens_of_unusable_replies_count(served):

@@ -6,7 +6,7 @@ Many templates take one system message, at the start. Some also demand that the 
 import copy
 import itertools
 import re
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import Any
@@ -64,7 +64,7 @@ class _TemplateModel(WrapperModel):
         if is_openai_model(self):
             return self.wrapped.prepare_messages(messages, model_request_parameters)
         history = self._recaster.prepare_messages(messages, model_request_parameters)
-        return [_joined(message, only_notes=True) for message in history]
+        return [_joined(message, SystemPromptPart) for message in history]
 
     @asynccontextmanager
     async def request_stream(
@@ -94,40 +94,24 @@ def _innermost(model: Model) -> Model:
     return model
 
 
-def _joined(message: ModelMessage, *, only_notes: bool) -> ModelMessage:
-    """Return a message in which neighbouring texts of one role are one text.
-
-    With `only_notes`, the user's texts are joined only where a recast system message is among them.
-    """
+def _joined(message: ModelMessage, kind: type[SystemPromptPart | UserPromptPart]) -> ModelMessage:
+    """Return a message in which neighbouring prompts of one kind are one prompt."""
     if not isinstance(message, ModelRequest):
         return message
     parts: list[ModelRequestPart] = []
-    for role, neighbours in itertools.groupby(message.parts, lambda part: part.part_kind):
-        group = list(neighbours)
-        texts = _texts(group)
-        if role == "system-prompt" and len(texts) > 1:
-            parts.append(SystemPromptPart("\n\n".join(texts)))
-        elif len(texts) > 1 and (not only_notes or any(text.startswith("<system") for text in texts)):
-            parts.append(UserPromptPart("\n\n".join(texts)))
+    for of_kind, neighbours in itertools.groupby(message.parts, lambda part: isinstance(part, kind)):
+        group: list[Any] = list(neighbours)
+        if of_kind and len(group) > 1 and all(isinstance(part.content, str) for part in group):
+            parts.append(kind("\n\n".join(part.content for part in group)))
         else:
             parts += group
     return replace(message, parts=parts)
 
 
-def _texts(parts: Sequence[ModelRequestPart]) -> list[str]:
-    """Return the texts of some prompts, or an empty list if any of the parts is not a prompt of plain text."""
-    texts = []
-    for part in parts:
-        if not (isinstance(part, SystemPromptPart | UserPromptPart) and isinstance(part.content, str)):
-            return []
-        texts.append(part.content)
-    return texts
-
-
 def _alternating(history: list[ModelMessage]) -> Iterator[ModelMessage]:
     """Yield a history in which the user never speaks straight after the user or after a tool."""
     for each in history:
-        message = _joined(each, only_notes=False)
+        message = _joined(each, UserPromptPart)
         if isinstance(message, ModelRequest):
             results = [part for part in message.parts if isinstance(part, ToolReturnPart)]
             others = [part for part in message.parts if not isinstance(part, ToolReturnPart)]

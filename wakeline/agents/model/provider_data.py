@@ -49,7 +49,8 @@ def to_response(message: Message, calls: list[ToolCallPart]) -> ModelResponse:
         kind, size, marks = saved["kind"], saved["size"], saved["marks"]
         if kind == "thinking" and size <= len(reasoning):
             parts.append(ThinkingPart(reasoning[:size], **marks))
-            reasoning = reasoning[size:].removeprefix(REASONING_SEPARATOR)
+            if size:  # A part with no text, such as redacted reasoning, has no separator either.
+                reasoning = reasoning[size:].removeprefix(REASONING_SEPARATOR)
         elif kind == "text" and text:
             if edited:  # The saved sizes no longer apply, so the first text part takes all of the text.
                 size = len(text)

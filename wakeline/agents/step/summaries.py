@@ -66,6 +66,9 @@ class Summariser:
             text = "\n".join(filter(None, [cut_to(summary, summary_size), *part]))
             reply = await ask(self._env, instructions, [Message(Role.USER, text)])
             self.usage += reply.usage
+            if reply.cut_off == "content_filter":  # A refusal's words are no summary.
+                summary = f"{summary}\n{LEFT_OUT}".lstrip()
+                continue
             summary = reply.text
         return cut_for_model(summary)
 
