@@ -120,3 +120,11 @@ class SearchGuard(Record):
     """A counter for one entity type, whose name is the id. Commits that depend on a search raise it, one at a time."""
 
     revision: int = 1
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LookupLease(Record):
+    """An external call's turn at a key or search that found nothing, among all servers. The id is a digest of it."""
+
+    held_by: str
+    held_until: datetime

@@ -17,7 +17,7 @@ from wakeline.records.receipts import Receipt
 from wakeline.records.record import Record
 from wakeline.records.requests import AgentText
 from wakeline.records.threads import Append, Lease, Thread
-from wakeline.records.versions import Bundle, Chunk, Head, KeyClaim, SearchGuard, Version
+from wakeline.records.versions import Bundle, Chunk, Head, KeyClaim, LookupLease, SearchGuard, Version
 from wakeline.storage.store import AnyOf, Condition, Query, R
 
 FORMAT = 2
@@ -31,6 +31,7 @@ COLLECTIONS: dict[type[Record], str] = {
     Head: "heads",
     KeyClaim: "keys",
     SearchGuard: "guards",
+    LookupLease: "lookups",
     Commit: "commits",
     Branch: "branches",
     Invocation: "invocations",

@@ -18,6 +18,8 @@ from wakeline import (
     ToolError,
     tool,
 )
+from wakeline.records.versions import LookupLease
+from wakeline.storage.store import Query
 
 
 @pytest.fixture
@@ -226,3 +228,65 @@ async def test_it_reads_todays_data_after_an_earlier_read_has_changed(serve, pau
     server = serve(pay)
     await server.open("settings", "a")
     assert (await pause.around(server.call("pay", settings="settings"), pay_by_hand())).result == "paid"
+
+
+async def test_calls_on_several_servers_that_look_for_a_receipt_pay_once(serve, store, tenant, paid):
+    @tool(external=True)
+    async def pay(entities: Entities = Context()) -> None:
+        if await entities.find(Booking, {"slot": "receipt"}):
+            raise ToolError("It is paid")
+        paid.append(1)
+        await asyncio.sleep(0.01)
+        entities.add(Booking(slot="receipt"))
+
+    assert await statuses([serve(pay).call("pay") for _ in range(3)]) == {"succeeded": 1, "refused": 2}
+    assert (paid, await store.find(LookupLease, Query(tenant))) == ([1], [])
+
+
+@pytest.fixture
+def serve_settle(serve, paid, pause):
+    """Makes a server whose idempotent tool `settle` has an external tool pay, and can pause before or after that."""
+
+    @tool(external=True)
+    def wire(account: Account) -> None:
+        paid.append(account.balance)
+
+    def make():
+        @tool(idempotent=True)
+        async def settle(account: Account, pause_at: str = "") -> None:
+            if account.memo == "paid":
+                raise ToolError("It is paid")
+            if pause_at == "start":
+                await pause()
+            if error := (await server.call("wire", account=account.name)).error:
+                raise ToolError(error)
+            if pause_at == "end":
+                await pause()
+            account.memo = "paid"
+
+        server = serve(settle, wire)
+        return server
+
+    return make
+
+
+@pytest.mark.parametrize(("change", "kept"), [({"balance": 7}, False), ({"memo": "disputed"}, True)])
+async def test_a_call_that_made_an_external_call_is_not_run_again(serve_settle, paid, pause, change, kept):
+    server = serve_settle()
+    await server.open("a")
+    done = await pause.around(server.call("settle", account="a", pause_at="end"), server.change("a", **change))
+    assert (done.status, paid, bool(done.outcome.branch_id)) == ("succeeded", [50], kept)
+
+
+async def test_an_external_call_does_not_run_on_its_caller_s_outdated_check(serve_settle, paid, pause):
+    server = serve_settle()
+    await server.open("a")
+    done = await pause.around(server.call("settle", account="a", pause_at="start"), server.change("a", memo="paid"))
+    assert (done.status, paid) == ("refused", [])
+
+
+async def test_callers_of_an_external_tool_on_several_servers_pay_once(serve_settle, paid):
+    servers = [serve_settle() for _ in range(3)]
+    await servers[0].open("a")
+    assert await statuses([each.call("settle", account="a") for each in servers]) == {"succeeded": 1, "refused": 2}
+    assert paid == [50]

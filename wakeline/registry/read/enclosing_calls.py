@@ -25,6 +25,8 @@ class EnclosingCall:
     """The reason why that code must not commit, if it must not."""
     no_effects: bool = False
     """Whether that code must not call an external tool either."""
+    has_acted: bool = False
+    """Whether that code has called an external tool, so that this call cannot be taken back either."""
     _nested_reads: ReadSet = field(default_factory=ReadSet)
     _committed: set[str] = field(default_factory=set)
     """The lineage ids of the roots that its nested commits changed."""
@@ -65,6 +67,19 @@ def refusal_of_effects() -> str | None:
             call._refused = True
             return call.no_commits
     return None
+
+
+async def begin_effect() -> None:
+    """Tell the calls that this task is part of that an external tool is about to run, on their decision.
+
+    Raise `ReadsChanged` instead if one of them made that decision on data that has changed since.
+    """
+    calls = _calls.get()
+    for call in calls:
+        if not (call.has_acted or call.tracker.reads_latest):
+            await call.tracker.reads.check(call.view.at_one_moment())
+    for call in calls:
+        call.has_acted = True
 
 
 def note_nested_commit(commit: Commit) -> None:

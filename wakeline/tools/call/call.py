@@ -27,7 +27,7 @@ from wakeline.registry.commit.proposals import ProposalOutdated
 from wakeline.registry.edit.entities import Entities
 from wakeline.registry.edit.prepare import Prepared, prepare
 from wakeline.registry.edit.unit_of_work import UnitOfWork
-from wakeline.registry.read.enclosing_calls import EnclosingCall, note_nested_reads, refusal_of_effects
+from wakeline.registry.read.enclosing_calls import EnclosingCall, begin_effect, note_nested_reads, refusal_of_effects
 from wakeline.registry.read.read_set import ReadsChanged, ReadSet
 from wakeline.storage.store import Batch
 from wakeline.tools.call.approval_gate import ApprovalGate, inputs_of
@@ -127,8 +127,7 @@ class _Attempt:
         self.unit = UnitOfWork(site.view, reusing=True, serializable=not tool._merges)
         self.begun = False
         """Whether the call's start has been recorded."""
-        self.has_run = False
-        """Whether the tool's function has been called."""
+        self.enclosing = EnclosingCall(site.view, self.unit.tracker)
         self.gate = ApprovalGate(tool, self.unit, consent)
         self.stored: Outcome | None = None
         """The outcome, once it has been stored together with a commit."""
@@ -151,7 +150,7 @@ class _Attempt:
             return request
         if not changeset:
             outcome = self.success_outcome({})
-        elif self.tool.external:
+        elif self.enclosing.has_acted:
             outcome = await self.commit_after_effect(changeset)
         else:
             outcome = await self.commit(changeset, self.success_outcome)
@@ -194,6 +193,8 @@ class _Attempt:
                 await tracker.reads.check(self.site.view.at_one_moment())
             except ReadsChanged:
                 raise _StaleArguments from None
+        if has_effect and (ended := await self.catching_errors(begin_effect)):
+            return ended
         tracker.reads_latest = has_effect  # An earlier moment could hide that the payment has been made.
         if not self.begun:
             await self.recorder.begin(tool.external)
@@ -210,7 +211,7 @@ class _Attempt:
     async def execute(self) -> None:
         """Run the tool's function, validate its result, and turn its edits into a changeset."""
         tool = self.tool
-        enclosing = EnclosingCall(self.site.view, self.unit.tracker)
+        enclosing = self.enclosing
         if tool.read_only:
             enclosing.no_commits = f"{tool.name} is declared read_only, so it cannot change entities. Drop that option"
         elif self.gate.kind == "changes":
@@ -219,7 +220,7 @@ class _Attempt:
                 'approved. Edit through its arguments or `Entities`, or use approval="call"'
             )
             enclosing.no_effects = True
-        self.has_run = True
+        enclosing.has_acted = tool.external
         with enclosing.running():
             self.result = Result(
                 tool, await run_function(tool, self.arguments, self.site.view, self.ticket), self.site.view.catalog
@@ -253,7 +254,8 @@ class _Attempt:
         if not self.site.view.store._keyring.declared:  # An app without secrets is spared a walk over large trees.
             roots = []
         secrets = secret_texts(self.tool, self.call.arguments, getattr(self, "arguments", {}), roots)
-        return replace(error_outcome(self.tool, error, has_run=self.has_run, secrets=secrets), inputs=self.inputs)
+        outcome = error_outcome(self.tool, error, may_have_acted=self.enclosing.has_acted, secrets=secrets)
+        return replace(outcome, inputs=self.inputs)
 
     async def note_collision(self, error: ReadsChanged) -> None:
         """Have later calls take turns at the root that changed under this call."""
@@ -288,7 +290,7 @@ class _Attempt:
             raise _StaleArguments from None
 
     async def commit_after_effect(self, changeset: Changeset) -> Outcome:
-        """Merge the edits of an external tool, whatever it read. If they conflict, keep them on a branch.
+        """Merge the edits of a call that has acted outside the data. If they conflict, keep them on a branch.
 
         The call succeeds either way: its effect cannot be taken back, and a failure would invite a second call.
         """

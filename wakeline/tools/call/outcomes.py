@@ -27,10 +27,12 @@ def cut_off_outcome(reason: str) -> Outcome:
     return failed_outcome(f"This call did not run, because the provider's filter cut the reply off ({reason}).")
 
 
-def error_outcome(tool: Tool[..., Any], error: BaseException, *, has_run: bool, secrets: Sequence[str] = ()) -> Outcome:
+def error_outcome(
+    tool: Tool[..., Any], error: BaseException, *, may_have_acted: bool, secrets: Sequence[str] = ()
+) -> Outcome:
     """Return the outcome of a call that raised `error`. An unexpected error is logged, and its message hidden.
 
-    `has_run` says whether the tool's function had begun. `secrets` are masked in the outcome and in the log.
+    `may_have_acted` says whether an external tool had begun. `secrets` are masked in the outcome and in the log.
     """
     status = ToolStatus.FAILED
     kind = None
@@ -57,7 +59,7 @@ def error_outcome(tool: Tool[..., Any], error: BaseException, *, has_run: bool, 
             kind = ErrorKind.TOOL
             text = masked(error, f"the tool {tool.name}", secrets)
     text = cut_for_model(text)
-    if tool.external and has_run:
+    if may_have_acted:
         text = cut_for_model(
             f"{tool.name} acts outside the data, and may have done so. Check before calling it again. {text}"
         )

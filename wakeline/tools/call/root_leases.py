@@ -6,19 +6,21 @@ the queues within a process, it only saves work: every commit still checks its r
 
 import asyncio
 import contextvars
+import hashlib
 import random
 import time
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 from wakeline.entities.values.entity import new_id
 from wakeline.errors import Unavailable
 from wakeline.records.commits import Commit, CommitKind
 from wakeline.records.record import now
-from wakeline.records.versions import Head
+from wakeline.records.versions import Head, LookupLease
 from wakeline.registry.read.call_queues import LONGEST_WAIT
 from wakeline.registry.read.view import View
-from wakeline.storage.store import Address, Batch, Stale, Store, Update
+from wakeline.storage.store import Address, Batch, Query, Stale, Store, Update, Where
 
 LEASE_SECONDS = 5.0
 """How long a dead server keeps a root from the others. A live server renews its leases."""
@@ -49,6 +51,7 @@ class RootLeases:
 
     def __init__(self, store: Store) -> None:
         self.held: set[Address] = set()
+        self._lookups: set[Address] = set()
         self._store = store
         self._id = ""
         self._renewing: asyncio.Task[None] | None = None
@@ -83,26 +86,57 @@ class RootLeases:
             except Stale:
                 self.held.remove(address)
                 continue
-            self._renewing = self._renewing or asyncio.create_task(self._renew(), context=contextvars.Context())
+            self._keep_renewed()
             return head
         return None
+
+    async def take_lookup(self, tenant: str, name: str, patience: float) -> bool:
+        """Wait for the lease of a look-up that found nothing, which has no head. Return whether it came in time."""
+        self._id = self._id or new_id()
+        address = Address(LookupLease, tenant, hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest())
+        deadline = time.monotonic() + patience
+        while time.monotonic() < deadline:
+            found = (await self._store.get(LookupLease, tenant, [address.id])).get(address.id)
+            if found and found.held_by != self._id and found.held_until > now():
+                await asyncio.sleep(random.uniform(0, _POLL_SECONDS))
+                continue
+            values: dict[str, Any] = {"held_by": self._id, "held_until": now() + timedelta(seconds=LEASE_SECONDS)}
+            if found:
+                batch = Batch(updates=[Update(address, {"held_by": found.held_by}, values)])
+            else:
+                batch = Batch(inserts=[LookupLease(tenant=tenant, id=address.id, **values)])
+            self._lookups.add(address)
+            with suppress(Stale):
+                await self._store.write(batch)
+                self._keep_renewed()
+                return True
+        return False
+
+    def _keep_renewed(self) -> None:
+        self._renewing = self._renewing or asyncio.create_task(self._renew(), context=contextvars.Context())
 
     async def release(self) -> None:
         """Give up every lease. A lease that cannot be written to lapses by itself."""
         if self._renewing:
             self._renewing.cancel()
             self._renewing = None
-        await self._set({"held_by": None})
+        await self._set(self.held, {"held_by": None})
         self.held.clear()
+        with suppress(Unavailable):
+            while self._lookups:
+                _, tenant, id = self._lookups.pop()
+                await self._store.erase(
+                    LookupLease, Query(tenant, [Where("id", "eq", id), Where("held_by", "eq", self._id)])
+                )
 
     async def _renew(self) -> None:
         while True:
             await asyncio.sleep(LEASE_SECONDS / 3)
-            await self._set({"held_until": now() + timedelta(seconds=LEASE_SECONDS)})
+            await self._set(self.held | self._lookups, {"held_until": now() + timedelta(seconds=LEASE_SECONDS)})
 
-    async def _set(self, values: dict[str, object]) -> None:
-        """Set these fields of each head whose lease this call still holds."""
+    async def _set(self, addresses: set[Address], values: dict[str, object]) -> None:
+        """Set these fields of each of these leases that this call still holds."""
         with suppress(Unavailable):
-            for address in list(self.held):
+            for address in list(addresses):
                 with suppress(Stale):
                     await self._store.write(Batch(updates=[Update(address, {"held_by": self._id}, values)]))

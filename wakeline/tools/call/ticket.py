@@ -90,7 +90,7 @@ class Ticket:
         return changed
 
     async def wait_for_missing(self, lookup: Lookup, read_at: float) -> bool:
-        """Wait behind this process's calls that found nothing by the same look-up. Return whether to look again."""
+        """Wait behind the other calls that found nothing by the same look-up. Return whether to look again."""
         tool = self._tool
         name = f"{self._view.tenant}/{self._view.branch_id}/{sorted(lookup.types)}/{lookup.text}"
         may_add = any(self._wants(type_name, named=False) for type_name in lookup.types)
@@ -102,9 +102,11 @@ class Ticket:
         patience = self._patience(named=False, may_deadlock=bool(self._leases_in_force()))
         with self._clock_stopped():
             has_turn = await self._queues.enter(self._caller, name, patience=patience, displace=not tool.external)
+            if has_turn and tool.external:
+                has_turn = await self._lease_holder().take_lookup(self._view.tenant, name, patience)
         self.missed_turn |= not has_turn
         self._require_turns()
-        return self._queues.was_left_since(name, read_at)
+        return tool.external or self._queues.was_left_since(name, read_at)
 
     def _require_turns(self) -> None:
         """Keep from an external tool any data on which another call may be making the very same payment."""
@@ -171,7 +173,7 @@ class Ticket:
             limit = min(patience, self._patience(named=named, may_deadlock=not in_order))
             if not tool.external:
                 limit = min(limit, call_queues.LONGEST_TURN)
-            latest = await self._leases.take(head, limit)
+            latest = await self._lease_holder().take(head, limit)
             has_turn = latest is not None
             changed |= latest is None or latest.ecs_id != head.ecs_id
         self.missed_turn |= not has_turn
@@ -182,6 +184,13 @@ class Ticket:
         if self._view.branch or Address.of(head) in self._leases_in_force():
             return False
         return is_contended(head) or (self._tool.external and len(self._leases.held) < _MOST_ROOTS)
+
+    def _lease_holder(self) -> RootLeases:
+        """Return the leases to add to. The outermost call keeps an external call's, since it may record the effect."""
+        ticket = self
+        while self._tool.external and ticket._parent and not ticket._parent._ended:
+            ticket = ticket._parent
+        return ticket._leases
 
     def _leases_in_force(self) -> set[Address]:
         """Return the leases of this call and of the calls that it is nested in."""
