@@ -33,6 +33,7 @@ NEEDS = dict.fromkeys(["threadCreate", "threadUpdate", "threadFork", "threadDele
 NEEDS |= dict.fromkeys(["turnStart", "turnCancel", "approvalDecide", "approvalRefresh"])
 NEEDS |= {"threadSetState": CONFIGURE, "threadSetMode": CONFIGURE, "toolInvoke": INVOKE, "entityPurge": "admin"}
 """The scope of each mutation that does not need `entities:write`."""
+SCOPED = {"request", "requests"}
 WRITE_NOTHING = "threadSetMode", "approvalRefresh"
 """The app has no modes, and its approval is not outdated."""
 ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -98,12 +99,18 @@ async def test_no_query_shows_a_stranger_anything(server, alice, strangers, at_r
     assert await at_rest() == before
 
 
+def faults(answer):
+    """An answer's errors, except the refusals of a step's requests, which take a scope of their own."""
+    errors = answer.get("errors", [])
+    return [each for each in errors if not (each.get("path", [""])[-1] in SCOPED and CONFIGURE in each["message"])]
+
+
 async def test_every_query_shows_its_owner_her_data_without_any_scope(server, alice, user):
     values, owner = await plant(alice), user("alice")
     for operation in server.operations["query"]:
         for variables in operation.variants(values, "alice"):
             if leaks(answer := await owner.raw(operation.text, **variables), variables, ()):
-                assert "errors" not in answer, operation.name
+                assert not faults(answer), operation.name
                 break
         else:
             assert operation.name in ABOUT_THE_APP
@@ -151,7 +158,9 @@ async def test_every_mutation_works_for_the_owner_with_its_scope_alone(server, t
     async def works(operation):
         client, before = signed_in(server, apart, "alice", NEEDS.get(operation.name, WRITE) or ""), await at_rest(apart)
         for variables in operation.variants(values, "alice"):
-            errors = (await client.one(operation.text, **variables))["errors"]
+            answer = await client.raw(operation.text, **variables)
+            assert not faults(answer), operation.name
+            errors = answer["data"][operation.name]["errors"]
             if not errors and (operation.name in WRITE_NOTHING or await at_rest(apart) != before):
                 return True
         return False
