@@ -103,7 +103,7 @@ async def listening(*arguments):
 
 def wakeline(url):
     """`wakeline serve` with its default settings."""
-    main = "from wakeline.server.cli.main import main; main()"
+    main = "from wakeline.server.cli import main; main()"
     return listening("-c", main, "serve", "benchmarks.app:app", "--port", "0", "--mongo-url", url)
 
 

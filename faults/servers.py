@@ -13,7 +13,7 @@ from faults import bank, club
 from faults.plan import LEASE_SECONDS, SERVERS
 from faults.processes import Child, reserved_port
 
-WAKELINE = [sys.executable, "-c", "from wakeline.server.cli.main import main; main()"]
+WAKELINE = [sys.executable, "-c", "from wakeline.server.cli import main; main()"]
 _REQUEST_SECONDS = 3
 
 

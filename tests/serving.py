@@ -175,7 +175,7 @@ async def serving(app, store, tenant, *, model=None, lease_seconds=LEASE_SECONDS
 async def _command(arguments, cwd, env):
     with tempfile.TemporaryFile() as log:
         process = await asyncio.create_subprocess_exec(
-            *[sys.executable, "-c", "from wakeline.server.cli.main import main; main()", *map(str, arguments)],
+            *[sys.executable, "-c", "from wakeline.server.cli import main; main()", *map(str, arguments)],
             cwd=cwd,
             env={**os.environ, **(env or {})},
             stdout=asyncio.subprocess.PIPE,

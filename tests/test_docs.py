@@ -20,7 +20,7 @@ import typer
 
 from tests.serving import serving
 from wakeline import App, MemoryStore, demo
-from wakeline.server.cli.main import cli
+from wakeline.server.cli.commands import cli
 from wakeline.server.settings import Settings
 
 ROOT = Path(__file__).parents[1]

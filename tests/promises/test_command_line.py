@@ -13,7 +13,7 @@ from pydantic import Field, create_model
 import wakeline
 from tests.promises import snapshots
 from tests.promises.snapshots import RECORD, hold_lines
-from wakeline.server.cli.main import cli
+from wakeline.server.cli.commands import cli
 from wakeline.server.settings import Settings
 
 HERE = Path(__file__).parent

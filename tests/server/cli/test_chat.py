@@ -14,7 +14,7 @@ from wakeline.demo.planner import Trip
 from wakeline.records.threads import Thread
 from wakeline.storage.store import Query
 
-CHAT = [sys.executable, "-c", "from wakeline.server.cli.main import main; main()", "chat"]
+CHAT = [sys.executable, "-c", "from wakeline.server.cli import main; main()", "chat"]
 SLOW = '''
 import asyncio
 from wakeline import Agent, App, DeterministicDriver, Reply, Role

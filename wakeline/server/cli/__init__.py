@@ -1,4 +1,8 @@
-"""The `wakeline` command line.
+"""The `wakeline` command line, whose entry point is `main`.
 
-Start reading at `main.py`, which declares every command and its flags. The other modules do the commands' work.
+Start reading at `commands.py`, which declares every command and its flags. The other modules do the commands' work.
 """
+
+from wakeline.server.cli.commands import main
+
+__all__ = ["main"]

@@ -25,7 +25,7 @@ from wakeline.server.database import database
 from wakeline.server.settings import Settings
 
 _POLL_SECONDS = 0.2
-_CHILD = "from wakeline.server.cli.main import main_as_child; main_as_child()"
+_CHILD = "from wakeline.server.cli.commands import main_as_child; main_as_child()"
 _SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages")
 
 
