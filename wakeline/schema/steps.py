@@ -6,7 +6,6 @@ from datetime import datetime
 
 from strawberry import ID, Private
 
-from wakeline.errors import Forbidden
 from wakeline.records import executions as records
 from wakeline.records.executions import StepKind, ToolStatus
 from wakeline.schema import approvals, commits, lineages, links, threads, turns
@@ -31,11 +30,12 @@ class StepExecution:
     thread_log: Private[ThreadLog]
     entry: Private[StepEntry]
 
-    async def _requests(self) -> list[ModelRequest]:
-        """Return the step's requests. Raise `Forbidden` unless the caller may read them."""
-        self.reader.principal.require("threads:configure")
+    async def _requests(self) -> list[ModelRequest] | None:
+        """Return the step's requests, or None if the caller may not read them. An approver sees only the turn."""
+        if not self.reader.principal.may("threads:configure"):
+            return None
         if await self.reader.find_thread_log(self.thread_log.thread.id) is None:
-            raise Forbidden("A step's requests are only for those who may read its whole thread")
+            return None
         return [
             ModelRequest(reader=self.reader, thread_log=self.thread_log, record=each) for each in self.entry.requests
         ]
@@ -72,13 +72,13 @@ class StepExecution:
 
     @field
     async def request(self) -> ModelRequest | None:
-        """The step's last request to a model, or null if it has none. Needs the thread and threads:configure."""
+        """The step's last request to a model. Null if it has none, or if you lack the thread or threads:configure."""
         requests = await self._requests()
         return requests[-1] if requests else None
 
     @field
     async def requests(self) -> list[ModelRequest] | None:
-        """All the step's requests in order, with failed ones and summaries. Needs the thread and threads:configure."""
+        """All the step's requests in order, failed ones too. Null if you lack the thread or threads:configure."""
         return await self._requests()
 
     @field

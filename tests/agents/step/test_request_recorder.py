@@ -286,7 +286,7 @@ async def test_reading_takes_the_whole_thread_and_the_scope(start):
     for reader in ({"scopes": USER - {"threads:configure"}}, {"user": "bob", "scopes": {*USER, "boss"}}):
         result = await client.raw(query, **reader)
         assert result.data["turn"]["steps"]["nodes"] == [{"request": None, "requests": None}]
-        assert len(result.errors) == 2
+        assert not result.errors
     assert len(await client.requests(turn, user="root", scopes={"admin"})) == 1
 
 
