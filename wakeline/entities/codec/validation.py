@@ -33,12 +33,12 @@ from wakeline.entities.codec.past_dates import (
     without_future_rule,
 )
 from wakeline.entities.codec.repeated_keys import refuse_repeated_keys
-from wakeline.entities.conversion.guard import is_derived
 from wakeline.entities.conversion.notes import NO_NOTES, set_notes
 from wakeline.entities.conversion.rules import rules_of
 from wakeline.entities.conversion.runs import Origin, running
 from wakeline.entities.conversion.schemas import guarded_schema
-from wakeline.entities.conversion.values import Mark, fields_in, holds_entity, part_baselines, part_of, same
+from wakeline.entities.conversion.values import Mark, detached, fields_in, holds_entity, part_baselines, part_of
+from wakeline.entities.conversion.whole_models import restored_fields
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node
 from wakeline.entities.values.pydantic_internals import config_of, validator_from_schema
@@ -73,9 +73,20 @@ class Validation:
 
     def build(self, cls: type, values: Mapping[str, Any], baselines: Mapping[str, Any]) -> Any:
         """Validate field values and return a new instance of a class. Raise `FieldError` if they are invalid."""
+        if not (baselines and self.origin is not Origin.MERGE and rules_of(cls).has_whole_model_code):
+            return self.run(cls, values, baselines)
+        given = detached({field_named(cls, key) or key: value for key, value in values.items()})
         model = self.run(cls, values, baselines)
-        if baselines and self.origin is not Origin.MERGE and rules_of(cls).has_whole_model_code:
-            self._undo_conversions(model, values, baselines)
+        restored = restored_fields(
+            fields_in(model) or {},
+            given,
+            baselines,
+            partial(self.run, cls),
+            all_settled=self.origin is Origin.WORKER,
+            can_replay=not (self.children_changed and holds_entity(given)),
+        )
+        if restored:
+            set_fields(model, restored)
         return model
 
     def run(self, cls: type, values: Mapping[str, Any], baselines: Mapping[str, Any], whole_models: bool = True) -> Any:
@@ -107,36 +118,6 @@ class Validation:
             return attempt(past_dates=True)
         except ValidationError as error:
             raise field_error_of(error, data, cls, self.hidden) from None
-
-    def _undo_conversions(self, model: Any, values: Mapping[str, Any], baselines: Mapping[str, Any]) -> None:
-        """Put back each settled field that a model validator has converted again. A field that it derives stays."""
-        cls = type(model)
-        results = fields_in(model) or {}
-        given = {field_named(cls, key) or key: value for key, value in values.items()}
-        untouched = {name: value for name, value in given.items() if same(value, baselines.get(name, Mark.NONE))}
-        settled = given if self.origin is Origin.WORKER else untouched
-        changed = {
-            name: results[name]
-            for name, value in settled.items()
-            if name in results and type(results[name]) is type(value) and not same(results[name], value)
-        }
-        if not changed:
-            return
-        earlier: Mapping[str, Any] = {}
-        before = {**baselines, **untouched}
-        if not (self.children_changed and holds_entity(dict(values))):
-            with suppress(Exception):
-                earlier = fields_in(self.run(cls, before, before)) or {}
-
-        def again(name: str) -> Any:
-            return (fields_in(self.run(cls, {**values, **changed}, {**baselines, **changed})) or {})[name]
-
-        restored = {}
-        for name, result in changed.items():
-            known = [earlier[name]] if name in earlier and name in untouched else None
-            if not is_derived(settled[name], result, known, partial(again, name)):
-                restored[name] = settled[name]
-        set_fields(model, restored)
 
     def revalidated(self, model: Any, baseline: Baseline) -> Any:
         """Validate an existing model again and return the validated copy. Raise `FieldError` if it is invalid.

@@ -9,12 +9,14 @@ from typing import Any
 
 from pydantic import SecretBytes, SecretStr, ValidationError
 
-from wakeline.entities.conversion.outputs import is_output
-from wakeline.entities.conversion.rules import Schema, identity_of_function, is_converter
+from wakeline.entities.conversion.checks import only_checks
+from wakeline.entities.conversion.outputs import converters_of, is_output
+from wakeline.entities.conversion.rules import InField, Place, Schema, identity_of_function, is_converter
 from wakeline.entities.conversion.runs import Origin, Run, current_run
 from wakeline.entities.conversion.values import (
     COLLECTIONS,
     Mark,
+    detached,
     fields_in,
     fingerprint,
     frozen_copy,
@@ -41,6 +43,11 @@ def _copied(value: Any) -> Any:
     return value.copy() if type(value) in (list, dict, set) else value
 
 
+def _changed_info(info: Any, **changes: Any) -> Any:
+    names = ("config", "context", "data", "field_name", "mode")
+    return SimpleNamespace(**{name: getattr(info, name) for name in names} | changes)
+
+
 def _is_of_other_type(error: ValidationError) -> bool:
     return any(each["type"].endswith(("_type", "_parsing")) for each in error.errors())
 
@@ -59,11 +66,13 @@ def _like(value: Any, members: list[Any]) -> Any:
 class Guard:
     """A wrap validator that runs a before, after, wrap or plain validator, and lets it convert only new values."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, inside: Place) -> None:
+        self._inside = inside
         self._mode = schema["type"].removeprefix("function-")
         self._function = schema["function"]["function"]
         self._takes_info = schema["function"]["type"] == "with-info"
         self._converts = is_converter(schema)
+        self._returns_argument = self._mode == "after" and only_checks(self._function, is_mutable=False)
         self._identity = identity_of_function(self._function)
 
     def __call__(self, value: Any, inner: Step, info: Any) -> Any:
@@ -74,12 +83,14 @@ class Guard:
 
         if run.origin is Origin.OLD_CLASS:
             return self._fitted(value, inner, info, run)
-        if same(value, run.baseline) or is_output(value, self._identity):
+        if same(value, run.baseline):
             return self._settled(value, inner, info, run)
         if run.origin in (Origin.MERGE, Origin.WORKER):
             return self._checked(value, inner, info, run)
+        if is_output(value, self._identity) and not self._skipped_at_source(value, info):
+            return self._copy(value, inner, info, run)
         if _members(value) is not None and self._converts and not holds_entity(value):
-            return self._partly_new(value, inner, whole, run)
+            return self._partly_new(value, inner, whole, info, run)
         if self._converts and type(run.baseline) is type(value) and fields_in(value) and not holds_entity(value):
             return self._partly_new_model(value, whole, self._alone(info), run.baseline)
         if self._mode in ("before", "wrap") and _members(value) is None and fields_in(value) is None:
@@ -104,8 +115,34 @@ class Guard:
     def _as_before(self, info: Any, run: Run) -> Step:
         """Return the validator as it would run with the baselines of the other fields in `info.data`."""
         data = {name: frozen_copy(part_of(run.model_baseline, name)) for name in info.data or ()}
-        settings = {name: getattr(info, name) for name in ("config", "context", "field_name", "mode")}
-        return self._alone(SimpleNamespace(data=data, **settings))
+        return self._alone(_changed_info(info, data=data))
+
+    def _skipped_at_source(self, value: Any, info: Any) -> bool:
+        """Return whether a copy comes from other fields, in which the validator leaves that value as it is."""
+        sources = {each.name for each in converters_of(value) if isinstance(each, InField)}
+        if not (self._takes_info and sources) or info.field_name in sources:
+            return False
+        try:
+            return all(same(self._alone(_changed_info(info, field_name=name))(value), value) for name in sources)
+        except Exception:
+            return False
+
+    def _copy(self, value: Any, inner: Step, info: Any, run: Run) -> Any:
+        """Validate a value that has been through this validator elsewhere, but perhaps not through the steps inside."""
+        if all(is_output(value, step) for step in self._inside.steps) and self._inside.steps:
+            return self._settled(value, inner, info, run)
+        if not all(is_output(value, each) for each in self._inside.converters):
+            finish = inner if self._mode == "before" else lambda given: self._apply(given, inner, info)
+            return run.against(Mark.NONE, finish, value)
+        try:
+            run.against(Mark.NONE, inner, value)
+        except ValidationError as error:
+            if _is_of_other_type(error):
+                if self._mode == "before":  # What it gives is of the right type, so this was only a part of that.
+                    return run.against(Mark.NONE, lambda given: self._apply(given, inner, info), value)
+            elif self._mode == "before" or not self._fails_only_as_input(value, error, info):
+                raise
+        return self._settled(value, inner, info, run)
 
     def _settled(self, value: Any, inner: Step, info: Any, run: Run) -> Any:
         """Return a settled value as it is, unless the validator derives it from something that has changed."""
@@ -160,7 +197,7 @@ class Guard:
         alone = self._alone(info)
         return failure_of(alone, value) is not None or not same(alone(value), value)
 
-    def _partly_new(self, value: Any, inner: Step, whole: Step, run: Run) -> Any:
+    def _partly_new(self, value: Any, inner: Step, whole: Step, info: Any, run: Run) -> Any:
         """Validate a container that may have both settled and new members, for a validator of the whole container.
 
         A validator that sorts or filters gets all the members. One that would convert the settled members gets the
@@ -169,33 +206,55 @@ class Guard:
         members = _members(value) or []
         items = list(value.values()) if isinstance(value, Mapping) else members
         is_old = list(map(same, items, part_baselines(value, run.baseline)))
-        is_settled = [old or is_output(item, self._identity) for old, item in zip(is_old, items, strict=True)]
+        copies = [not old and is_output(item, self._identity) for old, item in zip(is_old, items, strict=True)]
+        skipped = self._skipped_entries(run.baseline, info) if any(copies) else set()
+        is_settled = [
+            old or (is_copy and fingerprint(item) not in skipped)
+            for old, is_copy, item in zip(is_old, copies, items, strict=True)
+        ]
         if not any(is_settled):
             return whole(value)
         sample = run.baseline
         if is_settled != is_old:
             sample = _like(value, [member for member, settled in zip(members, is_settled, strict=True) if settled])
+        together: list[Any] = []
         try:
             after = _members(run.against(sample, whole, frozen_copy(sample)))
         except (AttributeError, TypeError):  # The validator reads another form, such as text that it splits.
             if self._mode != "after" and failure_of(whole, value):
                 return inner(value)
-        except ValueError:
-            pass
+        except (AssertionError, ValueError):  # The validator refuses its own output.
+            if self._mode == "after" and not failure_of(inner, sample):
+                inner(_copied(value))  # The constraints apply to all the members.
         else:
             if after is None or set(map(fingerprint, after)) <= set(map(fingerprint, _members(sample) or ())):
                 return whole(value)
-            whole(_copied(value))  # The checks apply to all the members.
+            together = _members(whole(_copied(value))) or []  # The checks apply to all the members.
         new = [member for member, settled in zip(members, is_settled, strict=True) if not settled]
         converted: list[Any] = []
-        if new:
-            converted = _members(run.against(Mark.NONE, whole, _like(value, new))) or []
+        try:
+            if new:
+                converted = _members(run.against(Mark.NONE, whole, _like(value, new))) or []
+        except (AssertionError, LookupError, ValueError):  # It may need more members than the new ones.
+            if len(together) != len(members):
+                raise
+            converted = [each for each, settled in zip(together, is_settled, strict=True) if not settled]
         if len(converted) != len(new):
             raise ValueError("its validator would also change the items that stay. Replace all of them")
         rest = iter(converted)
         return _like(
             value, [each if settled else next(rest) for each, settled in zip(members, is_settled, strict=True)]
         )
+
+    def _skipped_entries(self, baseline: Any, info: Any) -> set[Any]:
+        """Return the fingerprints of a dict's values that the validator leaves as they are under their own keys."""
+        if not isinstance(baseline, Mapping):
+            return set()
+        try:
+            after = self._alone(info)(frozen_copy(baseline))
+        except Exception:
+            return set()
+        return {fingerprint(item) for key, item in baseline.items() if same(item, part_of(after, key))}
 
     def _partly_new_model(self, model: Any, whole: Step, alone: Step, baseline: Any) -> Any:
         """Validate an edited plain model, and put back each untouched field that the validator would convert anyway."""
@@ -229,6 +288,8 @@ class Guard:
         is_scalar = _members(value) is None and fields_in(value) is None
         if not self._converts and self._mode == "after":
             return alone(typed)
+        if self._returns_argument:  # It is most likely a check, and if it edits, it edits a copy.
+            alone(detached({"value": typed})["value"])
         is_widened = isinstance(typed, SecretStr | SecretBytes) or {type(value), type(typed)} <= {int, float, Decimal}
         if not is_scalar or is_widened or isinstance(typed, run.foreign):
             return typed

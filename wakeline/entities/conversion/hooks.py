@@ -14,12 +14,13 @@ from typing import Any
 from pydantic import BaseModel, PydanticUserError, RootModel
 
 from wakeline.entities.classes.annotations import alternatives, classes_within, declared_fields, field_named
-from wakeline.entities.conversion.notes import add_notes, mark_settled, notes_of, stored_version
+from wakeline.entities.conversion.notes import add_notes, mark_settled, notes_of, set_notes, stored_version
 from wakeline.entities.conversion.outputs import note_outputs
 from wakeline.entities.conversion.rules import rules_of
 from wakeline.entities.conversion.runs import Origin, running
 from wakeline.entities.conversion.schemas import guarded_validator
-from wakeline.entities.conversion.values import Mark, frozen_copy
+from wakeline.entities.conversion.values import Mark, detached, fields_in, frozen_copy, holds_entity
+from wakeline.entities.conversion.whole_models import restored_fields
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.pydantic_internals import (
     config_of,
@@ -83,6 +84,8 @@ def _hook_later_subclasses(cls: type, baselines_of: Baselines) -> None:
 def _hook(cls: type, baselines_of: Baselines) -> None:
     names = rules_of(cls).converted_fields
     setattr(cls, _HOOKED, True)
+    if rules_of(cls).converts_extras and not config_of(cls).get("validate_assignment"):
+        _replace_method(cls, "__setattr__", _noting_extras)
     if not names:
         return
     if _is_dataclass(cls) and hasattr(cls, "__slots__"):  # Its objects have no room for notes.
@@ -96,7 +99,8 @@ def _hook(cls: type, baselines_of: Baselines) -> None:
         if validates and field_infos(cls):
             _replace_method(cls, "__setattr__", partial(_validating_setattr, baselines_of))
         return
-    _replace_method(cls, "model_copy", _noting_copy)
+    for method in ("model_copy", "copy", "__copy__", "__iter__"):
+        _replace_method(cls, method, _noting_all)
     _replace_method(cls, "model_construct", _noting_construct, of_class=True)
     for name, field in cls.model_fields.items():
         if field.frozen or cls.model_config.get("frozen"):
@@ -201,8 +205,21 @@ def _assign_validated(baselines_of: Baselines, model: Any, name: str, value: Any
     """Assign as `validate_assignment` does, but convert only the parts of the value that are new."""
     _touch(model, name)
     before = dict(model.__dict__)
-    with running(Origin.PYTHON, baselines_of(model), assigned_to=model):
-        guarded_validator(type(model)).validate_assignment(model, name, value)
+    baselines = baselines_of(model)
+    validator = guarded_validator(type(model))
+    given = {}
+    if rules_of(type(model)).has_whole_model_code and not _is_being_validated(model):
+        given = detached({**(fields_in(model) or {}), name: value})
+
+    def validate(values: Mapping[str, Any], settled: Mapping[str, Any]) -> Any:
+        with running(Origin.PYTHON, settled):
+            return validator.validate_python(values, by_name=True, by_alias=False)
+
+    settled = detached(baselines) if given else baselines  # A model validator may edit the object's values in place.
+    with running(Origin.PYTHON, baselines, assigned_to=model):
+        validator.validate_assignment(model, name, value)
+    results = fields_in(model) or {}
+    model.__dict__.update(restored_fields(results, given, settled, validate, can_replay=not holds_entity(given)))
     changed = [each for each, held in model.__dict__.items() if each == name or held is not before.get(each)]
     mark_settled(model, changed)
     note_outputs(model.__dict__[name], rules_of(type(model)).top.part(name))
@@ -226,14 +243,29 @@ def _noting_init(init: Any) -> Any:
     return noting
 
 
-def _noting_copy(model_copy: Any) -> Any:
-    def noting(model: BaseModel, *, update: Mapping[str, Any] | None = None, **settings: Any) -> BaseModel:
-        for name in rules_of(type(model)).converted_fields:  # A shallow copy shares its containers with the original.
-            _touch(model, name, reading=name not in (update or ()))
-        copy: BaseModel = model_copy(model, update=update, **settings)
-        return copy
+def _noting_all(method: Any) -> Any:
+    """Wrap a method that hands out a model's values without reading them as attributes, as a shallow copy does."""
+
+    def noting(model: BaseModel, *arguments: Any, **settings: Any) -> Any:
+        for name in rules_of(type(model)).converted_fields:
+            _touch(model, name, reading=name not in (settings.get("update") or ()))
+        result = method(model, *arguments, **settings)
+        if isinstance(result, BaseModel):
+            set_notes(result, notes_of(model))
+        return result
 
     return noting
+
+
+def _noting_extras(original: Any) -> Any:
+    def assign(model: BaseModel, name: str, value: Any) -> None:
+        extras = model.model_extra or {}
+        is_extra = not (name.startswith("_") or name in type(model).model_fields)
+        if is_extra and name not in notes_of(model).baselines:
+            add_notes(model, {name: frozen_copy(extras.get(name, Mark.NONE))})
+        original(model, name, value)
+
+    return assign
 
 
 def _noting_construct(model_construct: Any) -> Any:

@@ -7,15 +7,19 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 from pydantic import SecretBytes, SecretStr
 
-from wakeline.entities.conversion.rules import KEYS, Place
+from wakeline.entities.conversion.checks import closed_over
+from wakeline.entities.conversion.rules import KEYS, InField, Place
 from wakeline.entities.conversion.values import COLLECTIONS, fields_in, is_entity, parts_in
 
 _COUNT_OF_ONE = sum(map(sys.getrefcount, [object()]))
 _FIRST_SWEEP = 256
+_BYTES_BETWEEN_SWEEPS = 16 * 2**20
 
 
 class _Outputs:
@@ -26,12 +30,15 @@ class _Outputs:
         self._values: dict[int, Any] = {}
         self.converters: dict[int, frozenset[Any]] = {}
         self._sweep_at = _FIRST_SWEEP
+        self._added_bytes = 0
 
     def add(self, value: Any, converters: Iterable[Any]) -> None:
         with self._lock:
+            if id(value) not in self._values:
+                self._added_bytes += sys.getsizeof(value)
             self._values[id(value)] = value
             self.converters[id(value)] = self.converters.get(id(value), frozenset()).union(converters)
-            if len(self._values) >= self._sweep_at:
+            if len(self._values) >= self._sweep_at or self._added_bytes >= _BYTES_BETWEEN_SWEEPS:
                 self._sweep()
 
     def _sweep(self) -> None:
@@ -41,6 +48,7 @@ class _Outputs:
             if count <= _COUNT_OF_ONE:
                 del self.converters[address], self._values[address]
         self._sweep_at = max(_FIRST_SWEEP, 2 * len(self._values))
+        self._added_bytes = 0
 
 
 _OUTPUTS = _Outputs()
@@ -75,25 +83,28 @@ def note_outputs(value: Any, place: Place) -> None:
         note_output(scalar, converters)
 
 
-def _scalars(value: Any, place: Place, outer: frozenset[Any]) -> Iterator[tuple[Any, frozenset[Any]]]:
+def _scalars(
+    value: Any, place: Place, outer: frozenset[Any], defaults: tuple[Any, ...] = ()
+) -> Iterator[tuple[Any, frozenset[Any]]]:
     """Yield each scalar in a value with its validators, which include those of the containers around it."""
     if is_entity(value) or not (outer or place.converts):
         return
     converters = outer | place.converters
+    defaults += tuple(scalars_in(place.defaults))  # No validator has seen them, and equal literals are one object.
     if isinstance(value, Mapping):
         for key in value:
-            yield from _scalars(key, place.part(KEYS), frozenset())
+            yield from _scalars(key, place.part(KEYS), frozenset(), defaults)
     elif fields_in(value) is not None:
         if hasattr(value, "__dict__"):  # The model takes notes of its own.
             return
     elif not isinstance(value, COLLECTIONS):
-        if converters and not is_shared(_bare(value)):
-            yield value, converters
+        if converters and not is_shared(_bare(value)) and not any(_bare(value) is _bare(each) for each in defaults):
+            yield value, converters | place.steps
         return
     for segment, part in parts_in(value):
         if is_entity(part) and type(value) is list:
             return
-        yield from _scalars(part, place.part(segment), converters)
+        yield from _scalars(part, place.part(segment), converters, defaults)
 
 
 def scalars_in(value: Any) -> Iterator[Any]:
@@ -113,11 +124,25 @@ def converters_of(value: Any) -> frozenset[Any]:
     return _OUTPUTS.converters.get(id(_bare(value)), frozenset())
 
 
-def portable_name(converter: Any) -> str:
-    """Return a name for a validator that is the same in a worker process."""
+def portable_name(converter: Any) -> Any:
+    """Return a name for a step that is the same in a worker process. Validators from one factory differ in it."""
+    if isinstance(converter, str | InField):
+        return converter
     function = getattr(converter, "func", converter)
-    line = getattr(getattr(function, "__code__", None), "co_firstlineno", 0)
-    return f"{getattr(function, '__qualname__', type(function).__qualname__)}:{line}"
+    settings = closed_over(function)
+    if isinstance(converter, partial):
+        settings += [*converter.args, *converter.keywords.values()]
+    owner = getattr(function, "__self__", function)
+    if not isinstance(owner, type | ModuleType):
+        settings += getattr(owner, "__dict__", {}).values()
+    return " ".join(map(_name_of, [function, *settings]))
+
+
+def _name_of(value: Any) -> str:
+    if isinstance(value, str | bytes | int | float):
+        return repr(value)
+    line = getattr(getattr(value, "__code__", None), "co_firstlineno", 0)
+    return f"{getattr(value, '__qualname__', type(value).__qualname__)}:{line}"
 
 
 def is_output(value: Any, converter: Any) -> bool:

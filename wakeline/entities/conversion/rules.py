@@ -1,15 +1,14 @@
 """Reading a Pydantic core schema, to find the validators that can convert a value."""
 
-import dis
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
-from itertools import pairwise
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import EncodedBytes, EncodedStr
 
 from wakeline.entities.classes.annotations import adapter_of, per_class
+from wakeline.entities.conversion.checks import only_checks
 from wakeline.entities.values.entity import Entity, Ref
 from wakeline.entities.values.pydantic_internals import whole_model_functions
 
@@ -21,11 +20,18 @@ KEYS: Any = object()
 _SAME_VALUE = ("schema", "choices", "steps", "lax_schema", "strict_schema", "python_schema")
 """The entries of a schema that hold other schemas for the same value."""
 _PARTS = ("items_schema", "keys_schema", "values_schema", "extras_schema", "fields")
+_NOT_CONSTRAINTS = ("ref", "metadata", "serialization", "missing")
 INNER = (*_SAME_VALUE, *_PARTS, "definitions")
-_EDITS = frozenset(
-    {"add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "reverse", "setdefault", "sort"}
-    | {"update", "setattr", "__setattr__"}
+_IMMUTABLE = frozenset(
+    {"str", "bytes", "int", "float", "decimal", "bool", "none", "enum", "literal", "uuid", "url"}
+    | {"date", "time", "datetime", "timedelta"}
 )
+
+
+class InField(NamedTuple):
+    """A step that says which field a value was validated for, since a validator may treat each field differently."""
+
+    name: str
 
 
 def function_of(schema: Schema) -> Callable[..., Any] | None:
@@ -52,29 +58,24 @@ def is_converter(schema: Schema) -> bool:
     function = function_of(schema)
     if function is None:
         return decodes_text(schema)
-    return schema["type"] == "function-wrap" or not _only_checks(function)
+    return schema["type"] == "function-wrap" or not only_checks(function, is_mutable=_is_mutable(schema))
 
 
-def _only_checks(function: Callable[..., Any]) -> bool:
-    """Return whether a function's code shows that it always returns its argument untouched."""
-    code = getattr(function, "__code__", None)
-    position = int(hasattr(function, "__self__"))
-    if code is None or code.co_argcount <= position or not _EDITS.isdisjoint(code.co_names):
+def _is_mutable(schema: Schema) -> bool:
+    """Return whether a value of a schema may be one that can be edited in place."""
+    if schema["type"] in _IMMUTABLE:
         return False
-    argument = code.co_varnames[position]
-    steps = list(dis.get_instructions(code))
-    for before, step in pairwise(steps):
-        name = step.opname
-        if name in ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR", "RETURN_CONST"):
-            return False
-        targets = step.argval if type(step.argval) is tuple else (step.argval,)
-        if name.startswith("STORE_") and argument in targets:
-            return False
-        if name == "RETURN_VALUE":
-            loads_argument = before.opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and before.argval == argument
-            if step.is_jump_target or not loads_argument:
-                return False
-    return True
+    inner = list(_schemas_in(schema, _SAME_VALUE))
+    return not inner or any(map(_is_mutable, inner))
+
+
+def _step_of(schema: Schema) -> Any:
+    """Return what one layer of a schema is known by: the app's function, or else its type and constraints."""
+    if function := function_of(schema):
+        return identity_of_function(function)
+    if schema["type"] in _IMMUTABLE:
+        return repr(sorted((key, each) for key, each in schema.items() if key not in _NOT_CONSTRAINTS))
+    return None
 
 
 def _schemas_in(schema: Schema, entries: Iterable[str]) -> Iterator[Schema]:
@@ -162,6 +163,12 @@ class Rules:
         return any(whole_model_functions(each["cls"]) for each in self._all if each["type"] in MODELS)
 
     @cached_property
+    def converts_extras(self) -> bool:
+        """Whether the class gives its extra fields a type that converts them."""
+        layers = self.reach([self.schema], _SAME_VALUE)
+        return any(self.converts_in(each["extras_schema"]) for each in layers if "extras_schema" in each)
+
+    @cached_property
     def reads_json_text(self) -> bool:
         """Whether the class has a `Json[...]` type at any depth."""
         return any(each["type"] == "json" for each in self._all)
@@ -178,8 +185,9 @@ class Rules:
 class Place:
     """A position in a class's values, such as the items of one list, with the schemas that apply there."""
 
-    def __init__(self, rules: Rules, schemas: list[Schema]) -> None:
+    def __init__(self, rules: Rules, schemas: list[Schema], field: str | None = None) -> None:
         self._rules = rules
+        self._field = field
         self._layers = rules.reach(schemas, _SAME_VALUE)
         self._parts: dict[Any, Place] = {}
         self._positions = max(
@@ -191,6 +199,13 @@ class Place:
             if is_converter(each) and each["type"] != "json"
         )
         """The functions that convert a value in this place."""
+        self.defaults = [each["default"] for each in self._layers if "default" in each]
+
+    @cached_property
+    def steps(self) -> frozenset[Any]:
+        """The validators and constraints that a value in this place has been through."""
+        steps = {*self.converters, *map(_step_of, self._layers), self._field and InField(self._field)}
+        return frozenset(steps - {None})
 
     @cached_property
     def fields(self) -> dict[Any, list[Schema]]:
@@ -219,7 +234,8 @@ class Place:
         if not (is_position or segment is KEYS or (type(segment) is str and segment in self.fields)):
             segment = None  # All the other items and entries share a place.
         if segment not in self._parts:
-            self._parts[segment] = Place(self._rules, list(self._schemas_at(segment)))
+            field = segment if type(segment) is str else self._field
+            self._parts[segment] = Place(self._rules, list(self._schemas_at(segment)), field)
         return self._parts[segment]
 
     def _schemas_at(self, segment: Any) -> Iterator[Schema]:
@@ -235,8 +251,9 @@ class Place:
 
 
 def identity_of_function(function: Any) -> Any:
-    """Return what a validator is known by. A method is the same validator in each subclass."""
-    function = getattr(function, "__func__", function)
+    """Return what a validator is known by. A class method is the same validator in each subclass."""
+    if isinstance(getattr(function, "__self__", None), type):
+        function = getattr(function, "__func__", function)
     if type(function).__hash__ is None:
         return id(function)
     return function

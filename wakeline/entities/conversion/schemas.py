@@ -13,6 +13,7 @@ from wakeline.entities.conversion.guard import Guard, Step, failure_of
 from wakeline.entities.conversion.rules import (
     INNER,
     MODELS,
+    Place,
     Rules,
     Schema,
     decodes_text,
@@ -24,6 +25,7 @@ from wakeline.entities.conversion.runs import Origin, current_run, running
 from wakeline.entities.conversion.values import (
     COLLECTIONS,
     Mark,
+    fingerprint,
     item_baselines,
     part_baselines,
     part_of,
@@ -84,7 +86,7 @@ class _Rewriter:
         elif decodes_text(schema):
             copy = _decoding(copy)
         elif is_guarded:
-            copy = _with_info(Guard(schema), copy)
+            copy = _with_info(Guard(schema, Place(self._rules, [schema["schema"]] if "schema" in schema else [])), copy)
         elif kind in _FIELDS:
             self._adjust_field(copy, schema, schema.get("name", name))
         elif any(key in schema for key in _MEMBERS) and self._rules.converts_in(schema):
@@ -182,13 +184,24 @@ def _as_container(value: Any, inner: Step) -> Any:
     if isinstance(value, Mapping):
         old_keys = list(run.baseline) if isinstance(run.baseline, Mapping) else Mark.NONE
         run.members["keys_schema"] = iter(item_baselines(list(value), old_keys))
-        run.members["values_schema"] = iter(part_baselines(value, run.baseline))
+        run.members["values_schema"] = iter(_value_baselines(value, run.baseline))
     elif isinstance(value, COLLECTIONS):
         run.members["items_schema"] = iter(part_baselines(value, run.baseline))
     try:
         return inner(value)
     finally:
         run.members = outer
+
+
+def _value_baselines(value: Mapping[Any, Any], baseline: Any) -> list[Any]:
+    """Return the baseline of each value of a dict. A value that has only moved to another key keeps its own."""
+    found = part_baselines(value, baseline)
+    if isinstance(baseline, Mapping):
+        gone = {fingerprint(old): old for key, old in baseline.items() if key not in value}
+        for at, item in enumerate(value.values() if gone else ()):
+            if found[at] is Mark.NONE:
+                found[at] = gone.pop(fingerprint(item), Mark.NONE)
+    return found
 
 
 def _as_member(key: str, value: Any, inner: Step) -> Any:

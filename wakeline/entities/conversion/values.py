@@ -1,7 +1,8 @@
 """Comparing values with their baselines, which are the settled values that stood in their places."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from copy import copy, deepcopy
 from enum import Enum
 from operator import is_
 from typing import Any, NamedTuple
@@ -88,15 +89,38 @@ def frozen_copy(value: Any) -> Any:
         return next(kind for kind in COLLECTIONS if isinstance(value, kind))(parts.values())
     if isinstance(value, tuple):
         return cls(**parts)
-    copy = object.__new__(cls)
-    if isinstance(copy, BaseModel):
-        fill_model(copy, parts)
-    elif hasattr(copy, "__dict__") and not hasattr(cls, "__slots__"):
-        vars(copy).update(parts)
+    model = object.__new__(cls)
+    if isinstance(model, BaseModel):
+        fill_model(model, parts)
+    elif hasattr(model, "__dict__") and not hasattr(cls, "__slots__"):
+        vars(model).update(parts)
     else:
         for name, part in parts.items():
-            object.__setattr__(copy, name, part)
-    return copy
+            object.__setattr__(model, name, part)
+    return model
+
+
+def detached(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy of field values that a validator's edits do not reach. Child entities are shared."""
+    return {name: _detached(value) for name, value in values.items()}
+
+
+def _detached(value: Any) -> Any:
+    parts = [part for _, part in parts_in(value)]
+    if type(value) in (list, dict, set) and all(type(part) is str or is_entity(part) for part in parts):
+        return copy(value)
+    if not parts:
+        return value
+    return deepcopy(value, {id(each): each for each in _leaves(value)})
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    """Yield the entities and scalars in a value."""
+    parts = list(parts_in(value))
+    if not parts and type(value) not in (list, dict, set):
+        yield value
+    for _, part in parts:
+        yield from _leaves(part)
 
 
 def fingerprint(value: Any) -> Any:
