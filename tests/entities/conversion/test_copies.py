@@ -3,7 +3,7 @@
 import copy
 import re
 import weakref
-from functools import partial
+from functools import partial, wraps
 from typing import Annotated
 
 import pytest
@@ -217,3 +217,32 @@ def test_large_values_that_nothing_uses_are_let_go():
     for _ in range(3):
         note_output("y".ljust(2**23), [digest])
     assert alive() is None
+
+
+async def test_a_decorated_model_validator_converts_once():
+    def convert(self):
+        self.password = digest(self.password)
+        return self
+
+    @wraps(convert)
+    def decorated(*arguments):
+        return convert(*arguments)
+
+    class User(Entity):
+        password: str
+        _convert = model_validator(mode="after")(decorated)
+
+    assert (await stored(User(password="x")))[1].password == "hash(x)"
+
+
+async def test_a_validator_that_converts_in_an_inner_function_is_no_mere_check():
+    def convert(text):
+        def apply():
+            nonlocal text
+            text = digest(text)
+
+        apply()
+        return text
+
+    _, entity = await stored(doc(password=Annotated[str, AfterValidator(convert)])(password="x"))
+    assert entity.password == "hash(x)"

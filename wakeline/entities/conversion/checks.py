@@ -25,9 +25,12 @@ def only_checks(function: Callable[..., Any], *, is_mutable: bool) -> bool:
     if is_mutable and (_edits(code) or _calls_other_code(function, code)):
         return False
     argument = code.co_varnames[position]
+    steps = (step for each in _codes(code) for step in dis.get_instructions(each))
+    if any(step.opname.startswith("STORE_") and argument in _names_in(step) for step in steps):
+        return False
     for before, step in pairwise(dis.get_instructions(code)):
         name = step.opname
-        if name == "RETURN_CONST" or (name.startswith("STORE_") and argument in _names_in(step)):
+        if name == "RETURN_CONST":
             return False
         if name == "RETURN_VALUE":
             loads_argument = before.opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and before.argval == argument

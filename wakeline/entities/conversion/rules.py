@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from pydantic import EncodedBytes, EncodedStr
 
 from wakeline.entities.classes.annotations import adapter_of, per_class
-from wakeline.entities.conversion.checks import only_checks
+from wakeline.entities.conversion.checks import closed_over, only_checks
 from wakeline.entities.values.entity import Entity, Ref
 from wakeline.entities.values.pydantic_internals import whole_model_functions
 
@@ -149,8 +149,12 @@ class Rules:
 
     @cached_property
     def whole_model_code(self) -> frozenset[CodeType]:
-        """The code of the class's model validators and post-init methods."""
-        return frozenset(each.__code__ for each in whole_model_functions(self.cls) if hasattr(each, "__code__"))
+        """The code of the class's model validators and post-init methods, also inside their decorators."""
+        functions = whole_model_functions(self.cls)
+        for each in functions:  # The loop appends to `functions`.
+            wrapped = [getattr(each, "__wrapped__", None), *closed_over(each)]
+            functions += [inner for inner in wrapped if isinstance(inner, FunctionType) and inner not in functions]
+        return frozenset(each.__code__ for each in functions if hasattr(each, "__code__"))
 
     @cached_property
     def needs_guards(self) -> bool:
