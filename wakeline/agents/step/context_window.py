@@ -117,7 +117,7 @@ class ContextWindow:
         limits = [self._limit, self._stored.limits.get(model._names[1])]
         self._window = self._window or await model._context_window()
         if window := self._window:
-            reply = self._env.config.get("max_output_tokens") or 0
+            reply = self._env.config.get("max_output_tokens") or model._own_settings.get("max_tokens") or 0
             limits.append(max(min(int(window * _SHARE), int((window - reply) * 0.9)), window // 8))
         return min((limit for limit in limits if limit is not None), default=None)
 
