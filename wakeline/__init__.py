@@ -22,6 +22,7 @@ from wakeline.entities.tree import ContainerKind, EntityEdge, EntityTree
 from wakeline.entities.values.entity import BigInt, Entity, Indexed, Key, Owner, Ref
 from wakeline.errors import (
     AlreadyDecided,
+    BudgetSpent,
     Busy,
     DefinitionError,
     ErrorKind,
@@ -36,6 +37,8 @@ from wakeline.errors import (
     Unavailable,
     WakelineError,
 )
+from wakeline.ledger.budgets import Budget
+from wakeline.ledger.prices import Price
 from wakeline.records.approvals import Approval, ApprovalNeeded, ApprovalStatus
 from wakeline.records.commits import Commit, CommitKind
 from wakeline.records.executions import (
@@ -79,6 +82,8 @@ __all__ = [
     "Blame",
     "BlameRange",
     "Branch",
+    "Budget",
+    "BudgetSpent",
     "Busy",
     "CallableRegistry",
     "Change",
@@ -125,6 +130,7 @@ __all__ = [
     "MongoStore",
     "NotFound",
     "Owner",
+    "Price",
     "Principal",
     "ReActDriver",
     "Ref",

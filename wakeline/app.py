@@ -31,6 +31,8 @@ class App(AppDefinition):
         seed: An async function that takes `Entities` and fills a new database. Its edits are committed once.
         state_saving: How thread state is saved, for agents that do not set this themselves. See `StateManager`.
         authenticate: An async function from a client's token to its `Principal`, or to None if it is not valid.
+        budgets: The budgets that every caller has, or a function, plain or async, from a `Principal` to its budgets.
+        prices: The app's own prices, by the model's `provider:name`. They come before the published prices.
     """
 
     def with_driver(self, driver: DriverFactory) -> Self:

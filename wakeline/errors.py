@@ -8,6 +8,7 @@ import traceback
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from enum import StrEnum
 
 logger = logging.getLogger("wakeline")
@@ -48,6 +49,14 @@ class LimitExceeded(Invalid):
     """Raised when data is larger or deeper than a limit allows."""
 
     code = "LIMIT_EXCEEDED"
+
+
+class BudgetSpent(LimitExceeded):
+    """Raised when a turn cannot start because a budget is spent until `resets_at`."""
+
+    def __init__(self, message: str, resets_at: datetime) -> None:
+        super().__init__(message)
+        self.resets_at: datetime = resets_at
 
 
 class Forbidden(WakelineError):

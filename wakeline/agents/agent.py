@@ -27,7 +27,7 @@ from wakeline.agents.define.error_policy import ErrorPolicy
 from wakeline.agents.define.events import Event, EventRouter, Route
 from wakeline.agents.define.hooks import HookName
 from wakeline.agents.define.output import as_json
-from wakeline.agents.define.settings import checked_settings
+from wakeline.agents.define.settings import DEFAULT_LIMITS, checked_settings
 from wakeline.agents.define.tasks import Tasks
 from wakeline.agents.env.definition import Definition, StateSaving
 from wakeline.agents.env.host import Host, host_in_force
@@ -78,7 +78,7 @@ class Agent(EventRouter):
         driver: Makes the driver from the tools and the executor: `ReActDriver`, or `DeterministicDriver.playing(...)`.
         context: Values for the instructions, and for parameters that are marked `Context("key")`.
         client_context: A model whose fields are the only context values that a client can set.
-        max_steps: With `max_tokens` and `max_seconds`, the limits of one turn, checked after each step.
+        max_steps: With `max_tokens` and `max_seconds`, the limits of one turn.
         state_saving: How thread state is saved. The default is the app's, or `"explicit"`.
         entities: The registry that the tools work on. The default is the data of the turn that calls the agent, and
             outside any turn a new registry in memory.
@@ -122,7 +122,7 @@ class Agent(EventRouter):
         if model is not None:
             config["model"] = model
         definition = Definition(
-            config=checked_settings({"instructions": instructions, "max_steps": max_steps, **config}),
+            config=checked_settings({"instructions": instructions, "max_steps": max_steps, **DEFAULT_LIMITS, **config}),
             context=dict(context or {}),
             client_context=client_context,
             tools=CallableRegistry(tools, entities=entities),

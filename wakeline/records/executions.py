@@ -124,6 +124,7 @@ class StopReason(StrEnum):
     STEPS_LIMIT = "steps_limit"
     TOKEN_LIMIT = "token_limit"
     TIME_LIMIT = "time_limit"
+    BUDGET_LIMIT = "budget_limit"
     RETRY_LIMIT = "retry_limit"
     FINISH_REASON = "finish_reason"
     COMPLETED = "completed"

@@ -270,12 +270,20 @@ class Replied(LogRecord):
 
     message: Message
     usage: Usage = Usage()
+    """Only in format 1. `Spent` records now hold all usage."""
     cut_off: str | None = None
     streamed: bool = False
     direct: bool = False
     """Whether a tool, hook or handler made the message's calls itself. Such a message is not the step's reply."""
     unmasked: dict[str, Any] = field(default_factory=dict)
     """The arguments that each call with secrets runs with, by the call's id. The message has masks in their place."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spent(LogRecord):
+    """A request to a model ended, however it ended. The turn sent it, or an agent that the turn had started."""
+
+    usage: Usage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -296,6 +304,7 @@ class Summarised(LogRecord):
     through: str
     text: str
     usage: Usage = Usage()
+    """Only in format 1. `Spent` records now hold all usage."""
     hiding: str | None = None
     """A digest of the messages that a scope hid from the summary, which serves only requests that hide the same."""
 
@@ -310,7 +319,6 @@ class Shortened(LogRecord):
     cut: tuple[str, ...] = ()
     through: str | None = None
     summary: str = ""
-    usage: Usage = Usage()
     hiding: str | None = None
     """As in `Summarised`."""
     limit: int | None = None
@@ -342,6 +350,7 @@ class ChildReported(LogRecord):
     commit_ids: tuple[str, ...] = ()
     read_roots: tuple[str, ...] = ()
     usage: Usage = Usage()
+    """Only in format 1. `Spent` records now hold all usage."""
     external: bool = False
 
 
@@ -351,7 +360,6 @@ class GuestReported(LogRecord):
 
     call_id: str | None = None
     """The tool call that made the request, or None if a hook or handler made it."""
-    usage: Usage = Usage()
     commit_ids: tuple[str, ...] = ()
     external: tuple[ToolExecution, ...] = ()
     """The agent's calls of external tools, without their arguments and results."""
@@ -469,6 +477,8 @@ class TurnFinished(Event):
 
     stop_reason: StopReason
     error: str | None = None
+    message: str | None = None
+    """Why the turn was stopped early, in words."""
 
 
 @dataclass(frozen=True, kw_only=True)

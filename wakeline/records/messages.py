@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from decimal import Decimal
 from enum import StrEnum
 from typing import Any
 
@@ -27,16 +28,36 @@ class MessageStatus(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """The numbers of tokens that a model read and wrote."""
+    """The numbers of tokens that a model read and wrote, and their cost. Two usages are equal if their tokens are."""
 
     input_tokens: int = 0
     output_tokens: int = 0
+    _: KW_ONLY
+    cached_tokens: int = 0
+    """How many of the input tokens the provider read from its cache."""
+    reasoning_tokens: int = 0
+    """How many of the output tokens were reasoning."""
+    cost: Decimal | None = field(default=None, compare=False)
+    """The cost in US dollars. It is None if the price of any of the tokens is unknown, or if there are no tokens."""
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens)
+        return self._plus(other, 1)
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(self.input_tokens - other.input_tokens, self.output_tokens - other.output_tokens)
+        return self._plus(other, -1)
+
+    def _plus(self, other: "Usage", sign: int) -> "Usage":
+        cost = None
+        is_unknown = any(each.cost is None and each.total_tokens for each in (self, other))
+        if not is_unknown and (self.cost, other.cost) != (None, None):
+            cost = (self.cost or Decimal()) + sign * (other.cost or Decimal())
+        return Usage(
+            self.input_tokens + sign * other.input_tokens,
+            self.output_tokens + sign * other.output_tokens,
+            cached_tokens=self.cached_tokens + sign * other.cached_tokens,
+            reasoning_tokens=self.reasoning_tokens + sign * other.reasoning_tokens,
+            cost=cost,
+        )
 
     @property
     def total_tokens(self) -> int:

@@ -60,6 +60,10 @@ class Append(OrderedRecord):
     """A random token by which a writer that lost the store's answer can tell whether this append is its own."""
     records: bytes
     """A line for each record. They may be compressed or have deltas, which `whole_appends` undoes."""
+    unposted: bool = False
+    """Whether `charges` wait to be added to the ledger's totals. Change a stored append only with an `Update`, since
+    putting back an older copy would have them added twice."""
+    charges: bytes = b""
 
 
 def append_id(thread_id: str, first_seq: int) -> str:

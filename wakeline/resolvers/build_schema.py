@@ -21,6 +21,7 @@ from wakeline.resolvers.subscriptions import Subscription
 from wakeline.resolvers.thread_mutations import ThreadMutations
 from wakeline.resolvers.thread_queries import ThreadQueries
 from wakeline.resolvers.turn_mutations import TurnMutations
+from wakeline.resolvers.usage_queries import UsageQueries
 from wakeline.runtime.app_definition import AppDefinition
 from wakeline.schema.decorators import object_type
 from wakeline.schema.descriptions import add_descriptions
@@ -34,7 +35,7 @@ _NO_OPERATION = MissingQueryError, CannotGetOperationTypeError, InvalidOperation
 
 
 @object_type
-class Query(EntityQueries, ThreadQueries):
+class Query(EntityQueries, ThreadQueries, UsageQueries):
     """The queries. A lookup by an id that names nothing gives null."""
 
 

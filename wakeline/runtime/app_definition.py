@@ -2,15 +2,18 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
 from wakeline.agents.agent import Agent, definition_of, with_sub_agents
 from wakeline.agents.env.definition import Definition, StateSaving
+from wakeline.agents.model.language_model import LanguageModel
 from wakeline.entities.classes.catalog import stored_name
 from wakeline.entities.values.entity import Entity
 from wakeline.errors import DefinitionError, NotFound
+from wakeline.ledger.budgets import Accounting, Budget, BudgetsOf
+from wakeline.ledger.prices import Price
 from wakeline.records.principal import Principal
 from wakeline.registry.edit.entities import Entities
 from wakeline.registry.registry import catalog_of, view_of
@@ -35,6 +38,8 @@ class AppDefinition:
         seed: Callable[[Entities], Awaitable[None]] | None = None,
         state_saving: StateSaving = "explicit",
         authenticate: Callable[[str], Awaitable[Principal | None]] | None = None,
+        budgets: Iterable[Budget] | BudgetsOf = (),
+        prices: Mapping[str, Price] | None = None,
     ) -> None:
         if seed is not None and not inspect.iscoroutinefunction(seed):
             raise DefinitionError("seed must be an async function that takes Entities")
@@ -75,6 +80,27 @@ class AppDefinition:
             self._types += view_of(agent.entities).catalog.entity_types().values()
         catalog_of(self._types)  # Raises now if the classes do not fit together.
         self._roots = {stored_name(cls): cls for cls in listed}
+        self._accounting = Accounting.checked(budgets, prices)
+        self._require_prices()
+
+    def _require_prices(self, default_model: LanguageModel | None = None) -> None:
+        """Raise `DefinitionError` if a listed budget is in dollars, and an agent's model has no price.
+
+        Budgets from a function, and models that a turn or a thread chooses, are checked before each request.
+        """
+        budgets = self._accounting.budgets
+        if callable(budgets) or not budgets:
+            return
+        for agent in with_sub_agents(self.agents.values()):
+            definition = definition_of(agent)
+            model = definition.model
+            if wanted := definition.config.get("model"):
+                model = model._using(wanted)
+            labels = [each._label for each in model._chain]
+            if labels == [None] and agent in self.agents.values():  # A sub-agent falls back on its caller's model.
+                labels = [each._label for each in default_model._chain] if default_model else []
+            for label in filter(None, labels):
+                self._accounting.require_price(label, budgets)
 
     async def _connect(self) -> None:
         """Bring the tools of the MCP servers up to date, in the app and in its agents."""

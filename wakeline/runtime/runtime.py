@@ -15,6 +15,7 @@ from wakeline.agents.env.host import Host, hosting
 from wakeline.agents.model.language_model import LanguageModel
 from wakeline.agents.turn.script_runner import ScriptRunner
 from wakeline.errors import SetupError, Unavailable, WakelineError
+from wakeline.ledger.posting import Poster
 from wakeline.limits import LIMITS, Limits
 from wakeline.records.commits import Commit, CommitKind
 from wakeline.records.principal import LOCAL, Principal
@@ -72,6 +73,9 @@ class Runtime:
         """The principal that seeds the data, and that every caller has when there is no authentication."""
         self.registry = EntityRegistry(store, app._types, principal=local)
         self.hub = ThreadHub(store, lease_seconds, thread_cache_mb * 2**20)
+        app._require_prices(model)
+        self._poster = Poster(store)
+        self.accounting = replace(app._accounting, on_charge=self._poster.wake)
         self.metrics = Metrics()
         self.metrics.gauge("followed_threads", "Threads that run or are watched here.", lambda: self.hub.followed)
         self.scheduler = Scheduler(
@@ -96,11 +100,14 @@ class Runtime:
 
     def invoke_hooks(self, tool: Tool[..., Any], view: View) -> InvokeHooks:
         """Return the hooks that a tool call outside any thread has to get past."""
-        return InvokeHooks(tool, Host(view, self.model, self.app.agents.values()))
+        return InvokeHooks(tool, self._host(view))
 
     def _hosting(self, view: View) -> AbstractContextManager[Host]:
         """Give one turn or tool call its own copy of any module-level agent that it uses."""
-        return hosting(Host(view, self.model, self.app.agents.values()))
+        return hosting(self._host(view))
+
+    def _host(self, view: View) -> Host:
+        return Host(view, self.model, self.app.agents.values(), accounting=self.accounting)
 
     def _bound(self, agent: str, conversation: Conversation, key: object = None) -> ScriptRunner:
         """Return a runner for a copy of the named agent, bound to a conversation."""
@@ -127,7 +134,7 @@ class Runtime:
         context.run(LIMITS.set, self.limits)
         await asyncio.create_task(self._seed(), context=context.copy())
         self.scheduler.everywhere = sweeping
-        jobs = [self.hub.listen, self.hub.read, self.scheduler.keep_leases, self.scheduler.sweep]
+        jobs = [self.hub.listen, self.hub.read, self.scheduler.keep_leases, self.scheduler.sweep, self._poster.run]
         tasks = [asyncio.create_task(_for_ever(job), context=context.copy()) for job in jobs]
         connection = AsyncExitStack()
         try:

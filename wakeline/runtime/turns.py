@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from wakeline.agents.accessors.client_context import checked_client_context
 from wakeline.agents.agent import definition_of
 from wakeline.errors import Invalid, KeyReused, NotFound, errors_under
+from wakeline.ledger.budgets import require_budgets
 from wakeline.records.approvals import ApprovalStatus
 from wakeline.records.principal import Principal
 from wakeline.records.receipts import canonical_json
@@ -59,6 +60,8 @@ async def start(
     if message is not None and not message.strip():
         raise Invalid("The message is empty. Send some text, or none to go on from the history", ["message"])
     if idempotency_key not in thread_log.projection.turns_by_key:
+        budgets = await runtime.accounting.budgets_of(principal)
+        await require_budgets(runtime.store, principal, thread_log.thread.id, budgets)
         runtime.scheduler.require_room(thread_log)
     given = checked_client_context(accepted, context, thread_log.projection.settings.context)
     turn = await queue_turn(thread_log, principal, message, idempotency_key, when_busy, context=given)

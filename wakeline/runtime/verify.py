@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from pydantic import ValidationError
 
 from wakeline.errors import NotFound, Unavailable
+from wakeline.ledger.verify import ledger_problems
 from wakeline.records import log
 from wakeline.records.approvals import PendingApproval
 from wakeline.records.commits import Commit
@@ -41,7 +42,7 @@ class Verifier:
     async def problems(self) -> AsyncIterator[str]:
         """Run every check, and yield one line of text for each problem found."""
         of_entities = [self._heads(), self._keys(), self._versions(), self._bundles(), self._commits()]
-        for check in (*of_entities, self._threads(), self._approvals()):
+        for check in (*of_entities, self._threads(), self._approvals(), ledger_problems(self._store, self._tenant)):
             try:
                 async for problem in check:
                     yield problem

@@ -1,13 +1,14 @@
 """The payload types that mutations return. A failure that the caller can act on goes in a payload's `errors`."""
 
 from collections.abc import Callable
+from datetime import datetime
 from enum import Enum
 from functools import wraps
 from typing import Any
 
 import strawberry
 
-from wakeline.errors import WakelineError
+from wakeline.errors import BudgetSpent, WakelineError
 from wakeline.schema.approvals import Approval
 from wakeline.schema.commits import Change, Commit, Conflict
 from wakeline.schema.decorators import description_of, enums, object_type, plain
@@ -28,11 +29,14 @@ class UserError:
     code: ErrorCode = plain("The kind of failure.")
     message: str = plain("What is wrong, and what to do.")
     field: list[str] | None = plain("The path to the input at fault, starting with the argument's name.")
+    resets_at: datetime | None = plain("When the budget resets, if a spent budget is the reason.", default=None)
 
 
 def errors_of(error: WakelineError) -> list[UserError]:
     """Convert an exception into the `errors` of a payload."""
-    return [UserError(code=ErrorCode[error.code], message=str(error), field=list(error.field) or None)]
+    resets_at = error.resets_at if isinstance(error, BudgetSpent) else None
+    field = list(error.field) or None
+    return [UserError(code=ErrorCode[error.code], message=str(error), field=field, resets_at=resets_at)]
 
 
 @object_type

@@ -1,4 +1,4 @@
-"""The `JSON` and `SafeInt` scalars, which every app's schema has."""
+"""The scalars that every app's schema has."""
 
 from typing import Any, NewType
 
@@ -7,6 +7,8 @@ from graphql import GraphQLError, IntValueNode, ListValueNode, ObjectValueNode, 
 
 from wakeline.errors import Invalid
 
+Date = NewType("Date", str)
+DecimalText = NewType("DecimalText", str)
 JSON = NewType("JSON", object)
 SafeInt = NewType("SafeInt", int)
 
@@ -42,7 +44,20 @@ def _parse_json_literal(node: Any, variables: dict[str, Any] | None = None) -> A
     return value
 
 
+def text_scalar(name: str, description: str) -> Any:
+    """Return a scalar that is written as a string, and whose content the resolver checks."""
+
+    def parse(value: Any) -> str:
+        if not isinstance(value, str):
+            raise Invalid(f"Give a {name} as a string. {description}")
+        return value
+
+    return strawberry.scalar(name=name, description=description, serialize=str, parse_value=parse)
+
+
 SCALARS: dict[object, Any] = {
+    Date: text_scalar("Date", 'A day, like "2030-12-31".'),
+    DecimalText: text_scalar("Decimal", 'An exact number, like "19.90".'),
     JSON: strawberry.scalar(
         name="JSON",
         description="Any JSON value.",

@@ -75,6 +75,11 @@ class Turn:
         return self.entry.stop_reason
 
     @field
+    def stop_message(self) -> str | None:
+        """Why the turn was stopped early, in words for its user. Null unless its status is STOPPED."""
+        return self.entry.stop_message
+
+    @field
     def input(self) -> str | None:
         """The message that started the turn."""
         return self.entry.queued.input
@@ -157,7 +162,7 @@ class Turn:
 
     @field
     def usage(self) -> Usage:
-        """The tokens of the turn's steps."""
+        """The tokens and cost of the turn's requests, including those of its sub-agents, guests and forks."""
         return Usage.of(self.entry.usage)
 
     @field

@@ -8,7 +8,7 @@ from wakeline.entities.values.entity import Entity
 from wakeline.records import executions, messages, threads
 from wakeline.records.executions import StopReason
 from wakeline.schema.decorators import description_of, enums, object_type, plain
-from wakeline.schema.scalars import JSON, SafeInt
+from wakeline.schema.scalars import JSON, DecimalText, SafeInt
 from wakeline.tools.define import tool as tools
 
 enums(StopReason)
@@ -16,15 +16,24 @@ enums(StopReason)
 
 @object_type
 class Usage:
-    """The tokens that a model read and wrote."""
+    """The tokens that a model read and wrote, and their cost. Where a provider gave no figure, it is estimated."""
 
     input_tokens: SafeInt = plain("The number of tokens that the model read.")
     output_tokens: SafeInt = plain("The number of tokens that the model wrote.")
+    cached_tokens: SafeInt = plain("How many of the input tokens the provider read from its cache.")
+    reasoning_tokens: SafeInt = plain("How many of the output tokens were reasoning.")
+    cost: DecimalText | None = plain("The cost in US dollars. Null if any price is unknown, or no token was used.")
 
     @classmethod
     def of(cls, usage: messages.Usage) -> Self:
         """Build the GraphQL object for recorded usage."""
-        return cls(input_tokens=SafeInt(usage.input_tokens), output_tokens=SafeInt(usage.output_tokens))
+        return cls(
+            input_tokens=SafeInt(usage.input_tokens),
+            output_tokens=SafeInt(usage.output_tokens),
+            cached_tokens=SafeInt(usage.cached_tokens),
+            reasoning_tokens=SafeInt(usage.reasoning_tokens),
+            cost=None if usage.cost is None else DecimalText(f"{usage.cost.normalize():f}"),
+        )
 
 
 @object_type

@@ -13,6 +13,7 @@ from wakeline.entities.classes.annotations import adapter_of, per_class
 from wakeline.records.approvals import PendingApproval
 from wakeline.records.commits import Branch, Commit
 from wakeline.records.executions import Invocation
+from wakeline.records.ledger import UsageTotal
 from wakeline.records.receipts import Receipt
 from wakeline.records.record import Record
 from wakeline.records.requests import AgentText
@@ -41,6 +42,7 @@ COLLECTIONS: dict[type[Record], str] = {
     AgentText: "texts",
     Lease: "leases",
     PendingApproval: "approvals",
+    UsageTotal: "ledger",
 }
 
 
@@ -75,6 +77,8 @@ INDEXES: dict[type[Record], list[IndexModel]] = {
     ],
     Invocation: [_index("root_ids")],
     Receipt: [_index("root_ids")],
+    Append: [_index("unposted", "_id", partialFilterExpression={"unposted": True})],
+    UsageTotal: [_index("tenant", "user", "_id")],
     Lease: [_index("expires_at")],
     PendingApproval: [
         _index("tenant", "order", "_id"),
@@ -122,6 +126,8 @@ def stored(name: str, value: Any) -> Any:
 def to_document(record: Record) -> Document:
     """Return the MongoDB document that stores a record."""
     values = {name: stored(name, getattr(record, name)) for name in _field_names(type(record))}
+    if type(record) is Append and not record.unposted:  # Appends are many and small, so defaults would add up.
+        del values["unposted"], values["charges"]
     return {"_id": document_id(record.tenant, record.id), **values}
 
 

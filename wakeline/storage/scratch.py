@@ -18,7 +18,7 @@ class ScratchStore(MemoryStore):
 
     def __init__(self, below: Store, *records: Record) -> None:
         super().__init__()
-        self._below = below
+        self.below = below
         self._keyring = below._keyring
         if isinstance(below, ScratchStore):
             self._orders = below._orders
@@ -38,7 +38,7 @@ class ScratchStore(MemoryStore):
     async def write(self, batch: Batch) -> None:
         updated = {update.address for update in batch.updates if update.values}
         for kind, tenant, id in updated - self._written:
-            self._adopt((await self._below.get(kind, tenant, [id])).values())
+            self._adopt((await self.below.get(kind, tenant, [id])).values())
         # An update that only checks a record of the store below is dropped, since nothing is written to that store.
         updates = [update for update in batch.updates if update.values or update.address in self._written]
         await super().write(replace(batch, updates=updates))
@@ -47,13 +47,13 @@ class ScratchStore(MemoryStore):
     async def get(self, kind: type[R], tenant: str, ids: Iterable[str], moment: Moment | None = None) -> dict[str, R]:
         ids = list(ids)
         unwritten = [id for id in ids if (kind, tenant, id) not in self._written]
-        below = await self._below.get(kind, tenant, unwritten, moment) if unwritten else {}
+        below = await self.below.get(kind, tenant, unwritten, moment) if unwritten else {}
         return below | await super().get(kind, tenant, ids, moment)
 
     async def find(self, kind: type[R], query: Query) -> list[R]:
         # Each record that was written here may hide a record from below, so ask for that many more.
         hidden = sum(address.kind is kind for address in self._written)
-        below = await self._below.find(kind, replace(query, limit=query.limit and query.limit + hidden))
+        below = await self.below.find(kind, replace(query, limit=query.limit and query.limit + hidden))
         found = [record for record in below if Address.of(record) not in self._written]
         found += await super().find(kind, query)
         key = operator.attrgetter("order", "id") if query.ordered else operator.attrgetter("tenant", "id")

@@ -96,13 +96,12 @@ async def end_turn(turn_writer: TurnWriter, reason: StopReason, error: str | Non
 
 
 def child_report(call_id: str, child: ThreadLog) -> log.ChildReported:
-    """Return the record that tells the calling thread what a sub-agent has committed, read and used so far."""
+    """Return the record that tells the calling thread what a sub-agent has committed and read so far."""
     projection = child.projection
     return log.ChildReported(
         call_id=call_id,
         thread_id=child.thread.id,
         commit_ids=tuple(projection.commit_ids),
         read_roots=tuple(sorted(projection.read_roots)),
-        usage=projection.usage,
         external=any(turn.external_calls for turn in projection.turns.values()),
     )

@@ -1,7 +1,5 @@
 """Deleting a thread, which erases its log."""
 
-from dataclasses import replace
-
 from wakeline.records import log
 from wakeline.records.threads import Append, Lease, Thread, split_append_id
 from wakeline.registry.branches.branches import discard_branch
@@ -69,6 +67,7 @@ async def _overwrite_log(store: Store, thread: Thread, kept_seq: int) -> None:
             lines = plain(append).records.split(b"\n")
             kept = lines[: max(kept_seq - seq + 1, 0)]
             if len(kept) < len(lines):
-                batch.puts.append(replace(append, nonce="", records=b"\n".join([*kept, tombstone])))
+                erased = {"nonce": "", "records": b"\n".join([*kept, tombstone])}
+                batch.updates.append(Update(Address.of(append), {}, erased))
         await store.write(batch)
         seq += 1

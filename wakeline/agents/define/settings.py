@@ -9,6 +9,8 @@ from wakeline.agents.define.output import answer_format
 from wakeline.errors import DefinitionError
 
 _NUMBERS = ("max_steps", "max_tokens", "max_seconds", "history_limit", "history_tokens")
+DEFAULT_LIMITS = {"max_tokens": 10_000_000, "max_seconds": 3600}
+"""Bounds that only a turn which has run away should meet."""
 _OWN = ("model", "instructions", "enabled_tools", "output_type", "summarize", *_NUMBERS)
 """The settings that Wakeline acts on itself. Every other setting is sent with each model request."""
 _FOR_THE_MODEL = (

@@ -16,6 +16,7 @@ from wakeline.agents.define.instructions import render_instructions
 from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.env.definition import Definition
 from wakeline.agents.env.lost_values import LostModel
+from wakeline.agents.env.meter import Meter
 from wakeline.agents.env.mode_parameters import parameter_values
 from wakeline.agents.env.scopes import Kind, Layer, Scope, layered, layers_of, values_of
 from wakeline.agents.env.thread_writer import RunningTurn, ThreadWriter
@@ -134,6 +135,12 @@ class AgentEnv(ABC, Generic[_EnvAgentT]):
         if turn_context is None or turn_context.run.closed:
             return None
         return turn_context.run
+
+    @property
+    def meter(self) -> Meter:
+        """The meter of the turn that the running task is part of."""
+        assert self.turn_context is not None
+        return self.turn_context.run.meter
 
     def on_loop(self, function: Callable[[], T]) -> T:
         """Call a function on the turn's event loop and return its result, even from the thread of a sync tool."""

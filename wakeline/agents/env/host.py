@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from wakeline.agents.env.thread_writer import RunningTurn
 from wakeline.agents.model.language_model import LanguageModel
+from wakeline.ledger.budgets import Accounting
 from wakeline.records.commits import Commit, CommitKind
 from wakeline.registry.read.view import View
 from wakeline.registry.registry import EntityRegistry, view_of
@@ -33,6 +34,7 @@ class Host:
     """False in a script, where an agent has one conversation that outlasts the turns which call it."""
     run: RunningTurn | None = None
     outer: "Host | None" = None
+    accounting: Accounting = field(default_factory=Accounting)
     loop: asyncio.AbstractEventLoop | None = field(default_factory=asyncio._get_running_loop)
     runners: dict[object, Any] = field(default_factory=dict)
     """The `ScriptRunner` of each guest that is a copy, by the key of the original's env."""
@@ -97,7 +99,7 @@ def hosting(host: Host) -> Iterator[Host]:
 def host_of_turn(view: View, run: RunningTurn) -> Host:
     """Return the host for a turn that the running task is about to run."""
     if outer := host_in_force():
-        return Host(view, outer.default_model, outer.agents, outer.served, run, outer)
+        return Host(view, outer.default_model, outer.agents, outer.served, run, outer, outer.accounting)
     return Host(view, served=False, run=run)
 
 

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from wakeline.agents.define.tasks import Tasks
 from wakeline.agents.env.context_watch import ContextWatch
+from wakeline.agents.env.meter import Meter
 from wakeline.agents.model.language_model import LanguageModel, ToolSpec
 from wakeline.records import log
 from wakeline.records.executions import ToolExecution
@@ -54,6 +55,7 @@ class RunningTurn(ThreadWriter, Protocol):
     """The members of `TurnRun` that are reached through `AgentEnv.run`."""
 
     turn: TurnEntry
+    meter: Meter
     tasks: Tasks
     """The background tasks that were started in this turn."""
     context: dict[str, Any]

@@ -18,6 +18,7 @@ from wakeline.agents.model.history import to_history
 from wakeline.agents.model.language_model import ToolSpec
 from wakeline.agents.model.reply import read_reply
 from wakeline.agents.model.structured_output import refuses_schema, with_schema
+from wakeline.agents.model.usage import reporting_usage
 from wakeline.errors import ModelError
 from wakeline.records.messages import Message, Reply
 
@@ -82,7 +83,8 @@ class Client:
                 model_settings=cast(ModelSettings, settings),
                 model_request_parameters=parameters,
             ) as stream:
-                return await read_reply(stream, on_text)
+                with reporting_usage(stream):
+                    return await read_reply(stream, on_text)
 
         try:
             schema = answer_schema(instructions)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from wakeline.agents.define.component import AgentComponent
 from wakeline.agents.model.fallback import checked_models, first_whole_stream
+from wakeline.agents.model.redaction import storable_name
 from wakeline.errors import ModelError
 from wakeline.records.messages import Message, Reply
 
@@ -90,6 +91,15 @@ class LanguageModel(AgentComponent):
             provider = getattr(self.model, "system", "")
             name = getattr(self.model, "model_name", "")
         return _TRACED_AS.get(provider, provider), name
+
+    @property
+    def _label(self) -> str | None:
+        """The model's name in the ledger and in an app's prices, as `provider:name`, or None if no model is set."""
+        if isinstance(self.model, tuple):
+            return self._chain[0]._label
+        if self.model is None:
+            return None if type(self) is LanguageModel else type(self).__name__
+        return storable_name(self.model)
 
     @property
     def _own_settings(self) -> Mapping[str, Any]:

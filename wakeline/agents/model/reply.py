@@ -22,8 +22,9 @@ from wakeline.agents.model.finish import as_chat_stream, ending_of, keep_bare_fi
 from wakeline.agents.model.provider_data import REASONING_SEPARATOR, to_provider_data
 from wakeline.agents.model.streamed_calls import StreamedCalls
 from wakeline.agents.model.unusable_reply import EmptyReply, UnusableReply
+from wakeline.agents.model.usage import report_other_output, usage_of
 from wakeline.agents.model.wire import provider_json
-from wakeline.records.messages import Reply, ToolCall, Usage
+from wakeline.records.messages import Reply, ToolCall
 from wakeline.records.text import well_formed
 
 
@@ -42,22 +43,21 @@ async def read_reply(stream: StreamedResponse, on_text: Callable[[str], None] | 
     async for piece in _text(stream, calls):
         add_text(piece)
     response = calls.mended(stream.get())
-    usage = _usage(response)
     ending = ending_of(stream, response)
     cut_off = ending if ending in ("length", "content_filter") else None
     if not cut_off and (ending == "broken" or _lacks_finish_chunk(stream)):
         reason = well_formed(provider_reason(response)[:100]) or "none"
-        raise UnusableReply(f"The model's answer broke off before its end (finish reason: {reason}). Try again.", usage)
+        raise UnusableReply(f"The model's answer broke off before its end (finish reason: {reason}). Try again.")
     if refusal := _refusal(response):
         add_text(f"\n\n{refusal}" if pieces else refusal)
     if not (cut_off or response.tool_calls or without_reasoning("".join(pieces)).strip()):
-        raise EmptyReply("The model's reply had no answer and no tool call. Try again.", usage)
+        raise EmptyReply("The model's reply had no answer and no tool call. Try again.")
     thoughts = [part.content for part in response.parts if isinstance(part, ThinkingPart) and part.content]
     return Reply(
         text="".join(pieces),
         calls=tuple(ToolCall(well_formed(call.tool_name), _arguments(call.args)) for call in response.tool_calls),
         reasoning=well_formed(REASONING_SEPARATOR.join(thoughts)),
-        usage=usage,
+        usage=usage_of(response),
         cut_off=cut_off,
         provider_data=to_provider_data(response),
     )
@@ -83,6 +83,7 @@ async def _text(stream: StreamedResponse, calls: StreamedCalls) -> AsyncIterator
     # A chunk can end between the halves of a surrogate pair: the decoder holds the first half back.
     decoder = codecs.getincrementaldecoder("utf-16-le")("replace")
     async for event in _events(stream):
+        report_other_output(event)
         calls.add(event)
         match event:
             case (
@@ -100,11 +101,7 @@ async def _events(stream: StreamedResponse) -> AsyncIterator[ModelResponseStream
             yield event
     except unmapped as error:
         message = f"The model's answer broke off before its end ({type(error).__name__}). Try again."
-        raise UnusableReply(message, _usage(stream.get())) from error
-
-
-def _usage(response: ModelResponse) -> Usage:
-    return Usage(response.usage.input_tokens, response.usage.output_tokens)
+        raise UnusableReply(message) from error
 
 
 def _arguments(given: str | dict[str, Any] | None) -> Any:

@@ -1,15 +1,13 @@
 """The errors for a request that the provider answered, but not with a reply that can be used."""
 
 from wakeline.errors import ErrorKind, ModelError
-from wakeline.records.messages import Usage
 
 
 class UnusableReply(ModelError):
-    """The error for a reply that broke off or is empty. `usage` has the tokens that the provider counted for it."""
+    """The error for a reply that broke off or is empty."""
 
-    def __init__(self, message: str, usage: Usage) -> None:
+    def __init__(self, message: str) -> None:
         super().__init__(message, ErrorKind.TIMEOUT)
-        self.usage = usage
 
 
 class EmptyReply(UnusableReply):

@@ -18,7 +18,7 @@ from wakeline.entities.values.sharing import by_lineage
 from wakeline.errors import DefinitionError, Invalid
 from wakeline.records import log
 from wakeline.records.executions import Output
-from wakeline.records.messages import Message, Role
+from wakeline.records.messages import Message, MessageStatus, Role
 from wakeline.registry.registry import register_all, registry_on
 from wakeline.threads.fold.entries import StepEntry
 from wakeline.threads.log.turn_writer import TurnWriter
@@ -29,6 +29,8 @@ async def check_answer(env: AgentEnv, turn_writer: TurnWriter, state: AgentState
     step = state.current_step
     output_type = env.config.get("output_type")
     if output_type is None or step is None or not step.replies or step.calls or step.cut_off:
+        return
+    if step.replies[-1].status is MessageStatus.INTERRUPTED:  # A limit cut it off, and "12" might have become "123".
         return
     stored = turn_writer.turn.open_step
     if stored and stored.number == step.number and stored.output:  # An earlier holder has recorded the answer.

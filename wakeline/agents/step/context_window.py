@@ -7,11 +7,11 @@ from dataclasses import replace
 from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.model.language_model import ToolSpec
 from wakeline.agents.step.shortening import BYTES_PER_TOKEN, cut, plan, size_of, with_results_cut
-from wakeline.agents.step.summaries import LEFT_OUT, Summariser, summary_message
+from wakeline.agents.step.summaries import LEFT_OUT, summarise, summary_message
 from wakeline.agents.step.window import hidden_digest, user_prompts
 from wakeline.errors import ContextOverflow, ErrorKind, ModelError
 from wakeline.records import log
-from wakeline.records.messages import Message, Reply, Usage
+from wakeline.records.messages import Message, Reply
 from wakeline.records.text import compact, cut_to
 from wakeline.threads.fold.history import History
 from wakeline.threads.log.turn_writer import TurnWriter
@@ -44,7 +44,6 @@ class ContextWindow:
         self._turn_writer = turn_writer
         self._history = history
         self._stored = turn_writer.thread_log.projection.shortenings
-        self._summariser = Summariser(env)
         self._summary: str | None = None
         self._kept: Sequence[Message] = history
         """The messages after the summary, with the old ones cut."""
@@ -64,17 +63,11 @@ class ContextWindow:
             self._kept = [cut(message) if message.id in self._stored.cut_ids else message for message in newer]
             self._messages = History().add(*self._carried())
 
-    @property
-    def usage(self) -> Usage:
-        """The tokens that were spent on summaries."""
-        return self._summariser.usage
-
     async def reply(self, produce: Callable[[History], Awaitable[Reply]]) -> Reply:
         """Return the reply that `produce` gets for the messages, calling it again with fewer if they are too long."""
         try:
             reply = await self._first_reply(produce)
         except ContextOverflow:
-            self._log_usage()
             raise
         except BaseException:
             self._log(answered=False)  # The next attempt need not pay for the summary again.
@@ -168,7 +161,7 @@ class ContextWindow:
         if self._env.config.get("summarize") is not False:
             room = self._limit * BYTES_PER_TOKEN * 9 // 10
             try:
-                return await self._summariser.summarise(self._summary, messages, room)
+                return await summarise(self._env, self._summary, messages, room)
             except ModelError as error:
                 self._summary_error = error
         return f"{(self._summary or '').removesuffix(LEFT_OUT).rstrip()}\n{LEFT_OUT}".lstrip()
@@ -189,7 +182,7 @@ class ContextWindow:
         """Log the shortening for later requests, with its event. Return whether there was any."""
         if not self._shortened:
             return False
-        record = replace(self._record, usage=self.usage, hiding=hidden_digest(self._env))
+        record = replace(self._record, hiding=hidden_digest(self._env))
         error = self._summary_error
         if error and not (answered and error.kind is ErrorKind.MODEL):  # A later step may get the summary after all.
             record = replace(record, through=None, summary="")
@@ -200,10 +193,6 @@ class ContextWindow:
             cut_count = sum(id in whole for id in record.cut) + newest_cut
             self._turn_writer.add(log.HistoryShortened(cut_messages=cut_count, summarized_messages=self._dropped))
         return True
-
-    def _log_usage(self) -> None:
-        if self.usage.total_tokens:
-            self._turn_writer.add(log.Shortened(usage=self.usage))
 
 
 _current: ContextVar[ContextWindow | None] = ContextVar("wakeline_context_window", default=None)

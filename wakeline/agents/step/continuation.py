@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from wakeline.agents.define.state import AgentState
+from wakeline.agents.env.meter import limit_signal
 from wakeline.records.executions import Continuation, StopReason, StopSignal
 
 _RANK = {reason: rank for rank, reason in enumerate(StopReason)}
@@ -27,7 +28,7 @@ class TurnLimits:
         ):
             limit = getattr(self, name)
             if limit is not None and used >= limit:
-                yield StopSignal(reason, f"The turn reached its limit of {limit:,} {unit}", name)
+                yield limit_signal(reason, name, limit, unit)
 
 
 def evaluate(state: AgentState, limits: TurnLimits, seconds: float) -> Continuation:

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +12,7 @@ from wakeline.agents.accessors.tools import Tools
 from wakeline.agents.define.hooks import HookName
 from wakeline.agents.define.state import AgentState, Failure, HookContext, Step, StepExecution
 from wakeline.agents.env.env import AgentEnv
+from wakeline.agents.env.meter import LimitReached, Meter
 from wakeline.agents.step.answers import check_answer
 from wakeline.agents.step.continuation import TurnLimits, evaluate, strongest_stop
 from wakeline.agents.step.executor import Executor
@@ -44,11 +44,12 @@ class AgentLoop:
     the error policy, the turn's limits and the `on_stop` hooks do not apply.
     """
 
-    def __init__(self, env: AgentEnv, turn_writer: TurnWriter) -> None:
+    def __init__(self, env: AgentEnv, turn_writer: TurnWriter, meter: Meter) -> None:
         turn = turn_writer.turn
         self._env = env
         self._turn_writer = turn_writer
         self._turn = turn
+        self._meter = meter
         self.state = state_from_log(turn_writer)
         self._step_state = StepState(env, turn_writer)
         self._executor = Executor(self._step_state)
@@ -57,9 +58,6 @@ class AgentLoop:
         )
         self._first_step_lock: asyncio.Lock | None = None
         """Set while the `before_turn` hooks run outside any step, so that their calls start only one step."""
-        self._started_at = time.monotonic()
-        if turn.paused:  # The time before a pause counts towards `max_seconds`, and the pause itself does not.
-            self._started_at -= turn.paused.seconds
 
     async def run_before_turn(self) -> Continuation | None:
         """Run the `before_turn` hooks ahead of a mode's handler. Return a stop if the handler must not run, else None.
@@ -142,8 +140,10 @@ class AgentLoop:
             await self._traced_step(interrupt, by_model=False)
 
     def limit_reached(self) -> Continuation | None:
-        """Return a stop if the turn has used up its steps, tokens or time, and otherwise None."""
-        return strongest_stop(list(self._limits.reached(self.state, self._seconds)))
+        """Return a stop if the turn has used up its steps, tokens, time or budget, and otherwise None."""
+        self.state = self._step_state.with_usage(self.state)
+        signals = [*self._limits.reached(self.state, self._seconds), self._meter.outer_stop(), self._meter.budget_stop]
+        return strongest_stop([signal for signal in signals if signal])
 
     async def finish_turn(self, continuation: Continuation) -> log.TurnFinished:
         """Run the `after_turn` hooks, save the thread's state, and return the record that ends the turn."""
@@ -153,8 +153,9 @@ class AgentLoop:
         if failures := self._step_state.failures:
             return log.TurnFinished(turn_id=self._turn.id, stop_reason=StopReason.ERROR, error=failures[0].message)
         reason = continuation.stop_reason or StopReason.COMPLETED
-        error = continuation.message if reason in FAILING else None
-        return log.TurnFinished(turn_id=self._turn.id, stop_reason=reason, error=error)
+        if reason in FAILING:
+            return log.TurnFinished(turn_id=self._turn.id, stop_reason=reason, error=continuation.message)
+        return log.TurnFinished(turn_id=self._turn.id, stop_reason=reason, message=continuation.message)
 
     async def pause(self, approval_ids: Sequence[str]) -> None:
         """Stop holding the turn, which then waits until one of the approvals in `approval_ids` is decided.
@@ -189,7 +190,7 @@ class AgentLoop:
     @property
     def _seconds(self) -> float:
         """The time for which the turn has been running, without its pauses."""
-        return time.monotonic() - self._started_at
+        return self._meter.seconds
 
     @property
     def _limits(self) -> TurnLimits:
@@ -220,9 +221,7 @@ class AgentLoop:
             self.state = replace(self.state, execution=self._step_state.execution)
             raise
         state, execution = await self._after_work(state, by_model)
-        if self._turn.guest_reports:  # The tokens of guests count for this turn, and only the log has them.
-            await self._turn_writer.flush()
-            state = replace(state, usage=self._turn.usage)
+        state = self._step_state.with_usage(state)
         continuation = self._evaluate(state, by_model)
         if not continuation.should_continue and by_model:
             state = await self._guarded_hooks("on_stop", state)
@@ -368,6 +367,9 @@ class AgentLoop:
                 return await work(state)
         except (TurnTakenOver, Unavailable):
             raise
+        except LimitReached as reached:
+            step_state.add_signals(reached.signal)
+            reason = "The turn reached a limit before this call ran."
         except Interrupted:
             reason = "The turn was cancelled before this call finished."
         except (Exception, asyncio.CancelledError) as error:
@@ -381,6 +383,7 @@ class AgentLoop:
             reason = "The step failed before this call finished."
         await close_step(self._turn_writer, cancelled_outcome(reason))
         state = with_progress(replace(state, execution=step_state.execution), self._turn_writer)
+        step_state.counted = state.usage
         return step_state.reset_messages(state)
 
 

@@ -31,13 +31,16 @@ async def get_reply(
     step_state: StepState, state: AgentState, produce: Callable[[AgentState], Awaitable[Reply]]
 ) -> AgentState:
     """Run the `before_model` hooks, record the reply that `produce` returns, and run the `after_model` hooks."""
+    await step_state.env.meter.begin_step()
     state = await step_state.run_hooks("before_model", state)
-    messages, summary_usage = await window(state.messages, step_state.env, step_state.turn_writer)
-    step_state.streamed_text = None
-    fitted = ContextWindow(step_state.env, step_state.turn_writer, messages)
-    reply = await fitted.reply(lambda sent: produce(state if sent is state.messages else replace(state, messages=sent)))
-    reply = _with_meant_arguments(step_state.env, reply)
-    state = await record_reply(step_state, state, reply, summary_usage + fitted.usage)
+    async with step_state.env.meter.deadline():
+        messages = await window(state.messages, step_state.env, step_state.turn_writer)
+        step_state.streamed_text = None
+        fitted = ContextWindow(step_state.env, step_state.turn_writer, messages)
+        reply = await fitted.reply(
+            lambda sent: produce(state if sent is state.messages else replace(state, messages=sent))
+        )
+    state = await record_reply(step_state, state, _with_meant_arguments(step_state.env, reply))
     return await step_state.run_hooks("after_model", state, about=current_step(state).replies[-1].id)
 
 
@@ -79,6 +82,7 @@ async def request_reply(
     if not stream:
         with asking_for(wanted):
             reply = await ask(env, instructions, list(messages), specs)
+        step_state.asked += reply.usage
         step_state.streamed_text = None
         return reply
     pieces: list[str] = []
@@ -95,21 +99,17 @@ async def request_reply(
 
     with asking_for(wanted):
         reply = await ask(env, instructions, list(messages), specs, start_attempt)
+    step_state.asked += reply.usage
     step_state.streamed_text = "".join(pieces)
     return reply
 
 
 async def record_reply(
-    step_state: StepState,
-    state: AgentState,
-    reply: Reply,
-    summary_usage: Usage = Usage(),
-    extra_tools: Tools | None = None,
+    step_state: StepState, state: AgentState, reply: Reply, extra_tools: Tools | None = None
 ) -> AgentState:
     """Log a reply as an assistant message of the current step, and return the state with that message and its usage.
 
-    `summary_usage` counts the tokens that were spent on summarising the history before the request. The calls may
-    name `extra_tools` as well as the agent's own tools.
+    The calls may name `extra_tools` as well as the agent's own tools.
     """
     if not isinstance(reply, Reply):
         raise DefinitionError(f"A driver's reply must be a Reply, not a {type(reply).__name__}")
@@ -125,13 +125,13 @@ async def record_reply(
     record = log.Replied(
         turn_id=turn_writer.turn.id,
         message=replace(message, text=""),  # The text is stored once, in the streamed deltas.
-        usage=reply.usage,
         cut_off=reply.cut_off,
         streamed=bool(message.text),
         direct=step_state.nested,
         unmasked=unmasked,
     )
-    require_storable(record, "The Reply")
+    require_storable(replace(record, usage=reply.usage), "The Reply")
+    usage = await _count_reply(step_state, reply)
     state = step_state.sync_messages(state)
     if message.text != step_state.streamed_text and not step_state.nested:
         turn_writer.stream(message.id)(message.text)
@@ -140,9 +140,17 @@ async def record_reply(
     # The calls learn their secrets from the projection, and also that they were cut off and must not run.
     if unmasked or (reply.cut_off and message.calls):
         await turn_writer.flush()
-    step = replace(step, replies=(*step.replies, message), usage=step.usage + reply.usage, cut_off=reply.cut_off)
-    usage = state.usage + summary_usage + reply.usage
-    return replace(state, messages=step_state.messages, usage=usage, current_step=step)
+    step = replace(step, replies=(*step.replies, message), usage=step.usage + usage, cut_off=reply.cut_off)
+    return step_state.with_usage(replace(state, messages=step_state.messages, current_step=step))
+
+
+async def _count_reply(step_state: StepState, reply: Reply) -> Usage:
+    """Return the usage behind a reply. Charge any part that `ask` has not, such as a script's or a driver's own."""
+    asked, step_state.asked = step_state.asked, Usage()
+    rest = reply.usage - asked
+    if rest.total_tokens <= 0:
+        return asked
+    return asked + await step_state.env.meter.spend(rest, step_state.env.model._label)
 
 
 async def _message_of(env: AgentEnv, state: AgentState, reply: Reply, extra_tools: Tools) -> Message:

@@ -38,6 +38,8 @@ async def run_calls(step_state: StepState, state: AgentState, calls: Sequence[To
         recorded = iter(current_step(state).replies[-1].calls)  # The same calls in the same order, now with ids.
         calls = [next(recorded) if call in unrecorded else call for call in calls]
     for group in _groups(step_state.env, _without_results(state, calls)):
+        if state.current_tool_executions:
+            step_state.env.meter.require_within_limits(only_time=True)
         state = await _run_group(step_state, state, group, {})
     return state
 
@@ -97,9 +99,7 @@ async def _run_group(step_state: StepState, state: AgentState, calls: list[ToolC
         planned.append((run, blocked))
     executions = await _gather([_run_call(step_state, run, blocked, extra_tools) for run, blocked in planned])
     state = replace(state, current_tool_executions=(*state.current_tool_executions, *filter(None, executions)))
-    if any(run.delegated for run in runs):  # A sub-agent's tokens count for this turn, and only the log has them.
-        await turn_writer.flush()
-        state = replace(state, usage=turn_writer.turn.usage)
+    state = step_state.with_usage(state)
     approval_ids = []
     for run, execution in zip(runs, executions, strict=True):
         if execution:

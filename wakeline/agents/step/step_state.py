@@ -8,7 +8,7 @@ from wakeline.agents.define.state import AgentState, ExecutionState, Failure, Ho
 from wakeline.agents.env.env import AgentEnv
 from wakeline.records import log
 from wakeline.records.executions import StopReason, StopSignal
-from wakeline.records.messages import Message
+from wakeline.records.messages import Message, Usage
 from wakeline.records.storable import require_storable
 from wakeline.records.text import well_formed
 from wakeline.threads.handles import Handles
@@ -41,7 +41,20 @@ class StepState:
         """The latest exception that a hook raised. The loop uses it to tell a hook's failure from a driver's."""
         self.failures: list[Failure] = []
         """The step's failures that the error policy has not dealt with. Any that remain stop the turn."""
+        self.counted = turn_writer.turn.usage
+        """The part of the turn's usage that the `AgentState` has been given."""
+        self.asked = Usage()
+        """The usage of the replies that the driver has had from the model since a reply was last recorded."""
         self._extra_signals: list[StopSignal] = []
+
+    def with_usage(self, state: AgentState) -> AgentState:
+        """Return the state with the usage of the requests that have ended since it was last brought up to date."""
+        usage = self.env.meter.usage
+        if usage is self.counted or self.nested:
+            return state
+        state = replace(state, usage=state.usage + (usage - self.counted))
+        self.counted = usage
+        return state
 
     def add_signals(self, *signals: StopSignal) -> None:
         """Keep and log stop signals that no `AgentState` carries: those of a hook that raised or of a nested call."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.step.model_request import ask
 from wakeline.errors import ContextOverflow
-from wakeline.records.messages import Message, Role, Usage
+from wakeline.records.messages import Message, Role
 from wakeline.records.text import compact, cut_for_model, cut_to
 
 _SUMMARISE = (
@@ -32,45 +32,38 @@ def as_text(message: Message) -> str:
     return " ".join([message.text, *(f"{call.tool}({compact(call.arguments)})" for call in message.calls)])
 
 
-class Summariser:
-    """A writer of summaries, which counts the tokens that it spends, even on a summary that then fails."""
+async def summarise(env: AgentEnv, previous: str | None, messages: Sequence[Message], room: int = _MOST_BYTES) -> str:
+    """Return a summary of `messages` and the `previous` summary, from requests of at most `room` bytes each."""
+    summarize = env.config.get("summarize")
+    if callable(summarize):
+        opening = [] if previous is None else [summary_message(previous)]
+        result = summarize([*opening, *messages])
+        if inspect.isawaitable(result):
+            result = await result
+        return cut_for_model(str(result))
+    lines = [f"{message.role}: {as_text(message)}" for message in messages]
+    room = max(min(room, _MOST_BYTES), _LEAST_BYTES)
+    while True:
+        try:
+            return await _ask_model(env, previous or "", lines, room)
+        except ContextOverflow:
+            room //= 2
+            if room < _LEAST_BYTES:
+                raise
 
-    def __init__(self, env: AgentEnv) -> None:
-        self._env = env
-        self.usage = Usage()
 
-    async def summarise(self, previous: str | None, messages: Sequence[Message], room: int = _MOST_BYTES) -> str:
-        """Return a summary of `messages` and the `previous` summary, from requests of at most `room` bytes each."""
-        summarize = self._env.config.get("summarize")
-        if callable(summarize):
-            opening = [] if previous is None else [summary_message(previous)]
-            result = summarize([*opening, *messages])
-            if inspect.isawaitable(result):
-                result = await result
-            return cut_for_model(str(result))
-        lines = [f"{message.role}: {as_text(message)}" for message in messages]
-        room = max(min(room, _MOST_BYTES), _LEAST_BYTES)
-        while True:
-            try:
-                return await self._ask_model(previous or "", lines, room)
-            except ContextOverflow:
-                room //= 2
-                if room < _LEAST_BYTES:
-                    raise
-
-    async def _ask_model(self, summary: str, lines: list[str], room: int) -> str:
-        """Summarise a long history in several requests, each of which starts with the summary so far."""
-        instructions = _SUMMARISE.format(words=min(room // 64, 1_000))
-        summary_size = room // 8
-        for part in _parts(lines, room - summary_size):
-            text = "\n".join(filter(None, [cut_to(summary, summary_size), *part]))
-            reply = await ask(self._env, instructions, [Message(Role.USER, text)])
-            self.usage += reply.usage
-            if reply.cut_off == "content_filter":  # A refusal's words are no summary.
-                summary = f"{summary}\n{LEFT_OUT}".lstrip()
-                continue
-            summary = reply.text
-        return cut_for_model(summary)
+async def _ask_model(env: AgentEnv, summary: str, lines: list[str], room: int) -> str:
+    """Summarise a long history in several requests, each of which starts with the summary so far."""
+    instructions = _SUMMARISE.format(words=min(room // 64, 1_000))
+    summary_size = room // 8
+    for part in _parts(lines, room - summary_size):
+        text = "\n".join(filter(None, [cut_to(summary, summary_size), *part]))
+        reply = await ask(env, instructions, [Message(Role.USER, text)])
+        if reply.cut_off == "content_filter":  # A refusal's words are no summary.
+            summary = f"{summary}\n{LEFT_OUT}".lstrip()
+            continue
+        summary = reply.text
+    return cut_for_model(summary)
 
 
 def _parts(lines: list[str], size: int) -> list[list[str]]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from wakeline.agents.env.env import AgentEnv
-from wakeline.agents.step.summaries import Summariser, as_text, summary_message
+from wakeline.agents.step.summaries import as_text, summarise, summary_message
 from wakeline.records import log
-from wakeline.records.messages import Message, Usage
+from wakeline.records.messages import Message
 from wakeline.threads.fold.history import History
 from wakeline.threads.log.turn_writer import TurnWriter
 
@@ -82,31 +82,29 @@ class _Budget:
         return [message for exchange in reversed(kept) for message in exchange], all_fit
 
 
-async def window(messages: History, env: AgentEnv, turn_writer: TurnWriter) -> tuple[History, Usage]:
-    """Return the messages that a request is to carry, and the tokens that were spent on summarising older messages.
+async def window(messages: History, env: AgentEnv, turn_writer: TurnWriter) -> History:
+    """Return the messages that a request is to carry.
 
     The turn's input and the latest user message are always carried, even if they fall outside the history limits.
     """
     config = env.config
     messages = visible_messages(messages, env.scoped("hidden"))
     if config.get("history_limit") is None and config.get("history_tokens") is None:
-        return messages, Usage()
+        return messages
     budget = _Budget(config.get("history_limit") or math.inf, config.get("history_tokens") or math.inf)
     summary = _stored_summary(env, turn_writer) if config.get("summarize") else None
-    usage = Usage()
     kept, all_fit = budget.fit(_newer_than(summary, messages))
     if all_fit and len(kept) == len(messages):
-        return messages, usage
+        return messages
     if not all_fit and config.get("summarize"):
         # Keep only half of the budget, so that the next few steps need no new summary.
         kept, _ = _Budget(budget.messages / 2, budget.tokens / 2).fit(_newer_than(summary, messages))
         summary = await _extend_summary(env, summary, messages, len(kept))
-        usage = summary.usage
         turn_writer.add(summary)
         await turn_writer.flush()
     prompts = [message for message in user_prompts(messages, turn_writer.turn.input) if message not in kept]
     opening = [summary_message(summary.text)] if summary else []
-    return History().add(*opening, *prompts, *kept), usage
+    return History().add(*opening, *prompts, *kept)
 
 
 def _stored_summary(env: AgentEnv, turn_writer: TurnWriter) -> log.Summarised | None:
@@ -155,6 +153,5 @@ async def _extend_summary(
     dropped = uncovered[kept_count:][::-1]
     # The previous summary covers nothing if its last message has since been removed from the history.
     so_far = previous.text if previous and len(uncovered) < len(messages) else None
-    summariser = Summariser(env)
-    text = await summariser.summarise(so_far, dropped)
-    return log.Summarised(through=dropped[-1].id, text=text, usage=summariser.usage, hiding=hiding)
+    text = await summarise(env, so_far, dropped)
+    return log.Summarised(through=dropped[-1].id, text=text, hiding=hiding)

@@ -1,4 +1,4 @@
-"""This module tells a turn what the agents that its own code calls have spent, committed and done outside the data."""
+"""This module tells a turn what the agents that its own code calls have committed, and done outside the data."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -8,7 +8,6 @@ from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.env.host import host_in_force
 from wakeline.records import log
 from wakeline.records.executions import Outcome, ToolExecution
-from wakeline.records.messages import Usage
 
 
 @asynccontextmanager
@@ -19,7 +18,7 @@ async def reporting_to_host(conversation: Conversation) -> AsyncIterator[None]:
         yield
         return
     projection = conversation.projection
-    usage, commits = projection.usage, len(projection.commit_ids)
+    commits = len(projection.commit_ids)
     # A turn that has ended makes no more calls, so only the open turns need to be looked at.
     turns = list(projection.open_turns)
     known = {execution.id for turn in turns for execution in turn.external_calls}
@@ -28,11 +27,10 @@ async def reporting_to_host(conversation: Conversation) -> AsyncIterator[None]:
     finally:
         external = [each for turn in turns for each in turn.external_calls if each.id not in known]
         report = log.GuestReported(
-            usage=projection.usage - usage,
             commit_ids=tuple(projection.commit_ids[commits:]),
             external=tuple(map(_without_data, external)),
         )
-        has_news = report.usage != Usage() or report.commit_ids or report.external
+        has_news = report.commit_ids or report.external
         if has_news and not host.run.closed:
             host.run.add_guest_report(report)
     if has_news and not host.run.closed:

@@ -120,7 +120,7 @@ class SubAgent(Delegate, Generic[NamedT]):
     def _outcome_of(self, turn: TurnEntry, end: log.TurnFinished) -> Outcome:
         """Return the call's outcome for a child turn that has ended: its output or answer, or why it stopped short."""
         if end.stop_reason is not StopReason.COMPLETED:
-            why = end.error or _last_stop_message(turn)
+            why = end.error or turn.stop_message
             return failed_outcome(f"{self.name} did not finish: {why}. What it had changed stays.", ErrorKind.TOOL)
         if turn.output:
             return Outcome(ToolStatus.SUCCEEDED, turn.output.output, outputs=turn.output.outputs)
@@ -149,12 +149,6 @@ class SubAgent(Delegate, Generic[NamedT]):
             await turn_writer.flush(lambda _: [linked], child.creation_batch(attached))
         await catch_up([child])
         return child
-
-
-def _last_stop_message(turn: TurnEntry) -> str | None:
-    if turn.steps and turn.steps[-1].continuation:
-        return turn.steps[-1].continuation.message
-    return None
 
 
 async def _relay_decision(decided: ApprovalEntry, child: ThreadLog, asked: ApprovalEntry) -> None:

@@ -29,6 +29,7 @@ from wakeline.agents.turn.dispatch import Dispatcher
 from wakeline.agents.turn.mode_replay import CANCEL_SECONDS, HandlerStopped, ModeRun
 from wakeline.agents.turn.side_work import SideWork
 from wakeline.agents.turn.turn_edit import TurnEdit, outermost_turn_id
+from wakeline.agents.turn.turn_meter import meter_for
 from wakeline.agents.turn.turn_steps import TurnSteps
 from wakeline.errors import DefinitionError, Invalid, TurnFailed, Unavailable
 from wakeline.records import log
@@ -63,6 +64,7 @@ class TurnRun:
         lasting: bool,
     ) -> None:
         self.turn = turn_writer.turn
+        self.meter = meter_for(env, turn_writer)
         self.tasks = Tasks()
         self.context: dict[str, Any] = {}
         self.context_defaults: dict[str, Any] = {}
@@ -126,6 +128,8 @@ class TurnRun:
                 await steps.make_calls(turn.queued.calls, tools, turn.steps)
             elif turn.modes and not turn.queued.plain:
                 await self._mode.run(turn.modes[-1].mode)
+                if self.meter.inner_stop and steps.ending.stop_reason is StopReason.COMPLETED:
+                    steps.ending = strongest_stop([self.meter.inner_stop]) or steps.ending
             else:
                 await steps.ask_model(turn.steps)
                 if self._env.config.get("output_type"):

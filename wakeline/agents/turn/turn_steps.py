@@ -19,7 +19,7 @@ class TurnSteps:
     def __init__(self, env: AgentEnv, run: RunningTurn, turn_writer: TurnWriter, hand_over: Callable[[], bool]) -> None:
         self._env = env
         self._run = run
-        self.loop = AgentLoop(env, turn_writer)
+        self.loop = AgentLoop(env, turn_writer, run.meter)
         self.hand_over = hand_over
         """Returns whether this server wants to let go of the turn between steps, for any server to take up."""
         self.ending = Continuation(False, StopReason.COMPLETED)

@@ -24,7 +24,7 @@ from wakeline.errors import Invalid
 from wakeline.schema.generated import scalars
 from wakeline.schema.lineages import StoredModel, Version
 from wakeline.schema.names import field_name
-from wakeline.schema.scalars import JSON, SafeInt
+from wakeline.schema.scalars import JSON, Date, DecimalText, SafeInt
 
 EQUALITY = "eq", "one_of"
 COMPARISONS = *EQUALITY, "gt", "gte", "lt", "lte"
@@ -137,9 +137,9 @@ SCALAR_CONVERTERS: dict[type, ScalarConverter] = {
     int: ScalarConverter("SafeInt", SafeInt, COMPARISONS, int),
     float: ScalarConverter("Float", float, COMPARISONS, _finite, float),
     str: ScalarConverter("String", str, (*COMPARISONS, "contains")),
-    Decimal: ScalarConverter("Decimal", scalars.DecimalText, COMPARISONS),
+    Decimal: ScalarConverter("Decimal", DecimalText, COMPARISONS),
     datetime: ScalarConverter("DateTime", datetime, COMPARISONS, _as_datetime, to_jsonable_python),
-    date: ScalarConverter("Date", scalars.Date, COMPARISONS),
+    date: ScalarConverter("Date", Date, COMPARISONS),
     time: ScalarConverter("Time", scalars.Time, EQUALITY),
     timedelta: ScalarConverter("Duration", scalars.Duration, COMPARISONS),
     UUID: ScalarConverter("UUID", scalars.Uuid, EQUALITY),

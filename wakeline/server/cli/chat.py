@@ -44,7 +44,7 @@ _FOLLOW = """subscription($turn: ID!) { turnEvents(turnId: $turn) {
   ... on ToolCallCompleted { toolExecution {
     tool status result error commit { CHANGES } approval { changes { kind } } } }
   ... on ApprovalRequested { approval { id resolvedArguments toolExecution { tool } CHANGES supersedes { id } SINCE } }
-  ... on TurnFinished { turn { status stopReason reply error commits { id } } }
+  ... on TurnFinished { turn { status stopReason stopMessage reply error commits { id } } }
 } }""".replace("CHANGES", _CHANGES).replace("SINCE", _CHANGES.replace("changes", "changedSince"))
 
 
@@ -241,7 +241,7 @@ class _Conversation:
         if turn["status"] == "FAILED":
             self._fail(f"Failed: {turn['error']}")
         elif turn["status"] == "STOPPED":
-            why = turn["stopReason"].lower().replace("_", " ")
+            why = turn["stopMessage"] or turn["stopReason"].lower().replace("_", " ")
             self._screen.say("Cancelled." if self._cancelled else f"Stopped: {why}.", "yellow")
         self._screen.say("")
 

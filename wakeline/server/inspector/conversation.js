@@ -18,7 +18,7 @@ const EARLIER = `query($id: ID!, $before: String) {
   thread(id: $id) { messages(last: 60, before: $before) { ${MESSAGES} } }
 }`;
 const TURN = `fragment Summary on Turn {
-  id thread { id } status stopReason input output error createdAt finishedAt usage { inputTokens outputTokens }
+  id thread { id } status stopReason stopMessage input output error createdAt finishedAt usage { inputTokens outputTokens }
   steps(first: 1) { totalCount } revertedBy { id } ${CHANGES} pendingApprovals { ${APPROVAL} }
 }`;
 const EVENTS = `subscription($id: ID!, $after: Int!) { threadEvents(threadId: $id, after: $after) {

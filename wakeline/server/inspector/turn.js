@@ -49,7 +49,7 @@ function footer(turn, { branchId, select, cancel, refresh }) {
   return h(
     ".turn-footer",
     turn.status !== "COMPLETED" && statusBadge(turn.status),
-    turn.status === "STOPPED" && h("span.muted", words(turn.stopReason)),
+    turn.status === "STOPPED" && h("span.muted", [words(turn.stopReason), turn.stopMessage].filter(Boolean).join(": ")),
     turn.revertedBy && badge("Undone"),
     button(summary.filter(Boolean).join(" · "), "timeline", () => select(turn.id), {
       ...quiet,

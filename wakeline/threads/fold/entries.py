@@ -249,6 +249,16 @@ class TurnEntry:
         return own + [execution for report in self.guest_reports for execution in report.external]
 
     @property
+    def stop_message(self) -> str | None:
+        """Why the turn was stopped early, in words, or None if it was not."""
+        if self.end is None or self.status is not TurnStatus.STOPPED:
+            return None
+        last = self.steps[-1].continuation if self.steps else None  # In format 1, only the step has the words.
+        if last and last.stop_reason is self.end.stop_reason:
+            return self.end.message or last.message
+        return self.end.message
+
+    @property
     def stop_reason(self) -> StopReason | None:
         """The reason why the turn ended, or None if it has not ended."""
         return self.end.stop_reason if self.end else None

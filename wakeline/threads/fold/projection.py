@@ -255,8 +255,9 @@ class ThreadProjection:
                 turn.operations[record.position].end = record
             case log.Committed(commit_id=id):
                 self._add_commits(turn, [id])
-            case log.GuestReported(usage=usage):
+            case log.GuestReported():
                 turn.guest_reports.append(record)
+            case log.Spent(usage=usage):
                 turn.usage += usage
                 self.usage += usage
                 if turn.open_step:
@@ -317,7 +318,6 @@ class ThreadProjection:
                 self._add_usage(step, record.usage)
             case log.Shortened():
                 self.shortenings.apply(record)
-                self._add_usage(step, record.usage)
             case log.ChildReported():
                 self._apply_child_report(self.calls[record.call_id], record)
             case log.CallRewritten(call_id=id):
@@ -359,6 +359,8 @@ class ThreadProjection:
         turn.held_at = record.at
 
     def _add_usage(self, step: StepEntry, usage: Usage) -> None:
+        if not usage.total_tokens:
+            return
         step.usage += usage
         step.turn.usage += usage
         self.usage += usage
@@ -372,7 +374,8 @@ class ThreadProjection:
         before = call.child or replace(record, commit_ids=(), usage=Usage())
         self._add_commits(call.step.turn, record.commit_ids[len(before.commit_ids) :])
         self.read_roots.update(record.read_roots)
-        self._add_usage(call.step, record.usage - before.usage)
+        if record.usage.total_tokens:
+            self._add_usage(call.step, record.usage - before.usage)
         call.child = record
         call.execution = replace(call.execution, external=record.external)
 

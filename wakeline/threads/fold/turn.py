@@ -23,6 +23,8 @@ class Turn:
     usage: Usage
     agent_version: str | None = None
     """The version of the agent when the turn began. None until then, and for the turns of release 0.1.0."""
+    stop_message: str | None = None
+    """Why the turn was stopped early, in words for its user."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,7 @@ def turn_of(entry: TurnEntry) -> Turn:
         commit_ids=tuple(entry.commit_ids),
         usage=entry.usage,
         agent_version=entry.agent_version,
+        stop_message=entry.stop_message,
     )
 
 

@@ -12,7 +12,9 @@ from contextlib import AsyncExitStack
 from datetime import timedelta
 
 from wakeline.errors import LimitExceeded, NotFound, Unavailable
+from wakeline.ledger.charges import carrying
 from wakeline.records import log
+from wakeline.records.ledger import Charge
 from wakeline.records.threads import Append, Thread, append_id, split_append_id
 from wakeline.registry.format.cache import VersionCache
 from wakeline.storage.store import AnyOf, Batch, Query, Stale, Store, Update, Where
@@ -65,13 +67,19 @@ class ThreadLog:
         """Whether another writer is known to have made an append that has not been read yet."""
         return self.heard_seq > self.projection.last_seq
 
-    async def append(self, decide: Decide, batch: Batch | None = None, cache: VersionCache | None = None) -> None:
+    async def append(
+        self,
+        decide: Decide,
+        batch: Batch | None = None,
+        cache: VersionCache | None = None,
+        charges: Sequence[Charge] = (),
+    ) -> None:
         """Store the log records that `decide` returns for the current projection, in one transaction with `batch`.
 
         If another writer appended first, its records are folded in and `decide` is called again, so `decide` always
         rules on the whole log. If it returns no records, nothing is written. Raise `Stale` if a condition of `batch`
         no longer holds, and `NotFound` if the thread was deleted. Long values are stored as deltas from the
-        versions in `cache`.
+        versions in `cache`. The append carries `charges`, which `decide` may fill, to the ledger.
         """
         async with self._writing:
             while records := decide(self.projection):
@@ -82,6 +90,7 @@ class ThreadLog:
                 records = [resolved(record, self.projection) for record in records]
                 lines, decoded = zip(*map(log.round_trip, records), strict=True)
                 appends = self._pack(self._stored_lines(records, lines, cache), first_seq, nonce)
+                appends[0] = carrying(appends[0], charges)
                 if records[0].turn_id == self._compressed_turn:
                     appends = list(map(compressed, appends))
                 other_writes = index_writes(self.thread, self.projection, records, self._lease) + (batch or Batch())

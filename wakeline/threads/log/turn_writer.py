@@ -7,13 +7,15 @@ that name, so a holder that was replaced can write nothing more.
 import asyncio
 import secrets
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Self
 
 from wakeline.errors import Invalid, Unavailable
+from wakeline.ledger.charges import store_charges
 from wakeline.records import log
 from wakeline.records.executions import Outcome, TurnStatus
+from wakeline.records.ledger import Charge
 from wakeline.records.messages import Message
 from wakeline.records.text import require_text
 from wakeline.registry.format.cache import VersionCache
@@ -63,6 +65,9 @@ class TurnWriter:
         """Whether the turn was taken over from a holder that never let go of it."""
         self.requests = RequestWriter(thread_log.projection.requests, turn)
         self.running_calls = 0
+        self.closed = False
+        self.unstored_charges: list[Charge] = []
+        """The charges for the ledger that the next append is to carry. Each goes with a buffered `Spent` record."""
         self.last_records: Callable[[], Sequence[log.LogRecord]] = tuple
         """Returns further records, which are buffered just before each write."""
         self._deferred: list[Message] = []
@@ -254,9 +259,14 @@ class TurnWriter:
     async def close(self) -> None:
         """Stop this writer from writing any more records, and wait for the writes that are under way."""
         self._holder = ""
+        self.closed = True
         if self._timer:
             self._timer.cancel()
         await asyncio.gather(*self._flushes, return_exceptions=True)
+        # The turn was taken over or its thread deleted, but the money has been spent.
+        charges, self.unstored_charges = self.unstored_charges, []
+        with suppress(Unavailable):
+            await store_charges(self.thread_log.store, self.thread_log.thread.tenant, charges)
 
     @asynccontextmanager
     async def interruptible(self) -> AsyncIterator[None]:
@@ -330,12 +340,14 @@ class TurnWriter:
 
     async def _flush(self, decide: Decide | None, batch: Batch | None) -> None:
         count = 0  # Records can be buffered during the write, so only this many are removed after it.
+        charges: list[Charge] = []
 
         def records(projection: ThreadProjection) -> Sequence[log.LogRecord]:
             nonlocal count
             self._buffer_text()
             self._pending += [replace(record, turn_id=self.turn.id) for record in self.last_records()]
             count = len(self._pending)
+            charges[:] = self.unstored_charges
             if (count or decide) and self.turn.holder != self._holder:
                 raise TurnTakenOver
             if decide is None:
@@ -343,8 +355,10 @@ class TurnWriter:
             return [*self._pending, *decide(projection)]
 
         try:
-            await self.thread_log.append(records, batch, self.cache)
+            await self.thread_log.append(records, batch, self.cache, charges)
         except Unavailable:  # After an unknown outcome, writing the same records again could store them twice.
             self._holder = ""
+            del self.unstored_charges[: len(charges)]
             raise
         del self._pending[:count]
+        del self.unstored_charges[: len(charges)]
