@@ -307,12 +307,12 @@ async def test_a_turn_that_asks_a_model_for_an_approved_edit_stores_under_8_kb_a
     registry = EntityRegistry(store, [Page])
     model = Scripted()
     options = {"components": [model], "tools": [tool(approval="changes")(reword)], "instructions": RULES}
-    await Agent(**options, entities=registry).call("Hello")
-    page = await registry.register(Page(text=TEXT))
-    model.replies.append(Reply(calls=[("reword", {"page": page.lineage_id})]))
-    agent = Agent(**options, entities=registry)
-    store.written()
-    await agent.decide(await ask(agent), approve=True)
+    for _ in range(2):  # Only the first turn stores the agent's texts.
+        page = await registry.register(Page(text=TEXT))
+        model.replies.append(Reply(calls=[("reword", {"page": page.lineage_id})]))
+        agent = Agent(**options, entities=registry)
+        store.written()
+        await agent.decide(await ask(agent), approve=True)
     assert store.written() < 8000
     (turn,) = (await read_thread_log(store, "default", agent.thread_id)).projection.turns.values()
     assert [len(step.requests) for step in turn.steps] == [1, 1]
