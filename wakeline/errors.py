@@ -6,8 +6,9 @@ Their messages are written to be shown as they are. Any other exception is maske
 import logging
 import traceback
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime
 from enum import StrEnum
 
@@ -155,12 +156,29 @@ def without_secrets(text: str, secrets: Sequence[str]) -> str:
     return text
 
 
+SECRETS_IN_USE: ContextVar[Callable[[BaseException | None], Sequence[str]]] = ContextVar(
+    "wakeline_secrets_in_use", default=lambda error: ()
+)
+"""The function that finds, longest first, the secrets which an error of the current task could quote."""
+
+
+def safe_text(text: object, error: BaseException | None = None) -> str:
+    """Return a text from the app's code, such as the message of its `error`, without the secrets that are in use."""
+    return without_secrets(str(text), SECRETS_IN_USE.get()(error))
+
+
+def log_failure(message: str, error: BaseException, secrets: Sequence[str] = ()) -> None:
+    """Log an exception with its traceback, but without these secrets or those that are in use."""
+    secrets = sorted({*secrets, *SECRETS_IN_USE.get()(error)}, key=len, reverse=True)
+    report = "".join(traceback.format_exception(error)) if secrets else ""
+    if any(secret in report for secret in secrets):
+        logger.error("%s\n%s", message, without_secrets(report, secrets))
+    else:
+        logger.error("%s", message, exc_info=error)
+
+
 def masked(error: BaseException, where: str, secrets: Sequence[str] = ()) -> str:
     """Log an unexpected exception in full, and return a text that is safe to show to a model or a client."""
     error_id = uuid.uuid4().hex[:12]
-    report = "".join(traceback.format_exception(error)) if secrets else ""
-    if any(secret in report for secret in secrets):
-        logger.error("Error %s in %s\n%s", error_id, where, without_secrets(report, secrets))
-    else:
-        logger.error("Error %s in %s", error_id, where, exc_info=error)
+    log_failure(f"Error {error_id} in {where}", error, secrets)
     return f"{type(error).__name__} in {where} (error id {error_id} in the server's log)"

@@ -11,18 +11,32 @@ import pytest
 from pydantic import SecretStr
 from pymongo import MongoClient
 
-from tests.serving import run_command
+from tests.resolvers.history.bank import mutate, run
+from tests.serving import run_command, serving
 from tests.storage.test_mongo import in_database
 from tests.storage.vault import Login, Vault, app, plain_vault
-from wakeline import App, Entity, EntityRegistry, MongoStore, Principal, SetupError
+from wakeline import (
+    Agent,
+    App,
+    Context,
+    DeterministicDriver,
+    Entity,
+    EntityRegistry,
+    MongoStore,
+    Principal,
+    Reply,
+    SetupError,
+)
+from wakeline.records.threads import Append
 from wakeline.server.cli.maintenance import verify
 from wakeline.storage import mongo_encryption
 from wakeline.storage import rekey as rekey_module
 from wakeline.storage.backups import back_up, restore
-from wakeline.storage.cipher import ENCRYPTED_FIELDS
+from wakeline.storage.cipher import ENCRYPTED_FIELDS, is_encrypted
+from wakeline.storage.encrypted import encrypting
 from wakeline.storage.rekey import rekey
 from wakeline.storage.secret_key import VARIABLE, KeySource, key_in
-from wakeline.storage.store import Query
+from wakeline.storage.store import Batch, Query
 
 MARKER = "m4rker-m4rker"
 OLD, NEW = "o" * 32, "n" * 32
@@ -254,3 +268,69 @@ async def test_the_commands_take_their_keys_from_the_environment(database, tmp_p
     code, said, _ = await run_command("rekey", "tests.storage.vault", cwd=tmp_path, env=env)
     assert code == 0 and f"Now set {VARIABLE} to the new key" in said
     await assert_filled(database.store(NEW))
+
+
+@pytest.mark.parametrize("with_secrets", [True, False])
+async def test_a_server_that_was_started_before_a_restore_writes_nothing_unreadable(
+    database, new_database, tmp_path, with_secrets
+):
+    await EntityRegistry(database.store(), [Bag]).register(Bag(anything=SecretStr("a") if with_secrets else "a"))
+    await back_up(database.store(), path := tmp_path / "backup")
+    target = new_database()
+    async with app.open(store=target.store()) as early:
+        await restore(target.store(), path)
+        vault = await early.entities().register(Vault(name="a", token=MARKER))
+    registry = EntityRegistry(target.store(), [Vault, Bag])
+    assert (await registry.get(vault.lineage_id)).token == vault.token
+    assert len(await registry.of_type(Bag)) == 1
+
+
+async def test_a_restore_waits_for_a_server_that_has_another_key(database, new_database, tmp_path):
+    await fill(database.store())
+    await back_up(database.store(), path := tmp_path / "backup")
+    target = new_database()
+    async with app.open(store=target.store(NEW)):
+        with pytest.raises(SetupError, match="Stop every server"):
+            await restore(target.store(), path)
+    await restore(store := target.store(), path)
+    await assert_filled(store)
+
+
+async def test_the_largest_piece_of_a_thread_is_encrypted_and_rekeyed(database):
+    append = Append(tenant="default", id="a/1", nonce="", records=b"x" * 9 * 2**20)
+    await database.store().write(Batch(inserts=[append]))
+    await fill(database.store())
+    assert is_encrypted(database.raw["log"].find_one()["records"])
+    await rekey(database.store(), NEW)
+    (found,) = await encrypting(database.store(NEW)).find(Append, Query("default"))
+    assert len(found.records) == len(append.records)
+
+
+async def test_a_tool_that_brings_the_first_secret_without_a_key_fails_only_its_turn(database):
+    def log_in(password: SecretStr) -> None:
+        pass
+
+    agent = Agent(
+        "a", driver=DeterministicDriver.playing(lambda state: Reply(calls=[("log_in", {"password": MARKER})]))
+    )
+
+    @agent.modes("signed")
+    async def signed(agent: Agent = Context()):
+        with agent.tools([log_in]):
+            return await agent.call()
+
+    async with serving(App(agents=[agent], entities=[Bag]), database.store(None), "default") as server:
+        thread = (await mutate(server, "threadCreate", "thread { id }", agent="a"))["thread"]["id"]
+        await mutate(server, "threadSetMode", threadId=thread, mode="signed")
+        assert "openssl rand" in (await asyncio.wait_for(run(server, thread), 20))["error"]
+        await server.runtime.registry.register(Bag(anything=1))
+    assert MARKER not in database.dump()
+
+
+async def test_verify_reports_a_damaged_secret_and_goes_on(database):
+    await fill(database.store())
+    version = database.raw["versions"].find_one()
+    database.raw["versions"].update_one({"_id": version["_id"]}, {"$set": {"data": version["data"][:-1]}})
+    said = []
+    assert not await verify(app, database.store(), said.append)
+    assert "cannot be decrypted" in said[0] and "Problems:" in said[-1]

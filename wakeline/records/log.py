@@ -352,6 +352,8 @@ class ChildReported(LogRecord):
     usage: Usage = Usage()
     """Only in format 1. `Spent` records now hold all usage."""
     external: bool = False
+    secret: bool = False
+    """Whether the sub-agent gave a call a secret, which it can have learnt only from the calling thread."""
 
 
 @dataclass(frozen=True, kw_only=True)

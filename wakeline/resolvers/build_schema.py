@@ -1,5 +1,6 @@
 """Building an app's GraphQL schema from the core's resolvers and the generated resolvers."""
 
+import re
 from functools import cache
 from typing import Any
 
@@ -30,6 +31,11 @@ from wakeline.schema.generated.scalars import FIELD_SCALARS
 from wakeline.schema.scalars import SCALARS
 
 _MOST_ERRORS = 100
+_QUOTED_INPUT = re.compile(
+    r"(?<=to be an object), found: |[,;]? [Ff]ound: [\[{]|(?<=non string value): |(?<=value): [\[{]"
+    r"|(?<=Unexpected String) |(?<=, found String) "
+)
+"""The start of a value that GraphQL quotes: an object, a list, or what stands in place of an object or a string."""
 _NO_OPERATION = MissingQueryError, CannotGetOperationTypeError, InvalidOperationTypeError
 """The errors by which streaming transports report that a request has no operation that can run."""
 
@@ -62,10 +68,17 @@ class _Schema(strawberry.Schema):
             if isinstance(cause, WakelineError):
                 error.extensions = {"code": cause.code}
             elif cause is None or isinstance(cause, _NO_OPERATION) or _is_about_variables(error):
+                error.message = _without_input(error.message)
                 error.extensions = {"code": Invalid.code}
             elif "code" not in (error.extensions or {}):
                 error.message = masked(cause, ".".join(map(str, error.path or ["the request"])))
                 error.extensions = {"code": "INTERNAL"}
+
+
+def _without_input(message: str) -> str:
+    """Return GraphQL's message about a bad value without that value, if it could be a secret or hold one."""
+    found = _QUOTED_INPUT.search(message)
+    return message[: found.start()] if found else message
 
 
 def _is_about_variables(error: GraphQLError) -> bool:

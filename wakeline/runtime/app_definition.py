@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from wakeline.agents.agent import Agent, definition_of, with_sub_agents
@@ -20,7 +21,7 @@ from wakeline.registry.registry import catalog_of, view_of
 from wakeline.registry.secret_places import secrets_of_types
 from wakeline.storage.keyring import SecretPlace
 from wakeline.tools.call.call import ALWAYS_INJECTABLE
-from wakeline.tools.call.secret_arguments import secrets_of_tools
+from wakeline.tools.call.secret_arguments import masked_arguments, secrets_of_tools
 from wakeline.tools.define.tool import Tool
 from wakeline.tools.injection import Signature
 from wakeline.tools.registry import CallableRegistry, ToolSource
@@ -114,6 +115,15 @@ class AppDefinition:
         """Return the secrets that the app's classes, tools and agents declare."""
         places = {*secrets_of_types(catalog_of(self._types)), *secrets_of_tools(self.tools.values())}
         return places.union(*(definition.secrets() for definition in self._definitions()))
+
+    def _maskers(self) -> dict[str, dict[str, Callable[[Any], Any]]]:
+        """Return, by agent and tool, a function that masks the arguments of each tool that takes a secret."""
+        maskers: dict[str, dict[str, Callable[[Any], Any]]] = {}
+        for agent in with_sub_agents(self.agents.values()):
+            for name, tool in definition_of(agent).tools.items():
+                if tool._secret_parameters:
+                    maskers.setdefault(agent.name, {})[name] = partial(masked_arguments, tools=[tool])
+        return maskers
 
     def _tools_named(self, name: str) -> list[Tool[..., Any]]:
         """Return the tools of this name that the app, its agents and their sub-agents have."""

@@ -22,11 +22,13 @@ from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.env.host import Host, hosting
 from wakeline.agents.step.loop import failure_of
 from wakeline.agents.step.replies import json_arguments
+from wakeline.agents.turn.secrets_in_use import hiding_secrets
 from wakeline.agents.turn.sub_agents import SubAgent
-from wakeline.errors import Unavailable
+from wakeline.errors import Unavailable, safe_text
 from wakeline.records.messages import Message, Role, ToolCall
 from wakeline.records.receipts import canonical_json
 from wakeline.records.record import now
+from wakeline.tools.call.secret_arguments import masked_arguments
 from wakeline.tools.call.standalone import CallBlocked
 from wakeline.tools.define.tool import Tool
 
@@ -72,7 +74,8 @@ class InvokeHooks:
 
     async def _judge(self, env: AgentEnv[Any], call: ToolCall) -> Any:
         """Run one agent's hooks. As in a turn, a hook that names the agent itself gets the copy that it runs on."""
-        with hosting(replace(self.host, runners=dict.fromkeys(env.stands_for, env.agent._own_runner))):
+        host = replace(self.host, runners=dict.fromkeys(env.stands_for, env.agent._own_runner))
+        with hosting(host), hiding_secrets(env, (call.arguments, masked_arguments(call.arguments, [self.tool]))):
             return await _run_hooks(env, call)
 
     def _guards(self, agent: Agent, inherited: dict[str, Any], callers: tuple[Agent, ...]) -> Iterator[_Guard]:
@@ -141,7 +144,7 @@ async def _run_hooks(env: AgentEnv[Any], call: ToolCall) -> Any:
         state = replace(state, current_step=step, hook_context=HookContext(call))
         context = (await hooks.run("before_tool", state, env.injectables.including(call))).hook_context
         if context.blocked is not None:
-            raise CallBlocked(str(context.blocked))
+            raise CallBlocked(safe_text(context.blocked))
         return await json_arguments(env, replace(call, arguments=(context.call or call).arguments), {})
     except (CallBlocked, Unavailable):
         raise

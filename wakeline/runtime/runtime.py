@@ -64,6 +64,7 @@ class Runtime:
     ) -> None:
         store = encrypting(store)
         store._keyring.declare(app._secrets())
+        store._keyring.maskers |= app._maskers()
         self.app = app
         self.store = store
         self.model = model

@@ -15,6 +15,7 @@ from wakeline.records.threads import Append, Lease, Thread, append_id
 from wakeline.records.versions import MAIN, Bundle, Head, KeyClaim, Version, head_id, key_id
 from wakeline.registry.format.bundles import is_copy, rows_of
 from wakeline.registry.read.view import View
+from wakeline.storage.cipher import Undecryptable
 from wakeline.storage.store import Query, R, Where
 from wakeline.threads.fold.entries import thread_id_of
 from wakeline.threads.log.thread_log import ThreadLog, catch_up, log_range, read_thread_log
@@ -50,6 +51,8 @@ class Verifier:
                 first = error.errors()[0]
                 why = f"{error.title}.{'.'.join(map(str, first['loc']))}: {first['msg']}"
                 yield f"A record is malformed, and cut a check short: {why}"
+            except Undecryptable as error:
+                yield f"A record cut a check short: {error}"
 
     async def _pages(self, kind: type[R], size: int = _PAGE) -> AsyncIterator[list[R]]:
         after: list[Where] = []

@@ -16,7 +16,8 @@ from wakeline.storage.documents import COLLECTIONS, Document
 from wakeline.storage.mongo import MongoStore
 from wakeline.storage.mongo_driver import Database, awaited
 from wakeline.storage.mongo_errors import refusal_of
-from wakeline.storage.mongo_keyring import KEYS, PLAIN, SECRETS
+from wakeline.storage.mongo_keyring import KEYS, PLAIN, PRESENT, SECRETS
+from wakeline.storage.secret_key import KeySource
 from wakeline.storage.store import Stale
 
 _SNAPSHOT_TOO_OLD = 239
@@ -75,22 +76,29 @@ async def restore(store: MongoStore, path: Path) -> Copied:
     header = next(frames)
     for _ in frames:  # A bad file is refused before anything is written.
         pass
+    source = store._keyring.source
     if locked := _locked_keys(header):
-        store._keyring.source.unlock(locked, str(path))
+        source.unlock(locked, str(path))
     elif store._keyring.declared:
-        store._keyring.source.first_key()
+        source.first_key()
 
     async def copy(database: Database) -> Copied:
         await _wait_for_clock(database, header["time"])
+        keys = await _joined_keys(database, source, locked)
         mark = await _claim(database)
         count = 0
         for frame in backup_file.frames(path):
             if documents := _documents(frame.get("documents", b"")):
                 await database[frame["collection"]].insert_many(documents, ordered=False)
                 count += len(documents)
-        await database["meta"].delete_many(_ENCRYPTION)
+        await database["meta"].delete_many({"_id": {"$in": [SECRETS, PLAIN]}})
         for document in header.get("meta", [{"_id": PLAIN}]):
-            await database["meta"].insert_one(document)
+            if document["_id"] != KEYS:
+                await database["meta"].insert_one(document)
+        if keys:
+            await database["meta"].replace_one({"_id": KEYS}, {"locked": keys}, upsert=True)
+        else:
+            await database["meta"].delete_one({"_id": KEYS})
         done = {"$unset": {"restoring": ""}, "$set": {"version": header["format"]}}
         result = await database["meta"].update_one({"_id": "format", "restoring": mark}, done)
         if not result.matched_count:  # Another restore has replaced the mark.
@@ -112,6 +120,29 @@ async def restore(store: MongoStore, path: Path) -> Copied:
 def _locked_keys(header: Document) -> bytes | None:
     """Return the encrypted data keys in a backup's header, or None if nothing in the backup is encrypted."""
     return next((each["locked"] for each in header.get("meta", ()) if each["_id"] == KEYS), None)
+
+
+async def _joined_keys(database: Database, source: KeySource, of_backup: bytes | None) -> bytes | None:
+    """Return the locked data keys for a restored database: the backup's, and those that the empty database has.
+
+    A process that was started on the empty database goes on encrypting with those. They cannot be kept if they are
+    under another secret key, so raise `SetupError` if a server is using them then.
+    """
+    document = await database["meta"].find_one({"_id": KEYS})
+    if document is None:
+        return of_backup
+    try:
+        own, _ = source.unlock(document["locked"], f"The database {database.name}")
+    except SetupError:
+        if await database["meta"].find_one(PRESENT):
+            raise SetupError(
+                f"A server is using the database {database.name} with another secret key. Stop every server first"
+            ) from None
+        return of_backup
+    if of_backup is None:
+        return cast(bytes, document["locked"])
+    keys, secret_key = source.unlock(of_backup, "The backup")
+    return keys.joined(own).locked(secret_key.text)
 
 
 def _documents(batch: bytes) -> list[RawBSONDocument]:

@@ -36,6 +36,10 @@ _NONCE_BYTES = 12
 _KEY_BYTES = 32
 
 
+class Undecryptable(SetupError):
+    """The error for a record whose encrypted bytes are not as they were written."""
+
+
 def is_encrypted(data: bytes) -> bool:
     """Return whether a field's stored bytes are encrypted."""
     return data.startswith(_MARK)
@@ -58,16 +62,20 @@ class DataKeys:
         """Return these keys and a new one."""
         return DataKeys([*self._keys, os.urandom(_KEY_BYTES)])
 
+    def joined(self, newer: "DataKeys") -> "DataKeys":
+        """Return these keys and some newer ones."""
+        return DataKeys([*(key for key in self._keys if key not in newer._keys), *newer._keys])
+
     def encrypt(self, data: bytes, place: str) -> bytes:
         """Encrypt the bytes for one place. Equal bytes give another result each time."""
         return self._newest + _encrypt(self._ciphers[self._newest], data, place.encode())
 
     def decrypt(self, stored: bytes, place: str) -> bytes:
-        """Decrypt the bytes of one place. Raise `SetupError` if they were changed, or copied from elsewhere."""
+        """Decrypt the bytes of one place. Raise `Undecryptable` if they were changed, or copied from elsewhere."""
         cipher = self._ciphers.get(stored[:_PREFIX_BYTES])
         data = _decrypt(cipher, stored[_PREFIX_BYTES:], place.encode()) if cipher else None
         if data is None:
-            raise SetupError(f"{place} cannot be decrypted, since it was damaged or altered. Restore a backup")
+            raise Undecryptable(f"{place} cannot be decrypted, since it was damaged or altered. Restore a backup")
         return data
 
     def knows(self, stored: bytes) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from wakeline.records.record import Confidential, Record
+from wakeline.records.threads import Append
 from wakeline.storage.cipher import ENCRYPTED_FIELDS, DataKeys, is_encrypted, place_of
 from wakeline.storage.deferred import DeferredStore
 from wakeline.storage.store import Address, Batch, Moment, Query, R, Store, Update
@@ -60,7 +61,8 @@ class EncryptingStore(DeferredStore):
             values: dict[str, Any] = {}
             for field in fields:
                 if is_encrypted(stored := getattr(record, field)):
-                    values[field] = keys.decrypt(stored, place_of(kind, record.tenant, record.id, field))
+                    data = keys.decrypt(stored, place_of(kind, record.tenant, record.id, field))
+                    values[field] = Confidential(data) if kind is Append else data  # Deleting a thread rewrites these.
             found[at] = replace(record, **values)
         return found
 

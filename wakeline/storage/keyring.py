@@ -1,8 +1,8 @@
 """`Keyring`, which holds a store's data keys and knows where its app has declared secrets."""
 
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from contextlib import asynccontextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wakeline.storage.cipher import DataKeys
 
@@ -22,6 +22,8 @@ class Keyring:
     def __init__(self) -> None:
         self.declared: set[SecretPlace] = set()
         """The secrets that this process knows of."""
+        self.maskers: dict[str, dict[str, Callable[[Any], Any]]] = {}
+        """By agent and tool, the function that masks the arguments of a call which is read from a log."""
         self._keys: DataKeys | None = None
 
     def declare(self, places: Iterable[SecretPlace]) -> None:

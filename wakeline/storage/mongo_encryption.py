@@ -80,6 +80,16 @@ async def encrypt_stored(database: Database, keys: DataKeys, roots: Collection[s
         await database[COLLECTIONS[Head]].update_many(outdated, {"$set": {"values": {}, "shape": ""}})
 
 
+def _unchanged(old: Mapping[str, bytes]) -> Document:
+    """Return the condition that fields are as they were read, so that a thread which is deleted now does not come back.
+
+    An update must fit in one document with its condition, so long bytes are recognised by their length.
+    """
+    if sum(map(len, old.values())) <= _MOST_BYTES:
+        return dict(old)
+    return {"$expr": {"$and": [{"$eq": [{"$binarySize": f"${field}"}, len(data)]} for field, data in old.items()]}}
+
+
 async def rewrite(database: Database, kind: type[Record], where: Document, change: Change) -> int:
     """Apply a change to the fields that can hold a secret, in the matching records. Return how many were changed."""
     collection = database[COLLECTIONS[kind]]
@@ -92,8 +102,7 @@ async def rewrite(database: Database, kind: type[Record], where: Document, chang
         new = {field: change(data, place_of(kind, tenant, id, field)) for field, data in old.items()}
         if new == old:
             continue
-        # The old bytes are a condition, so that a thread which is deleted just now does not come back.
-        updates.append(UpdateOne({"_id": document["_id"], **old}, {"$set": new}))
+        updates.append(UpdateOne({"_id": document["_id"], **_unchanged(old)}, {"$set": new}))
         count += 1
         size += sum(map(len, new.values()))
         if len(updates) >= _MOST_UPDATES or size >= _MOST_BYTES:

@@ -39,6 +39,13 @@ class MongoKeyring(Keyring):
         self._run = run
         self._prepared: set[SecretPlace] = set()
         self._preparing = asyncio.Lock()
+        self._servers = 0
+
+    def declare(self, places: Iterable[SecretPlace]) -> None:
+        new = set(places) - self.declared
+        if new and self._servers and not self.source.is_available:
+            self.source.first_key()  # This raises, for the one caller. Once declared, it would fail every request.
+        super().declare(new)
 
     def forget(self) -> None:
         """Drop what is known of the database, whose keys have just been replaced."""
@@ -112,9 +119,11 @@ class MongoKeyring(Keyring):
         id = f"server {secrets.token_hex(8)}"
         await self._announce(id)
         renewal = asyncio.create_task(self._keep_announcing(id))
+        self._servers += 1
         try:
             yield
         finally:
+            self._servers -= 1
             renewal.cancel()
             await asyncio.wait([renewal])
             if self._keys:

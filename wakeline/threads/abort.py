@@ -104,4 +104,5 @@ def child_report(call_id: str, child: ThreadLog) -> log.ChildReported:
         commit_ids=tuple(projection.commit_ids),
         read_roots=tuple(sorted(projection.read_roots)),
         external=any(turn.external_calls for turn in projection.turns.values()),
+        secret=projection.has_secret_arguments,
     )

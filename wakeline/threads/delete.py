@@ -1,6 +1,7 @@
 """Deleting a thread, which erases its log."""
 
 from wakeline.records import log
+from wakeline.records.record import Confidential
 from wakeline.records.threads import Append, Lease, Thread, split_append_id
 from wakeline.registry.branches.branches import discard_branch
 from wakeline.registry.read.view import View
@@ -67,7 +68,8 @@ async def _overwrite_log(store: Store, thread: Thread, kept_seq: int) -> None:
             lines = plain(append).records.split(b"\n")
             kept = lines[: max(kept_seq - seq + 1, 0)]
             if len(kept) < len(lines):
-                erased = {"nonce": "", "records": b"\n".join([*kept, tombstone])}
+                content = Confidential if kept and type(append.records) is Confidential else bytes
+                erased = {"nonce": "", "records": content(b"\n".join([*kept, tombstone]))}
                 batch.updates.append(Update(Address.of(append), {}, erased))
         await store.write(batch)
         seq += 1

@@ -8,9 +8,11 @@ from pydantic import BaseModel, ValidationError
 
 from wakeline.agents.env.definition import Definition
 from wakeline.agents.env.mode_parameters import parameter_values
+from wakeline.entities.classes.secret_fields import masked_json
 from wakeline.entities.codec.field_errors import field_error_of, short_repr
-from wakeline.errors import Invalid
+from wakeline.errors import Invalid, without_secrets
 from wakeline.records.text import plain_json, require_size
+from wakeline.tools.call.secret_arguments import masked_values, spellings
 
 
 def checked_client_context(
@@ -41,7 +43,7 @@ def checked_client_context(
         for fault in error.errors():
             is_missing_field = fault["type"] == "missing" and len(fault["loc"]) <= 1
             if not is_missing_field:
-                raise _invalid([field, *fault["loc"]], fault["msg"]) from None
+                raise _invalid([field, *fault["loc"]], safe_reason(fault["msg"], model, stored)) from None
     return stored
 
 
@@ -72,6 +74,11 @@ def client_values(model: type[BaseModel] | None, stored: Mapping[str, Any]) -> d
     if model is None:
         return {}
     return dict(model.model_validate_json(pydantic_core.to_json(stored), by_name=True))
+
+
+def safe_reason(reason: str, model: type[BaseModel] | None, stored: Mapping[str, Any]) -> str:
+    """Return a validator's message about a client's context without the context's secrets."""
+    return without_secrets(reason, spellings(masked_values(stored, masked_json(stored, [model]))))
 
 
 def _field_names(model: type[BaseModel] | None) -> list[str]:

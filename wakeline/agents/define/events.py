@@ -2,16 +2,14 @@
 
 import asyncio
 import inspect
-import logging
 from collections.abc import Callable, Collection, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from wakeline.agents.define.tasks import Tasks
-from wakeline.errors import DefinitionError
+from wakeline.errors import DefinitionError, log_failure
 from wakeline.tools.injection import Injectables, Signature
 
-logger = logging.getLogger("wakeline")
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
@@ -126,8 +124,8 @@ class EventRouter:
             try:
                 if route.predicate is None or route.predicate(event):
                     results.append(await route.signature.call(self._injectables(), _arguments(route.signature, event)))
-            except Exception:
-                logger.exception("The handler %s failed on %s", route.signature.name, event.name)
+            except Exception as error:
+                log_failure(f"The handler {route.signature.name} failed on {event.name}", error)
         return results
 
 

@@ -1,12 +1,12 @@
 """`Tasks`, which keeps track of an agent's background tasks."""
 
 import asyncio
-import logging
 from collections import deque
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-logger = logging.getLogger("wakeline")
+from wakeline.errors import log_failure
+
 T = TypeVar("T")
 
 
@@ -56,4 +56,4 @@ class Tasks:
         error = task.exception()
         if isinstance(error, Exception):
             self._failed.append(task)
-            logger.error("The task %s failed", task.get_name(), exc_info=error)
+            log_failure(f"The task {task.get_name()} failed", error)

@@ -19,7 +19,16 @@ from wakeline.agents.step.executor import Executor
 from wakeline.agents.step.progress import state_from_log, with_progress
 from wakeline.agents.step.run_calls import run_calls, run_direct_calls, run_missed_hooks
 from wakeline.agents.step.step_state import StepState
-from wakeline.errors import DefinitionError, ErrorKind, Invalid, ModelError, Unavailable, WakelineError, masked
+from wakeline.errors import (
+    DefinitionError,
+    ErrorKind,
+    Invalid,
+    ModelError,
+    Unavailable,
+    WakelineError,
+    masked,
+    safe_text,
+)
 from wakeline.records import log
 from wakeline.records.executions import Continuation, StopReason, StopSignal, ToolExecution
 from wakeline.records.messages import Role, ToolCall
@@ -390,7 +399,7 @@ class AgentLoop:
 def failure_of(error: BaseException, where: str) -> Failure:
     """Return an exception from the app's code as a `Failure` whose message is safe to show to a client or a model."""
     kind = error.kind if isinstance(error, ModelError) else ErrorKind.UNKNOWN
-    message = str(error) if isinstance(error, WakelineError | MissingContext) else masked(error, where)
+    message = safe_text(error, error) if isinstance(error, WakelineError | MissingContext) else masked(error, where)
     return Failure(kind, cut_for_model(message), error)
 
 

@@ -13,7 +13,7 @@ from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.step.call import CallRun
 from wakeline.agents.step.replies import current_step, json_arguments, masked_call_arguments, record_reply
 from wakeline.agents.step.step_state import StepState
-from wakeline.errors import NotFound
+from wakeline.errors import NotFound, safe_text
 from wakeline.records.executions import Outcome, ToolExecution, ToolStatus
 from wakeline.records.messages import Reply, ToolCall
 from wakeline.records.text import cut_for_model
@@ -128,7 +128,7 @@ async def _before_tool(
     state = await step_state.run_hooks("before_tool", state, HookContext(copy))
     context = state.hook_context
     if context.blocked is not None:
-        return state, Outcome(ToolStatus.BLOCKED, error=cut_for_model(str(context.blocked)))
+        return state, Outcome(ToolStatus.BLOCKED, error=cut_for_model(safe_text(context.blocked)))
     if context.call and context.call.arguments != call.arguments:
         arguments = await json_arguments(step_state.env, replace(call, arguments=context.call.arguments), extra_tools)
         if arguments != call.arguments:

@@ -17,6 +17,7 @@ from wakeline.agents.step.answers import answer_of
 from wakeline.agents.turn.dispatch import Dispatcher, masked_event
 from wakeline.agents.turn.guest_reports import reporting_to_host
 from wakeline.agents.turn.operations import entities_in
+from wakeline.agents.turn.secrets_in_use import hiding_secrets
 from wakeline.agents.turn.side_work import Attempt
 from wakeline.agents.turn.turn_run import TurnRun, calling_handler
 from wakeline.entities.merge.conflicts import ConflictPolicy
@@ -104,7 +105,8 @@ class ScriptRunner:
             entry = self._conversation.projection.approvals[approval.id]
             approval = await with_todays_data(entry, self._conversation.view)
             event = Event(event.name, {**event.data, "approval": approval})
-        return await self._handle(masked_event(event, self.env.definition))
+        with hiding_secrets(self.env):
+            return await self._handle(masked_event(event, self.env.definition))
 
     async def _dispatch(self, projection: ThreadProjection) -> None:
         self._dispatcher.wake(projection)
@@ -120,6 +122,7 @@ class ScriptRunner:
         turn, thread = turn_writer.turn, turn_writer.thread_log.thread
         with (
             logging_about(tenant=thread.tenant, thread_id=thread.id, turn_id=turn.id),
+            hiding_secrets(self.env),
             span("turn", thread.agent, {"gen_ai.conversation.id": thread.id, "wakeline.turn.id": turn.id}) as traced,
         ):
             answer = await run.run(self._direct_tools)

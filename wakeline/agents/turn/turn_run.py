@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from wakeline.agents.accessors.client_context import client_values
+from wakeline.agents.accessors.client_context import client_values, safe_reason
 from wakeline.agents.accessors.injectables import EnvWithAccessors
 from wakeline.agents.accessors.tools import Tools
 from wakeline.agents.define.tasks import Tasks
@@ -153,7 +153,7 @@ class TurnRun:
             values = client_values(self._env.definition.client_context, given)
         except ValidationError as error:
             if given:
-                reason = error.errors()[0]["msg"]
+                reason = safe_reason(error.errors()[0]["msg"], self._env.definition.client_context, given)
                 raise Invalid(f"The thread's context no longer fits client_context: {reason}") from None
             values = {}  # A script or a sub-agent has no client to give the required fields.
         self.context = {key: value for key, value in values.items() if key in given}

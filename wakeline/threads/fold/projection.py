@@ -376,6 +376,7 @@ class ThreadProjection:
         self.read_roots.update(record.read_roots)
         if record.usage.total_tokens:
             self._add_usage(call.step, record.usage - before.usage)
+        self.has_secret_arguments |= record.secret
         call.child = record
         call.execution = replace(call.execution, external=record.external)
 

@@ -1,7 +1,7 @@
 """This module decides which appends of a thread are stored encrypted.
 
 A model learns a secret argument from a message, and may repeat it later. So a thread is encrypted from the start of the
-first turn in which a call has one.
+first turn in which a call has one, or of an earlier turn in which the user typed it.
 """
 
 from collections.abc import Sequence
@@ -12,13 +12,30 @@ from wakeline.records.record import Confidential
 from wakeline.records.threads import Append
 from wakeline.storage.store import Address, Store, Update
 from wakeline.threads.fold.projection import ThreadProjection
+from wakeline.tools.call.secret_arguments import masked_values
 
 
 def has_secret_arguments(record: log.LogRecord) -> bool:
     """Return whether a record gives a call a secret."""
     if isinstance(record, log.Replied):
         return bool(record.unmasked)
+    if isinstance(record, log.ChildReported):
+        return record.secret
     return isinstance(record, log.CallRewritten | log.ApprovalDecided) and bool(record.masked)
+
+
+def first_seq_with_secret(records: Sequence[log.LogRecord], projection: ThreadProjection) -> int | None:
+    """Return where a thread must be encrypted from, if these records give it its first secret."""
+    running = projection.next_turn
+    if running is None or projection.has_secret_arguments or not any(map(has_secret_arguments, records)):
+        return None
+    secrets = []
+    for record in filter(has_secret_arguments, records):
+        if isinstance(record, log.Replied):
+            for call in record.message.calls:
+                secrets += map(str, masked_values(record.unmasked.get(call.id), call.arguments))
+    told = [turn for turn in projection.turns.values() if turn.input and any(s in turn.input.text for s in secrets)]
+    return min(turn.first_seq for turn in [running, *told])
 
 
 def must_encrypt(records: Sequence[log.LogRecord], projection: ThreadProjection, store: Store) -> bool:

@@ -20,7 +20,8 @@ from wakeline.registry.format.cache import VersionCache
 from wakeline.storage.store import AnyOf, Batch, Query, Stale, Store, Update, Where
 from wakeline.threads.fold.projection import ThreadProjection
 from wakeline.threads.log.compression import compressed
-from wakeline.threads.log.confidential import confidential, encryption_of, has_secret_arguments, must_encrypt
+from wakeline.threads.log.confidential import confidential, encryption_of, first_seq_with_secret, must_encrypt
+from wakeline.threads.log.earlier_secrets import with_masks
 from wakeline.threads.log.indexes import index_writes
 from wakeline.threads.log.quoting import edits_long_values, stored_line, whole_appends
 from wakeline.threads.log.setting_edits import resolved
@@ -118,14 +119,14 @@ class ThreadLog:
                     return
 
     async def _encryption_of_turn(self, records: Sequence[log.LogRecord], first_seq: int) -> list[Update]:
-        """Return the writes that encrypt the running turn's earlier appends, if these records have its first secret."""
-        turn = self.projection.next_turn
-        if turn is None or self.projection.has_secret_arguments or not any(map(has_secret_arguments, records)):
+        """Return the writes that encrypt earlier appends, if these records have the thread's first secret."""
+        seq = first_seq_with_secret(records, self.projection)
+        if seq is None:
             return []
         tenant, id = self.thread.tenant, self.thread.id
         # The turn's first record need not be the first of its append.
-        start = Query(tenant, log_range(id, 1, turn.first_seq), descending=True, limit=1)
-        rest = Query(tenant, log_range(id, turn.first_seq + 1, first_seq - 1))
+        start = Query(tenant, log_range(id, 1, seq), descending=True, limit=1)
+        rest = Query(tenant, log_range(id, seq + 1, first_seq - 1))
         return [encryption_of(append) for query in (start, rest) for append in await self.store.find(Append, query)]
 
     def creation_batch(self, records: Sequence[log.LogRecord]) -> Batch:
@@ -221,7 +222,10 @@ class ThreadLog:
             lines = append.records.split(b"\n")
             if last_seq is not None:
                 lines = lines[: last_seq - self.projection.last_seq]
-            self._apply(list(map(log.decode_record, lines)), len(append.records))
+            records = list(map(log.decode_record, lines))
+            if maskers := self.store._keyring.maskers.get(self.thread.agent):
+                records = [with_masks(record, maskers) for record in records]
+            self._apply(records, len(append.records))
         if self.projection.last_seq > before:
             self.notify()
 

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import is_dataclass
 from typing import Any
@@ -80,45 +81,61 @@ def secret_texts(tool: Tool[..., Any], given: Any, values: Mapping[str, Any], ro
     `given` are the call's JSON arguments, `values` are its Python arguments, and `roots` are the trees that it read.
     """
     shown = masked_arguments(given, [tool])
-    secrets = [*_masked_values(given, shown), *_secret_values(dict(values), set())]
+    secrets = [*masked_values(given, shown), *secret_values(values.values(), in_entities=False)]
     for node in (node for root in roots for node in root.walk()):
         secrets += [BY_TAG[tag].decode(payload).get_secret_value() for tag, payload in secrets_in(node.data)]
+    public = json.dumps(shown, ensure_ascii=False, default=str)  # To mask a caller's own text would confirm a guess.
+    return [text for text in spellings(secrets) if text not in public]
+
+
+def spellings(secrets: Iterable[Any]) -> list[str]:
+    """Return the ways in which an error could spell these secrets, longest first."""
     texts = set()
     for secret in secrets:
         if isinstance(secret, bytes):
             texts |= {repr(secret)[2:-1], secret.decode(errors="replace")}
         else:
             texts |= {str(secret), repr(str(secret))[1:-1], json.dumps(str(secret))[1:-1]}
-    public = json.dumps(shown, ensure_ascii=False, default=str)  # To mask a caller's own text would confirm a guess.
-    return sorted((text for text in texts if len(text) >= _SHORTEST and text not in public), key=len, reverse=True)
+    return sorted((text for text in texts if len(text) >= _SHORTEST), key=len, reverse=True)
 
 
-def _masked_values(given: Any, shown: Any) -> Iterator[Any]:
+def masked_values(given: Any, shown: Any) -> Iterator[Any]:
     """Yield the values in some JSON for which the `shown` JSON has a mask."""
     if shown == MASK:
         yield given
-    elif isinstance(given, dict):
+    elif isinstance(given, dict) and isinstance(shown, dict):
         for key, item in given.items():
-            yield from _masked_values(item, shown[key])
-    elif isinstance(given, list):
-        for pair in zip(given, shown, strict=True):
-            yield from _masked_values(*pair)
+            yield from masked_values(item, shown.get(key))
+    elif isinstance(given, list) and isinstance(shown, list):
+        for pair in zip(given, shown, strict=False):
+            yield from masked_values(*pair)
 
 
-def _secret_values(value: Any, seen: set[int]) -> Iterator[str | bytes]:
-    """Yield what each secret object in a Python value holds, outside any entity."""
-    if isinstance(value, SecretStr | SecretBytes):
-        yield value.get_secret_value()
-        return
-    if isinstance(value, Entity) or id(value) in seen:
-        return
-    seen.add(id(value))
-    items: Iterable[Any] = ()
-    if isinstance(value, dict):
-        items = value.values()
-    elif isinstance(value, list | tuple | set | frozenset):
-        items = value
-    elif isinstance(value, BaseModel) or is_dataclass(value):
-        items = getattr(value, "__dict__", {}).values()
-    for item in items:
-        yield from _secret_values(item, seen)
+def secret_values(values: Iterable[Any], *, in_entities: bool = True) -> Iterator[str | bytes]:
+    """Yield what each secret object holds in some Python values, and in the containers and models among them."""
+    waiting, seen = list(values), set()
+    for value in waiting:  # The loop appends to `waiting`.
+        if type(value) in (str, int, float, bool) or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, SecretStr | SecretBytes):
+            yield value.get_secret_value()
+        elif isinstance(value, dict):
+            waiting += value.values()
+        elif isinstance(value, list | tuple | set | frozenset):
+            waiting += value
+        elif (isinstance(value, BaseModel) or is_dataclass(value)) and (in_entities or not isinstance(value, Entity)):
+            waiting += getattr(value, "__dict__", {}).values()
+
+
+def values_of_frames(error: BaseException | None) -> list[Any]:
+    """Return the local variables of the app's functions that an error, or any of its causes, was raised through."""
+    values: list[Any] = []
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if not frame.f_globals.get("__name__", "").startswith("wakeline."):
+                values += frame.f_locals.values()
+        error = error.__cause__ or error.__context__
+    return values
