@@ -16,6 +16,10 @@ def add_approval(call: CallEntry, record: log.ApprovalRequested) -> ApprovalEntr
     arguments = asking.arguments
     if not request.relayed:
         asking = replace(asking, arguments=call.shown)
+    resolved = request.resolved_arguments
+    if asking.arguments != arguments:  # The request may be from before a parameter was declared as a secret.
+        as_given = [name for name in arguments if name in resolved and resolved[name] == arguments[name]]
+        resolved = resolved | {name: asking.arguments[name] for name in as_given}
     superseded = None
     if call.approvals:
         last = call.approvals[-1]
@@ -25,7 +29,7 @@ def add_approval(call: CallEntry, record: log.ApprovalRequested) -> ApprovalEntr
     approval = Approval(
         id=record.approval_id,
         call=asking,
-        resolved_arguments=request.resolved_arguments,
+        resolved_arguments=resolved,
         changes=request.changes,
         requested_by=call.step.turn.queued.principal.user,
         created_at=record.at,

@@ -29,7 +29,7 @@ def first_seq_with_secret(records: Sequence[log.LogRecord], projection: ThreadPr
     running = projection.next_turn
     if running is None or projection.has_secret_arguments or not any(map(has_secret_arguments, records)):
         return None
-    secrets = []
+    secrets: list[str] = []
     for record in filter(has_secret_arguments, records):
         if isinstance(record, log.Replied):
             for call in record.message.calls:
