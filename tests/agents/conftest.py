@@ -1,3 +1,4 @@
+import ssl
 from contextlib import AsyncExitStack
 
 import pytest
@@ -14,6 +15,9 @@ from wakeline import Agent, App, Context, EntityRegistry, ErrorPolicy, MongoStor
 @pytest.fixture
 async def served(monkeypatch):
     """Make an agent whose model is a scripted provider, and return both."""
+
+    # The provider speaks plain HTTP, and loading certificates for each new client would take most of a test's time.
+    monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *_, **__: None)
 
     def start(script, handler=None, **options):
         provider = stack.enter_context(Provider(script, handler))

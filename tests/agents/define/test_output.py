@@ -22,6 +22,8 @@ A, B = '{"text": "a"}', '{"text": "b"}'
         (int, "Is it 3?</think>\n4", 4),
         (Note, f"<think>{B}</think>{A}", Note(text="a")),
         (Note, f'Maybe {{"text": oops</think>{A}', Note(text="a")),
+        (Note, f"{A}\n<reasoning>Not {B}.</reasoning>", Note(text="a")),
+        (Note, f"For {{this}}: {A}", Note(text="a")),
         (Note, f"It is {A}, so:\n{A}", Note(text="a")),
         (Note, '{"text": "</think>"}', Note(text="</think>")),
         (Note, 'Hm.</think>```json\n{"text": "</think>"}\n```', Note(text="</think>")),
@@ -41,6 +43,9 @@ def test_the_answer_is_told_from_drafts_and_citations(output_type, text, value):
         (Note, f'{A}, or rather {{"text": 3}}', "answer.text"),
         (Note, f'{A}, or rather {{"text": "b', "not JSON"),
         (Note, f"{A}</think>I do not know.", "not JSON"),
+        (Note, f'{{ // The note\n"text": "b", "earlier": {A}}}', "not JSON"),
+        (Note, f"{{text: 'b', earlier: [1], first: {A}}}", "not JSON"),
+        (Note, f"{A} <think>Or {B}", "several"),
         (Note, f"<think>{A}", "not JSON"),
     ],
 )

@@ -77,6 +77,12 @@ def pieces(*calls):
     return Answer(chunks=[{"delta": {"tool_calls": [delta]}} for delta in deltas], finish="tool_calls")
 
 
+def ends(*reasons):
+    return [{"delta": {}, "finish_reason": reason} for reason in reasons]
+
+
+TAGGED = "<answer>Yes</answer>\n<reasoning>It is dry.</reasoning>"
+CALL = {"delta": {"tool_calls": [{"index": 0, "id": "1", "function": {"name": "wipe", "arguments": ""}}]}}
 A, B = '{"only": ["a"]}', '{"only": ["b"]}'
 NO, YES = '{"refund": false}', '{"refund": true}'
 CHAT = [Chat, Template]
@@ -97,6 +103,15 @@ CASES = {
     "another word for the limit": Case([Answer("Half", finish="model_length")], "Half", STOPPED, apis=CHAT),
     "finished with no delta": Case([Answer("Whole", chunks=[{"finish_reason": "stop"}], cut=True)], "Whole", apis=CHAT),
     "cut with no delta": Case([wiping("", chunks=[{"finish_reason": "length"}], cut=True)], told="cut off", apis=CHAT),
+    "cut, then stop": Case([Answer(chunks=[CALL, *ends("length")])], told="cut off", apis=[Chat]),
+    "aborted, then stop": Case([Answer("Half", chunks=ends("abort"))], apis=[Chat]),
+    "unknown reason, then stop": Case([Answer("Half", chunks=ends("overloaded"))], apis=[Chat]),
+    "a filter with its cause": Case(
+        [Answer("Half", finish="content_filter: RECITATION")], "Half", STOPPED, apis=[Chat]
+    ),
+    "a call that never came": Case([Answer("Let me wipe.", finish="tool_calls")], apis=[Chat]),
+    "an answer, then its reasons": Case([TAGGED], TAGGED, apis=[Chat]),
+    "an empty last chunk": Case([pieces(("1", "wipe", A), ("2", "wipe", ""))], ran=[["a"]], apis=[Chat]),
     "empty": Case([Answer()], told="was empty"),
     "blank": Case([Answer(" \n")], told="was empty"),
     "empty after a call": Case([wiping({"only": ["a"]}), Answer()], ran=[["a"]], told="was empty"),
@@ -184,6 +199,20 @@ async def test_a_model_of_openai_gets_a_note_as_a_system_message(served):
     assert provider.requests[1]["messages"][2] == {"role": "system", "content": "A note"}
 
 
+async def test_an_open_model_under_a_name_of_openai_goes_on_after_a_note(served):
+    agent, provider = served(["One.", "Two.", "Three."], Template, instructions="Be brief.", model=Chat.model)
+    await agent.call("Go")
+    agent.append("A note")
+    assert [(await agent.call("Go on")).text for _ in range(2)] == ["Two.", "Three."]
+    assert len(provider.refusals) == 1
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(5, []), (6, [["everything"]])])
+async def test_a_call_that_used_up_the_limit_does_not_run_whatever_the_reason(served, wipe, ran, limit, expected):
+    agent, _ = served([wiping(""), "Done."], tools=[wipe], max_output_tokens=limit)
+    assert ((await agent.call("Go")).text, ran) == ("Done.", expected)
+
+
 async def test_a_call_that_is_cut_off_every_time_fails_the_turn_and_names_the_limit(served, wipe, ran):
     agent, provider = served(lambda _: wiping("", finish="length"), tools=[wipe])
     agent.hook("before_tool")(lambda state: state.with_(arguments={"only": ["hooked"]}))
@@ -225,6 +254,15 @@ async def test_a_refusal_is_not_taken_for_a_summary(served):
     assert "I cannot." not in json.dumps(provider.requests[-1])
 
 
+@pytest.mark.parametrize(("second", "kept"), [("Short.", "Short."), (Answer("Half", finish="length"), "left out")])
+async def test_a_summary_that_was_cut_off_is_asked_for_again_in_fewer_words(served, second, kept):
+    agent, provider = served(["A", Answer("Half " * 40, finish="length"), second, "B"], history_limit=2, summarize=True)
+    assert [(await agent.call(prompt)).text for prompt in ("One", "Two")] == ["A", "B"]
+    assert "at most 20 words" in json.dumps(provider.requests[2])
+    last = json.dumps(provider.requests[-1])
+    assert kept in last and "Half" not in last
+
+
 async def test_the_tokens_of_unusable_replies_count(served):
     agent, _ = served([Answer("Half", finish="abort"), Answer(), "Done."])
     await agent.call("Go")
@@ -243,6 +281,42 @@ async def test_structured_output_is_used_unless_it_would_keep_the_model_from_its
     agent, provider = served([NO], api, tools=[wipe] * has_tools, output_type=Verdict)
     assert (await agent.call("Go")).output == Verdict(refund=False)
     assert is_structured(provider.requests[0]) is not (has_tools and api is Template)
+
+
+@every_api
+async def test_a_list_is_asked_for_inside_an_object_which_the_answer_does_not_show(served, api):
+    replies = [f'{{"response": [{NO}]}}', f"[{YES}]"]
+    agent, provider = served(replies, api, tools=[], output_type=list[Verdict])
+    first, second = await agent.call("Go"), await agent.call("Again")
+    assert (first.output, second.output) == ([Verdict(refund=False)], [Verdict(refund=True)])
+    assert json.loads(first.text) == [{"refund": False}]
+    assert all(map(is_structured, provider.requests))
+
+
+def answering(arguments, *others, **options):
+    return Answer(calls=[("final_answer", arguments), *others], **options)
+
+
+@pytest.mark.parametrize(
+    ("first", "expected"),
+    [
+        ([], []),
+        ([answering(YES, ("wipe", A))], [["a"]]),
+        ([answering(YES, finish="length")], []),
+        ([answering(YES, ("final_answer", NO))], []),
+        ([answering('{"refund": tr')], []),
+    ],
+)
+async def test_a_model_that_needs_its_tools_may_answer_through_a_tool(served, wipe, ran, first, expected):
+    agent, provider = served([*first, answering(NO), YES], Template, tools=[wipe], output_type=Verdict)
+    assert [(await agent.call("Go")).output.refund for _ in range(2)] == [False, True]
+    assert [tool["function"]["name"] for tool in provider.requests[0]["tools"]] == ["wipe", "final_answer"]
+    assert ran == expected
+
+
+async def test_a_list_can_come_through_the_tool(served, wipe):
+    agent, _ = served([answering({"response": "[4, 5]"})], Template, tools=[wipe], output_type=list[int])
+    assert (await agent.call("Go")).output == [4, 5]
 
 
 async def test_structured_output_is_not_used_for_a_dict_which_it_would_leave_empty(served):

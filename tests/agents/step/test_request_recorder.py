@@ -236,12 +236,13 @@ async def test_no_credential_is_stored(start, monkeypatch):
     assert "planted" not in await client.stored()
 
 
-async def test_a_secret_that_a_template_unwraps_is_stored_encrypted(start):
+async def test_a_secret_that_a_template_unwraps_is_masked(start):
     class Visitor(BaseModel):
         pin: SecretStr
 
     client = await start(model := Scripted(), client_context=Visitor, instructions="Use {{ pin.get_secret_value() }}")
-    await client.turn(more='context: {pin: "planted"}')
+    ((request,),) = await client.requests(await client.turn(more='context: {pin: "planted"}'))
+    assert request["instructions"] == "Use **********"
     assert model.sent[0]["instructions"] == "Use planted" and "planted" not in await client.stored()
 
 

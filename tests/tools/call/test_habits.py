@@ -60,6 +60,11 @@ def test_what_is_valid_or_has_no_one_reading_is_left_alone(given):
     assert as_meant(given, sow.input_schema) == given
 
 
+def test_null_stays_where_a_schema_from_openapi_allows_it():
+    schema = {"properties": {"owner": {"type": "string", "nullable": True}}}
+    assert as_meant({"owner": None}, schema) == {"owner": None}
+
+
 async def test_a_hook_sees_the_arguments_that_the_tool_will_get():
     agent = playing([Reply(calls=[("sow", {"plan": json.dumps(KALE), "side": None})])], tools=[sow])
     seen = []

@@ -1,6 +1,8 @@
 """Building the instructions for a model request from the agent's Jinja template and the thread's attachments."""
 
+import json
 from collections.abc import Container, Mapping
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +17,15 @@ if TYPE_CHECKING:
     from jinja2 import Template
 
 
+_unwrapped: ContextVar[set[str]] = ContextVar("unwrapped_secrets")
+
+
+def _note_secret(value: object) -> None:
+    """Note the ways in which the template that is being filled in may write a secret."""
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    _unwrapped.get(set()).update(filter(None, [str(value), text, text.strip(), json.dumps(text)[1:-1]]))
+
+
 @lru_cache(maxsize=256)
 def template_of(text: str) -> "tuple[Template, frozenset[str]] | None":
     """Compile instructions, and return the sandboxed template with the names that it uses, or None for plain text.
@@ -26,7 +37,14 @@ def template_of(text: str) -> "tuple[Template, frozenset[str]] | None":
     from jinja2 import StrictUndefined, TemplateSyntaxError, meta
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-    environment = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
+    class Sandbox(ImmutableSandboxedEnvironment):
+        def call(self, context: Any, function: Any, /, *arguments: Any, **options: Any) -> Any:
+            result = super().call(context, function, *arguments, **options)
+            if getattr(function, "__name__", None) == "get_secret_value":
+                _note_secret(result)
+            return result
+
+    environment = Sandbox(undefined=StrictUndefined, keep_trailing_newline=True)
     try:
         template = environment.from_string(text)
         environment = environment.overlay()
@@ -40,8 +58,11 @@ def template_of(text: str) -> "tuple[Template, frozenset[str]] | None":
         ) from None
 
 
-async def render_instructions(text: str, context: Mapping[str, Any]) -> str:
-    """Return instructions with the context's values filled in. The values are never evaluated as templates."""
+async def render_instructions(text: str, context: Mapping[str, Any], secrets: set[str]) -> str:
+    """Return instructions with the context's values filled in. The values are never evaluated as templates.
+
+    Each secret that the template unwraps is added to `secrets`.
+    """
     compiled = template_of(text)
     if compiled is None:
         return text
@@ -50,12 +71,15 @@ async def render_instructions(text: str, context: Mapping[str, Any]) -> str:
     template, names = compiled
     values = {name: context[name] for name in names if name in context}
     values |= {name: await value.make() for name, value in values.items() if isinstance(value, Lazy)}
+    token = _unwrapped.set(secrets)
     try:
         return template.render(values)
     except UndefinedError as error:
         raise MissingContext(f"The instructions need a context value: {error.message}") from None
     except TemplateError as error:
         raise DefinitionError(f"The instructions cannot be filled in: {error.message}") from None
+    finally:
+        _unwrapped.reset(token)
 
 
 REFERENCES = (

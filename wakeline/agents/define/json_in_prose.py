@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 _OPENING = re.compile(r'\{\s*["}]|\[\s*(?:[]["{\d-]|true|false|null)')
 """The start of a JSON object or array. It does not match brackets in prose, such as `{this}` or `[sic]`."""
 _TAGS = "think|thinking|thought|reasoning"
-_OPENING_TAG = re.compile(rf"\s*(<({_TAGS})>|\[THINK\])")
+_OPENING_TAG = re.compile(rf"<({_TAGS})>|\[THINK\]")
 _CLOSING_TAG = re.compile(rf"</({_TAGS})>|\[/THINK\]")
-_TAG_OR_OPENING = re.compile(rf"(?P<closing>{_CLOSING_TAG.pattern})|\{{(?=\s*\")|\[(?=\s*\")")
-"""The end of reasoning, or the start of JSON whose strings may hold such a tag."""
+_TAG_OR_OPENING = re.compile(
+    rf"(?P<opening>{_OPENING_TAG.pattern})|(?P<closing>{_CLOSING_TAG.pattern})|\{{(?=\s*\")|\[(?=\s*\")"
+)
+"""The start or end of reasoning, or the start of JSON whose strings may hold such a tag."""
 _CITATION = re.compile(r"\[[\d\s,-]*\]")
 """A mark such as `[1]`, `[2, 3]`, `[4-6]` or the `[ ]` of a check list."""
 _NEARBY = 200
@@ -54,19 +56,29 @@ def _next_opening(text: str, position: int) -> int | None:
 
 def without_reasoning(text: str) -> str:
     """Return a model's text without the reasoning that it wrote between tags. The opening tag is often missing."""
-    if not _CLOSING_TAG.search(text):
-        return "" if _OPENING_TAG.match(text) else text
-    if _is_json(text):  # The tag is a part of a string.
-        return text
-    position = answer_start = 0
+    if _CLOSING_TAG.search(text) and not _is_json(text):  # In JSON, the tag is a part of a string.
+        text = _without_closed_reasoning(text)
+    return "" if _OPENING_TAG.match(text.lstrip()) else text
+
+
+def _without_closed_reasoning(text: str) -> str:
+    """Leave out what stands between two tags, and all that comes before a closing tag that nothing opened."""
+    kept: list[str] = []
+    opened_at = None
+    position = start = 0
     while mark := _TAG_OR_OPENING.search(text, position):
         position = mark.end()
-        if mark["closing"]:
-            answer_start = position
+        if mark["opening"]:
+            opened_at = mark.start() if opened_at is None else opened_at
+        elif mark["closing"]:
+            if opened_at is None:
+                kept.clear()
+            else:
+                kept.append(text[start:opened_at])
+            start, opened_at = position, None
         elif found := next(find_json(text, start=mark.start()), None):
             position = mark.start() + found.length
-    answer = text[answer_start:]
-    return "" if _OPENING_TAG.match(answer) else answer
+    return "".join([*kept, text[start:]])
 
 
 def stated_values(text: str) -> list[FoundJson]:
@@ -78,6 +90,7 @@ def stated_values(text: str) -> list[FoundJson]:
     if _is_json(text):
         return list(find_json(text))
     values = []
+    open_braces = prose_start = 0
     start = _next_opening(text, 0)
     while start is not None:
         mark = _CITATION.match(text, start)
@@ -85,10 +98,13 @@ def stated_values(text: str) -> list[FoundJson]:
             start = _next_opening(text, mark.end())
             continue
         found = next(find_json(text, start=start), None)
-        if found is None:
+        prose = text[prose_start:start]
+        open_braces = max(0, open_braces + prose.count("{") - prose.count("}"))
+        if found is None or open_braces:  # After an open brace, a value is a part of something that is not quite JSON.
             return []
         values.append(found)
-        start = _next_opening(text, start + found.length)
+        prose_start = start + found.length
+        start = _next_opening(text, prose_start)
     return values
 
 

@@ -89,6 +89,8 @@ class AgentEnv(ABC, Generic[_EnvAgentT]):
     """Whether the agent was forked inside a turn. Its calls then skip the mode's handler, which might fork again."""
     parent_turn_ids: tuple[str, ...] = ()
     """For a sub-agent, the ids of the turns that called it, outermost first."""
+    unwrapped_secrets: set[str] = field(default_factory=set, repr=False)
+    """The secrets that the template has put into the instructions, which the record of a request masks."""
 
     @property
     @abstractmethod
@@ -237,7 +239,7 @@ class AgentEnv(ABC, Generic[_EnvAgentT]):
         from_scope = any("instructions" in layer for layer in self.scoped("config"))
         if not from_scope and self.conversation.projection.settings.config.instructions is not None:
             return text  # A client may have written the thread's instructions, so they are never run as a template.
-        return await render_instructions(text, self.context)
+        return await render_instructions(text, self.context, self.unwrapped_secrets)
 
     def prepare_tool(self, tool: Tool[..., Any]) -> Tool[..., Any]:
         """Add a tool's entity classes to the catalog, and return the tool.

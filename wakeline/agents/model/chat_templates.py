@@ -29,7 +29,9 @@ from pydantic_ai.models.wrapper import WrapperModel
 NO_ANSWER = "(I have read the results.)"
 _OPEN_APIS = {"OpenAIChatModel", "OpenAIResponsesModel", "HuggingFaceModel", "MistralModel", "GroqModel"}
 """The library's classes for the APIs that serve open models. They go by name, since each needs its own package."""
-_ABOUT_ORDER = re.compile(r"alternat|(unexpected|expected last) role|consecutive|successive|system message", re.I)
+_ABOUT_ORDER = re.compile(
+    r"alternat|(unexpected|expected last) role|consecutive|successive|system message|user and assistant roles", re.I
+)
 
 
 def is_openai_model(model: Model) -> bool:
@@ -63,8 +65,19 @@ class _TemplateModel(WrapperModel):
     ) -> list[ModelMessage]:
         if is_openai_model(self):
             return self.wrapped.prepare_messages(messages, model_request_parameters)
-        history = self._recaster.prepare_messages(messages, model_request_parameters)
+        return self._with_one_system_message(messages, model_request_parameters)
+
+    def _with_one_system_message(
+        self, messages: list[ModelMessage], parameters: ModelRequestParameters | None = None
+    ) -> list[ModelMessage]:
+        history = self._recaster.prepare_messages(messages, parameters)
         return [_joined(message, SystemPromptPart) for message in history]
+
+    def _strictest(self, prepared: list[ModelMessage]) -> list[ModelMessage]:
+        """Return a prepared history as the strictest template takes it."""
+        if is_openai_model(self):  # Servers such as llama.cpp and LocalAI answer to OpenAI's names too.
+            prepared = self._with_one_system_message(prepared)
+        return list(_alternating(prepared))
 
     @asynccontextmanager
     async def request_stream(
@@ -75,13 +88,15 @@ class _TemplateModel(WrapperModel):
             async def send(history: list[ModelMessage]) -> StreamedResponse:
                 return await stack.enter_async_context(self.wrapped.request_stream(history, *arguments, **options))
 
-            if self._must_alternate:
-                messages = list(_alternating(messages))
+            if is_strict := self._must_alternate:
+                messages = self._strictest(messages)
             try:
                 stream = await send(messages)
             except ModelAPIError as error:
-                alternating = list(_alternating(messages))
-                if alternating == messages or not _ABOUT_ORDER.search(str(error)):
+                if is_strict or not _ABOUT_ORDER.search(str(error)):
+                    raise
+                alternating = self._strictest(messages)
+                if alternating == messages:
                     raise
                 stream = await send(alternating)
                 self._must_alternate = True

@@ -17,7 +17,7 @@ from wakeline.agents.model.failures import request_failure, setup_failure
 from wakeline.agents.model.history import to_history
 from wakeline.agents.model.language_model import ToolSpec
 from wakeline.agents.model.reply import read_reply
-from wakeline.agents.model.structured_output import refuses_schema, with_schema
+from wakeline.agents.model.structured_output import plain_answer, refuses_schema, with_answer_tool, with_schema
 from wakeline.agents.model.usage import reporting_usage
 from wakeline.errors import ModelError
 from wakeline.records.messages import Message, Reply
@@ -73,6 +73,7 @@ class Client:
         if "max_retries" not in self._model.unsupported_settings:
             settings = {**settings, "max_retries": 0}  # The agent's error policy does the retrying.
         history = to_history(instructions, messages)
+        max_tokens = {**(self._model.settings or {}), **settings}.get("max_tokens")
 
         async def send(parameters: ModelRequestParameters) -> Reply:
             # The direct API skips this step, which recasts late system messages for providers that refuse them.
@@ -84,15 +85,17 @@ class Client:
                 model_request_parameters=parameters,
             ) as stream:
                 with reporting_usage(stream):
-                    return await read_reply(stream, on_text)
+                    return await read_reply(stream, on_text, max_tokens)
 
         try:
             schema = answer_schema(instructions)
-            structured = with_schema(self._model, parameters, schema) if schema else None
-            if structured is None or str(schema) in self._refused_schemas:
+            if not schema or str(schema) in self._refused_schemas:
+                return await send(parameters)
+            structured = with_schema(self._model, parameters, schema) or with_answer_tool(parameters, schema)
+            if structured is None:
                 return await send(parameters)
             try:
-                return await send(structured)
+                return plain_answer(await send(structured), structured, schema)
             except (AgentRunError, UserError) as error:
                 if not refuses_schema(error):
                     raise

@@ -18,7 +18,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import StreamedResponse
 
 from wakeline.agents.define.json_in_prose import without_reasoning
-from wakeline.agents.model.finish import as_chat_stream, ending_of, keep_bare_finish_reasons, provider_reason
+from wakeline.agents.model.finish import as_chat_stream, ending_of, keep_finish_reasons, provider_reason
 from wakeline.agents.model.provider_data import REASONING_SEPARATOR, to_provider_data
 from wakeline.agents.model.streamed_calls import StreamedCalls
 from wakeline.agents.model.unusable_reply import EmptyReply, UnusableReply
@@ -28,7 +28,7 @@ from wakeline.records.messages import Reply, ToolCall
 from wakeline.records.text import well_formed
 
 
-async def read_reply(stream: StreamedResponse, on_text: Callable[[str], None] | None) -> Reply:
+async def read_reply(stream: StreamedResponse, on_text: Callable[[str], None] | None, max_tokens: int | None) -> Reply:
     """Read a stream into a reply. Raise `UnusableReply` if the provider did not finish the reply, or it is empty."""
     pieces = []
 
@@ -38,12 +38,12 @@ async def read_reply(stream: StreamedResponse, on_text: Callable[[str], None] | 
             if on_text is not None:
                 on_text(piece)
 
-    keep_bare_finish_reasons(stream)
+    keep_finish_reasons(stream)
     calls = StreamedCalls()
     async for piece in _text(stream, calls):
         add_text(piece)
     response = calls.mended(stream.get())
-    ending = ending_of(stream, response)
+    ending = ending_of(stream, response, max_tokens)
     cut_off = ending if ending in ("length", "content_filter") else None
     if not cut_off and (ending == "broken" or _lacks_finish_chunk(stream)):
         reason = well_formed(provider_reason(response)[:100]) or "none"

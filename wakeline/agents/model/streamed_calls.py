@@ -5,6 +5,7 @@ The model library joins all that arrives at one index, which makes a call of `wa
 
 import json
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from pydantic_ai.messages import (
@@ -78,11 +79,17 @@ class StreamedCalls:
                     "provider_name": part.provider_name,
                     "provider_details": part.provider_details,
                 }
-                for call in self._calls[index]:
+                for call in _without_echoes(self._calls[index]):
                     parts.append(ToolCallPart(call.name, "".join(call.pieces), call.id, id=part.id, **origin))
             else:
                 parts.append(part)
         return replace(response, parts=parts)
+
+
+def _without_echoes(calls: list[_Call]) -> list[_Call]:
+    """Leave out a call that only repeats the name before it, with no arguments. It would run on its defaults."""
+    later = [call for before, call in pairwise(calls) if call.name != before.name or "".join(call.pieces).strip()]
+    return [calls[0], *later]
 
 
 def _as_text(arguments: object) -> str:

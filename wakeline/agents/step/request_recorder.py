@@ -10,6 +10,7 @@ from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.model.language_model import LanguageModel, ToolSpec
 from wakeline.agents.model.redaction import storable_name, storable_settings
 from wakeline.agents.step.tool_texts import original_of, tool_text
+from wakeline.entities.values.scalars import MASK
 from wakeline.records.requests import StoredRequest, digest_of
 from wakeline.records.text import compact, well_formed
 from wakeline.registry.format.deltas import Delta, delta_of, sources_of
@@ -31,6 +32,7 @@ class RequestRecorder:
     def __init__(self, env: AgentEnv, turn_writer: TurnWriter) -> None:
         self._writer = turn_writer
         self._definition = env.definition
+        self._secrets = env.unwrapped_secrets
         self._own_config = dict(env.definition.config)
         self._own_tools = list(env.definition.tools.values())
 
@@ -45,6 +47,8 @@ class RequestRecorder:
         if isinstance(instructions, WithAttachments):
             attachments = instructions.versions
             instructions = instructions.before
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            instructions = instructions.replace(secret, MASK)
         name = storable_name(model.model or model)
         settings = storable_settings(named_as_config({**model._own_settings, **settings}))
         listing = " ".join(tool_text(spec).digest for spec in tools)

@@ -18,6 +18,7 @@ _HEADING = "A summary of the conversation before this point:\n"
 LEFT_OUT = "[Earlier messages were left out.]"
 _MOST_BYTES = 200_000
 _LEAST_BYTES = 1_000
+_LEAST_WORDS = 15
 _MOST_REQUESTS = 20
 """About the most requests for one summary. Of a history that would need more, the oldest part is left out."""
 
@@ -54,12 +55,15 @@ async def summarise(env: AgentEnv, previous: str | None, messages: Sequence[Mess
 
 async def _ask_model(env: AgentEnv, summary: str, lines: list[str], room: int) -> str:
     """Summarise a long history in several requests, each of which starts with the summary so far."""
-    instructions = _SUMMARISE.format(words=min(room // 64, 1_000))
+    words = min(room // 64, 1_000)
     summary_size = room // 8
     for part in _parts(lines, room - summary_size):
         text = "\n".join(filter(None, [cut_to(summary, summary_size), *part]))
-        reply = await ask(env, instructions, [Message(Role.USER, text)])
-        if reply.cut_off == "content_filter":  # A refusal's words are no summary.
+        reply = await ask(env, _SUMMARISE.format(words=words), [Message(Role.USER, text)])
+        if reply.cut_off == "length":
+            words = max(min(len(reply.text.split()), words) // 2, _LEAST_WORDS)
+            reply = await ask(env, _SUMMARISE.format(words=words), [Message(Role.USER, text)])
+        if reply.cut_off:  # A refusal's words are no summary, and half of one lacks the latest events.
             summary = f"{summary}\n{LEFT_OUT}".lstrip()
             continue
         summary = reply.text

@@ -53,6 +53,8 @@ def _options(schemas: list[Any], root: Schema) -> list[Schema]:
     for schema in schemas:
         if not isinstance(schema, dict):
             found += [{}] if schema else []
+        elif schema.get("nullable"):  # This is OpenAPI's way to allow null, which MCP servers pass on.
+            found += _options([{"type": "null"}, {**schema, "nullable": False}], root)
         elif "$ref" in schema:
             found += _options([_target(str(schema["$ref"]), root)], root)
         elif "type" not in schema and (members := schema.get("anyOf") or schema.get("oneOf")):
