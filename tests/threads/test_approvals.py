@@ -264,7 +264,7 @@ async def test_waiting_does_not_count_towards_the_time_limit(monkeypatch):
     class Clock:
         monotonic = float
 
-    monkeypatch.setattr("wakeline.agents.step.loop.time", Clock)
+    monkeypatch.setattr("wakeline.agents.env.meter.time", Clock)
     agent = playing([Reply(calls=[("echo", {"text": "hi"})]), DONE], [tool(echo, approval="call")], max_seconds=60)
     (approval,) = await asking(agent.call("Go"))
     Clock.monotonic = lambda: 3600
