@@ -6,7 +6,6 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import partial
 from itertools import repeat
 from typing import Any, get_args
 
@@ -33,11 +32,21 @@ from wakeline.entities.codec.past_dates import (
     without_future_rule,
 )
 from wakeline.entities.codec.repeated_keys import refuse_repeated_keys
-from wakeline.entities.conversion.notes import NO_NOTES, set_notes
+from wakeline.entities.conversion.children import Children, put_value
+from wakeline.entities.conversion.notes import (
+    NO_NOTES,
+    mark_children_settled,
+    mark_settled,
+    note_seen,
+    notes_of,
+    seen_by,
+    set_notes,
+    stored_version,
+)
 from wakeline.entities.conversion.rules import rules_of
 from wakeline.entities.conversion.runs import Origin, running
 from wakeline.entities.conversion.schemas import guarded_schema
-from wakeline.entities.conversion.values import Mark, detached, fields_in, holds_entity, part_baselines, part_of
+from wakeline.entities.conversion.values import Mark, detached, fields_in, holds_entity, part_baselines, part_of, same
 from wakeline.entities.conversion.whole_models import restored_fields
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.node import Node
@@ -64,6 +73,12 @@ class Validation:
     foreign: tuple[type, ...] = ()
     converted_children: Mapping[int, Entity] = field(default_factory=dict)
     """Validated copies of child entities, by the `id` of the original, which the parent's validators are to see."""
+    originals: Mapping[int, Entity] = field(default_factory=dict)
+    """The originals of those copies, by the `id` of the copy."""
+    edited_children: list[Entity] | None = field(default_factory=list)
+    """A list that collects the children which model validators edit. With None, such edits are dropped."""
+    catalog: Catalog | None = None
+    """The classes of the children's stored values."""
     has_outputs: bool = False
     """Whether JSON input has stored values in it, even if there are no baselines."""
     children_changed: bool = True
@@ -73,21 +88,59 @@ class Validation:
 
     def build(self, cls: type, values: Mapping[str, Any], baselines: Mapping[str, Any]) -> Any:
         """Validate field values and return a new instance of a class. Raise `FieldError` if they are invalid."""
-        if not (baselines and self.origin is not Origin.MERGE and rules_of(cls).has_whole_model_code):
+        if not (rules_of(cls).has_whole_model_code and (baselines or holds_entity(values))):
+            return self.run(cls, values, baselines)
+        if self.origin is Origin.MERGE:
             return self.run(cls, values, baselines)
         given = detached({field_named(cls, key) or key: value for key, value in values.items()})
-        model = self.run(cls, values, baselines)
+        children = Children(given)
+        with children.lent({}) as edits:
+            model = self.run(cls, values, baselines)
+
+        def replay(start: Mapping[Any, Any], settled: Mapping[Any, Any]) -> dict[Any, Any]:
+            fields = {key: each for key, each in start.items() if type(key) is str}
+            with Children(fields).lent({}), children.lent(start):  # The first run may have built more children.
+                replayed = self.run(cls, fields, settled)
+                return {**(fields_in(replayed) or {}), **(children.values() if edits else {})}
+
+        can_replay = not (self.children_changed and children.entities)
+        if edits:  # The fields of the children are judged along with the model's own.
+            given |= children.given
+            baselines = {**baselines, **self._child_baselines(cls, children)}
+            can_replay |= all(same(each, part_of(baselines, key)) for key, each in given.items() if holds_entity(each))
         restored = restored_fields(
-            fields_in(model) or {},
+            {**(fields_in(model) or {}), **edits},
             given,
             baselines,
-            partial(self.run, cls),
+            replay,
             all_settled=self.origin is Origin.WORKER,
-            can_replay=not (self.children_changed and holds_entity(given)),
+            can_replay=can_replay,
         )
-        if restored:
-            set_fields(model, restored)
+        if own := {key: value for key, value in restored.items() if key not in edits}:
+            set_fields(model, own)
+        for (at, name), result in edits.items():
+            self._edit_child(cls, children.entities[at], name, restored.get((at, name), result))
         return model
+
+    def _child_baselines(self, cls: type, children: Children) -> dict[Any, Any]:
+        """Return the values of the children that are stored, or that the model validators of `cls` have converted."""
+        found: dict[Any, Any] = {}
+        for at, each in enumerate(children.entities):
+            child = self.originals.get(id(each), each)
+            stored = stored_version(child)
+            old = stored_baselines(child, stored, self.catalog) if stored and self.catalog else {}
+            found |= {(at, name): value for name, value in (old | seen_by(cls, child)).items()}
+        return found
+
+    def _edit_child(self, cls: type, seen: Entity, name: str, value: Any) -> None:
+        """Give a child the settled value that a model validator of `cls` has made for one of its fields."""
+        if self.edited_children is None or same(value, part_of(fields_in(seen), name)):
+            return
+        child = self.originals.get(id(seen), seen)
+        put_value(child, name, value)
+        mark_settled(child, [name])
+        note_seen(cls, child, {name: value})
+        self.edited_children.append(child)
 
     def run(self, cls: type, values: Mapping[str, Any], baselines: Mapping[str, Any], whole_models: bool = True) -> Any:
         """Validate as `build` does, but keep whatever a model validator does to a settled field."""
@@ -131,6 +184,11 @@ class Validation:
             baselines = {name: baseline.of(part_of(baseline.value, name)) for name in values}
         elif rules_of(cls).needs_guards:
             baselines = field_baselines(model, baseline)
+        if self.origin is Origin.PYTHON and rules_of(cls).has_whole_model_code and not baseline.is_stored:
+            noted = notes_of(model).baselines  # A field without a note is as the model's validators left it.
+            unread = [name for name in values if name not in noted]
+            mark_children_settled(model, [values[name] for name in unread])
+            mark_settled(model, [name for name in unread if holds_entity(values[name])])
         values = self._items(values.items(), [baselines.get(name, _NO_BASELINE) for name in values])
         if config_of(cls).get("use_enum_values"):
             fields = declared_fields(cls) or {}

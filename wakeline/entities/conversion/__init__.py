@@ -10,6 +10,7 @@ A value is *settled* if it is stored, or if it came out of validation. Any other
     runs.py        holds the state of one validation
     guard.py       decides whether one validator may convert one value
     whole_models.py  takes back what a model validator does to settled values
+    children.py    finds what a model validator does to child entities
     schemas.py     builds a validator with those guards
     hooks.py       makes a class's objects take notes as they are edited
 

@@ -14,12 +14,20 @@ from typing import Any
 from pydantic import BaseModel, PydanticUserError, RootModel
 
 from wakeline.entities.classes.annotations import alternatives, classes_within, declared_fields, field_named
-from wakeline.entities.conversion.notes import add_notes, mark_settled, notes_of, set_notes, stored_version
+from wakeline.entities.conversion.children import Children
+from wakeline.entities.conversion.notes import (
+    add_notes,
+    mark_children_settled,
+    mark_settled,
+    notes_of,
+    set_notes,
+    stored_version,
+)
 from wakeline.entities.conversion.outputs import note_outputs
 from wakeline.entities.conversion.rules import rules_of
 from wakeline.entities.conversion.runs import Origin, running
 from wakeline.entities.conversion.schemas import guarded_validator
-from wakeline.entities.conversion.values import Mark, detached, fields_in, frozen_copy, holds_entity
+from wakeline.entities.conversion.values import Mark, detached, entities_below, fields_in, frozen_copy, holds_entity
 from wakeline.entities.conversion.whole_models import restored_fields
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.pydantic_internals import (
@@ -101,6 +109,8 @@ def _hook(cls: type, baselines_of: Baselines) -> None:
         return
     for method in ("model_copy", "copy", "__copy__", "__iter__"):
         _replace_method(cls, method, _noting_all)
+    if rules_of(cls).has_whole_model_code:
+        _replace_method(cls, "__init__", _noting_children)
     _replace_method(cls, "model_construct", _noting_construct, of_class=True)
     for name, field in cls.model_fields.items():
         if field.frozen or cls.model_config.get("frozen"):
@@ -166,6 +176,7 @@ def _touch(model: Any, name: str, *, reading: bool = False) -> None:
         baseline = Mark.NONE
     else:
         baseline = frozen_copy(value)
+        mark_children_settled(model, value)
     add_notes(model, {name: baseline})
 
 
@@ -210,18 +221,22 @@ def _assign_validated(baselines_of: Baselines, model: Any, name: str, value: Any
     given = {}
     if rules_of(type(model)).has_whole_model_code and not _is_being_validated(model):
         given = detached({**(fields_in(model) or {}), name: value})
+    children = Children(given)  # What a model validator does to them is left to the commit.
 
     def validate(values: Mapping[str, Any], settled: Mapping[str, Any]) -> Any:
-        with running(Origin.PYTHON, settled):
-            return validator.validate_python(values, by_name=True, by_alias=False)
+        with running(Origin.PYTHON, settled), Children(values).lent({}):
+            return fields_in(validator.validate_python(values, by_name=True, by_alias=False))
 
     settled = detached(baselines) if given else baselines  # A model validator may edit the object's values in place.
-    with running(Origin.PYTHON, baselines, assigned_to=model):
+    with running(Origin.PYTHON, baselines, assigned_to=model), children.lent({}):
         validator.validate_assignment(model, name, value)
     results = fields_in(model) or {}
     model.__dict__.update(restored_fields(results, given, settled, validate, can_replay=not holds_entity(given)))
     changed = [each for each, held in model.__dict__.items() if each == name or held is not before.get(each)]
     mark_settled(model, changed)
+    if given:
+        known = set(map(id, children.entities))
+        mark_children_settled(model, [each for each in entities_below(results) if id(each) not in known])
     note_outputs(model.__dict__[name], rules_of(type(model)).top.part(name))
 
 
@@ -239,6 +254,18 @@ def _noting_init(init: Any) -> Any:
     def noting(model: Any, *arguments: Any, **values: Any) -> None:
         init(model, *arguments, **values)
         note_outputs(model, rules_of(type(model)).top)
+
+    return noting
+
+
+def _noting_children(init: Any) -> Any:
+    """Wrap a constructor, whose caller can go on to edit the children that it gave without reading the model."""
+
+    def noting(model: Any, /, *arguments: Any, **values: Any) -> None:
+        init(model, *arguments, **values)
+        for name, value in list(vars(model).items()):
+            if holds_entity(value):
+                _touch(model, name)
 
     return noting
 

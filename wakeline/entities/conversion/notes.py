@@ -10,7 +10,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from wakeline.entities.conversion.rules import rules_of
-from wakeline.entities.conversion.values import Mark, fields_in, frozen_copy, is_entity, parts_in
+from wakeline.entities.conversion.values import Mark, entities_below, fields_in, frozen_copy, is_entity, parts_in
 from wakeline.entities.values.entity import Entity, identity_of
 from wakeline.entities.values.node import Node
 from wakeline.entities.values.pydantic_internals import fields_set_of, replace_fields_set
@@ -79,8 +79,28 @@ def mark_settled(model: Any, names: Iterable[str] | None = None) -> None:
     """Note that some fields of a model, or else all of them, hold converted values now."""
     values = fields_in(model) or {}
     converted = rules_of(type(model)).converted_fields.intersection(values if names is None else names)
+    if names is None:
+        mark_children_settled(model, values)
     if converted:
         add_notes(model, {name: frozen_copy(values[name]) for name in converted})
+
+
+def note_seen(cls: type, child: Entity, values: Mapping[str, Any]) -> None:
+    """Note on a child entity that the model validators of a class above it have converted these values of it."""
+    add_notes(child, {f"{cls.__qualname__}.{name}": frozen_copy(value) for name, value in values.items()})
+
+
+def seen_by(cls: type, child: Entity) -> dict[str, Any]:
+    """Return the values that `note_seen` has noted."""
+    noted = ((key.rpartition("."), value) for key, value in notes_of(child).baselines.items())
+    return {name: value for (owner, _, name), value in noted if owner == cls.__qualname__}
+
+
+def mark_children_settled(model: Any, value: Any) -> None:
+    """Note that a model's validators have converted the child entities in a value, as those are now."""
+    if rules_of(type(model)).has_whole_model_code:
+        for child in entities_below(value):
+            note_seen(type(model), child, fields_in(child) or {})
 
 
 def stored_version(model: Any) -> Node | None:

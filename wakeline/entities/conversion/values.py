@@ -15,6 +15,7 @@ from wakeline.entities.values.pydantic_internals import fill_model, model_values
 from wakeline.entities.values.scalars import scalar_of
 
 COLLECTIONS = (list, tuple, set, frozenset, deque)
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 class Mark(Enum):
@@ -73,6 +74,21 @@ def holds_entity(value: Any) -> bool:
     return is_entity(value) or any(holds_entity(part) for _, part in parts_in(value))
 
 
+def entities_below(value: Any) -> list[Entity]:
+    """Return each entity object in a value once, with the entities inside those."""
+    found: dict[int, Entity] = {}
+    pending = [value]
+    for each in pending:  # The loop appends to `pending`.
+        if type(each) in _PLAIN or id(each) in found:
+            continue
+        if Entity in type(each).__mro__:
+            found[id(each)] = each
+            pending += model_values(each).values()
+        else:
+            pending += [part for _, part in parts_in(each)]
+    return list(found.values())
+
+
 def frozen_copy(value: Any) -> Any:
     """Return a copy of a value that later edits do not reach, to serve as a baseline."""
     cls = type(value)
@@ -100,9 +116,9 @@ def frozen_copy(value: Any) -> Any:
     return model
 
 
-def detached(values: Mapping[str, Any]) -> dict[str, Any]:
+def detached(values: Mapping[Any, Any]) -> dict[Any, Any]:
     """Return a copy of field values that a validator's edits do not reach. Child entities are shared."""
-    return {name: _detached(value) for name, value in values.items()}
+    return {name: value if type(value) in _PLAIN else _detached(value) for name, value in values.items()}
 
 
 def _detached(value: Any) -> Any:

@@ -12,7 +12,7 @@ from wakeline.entities.conversion.guard import is_derived
 from wakeline.entities.conversion.notes import mark_settled
 from wakeline.entities.conversion.values import Mark, detached, fields_in, item_baselines, parts_in, same
 
-Values = Mapping[str, Any]
+Values = Mapping[Any, Any]
 
 
 def restored_fields(
@@ -23,11 +23,11 @@ def restored_fields(
     *,
     all_settled: bool = False,
     can_replay: bool = True,
-) -> dict[str, Any]:
+) -> dict[Any, Any]:
     """Return the right value of each field in which a model validator has converted something settled again.
 
-    `validate` makes a model from values and their baselines, as it made `results` from `given`. `all_settled` says that
-    all of `given` is converted, and `can_replay` that the baselines show the whole model as it was before the edit.
+    `validate` makes a model's fields from values and their baselines, as it made `results` from `given`. `all_settled`
+    says that all of `given` is converted, and `can_replay` that the baselines show the whole model before the edit.
     """
     changed = {
         name: results[name]
@@ -41,7 +41,7 @@ def restored_fields(
 
     def fields_from(values: Values, settled: Values) -> Values:
         with suppress(Exception):
-            return fields_in(validate(detached(values), settled)) or {}
+            return validate(detached(values), settled) or {}
         return {}
 
     earlier = cache(lambda: fields_from(before, before) if can_replay else {})

@@ -174,7 +174,11 @@ class _InputBuilder:
             baselines = self._stored_fields(cls, matched, fields)
         # If a date that has passed is new and not a kept value, the commit refuses it later.
         validation = Validation(
-            Origin.JSON, lambda _: _has_kept_value(fields), has_outputs=self._has_outputs, hidden=self._hidden
+            Origin.JSON,
+            lambda _: _has_kept_value(fields),
+            has_outputs=self._has_outputs,
+            hidden=self._hidden,
+            catalog=self._decoder.catalog,
         )
         model = validation.build(cls, _unwrapped(fields), baselines)
         if isinstance(model, Entity):
@@ -194,13 +198,13 @@ class _InputBuilder:
     def _refuse_frozen_edits(self, model: Any, matched: MatchedJson) -> None:
         """Raise `FieldError` for an edit inside a stored plain model that Python would refuse as an assignment.
 
-        A plain model is a value, so a whole new one may take its place. Typed input has no other way to give one.
+        A plain model is a value, so a whole new one may take its place.
         """
         if matched.opened is None or matched.stored is None or not self._tree_fits:
             return
         cls = type(model)
         names = frozen_fields(cls)
-        if matched.data is matched.stored.shown and config_of(cls).get("frozen"):
+        if config_of(cls).get("frozen") and _is_partial(matched, cls):
             names = tuple(declared_fields(cls) or ())
         if not names:
             return
@@ -217,6 +221,16 @@ class _InputBuilder:
             return self.value(matched, options_at(options, segment), depth + 1)
         except FieldError as field_error:
             raise field_error.at(segment) from None
+
+
+def _is_partial(matched: MatchedJson, cls: type) -> bool:
+    """Return whether input edits a stored model, and does not give all the fields of a new one."""
+    assert matched.stored is not None
+    if matched.data is matched.stored.shown or not isinstance(matched.data, dict):
+        return True
+    given = {field_named(cls, key) or key for key in (*matched.data, *getattr(matched.data, "implied", ()))}
+    shown = {name for name, old in matched.stored.fields.items() if not old.hidden}
+    return bool(shown.intersection(matched.opened or ()) - given)
 
 
 def _still_fits(stored: StoredValue, options: list[Any]) -> bool:

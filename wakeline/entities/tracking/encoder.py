@@ -17,6 +17,7 @@ from wakeline.entities.codec.validation import Validation
 from wakeline.entities.conversion.notes import notes_of, stored_version
 from wakeline.entities.conversion.rules import rules_of
 from wakeline.entities.conversion.runs import Origin
+from wakeline.entities.conversion.values import entities_below
 from wakeline.entities.tracking.frozen import refuse_frozen_edits
 from wakeline.entities.tracking.snapshot import Snapshot, snapshot_of
 from wakeline.entities.values.entity import Entity, Identity, identity_of, new_id, with_identity
@@ -80,6 +81,11 @@ class TreeEncoder:
         self.node(entity)
         return self._converted.get(id(entity), entity)
 
+    @property
+    def has_converted(self) -> bool:
+        """Whether validation has changed any of the objects that were encoded."""
+        return bool(self._converted)
+
     def original_of(self, entity: Entity) -> Entity:
         """Return the object that a converted copy stands for. Any other object stands for itself."""
         return self._originals.get(id(entity), entity)
@@ -131,7 +137,7 @@ class TreeEncoder:
         self._encoded[address] = entity, node
         return node
 
-    def _draft(self, entity: Entity, identity: Identity) -> Node:
+    def _draft(self, entity: Entity, identity: Identity, *, is_repeat: bool = False) -> Node:
         """Encode one object. Return the version that it was loaded from if nothing changed, or else a new node."""
         name = self._encoder.name_of(type(entity))
         inexact_before = self._encoder.inexact
@@ -148,7 +154,11 @@ class TreeEncoder:
             return base
         self.unvalidated_fields[id(entity)] = data
         if self._validate:
-            validated = self._validated_fields(entity, data, children)
+            edited_children: list[Entity] = []
+            validated = self._validated_fields(entity, data, children, None if is_repeat else edited_children)
+            if edited_children:  # A model validator has edited them since they were encoded.
+                self._forget(entity)
+                return self._draft(entity, identity, is_repeat=True)
             if base and not base.problem:
                 refuse_frozen_edits(type(entity), base.data, data, validated)
             if self._encoder.has_typed_keys:
@@ -165,11 +175,33 @@ class TreeEncoder:
             return replace(edited, problem=None)
         return edited
 
-    def _validated_fields(self, entity: Entity, data: Fields, children: tuple[Node, ...]) -> Fields:
+    def _forget(self, entity: Entity) -> None:
+        """Drop what is known of the object that is being encoded and of the objects below it."""
+        self._in_progress[id(entity)].clear()
+        for each in entities_below(entity):
+            self._encoded.pop(id(each), None)
+            self.unvalidated_fields.pop(id(each), None)
+            self._originals.pop(id(self._converted.pop(id(each), None)), None)
+        if self._root_and_snapshot:
+            self._root_and_snapshot[1].check()
+
+    def _validated_fields(
+        self, entity: Entity, data: Fields, children: tuple[Node, ...], edited_children: list[Entity] | None
+    ) -> Fields:
         """Validate an entity and return the encoded fields to store, which are `data` itself if nothing changed."""
         has_converted_child = not self._converted.keys().isdisjoint(map(id, self._in_progress[id(entity)]))
         converted = self._converted if has_converted_child else {}
-        validated = validated_copy(entity, data, children, self._catalog, converted)
+        baseline, children_changed = _stored_state(entity, data, children, self._catalog)
+        validation = Validation(
+            Origin.WORKER if notes_of(entity).foreign else Origin.PYTHON,
+            allow_dates_stored_in(entity),
+            converted_children=converted,
+            originals=self._originals,
+            edited_children=edited_children,
+            catalog=self._catalog,
+            children_changed=children_changed,
+        )
+        validated = validation.revalidated(entity, baseline)
         given = model_values(entity)
         values = model_values(validated)
         reused = {
@@ -187,13 +219,8 @@ class TreeEncoder:
         return fields
 
 
-def validated_copy(
-    entity: Entity, data: Fields, children: tuple[Node, ...], catalog: Catalog, converted: Mapping[int, Entity]
-) -> Entity:
-    """Return a copy of an entity with its new values converted. Raise `FieldError` if the entity is invalid.
-
-    `data` and `children` are the entity's encoded form. `converted` has such copies of its children, by their `id`.
-    """
+def _stored_state(entity: Entity, data: Fields, children: tuple[Node, ...], catalog: Catalog) -> tuple[Baseline, bool]:
+    """Return an entity's baseline, and whether its children may have changed. `data` and `children` encode it."""
     rules = rules_of(type(entity))
     baseline = Baseline()
     children_changed = True
@@ -202,14 +229,7 @@ def validated_copy(
             baseline = Baseline(stored_baselines(entity, stored, catalog, data), is_stored=True)
         if rules.has_whole_model_code and len(children) == len(stored.children):
             children_changed = not stored.holds(stored.data, children)
-    validation = Validation(
-        Origin.WORKER if notes_of(entity).foreign else Origin.PYTHON,
-        allow_dates_stored_in(entity),
-        converted_children=converted,
-        children_changed=children_changed,
-    )
-    copy: Entity = validation.revalidated(entity, baseline)
-    return copy
+    return baseline, children_changed
 
 
 def _same_children(encoded: Value, given: Any, validated: Any, converted: Mapping[int, Entity]) -> bool:

@@ -6,7 +6,10 @@ from itertools import compress
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Decoder, put_fields
 from wakeline.entities.conversion.notes import NO_NOTES, set_notes
+from wakeline.entities.conversion.outputs import note_outputs
+from wakeline.entities.conversion.rules import rules_of
 from wakeline.entities.tracking.encoder import TreeEncoder
+from wakeline.entities.tracking.refill import refilled, shared_parts
 from wakeline.entities.tracking.snapshot import Snapshot, snapshot_of
 from wakeline.entities.values.entity import Entity, Identity, identity_of, with_identity
 from wakeline.entities.values.node import ABSENT, Forest, Node, children_of
@@ -74,6 +77,9 @@ class _Refresher(Decoder):
         self._tree_encoder = tree_encoder
         self._objects = objects
         self._done: dict[str, Entity] = {}
+        self._shared: set[int] = set()
+        if tree_encoder.has_converted:
+            self._shared = shared_parts((tree_encoder.skipped | dict(objects)).values())
 
     def loaded(self, entity: Entity, identity: Identity) -> None:
         self._binder.loaded(entity, identity)
@@ -122,7 +128,13 @@ class _Refresher(Decoder):
         for name, value in node.data.items():
             if value != object_fields.get(name, ABSENT) or (replaced and not replaced.isdisjoint(children_of(value))):
                 changed[name] = self.value(value, tree_root)
+        held = dict(entity.__dict__) if changed else {}
         put_fields(entity, changed)
+        for name in changed.keys() & held.keys():
+            is_converted = encoded.data.get(name) != object_fields.get(name)
+            if is_converted and not old.shallow:  # A shallow copy's values are not its own.
+                entity.__dict__[name] = refilled(held[name], entity.__dict__[name], self._shared)
+                note_outputs(entity.__dict__[name], rules_of(type(entity)).top.part(name))
 
     def _replace_identity(self, entity: Entity, node: Node, root: Entity | None) -> None:
         """Give an object the identity of a stored version. The object keeps its live id, and a root its snapshot."""

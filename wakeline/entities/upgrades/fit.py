@@ -1,6 +1,7 @@
 """Validating old stored values as today's class, without losing a value or converting a value a second time."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import date
 from typing import Any
 
@@ -12,6 +13,7 @@ from wakeline.entities.codec.codec import values_of
 from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.codec.past_dates import allow_any_date
 from wakeline.entities.codec.validation import Validation, set_fields
+from wakeline.entities.conversion.children import Children, put_value
 from wakeline.entities.conversion.rules import rules_of
 from wakeline.entities.conversion.runs import Origin
 from wakeline.entities.conversion.values import same
@@ -84,9 +86,16 @@ def _parts_with_models(value: Any, cls: type | None, catalog: Catalog) -> dict[A
 def _fitted(cls: type, values: dict[str, Any], catalog: Catalog) -> Any:
     """Validate stored values as a class. Model validators check them and fill in new fields, but change none."""
     validation = Validation(Origin.OLD_CLASS, allow_any_date, catalog.foreign)
-    model = validation.run(cls, values, {})
     if not rules_of(cls).has_any_whole_model_code:
-        return model
+        return validation.run(cls, values, {})
+    children = Children(values)
+    with children.lent({}) as edits:
+        model = validation.run(cls, values, {})
+    if edits:  # A child takes only what is derived, which a second run leaves as it is.
+        with children.lent(edits) as again, suppress(FieldError):
+            validation.run(cls, values, {})
+        for at, name in edits.keys() - again.keys():
+            put_value(children.entities[at], name, edits[at, name])
     try:
         untouched = values_of(validation.run(cls, values, {}, whole_models=False))
     except FieldError:  # A model validator has to reshape the stored values.

@@ -174,6 +174,9 @@ def _result_reply(call: Call, result: Any) -> Reply:
     catalog = Catalog(call.classes, open=True)
     converter = TreeEncoder(catalog)
     encoder = Encoder(catalog, record_state)
+    for entity in call.entities:  # A parent's validator may edit a child, so no state is recorded before it has run.
+        if rules_of(type(entity)).has_whole_model_code:
+            converter.node(entity)
     for entity in call.entities:
         encode(entity, type(entity).__name__)
     encoded = encode(result, "The result")
