@@ -133,6 +133,8 @@ class ContextOverflow(ModelError):
     def __init__(self, message: str, window: int | None = None) -> None:
         super().__init__(message)
         self.window = window
+        self.model: str | None = None
+        """The name of the model that refused, since it may be a fallback."""
 
 
 class ModelInaccessible(ModelError):

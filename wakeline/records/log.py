@@ -322,7 +322,7 @@ class Shortened(LogRecord):
     hiding: str | None = None
     """As in `Summarised`."""
     limit: int | None = None
-    """The estimated size that requests to `model` are kept under, since its provider refused a longer request."""
+    """The estimated size that a request to `model` and its allowed reply are kept under, since more was refused."""
     model: str = ""
 
 

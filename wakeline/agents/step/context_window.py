@@ -7,7 +7,7 @@ from dataclasses import replace
 from wakeline.agents.env.env import AgentEnv
 from wakeline.agents.model.language_model import ToolSpec
 from wakeline.agents.step.shortening import BYTES_PER_TOKEN, cut, plan, size_of, with_results_cut
-from wakeline.agents.step.summaries import LEFT_OUT, summarise, summary_message
+from wakeline.agents.step.summaries import summarise, summary_message, with_gap
 from wakeline.agents.step.window import hidden_digest, user_prompts
 from wakeline.errors import ContextOverflow, ErrorKind, ModelError
 from wakeline.records import log
@@ -19,14 +19,16 @@ from wakeline.threads.log.turn_writer import TurnWriter
 _SHARE = 0.75
 """The share of a window that a request may fill. The rest is for the reply, and for errors of the estimate."""
 _AFTER_REFUSAL = 0.7
-"""The share of a refused request's size that is tried next, if the provider's own figure does not explain it."""
+"""The share of a refused request's messages that is tried next, if the provider's own figure does not explain it."""
 _HOPELESS = 1.5
-"""How many windows a user's message must be estimated at, for no shortening of the other messages to be tried."""
+"""How many windows the parts that cannot be shortened must be estimated at, for no shortening to be tried."""
 _LEAST_SUMMARY_BYTES = 200
 _TOO_LONG = (
     "The request is too long for the model even without the earlier conversation: the user's message takes about "
-    "{:,} tokens, and the instructions, attachments and tools {:,}. Send less at once. The thread can go on. {}"
+    "{:,} tokens, and the instructions, attachments and tools {:,}. {} The thread can go on. {}"
 )
+_SEND_LESS = "Send less at once."
+_ATTACH_LESS = "Detach an entity, or shorten the instructions, or offer fewer tools, or use a larger model."
 
 
 class _OverLimit(BaseException):
@@ -88,11 +90,11 @@ class ContextWindow:
             except ContextOverflow as error:
                 size = self._size()
                 await self._learn(error, size)
-                before = size_of(self._messages)
+                before, fixed = size_of(self._messages), self._fixed_size()
                 await self._shorten()
                 if size_of(self._messages) >= before or (refused is not None and size >= refused):
-                    message = _TOO_LONG.format(size_of(self._prompts()), max(size - before, 0), error)
-                    raise ContextOverflow(message) from error
+                    advice = _ATTACH_LESS if fixed > size // 2 else _SEND_LESS
+                    raise ContextOverflow(_TOO_LONG.format(size_of(self._prompts()), fixed, advice, error)) from error
                 refused = size
             finally:
                 _current.reset(token)
@@ -107,11 +109,17 @@ class ContextWindow:
     async def _known_limit(self) -> int | None:
         """Return the lower of the limits that follow from the model's window and from this thread's refusals."""
         model = self._env.model
-        limits = [self._limit, self._stored.limits.get(model._names[1])]
+        reply = self._reply_size()
+        limits = [self._limit]
+        for each in model._chain:
+            learnt = self._stored.limits.get(each._label or "", 0)
+            if learnt > reply:
+                limits.append(learnt - reply)
         self._window = self._window or await model._context_window()
         if window := self._window:
-            reply = self._env.config.get("max_output_tokens") or model._own_settings.get("max_tokens") or 0
-            limits.append(max(min(int(window * _SHARE), int((window - reply) * 0.9)), window // 8))
+            usual = min(int(window * _SHARE), int((window - reply) * 0.9))
+            # However long the instructions and tools are, the messages get half of what those leave.
+            limits.append(max(usual, (self._fixed_size() + window - reply) // 2, window // 8))
         return min((limit for limit in limits if limit is not None), default=None)
 
     async def _learn(self, error: ContextOverflow, size: int) -> None:
@@ -119,8 +127,19 @@ class ContextWindow:
         self._window = error.window or self._window
         self._limit = await self._known_limit()
         if self._limit is None or self._limit >= size or self._shortened:
-            self._limit = min(self._limit or size, int(size * _AFTER_REFUSAL))
-        self._record = replace(self._record, model=self._env.model._names[1], limit=self._limit)
+            fixed = self._fixed_size()
+            self._limit = min(self._limit or size, fixed + int((size - fixed) * _AFTER_REFUSAL))
+        model = error.model or self._env.model._label or ""
+        self._record = replace(self._record, model=model, limit=self._limit + self._reply_size())
+
+    def _reply_size(self) -> int:
+        """Return the most tokens that the settings allow any of the models for its reply, or 0 if they do not say."""
+        own = (each._own_settings.get("max_tokens") or 0 for each in self._env.model._chain)
+        return int(self._env.config.get("max_output_tokens") or max(own))
+
+    def _fixed_size(self) -> int:
+        """Estimate how much of the latest request is not its messages: the instructions, attachments and tools."""
+        return max(self._size() - size_of(self._messages), 0)
 
     def _size(self) -> int:
         """Estimate the size of the latest request."""
@@ -133,9 +152,10 @@ class ContextWindow:
         """Cut old results, then summarise old messages, and last cut the newest results, until the request fits."""
         assert self._limit is not None
         self._shortened = True
-        room = self._limit - max(self._size() - size_of(self._messages), 0)
+        fixed = self._fixed_size()
+        room = self._limit - fixed
         prompts = self._prompts()
-        if self._window and size_of(prompts) > self._window * _HOPELESS:
+        if self._window and fixed + size_of(prompts) > self._window * _HOPELESS:
             return
         summary = 0 if self._summary is None else size_of([summary_message(self._summary)])
         planned = plan(self._kept, summary, prompts, room)
@@ -164,7 +184,7 @@ class ContextWindow:
                 return await summarise(self._env, self._summary, messages, room)
             except ModelError as error:
                 self._summary_error = error
-        return f"{(self._summary or '').removesuffix(LEFT_OUT).rstrip()}\n{LEFT_OUT}".lstrip()
+        return with_gap(self._summary)
 
     def _prompts(self) -> list[Message]:
         prompts = user_prompts(self._history, self._turn_writer.turn.input)

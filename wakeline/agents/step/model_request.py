@@ -53,6 +53,9 @@ async def ask(
         except EmptyReply:  # The same request would most likely get the same silence.
             request = replace(request, messages=[*messages, _ASK_AGAIN])
             raise
+        except ContextOverflow as error:
+            error.model = model._label
+            raise
 
     while True:
         try:

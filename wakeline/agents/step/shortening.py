@@ -47,11 +47,11 @@ class Plan:
 def plan(messages: Sequence[Message], summary: int, carried: Sequence[Message], whole_room: int) -> Plan:
     """Plan to cut old tool results, and to summarise the oldest messages only if that is not enough.
 
-    `summary` is the size of the present summary. The user's prompts in `carried` and the newest exchange always stay.
+    `summary` is the size of the present summary. The user's prompts in `carried` and the unread messages always stay.
     """
     prompts = {message.id for message in carried}
     room = whole_room - size_of(carried)
-    newest = next(exchanges(reversed(messages)), [])
+    newest = _unread(messages, room // 4)
     old = list(messages[: len(messages) - len(newest)])
 
     def size(some: Iterable[Message]) -> int:
@@ -79,6 +79,25 @@ def plan(messages: Sequence[Message], summary: int, carried: Sequence[Message], 
     if total > allowed:
         start = _start_of_tail([*old, *newest], len(old), allowed // 2, prompts)
     return Plan(cut_ids, old[:start], [*old[start:], *newest])
+
+
+def _unread(messages: Sequence[Message], room: int) -> list[Message]:
+    """Return the newest exchange with the system messages around it, such as a hook's note or the note on an undo.
+
+    Those before it are taken only as far as they fit in `room`, as one of them may have failed the previous turn.
+    """
+    end = len(messages)
+    while end and messages[end - 1].role is Role.SYSTEM:
+        end -= 1
+    if not end or messages[end - 1].role is Role.ASSISTANT:
+        end = len(messages)
+    start = end - len(next(exchanges(reversed(messages[:end])), []))
+    while start and messages[start - 1].role is Role.SYSTEM:
+        room -= size_of([messages[start - 1]])
+        if room < 0:
+            break
+        start -= 1
+    return list(messages[start:])
 
 
 def _start_of_tail(messages: list[Message], end: int, room: int, prompts: Container[str]) -> int:

@@ -28,6 +28,11 @@ def summary_message(text: str) -> Message:
     return Message(Role.USER, _HEADING + text)
 
 
+def with_gap(summary: str | None) -> str:
+    """Return a summary that ends in the note that further messages were left out."""
+    return f"{(summary or '').removesuffix(LEFT_OUT).rstrip()}\n{LEFT_OUT}".lstrip()
+
+
 def as_text(message: Message) -> str:
     """Return a message's text, followed by its calls."""
     return " ".join([message.text, *(f"{call.tool}({compact(call.arguments)})" for call in message.calls)])
@@ -64,7 +69,7 @@ async def _ask_model(env: AgentEnv, summary: str, lines: list[str], room: int) -
             words = max(min(len(reply.text.split()), words) // 2, _LEAST_WORDS)
             reply = await ask(env, _SUMMARISE.format(words=words), [Message(Role.USER, text)])
         if reply.cut_off:  # A refusal's words are no summary, and half of one lacks the latest events.
-            summary = f"{summary}\n{LEFT_OUT}".lstrip()
+            summary = with_gap(summary)
             continue
         summary = reply.text
     return cut_for_model(summary)

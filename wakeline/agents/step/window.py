@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from wakeline.agents.env.env import AgentEnv
-from wakeline.agents.step.summaries import as_text, summarise, summary_message
+from wakeline.agents.step.summaries import as_text, summarise, summary_message, with_gap
+from wakeline.errors import ErrorKind, ModelError, ModelInaccessible
 from wakeline.records import log
 from wakeline.records.messages import Message
 from wakeline.threads.fold.history import History
@@ -153,5 +154,11 @@ async def _extend_summary(
     dropped = uncovered[kept_count:][::-1]
     # The previous summary covers nothing if its last message has since been removed from the history.
     so_far = previous.text if previous and len(uncovered) < len(messages) else None
-    text = await summarise(env, so_far, dropped)
+    try:
+        text = await summarise(env, so_far, dropped)
+    except ModelError as error:
+        if error.kind is not ErrorKind.MODEL or isinstance(error, ModelInaccessible):
+            raise
+        await env.model.check()  # A model that cannot be set up says nothing about these messages.
+        text = with_gap(so_far)  # Every later turn would meet the same refusal.
     return log.Summarised(through=dropped[-1].id, text=text, hiding=hiding)

@@ -15,7 +15,7 @@ class Shortenings:
     summaries: dict[tuple[str | None, str], str] = field(default_factory=dict)
     """Each summary, by its `hiding` digest and its last message's id. Older ones serve a history that was rewound."""
     limits: dict[str, int] = field(default_factory=dict)
-    """By model name, the estimated size of a request that the provider's refusals have taught."""
+    """By model name, the estimated size of a request and its allowed reply that the provider's refusals have taught."""
 
     def __copy__(self) -> "Shortenings":
         return Shortenings(set(self.cut_ids), dict(self.summaries), dict(self.limits))
