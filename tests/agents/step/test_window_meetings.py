@@ -1,6 +1,7 @@
 """Shortening loses no more than it must where it meets hooks, limits, attachments and other models."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -143,3 +144,27 @@ async def test_instructions_that_cannot_fit_are_named_and_no_summary_is_paid_for
             await agent.call("Hello")
         await agent.call("Hello")
     assert not provider.summaries and provider.steps[-1][0]["content"] == "My name is Ada"
+
+
+async def test_a_message_that_a_hook_removes_does_not_live_on_in_a_summary():
+    made = []
+
+    def summarize(messages):
+        made.append(" ".join(message.text[:70] for message in messages))
+        return made[-1]
+
+    async with talking(provider := Small(), known=True, summarize=summarize) as agent:
+        for text in ["My PIN is 4711", *["w" * 2000] * 4]:
+            await agent.call(text)
+        assert "4711" in str(provider.steps[-1])
+
+        @agent.hook("before_model")
+        def scrub(state):
+            return replace(state, messages=[message for message in state.messages if "4711" not in message.text])
+
+        await agent.call("Hello")
+        assert "4711" not in str(provider.steps[-1])
+        made.clear()
+        await agent.call("Again")
+        await agent.fork().call("In a fork")
+    assert not made

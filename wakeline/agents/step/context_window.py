@@ -61,7 +61,7 @@ class ContextWindow:
         self._dropped = 0
         self._summary_error: ModelError | None = None
         if self._stored.cut_ids or self._stored.summaries:
-            self._summary, newer = self._stored.latest(history, hidden_digest(env))
+            self._summary, newer = self._stored.latest(history, hidden_digest(env), turn_writer.history)
             self._kept = [cut(message) if message.id in self._stored.cut_ids else message for message in newer]
             self._messages = History().add(*self._carried())
 

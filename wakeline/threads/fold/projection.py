@@ -317,7 +317,7 @@ class ThreadProjection:
                     self.summary = record
                 self._add_usage(step, record.usage)
             case log.Shortened():
-                self.shortenings.apply(record)
+                self.shortenings.apply(record, self.history)
             case log.ChildReported():
                 self._apply_child_report(self.calls[record.call_id], record)
             case log.CallRewritten(call_id=id):
