@@ -1,26 +1,40 @@
 """The folder of one release: its app, the database that it wrote, a backup of that, and the answers that it gave.
 
 `documents/` has a file for each collection, with a document on each line as canonical extended JSON. So that they can
-be read, bytes are written as `{"$lines": [...]}`, which holds the lines of their UTF-8.
+be read, bytes that are UTF-8 are written as `{"$lines": [...]}`. The documents and answers are gzipped, except in the
+first release. `secret_key.txt` has the key of a database that is encrypted.
 """
 
+import gzip
 import importlib
 import json
+import shutil
 from dataclasses import dataclass
 from datetime import UTC
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 from bson import json_util
+
+from wakeline.records.threads import Append
+from wakeline.storage.cipher import ENCRYPTED_FIELDS, DataKeys, is_encrypted, place_of
+from wakeline.storage.documents import COLLECTIONS, from_document, split_document_id
+from wakeline.threads.log.compression import plain
 
 RELEASES = Path(__file__).parent / "releases"
 _CANONICAL = json_util.CANONICAL_JSON_OPTIONS.with_options(tz_aware=True, tzinfo=UTC)
 
 
+def _readable(value):
+    try:
+        return {"$lines": value.decode().split("\n")} if isinstance(value, bytes) else value
+    except UnicodeDecodeError:
+        return value
+
+
 def _to_line(document):
-    shown = {
-        name: {"$lines": value.decode().split("\n")} if isinstance(value, bytes) else value
-        for name, value in document.items()
-    }
+    shown = {name: _readable(value) for name, value in document.items()}
     return json_util.dumps(shown, json_options=_CANONICAL, ensure_ascii=False)
 
 
@@ -31,17 +45,57 @@ def _from_line(line):
     }
 
 
-def _write(path, documents):
-    path.write_text("".join(f"{_to_line(document)}\n" for document in documents), encoding="utf-8")
+def _write(path, lines):
+    data = "".join(f"{line}\n" for line in lines).encode()
+    path.write_bytes(gzip.compress(data, mtime=0) if path.suffix == ".gz" else data)
+
+
+def _lines(path):
+    data = path.read_bytes()
+    return (gzip.decompress(data) if path.suffix == ".gz" else data).splitlines()
 
 
 def _read(path):
-    return [*map(_from_line, path.read_bytes().splitlines())]
+    return [*map(_from_line, _lines(path))]
 
 
 def documents_in(database):
     """Every document of a PyMongo database, by collection."""
     return {name: list(database[name].find(sort=[("_id", 1)])) for name in sorted(database.list_collection_names())}
+
+
+def put(database, documents):
+    """Put documents in the place of those that a database has, with no help from Wakeline."""
+    for name in database.list_collection_names():
+        database[name].delete_many({})
+    for name, of_collection in documents.items():
+        if of_collection:
+            database[name].insert_many(of_collection)
+
+
+def decrypted(documents, secret_key):
+    """Change the bytes in a database's documents to what they are before encryption, and return the documents."""
+    locked = next((each["locked"] for each in documents["meta"] if each["_id"] == "keys"), None)
+    keys = locked and DataKeys.unlocked(locked, secret_key)
+    for kind, names in ENCRYPTED_FIELDS.items():
+        for document in documents[COLLECTIONS[kind]]:
+            for name in names:
+                if is_encrypted(document.get(name, b"")):
+                    place = place_of(kind, *split_document_id(document["_id"]), name)
+                    document[name] = keys.decrypt(document[name], place)
+    return documents
+
+
+def lines_of(appends):
+    """Each record in some decrypted appends, as its name and its JSON. A word stands for a value that is quoted."""
+    for append in appends:
+        for line in plain(from_document(Append, dict(append))).records.splitlines():
+            name, _, rest = line.partition(b" ")
+            text, _, quotes = rest.partition(b"\t")
+            values = json.loads(text)
+            for (*path, last), *_ in json.loads(quotes or "[]"):
+                reduce(getitem, path, values)[last] = "quoted"
+            yield name.decode(), values
 
 
 @dataclass(frozen=True)
@@ -66,6 +120,12 @@ class Release:
         return self.folder / "backup.gz"
 
     @property
+    def secret_key(self):
+        """The key of the database. One that was stored unencrypted takes any."""
+        path = self.folder / "secret_key.txt"
+        return path.read_text().strip() if path.exists() else "the key for a release that had none"
+
+    @property
     def ids(self):
         """The ids that the story gave names to."""
         return json.loads((self.folder / "ids.json").read_bytes())
@@ -73,7 +133,8 @@ class Release:
     @property
     def answers(self):
         """Each has the name of one of the `queries`, a `tenant`, `variables` and the `results`."""
-        return [*map(json.loads, (self.folder / "answers.jsonl").read_bytes().splitlines())]
+        (path,) = self.folder.glob("answers.jsonl*")
+        return [*map(json.loads, _lines(path))]
 
     @property
     def queries(self):
@@ -82,17 +143,22 @@ class Release:
 
     @property
     def documents(self):
-        return {path.stem: _read(path) for path in sorted(self.folder.glob("documents/*.jsonl"))}
+        return {path.name.partition(".")[0]: _read(path) for path in sorted(self.folder.glob("documents/*.jsonl*"))}
+
+    @property
+    def decrypted_documents(self):
+        return decrypted(self.documents, self.secret_key)
 
     def save(self, database, ids, answers):
+        shutil.rmtree(self.folder / "documents", ignore_errors=True)
         (self.folder / "documents").mkdir()
         indexes = []
         for name, documents in documents_in(database).items():
-            _write(self.folder / "documents" / f"{name}.jsonl", documents)
+            _write(self.folder / "documents" / f"{name}.jsonl.gz", map(_to_line, documents))
             indexes += [{"collection": name, **index} for index in database[name].list_indexes()]
-        _write(self.folder / "indexes.jsonl", indexes)
+        _write(self.folder / "indexes.jsonl", map(_to_line, indexes))
         (self.folder / "ids.json").write_text(json.dumps(ids, indent=2) + "\n")
-        (self.folder / "answers.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in answers))
+        _write(self.folder / "answers.jsonl.gz", map(json.dumps, answers))
 
     def create_indexes(self, database):
         by_collection = {}
@@ -100,10 +166,3 @@ class Release:
             by_collection.setdefault(index.pop("collection"), []).append(index)
         for name, indexes in by_collection.items():
             database.command("createIndexes", name, indexes=indexes)
-
-    def load(self, database):
-        """Put this release's documents in the place of those that a database has, with no help from Wakeline."""
-        for name in database.list_collection_names():
-            database[name].delete_many({})
-        for name, documents in self.documents.items():
-            database[name].insert_many(documents)

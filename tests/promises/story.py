@@ -1,29 +1,43 @@
 """What is done to a release's app so that its database holds every kind of record. Extend it with the format."""
 
+import asyncio
 import json
+from contextlib import asynccontextmanager
 from unittest.mock import patch
 
 from tests.resolvers.history.bank import Enum, edit, finished, mutate
 from tests.server.library import ERRORS, read
 from tests.serving import until
-from wakeline import EntityRegistry, Principal
+from wakeline import Agent, Budget, EntityRegistry, Principal
+from wakeline.tools.call.approval_gate import ApprovalGate
 
 OTHER_TENANT = "acme/é"
+MAX_MODEL_BYTES = 20_000
+TEXT = "".join(f"Line {number} of a paper that is long enough to be stored in chunks.\n" for number in range(80))
 
 
 class Story:
-    """`ids` has what the tests need to find again."""
+    """`ids` has what the tests need to find again. `elsewhere` is the app, opened as if by another process."""
 
-    def __init__(self, module, server):
-        self.module, self.server, self.ids = module, server, {}
+    def __init__(self, module, server, elsewhere):
+        self.module, self.server, self.elsewhere, self.ids = module, server, elsewhere, {}
 
     async def tell(self):
+        await self.late_secret()
         await self.entities()
         await self.calls()
         await self.approvals()
         await self.threads()
         await self.branches()
+        await self.long_values()
+        await self.secrets()
+        await self.receipts()
+        await self.collisions()
+        await self.superseded_approvals()
+        await self.other_agents()
+        await self.requests()
         await self.unfinished_turns()
+        await self.waiting_approvals()
         await self.older_classes()
 
     async def do(self, name, fields="", /, **arguments):
@@ -60,8 +74,30 @@ class Story:
         await until(stuck)
         return turn
 
+    @asynccontextmanager
+    async def holding(self, name, work):
+        """Run a block while some work is inside a tool that holds at the account of this name."""
+        self.module.STUCK.add(name)
+        task = asyncio.create_task(work)
+        await until(lambda: name in self.module.HELD)
+        yield
+        self.module.STUCK.remove(name)
+        await task
+
+    async def invoke(self, tool, key=None, /, **arguments):
+        done = await self.do(
+            "toolInvoke", "toolExecution { error }", name=tool, arguments=arguments, idempotencyKey=key
+        )
+        assert done["toolExecution"] == {"error": None}, done
+
     async def branch_of(self, thread):
         return (await read(self.server, "thread", thread, "branch { id }"))["branch"]["id"]
+
+    async def late_secret(self):
+        """A new secret has all earlier calls and threads encrypted. This comes first, so that the others are not."""
+        await self.invoke("read", size=1)
+        async with EntityRegistry(self.server.runtime.store, [self.module.Locker]).edit() as entities:
+            await entities.find(self.module.Locker)
 
     async def entities(self):
         app, registry = self.module, self.server.runtime.registry
@@ -145,6 +181,117 @@ class Story:
         await self.turn(fork, deposit)
         await self.turn(discarded := await self.thread(draft=True), deposit)
         await self.do("branchDiscard", branchId=await self.branch_of(discarded))
+        await self.account("unmerged")
+        await self.turn(undone := await self.thread(draft=True), ["deposit", {"account": "unmerged", "amount": 5}])
+        merged = await self.do("branchMerge", "commit { id }", branchId=await self.branch_of(undone))
+        await self.do("commitRevert", commitId=merged["commit"]["id"])
+
+    async def long_values(self):
+        data = {"title": "paper", "text": TEXT, "scores": [0] * 24}
+        made = await self.do("entityCreate", "lineage { id }", type="Paper", data=data)
+        self.ids["paper"] = made["lineage"]["id"]
+        for number in range(12):  # So many that the blame marks go on in the chunks.
+            await edit(self.server, self.ids["paper"], **{f"scores/{2 * number}": number + 1})
+        await self.invoke("revise", paper="paper", old="Line 10 ", new="Line ten ")
+        proposal = ["propose", {"paper": "paper", "old": "Line 20 ", "new": "Line twenty "}]
+        await self.decide(await self.turn(await self.thread(), proposal))
+
+    async def secrets(self):
+        data = {"name": "vault", "master": "sesame", "notes": TEXT, "codes": [{"value": "sesame"}] * 64}
+        made = await self.do("entityCreate", "lineage { id }", type="Vault", data=data)
+        self.ids["vault"] = made["lineage"]["id"]
+        await edit(self.server, self.ids["vault"], master="open sesame")
+        await self.invoke("unlock", "unlock", password="sesame", amount=13)
+        unlock = ["unlock", {"password": "sesame", "amount": 13}]
+        await self.turn(await self.thread(), unlock)
+        await self.turn(await self.thread(), ["helper", {"prompt": json.dumps([unlock])}])
+
+    async def receipts(self):
+        same = [{"op": "replace", "path": "/balance", "value": 100}]
+        await self.do("entityPatch", lineageId=await self.account("unchanged"), patch=same, idempotencyKey="same")
+        made = await self.do("entityCreate", "lineage { id }", type="Account", data={"name": "x"}, idempotencyKey="x")
+        await self.do("entityPurge", lineageId=made["lineage"]["id"])
+
+    async def collisions(self):
+        for name in ("contended", "wired", "refunded"):
+            await self.account(name)
+        await self.invoke("enrol", name="enrolled")
+        await self.invoke("match", account="enrolled", other="unchanged")
+        deposit = (
+            'mutation { toolInvoke(name: "deposit", arguments: {account: "contended", amount: 1}) { __typename } }'
+        )
+        async with self.holding("contended", self.turn(await self.thread(), ["count_up", {"account": "contended"}])):
+            assert not (await self.elsewhere.execute(deposit)).errors
+        async with self.holding("wired", self.turn(await self.thread(), ["wire", {"account": "wired"}])):
+            await edit(self.server, self.ids["wired"], memo="Mine")
+        self.module.STUCK.add("refunded")
+        turn = await self.turn(await self.thread(), ["refund", {"account": "refunded"}], wait=False)
+        self.ids["turn that holds leases"] = turn["id"]
+        await until(lambda: "refunded" in self.module.HELD)
+
+    async def superseded_approvals(self):
+        """The data changes before a decision, before a refresh and after a decision. The last approval waits."""
+
+        async def waiting():
+            return await read(self.server, "turn", turn["id"], "id pendingApprovals { id }")
+
+        async def edit_first(gate, confirm=ApprovalGate.confirm):
+            if gate.is_approved:
+                await edit(self.server, id, balance=50)
+            return await confirm(gate)
+
+        id = await self.account("settled")
+        turn = await self.turn(await self.thread(), ["settle", {"account": "settled"}])
+        await edit(self.server, id, memo="One")
+        await self.decide(turn)
+        await edit(self.server, id, memo="Two")
+        await self.do("approvalRefresh", approvalId=(await waiting())["pendingApprovals"][0]["id"])
+        with patch.object(ApprovalGate, "confirm", edit_first):
+            await self.decide(await waiting())
+        self.ids["more approvals"] = {"settled": (await waiting())["pendingApprovals"][0]["id"]}
+
+    async def other_agents(self):
+        await self.account("consulted")
+        prompt = json.dumps([["wire", {"account": "consulted"}]])
+        steps = ["consult", {"prompt": prompt}], ["tell", {"thread": await self.thread()}]
+        self.ids["turn with a guest"] = (await self.turn(await self.thread(), *steps))["id"]
+        await self.invoke("consult", prompt="Hello")
+
+    async def requests(self):
+        thread = await self.thread("reader", attach=[{"handle": "mine", "lineageId": self.ids["unchanged"]}])
+        self.ids["shortened thread"] = thread
+        for message in ("Read", "Read", *(letter * 2000 for letter in "wxyz")):
+            await self.do("turnStart", threadId=thread, message=message, wait=True)
+        await self.do("threadSetMode", threadId=thread, mode="apart")
+        await self.turn(thread)
+        await self.turn(await self.thread(), ["read", {"size": MAX_MODEL_BYTES + 1}])
+        self.module.BUDGETS.append(Budget(per="thread", period="day", tokens=1))
+        await self.turn(await self.thread(), *[["read", {"size": 1}]] * 2)
+        self.module.BUDGETS.clear()
+
+    async def waiting_approvals(self):
+        for name in ("signed", "topped up", "noted", "audited"):
+            await self.account(name)
+        await self.account("locked", pin="sesame")
+        await self.do("entityCreate", type="Paper", data={"title": "proposed", "text": TEXT})
+        attach = [{"handle": "theirs", "lineageId": await self.account("quoted", memo="As they said")}]
+        calls = {
+            "proposed": ["propose", {"paper": "proposed", "old": "Line 30 ", "new": "Line thirty "}],
+            "signed": ["sign", {"account": "signed", "memo": "@theirs.memo"}],
+            "topped up": ["top_up", {"account": "topped up"}],
+            "admitted": ["admit", {"name": "admitted"}],
+            "locked": ["charge", {"account": "locked", "amount": 6}],
+            "noted": ["charge", {"account": "noted", "amount": 78}],
+        }
+        turns = {name: await self.turn(await self.thread(attach=attach), call) for name, call in calls.items()}
+        parameters = {"account": self.ids["audited"], "other": await self.thread()}
+        await self.do("threadSetMode", threadId=(moded := await self.thread()), mode="audit", parameters=parameters)
+        turns["audited"] = await self.turn(moded)
+        self.ids["more approvals"] |= {name: turn["pendingApprovals"][0]["id"] for name, turn in turns.items()}
+
+    async def after_the_server(self, store):
+        """A script's turn, whose charges no server has posted to the ledger."""
+        await Agent("teller", driver=self.module.obeying, entities=EntityRegistry(store, [])).call("Hello")
 
     async def unfinished_turns(self):
         for name in ("plain", "till", "delegated", "pinned", "cut off"):

@@ -12,26 +12,30 @@ import pytest
 from pymongo import MongoClient
 
 from tests.promises.asking import results_of
-from tests.promises.release import Release, documents_in
+from tests.promises.release import Release, decrypted, documents_in, lines_of, put
 from tests.promises.snapshots import hold_lines
+from tests.promises.story import TEXT
 from tests.resolvers.history.bank import calls, decide, edit, finished, mutate, refusal
-from tests.serving import serving
+from tests.server.library import read
+from tests.serving import serving, until
 from tests.storage.test_mongo import in_database
 from wakeline import ApprovalStatus, CommitKind, MongoStore
 from wakeline.entities.values.node import CONTAINERS
 from wakeline.entities.values.scalars import BY_TAG, MASK
 from wakeline.records import log
+from wakeline.records.approvals import ApprovalRequest
 from wakeline.records.commits import BranchStatus
-from wakeline.records.executions import ToolExecution
+from wakeline.records.executions import Outcome, ToolExecution
 from wakeline.server.cli.maintenance import verify
 from wakeline.storage.backups import restore
-from wakeline.storage.cipher import ENCRYPTED_FIELDS, is_encrypted, place_of
-from wakeline.storage.documents import COLLECTIONS, from_document, split_document_id, to_document
+from wakeline.storage.cipher import ENCRYPTED_FIELDS, is_encrypted
+from wakeline.storage.documents import COLLECTIONS, from_document, to_document
 
-ONLY_IN_SCRIPTS = {"TurnQueued.calls", "TurnQueued.plain"}
-"""Fields that no server stores."""
+ONLY_IN_SCRIPTS = set()
+"""Fields that no server stores, each with its reason. Today there are none."""
 LOG_RECORDS = {kind for kind in vars(log).values() if isinstance(kind, type) and issubclass(kind, log.LogRecord)}
 LOG_RECORDS -= {log.LogRecord, log.Event}
+since_format_2 = pytest.mark.parametrize("release", Release.all()[1:], ids=str, indirect=True)
 
 
 @pytest.fixture(scope="module", params=Release.all(), ids=str)
@@ -48,8 +52,9 @@ def database(release, mongo_url):
 
 
 @pytest.fixture
-async def old_store(release, database, mongo_url):
-    release.load(database)
+async def old_store(release, database, mongo_url, monkeypatch):
+    monkeypatch.setenv("WAKELINE_SECRET_KEY", release.secret_key)
+    put(database, release.documents)
     store = MongoStore(in_database(mongo_url, database.name))
     yield store
     await store.close()
@@ -82,12 +87,6 @@ async def get(server, cls, key):
         return await entities.get(cls, key)
 
 
-def lines_of(documents):
-    """Each log record, as its name and its JSON."""
-    lines = (line.partition(b" ") for append in documents["log"] for line in append["records"].split(b"\n"))
-    return [(name.decode(), json.loads(values)) for name, _, values in lines]
-
-
 def holds(new, old):
     """Whether some JSON has all that older JSON had. It may have gained fields."""
     if isinstance(old, dict):
@@ -107,18 +106,6 @@ def masked_pins(answer):
         shown = [name for name in ("arguments", "finalArguments") if name in answer]
         answer = answer | {name: answer[name] | {"pin": MASK} for name in shown}
     return {name: masked_pins(value) for name, value in answer.items()}
-
-
-async def decrypted(store, documents):
-    """The documents of a database, by collection, with their bytes as they are before encryption."""
-    keys = await store._keyring.keys()
-    for kind, names in ENCRYPTED_FIELDS.items():
-        for document in documents[COLLECTIONS[kind]]:
-            for name in names:
-                if is_encrypted(document.get(name, b"")):
-                    place = place_of(kind, *split_document_id(document["_id"]), name)
-                    document[name] = keys.decrypt(document[name], place)
-    return documents
 
 
 def layout_of(annotation):
@@ -147,12 +134,12 @@ def test_the_releases_hold_every_kind_of_record_and_value_that_the_code_has():
     """When this fails, add what is new to story.py and the app, and write the coming release's database."""
     stored = {}
     for release in Release.all():
-        for name, documents in release.documents.items():
+        for name, documents in release.decrypted_documents.items():
             stored.setdefault(name, []).extend(documents)
     assert stored.keys() == {*COLLECTIONS.values(), "meta"}
 
     wanted = {f"{kind.__name__}.{each.name}" for kind in LOG_RECORDS for each in fields(kind)}
-    found = {f"{name}.{field}" for name, values in lines_of(stored) for field in values}
+    found = {f"{name}.{field}" for name, values in lines_of(stored["log"]) for field in values}
     assert {each for each in wanted - found if not each.endswith(".turn_id")} == ONLY_IN_SCRIPTS
 
     for kind, name in COLLECTIONS.items():
@@ -165,18 +152,54 @@ def test_the_releases_hold_every_kind_of_record_and_value_that_the_code_has():
     assert {*BY_TAG, *CONTAINERS, "enum"} <= tags
     assert {each["kind"] for each in stored["commits"]} == set(CommitKind)
     assert {each["status"] for each in stored["branches"]} == set(BranchStatus)
-    decisions = {values["status"] for name, values in lines_of(stored) if name == "ApprovalDecided"}
+    decisions = {values["status"] for name, values in lines_of(stored["log"]) if name == "ApprovalDecided"}
     assert decisions == set(ApprovalStatus) - {ApprovalStatus.PENDING}
+
+
+@since_format_2
+def test_it_holds_the_forms_that_no_field_name_shows(release):
+    stored, plain = release.documents, release.decrypted_documents
+    for kind, names in ENCRYPTED_FIELDS.items():
+        for name in names:
+            assert any(is_encrypted(each[name]) for each in stored[COLLECTIONS[kind]]), (kind, name)
+    assert {each["_id"].split()[0] for each in stored["meta"]} == {"format", "keys", "secrets", "server"}
+    assert any(each["records"].startswith(b"\0") for each in plain["log"]), "compressed"
+    assert any(b"\t" in each["execution"] for each in plain["invocations"]), "quoted"
+    assert any(b"\n" in each["data"] for each in plain["chunks"]), "marks in chunks"
+    for field in ("read_by", "held_by", "held_until", "contended_until"):
+        assert any(each[field] for each in stored["heads"]), field
+    for field in ("digest", "commit_id"):
+        assert {bool(each[field]) for each in stored["receipts"]} == {True, False}, field
+
+    def values_of(kind):
+        return [values for name, values in lines_of(plain["log"]) if name == kind]
+
+    requests = [each["request"] for each in values_of("ApprovalRequested")]
+    assert set().union(*requests) == {each.name for each in fields(ApprovalRequest)}
+    assert any(each.get("proposal", {}).get("secret") for each in requests)
+    assert any(each.get("proposal", {}).get("changeset") == "quoted" for each in requests)
+    for name, kind in (("outcome", Outcome), ("wording", log.Wording)):
+        found = set().union(*(each[name] for each in values_of("ToolCallCompleted")))
+        assert found == {each.name for each in fields(kind)}
+    decided = [(each["approval_id"], each["status"]) for each in values_of("ApprovalDecided")]
+    assert {(id, "approved") in decided for id, status in decided if status == "superseded"} == {True, False}
+    assert {each["kind"] for each in values_of("OperationStarted")} >= {
+        *("a fork", "a merge", "a change to another thread"),
+        *(f"another agent's {each}" for each in ("call", "invoke", "decision")),
+    }
+    assert "budget_limit" in {each["stop_reason"] for each in values_of("TurnFinished")}
 
 
 def test_reading_a_record_loses_none_of_its_fields(release):
     """A renamed field that has a default would be read without any error."""
-    documents = release.documents
+    documents = release.decrypted_documents
     for kind, name in COLLECTIONS.items():
         for document in documents.get(name, ()):
             document.pop("writes", None)  # Raised only to make transactions collide, and never read.
+            if document.get("unposted") is False:  # Posting leaves these at their defaults, which are not written.
+                assert (document.pop("unposted"), document.pop("charges")) == (False, b"")
             assert holds(to_document(from_document(kind, dict(document))), document), document
-    for name, values in lines_of(documents):
+    for name, values in lines_of(documents["log"]):
         record = log.decode_record(f"{name} {json.dumps(values)}".encode())
         assert holds(json.loads(log.encode_record(record).partition(b" ")[2]), values), (name, values)
 
@@ -258,6 +281,66 @@ async def test_its_waiting_approvals_cover_only_what_was_shown(release, server, 
     assert (await decide(server, turn))["reply"] == "Done"
 
 
+@since_format_2
+async def test_its_approvals_of_every_form_are_approved_and_finish(release, server, account):
+    app, ids = release.module, release.ids
+    await edit(server, ids["topped up"], memo="Edited")
+    for name, id in ids["more approvals"].items():
+        turn = await decide(server, {"pendingApprovals": [{"id": id}]})
+        assert turn["reply"] == ("The audit succeeded" if name == "audited" else "Done"), (name, turn)
+    balances = {"settled": 51, "topped up": 101, "admitted": 100, "locked": 94, "noted": 22, "audited": 91}
+    assert {name: (await account(name)).balance for name in balances} == balances
+    assert ((await account("topped up")).memo, (await account("locked")).pin.get_secret_value()) == ("Edited", "sesame")
+    assert (await get(server, app.Paper, "proposed")).text == TEXT.replace("Line 30 ", "Line thirty ")
+    signed = await read(server, "lineage", ids["signed"], 'head { blame(path: "/memo") { value source { path } } }')
+    assert signed["head"]["blame"] == {"value": "As they said", "source": {"path": "/memo"}}
+
+
+@since_format_2
+async def test_its_waiting_search_is_still_checked(release, server):
+    await mutate(server, "entityCreate", type="Account", data={"name": "rival", "memo": "admitted"})
+    id = release.ids["more approvals"]["admitted"]
+    assert await read(server, "approval", id, "outdated") == {"outdated": True}
+
+
+@since_format_2
+async def test_its_long_and_encrypted_values_are_edited_and_keep_their_blame(release, server):
+    app, ids = release.module, release.ids
+    blame = 'head { blame(path: "/scores/0") { commit { id } } }'
+    before = await read(server, "lineage", ids["paper"], blame)
+    await edit(server, ids["paper"], **{"scores/1": 99})
+    assert await read(server, "lineage", ids["paper"], blame) == before
+    paper = await get(server, app.Paper, "paper")
+    assert paper.scores[:3] == [1, 99, 2]
+    assert paper.text == TEXT.replace("Line 10 ", "Line ten ").replace("Line 20 ", "Line twenty ")
+
+    await edit(server, ids["vault"], notes=f"{TEXT}More")
+    vault = await get(server, app.Vault, "vault")
+    assert (vault.master.get_secret_value(), vault.notes) == ("open sesame", f"{TEXT}More")
+    assert [code.value.get_secret_value() for code in vault.codes] == ["sesame"] * 64
+
+
+@since_format_2
+async def test_its_left_over_leases_lapse_and_its_charges_are_posted(release, server, database):
+    turn = await finished(server, {"id": release.ids["turn that holds leases"]})
+    assert (turn["status"], calls(turn)) == ("COMPLETED", ["UNKNOWN"])
+    again = await mutate(
+        server, "toolInvoke", "toolExecution { status }", name="refund", arguments={"account": "refunded"}
+    )
+    assert again == {"toolExecution": {"status": "SUCCEEDED"}}
+    await until(lambda: not database["log"].find_one({"unposted": True}))
+
+
+@since_format_2
+async def test_its_shortened_thread_goes_on_and_a_guests_work_is_undone(release, server, account):
+    thread = release.ids["shortened thread"]
+    started = await mutate(server, "turnStart", "turn { reply }", threadId=thread, message="More", wait=True)
+    assert started == {"turn": {"reply": "Fine"}}
+    assert (await account("consulted")).memo == "Wired"
+    report = await mutate(server, "turnRevert", "irreversible { tool }", turnId=release.ids["turn with a guest"])
+    assert (report["irreversible"], (await account("consulted")).memo) == ([{"tool": "wire"}], "")
+
+
 async def test_a_turn_whose_server_died_is_taken_over(release, server, account):
     turn = await finished(server, {"id": release.ids["turn that was cut off"]})
     assert (turn["status"], calls(turn)) == ("COMPLETED", ["SUCCEEDED", "SUCCEEDED"])
@@ -281,7 +364,8 @@ async def test_its_backup_restores_the_same_documents(release, old_store, databa
         database[name].delete_many({})
     await restore(old_store, release.backup)
     assert_no_secrets(database)
-    restored, released = await decrypted(old_store, documents_in(database)), release.documents
-    assert all(document in restored["meta"] for document in released.pop("meta"))
+    restored, released = decrypted(documents_in(database), release.secret_key), release.decrypted_documents
+    lasting = [each for each in released.pop("meta") if "serving_until" not in each]  # A backup has no running servers.
+    assert all(document in restored["meta"] for document in lasting)
     assert restored.items() >= released.items()
     await assert_whole(release, old_store)
