@@ -71,7 +71,8 @@ async def test_its_approvals_and_context_end_with_the_turn_and_its_scopes_hold()
     other = playing([Reply(calls=[("gated", {"counter": "c"})]), DONE], [gated], context={"seen": []})
 
     async def ask(text: str) -> list[str]:
-        await other.entities.register(Counter(name="c"))
+        if not await other.entities.of_type(Counter):
+            await other.entities.register(Counter(name="c"))
         other.context["seen"].append(text)
         with pytest.raises(ApprovalNeeded):
             await other.call(text)
@@ -81,19 +82,20 @@ async def test_its_approvals_and_context_end_with_the_turn_and_its_scopes_hold()
     assert await answers(App(agents=[playing(asking, [ask])]), "A", "B") == [["A", "scoped"], ["B", "scoped"]] * 2
 
 
-@pytest.mark.parametrize(("shared", "counts"), [(False, [1, 1, 1, 1]), (True, [1, 2, 3, 4])])
-async def test_it_keeps_data_only_in_a_registry_that_it_was_given(shared, counts):
+@pytest.mark.parametrize(("given", "in_registry"), [(False, 0), (True, 4)])
+async def test_it_keeps_data_in_the_registry_that_it_was_given_or_else_in_the_apps(given, in_registry):
     async def add(entities: Entities = Context()) -> Counter:
         return Counter(name=str(len(await entities.find(Counter))))
 
     registry = EntityRegistry(MemoryStore(), [Counter], principal=Principal("owner"))
-    other = Agent(tools=[add], entities=registry if shared else None)
+    other = Agent(tools=[add], entities=registry if given else None)
 
     async def ask(text: str) -> int:
         await other.invoke(add)
         return len(await other.entities.of_type(Counter))
 
-    assert await answers(App(agents=[playing(asking, [ask])]), "A", "B") == counts
+    assert await answers(App(agents=[playing(asking, [ask])]), "A", "B") == [1, 2, 3, 4]
+    assert len(await registry.of_type(Counter)) == in_registry
 
 
 async def test_a_listed_agent_has_the_apps_driver_and_a_tools_own_agent_is_the_one_injected():
