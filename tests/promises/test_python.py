@@ -24,6 +24,7 @@ RECEIVED = {
     *("AgentContext", "Approval", "ApprovalNeeded", "Blame", "Branch", "Change", "Commit", "Conflict", "ConflictError"),
     *("Continuation", "Entities", "EntityEdge", "EntityTree", "Executor", "Failure", "HistoryVersion", "MergeReport"),
     *("Result", "StateManager", "Step", "StepExecution", "ToolExecution", "Trace", "Turn", "Wakeline"),
+    *("BlameRange", "BudgetSpent", "TextHunk", "TextHunkLine", "TextHunkSpan"),
 }
 """Wakeline makes these, so their constructors are not promised."""
 OVERRIDABLE = {"AgentComponent.install", "LanguageModel.request", "MemoryStore.write", "MongoStore.write"}

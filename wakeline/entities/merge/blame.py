@@ -43,9 +43,10 @@ class Source(NamedTuple):
     ecs_id: str
     path: str
 
-    def of_part(self, segment: Segment) -> "Source":
-        """Return the source of one part of the copied value."""
-        return Source(self.ecs_id, self.path + pointer([segment]))
+
+def source_of_part(source: Source, segment: Segment) -> Source:
+    """Return the source of one part of a copied value."""
+    return Source(source.ecs_id, source.path + pointer([segment]))
 
 
 def commit_of(blame: BlameMark) -> str:
@@ -197,7 +198,7 @@ class BlameBuilder:
                     part,
                     old_parts.get(segment, NO_VALUE),
                     original_parts.get(segment, NO_VALUE),
-                    source and source.of_part(segment),
+                    source and source_of_part(source, segment),
                     copied_parts.get(segment, NO_VALUE),
                 )
                 if blame != blame_of_part(rest, segment):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from wakeline.entities.classes.catalog import is_named
 from wakeline.entities.codec.codec import Decoder, values_of
 from wakeline.entities.conversion.outputs import is_shared
-from wakeline.entities.merge.blame import BlameMark, Source
+from wakeline.entities.merge.blame import BlameMark, Source, source_of_part
 from wakeline.entities.merge.copies import marks_of_copies
 from wakeline.entities.references import Reference
 from wakeline.entities.tracking.encoder import TreeEncoder
@@ -89,7 +89,7 @@ class Sources:
         if not is_shared(referenced.object):
             self._by_identity[id(referenced.object)] = referenced
         for segment, part, value in _parts(referenced.object, referenced.value):
-            self._remember(_Referenced(part, value, referenced.source.of_part(segment), referenced))
+            self._remember(_Referenced(part, value, source_of_part(referenced.source, segment), referenced))
 
 
 class _Search:
