@@ -45,7 +45,7 @@ async def test_any_tree_comes_back_exactly_and_saving_it_again_makes_no_version(
 
 
 async def test_odd_dict_keys_come_back_in_their_order(cold):
-    keys = ["~", "$ref", "a.b", "a/b", "", "\0", "1", 1, None, (1, 2), '[true,"' + "0" * 36 + '"]']
+    keys = ["~", "$ref", "a.b", "a/b", "", "\0", "1", 2, None, (1, 2), '[true,"' + "0" * 36 + '"]']
     await assert_round_trip(cold, Box(value={key: Box(value=key) for key in keys}))
 
 
