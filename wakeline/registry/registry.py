@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.classes.markers import indexed_paths
 from wakeline.entities.codec.validation import require_entity
+from wakeline.entities.conversion.small_values import forget_reads
 from wakeline.entities.merge.conflicts import ConflictPolicy
 from wakeline.entities.merge.diff import Change
 from wakeline.entities.tracking.refresh import LiveDecoder
@@ -226,6 +227,7 @@ class EntityRegistry:
         except ReadsChanged as error:
             raise await with_details(unit.view, prepared.changeset, error) from None
         prepared.renew(result.after)
+        forget_reads()
 
 
 class Branch(EntityRegistry):

@@ -35,6 +35,27 @@ class Login(Entity):
     badge: Badge | None = None
 
 
+Cents = Annotated[int, AfterValidator(lambda euros: euros * 100)]
+
+
+class Bill(Entity):
+    name: Annotated[str, Key] = "bill"
+    price: Cents = 0
+    tip: Cents = 0
+    earlier: list[Cents] = []
+
+
+def charge(bill: Bill, price: Cents, tip: int) -> None:
+    assert price > 0
+    bill.price, bill.tip = price, tip
+    bill.earlier.append(price)
+
+
+async def tip_the_price(bill: Bill) -> None:
+    price = bill.price
+    bill.tip = price
+
+
 def edit_all(login: Login, raw: str, hashed: Hashed) -> Login:
     login.earlier += [login.password, hashed]
     login.password = raw

@@ -246,3 +246,10 @@ async def test_a_validator_that_converts_in_an_inner_function_is_no_mere_check()
 
     _, entity = await stored(doc(password=Annotated[str, AfterValidator(convert)])(password="x"))
     assert entity.password == "hash(x)"
+
+
+async def test_a_class_change_keeps_a_value_that_its_own_converter_would_refuse():
+    pins = Annotated[list[str], AfterValidator(no_hashes)]
+    store, entity = MemoryStore(), doc(pins=pins)(pins=["a"])
+    await EntityRegistry(store, [type(entity)]).register(entity)
+    assert (await EntityRegistry(store, [doc(pins=pins, note=(str, ""))]).get(entity.lineage_id)).pins == ["hash(a)"]

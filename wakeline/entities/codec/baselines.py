@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from wakeline.entities.classes.annotations import per_class
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Decoder
+from wakeline.entities.codec.field_errors import FieldError
 from wakeline.entities.conversion.hooks import is_default_of_other_type
 from wakeline.entities.conversion.notes import notes_of, stored_version
 from wakeline.entities.conversion.rules import rules_of
@@ -64,6 +65,13 @@ def field_baselines(model: Any, outer: Baseline) -> dict[str, Baseline]:
         note = noted.get(name, Mark.STORED)
         if not takes_notes or (note is Mark.STORED and is_stored_entity) or (old.is_stored and same(value, old.value)):
             found[name] = old
+        elif note is Mark.UNKNOWN:
+            cls = type(model).__name__
+            raise FieldError(
+                f"a {cls} was edited before any entity class named {cls}, so this value may not be converted yet. "
+                "Define the entity class first, or assign the input again",
+                [name],
+            )
         elif note is not Mark.STORED:
             found[name] = Baseline(note)
         elif name in rules_of(type(model)).converted_fields and is_default_of_other_type(model, name):

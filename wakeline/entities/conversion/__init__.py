@@ -6,6 +6,7 @@ A value is *settled* if it is stored, or if it came out of validation. Any other
     checks.py      reads a validator's code, to see that it only checks
     values.py      compares a value with its *baseline*, which is the settled value that stood in its place
     outputs.py     recognises a settled value that was copied to another place
+    small_values.py  does so for values that have no identity of their own
     notes.py       keeps the baselines of an object on that object
     runs.py        holds the state of one validation
     guard.py       decides whether one validator may convert one value

@@ -25,7 +25,7 @@ def only_checks(function: Callable[..., Any], *, is_mutable: bool) -> bool:
     if is_mutable and (_edits(code) or _calls_other_code(function, code)):
         return False
     argument = code.co_varnames[position]
-    steps = (step for each in _codes(code) for step in dis.get_instructions(each))
+    steps = (step for each in codes_in(code) for step in dis.get_instructions(each))
     if any(step.opname.startswith("STORE_") and argument in _names_in(step) for step in steps):
         return False
     for before, step in pairwise(dis.get_instructions(code)):
@@ -52,7 +52,7 @@ def _names_in(step: dis.Instruction) -> tuple[Any, ...]:
     return step.argval if type(step.argval) is tuple else (step.argval,)
 
 
-def _codes(code: CodeType) -> list[CodeType]:
+def codes_in(code: CodeType) -> list[CodeType]:
     """Return a function's code with that of the functions and comprehensions in it."""
     found = [code]
     for each in found:  # The loop appends to `found`.
@@ -63,13 +63,13 @@ def _codes(code: CodeType) -> list[CodeType]:
 def _edits(code: CodeType) -> bool:
     return any(
         not _EDITS.isdisjoint(each.co_names) or any(step.opname in _STORES for step in dis.get_instructions(each))
-        for each in _codes(code)
+        for each in codes_in(code)
     )
 
 
 def _calls_other_code(function: Any, code: CodeType) -> bool:
     """Return whether a function names another function or a module, which could edit the argument for it."""
-    names = {name for each in _codes(code) for name in each.co_names}
+    names = {name for each in codes_in(code) for name in each.co_names}
     owners = getattr(getattr(function, "__self__", None), "__mro__", [type(getattr(function, "__self__", None))])
     scopes = [getattr(function, "__globals__", {}), *(vars(each) for each in owners if each.__module__ != "builtins")]
     named = [scope[name] for scope in scopes for name in names if name in scope] + closed_over(function)

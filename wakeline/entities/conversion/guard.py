@@ -10,9 +10,10 @@ from typing import Any
 from pydantic import SecretBytes, SecretStr, ValidationError
 
 from wakeline.entities.conversion.checks import only_checks
-from wakeline.entities.conversion.outputs import converters_of, is_output
+from wakeline.entities.conversion.outputs import converters_of, is_ambiguous, is_output
 from wakeline.entities.conversion.rules import InField, Place, Schema, identity_of_function, is_converter
 from wakeline.entities.conversion.runs import Origin, Run, current_run
+from wakeline.entities.conversion.small_values import AMBIGUOUS
 from wakeline.entities.conversion.values import (
     COLLECTIONS,
     Mark,
@@ -89,6 +90,10 @@ class Guard:
             return self._checked(value, inner, info, run)
         if is_output(value, self._identity) and not self._skipped_at_source(value, info):
             return self._copy(value, inner, info, run)
+        if self._converts and is_ambiguous(value, self._identity, info.field_name):
+            if not same(result := run.against(Mark.NONE, whole, value), value):
+                raise ValueError(AMBIGUOUS)
+            return result
         if _members(value) is not None and self._converts and not holds_entity(value):
             return self._partly_new(value, inner, whole, info, run)
         if self._converts and type(run.baseline) is type(value) and fields_in(value) and not holds_entity(value):
@@ -206,7 +211,12 @@ class Guard:
         members = _members(value) or []
         items = list(value.values()) if isinstance(value, Mapping) else members
         is_old = list(map(same, items, part_baselines(value, run.baseline)))
-        copies = [not old and is_output(item, self._identity) for old, item in zip(is_old, items, strict=True)]
+        fresh = [Mark.NONE if old else item for old, item in zip(is_old, items, strict=True)]
+        ambiguous = [item is not Mark.NONE and is_ambiguous(item, self._identity, info.field_name) for item in fresh]
+        copies = [
+            unsure or (item is not Mark.NONE and is_output(item, self._identity))
+            for unsure, item in zip(ambiguous, fresh, strict=True)
+        ]
         skipped = self._skipped_entries(run.baseline, info) if any(copies) else set()
         is_settled = [
             old or (is_copy and fingerprint(item) not in skipped)
@@ -230,6 +240,8 @@ class Guard:
             if after is None or set(map(fingerprint, after)) <= set(map(fingerprint, _members(sample) or ())):
                 return whole(value)
             together = _members(whole(_copied(value))) or []  # The checks apply to all the members.
+        if any(ambiguous):
+            raise ValueError(AMBIGUOUS)
         new = [member for member, settled in zip(members, is_settled, strict=True) if not settled]
         converted: list[Any] = []
         try:

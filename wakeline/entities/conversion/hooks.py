@@ -4,7 +4,9 @@ Only the fields that validation can convert are hooked. Pydantic runs as usual, 
 """
 
 import dataclasses
+import gc
 import sys
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial, wraps
@@ -23,14 +25,24 @@ from wakeline.entities.conversion.notes import (
     set_notes,
     stored_version,
 )
-from wakeline.entities.conversion.outputs import note_outputs
-from wakeline.entities.conversion.rules import rules_of
+from wakeline.entities.conversion.outputs import is_shared, note_outputs, small_outputs
+from wakeline.entities.conversion.rules import InField, rules_of
 from wakeline.entities.conversion.runs import Origin, running
 from wakeline.entities.conversion.schemas import guarded_validator
-from wakeline.entities.conversion.values import Mark, detached, entities_below, fields_in, frozen_copy, holds_entity
+from wakeline.entities.conversion.small_values import note_reads, only_writes, steps_of_direct_copy
+from wakeline.entities.conversion.values import (
+    Mark,
+    detached,
+    entities_below,
+    fields_in,
+    frozen_copy,
+    holds_entity,
+    same,
+)
 from wakeline.entities.conversion.whole_models import restored_fields
 from wakeline.entities.values.entity import Entity
 from wakeline.entities.values.pydantic_internals import (
+    assigned_fields,
     config_of,
     field_infos,
     fields_set_of,
@@ -100,6 +112,7 @@ def _hook(cls: type, baselines_of: Baselines) -> None:
         if field_infos(cls):
             _replace_method(cls, "__init__", _noting_init)
         return
+    _doubt_earlier_objects(cls)
     for name in names:
         setattr(cls, name, _NotedField(name, vars(cls).get(name, _MISSING)))
     validates = config_of(cls).get("validate_assignment")
@@ -121,6 +134,17 @@ def _hook(cls: type, baselines_of: Baselines) -> None:
             set_assignment_handler(cls, name, _assign)
 
 
+def _doubt_earlier_objects(cls: type) -> None:
+    """Mark the fields that code may have assigned to before the class was hooked. Nothing shows on which object."""
+    if not issubclass(cls, BaseModel) or config_of(cls).get("validate_assignment"):
+        return
+    rules = rules_of(cls)
+    names = {name for name in assigned_fields(cls) & rules.converted_fields if rules.top.part(name).converts}
+    for model in gc.get_referrers(cls) if names else ():
+        if type(model) is cls:
+            add_notes(model, dict.fromkeys(names & fields_set_of(model), Mark.UNKNOWN))
+
+
 class _NotedField:
     """A descriptor that keeps a field in the object's `__dict__`, as usual, and takes a note at its first use."""
 
@@ -131,8 +155,8 @@ class _NotedField:
 
     def __get__(self, model: Any, cls: type | None = None) -> Any:
         name = self._name
-        if model is not None and name not in notes_of(model).baselines:
-            _touch(model, name, reading=True)
+        if model is not None:
+            _note_read(model, name, sys._getframe(1))
         if hasattr(type(self._former), "__set__"):
             return self._former.__get__(model, cls)
         value = self._former if model is None else model.__dict__.get(name, self._former)
@@ -154,6 +178,33 @@ class _NotedField:
         del model.__dict__[self._name]
 
 
+def _note_read(model: Any, name: str, frame: FrameType) -> None:
+    """Take the notes for a field that `frame` is reading."""
+    if name not in notes_of(model).baselines:
+        _touch(model, name, reading=True)
+    notes, value = notes_of(model), model.__dict__.get(name)
+    if name in notes.read or name not in notes.baselines:
+        return
+    if is_shared(value):
+        if same(value, notes.baselines[name]):
+            note_reads(small_outputs(value, rules_of(type(model)).top.part(name)), None, frame)
+    elif type(value) in (list, tuple, set, frozenset, deque, dict) and not only_writes(frame.f_code, frame.f_lasti):
+        set_notes(model, dataclasses.replace(notes, read=notes.read | {name}))
+        note_reads(small_outputs(value, rules_of(type(model)).top.part(name)), name, frame)
+
+
+def _note_assignment(model: Any, name: str, value: Any, frame: FrameType) -> None:
+    """Take a small value as settled if `frame` assigns it straight from a field with the same rules."""
+    _touch(model, name)
+    if notes_of(model).baselines.get(name) is Mark.UNKNOWN:
+        add_notes(model, {name: Mark.NONE})
+    if is_shared(value) and (steps := steps_of_direct_copy(value, frame)):
+        place = rules_of(type(model)).top.part(name)
+        needed = place.steps - {InField(name)}
+        if needed <= steps and (InField(name) in steps or not place.takes_info):
+            add_notes(model, {name: value})
+
+
 def _touch(model: Any, name: str, *, reading: bool = False) -> None:
     """Note a field's present value as its baseline, unless the field has a note or is being validated."""
     if name in notes_of(model).baselines:
@@ -171,7 +222,7 @@ def _touch(model: Any, name: str, *, reading: bool = False) -> None:
     if value is not Mark.NONE and not (field and value is field.default):
         note_outputs(value, place)
     if stored_version(model):
-        baseline = Mark.STORED
+        baseline = value if is_shared(value) else Mark.STORED
     elif is_default_of_other_type(model, name):
         baseline = Mark.NONE
     else:
@@ -208,13 +259,14 @@ def _put(model: Any, name: str, value: Any) -> None:
 
 
 def _assign(model: BaseModel, name: str, value: Any) -> None:
+    _note_assignment(model, name, value, sys._getframe(2))  # Pydantic's `__setattr__` stands between.
     _put(model, name, value)
     fields_set_of(model).add(name)
 
 
 def _assign_validated(baselines_of: Baselines, model: Any, name: str, value: Any) -> None:
     """Assign as `validate_assignment` does, but convert only the parts of the value that are new."""
-    _touch(model, name)
+    _note_assignment(model, name, value, sys._getframe(2))
     before = dict(model.__dict__)
     baselines = baselines_of(model)
     validator = guarded_validator(type(model))

@@ -15,6 +15,8 @@ from pydantic import SecretBytes, SecretStr
 
 from wakeline.entities.conversion.checks import closed_over
 from wakeline.entities.conversion.rules import KEYS, InField, Place
+from wakeline.entities.conversion.runs import current_run
+from wakeline.entities.conversion.small_values import small_values
 from wakeline.entities.conversion.values import COLLECTIONS, fields_in, is_entity, parts_in
 
 _COUNT_OF_ONE = sum(map(sys.getrefcount, [object()]))
@@ -80,7 +82,14 @@ def note_output(value: Any, converters: Iterable[Any]) -> None:
 def note_outputs(value: Any, place: Place) -> None:
     """Record the scalars in a settled value that stands in `place`."""
     for scalar, converters in _scalars(value, place, frozenset()):
-        note_output(scalar, converters)
+        if not is_shared(_bare(scalar)):
+            note_output(scalar, converters)
+
+
+def small_outputs(value: Any, place: Place) -> list[tuple[Any, frozenset[Any]]]:
+    """Return the scalars that `note_outputs` cannot record, each with its validators."""
+    found = _scalars(value, place, frozenset())
+    return [(scalar, converters) for scalar, converters in found if scalar is not None and is_shared(_bare(scalar))]
 
 
 def _scalars(
@@ -98,7 +107,7 @@ def _scalars(
         if hasattr(value, "__dict__"):  # The model takes notes of its own.
             return
     elif not isinstance(value, COLLECTIONS):
-        if converters and not is_shared(_bare(value)) and not any(_bare(value) is _bare(each) for each in defaults):
+        if converters and not any(_bare(value) is _bare(each) for each in defaults):
             yield value, converters | place.steps
         return
     for segment, part in parts_in(value):
@@ -121,6 +130,8 @@ def scalars_in(value: Any) -> Iterator[Any]:
 
 def converters_of(value: Any) -> frozenset[Any]:
     """Return the validators that this very scalar is known to have been through."""
+    if is_shared(_bare(value)):
+        return small_values().steps_of(value) if current_run().may_have_copies else frozenset()
     return _OUTPUTS.converters.get(id(_bare(value)), frozenset())
 
 
@@ -143,6 +154,13 @@ def _name_of(value: Any) -> str:
         return repr(value)
     line = getattr(getattr(value, "__code__", None), "co_firstlineno", 0)
     return f"{getattr(value, '__qualname__', type(value).__qualname__)}:{line}"
+
+
+def is_ambiguous(value: Any, converter: Any, field_name: str | None) -> bool:
+    """Return whether a small value may have come out of a validator, and may as well be new input."""
+    if not (is_shared(_bare(value)) and current_run().may_have_copies) or is_output(value, converter):
+        return False
+    return any(small_values().may_be_copy(value, each, field_name) for each in (converter, portable_name(converter)))
 
 
 def is_output(value: Any, converter: Any) -> bool:

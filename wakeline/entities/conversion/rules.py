@@ -203,6 +203,8 @@ class Place:
             if is_converter(each) and each["type"] != "json"
         )
         """The functions that convert a value in this place."""
+        self.takes_info = any(each["function"]["type"] == "with-info" for each in self._layers if function_of(each))
+        """Whether a validator in this place can see which field it is in."""
         self.defaults = [each["default"] for each in self._layers if "default" in each]
 
     @cached_property

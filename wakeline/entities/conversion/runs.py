@@ -40,8 +40,15 @@ class Run:
     """How many times a validator has refused a settled value because of something else that has changed."""
     assigned_to: Any = None
     """The object that is being assigned to, for a class with `validate_assignment`."""
+    of_arguments: bool = False
+    """Whether the values are a tool's, among which may be some that references have named."""
     foreign: tuple[type, ...] = ()
     """The classes that are stored as their JSON."""
+
+    @property
+    def may_have_copies(self) -> bool:
+        """Whether a small value may be a copy, which it cannot be in a client's JSON."""
+        return self.origin is Origin.PYTHON or self.of_arguments
 
     def against(self, baseline: Any, validate: Callable[[Any], Any], value: Any) -> Any:
         """Validate a value against another baseline than the current."""
@@ -58,6 +65,11 @@ _RUN: ContextVar[Run] = ContextVar("wakeline_validation")
 def current_run() -> Run:
     """Return the validation in progress. An `Iterable` is validated as it is read, which may be after that ended."""
     return _RUN.get(None) or Run(Origin.JSON)
+
+
+def is_running() -> bool:
+    """Return whether a guarded validation is in progress."""
+    return _RUN.get(None) is not None
 
 
 @contextmanager

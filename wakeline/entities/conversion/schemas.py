@@ -49,7 +49,7 @@ def validate_input(rules: Rules, value: Any, **settings: Any) -> Any:
     """Validate a tool's arguments or result, leaving alone the finished models and the settled values in it."""
     if rules not in _INPUT_VALIDATORS:
         _INPUT_VALIDATORS[rules] = validator_from_schema(guarded_schema(rules))
-    with running(Origin.JSON, None):
+    with running(Origin.JSON, None, of_arguments=True):
         return _INPUT_VALIDATORS[rules].validate_python(value, **settings)
 
 

@@ -22,6 +22,7 @@ class Mark(Enum):
     """A baseline that is not a value."""
 
     NONE = "Nothing settled stood in the place, so any value there is new"
+    UNKNOWN = "The object is older than its class's hooks, so its value may be settled or new"
     STORED = "The baseline is in the entity's stored version"
 
 

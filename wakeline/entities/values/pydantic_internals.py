@@ -155,6 +155,11 @@ def replace_fields_set(model: BaseModel, names: set[str]) -> None:
     _set_fields_set(model, names)
 
 
+def assigned_fields(cls: type[BaseModel]) -> set[str]:
+    """Return the names that have been assigned to on any object of a class. Pydantic keeps a handler for each."""
+    return set(cls.__pydantic_setattr_handlers__)
+
+
 def set_assignment_handler(cls: type[BaseModel], name: str, handler: Callable[[Any, str, Any], None]) -> None:
     """Have `handler` do each assignment to one field, in place of Pydantic. Subclasses do not inherit it."""
     cls.__pydantic_setattr_handlers__[name] = handler

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from wakeline.entities.classes.catalog import Catalog
 from wakeline.entities.codec.codec import Decoder
-from wakeline.entities.conversion.outputs import note_outputs
+from wakeline.entities.conversion.outputs import note_outputs, small_outputs
 from wakeline.entities.conversion.rules import Place, rules_of
 from wakeline.entities.merge.blame import Source
 from wakeline.entities.references import Found, Reference, follow
@@ -62,7 +62,9 @@ async def resolve_value(unit: UnitOfWork, reference: Reference, handles: Mapping
     source = Source(found.holder.ecs_id, pointer(found.path))
     value = found.as_declared(unit.view.visibility)
     value = unit.sources.hand_out(reference, value, source, CheckoutDecoder(unit.view.catalog))
-    note_outputs(value, _place_of(found, unit.view.catalog))
+    place = _place_of(found, unit.view.catalog)
+    note_outputs(value, place)
+    unit.small_values.add_given(small_outputs(value, place))
     return value
 
 

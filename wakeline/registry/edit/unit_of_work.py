@@ -5,6 +5,7 @@ from functools import partial
 from itertools import islice
 from typing import cast
 
+from wakeline.entities.conversion.small_values import SmallValues
 from wakeline.entities.references import UUID as UUID_SYNTAX
 from wakeline.entities.tracking.new_lineages import LineageChoice
 from wakeline.entities.values.entity import Entity, identity_of
@@ -66,6 +67,7 @@ class UnitOfWork:
         self.taken_out: dict[str, Entity] = {}
         """Removed children, which leave their parents even if they are then added as roots."""
         self.sources = Sources()
+        self.small_values = SmallValues()
         self.ended = False
 
     async def read(self, fetch: Callable[[View], Awaitable[list[Head]]], lookup: Lookup | None = None) -> list[Head]:

@@ -1,5 +1,6 @@
 """Turns a call's JSON arguments into validated Python values, loading the entities and references that they name."""
 
+import inspect
 import json
 from collections.abc import Generator, Iterable, Mapping
 from typing import Any, NamedTuple, get_args
@@ -10,8 +11,10 @@ from wakeline.entities.classes.annotations import alternatives, class_of, subcla
 from wakeline.entities.codec.field_errors import FieldError, field_error_of, short_repr
 from wakeline.entities.codec.json_keys import with_typed_keys
 from wakeline.entities.codec.json_scalars import as_input, options_at, options_of
-from wakeline.entities.conversion.outputs import note_outputs
+from wakeline.entities.conversion.outputs import is_shared, note_outputs, scalars_in, small_outputs
 from wakeline.entities.conversion.schemas import validate_input
+from wakeline.entities.conversion.small_values import literals_in
+from wakeline.entities.conversion.values import fingerprint
 from wakeline.entities.references import Reference, parse_reference, unescaped
 from wakeline.entities.values.entity import Entity, Ref
 from wakeline.entities.values.paths import Segment, python_path
@@ -59,8 +62,11 @@ async def bind(tool: Tool[..., Any], arguments: Any, unit: UnitOfWork, handles: 
             resolved[name] = await resolver.part(name, value, options_of(annotations[name]))
         if contract.validate:
             return BoundArguments(contract.validate(resolved, unit.view.visibility), resolved)
+        met = unit.small_values
+        met.raw = _small_among(arguments) if met.given else frozenset()
         try:
-            values = _validate(tool, resolved)
+            with met.in_use():
+                values = _validate(tool, resolved)
         except ValidationError as error:
             raise field_error_of(error, resolved, contract.arguments) from None
         if Iterable in tool._argument_classes or Generator in tool._argument_classes:
@@ -68,13 +74,25 @@ async def bind(tool: Tool[..., Any], arguments: Any, unit: UnitOfWork, handles: 
         if contract.argument_rules.needs_guards:  # A field with the same validator takes these as they are.
             for name, field in contract.arguments.model_fields.items():
                 if field.alias in resolved:
-                    note_outputs(values[str(field.alias)], contract.argument_rules.top.part(name))
+                    value, place = values[str(field.alias)], contract.argument_rules.top.part(name)
+                    note_outputs(value, place)
+                    met.add_given(small_outputs(value, place))
+        if met.given:  # What an annotation has converted is no longer there as it was sent.
+            fields = contract.arguments.model_fields.items()
+            converted = {each.alias for name, each in fields if contract.argument_rules.top.part(name).converters}
+            sent = [value for name, value in arguments.items() if name not in converted]
+            defaults = [value for name, value in values.items() if name not in arguments]
+            met.raw = _small_among([sent, defaults, literals_in(inspect.unwrap(tool.function))])
         references = {name: parse_reference(text, handles) for name, text in arguments.items() if isinstance(text, str)}
         unit.sources.passed_to(tool.function, values, references)
         return BoundArguments(values, resolved)
     except FieldError as field_error:
         where = python_path("", field_error.path).removeprefix(".")
         raise Invalid(f"{where}: {field_error.reason}", field_error.path) from None
+
+
+def _small_among(values: Any) -> frozenset[Any]:
+    return frozenset(fingerprint(each) for each in scalars_in(values) if is_shared(each))
 
 
 def _validate(tool: Tool[..., Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -221,12 +221,13 @@ class _Attempt:
             )
             enclosing.no_effects = True
         enclosing.has_acted = tool.external
-        with enclosing.running():
+        with enclosing.running(), self.unit.small_values.in_use():
             self.result = Result(
                 tool, await run_function(tool, self.arguments, self.site.view, self.ticket), self.site.view.catalog
             )
         self.result.adopt_entities(self.unit)
-        self.prepared = await prepare(self.unit)
+        with self.unit.small_values.in_use():
+            self.prepared = await prepare(self.unit)
         changeset = self.prepared.changeset
         edited = {root.type for root in (*changeset.base.values(), *changeset.proposed.values())}
         if edited and tool.read_only:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, Field
 
 from wakeline.entities.conversion.outputs import converters_of, note_output, portable_name, scalars_in
+from wakeline.entities.conversion.small_values import SmallValues, small_values
 from wakeline.entities.values.entity import Entity, Identity, identity_of, root_of, with_identity
 from wakeline.errors import WakelineError
 
@@ -55,6 +56,7 @@ class Call(NamedTuple):
     arguments: dict[str, Any]
     entities: list[Entity]
     """Every entity inside the arguments. A reply refers to an entity by its index in this list."""
+    small_values: SmallValues
 
 
 def dump_call(name: str, qualname: str, classes: list[type], arguments: Mapping[str, Any]) -> tuple[bytes, Call]:
@@ -82,7 +84,9 @@ def dump_call(name: str, qualname: str, classes: list[type], arguments: Mapping[
                 f"{name} is isolated, and {label} cannot be sent to another process. "
                 "Give it plain data, of classes that are defined at the top level of a module"
             ) from None
-    call = Call(qualname, classes, dict(arguments), entities)
+    met = small_values()
+    given = {key: frozenset(map(portable_name, steps)) for key, steps in met.given.items()}
+    call = Call(qualname, classes, dict(arguments), entities, SmallValues(given=given, raw=met.raw))
     root_ids = [(root.lineage_id, root.ecs_id) for root in map(root_of, entities)]
     outputs = enumerate(map(converters_of, scalars_in(call.arguments)))
     converters = {number: list(map(portable_name, each)) for number, each in outputs if each}

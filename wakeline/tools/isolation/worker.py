@@ -11,6 +11,7 @@ import tempfile
 import traceback
 from collections.abc import Iterator, ValuesView
 from contextlib import chdir, contextmanager, nullcontext
+from contextvars import copy_context
 from types import ModuleType
 from typing import Any, BinaryIO
 
@@ -103,13 +104,14 @@ def _answer(message: bytes, module: ModuleType, runner: asyncio.Runner) -> Reply
     except Exception as error:
         return _unloadable_reply(error)
     try:
-        with running_call():
+        with running_call(), call.small_values.in_use():
             result = function(**call.arguments)
             if inspect.isawaitable(result):  # Every call uses the same loop, to which a module's clients may be bound.
-                result = runner.run(_as_coroutine(result))
+                result = runner.run(_as_coroutine(result), context=copy_context())
             if isinstance(result, Iterator | ValuesView):
                 result = list(result)
-        return _result_reply(call, result)
+        with call.small_values.in_use():
+            return _result_reply(call, result)
     except ToolError as error:
         return Reply(ending="refused", text=str(error))
     except Invalid as error:
