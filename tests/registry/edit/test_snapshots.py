@@ -168,10 +168,13 @@ async def test_an_edit_to_a_list_that_two_entities_share_changes_both(memory):
     assert [stop.tags for stop in (await memory().get(trip.lineage_id)).stops] == [["both"], ["both"], []]
 
 
-async def test_what_model_post_init_changes_is_an_edit(memory):
-    tidy = Tidy(stops=[Stop(city="Nara")])
-    tidy.stops[0].nights = 0
-    registry, root, tidy = await loaded(memory, tidy)
+async def test_what_model_post_init_changes_is_an_edit(memory, monkeypatch):
+    with monkeypatch.context() as earlier:  # A commit would store what the method changes.
+        earlier.setattr(Tidy, "model_post_init", lambda self, context: None)
+        _, root, _ = await loaded(memory, Tidy(stops=[Stop(city="Nara", nights=0)]))
+    registry = memory()
+    root = await registry.get(root.lineage_id)
+    tidy = root.value[-1].value
     await registry.register(root)
     assert len(await registry.history(tidy.stops[0].lineage_id)) == 2
 
