@@ -23,6 +23,7 @@ from wakeline import (
 from wakeline.ledger import budgets as budgets_module
 from wakeline.ledger.charges import UNPOSTED, store_charges
 from wakeline.ledger.posting import post_charges
+from wakeline.ledger.prices import cost_of
 from wakeline.ledger.reading import Group, usage_by_group
 from wakeline.records.ledger import Charge, UsageTotal
 from wakeline.records.record import now
@@ -268,3 +269,35 @@ def test_a_budget_in_dollars_needs_the_price_of_every_model():
 def test_a_mistake_in_a_budget_or_price_is_refused(mistake):
     with pytest.raises(DefinitionError):
         mistake()
+
+
+def test_a_model_that_is_listed_without_a_price_for_tokens_has_no_cost():
+    assert cost_of(Usage(10, 5), "mistral:mistral-ocr-latest", {}) is None
+    assert cost_of(Usage(10, 5), "github-copilot:gpt-4o", {}) is None
+
+
+@pytest.mark.parametrize("provider", ["openai", "openai-chat", "openai-responses"])
+def test_an_apps_price_holds_for_each_api_of_a_provider(provider):
+    assert cost_of(Usage(10, 5), f"{provider}:gpt-4o", {"openai:gpt-4o": PRICES["own:big"]}) == Decimal("0.02")
+
+
+async def test_a_spent_budget_fails_a_tool_that_calls_an_agent_outside_any_turn(store, tenant):
+    async with serving(app_of(tenant, budgets=[Budget(per="user", period="day", tokens=1)]), store, tenant) as server:
+        await say(be(server, "root"), "Hi")
+        invoke = 'mutation { toolInvoke(name: "guest", arguments: {prompt: "Hi"}) { toolExecution { status error } } }'
+        execution = (await server.one(invoke))["toolExecution"]
+        assert execution["status"] == "FAILED" and "budget of 1 tokens a day is spent" in execution["error"]
+
+
+async def test_no_request_follows_once_a_hooks_agent_has_spent_the_budget(store, tenant):
+    child = Agent("child", components=[Obedient("own:big")])
+    agent = Agent("main", components=[Obedient("own:big")])
+
+    @agent.hook("before_model")
+    async def screen(state) -> None:
+        await child.call("Is this safe?")
+
+    app = App(agents=[agent], budgets=[Budget(per="tenant", period="day", tokens=15)])
+    async with serving(app, store, tenant) as server:
+        turn = (await say(server, "Hi"))["turn"]
+        assert (turn["stopReason"], turn["usage"]["inputTokens"]) == ("BUDGET_LIMIT", 10)

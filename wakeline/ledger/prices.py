@@ -50,7 +50,8 @@ def cost_of(usage: Usage, model: str | None, own_prices: Mapping[str, Price]) ->
     if model is None:
         return usage.cost
     provider, _, name = model.partition(":")
-    if own := own_prices.get(model) or own_prices.get(name):
+    without_api = f"{provider.removesuffix('-chat').removesuffix('-responses')}:{name}"
+    if own := own_prices.get(model) or own_prices.get(without_api) or own_prices.get(name):
         return own._cost_of(usage)
     if usage.cost is not None or not name:
         return usage.cost
@@ -62,6 +63,8 @@ def cost_of(usage: Usage, model: str | None, own_prices: Mapping[str, Price]) ->
         cache_read_tokens=min(usage.cached_tokens, usage.input_tokens),
     )
     try:
-        return genai_prices.calc_price(tokens, name, provider_id=provider).total_price
+        cost = genai_prices.calc_price(tokens, name, provider_id=provider).total_price
     except (LookupError, ValueError):
         return None
+    # The package also gives 0 for a model that it lists without a price, or that is paid for by the page or the minute.
+    return cost if cost or name.endswith(":free") else None

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from wakeline.errors import BudgetSpent, NotFound
+from wakeline.errors import BudgetSpent, NotFound, TurnFailed
 from wakeline.ledger.budgets import Accounting, Budget, require_budgets
 from wakeline.ledger.charges import store_charges
 from wakeline.ledger.prices import cost_of
@@ -24,8 +24,8 @@ _MOST_TOKENS = 10**12
 """A bound on each figure of one request, so that a provider's wild figure cannot overflow the stored totals."""
 
 
-class LimitReached(Exception):
-    """Raised in a step when a limit or a budget ends its turn."""
+class LimitReached(TurnFailed):
+    """Raised when a limit or a budget ends a turn: in its step, and in its code that has called another agent."""
 
     def __init__(self, signal: StopSignal) -> None:
         super().__init__(signal.message)
@@ -93,6 +93,14 @@ class Meter:
     def outer_stop(self) -> StopSignal | None:
         """Return the signal of a limit that a turn around this turn has reached, or None."""
         return self._first_stop(self._chain[1:])
+
+    def shared_stop(self, reason: StopReason | None) -> StopSignal | None:
+        """Given why a turn within this turn ended, return the signal of the limit that ends this turn too, or None."""
+        for signal in (self._first_stop(self._chain), self.inner_stop):
+            if signal and signal.reason is reason:
+                self.inner_stop = signal
+                return signal
+        return None
 
     def _first_stop(self, meters: Sequence["Meter"], *, only_time: bool = False) -> StopSignal | None:
         for meter in meters:
@@ -181,6 +189,7 @@ class Meter:
         logs_charge = thread_id is not None and not outermost._writer.closed
         for meter in self._chain:
             meter.usage += usage
+            meter._budgets_checked = False  # A hook may call another agent between a step's check and its request.
             if not meter._writer.closed:
                 meter._writer.add(log.Spent(usage=usage))
         if logs_charge:

@@ -18,7 +18,7 @@ from wakeline.agents.model.history import to_history
 from wakeline.agents.model.language_model import ToolSpec
 from wakeline.agents.model.reply import read_reply
 from wakeline.agents.model.structured_output import plain_answer, refuses_schema, with_answer_tool, with_schema
-from wakeline.agents.model.usage import reporting_usage
+from wakeline.agents.model.usage import report_unanswered, reporting_usage
 from wakeline.errors import ModelError
 from wakeline.records.messages import Message, Reply
 
@@ -103,6 +103,7 @@ class Client:
             self._refused_schemas.add(str(schema))
             return reply
         except (AgentRunError, UserError, FallbackExceptionGroup) as error:
+            report_unanswered(error)
             raise request_failure(self._model, error, settings.get("extra_headers") or {}) from error
 
 

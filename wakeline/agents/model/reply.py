@@ -22,7 +22,7 @@ from wakeline.agents.model.finish import as_chat_stream, ending_of, keep_finish_
 from wakeline.agents.model.provider_data import REASONING_SEPARATOR, to_provider_data
 from wakeline.agents.model.streamed_calls import StreamedCalls
 from wakeline.agents.model.unusable_reply import EmptyReply, UnusableReply
-from wakeline.agents.model.usage import report_other_output, usage_of
+from wakeline.agents.model.usage import report_held_output, report_other_output, usage_of
 from wakeline.agents.model.wire import provider_json
 from wakeline.records.messages import Reply, ToolCall
 from wakeline.records.text import well_formed
@@ -39,6 +39,7 @@ async def read_reply(stream: StreamedResponse, on_text: Callable[[str], None] | 
                 on_text(piece)
 
     keep_finish_reasons(stream)
+    report_held_output(stream)
     calls = StreamedCalls()
     async for piece in _text(stream, calls):
         add_text(piece)

@@ -47,11 +47,13 @@ class RequestCount:
         self._meter.add_streaming(-_tokens(self._bytes))
 
     def usage_of(self, reply: Reply) -> Usage:
-        """Return the usage of an attempt that gave a reply: the provider's figures, or an estimate if it gave none."""
-        if reply.usage.total_tokens or reply.usage.cost is not None:
-            return reply.usage
+        """Return the usage of an attempt that gave a reply: the provider's figures, with an estimate for any gap."""
+        given = reply.usage
+        if (given.input_tokens and given.output_tokens) or given.cost is not None:
+            return given
         written = _size(f"{reply.text}{reply.reasoning}{_as_text(reply.calls)}")
-        return Usage(self._input_tokens(), _tokens(written))
+        input_tokens = given.input_tokens or self._input_tokens()
+        return replace(given, input_tokens=input_tokens, output_tokens=given.output_tokens or _tokens(written))
 
     def usage_of_failure(self, *, cut_short: bool) -> Usage:
         """Return the usage of an attempt that gave no reply. `cut_short` says that Wakeline ended the attempt itself.

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from wakeline.agents.env.conversation import Conversation
 from wakeline.agents.env.host import host_in_force
+from wakeline.agents.env.meter import LimitReached
 from wakeline.records import log
-from wakeline.records.executions import Outcome, ToolExecution
+from wakeline.records.executions import Outcome, StopReason, StopSignal, ToolExecution
+from wakeline.threads.fold.entries import TurnEntry
 
 
 @asynccontextmanager
@@ -35,6 +37,18 @@ async def reporting_to_host(conversation: Conversation) -> AsyncIterator[None]:
             host.run.add_guest_report(report)
     if has_news and not host.run.closed:
         await host.run.flush()
+
+
+def require_host_within_limits(turn: TurnEntry) -> None:
+    """Raise `LimitReached` if a budget, or a limit of the calling turn, has stopped a guest's turn.
+
+    The calling code would otherwise take half an answer for a whole one, or ask again for ever.
+    """
+    host = host_in_force()
+    if host and host.run and (signal := host.run.meter.shared_stop(turn.stop_reason)):
+        raise LimitReached(signal)
+    if turn.stop_reason is StopReason.BUDGET_LIMIT:
+        raise LimitReached(StopSignal(StopReason.BUDGET_LIMIT, turn.stop_message or "A budget is spent", "budget"))
 
 
 def _without_data(execution: ToolExecution) -> ToolExecution:

@@ -15,7 +15,7 @@ from wakeline.agents.env.env import turn_contexts
 from wakeline.agents.env.host import on_host_loop
 from wakeline.agents.step.answers import answer_of
 from wakeline.agents.turn.dispatch import Dispatcher, masked_event
-from wakeline.agents.turn.guest_reports import reporting_to_host
+from wakeline.agents.turn.guest_reports import reporting_to_host, require_host_within_limits
 from wakeline.agents.turn.operations import entities_in
 from wakeline.agents.turn.secrets_in_use import hiding_secrets
 from wakeline.agents.turn.side_work import Attempt
@@ -322,6 +322,7 @@ class ScriptRunner:
             raise ApprovalNeeded([each.approval for each in turn.pending_approvals])
         if turn.end.error:
             raise TurnFailed(turn.end.error)
+        require_host_within_limits(turn)
         return answer or turn.answer or Message(Role.ASSISTANT)
 
     async def _run_until_cancelled(self, thread_log: ThreadLog, turn: TurnEntry, attempt: Attempt) -> Message | None:

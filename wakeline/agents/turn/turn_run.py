@@ -18,6 +18,7 @@ from wakeline.agents.env import assignments
 from wakeline.agents.env.context_watch import ContextWatch
 from wakeline.agents.env.env import turn_contexts
 from wakeline.agents.env.host import host_of_turn, hosting, with_origin
+from wakeline.agents.env.meter import LimitReached
 from wakeline.agents.env.mode_parameters import parameter_values
 from wakeline.agents.model.language_model import LanguageModel, ToolSpec
 from wakeline.agents.step.answers import answer_of
@@ -137,6 +138,8 @@ class TurnRun:
                     self._typed_answer = await answer_of(self._env, turn.steps[-1])
         except (TurnTakenOver, Unavailable):
             raise
+        except LimitReached as reached:
+            steps.ending = strongest_stop([reached.signal]) or steps.ending
         except (Interrupted, HandlerStopped):
             if turn.cancel_requested:
                 steps.ending = strongest_stop([CANCELLED]) or steps.ending
