@@ -1,12 +1,15 @@
 """Limits and counts where a provider goes silent or streams odd things, and where the app's own code loops."""
 
+import asyncio
 import threading
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.agents import inside
 from tests.agents.step.test_limits import Endless, asking, playing
 from tests.provider import Answer, Handler, Provider
-from wakeline import Agent, Reply, TurnFailed, Usage
+from wakeline import Agent, Reply, TurnFailed, Usage, tool
 
 pytestmark = pytest.mark.anyio
 
@@ -116,3 +119,23 @@ async def test_a_limit_that_stops_a_hooks_agent_is_no_failure_and_a_guests_own_l
     parent.hook("after_turn")(lambda state: draft())
     await parent.call("Go")
     assert (answers, parent.turns[-1].stop_reason) == (["interrupted"], "completed")
+
+
+async def test_the_time_before_a_take_over_counts(monkeypatch):
+    started = asyncio.Event()
+
+    async def slow() -> None:
+        inside.set_clock(monkeypatch, lambda: datetime.now(UTC) + timedelta(seconds=61))
+
+    async def hang() -> None:
+        started.set()
+        await asyncio.Future()
+
+    script = [Reply(calls=[("slow", {})]), Reply(calls=[("hang", {})]), Reply("Done.")]
+    agent = playing(script, tools=[slow, tool(hang, external=True)], max_seconds=60)
+    call = asyncio.create_task(agent.call("Go"))
+    await started.wait()
+    await inside.take_over(agent)
+    call.cancel()
+    await asyncio.gather(call, return_exceptions=True)
+    assert (await inside.last_turn(agent)).stop_reason == "time_limit"

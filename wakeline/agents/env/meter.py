@@ -74,9 +74,7 @@ class Meter:
         self._payer: Payer = outer._payer if outer else payer
         self._chain: list[Meter] = [self, *outer._chain] if outer else [self]
         """This meter, and then the meters around it."""
-        self._started_at = time.monotonic()
-        if turn.paused:  # The time before a pause counts towards `max_seconds`, and the pause itself does not.
-            self._started_at -= turn.paused.seconds
+        self._started_at = time.monotonic() - turn.earlier_seconds
         self._streaming = 0
         """The estimated tokens that the unfinished requests of this turn, and of the turns within it, have written."""
         self._budgets: Sequence[Budget] | None = None

@@ -187,7 +187,8 @@ class TurnEntry:
     held_seq: int | None = None
     """The seq of the record with which the latest holder claimed the turn."""
     held_at: datetime | None = None
-    paused: log.TurnPaused | None = None
+    earlier_seconds: float = 0
+    """The time for which earlier holders ran the turn. A lost holder's time counts up to the start of its last step."""
     assigned: list[log.Assigned] = field(default_factory=list)
     """The context values and settings that were assigned outside the operations of a mode's handler."""
     hooks_ran_for: tuple[str, ...] = ()

@@ -221,7 +221,7 @@ class ThreadProjection:
             case log.TurnPaused():
                 self.handled_seq = self.last_seq
                 turn.holder = None
-                turn.paused = record
+                turn.earlier_seconds = record.seconds
                 turn.status = TurnStatus.WAITING if record.waiting else TurnStatus.RUNNING
                 turn.signals = record.signals
                 turn.metadata = record.metadata
@@ -238,6 +238,8 @@ class ThreadProjection:
             case log.TurnResumed():
                 if turn.holder is not None:
                     turn.take_overs += 1
+                    if turn.steps and turn.held_at:
+                        turn.earlier_seconds += max((turn.steps[-1].started_at - turn.held_at).total_seconds(), 0)
                     self.handled_seq = self.last_seq
                 self._set_holder(turn, record)
             case log.CancelRequested():
