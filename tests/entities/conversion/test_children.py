@@ -119,3 +119,22 @@ async def test_a_class_change_does_not_convert_the_children_again():
     team = await EntityRegistry(store, [Team]).register(Team(members=[Member(pin="a")]))
     changed = create_model("Team", __base__=Team, size=(int, 0))
     assert pins(await EntityRegistry(store, [changed]).get(team.lineage_id)) == hashes("a")
+
+
+async def test_a_field_that_is_derived_from_what_the_same_validator_converts_never_goes_stale():
+    class Listed(Team):
+        joined: str = ""
+
+        @model_validator(mode="after")
+        def join(self):
+            self.joined = ",".join(member.pin for member in self.members)
+            return self
+
+    registry, team = await stored(Listed(members=[Member(pin="a")]))
+    team.members[0].pin = "b"
+    assert (await saved(registry, team)).joined == "hash(b)"
+    team.note = "edited"
+    assert (await saved(registry, team)).joined == "hash(b)"
+    team.members.append(Member(pin="c"))
+    with pytest.raises(Invalid, match=r"joined: .*also converts"):
+        await registry.register(team)

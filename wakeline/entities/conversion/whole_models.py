@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from wakeline.entities.conversion.guard import is_derived
 from wakeline.entities.conversion.notes import mark_settled
 from wakeline.entities.conversion.values import Mark, detached, fields_in, item_baselines, parts_in, same
+from wakeline.errors import Invalid
 
 Values = Mapping[Any, Any]
 
@@ -75,7 +76,23 @@ def restored_fields(
         name: restored(result, given[name], before.get(name, Mark.NONE), (name,), (name,))
         for name, result in changed.items()
     }
-    return {name: value for name, value in fields.items() if value is not changed[name]}
+    fields = {name: value for name, value in fields.items() if value is not changed[name]}
+
+    def follows_edit(name: str) -> bool:
+        """Return whether an untouched field is made from other fields alone, and the edit may have changed it."""
+        result = {name: changed[name]}
+        if same(changed[name], earlier().get(name, Mark.NONE)):
+            return False
+        return same(changed[name], fields_from({**given, **result}, {**baselines, **result}).get(name, Mark.NONE))
+
+    own = [name for name in fields if type(name) is str and name in untouched and not all_settled]
+    derived = list(filter(follows_edit, own))
+    if derived and len(derived) < len(fields):
+        raise Invalid(
+            f"{derived[0]}: a model validator derives this from values that it also converts, so it cannot follow "
+            "the edit. Convert those values in validators of their own fields"
+        )
+    return {} if derived else fields
 
 
 def _is_model(value: Any) -> bool:

@@ -14,10 +14,11 @@ from wakeline.entities.codec.field_errors import FieldError, too_deep
 from wakeline.entities.codec.past_dates import allow_dates_stored_in
 from wakeline.entities.codec.repeated_keys import refuse_repeated_keys
 from wakeline.entities.codec.validation import Validation
-from wakeline.entities.conversion.notes import notes_of, stored_version
+from wakeline.entities.conversion.children import put_value
+from wakeline.entities.conversion.notes import mark_settled, notes_of, stored_version
 from wakeline.entities.conversion.rules import rules_of
 from wakeline.entities.conversion.runs import Origin
-from wakeline.entities.conversion.values import entities_below
+from wakeline.entities.conversion.values import entities_below, parts_in, same
 from wakeline.entities.tracking.frozen import refuse_frozen_edits
 from wakeline.entities.tracking.snapshot import Snapshot, snapshot_of
 from wakeline.entities.values.entity import Entity, Identity, identity_of, new_id, with_identity
@@ -204,6 +205,13 @@ class TreeEncoder:
         validated = validation.revalidated(entity, baseline)
         given = model_values(entity)
         values = model_values(validated)
+        if edited_children:  # What is derived from the children's new input cannot be derived from them again.
+            for name in [
+                name for name, value in values.items() if not (parts_in(value) or same(value, given.get(name)))
+            ]:
+                put_value(entity, name, values[name])
+                mark_settled(entity, [name])
+            return data
         reused = {
             name: data[name]
             for name in data.keys() & values.keys()
