@@ -104,8 +104,8 @@ async def test_a_small_number_under_a_renamed_key_is_not_converted():
     cents = Annotated[int, AfterValidator(lambda euros: euros * 100)]
     registry, entity = await stored(doc(prices=dict[str, cents])(prices={"a": 1}))
     entity.prices["b"] = entity.prices.pop("a")
-    entity.prices["c"] = 100
-    assert (await saved(registry, entity)).prices == {"b": 100, "c": 10_000}
+    entity.prices["c"] = 2
+    assert (await saved(registry, entity)).prices == {"b": 100, "c": 200}
 
 
 def digest_in_place(items):

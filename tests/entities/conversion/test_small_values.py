@@ -82,6 +82,21 @@ async def test_a_small_item_of_another_field_is_refused_and_not_converted_again(
     assert (await saved(registry, bill)).tip == 100
 
 
+async def test_a_small_item_copied_within_its_list_is_refused_and_not_converted_again():
+    registry, bill = await stored(Bill(earlier=[1]))
+    bill.earlier.append(bill.earlier[0])
+    with pytest.raises(Invalid, match=r"Bill\.earlier\[1\]: .*may be a copy"):
+        await registry.register(bill)
+    bill.earlier[1] = 1
+    assert (await saved(registry, bill)).earlier == [100, 100]
+
+
+async def test_an_equal_item_is_new_input_if_the_list_was_not_read():
+    registry, bill = await stored(Bill(earlier=[1]))
+    bill.earlier.append(100)
+    assert (await saved(registry, bill)).earlier == [100, 10_000]
+
+
 async def test_what_a_parents_validator_reads_makes_no_value_ambiguous():
     class Tab(Entity):
         bills: list[Bill]

@@ -90,7 +90,7 @@ class Guard:
             return self._checked(value, inner, info, run)
         if is_output(value, self._identity) and not self._skipped_at_source(value, info):
             return self._copy(value, inner, info, run)
-        if self._converts and is_ambiguous(value, self._identity, info.field_name):
+        if self._converts and is_ambiguous(value, self._identity):
             if not same(result := run.against(Mark.NONE, whole, value), value):
                 raise ValueError(AMBIGUOUS)
             return result
@@ -212,7 +212,7 @@ class Guard:
         items = list(value.values()) if isinstance(value, Mapping) else members
         is_old = list(map(same, items, part_baselines(value, run.baseline)))
         fresh = [Mark.NONE if old else item for old, item in zip(is_old, items, strict=True)]
-        ambiguous = [item is not Mark.NONE and is_ambiguous(item, self._identity, info.field_name) for item in fresh]
+        ambiguous = [item is not Mark.NONE and is_ambiguous(item, self._identity) for item in fresh]
         copies = [
             unsure or (item is not Mark.NONE and is_output(item, self._identity))
             for unsure, item in zip(ambiguous, fresh, strict=True)

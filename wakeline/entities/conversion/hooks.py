@@ -180,17 +180,24 @@ class _NotedField:
 
 def _note_read(model: Any, name: str, frame: FrameType) -> None:
     """Take the notes for a field that `frame` is reading."""
-    if name not in notes_of(model).baselines:
+    if is_first := name not in notes_of(model).baselines:
         _touch(model, name, reading=True)
     notes, value = notes_of(model), model.__dict__.get(name)
-    if name in notes.read or name not in notes.baselines:
+    if name not in notes.baselines or (notes.unread.get(name) == [] and not is_shared(value)):
         return
+    baseline, place = notes.baselines[name], rules_of(type(model)).top.part(name)
     if is_shared(value):
-        if same(value, notes.baselines[name]):
-            note_reads(small_outputs(value, rules_of(type(model)).top.part(name)), None, frame)
-    elif type(value) in (list, tuple, set, frozenset, deque, dict) and not only_writes(frame.f_code, frame.f_lasti):
-        set_notes(model, dataclasses.replace(notes, read=notes.read | {name}))
-        note_reads(small_outputs(value, rules_of(type(model)).top.part(name)), name, frame)
+        if same(value, baseline):
+            note_reads(small_outputs(value, place), frame)
+    elif type(value) in (list, tuple, set, frozenset, deque, dict):
+        if (items := notes.unread.get(name)) is None:
+            # Items that were added since the baseline are still input.
+            converted = value if is_first and baseline is Mark.STORED else baseline
+            items = [] if isinstance(converted, Mark) else small_outputs(converted, place)
+        if not only_writes(frame.f_code, frame.f_lasti):
+            note_reads(items, None)
+            items = []
+        set_notes(model, dataclasses.replace(notes, unread={**notes.unread, name: items}))
 
 
 def _note_assignment(model: Any, name: str, value: Any, frame: FrameType) -> None:

@@ -25,8 +25,8 @@ class Notes:
     baselines: Mapping[str, Any] = field(default_factory=dict)
     foreign: bool = False
     """Whether another process converted the object's new values, so that they still have to be checked."""
-    read: frozenset[str] = frozenset()
-    """The fields whose small items have been recorded as read."""
+    unread: Mapping[str, list[tuple[Any, frozenset[Any]]]] = field(default_factory=dict)
+    """For each container that code has used, its converted small items that are not recorded as read yet."""
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
@@ -74,7 +74,7 @@ def set_notes(model: Any, notes: Notes) -> None:
 def add_notes(model: Any, baselines: Mapping[str, Any]) -> None:
     """Set the baselines of some fields."""
     notes = notes_of(model)
-    set_notes(model, Notes({**notes.baselines, **baselines}, notes.foreign, notes.read))
+    set_notes(model, Notes({**notes.baselines, **baselines}, notes.foreign, notes.unread))
 
 
 def mark_settled(model: Any, names: Iterable[str] | None = None) -> None:

@@ -156,11 +156,11 @@ def _name_of(value: Any) -> str:
     return f"{getattr(value, '__qualname__', type(value).__qualname__)}:{line}"
 
 
-def is_ambiguous(value: Any, converter: Any, field_name: str | None) -> bool:
+def is_ambiguous(value: Any, converter: Any) -> bool:
     """Return whether a small value may have come out of a validator, and may as well be new input."""
     if not (is_shared(_bare(value)) and current_run().may_have_copies) or is_output(value, converter):
         return False
-    return any(small_values().may_be_copy(value, each, field_name) for each in (converter, portable_name(converter)))
+    return any(small_values().may_be_copy(value, each) for each in (converter, portable_name(converter)))
 
 
 def is_output(value: Any, converter: Any) -> bool:

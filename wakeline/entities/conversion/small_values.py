@@ -43,8 +43,8 @@ class SmallValues:
     """The converted values in the call's arguments, with the steps that each has been through."""
     raw: frozenset[Any] = frozenset()
     """The values that the call has as input too: those that its caller sent, and those in the tool's code."""
-    read: frozenset[tuple[Any, Any, str | None]] = frozenset()
-    """Each value that was read from a field, with a step that it has been through, and the field if it is an item."""
+    read: frozenset[tuple[Any, Any]] = frozenset()
+    """Each value that was read from a field, with a step that it has been through."""
     last_read: _Read | None = None
 
     def add_given(self, values: Iterable[tuple[Any, frozenset[Any]]]) -> None:
@@ -57,13 +57,10 @@ class SmallValues:
         key = fingerprint(value)
         return frozenset() if key in self.raw else self.given.get(key, frozenset())
 
-    def may_be_copy(self, value: Any, converter: Any, field_name: str | None) -> bool:
-        """Return whether the code has met an equal output of a converter, other than as an item of this field."""
+    def may_be_copy(self, value: Any, converter: Any) -> bool:
+        """Return whether the code has met an equal output of a converter."""
         key = fingerprint(value)
-        return converter in self.given.get(key, ()) or any(
-            (each, step) == (key, converter) and (holder is None or holder != field_name)
-            for each, step, holder in self.read
-        )
+        return converter in self.given.get(key, ()) or (key, converter) in self.read
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -83,15 +80,15 @@ def small_values() -> SmallValues:
     return _CURRENT.get(None) or SmallValues(of_call=False)
 
 
-def note_reads(values: list[tuple[Any, frozenset[Any]]], holder: str | None, frame: FrameType) -> None:
-    """Record small values that `frame` has read: a field's own value, or the items of the field named `holder`."""
+def note_reads(values: list[tuple[Any, frozenset[Any]]], frame: FrameType | None) -> None:
+    """Record small values that code has read: a field's items, or its own value if the reading `frame` is given."""
     if not values or is_running():  # What a validator reads does not reach the code that edits.
         return
     met = small_values()
     if not met.of_call:  # Other tasks may have inherited the object.
         _CURRENT.set(met := replace(met))
-    met.read |= {(fingerprint(value), step, holder) for value, steps in values for step in steps}
-    if holder is None:
+    met.read |= {(fingerprint(value), step) for value, steps in values for step in steps}
+    if frame is not None:
         met.last_read = _Read(frame.f_code, frame.f_lasti, *values[0])
 
 
