@@ -28,7 +28,8 @@ from wakeline import MongoStore
 from wakeline.records.threads import Lease
 from wakeline.storage.store import Query
 
-ABOUT_THE_APP = {"entityTypes", "agents", "tools"}
+WITHOUT_MARKERS = {"entityTypes", "agents", "tools", "usage"}
+"""Queries that describe the app or only count, and so show nothing that was planted."""
 NEEDS = dict.fromkeys(["threadCreate", "threadUpdate", "threadFork", "threadDelete", "messageAdd", "branchDiscard"])
 NEEDS |= dict.fromkeys(["turnStart", "turnCancel", "approvalDecide", "approvalRefresh"])
 NEEDS |= {"threadSetState": CONFIGURE, "threadSetMode": CONFIGURE, "toolInvoke": INVOKE, "entityPurge": "admin"}
@@ -96,6 +97,7 @@ async def test_no_query_shows_a_stranger_anything(server, alice, strangers, at_r
                 assert_ran(client, answer, operation)
                 assert not leaks(answer, variables, before), (operation.name, name, variables)
                 assert not re.search(r'"totalCount": [1-9]', json.dumps(answer)), (operation.name, name, variables)
+                assert not (answer.get("data") or {}).get("usage"), (name, variables)
     assert await at_rest() == before
 
 
@@ -113,7 +115,7 @@ async def test_every_query_shows_its_owner_her_data_without_any_scope(server, al
                 assert not faults(answer), operation.name
                 break
         else:
-            assert operation.name in ABOUT_THE_APP
+            assert operation.name in WITHOUT_MARKERS
 
 
 async def test_reading_all_entities_opens_no_thread_or_branch(server, alice, user):

@@ -12,7 +12,7 @@ SPOKEN = "whispered"
 """Planted in Alice's threads and on her branch."""
 LEFT_OUT = {"first", "after", "last", "before", "where", "orderBy", "idempotencyKey", "onConflict", "dryRun"}
 LEFT_OUT |= {"context", "detach", "version", "mode", "parameters", "role", "whenBusy", "reason", "draft"}
-LEFT_OUT |= {"includeLatest", "replace"}
+LEFT_OUT |= {"includeLatest", "replace", "since", "until"}
 """Optional arguments that name nothing of anyone's."""
 _DEPTH = 3
 _codes = (f"new-{number}" for number in itertools.count())
@@ -64,6 +64,7 @@ async def plant(alice):
         "config": {"instructions": "changed"},
         "name": "annotate",
         "arguments": {"order": "A-1", "note": "changed"},
+        "groupBy": ["USER", "AGENT", "MODEL", "DAY"],
         "approve": True,
         "wait": True,
     }
